@@ -1,0 +1,10 @@
+"""Does this sequence model learn a stack?
+
+The public interface is the command line, the config keys, the stored files and the names in
+`__all__`. Every submodule is private and may change in any release.
+"""
+
+from pdabench.errors import InputError
+
+__all__ = ["InputError"]
+__version__ = "0.1.0"

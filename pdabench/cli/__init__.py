@@ -1,0 +1,1 @@
+"""Private. The commands. Each imports torch only once it needs it."""

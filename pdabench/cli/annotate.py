@@ -1,0 +1,79 @@
+"""`pdabench annotate`"""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from pdabench.cli.parsing import Parser, data_keys
+from pdabench.config.resolve import resolve
+from pdabench.data.language import language_of
+from pdabench.data.readers import parse_lines
+from pdabench.data.records import json_lines
+from pdabench.data.tokenizer import Tokenizer
+from pdabench.errors import InputError
+from pdabench.formal.strings import Strings
+from pdabench.text import open_bytes, read_lines
+
+# Strings are labelled in groups of this many symbols, padding included, so memory stays flat.
+_SYMBOLS_AT_ONCE = 200_000
+
+
+def run(arguments: Sequence[str], summary: str) -> None:
+    parser = Parser(
+        "annotate", "--data.language NAME [--data.KEY VALUE]... [FILE] [--json]", summary
+    )
+    parser.add_argument("file", nargs="?", metavar="FILE", help="standard input if left out")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    parser.add_settings(data_keys("path", "lookahead", "score_padding"), with_config=True)
+    options = parser.read(arguments)
+    language = language_of(resolve(parser.settings).data)
+    engine, tokenizer = language.engine, Tokenizer(language)
+
+    piped = options.file in (None, "-")
+    name = "standard input" if piped else options.file
+    with nullcontext(sys.stdin.buffer) if piped else open_bytes(Path(options.file)) as stream:
+        lines = parse_lines(read_lines(stream, name), name)
+        rows = (tokenizer.encode(line.words, f"{name}:{line.number}") for line in lines)
+        for group in _groups(rows, 1 if stream.isatty() else _SYMBOLS_AT_ONCE):
+            records = json_lines(engine, Strings.from_lists(group))
+            sys.stdout.writelines(
+                records if options.json else (_table(json.loads(r)) for r in records)
+            )
+
+
+def _groups(rows: Iterable[list[int]], symbols: int) -> Iterator[list[list[int]]]:
+    group: list[list[int]] = []
+    longest = 1
+    try:
+        for row in rows:
+            if group and (len(group) + 1) * max(longest, len(row)) > symbols:
+                yield group
+                group, longest = [], 1
+            group.append(row)
+            longest = max(longest, len(row))
+            if len(group) * longest >= symbols:
+                yield group
+                group, longest = [], 1
+    except InputError:
+        # The lines before a bad one are still labelled.
+        yield group
+        raise
+    yield group
+
+
+def _table(record: dict[str, Any]) -> str:
+    tokens, steps = record["tokens"], len(record["states"])
+    verdict = "accepted" if record["accepted"] else "rejected: it ends too soon"
+    if steps <= len(tokens):
+        verdict = f"rejected: symbol {steps}, {tokens[steps - 1]}, cannot follow"
+    rows = [("t", "symbol", "state", "stack", "may follow")]
+    for step, symbol in enumerate(["", *tokens][:steps]):
+        following = record["next"][step] + ["<end>"] * record["can_end"][step]
+        stack = f"[{' '.join(record['stacks'][step])}]"
+        rows.append((str(step), symbol, record["states"][step], stack, " ".join(following)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join([f"{' '.join(tokens) or '(the empty string)'}: {verdict}", *lines, "", ""])

@@ -1,0 +1,28 @@
+"""`pdabench fit`"""
+
+from collections.abc import Sequence
+
+from pdabench.cli.parsing import Parser
+from pdabench.config.keys import FIELDS
+from pdabench.config.resolve import resolve
+from pdabench.text import dump_yaml
+
+
+def run(arguments: Sequence[str], summary: str) -> None:
+    parser = Parser("fit", "--config FILE [--KEY VALUE]...", summary)
+    parser.add_argument(
+        "--print_config", action="store_true", help="print the resolved config and stop"
+    )
+    parser.add_settings(FIELDS, with_config=True)
+    options = parser.read(arguments)
+    config = resolve(parser.settings)
+    if options.print_config:
+        print(dump_yaml(config.model_dump()), end="")
+        return
+
+    from pdabench.cli.tables import print_result
+    from pdabench.training.fit import fit
+
+    if (finished := fit(config)) is not None:
+        folder, result = finished
+        print_result(result, config, f"The result is in {folder.result_path}")

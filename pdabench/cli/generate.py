@@ -1,0 +1,52 @@
+"""`pdabench generate`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pdabench.cli.parsing import Parser, data_keys
+from pdabench.config.resolve import resolve
+from pdabench.data import export
+from pdabench.data.cache import load_splits
+from pdabench.data.language import language_of
+from pdabench.data.splits import NAMES, describe
+from pdabench.errors import InputError
+from pdabench.storage import read_json, write_json
+
+
+def run(arguments: Sequence[str], summary: str) -> None:
+    parser = Parser(
+        "generate", "--data.language NAME [--data.KEY VALUE]... [--seed N] --out DIR", summary
+    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
+    parser.add_argument(
+        "--format", choices=["jsonl", "flare"], default="jsonl", help="default: jsonl"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace other data in DIR")
+    parser.add_settings(["seed", *data_keys("lookahead", "score_padding")], with_config=True)
+    options = parser.read(arguments)
+    config, out = resolve(parser.settings), Path(options.out)
+    language = language_of(config.data)
+
+    about = {"format": export.FORMAT, "seed": config.seed, "data": config.data.model_dump()}
+    if not options.overwrite:
+        _refuse_other_data(out, about)
+    splits = load_splits(language, config.data, config.seed, partners=True)
+    # First, so that the same command can finish what an interrupted one began.
+    write_json(out / "dataset.json", about | {"splits": describe(splits, language.engine)})
+    write = export.write_flare if options.format == "flare" else export.write_jsonl
+    write(splits, language.engine, out)
+    for name, split in splits.parts.items():
+        print(
+            f"{name}: {len(split.accepted):,} accepted and {len(split.rejected):,} rejected strings"
+        )
+
+
+def _refuse_other_data(out: Path, about: dict[str, object]) -> None:
+    names = [*(f"{name}.jsonl" for name in NAMES), "main.tok", "labels.txt", "dataset.json"]
+    if not (taken := [name for name in names if (out / name).exists()]):
+        return
+    there = read_json(out / "dataset.json", export.FORMAT) if "dataset.json" in taken else {}
+    if any(there.get(key) != value for key, value in about.items()):
+        raise InputError(
+            f"--out: {out / taken[0]} holds other data. Use another folder, or --overwrite."
+        )

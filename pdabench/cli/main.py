@@ -1,0 +1,93 @@
+"""The entry point: picks the command, and turns errors, warnings and signals into exit statuses."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from pdabench import __version__, interrupts
+from pdabench.errors import InputError, PdabenchWarning, RunError, suggest
+
+COMMANDS = {
+    "fit": "Train, test and write a run folder. The same command again resumes it.",
+    "test": "Evaluate a run, on its own test split or on other data.",
+    "annotate": "Run the automaton over strings, one a line.",
+    "generate": "Write train.jsonl, val.jsonl and test.jsonl.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    interrupts.install()
+    try:
+        with warnings.catch_warnings():
+            _show_warnings_plainly()
+            status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+            sys.stdout.flush()
+    except BaseException as error:
+        status = _status_of(error)
+    return 128 + interrupts.received[0] if interrupts.received else status
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    name = arguments[0] if arguments else ""
+    if name == "--version":
+        print(f"pdabench {__version__}")
+    elif name in ("-h", "--help"):
+        print(_help())
+    elif not name:
+        raise InputError(f"give a command.\n\n{_help()}")
+    elif name not in COMMANDS:
+        raise InputError(f"{name!r} is not a command. {suggest(name, COMMANDS)}")
+    else:
+        return import_module(f"pdabench.cli.{name}").run(arguments[1:], COMMANDS[name]) or 0
+    return 0
+
+
+def _help() -> str:
+    lines = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: pdabench COMMAND [options]\n\nDoes this sequence model learn a stack?\n\n"
+        f"{lines}\n\nStart with: pdabench fit --config configs/dyck_lstm.yaml\n"
+        "Each command has its own --help."
+    )
+
+
+def _status_of(error: BaseException) -> int:
+    if interrupts.received:
+        _say(f"stopped by {signal.Signals(interrupts.received[0]).name}; what was saved is intact")
+        return 128 + interrupts.received[0]
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return error.code
+    if isinstance(error, BrokenPipeError):
+        # The reader has gone, as `head` does. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    if isinstance(error, InputError | RunError | OSError):
+        _say(f"error: {error}", everywhere=not isinstance(error, InputError))
+        return 1 if isinstance(error, RunError) else 2
+    raise error
+
+
+def _say(message: str, everywhere: bool = False) -> None:
+    # Every rank of a run meets the same bad input, and one of them says so.
+    if everywhere or os.environ.get("LOCAL_RANK", "0") == "0":
+        printable = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
+        print(f"pdabench: {printable}", file=sys.stderr)
+
+
+def _show_warnings_plainly() -> None:
+    others = warnings.showwarning
+    said: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
+        if not issubclass(category, PdabenchWarning):
+            others(message, category, *rest, **more)
+        elif str(message) not in said:
+            said.add(str(message))
+            _say(f"warning: {message}")
+
+    warnings.showwarning = show
+    warnings.simplefilter("always", PdabenchWarning)

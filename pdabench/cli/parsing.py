@@ -1,0 +1,89 @@
+"""The command line's flags, and the settings that they give in the order in which they came."""
+
+import argparse
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentParser, DefaultHelpFormatter
+
+from pdabench.config.keys import FIELDS, SECTIONS, Settings, flatten
+from pdabench.config.resolve import check_known
+from pdabench.config.sources import parse_flag, read_settings
+from pdabench.errors import InputError, suggest
+
+
+class _Formatter(DefaultHelpFormatter):
+    """Our help texts state their own defaults."""
+
+    def _get_help_string(self, action: argparse.Action) -> str:
+        return action.help or ""
+
+
+class Parser(ArgumentParser):
+    def __init__(self, command: str, usage: str, description: str) -> None:
+        super().__init__(
+            prog=f"pdabench {command}",
+            usage=f"pdabench {command} {usage}",
+            description=description,
+            formatter_class=_Formatter,
+            allow_abbrev=False,
+        )
+        self.settings: Settings = {}
+
+    def add_settings(self, keys: Iterable[str], with_config: bool = False) -> None:
+        """Add a flag for each config key. Their values gather in `settings`; later ones win."""
+        settings = self.settings
+
+        class Store(argparse.Action):
+            def __call__(self, parser: Any, namespace: Any, text: Any, option: Any = None) -> None:
+                key = option.removeprefix("--")
+                settings.update(
+                    read_settings(text)
+                    if key == "config"
+                    else flatten({key: parse_flag(key, text)})
+                )
+
+        if with_config:
+            help = "a YAML file, configs/NAME.yaml from the package, or inline JSON; it may repeat"
+            self.add_argument("--config", action=Store, metavar="FILE", help=help)
+        groups: dict[str, Any] = {"": self}
+        for key in keys:
+            section, field = key.rpartition(".")[0], FIELDS[key]
+            if section not in groups:
+                groups[section] = self.add_argument_group(section)
+                self.add_argument(
+                    f"--{section}", dest=f"all_{section}", action=Store, help=argparse.SUPPRESS
+                )
+            choices = " | ".join(re.findall(r"'([^']+)'", str(field.annotation)))
+            help = field.description + (f": {choices}" if choices else "")  # type: ignore[operator]
+            if field.default is not None:
+                help += f" (default: {json.dumps(field.default).replace(chr(34), '')})"
+            groups[section].add_argument(f"--{key}", action=Store, metavar="V", help=help)
+
+    def read(self, arguments: Sequence[str]) -> Any:
+        known = self._option_string_actions
+        for argument in arguments:
+            flag = argument.partition("=")[0]
+            if argument == "--":
+                break
+            if not flag.startswith("--") or flag in known:
+                continue
+            if flag[2:] in FIELDS:
+                raise InputError(f"{flag[2:]}: `{self.prog}` does not take this key")
+            if flag[2:].split(".")[0] in SECTIONS or any(
+                key.endswith(f".{flag[2:]}") for key in FIELDS
+            ):
+                check_known(flag[2:])
+            raise InputError(
+                f"{flag}: unknown option. {suggest(flag, [k for k in known if k[1] == '-'], 6)}"
+            )
+        return self.parse_args(list(arguments))
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise InputError(f"{message.splitlines()[0]}. See `{self.prog} --help`.")
+
+
+def data_keys(*left_out: str) -> list[str]:
+    return [key for key in FIELDS if key.startswith("data.") and key[5:] not in left_out]

@@ -1,0 +1,52 @@
+"""A run's identity: the settings that affect its result, with the contents of the files named."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pdabench.config.keys import DEFAULTS, Settings, settings_of
+from pdabench.config.schema import Config
+
+_DOES_NOT_AFFECT_THE_RESULT = re.compile(
+    r"run_dir|wandb\..*|trainer\.(accelerator|devices|num_nodes|strategy|compile|deterministic"
+    r"|detect_anomaly|profiler|enable_.*|log_every_n_steps)"
+)
+
+
+def affects_result(key: str) -> bool:
+    return not _DOES_NOT_AFFECT_THE_RESULT.fullmatch(key)
+
+
+def identity_of(config: Config, contents: Mapping[str, str]) -> Settings:
+    """`contents` has a digest for each key that names a file. Defaults are left out."""
+    settings = settings_of(config) | dict(contents)
+    return {k: v for k, v in settings.items() if affects_result(k) and v != DEFAULTS[k]}
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def differences(theirs: Settings, ours: Settings) -> str:
+    return "; ".join(
+        f"{key} is {json.dumps(theirs.get(key, DEFAULTS.get(key)))} there and "
+        f"{json.dumps(ours.get(key, DEFAULTS.get(key)))} here"
+        for key in sorted({*theirs, *ours})
+        if theirs.get(key) != ours.get(key)
+    )
+
+
+def language_label(config: Config) -> str:
+    data = config.data
+    name = Path(data.file).stem if data.file else data.language
+    sizes = {"k": data.k, "m": None if name == "scan" else data.m, "n": data.n}
+    return " ".join([name, *(f"{key}={size}" for key, size in sizes.items() if size)])
+
+
+def default_run_name(config: Config, identity: Settings) -> str:
+    language = re.sub(r"[^A-Za-z0-9_]+", "-", language_label(config).replace("=", "")).strip("-")
+    model = f"{config.model.backbone}-{config.model.decomposition}"
+    return f"{language[:60]}-{model}-s{config.seed}-{digest(identity)[:8]}"

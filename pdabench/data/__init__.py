@@ -1,0 +1,1 @@
+"""Private. Splits, their cache, the files they are read from, and batches."""

@@ -1,0 +1,77 @@
+"""Which strings share a batch, and which device takes which."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pdabench.data.examples import Batch, Examples
+from pdabench.formal.strings import Array
+
+# Evaluation keeps no gradients, so its batches can be larger than those of training.
+_EVALUATION_BATCH_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Strings of like length go together, so that next to no padding is computed."""
+
+    examples: Examples
+    batch_size: int
+    with_rejected: bool
+    with_labels: bool
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def strings(self) -> int:
+        return self.examples.total if self.with_rejected else self.examples.accepted
+
+    def __len__(self) -> int:
+        return -(-self.strings // self.batch_size)
+
+    def per_batch(self) -> tuple[float, float]:
+        """The scored entries and the strings that one device has in an average batch.
+
+        Losses are divided by these constants. Dividing by a batch's own count would weight the
+        tokens of short strings up, and would differ from device to device.
+        """
+        shares = len(self) * self.world_size
+        return int(self.examples.scored.sum()) / shares, self.strings / shares
+
+    def plan_epoch(self, rng: np.random.Generator) -> list[Array]:
+        """The global batches, which do not depend on the number of devices."""
+        shuffled = rng.permutation(self.strings)
+        rows = shuffled[np.argsort(self.examples.sizes[shuffled], kind="stable")]
+        # The short batch falls anywhere, or else it would always hold the longest strings.
+        sizes = np.full(len(self), self.batch_size)
+        sizes[rng.integers(len(self))] -= sizes.sum() - self.strings
+        batches = np.split(rows, sizes.cumsum()[:-1])
+        return [batches[index] for index in rng.permutation(len(batches))]
+
+    def real_tokens(self, plan: list[Array]) -> int:
+        return sum(int(self.examples.lengths[rows].sum()) + len(rows) for rows in plan)
+
+    def training(self, plan: list[Array]) -> Iterator[Batch]:
+        """This device's share of each global batch."""
+        return self._cut([rows[self.rank :: self.world_size] for rows in plan])
+
+    def plan_evaluation(self) -> list[Array]:
+        """This device's whole batches. No string is repeated to even the devices out."""
+        rows = np.argsort(self.examples.sizes[: self.strings], kind="stable")
+        size = self.batch_size * _EVALUATION_BATCH_FACTOR
+        batches = np.split(rows, range(size, len(rows), size))
+        return batches[self.rank :: self.world_size] or [rows[:0]]
+
+    def evaluation(self) -> Iterator[Batch]:
+        return self._cut(self.plan_evaluation())
+
+    def _cut(self, plan: list[Array]) -> Iterator[Batch]:
+        # A device with no strings still has to join the others: it runs string 0, with no weight.
+        filled = [rows if len(rows) else np.zeros(1, np.int64) for rows in plan]
+        on_device = torch.from_numpy(np.concatenate(filled)).to(self.examples.device)
+        pieces = on_device.split([len(rows) for rows in filled])
+        for wanted, rows, piece in zip(plan, filled, pieces, strict=True):
+            time = int(self.examples.sizes[rows].max())
+            yield self.examples.batch(piece, time, self.with_labels, present=len(wanted) > 0)

@@ -1,0 +1,212 @@
+"""Makes the splits that a config asks for: by sampling, by listing a small language, or from files."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from pdabench.config.schema import DataConfig
+from pdabench.data import readers
+from pdabench.data.sampling import Population, sampler_for
+from pdabench.data.splits import NAMES, Split, Splits, cut_by_hash, in_band, overlaps
+from pdabench.errors import InputError
+from pdabench.formal.corruption import Filter, corrupt
+from pdabench.formal.languages import Language
+from pdabench.formal.sampler import Sampler
+from pdabench.formal.strings import Array, Strings
+
+# Given strings may be too long to count; the longer ones get no `too_deep` partner.
+_LONGEST_GIVEN_TOO_DEEP = 200
+
+
+class SplitBuilder:
+    def __init__(self, language: Language, data: DataConfig, seed: int, partners: bool) -> None:
+        self._language, self._data, self._seed, self._partners = language, data, seed, partners
+        self._alphabet = language.automaton.alphabet
+        self._sizes = dict(
+            zip(NAMES, (data.train_size, data.val_size, data.test_size), strict=True)
+        )
+        self._is_sampled = data.path is None and language.corpus is None
+        self._warnings: list[str] = []
+
+    def build(self) -> Splits:
+        overlapping = self._data.splits == "overlapping"
+        if not self._is_sampled:
+            parts = self._given_parts(overlapping)
+        elif overlapping:
+            parts = self._overlapping_parts()
+        else:
+            parts = self._sampled_parts()
+        for name, part in parts.items():
+            if not len(part.accepted):
+                cause = "data.path has" if self._data.path else "data.max_length allows"
+                raise InputError(f"the {name} split is empty: {cause} too few accepted strings")
+        for name, part in parts.items():
+            parts[name] = self._with_partners(part, name, _any if overlapping else self._band(name))
+        if overlapping and not self._is_sampled:
+            parts["test"] = parts["train"]
+        if not overlapping and self._data.path:
+            for pair, count in overlaps(Splits(parts), self._alphabet).items():
+                if count:
+                    both = pair.replace("_", " and ")
+                    self._warnings.append(f"data.path: {count:,} strings are in both {both}")
+        return Splits(parts, tuple(self._warnings))
+
+    def build_other_test(self, seen: Array) -> Splits:
+        """A test split for a trained run. `seen` has the hashes of what it trained and stopped on."""
+
+        def unseen(strings: Strings) -> Array:
+            return ~np.isin(strings.hashes(self._alphabet), seen)
+
+        def usable(strings: Strings) -> Array:
+            return np.logical_and(self._band("test")(strings), unseen(strings))
+
+        if self._data.path is not None:
+            files = readers.find_files(self._data.path)
+            part = self._read(files.get("test") or files.get(readers.POOL) or files["val"])
+            if count := int(np.isin(np.unique(part.hashes(self._alphabet)), seen).sum()):
+                self._warnings.append(f"data.path: the run trained on {count:,} of these strings")
+        elif self._is_sampled and self._population.size >= 2 * self._sizes["test"]:
+            part = Split(self._draw("test", self._sizes["test"], usable) or Strings.blank(0, 0))
+        else:
+            strings = self._population.everything() if self._is_sampled else self._corpus()
+            fresh = np.flatnonzero(unseen(strings))
+            part = Split(strings[self._rng("test").permutation(fresh)[: self._sizes["test"]]])
+        if not len(part.accepted):
+            raise InputError("the other data has no accepted string that the run did not train on")
+        return Splits({"test": self._with_partners(part, "test", usable)}, tuple(self._warnings))
+
+    @cached_property
+    def _population(self) -> Population:
+        assert self._data.max_length is not None
+        population = Population(self._language, self._data)
+        slots = self._language.automaton.slots
+        strings = min(population.size, sum(self._sizes.values()))
+        needed = 2 * strings * (self._data.max_length + 1) * (slots + 12)
+        if needed > psutil.virtual_memory().total:
+            raise InputError(
+                f"data.train_size and data.test_size: {strings:,} labelled strings need about "
+                f"{needed / 1e9:,.0f} GB, more than this machine's memory"
+            )
+        if population.deepest < slots:
+            self._warnings.append(
+                f"data.m is {slots}, but no string of length {self._data.min_length} to "
+                f"{self._data.max_length} is deeper than {population.deepest}, so the slots above "
+                "stay empty. Raise data.max_length or lower data.m."
+            )
+        return population
+
+    def _rng(self, name: str, purpose: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self._seed, NAMES.index(name), purpose])
+
+    def _band(self, name: str) -> Filter:
+        return lambda strings: in_band(strings.hashes(self._alphabet, self._seed), name)
+
+    def _draw(self, name: str, count: int, usable: Filter) -> Strings | None:
+        return self._population.draw(count, usable, self._rng(name))
+
+    def _sampled_parts(self) -> dict[str, Split]:
+        if self._population.size >= sum(self._sizes.values()):
+            drawn = {name: self._draw(name, n, self._band(name)) for name, n in self._sizes.items()}
+            if all(drawn.values()):
+                return {name: Split(strings) for name, strings in drawn.items() if strings}
+        self._warnings.append(
+            f"{self._language.name} has only {self._population.size:,} strings of these lengths, "
+            "so all are used, split 80/10/10"
+        )
+        return self._cut(Split(self._population.everything()))
+
+    def _overlapping_parts(self) -> dict[str, Split]:
+        if self._population.size < self._sizes["test"]:
+            strings = self._population.everything()
+        else:
+            strings = self._draw("test", self._sizes["test"], _any) or Strings.blank(0, 0)
+        test = strings[np.unique(strings.hashes(self._alphabet, self._seed), return_index=True)[1]]
+        sizes = {"train": max(1, len(test) // 2), "val": min(len(test), self._sizes["val"])}
+        parts = {
+            name: test[self._rng(name).integers(len(test), size=n)] for name, n in sizes.items()
+        }
+        return {name: Split(strings) for name, strings in (parts | {"test": test}).items()}
+
+    def _given_parts(self, overlapping: bool) -> dict[str, Split]:
+        if self._data.path is None:
+            return self._cut(Split(self._corpus()))
+        files = readers.find_files(self._data.path)
+        if readers.POOL in files:
+            return self._cut(self._read(files[readers.POOL]))
+        if "train" not in files:
+            raise InputError(f"data.path: {self._data.path} has no training file")
+        parts = {name: self._read(paths) for name, paths in files.items()}
+        for name in ("test", "val"):
+            if name not in parts:
+                rest, parts[name] = self._hold_out(parts["train"])
+                parts["train"] = parts["train"] if overlapping else rest
+        return {name: parts[name] for name in NAMES}
+
+    def _corpus(self) -> Strings:
+        assert self._language.corpus is not None
+        codes = self._language.automaton.symbol_codes
+        strings = Strings.from_lists([[codes[s] for s in row] for row in self._language.corpus()])
+        if not (fitting := self._fits(strings)).any():
+            raise InputError(
+                f"data.min_length and data.max_length: {self._language.name} has no strings in "
+                f"this range. Its lengths are {strings.lengths.min()} to {strings.lengths.max()}."
+            )
+        return strings[fitting]
+
+    def _read(self, files: list[Path]) -> Split:
+        whole = readers.read_split(files, self._language)
+        part = _rows_of(whole, self._fits(whole.accepted), self._fits(whole.rejected))
+        if left_out := len(whole.hashes(self._alphabet)) - len(part.hashes(self._alphabet)):
+            self._warnings.append(
+                f"{files[0].name}: {left_out:,} strings are outside data.min_length and "
+                "data.max_length, and are left out"
+            )
+        return part
+
+    def _fits(self, strings: Strings) -> Array:
+        longest = strings.width if self._data.max_length is None else self._data.max_length
+        return np.logical_and(
+            strings.lengths >= (self._data.min_length or 0), strings.lengths <= longest
+        )
+
+    def _cut(self, pool: Split) -> dict[str, Split]:
+        accepted = cut_by_hash(pool.accepted.hashes(self._alphabet, self._seed))
+        rejected = cut_by_hash(pool.rejected.hashes(self._alphabet, self._seed))
+        return {name: _rows_of(pool, accepted[name], rejected[name]) for name in NAMES}
+
+    def _hold_out(self, part: Split) -> tuple[Split, Split]:
+        """Take a tenth of the lines. Repeated strings go last: some SCAN splits rest on them."""
+        held = []
+        for strings in (part.accepted, part.rejected):
+            hashes = strings.hashes(self._alphabet, self._seed)
+            distinct, counts = np.unique(hashes, return_counts=True)
+            order = np.argsort(counts, kind="stable")
+            taken = np.searchsorted(counts[order].cumsum(), max(1, round(len(hashes) / 10))) + 1
+            held.append(np.isin(hashes, distinct[order[:taken]]))
+        return _rows_of(part, ~held[0], ~held[1]), _rows_of(part, *held)
+
+    def _with_partners(self, part: Split, name: str, usable: Filter) -> Split:
+        if not self._partners or len(part.rejected):
+            return part
+        engine, sampler = self._language.engine, self._corruption_sampler(part.accepted)
+        partners, kinds = corrupt(engine, sampler, part.accepted, usable, self._rng(name, 1))
+        found = np.flatnonzero(kinds >= 0)
+        if missing := len(kinds) - len(found):
+            self._warnings.append(f"{missing:,} {name} strings have no rejected partner")
+        return Split(part.accepted, partners[found], kinds[found], found)
+
+    def _corruption_sampler(self, strings: Strings) -> Sampler:
+        if self._is_sampled:
+            return self._population.sampler
+        return sampler_for(self._language, min(strings.width, _LONGEST_GIVEN_TOO_DEEP))
+
+
+def _any(strings: Strings) -> Array:
+    return np.ones(len(strings), bool)
+
+
+def _rows_of(part: Split, accepted: Array, rejected: Array) -> Split:
+    kinds = part.kinds[rejected]
+    return Split(part.accepted[accepted], part.rejected[rejected], kinds, np.full(len(kinds), -1))

@@ -1,0 +1,87 @@
+"""Splits on disk, under a hash of all that they depend on. Concurrent runs share them."""
+
+import zipfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from pdabench.config.identity import digest
+from pdabench.config.schema import DataConfig
+from pdabench.data import readers
+from pdabench.data.builder import SplitBuilder
+from pdabench.data.splits import NAMES, Split, Splits
+from pdabench.errors import InputError, warn
+from pdabench.formal.languages import Language
+from pdabench.formal.strings import Strings
+from pdabench.storage import cache_folder, replacing
+
+FORMAT = 1
+"""Part of each file's name. Raise it when the layout, or the strings that a seed gives, change."""
+_NOT_ABOUT_STRINGS = {"batch_size", "lookahead", "score_padding"}
+
+
+def file_contents(data: DataConfig) -> dict[str, str]:
+    """A digest for each key that names files."""
+    contents = {}
+    if data.file is not None:
+        contents["data.file"] = readers.contents_digest([Path(data.file)])
+    if data.path is not None:
+        files = readers.find_files(data.path)
+        contents["data.path"] = " ".join(
+            f"{name}:{readers.contents_digest(files[name])}" for name in sorted(files)
+        )
+    return contents
+
+
+def load_splits(language: Language, data: DataConfig, seed: int, partners: bool) -> Splits:
+    settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "path"})
+    # NumPy does not promise the same random numbers from one version to the next.
+    key = digest([settings, file_contents(data), seed, partners, np.__version__])
+    path = cache_folder() / "splits" / f"v{FORMAT}-{key[:32]}.npz"
+    with ExitStack() as stack:
+        # The lock only saves work: a file appears whole, and equal keys give equal contents.
+        with suppress(OSError, NotImplementedError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+        if (splits := _read(path)) is None:
+            splits = SplitBuilder(language, data, seed, partners).build()
+            _write(path, splits)
+    for message in splits.warnings:
+        warn(message)
+    return splits
+
+
+def _read(path: Path) -> Splits | None:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            parts = {
+                name: Split(
+                    Strings(stored[f"{name}.accepted"].astype(np.int16)),
+                    Strings(stored[f"{name}.rejected"].astype(np.int16)),
+                    stored[f"{name}.kinds"],
+                    stored[f"{name}.sources"],
+                )
+                for name in NAMES
+            }
+            return Splits(parts, tuple(stored["warnings"].tolist()))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile):
+        warn(f"the cached data {path} is damaged, and is made again")
+        return None
+
+
+def _write(path: Path, splits: Splits) -> None:
+    arrays = {"format": np.array(FORMAT), "warnings": np.array(splits.warnings, dtype=str)}
+    for name, split in splits.parts.items():
+        for label, strings in (("accepted", split.accepted), ("rejected", split.rejected)):
+            narrow = strings.tokens.max(initial=0) < 128
+            arrays[f"{name}.{label}"] = strings.tokens.astype(np.int8 if narrow else np.int16)
+        arrays |= {f"{name}.kinds": split.kinds, f"{name}.sources": split.sources}
+    try:
+        with replacing(path) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+    except InputError as error:
+        warn(f"the data is not cached: {error} Set PDABENCH_CACHE to use another folder.")

@@ -1,0 +1,108 @@
+"""Draws the accepted strings of a split."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pdabench.config.schema import DataConfig
+from pdabench.errors import InputError
+from pdabench.formal.corruption import EXTRA_DEPTH, Filter
+from pdabench.formal.languages import Language
+from pdabench.formal.sampler import Sampler, choose
+from pdabench.formal.strings import Array, Strings
+
+# A cell with more strings than this has some in every split, but for a chance of 2e-12.
+_LISTED_CELL = 256
+_DRAWS_A_ROUND = 4_000
+_ROUNDS = 500
+
+
+def sampler_for(language: Language, max_length: int) -> Sampler:
+    automaton = language.automaton
+    deepest = automaton.slots + EXTRA_DEPTH if automaton.slots else 0
+    if all(move.read for move in automaton.transitions):
+        growth = max((len(move.push) - len(move.pop) for move in automaton.transitions), default=0)
+        deepest = min(deepest, max_length * max(1, growth))
+    return Sampler(language.engine.form, max_length, deepest)
+
+
+class Population:
+    """The accepted strings within a config's lengths. A cell is one depth and one length."""
+
+    def __init__(self, language: Language, data: DataConfig) -> None:
+        assert data.min_length is not None and data.max_length is not None
+        self.sampler = sampler_for(language, data.max_length)
+        self._by_depth = data.sampling == "depth"
+        self._depths = range(min(language.automaton.slots + 1, len(self.sampler.counts)))
+        self._cells = {
+            (depth, length): count
+            for depth in self._depths
+            for length in range(data.min_length, data.max_length + 1)
+            if (count := self.sampler.counts[depth][length])
+        }
+        if not self._cells:
+            raise InputError(
+                f"data.min_length and data.max_length: {language.name} has no strings of length "
+                f"{data.min_length} to {data.max_length}.{_nearest_length(language, data)}"
+            )
+        self.size = sum(self._cells.values())
+        self.deepest = max(depth for depth, _ in self._cells)
+
+    def everything(self) -> Strings:
+        return Strings.join(self.sampler.enumerate(list(self._cells)))
+
+    def draw(self, count: int, usable: Filter, rng: np.random.Generator) -> Strings | None:
+        """Draw with replacement from the usable strings, or return None if there are none.
+
+        The depth and length are drawn first and kept while the string is redrawn, so every split
+        has the same histograms, but for the cells in which it has no string.
+        """
+        has_strings = np.zeros(self.sampler.log_counts.shape, bool)
+        has_strings[tuple(zip(*self._cells, strict=True))] = True
+        for cell, strings in self._small_cells.items():
+            has_strings[cell] = usable(strings).any()
+        if not has_strings.any():
+            return None
+        depths = rng.choice(np.flatnonzero(has_strings.any(axis=1)), count)
+        if self._by_depth:
+            present, rows = np.unique(depths, return_inverse=True)
+            lengths = choose(np.where(has_strings[present], 0, -np.inf), rows, rng)
+        else:
+            lengths = rng.choice(np.flatnonzero(has_strings.any(axis=0)), count)
+        return self._fill(lengths, depths, usable, rng)
+
+    @cached_property
+    def _small_cells(self) -> dict[tuple[int, int], Strings]:
+        cells = [cell for cell, count in self._cells.items() if count <= _LISTED_CELL]
+        return dict(zip(cells, self.sampler.enumerate(cells), strict=True))
+
+    def _fill(
+        self, lengths: Array, depths: Array, usable: Filter, rng: np.random.Generator
+    ) -> Strings:
+        strings = Strings.blank(len(lengths), int(lengths.max()))
+        filled = np.zeros(len(lengths), bool)
+        for _ in range(_ROUNDS):
+            if not len(pending := np.flatnonzero(~filled)):
+                break
+            rows = pending.repeat(min(256, max(1, _DRAWS_A_ROUND // len(pending))))
+            if self._by_depth:
+                wanted = depths[rows]
+            else:
+                wanted = self.sampler.draw_depths(lengths[rows], self._depths, rng)
+            drawn = self.sampler.draw(lengths[rows], wanted, rng)
+            good = np.flatnonzero(usable(drawn))
+            done, first = np.unique(rows[good], return_index=True)
+            strings.tokens[done, : drawn.width] = drawn.tokens[good[first]]
+            filled[done] = True
+        # Rows stay open only where nearly a whole cell is excluded, as strings already trained on.
+        return strings[filled]
+
+
+def _nearest_length(language: Language, data: DataConfig) -> str:
+    assert data.min_length is not None and data.max_length is not None
+    counts = sampler_for(language, data.max_length + 20).log_counts[: language.automaton.slots + 1]
+    lengths = np.flatnonzero(np.isfinite(counts).any(axis=0))
+    if not len(lengths):
+        return ""
+    nearest = lengths[np.abs(lengths - (data.min_length + data.max_length + 0.5) / 2).argmin()]
+    return f" The nearest length that has strings is {nearest}."

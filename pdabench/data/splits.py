@@ -1,0 +1,99 @@
+"""The three splits, and the hash that keeps them apart."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from pdabench.formal.corruption import KINDS
+from pdabench.formal.engine import Engine, Trace
+from pdabench.formal.strings import Array, Strings
+
+NAMES = ("train", "val", "test")
+
+# The part of the hash's range that each split owns. It does not depend on the sizes asked for, so
+# a string that one run trains on is never a test string of another run with the same seed.
+BANDS = {"train": (0.0, 0.5), "val": (0.5, 0.6), "test": (0.6, 1.0)}
+
+
+@dataclass(frozen=True)
+class Split:
+    accepted: Strings
+    rejected: Strings = field(default_factory=lambda: Strings.blank(0, 0))
+    kinds: Array = field(default_factory=lambda: np.zeros(0, np.int8))
+    """For each rejected string, its index into KINDS."""
+    sources: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """For each rejected string, the accepted one that it was made from, or -1."""
+
+    def hashes(self, alphabet: tuple[str, ...], seed: int = 0) -> Array:
+        return np.concatenate([s.hashes(alphabet, seed) for s in (self.accepted, self.rejected)])
+
+    def first(self, share: float) -> "Split":
+        accepted = max(1, int(len(self.accepted) * share))
+        rejected = slice(max(1, int(len(self.rejected) * share)))
+        sources = np.where(self.sources < accepted, self.sources, -1)[rejected]
+        return Split(
+            self.accepted[:accepted], self.rejected[rejected], self.kinds[rejected], sources
+        )
+
+
+@dataclass(frozen=True)
+class Splits:
+    parts: dict[str, Split]
+    warnings: tuple[str, ...] = ()
+    """What the user is told each time that these splits are used."""
+
+    def __getitem__(self, name: str) -> Split:
+        return self.parts[name]
+
+
+def in_band(hashes: Array, name: str) -> Array:
+    low, high = BANDS[name]
+    position = (hashes >> np.uint64(11)) / 2**53
+    inside: Array = (low <= position) & (position < high)
+    return inside
+
+
+def cut_by_hash(hashes: Array) -> dict[str, Array]:
+    """Rows for an 80/10/10 split of the distinct strings, in the order of their hashes."""
+    rows = np.unique(hashes, return_index=True)[1]
+    tenth = max(1, round(len(rows) / 10))
+    return dict(zip(NAMES, np.split(rows, [max(0, len(rows) - 2 * tenth), -tenth]), strict=True))
+
+
+def deepest(trace: Trace) -> Array:
+    """The depth of each string's deepest stack."""
+    depths = np.count_nonzero(trace.stacks, axis=1).astype(np.int16)
+    return np.maximum.reduceat(depths, trace.starts) if len(trace.starts) else depths
+
+
+def overlaps(splits: Splits, alphabet: tuple[str, ...]) -> dict[str, int]:
+    """How many distinct strings each pair of splits shares."""
+    hashes = {name: split.hashes(alphabet) for name, split in splits.parts.items()}
+    return {
+        f"{a}_{b}": len(np.intersect1d(hashes[a], hashes[b])) for a, b in combinations(hashes, 2)
+    }
+
+
+def describe(splits: Splits, engine: Engine) -> dict[str, Any]:
+    """What a run records about its data."""
+    alphabet = engine.automaton.alphabet
+    record: dict[str, Any] = {
+        name: {
+            "accepted": len(split.accepted),
+            "distinct": len(np.unique(split.accepted.hashes(alphabet))),
+            "rejected": dict(Counter(KINDS[kind] for kind in np.sort(split.kinds).tolist())),
+            "lengths": _histogram(split.accepted.lengths),
+            "depths": _histogram(deepest(engine.run(split.accepted))),
+            "fingerprint": hashlib.sha256(split.hashes(alphabet).tobytes()).hexdigest()[:16],
+        }
+        for name, split in splits.parts.items()
+    }
+    return record | {"overlap": overlaps(splits, alphabet)}
+
+
+def _histogram(values: Array) -> dict[str, int]:
+    return {str(value): count for value, count in enumerate(np.bincount(values).tolist()) if count}

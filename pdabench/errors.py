@@ -1,0 +1,30 @@
+"""The errors and warnings that are meant for the user rather than the developer."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The command line prints the message alone and exits with 2."""
+
+
+class RunError(RuntimeError):
+    """Valid input on which the work failed. The command line prints it and exits with 1."""
+
+
+class PdabenchWarning(UserWarning):
+    """Something that the user should know, and that does not stop the work."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PdabenchWarning, stacklevel=2)
+
+
+def suggest(given: object, valid: Iterable[str], most: int = 12) -> str:
+    """Return a sentence with the valid value nearest to `given`, or else with the choices."""
+    choices = list(valid)
+    if nearest := difflib.get_close_matches(str(given), choices, n=1):
+        return f"Did you mean {nearest[0]}?"
+    more = ", …" if len(choices) > most else ""
+    return f"Choose from {', '.join(choices[:most])}{more}."

@@ -1,0 +1,1 @@
+"""Private. Automata, languages and sampling, in NumPy and without torch."""

@@ -1,0 +1,155 @@
+"""Gives each accepted string a rejected partner that is hard to tell from it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pdabench.formal.engine import Engine
+from pdabench.formal.sampler import Sampler, choose
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings
+
+KINDS = ("wrong_symbol", "swap", "empty_pop", "too_deep", "extra_symbols", "given")
+"""`extra_symbols` is the last resort, and `given` marks rejected strings from a user's file."""
+EXTRA_DEPTH = 2
+"""How far past the bound a `too_deep` string goes at most."""
+
+# The kinds that keep the length. Swaps and empty pops keep the counts of the symbols too, and
+# swaps alone stay above a third of the whole where a language has no empty pops.
+_SHARES = {"wrong_symbol": 0.25, "swap": 0.35, "empty_pop": 0.15, "too_deep": 0.25}
+_ROUNDS = 40
+_CANDIDATES_A_ROUND = 2_000
+
+Filter = Callable[[Strings], Array]
+
+
+def corrupt(
+    engine: Engine,
+    sampler: Sampler | None,
+    strings: Strings,
+    usable: Filter,
+    rng: np.random.Generator,
+) -> tuple[Strings, Array]:
+    """Return rejected partners that pass `usable`, and their indices into KINDS.
+
+    Each string tries the kinds in a random order, weighted by their shares. The kind is -1 where
+    no partner was found, as in a language that rejects nothing.
+    """
+    edits = _Edits(engine, sampler, strings, rng)
+    kinds = np.full(len(strings), -1, np.int8)
+    found: list[tuple[Array, Strings]] = []
+
+    def attempt(kind: int, rows: Array) -> None:
+        edit: Callable[[Array], Strings] = getattr(edits, KINDS[kind])
+        rows = rows[edits.applies(KINDS[kind])[rows]]
+        for _ in range(_ROUNDS):
+            if not len(rows):
+                return
+            tried = rows.repeat(min(64, max(1, _CANDIDATES_A_ROUND // len(rows))))
+            candidates = edit(tried)
+            good = np.flatnonzero(usable(candidates))
+            good = good[~engine.accepts(candidates[good])]
+            if not len(good):
+                return
+            done, first = np.unique(tried[good], return_index=True)
+            kinds[done] = kind
+            found.append((done, candidates[good[first]]))
+            rows = rows[kinds[rows] < 0]
+
+    shares = np.array([_SHARES[kind] for kind in KINDS[: len(_SHARES)]])
+    for preferred in np.argsort(rng.exponential(size=(len(strings), len(shares))) / shares).T:
+        for kind in range(len(shares)):
+            attempt(kind, np.flatnonzero((preferred == kind) & (kinds < 0)))
+    for edits.extra in (1, 2, 4, 8, 16):
+        attempt(KINDS.index("extra_symbols"), np.flatnonzero(kinds < 0))
+
+    partners = Strings.blank(len(strings), max((part.width for _, part in found), default=0))
+    for rows, part in found:
+        partners.tokens[rows, : part.width] = part.tokens
+    return partners, kinds
+
+
+class _Edits:
+    """One method for each kind. Each proposes a candidate for each of the given rows."""
+
+    def __init__(
+        self, engine: Engine, sampler: Sampler | None, strings: Strings, rng: np.random.Generator
+    ) -> None:
+        self._sampler, self._strings, self._rng = sampler, strings, rng
+        self._symbols = len(engine.automaton.alphabet)
+        self._too_deep = range(engine.automaton.depth + 1, engine.automaton.depth + 1 + EXTRA_DEPTH)
+        self._empty, self._pops = _stack_events(engine, strings)
+        self.extra = 1
+
+    def applies(self, kind: str) -> Array:
+        lengths = self._strings.lengths
+        if kind == "too_deep":
+            if self._sampler is None:
+                return lengths < 0
+            has_strings = np.isfinite(self._sampler.log_counts[self._too_deep.start :]).any(axis=0)
+            return np.isin(lengths, np.flatnonzero(has_strings))
+        if kind == "empty_pop":
+            return np.logical_and(self._empty.any(axis=1), self._pops.any(axis=1))
+        return lengths >= {"wrong_symbol": 1, "swap": 2, "extra_symbols": 0}[kind]
+
+    def wrong_symbol(self, rows: Array) -> Strings:
+        tokens, each = self._strings.tokens[rows], np.arange(len(rows))
+        at = self._rng.integers(self._strings.lengths[rows])
+        shift = self._rng.integers(1, max(2, self._symbols), size=len(rows))
+        tokens[each, at] = (tokens[each, at] + shift) % self._symbols
+        return Strings(tokens)
+
+    def swap(self, rows: Array) -> Strings:
+        first, second = self._rng.integers(self._strings.lengths[rows], size=(2, len(rows)))
+        return self._swapped(rows, first, second)
+
+    def empty_pop(self, rows: Array) -> Strings:
+        """Swap a symbol that is read on the empty stack with a later one that only ever pops."""
+        empty, pops = self._empty[rows], self._pops[rows]
+        first = self._any_of(empty)
+        second = self._any_of(pops & (np.arange(pops.shape[1]) > first[:, None]))
+        return self._swapped(rows, first, second)
+
+    def too_deep(self, rows: Array) -> Strings:
+        assert self._sampler is not None
+        lengths = self._strings.lengths[rows]
+        # Uniform over the feasible depths, so that half of the strings miss the bound by one.
+        feasible = np.isfinite(self._sampler.log_counts[self._too_deep.start :, lengths].T)
+        depths = choose(np.where(feasible, 0, -np.inf), np.arange(len(rows)), self._rng)
+        return self._sampler.draw(lengths, self._too_deep.start + depths, self._rng)
+
+    def extra_symbols(self, rows: Array) -> Strings:
+        tokens = self._strings[rows].widened(self._strings.width + self.extra).tokens
+        columns, lengths = np.arange(tokens.shape[1]), self._strings.lengths[rows]
+        for added in range(self.extra):
+            at = self._rng.integers(lengths + added + 1)
+            tokens = np.where(columns > at[:, None], np.roll(tokens, 1, axis=1), tokens)
+            tokens[np.arange(len(rows)), at] = self._rng.integers(self._symbols, size=len(rows))
+        return Strings(tokens)
+
+    def _swapped(self, rows: Array, first: Array, second: Array) -> Strings:
+        tokens, each = self._strings.tokens[rows], np.arange(len(rows))
+        tokens[each, first], tokens[each, second] = tokens[each, second], tokens[each, first]
+        return Strings(tokens)
+
+    def _any_of(self, flags: Array) -> Array:
+        wanted = self._rng.integers(flags.sum(axis=1))
+        columns: Array = (flags.cumsum(axis=1, dtype=np.int16) > wanted[:, None]).argmax(axis=1)
+        return columns
+
+
+def _stack_events(engine: Engine, strings: Strings) -> tuple[Array, Array]:
+    """Mark the symbols that are read on the empty stack before some pop, and the popping ones."""
+    automaton = engine.automaton
+    shrinking = {m.read for m in automaton.transitions if len(m.push) < len(m.pop)}
+    on_empty = {m.read for m in automaton.transitions if m.pop[:1] in ((), (automaton.bottom,))}
+    popping = [symbol in shrinking - on_empty for symbol in automaton.alphabet]
+    pops = np.array([*popping, False])[strings.tokens]
+    empty = np.zeros_like(pops)
+    if pops.any() and automaton.slots:
+        trace = engine.run(strings)
+        before_a_symbol = np.ones(len(trace.states), bool)
+        before_a_symbol[trace.starts + strings.lengths] = False
+        empty[strings.tokens != NO_SYMBOL] = trace.stacks[before_a_symbol, 0] == 0
+        last_pop = np.where(pops.any(axis=1), strings.width - 1 - pops[:, ::-1].argmax(axis=1), 0)
+        empty &= np.arange(strings.width) < last_pop[:, None]
+    return empty, pops

@@ -1,0 +1,204 @@
+"""Runs an automaton over many strings at once. Every label in pdabench comes from here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdabench.errors import InputError
+from pdabench.formal.masks import Masks
+from pdabench.formal.normal_form import NormalForm
+from pdabench.formal.pda import FLOOR, Automaton
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings
+
+# Strings that step together: enough to hide NumPy's overhead, few enough to stay in the cache.
+_CHUNK = 16_384
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The labels of many strings, end to end. String i owns the entries from `starts[i]`.
+
+    Entry t of a string describes the moment after t symbols and the ε-moves that follow them.
+    Only the first `entries[i]` are filled: those of the prefixes that can still be completed.
+    """
+
+    accepted: Array
+    starts: Array
+    entries: Array
+    states: Array
+    """Indices into the automaton's `state_labels`."""
+    stacks: Array
+    """(entries, slots), bottom first: 0 is an empty slot and i + 1 is `stack_symbols[i]`."""
+    masks: Array
+    """Rows of `mask_table`."""
+    mask_table: Array
+    """(distinct masks, symbols + 1): what may follow. The last column is the end of the string."""
+
+
+@dataclass
+class _Configurations:
+    """One row for each string. Column 0 of the stack holds FLOOR."""
+
+    state: Array
+    top: Array
+    stack: Array
+    cells: Array
+    can_end: Array
+
+
+class Engine:
+    def __init__(self, automaton: Automaton) -> None:
+        self.automaton = automaton
+        self.form = NormalForm(automaton)
+        self._masks = Masks(self.form)
+        if self._masks.language_is_empty:
+            raise InputError(
+                f"the language is empty: no string is accepted within depth {automaton.depth}"
+            )
+        self._moves = _MoveTables(automaton)
+        tops = range(len(automaton.stack_codes) + 1)
+        self._accepting = np.array(
+            [[automaton.accepts_with(state, top) for top in tops] for state in automaton.states]
+        )
+        self._labels = np.array(
+            [automaton.state_labels.index(automaton.labels.get(s, s)) for s in automaton.states]
+        )
+
+    def accepts(self, strings: Strings) -> Array:
+        accepted = np.zeros(len(strings), bool)
+        for step, first, rows, now, _ in self._steps(strings):
+            accepted[first + rows] = now.can_end[rows] & (strings.lengths[first + rows] == step)
+        return accepted
+
+    def run(self, strings: Strings) -> Trace:
+        automaton, count = self.automaton, len(strings)
+        starts = np.cumsum(strings.lengths + 1) - (strings.lengths + 1)
+        total = int(strings.lengths.sum()) + count
+        entries = np.zeros(count, np.int64)
+        states = np.zeros(total, np.min_scalar_type(len(automaton.state_labels)))
+        stacks = np.zeros((total, automaton.slots), np.min_scalar_type(len(automaton.stack_codes)))
+        masks = np.zeros(total, np.int32)
+        for step, first, rows, now, mask in self._steps(strings):
+            at = starts[first + rows] + step
+            entries[first + rows] = step + 1
+            states[at] = self._labels[now.state[rows]]
+            stacks[at] = self._visible(now.stack[rows])
+            masks[at] = 2 * mask + now.can_end[rows]
+        symbols = self._masks.table
+        table = np.column_stack([symbols.repeat(2, axis=0), np.tile([False, True], len(symbols))])
+        accepted = (entries == strings.lengths + 1) & (masks[starts + entries - 1] % 2 == 1)
+        masks = masks.astype(np.min_scalar_type(len(table)))
+        return Trace(accepted, starts, entries, states, stacks, masks, table.astype(bool))
+
+    def _visible(self, stack: Array) -> Array:
+        slots = self.automaton.slots
+        marked = stack[:, 1:2] == self.form.marker
+        above_marker = stack[:, 2 : slots + 2]
+        return (
+            above_marker
+            if marked.all()
+            else np.where(marked, above_marker, stack[:, 1 : slots + 1])
+        )
+
+    def _steps(self, strings: Strings) -> Iterator[tuple[int, int, Array, _Configurations, Array]]:
+        """Yield (step, first string of the chunk, its rows that are alive, their state, masks)."""
+        for first in range(0, len(strings), _CHUNK):
+            columns = np.ascontiguousarray(strings.tokens[first : first + _CHUNK].T)
+            rows = np.arange(columns.shape[1])
+            now = self._start(len(rows))
+            for step in range(strings.width + 1):
+                self._settle(now, rows)
+                mask = self._masks.after(now.cells[rows, now.top[rows]], now.state[rows])
+                yield step, first, rows, now, mask
+                if step == strings.width:
+                    break
+                symbols = columns[step, rows]
+                goes_on = (symbols != NO_SYMBOL) & self._masks.table[mask, symbols]
+                rows, symbols = rows[goes_on], symbols[goes_on]
+                if not len(rows):
+                    break
+                self._apply(now, rows, self._moves.find(now, rows, symbols))
+
+    def _start(self, count: int) -> _Configurations:
+        shape = (count, self.automaton.depth + 2)
+        zeros = np.zeros(count, np.int64)
+        now = _Configurations(
+            zeros.copy(), zeros, np.zeros(shape, np.int16), np.zeros(shape, np.int32), zeros != 0
+        )
+        self._push(now, np.arange(count), np.full(count, self.form.marker))
+        return now
+
+    def _settle(self, now: _Configurations, rows: Array) -> None:
+        """Take ε-moves while there are any, and note whether a configuration on the way accepts."""
+        now.can_end[rows] = False
+        while len(rows):
+            now.can_end[rows] |= self._accepting[now.state[rows], now.stack[rows, now.top[rows]]]
+            if not self._moves.has_silent:
+                return
+            moves = self._moves.find(now, rows, np.full(len(rows), NO_SYMBOL))
+            possible = (moves >= 0) & self._fits(now, rows, moves)
+            rows = rows[possible]
+            self._apply(now, rows, moves[possible])
+
+    def _fits(self, now: _Configurations, rows: Array, moves: Array) -> Array:
+        kept = now.top[rows] - self._moves.pops[moves]
+        lowest = np.where(kept > 0, now.stack[rows, 1], self._moves.pushes[0, moves])
+        size = kept + self._moves.push_counts[moves] - (lowest == self.form.marker)
+        fits: Array = size <= self.automaton.depth
+        return fits
+
+    def _apply(self, now: _Configurations, rows: Array, moves: Array) -> None:
+        now.state[rows] = self._moves.targets[moves]
+        pops = self._moves.pops[moves]
+        for level in range(int(pops.max(initial=0))):
+            popping = rows[pops > level]
+            now.stack[popping, now.top[popping]] = FLOOR
+            now.top[popping] -= 1
+        for pushes in self._moves.pushes:
+            symbols = pushes[moves]
+            self._push(now, rows[symbols != FLOOR], symbols[symbols != FLOOR])
+
+    def _push(self, now: _Configurations, rows: Array, symbols: Array) -> None:
+        top = now.top[rows]
+        now.cells[rows, top + 1] = self._masks.push(now.cells[rows, top], symbols)
+        now.stack[rows, top + 1] = symbols
+        now.top[rows] = top + 1
+
+
+class _MoveTables:
+    """The transitions as arrays, and a trie over the top of the stack that finds the right one."""
+
+    def __init__(self, automaton: Automaton) -> None:
+        moves, codes = automaton.transitions, automaton.stack_codes
+        states = {name: number for number, name in enumerate(automaton.states)}
+        self.has_silent = any(move.read is None for move in moves)
+        self.targets = np.array([states[move.target] for move in moves])
+        self.pops = np.array([len(move.pop) for move in moves], np.int64)
+        self.push_counts = np.array([len(move.push) for move in moves], np.int64)
+        self.pushes = np.zeros((self.push_counts.max(initial=1), len(moves)), np.int16)
+
+        # Node 0 is "no move" and node i + 1 is move i; both stay put. Inner nodes follow them.
+        width = len(codes) + 1
+        nodes = [np.full(width, node, np.int32) for node in range(len(moves) + 1)]
+        self._roots = np.zeros((len(states), len(automaton.alphabet) + 1), np.int32)
+        for number, move in enumerate(moves):
+            self.pushes[: len(move.push), number] = [codes[s] for s in reversed(move.push)]
+            row = self._roots[states[move.source]]
+            column = NO_SYMBOL if move.read is None else automaton.symbol_codes[move.read]
+            for symbol in move.pop:
+                if not row[column]:
+                    row[column] = len(nodes)
+                    nodes.append(np.zeros(width, np.int32))
+                row, column = nodes[row[column]], codes[symbol]
+            row[column] = number + 1
+        self._trie = np.stack(nodes)
+        self._levels = int(self.pops.max(initial=0))
+
+    def find(self, now: _Configurations, rows: Array, symbols: Array) -> Array:
+        """The number of the move that each row takes on its symbol, or -1."""
+        nodes: Array = self._roots[now.state[rows], symbols]
+        top = now.top[rows]
+        for level in range(self._levels):
+            nodes = self._trie[nodes, now.stack[rows, np.maximum(top - level, 0)]]
+        return nodes - 1

@@ -1,0 +1,165 @@
+"""An automaton rewritten into rules that look at one stack symbol and add or remove at most one.
+
+Masks and counts are computed on this form, one stack cell at a time, and so never list stacks.
+Each accepted string has exactly one run here, which ends by emptying the stack in state DONE.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
+
+from pdabench.errors import InputError
+from pdabench.formal.pda import FLOOR, Automaton, Transition
+from pdabench.formal.strings import NO_SYMBOL
+
+DONE, START = 0, 1
+MAX_RULES = 500_000
+
+Head = tuple[int, int]
+"""A state and the symbol on top of the stack."""
+Exits = dict[Head, set[int]]
+"""For each head, the states in which its top cell can come to be popped."""
+
+
+class Rule(NamedTuple):
+    read: int
+    target: int
+    cells: tuple[int, ...]
+    """What replaces the top cell, lowest first: nothing, one symbol or two."""
+    cost: int = 0
+    """The headroom that a push takes: 1, or 0 for the bottom marker at the bottom."""
+
+
+class NormalForm:
+    def __init__(self, automaton: Automaton) -> None:
+        self.automaton = automaton
+        self.marker = automaton.stack_codes[automaton.bottom]
+        self.rules: dict[Head, list[Rule]] = defaultdict(list)
+        self._tops = range(len(automaton.stack_codes) + 1)
+        self._numbers: dict[Hashable, int] = {DONE: DONE, START: START}
+        self._origins: dict[int, Transition] = {}
+        self._size = 0
+        self._add_rules()
+        self.rules = dict(self.rules)
+        self._refuse_silent_loops()
+        self._exits: list[Exits] = []
+
+    def state(self, name: str, could_have_ended: bool = False) -> int:
+        """Number a state. A string ends at the first chance in a chain of ε-moves, or not in it."""
+        return self._number((name, could_have_ended))
+
+    def exits(self, headroom: int) -> Exits:
+        """The exits of runs that put at most `headroom` cells on the head's own."""
+        known = self._exits
+        while len(known) <= headroom:
+            settled = len(known) > 1 and known[-1] == known[-2]
+            known.append(known[-1] if settled else _close(self.rules, known[-1] if known else {}))
+        return known[headroom]
+
+    def _number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def _add(self, state: int, top: int, read: int, target: int, *cells: int) -> None:
+        self._size += 1
+        if self._size > MAX_RULES:
+            raise InputError(f"the automaton expands to more than {MAX_RULES:,} single-step rules")
+        cost = int(len(cells) == 2 and cells != (FLOOR, self.marker))
+        self.rules[state, top].append(Rule(read, target, cells, cost))
+
+    def _add_rules(self) -> None:
+        automaton = self.automaton
+        self._add(START, FLOOR, NO_SYMBOL, self.state(automaton.initial), FLOOR, self.marker)
+        for top in self._tops:
+            self._add(DONE, top, NO_SYMBOL, DONE)
+            for name in automaton.states:
+                if automaton.accepts_with(name, top):
+                    self._add(self.state(name), top, NO_SYMBOL, DONE)
+        reached_silently = {move.target for move in automaton.transitions if move.read is None}
+        for move in automaton.transitions:
+            self._add_transition(move, could_have_ended=False)
+            if move.source in reached_silently:
+                self._add_transition(move, could_have_ended=True)
+
+    def _add_transition(self, move: Transition, could_have_ended: bool) -> None:
+        automaton = self.automaton
+        pops = [automaton.stack_codes[symbol] for symbol in move.pop]
+        pushes = tuple(automaton.stack_codes[symbol] for symbol in reversed(move.push))
+        source = self.state(move.source, could_have_ended)
+        if move.read is None:
+            self._origins[source] = move
+        for top in pops[:1] or self._tops:
+            ended = could_have_ended or automaton.accepts_with(move.source, top)
+            target = self.state(move.target, ended and move.read is None)
+            state = source
+            read = NO_SYMBOL if move.read is None else automaton.symbol_codes[move.read]
+            for step, below in enumerate(pops[1:]):
+                popping = self._number((source, move, step))
+                self._add(state, top, read, popping)
+                state, top, read = popping, below, NO_SYMBOL
+            cells = pushes if pops else (top, *pushes)
+            self._add(state, top, read, self._pushing(cells[1:], target), *cells[:2])
+
+    def _pushing(self, cells: tuple[int, ...], target: int) -> int:
+        """The state that, with `cells[0]` on top, pushes the other cells and goes to `target`."""
+        for index in reversed(range(len(cells) - 1)):
+            key = ("push", cells[index], cells[index + 1], target)
+            if key not in self._numbers:
+                self._add(self._number(key), cells[index], NO_SYMBOL, target, *key[1:3])
+            target = self._numbers[key]
+        return target
+
+    def _refuse_silent_loops(self) -> None:
+        if not self._origins:
+            return
+        silent = {
+            head: [rule._replace(cost=0) for rule in rules if rule.read == NO_SYMBOL]
+            for head, rules in self.rules.items()
+        }
+        exits = _close(silent, {})
+
+        def successors(rule: Rule) -> Iterator[Head]:
+            if rule.cells:
+                yield rule.target, rule.cells[-1]
+            if len(rule.cells) == 2:
+                yield from ((e, rule.cells[0]) for e in exits.get((rule.target, rule.cells[1]), ()))
+
+        graph = {head: [h for r in rules for h in successors(r)] for head, rules in silent.items()}
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as cycle:
+            moves = [self._origins[s] for s, _ in reversed(cycle.args[1]) if s in self._origins]
+            states = " -> ".join(move.source for move in moves)
+            example = f", such as {moves[0]}" if moves else ""
+            raise InputError(
+                f"a loop of ε-moves never reads a symbol: {states}{example}. "
+                "Make one of them read a symbol or shrink the stack."
+            ) from None
+
+
+def _close(rules: dict[Head, list[Rule]], with_less_headroom: Exits) -> Exits:
+    """The least exits that satisfy the rules, given those with one cell less of headroom."""
+    exits: Exits = {}
+    readers: dict[Head, set[Head]] = defaultdict(set)
+    pending = set(rules)
+
+    def lookup(head: Head, reader: Head) -> set[int]:
+        readers[head].add(reader)
+        return exits.get(head, set())
+
+    while pending:
+        head = pending.pop()
+        found: set[int] = set()
+        for _, target, cells, cost in rules[head]:
+            if not cells:
+                found.add(target)
+            elif len(cells) == 1:
+                found |= lookup((target, cells[0]), head)
+            else:
+                inner = (target, cells[1])
+                for middle in with_less_headroom.get(inner, ()) if cost else lookup(inner, head):
+                    found |= lookup((middle, cells[0]), head)
+        if len(found) > len(exits.get(head, ())):
+            exits[head] = found
+            pending |= readers[head]
+    return exits

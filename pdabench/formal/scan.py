@@ -1,0 +1,116 @@
+"""SCAN's commands (Lake and Baroni, 2018), and the shift-reduce machine that parses them."""
+
+from collections.abc import Iterable
+from itertools import product
+
+from pdabench.formal.languages import BOTTOM, Language
+from pdabench.formal.pda import Automaton, Transition
+
+REDUCE = "<reduce>"
+STACK_SYMBOLS = ("C", "CP", "S", "V", "VP", "D", "U")
+
+VERBS = ("walk", "look", "run", "jump", "turn")
+DIRECTIONS = ("left", "right")
+MANNERS = ("opposite", "around")
+REPEATS = ("twice", "thrice")
+CONJUNCTIONS = ("and", "after")
+WORDS = (*VERBS, *DIRECTIONS, *MANNERS, *REPEATS, *CONJUNCTIONS)
+
+Table = Iterable[tuple[tuple[str, ...], str, str]]
+"""Symbols, what the stack ends with, and what that becomes. "[" is the bottom."""
+
+_TABLE: Table = (
+    (VERBS, "[", "[ U"),
+    (VERBS, "CP", "CP U"),
+    (DIRECTIONS, "U", "D"),
+    (DIRECTIONS, "VP", "V"),
+    (MANNERS, "U", "VP"),
+    (REPEATS, "V", "S"),
+    (CONJUNCTIONS, "[ S", "[ CP"),
+    ((REDUCE,), "U", "D"),
+    ((REDUCE,), "D", "V"),
+    ((REDUCE,), "[ V", "[ S"),
+    ((REDUCE,), "[ S", "[ C"),
+    ((REDUCE,), "CP V", "C"),
+    ((REDUCE,), "CP S", "C"),
+)
+
+
+def scan() -> Language:
+    automaton = Automaton(
+        transitions=transitions_of(_TABLE),
+        initial="q0",
+        final=frozenset(["q0"]),
+        final_top="C",
+        depth=2,
+        alphabet=(*WORDS, REDUCE),
+        stack_symbols=STACK_SYMBOLS,
+    )
+    reducer = _Reducer(automaton)
+    return Language(
+        "scan",
+        automaton,
+        slot_size=len(STACK_SYMBOLS) + 2,
+        corpus=lambda: [reducer(command) for command in commands()],
+        complete=reducer,
+        padding_state=True,
+    )
+
+
+def transitions_of(table: Table) -> tuple[Transition, ...]:
+    def top_first(text: str) -> tuple[str, ...]:
+        return tuple(reversed(text.replace("[", BOTTOM).split()))
+
+    return tuple(
+        Transition("q0", symbol, top_first(before), "q0", top_first(after))
+        for symbols, before, after in table
+        for symbol in symbols
+    )
+
+
+def commands() -> list[list[str]]:
+    """All 20,910 commands. Unlike the machine, they never have `turn` without a direction."""
+    phrases = [[verb] for verb in VERBS if verb != "turn"]
+    phrases += map(list, product(VERBS, DIRECTIONS))
+    phrases += map(list, product(VERBS, MANNERS, DIRECTIONS))
+    clauses = phrases + [[*phrase, repeat] for phrase, repeat in product(phrases, REPEATS)]
+    return clauses + [[*a, word, *b] for a, word, b in product(clauses, CONJUNCTIONS, clauses)]
+
+
+def command_of(words: list[str]) -> list[str]:
+    """The command of an `IN: … OUT: …` line, or of a plain one."""
+    if words[:1] == ["IN:"]:
+        return words[1 : words.index("OUT:") if "OUT:" in words else None]
+    return words
+
+
+class _Reducer:
+    """Inserts `<reduce>` while the next word, or the end, cannot be taken."""
+
+    def __init__(self, automaton: Automaton) -> None:
+        self._pushes = {(move.read, move.pop): move.push for move in automaton.transitions}
+
+    def __call__(self, words: list[str]) -> list[str]:
+        words = command_of(words)
+        if REDUCE in words:
+            return words
+        stack: tuple[str, ...] = (BOTTOM,)
+        symbols: list[str] = []
+        for position, word in enumerate(words):
+            reduced, reductions = stack, 0
+            while (shifted := self._step(reduced, word)) is None:
+                if (lower := self._step(reduced, REDUCE)) is None:
+                    return symbols + words[position:]
+                reduced, reductions = lower, reductions + 1
+            stack = shifted
+            symbols += [REDUCE] * reductions + [word]
+        while (lower := self._step(stack, REDUCE)) is not None:
+            stack = lower
+            symbols.append(REDUCE)
+        return symbols
+
+    def _step(self, stack: tuple[str, ...], symbol: str) -> tuple[str, ...] | None:
+        for size in (1, 2):
+            if (push := self._pushes.get((symbol, stack[:size]))) is not None:
+                return push + stack[size:]
+        return None

@@ -1,0 +1,83 @@
+"""Many strings over one alphabet, as one array."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+NO_SYMBOL = -1
+
+
+@dataclass(frozen=True)
+class Strings:
+    """`tokens` is (strings, width): indices into an alphabet, padded with NO_SYMBOL."""
+
+    tokens: Array
+
+    @classmethod
+    def blank(cls, count: int, width: int) -> "Strings":
+        return cls(np.full((count, width), NO_SYMBOL, np.int16))
+
+    @classmethod
+    def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Strings":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        tokens = cls.blank(len(rows), int(lengths.max(initial=0))).tokens
+        tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = list(chain.from_iterable(rows))
+        return cls(tokens)
+
+    @classmethod
+    def join(cls, parts: Sequence["Strings"]) -> "Strings":
+        width = max((part.width for part in parts), default=0)
+        return cls(
+            np.concatenate([part.widened(width).tokens for part in parts or [cls.blank(0, 0)]])
+        )
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.count_nonzero(self.tokens != NO_SYMBOL, axis=1)
+
+    @property
+    def width(self) -> int:
+        return int(self.tokens.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __getitem__(self, rows: Array | slice) -> "Strings":
+        return Strings(self.tokens[rows])
+
+    def widened(self, width: int) -> "Strings":
+        extra = max(0, width - self.width)
+        return Strings(np.pad(self.tokens, ((0, 0), (0, extra)), constant_values=NO_SYMBOL))
+
+    def spell(self, alphabet: Sequence[str]) -> list[list[str]]:
+        return [[alphabet[t] for t in row if t != NO_SYMBOL] for row in self.tokens.tolist()]
+
+    def hashes(self, alphabet: Sequence[str], seed: int = 0) -> Array:
+        """A uint64 for each string. It depends on the seed and the symbols' names alone."""
+        names = np.array([_digest(f"{seed} {symbol}") for symbol in alphabet], np.uint64)
+        positions = _mix(np.arange(1, self.width + 1, dtype=np.uint64))
+        # The extra column is the one that NO_SYMBOL indexes, so padding adds nothing.
+        table = np.pad(_mix(positions[:, None] + names), ((0, 0), (0, 1)))
+        total = np.full(len(self), _digest(str(seed)), np.uint64)
+        for values, column in zip(table, self.tokens.T, strict=True):
+            total += values[column]
+        return _mix(total)
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def _mix(values: Array) -> Array:
+    """The output function of SplitMix64."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))

@@ -1,0 +1,1 @@
+"""Private. Backbones and heads. They know nothing of languages or training."""

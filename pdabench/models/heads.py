@@ -1,0 +1,79 @@
+"""The paper's two-layer sigmoid classifiers, many at once."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from pdabench.models.kernels import functions, library
+from pdabench.models.layout import Windows
+
+# Past this, torch's matrix products are faster than the kernel's.
+_WIDEST_FOR_KERNEL = 512
+
+
+class Scores(NamedTuple):
+    losses: Tensor
+    """(heads, tokens): the cross-entropy of the target."""
+    best: Tensor
+    """(heads, tokens): the likeliest class."""
+    probabilities: Tensor | None
+    """(heads, classes, tokens), where they were asked for."""
+
+
+class Heads(nn.Module):
+    """A classifier on each window. If `shared`, all of them have the same weights.
+
+    The weights of all heads are single parameters, so none can be left out of the optimizer.
+    """
+
+    def __init__(self, windows: Windows, middle: int, classes: int, shared: bool = False) -> None:
+        super().__init__()
+        self.windows = windows
+        copies = 1 if shared else windows.count
+        self.weight1 = _as_in_linear(windows.width, copies, middle, windows.width)
+        self.bias1 = _as_in_linear(windows.width, copies, middle)
+        self.weight2 = _as_in_linear(middle, copies, classes, middle)
+        self.bias2 = _as_in_linear(middle, copies, classes)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """From (tokens, features) to logits (heads, classes, tokens)."""
+        # Classes before tokens: a softmax over a short last dimension does not vectorise.
+        parts, count = self.windows.of(hidden), self.windows.count
+        if len(parts) == 1:
+            flat = torch.addmm(self.bias1.view(-1, 1), self.weight1.flatten(0, 1), parts[0])
+            middle = flat.unflatten(0, (len(self.weight1), -1))
+        else:
+            middle = torch.baddbmm(self.bias1[..., None], self.weight1.expand(count, -1, -1), parts)
+        weight2 = self.weight2.expand(count, -1, -1)
+        return torch.baddbmm(self.bias2[..., None], weight2, middle.sigmoid().expand(count, -1, -1))
+
+    def loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
+        """The mean over the heads of the cross-entropies, summed with each token's share."""
+        shares = shares / self.windows.count
+        if self._use_kernel(hidden):
+            return functions.heads_loss(self.windows, targets, shares, hidden, *self._weights())
+        return (cross_entropy(self(hidden), targets, reduction="none") * shares).sum()
+
+    def score(self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:
+        if self._use_kernel(hidden):
+            arguments = (self.windows, targets, hidden, *self._weights())
+            return Scores(*functions.heads_score(*arguments, with_probabilities=with_probabilities))
+        return scores_of(self(hidden), targets, with_probabilities)
+
+    def _weights(self) -> tuple[Tensor, ...]:
+        return self.weight1, self.bias1, self.weight2, self.bias2
+
+    def _use_kernel(self, hidden: Tensor) -> bool:
+        return self.windows.width <= _WIDEST_FOR_KERNEL and library.usable(hidden)
+
+
+def scores_of(logits: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:
+    logs = logits.log_softmax(1, dtype=torch.float32)
+    losses = -logs.gather(1, targets[:, None])[:, 0]
+    return Scores(losses, logits.max(1).indices, logs.exp() if with_probabilities else None)
+
+
+def _as_in_linear(fan_in: int, *shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))

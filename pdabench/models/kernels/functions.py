@@ -1,0 +1,130 @@
+"""The kernels as differentiable torch functions."""
+
+import ctypes
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import Function, once_differentiable
+
+from pdabench.models.kernels.library import call, lanes
+from pdabench.models.layout import Windows
+
+
+def _per_thread(parameter: Tensor) -> Tensor:
+    return parameter.new_zeros(torch.get_num_threads(), *parameter.shape)
+
+
+def lstm_layer(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`weight` is the input's and the previous output's matrices side by side."""
+    output: Tensor = _LSTMLayer.apply(inputs.contiguous(), weight, bias, torch.is_grad_enabled())
+    return output
+
+
+class _LSTMLayer(Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, keep: bool) -> Tensor:
+        batch, time, features = inputs.shape
+        hidden = len(bias) // 4
+        ctx.sizes = (batch, time, features, hidden)
+        output = inputs.new_empty(batch, time, hidden)
+        padded_batch = -(-batch // lanes()) * lanes()
+        kept = inputs.new_empty(padded_batch * time * (features + 7 * hidden)) if keep else None
+        call("lstm_forward", *ctx.sizes, inputs, weight, bias, output, kept)
+        ctx.save_for_backward(weight, bias, kept)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        weight, bias, kept = ctx.saved_tensors
+        d_inputs = weight.new_empty(ctx.sizes[:3])
+        d_weight, d_bias = _per_thread(weight), _per_thread(bias)
+        gradients = (d_inputs, d_weight, d_bias)
+        call("lstm_backward", *ctx.sizes, d_output.contiguous(), weight, kept, *gradients)
+        return d_inputs, d_weight.sum(0), d_bias.sum(0), None
+
+
+class _Heads(ctypes.Structure):
+    _fields_ = (("sizes", ctypes.c_int64 * 9), ("tensors", ctypes.c_void_p * 6))
+
+    @classmethod
+    def of(cls, windows: Windows, targets: Tensor, hidden: Tensor, *weights: Tensor) -> "_Heads":
+        copies, classes, middle = weights[2].shape
+        assert targets.shape == (windows.count, len(hidden)) and targets.dtype == torch.int64
+        assert windows.end <= hidden.shape[1]
+        placement = (windows.start, windows.shift, windows.count)
+        sizes = (*hidden.shape, *placement, copies, windows.width, middle, classes)
+        return cls(sizes, tuple(tensor.data_ptr() for tensor in (hidden, *weights, targets)))
+
+
+def heads_score(
+    windows: Windows, targets: Tensor, hidden: Tensor, *weights: Tensor, with_probabilities: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    targets, hidden = targets.contiguous(), hidden.contiguous()
+    losses, best = hidden.new_empty(targets.shape), torch.empty_like(targets)
+    shape = (windows.count, weights[2].shape[1], len(hidden))
+    probabilities = hidden.new_empty(shape) if with_probabilities else None
+    call("heads_score", _Heads.of(windows, targets, hidden, *weights), probabilities, losses, best)
+    return losses, best, probabilities
+
+
+def heads_loss(
+    windows: Windows, targets: Tensor, shares: Tensor, hidden: Tensor, *weights: Tensor
+) -> Tensor:
+    arrays = (targets.contiguous(), shares.float().contiguous(), hidden.contiguous())
+    loss: Tensor = _HeadsLoss.apply(windows, *arrays, *weights)
+    return loss
+
+
+class _HeadsLoss(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        windows: Windows,
+        targets: Tensor,
+        shares: Tensor,
+        hidden: Tensor,
+        *weights: Tensor,
+    ) -> Tensor:
+        sums = torch.zeros(torch.get_num_threads(), dtype=torch.float64)
+        gradients = (torch.empty_like(hidden), *map(_per_thread, weights))
+        call("heads_train", _Heads.of(windows, targets, hidden, *weights), shares, sums, *gradients)
+        ctx.save_for_backward(*gradients)
+        return sums.sum().float()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
+        d_hidden, *d_weights = ctx.saved_tensors
+        gradients = (d_hidden, *(d_weight.sum(0) for d_weight in d_weights))
+        if (scale := d_loss.item()) != 1:
+            gradients = tuple(gradient * scale for gradient in gradients)
+        return None, None, None, *gradients
+
+
+def attention(qkv: Tensor, lengths: Tensor, causal: bool, dropout: float) -> Tensor:
+    """From (batch, time, 3, heads, size) to (batch, time, heads * size)."""
+    output: Tensor = _Attention.apply(
+        qkv.contiguous(), lengths.long().contiguous(), causal, dropout
+    )
+    return output
+
+
+class _Attention(Function):
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, lengths: Tensor, causal: bool, dropout: float) -> Tensor:
+        batch, time, _, heads, size = qkv.shape
+        ctx.sizes = (batch, time, heads, size, int(causal), int(dropout * 2**32))
+        streams = torch.randint(2**32, (batch,)) if dropout else None
+        output = qkv.new_empty(batch, time, heads * size)
+        call("attention", *ctx.sizes, qkv, lengths, streams, None, output)
+        ctx.save_for_backward(qkv, lengths, streams)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        d_qkv = torch.empty_like(ctx.saved_tensors[0])
+        call("attention", *ctx.sizes, *ctx.saved_tensors, d_output.contiguous(), d_qkv)
+        return d_qkv, None, None, None

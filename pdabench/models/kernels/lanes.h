@@ -1,0 +1,135 @@
+/* Shared by the CPU kernels. The models are narrow and the batches wide, so vectors run across
+ * LANES strings or tokens, never across features. A "block" is features x LANES floats. */
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define WIDTH 16
+#elif defined(__AVX__)
+#define WIDTH 8
+#else
+#define WIDTH 4
+#endif
+#define LANES (2 * WIDTH)
+
+typedef int64_t Int;
+typedef float Vec __attribute__((vector_size(4 * WIDTH)));
+typedef int32_t IntVec __attribute__((vector_size(4 * WIDTH)));
+typedef uint32_t BitsVec __attribute__((vector_size(4 * WIDTH)));
+typedef union {
+    Vec v[2];
+    float f[LANES];
+} Row;
+
+#define EACH_HALF for (int s = 0; s < 2; s++)
+#define UNROLLED _Pragma("GCC unroll 8")
+
+static inline Int smaller(Int a, Int b) { return a < b ? a : b; }
+static inline Int blocks_of(Int count) { return (count + LANES - 1) / LANES; }
+static inline Vec splat(float x) { return x - (Vec){0}; }
+
+static inline Vec where(IntVec mask, Vec yes, Vec no) {
+    return (Vec)((mask & (IntVec)yes) | (~mask & (IntVec)no));
+}
+
+static inline float total(Vec v) {
+    typedef float Quad __attribute__((vector_size(16)));
+    union { Vec whole; Quad parts[WIDTH / 4]; } u = {v};
+    Quad sum = u.parts[0];
+    for (int i = 1; i < WIDTH / 4; i++) sum += u.parts[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+/* exp(x) to about 2e-7 relative. x is kept within +-30, which is below float resolution for a
+ * sigmoid or a softmax and keeps slow denormals away. NaN stays NaN. */
+static inline Vec bounded_exp(Vec x) {
+    x = where(x > 30.0f, splat(30.0f), where(x < -30.0f, splat(-30.0f), x));
+    Vec shifted = x * 1.44269504f + 12582912.0f; /* 1.5 * 2^23 rounds to an integer */
+    Vec n = shifted - 12582912.0f;
+    Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    Vec p = 1.0f / 120 + r * (1.0f / 720);
+    p = 1.0f + r * (1.0f + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * p))));
+    return p * (Vec)(((BitsVec)shifted << 23) + (127u << 23));
+}
+
+static inline Vec sigmoid(Vec x) { return 1.0f / (1.0f + bounded_exp(-x)); }
+static inline Vec hyperbolic_tangent(Vec x) { return 2.0f * sigmoid(2.0f * x) - 1.0f; }
+
+/* Zeroed scratch space, or NULL. */
+static Row *rows_of(Int count) {
+    Row *rows = aligned_alloc(sizeof(Row), count * sizeof(Row));
+    return rows ? memset(rows, 0, count * sizeof(Row)) : NULL;
+}
+
+/* Copy `lanes` records of `features` floats, `stride` apart, into a block, and back. */
+static inline void gather(Row *block, const float *from, Int stride, Int features, Int lanes) {
+    if (lanes < LANES) memset(block, 0, features * sizeof(Row));
+    for (Int lane = 0; lane < lanes; lane++)
+        for (Int j = 0; j < features; j++) block[j].f[lane] = from[lane * stride + j];
+}
+
+static inline void scatter(const Row *block, float *to, Int stride, Int features, Int lanes) {
+    for (Int lane = 0; lane < lanes; lane++)
+        for (Int j = 0; j < features; j++) to[lane * stride + j] = block[j].f[lane];
+}
+
+/* out[i] = bias[i] + sum_k matrix[i * row_step + k * column_step] * in[k]. bias may be NULL.
+ * Six rows at a time fill the registers; a short last group repeats its last row. */
+static void apply(Row *restrict out, const float *matrix, Int rows, Int columns, Int row_step,
+                  Int column_step, const float *bias, const Row *restrict in) {
+    for (Int first = 0; first < rows; first += 6) {
+        Vec sum[6][2];
+        const float *row[6];
+        UNROLLED for (int i = 0; i < 6; i++) {
+            Int index = smaller(first + i, rows - 1);
+            row[i] = matrix + index * row_step;
+            sum[i][0] = sum[i][1] = splat(bias ? bias[index] : 0.0f);
+        }
+        for (Int k = 0; k < columns; k++) {
+            Vec low = in[k].v[0], high = in[k].v[1];
+            UNROLLED for (int i = 0; i < 6; i++) {
+                float weight = row[i][k * column_step];
+                sum[i][0] += weight * low;
+                sum[i][1] += weight * high;
+            }
+        }
+        UNROLLED for (int i = 0; i < 6; i++)
+            EACH_HALF out[smaller(first + i, rows - 1)].v[s] = sum[i][s];
+    }
+}
+
+/* The gradients of `apply`'s matrix and bias, added up over `count` blocks. */
+static void add_gradients(float *matrix, float *bias, Int rows, Int columns, Int count,
+                          const Row *d_out, Int out_step, const Row *in, Int in_step) {
+    for (Int i0 = 0; i0 < rows; i0 += 4)
+        for (Int j0 = 0; j0 < columns; j0 += 3) {
+            Vec sum[4][3] = {0};
+            const Row *left[4], *right[3];
+            UNROLLED for (int i = 0; i < 4; i++) left[i] = d_out + smaller(i0 + i, rows - 1);
+            UNROLLED for (int j = 0; j < 3; j++) right[j] = in + smaller(j0 + j, columns - 1);
+            for (Int b = 0; b < count; b++)
+                UNROLLED EACH_HALF UNROLLED for (int i = 0; i < 4; i++)
+                    UNROLLED for (int j = 0; j < 3; j++)
+                        sum[i][j] += left[i][b * out_step].v[s] * right[j][b * in_step].v[s];
+            UNROLLED for (int i = 0; i < 4; i++)
+                UNROLLED for (int j = 0; j < 3; j++)
+                    if (i0 + i < rows && j0 + j < columns)
+                        matrix[(i0 + i) * columns + j0 + j] += total(sum[i][j]);
+        }
+    for (Int i = 0; i < rows; i++) {
+        Vec sum = {0};
+        for (Int b = 0; b < count; b++) EACH_HALF sum += d_out[b * out_step + i].v[s];
+        bias[i] += total(sum);
+    }
+}
+
+/* Work is cut into `parts` fixed shares, each with its own gradients, so results repeat exactly.
+ * Every kernel returns whether it ran out of memory. */
+#define IN_PARALLEL _Pragma("omp parallel for num_threads(parts) schedule(static) reduction(|: failed)")
+#define EACH_PART for (Int part = 0; part < parts; part++)
+#define SHARE_START(count) ((count) * part / parts)
+#define SHARE_END(count) ((count) * (part + 1) / parts)
+
+Int lanes(void) { return LANES; }

@@ -1,0 +1,62 @@
+"""The parts that the Transformers share."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, scaled_dot_product_attention
+
+from pdabench.models.kernels import functions, library
+
+HEADS = 8
+FEED_FORWARD = 32
+DROPOUT = 0.1
+
+# Past this, torch's attention is faster than the kernel's.
+_LARGEST_HEAD_FOR_KERNEL = 64
+
+
+class SelfAttention(nn.Module):
+    """Heads of any size, so that the model's width need not be a multiple of their number."""
+
+    def __init__(self, width: int, head_size: int, causal: bool, bias: bool = True) -> None:
+        super().__init__()
+        self.causal, self.head_size, self.dropout = causal, head_size, DROPOUT
+        self.qkv = nn.Linear(width, 3 * HEADS * head_size, bias)
+        self.out = nn.Linear(HEADS * head_size, width, bias)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        """Positions from `lengths` on are hidden from those before them."""
+        qkv = self.qkv(inputs).unflatten(-1, (3, HEADS, self.head_size))
+        rate = self.dropout if self.training else 0.0
+        if self.head_size <= _LARGEST_HEAD_FOR_KERNEL and library.usable(qkv):
+            mixed = functions.attention(qkv, lengths, self.causal, rate)
+        else:
+            real = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
+            mask = None if self.causal else real[:, None, None]
+            query, key, value = qkv.permute(2, 0, 3, 1, 4)
+            heads = scaled_dot_product_attention(query, key, value, mask, rate, self.causal)
+            mixed = heads.transpose(1, 2).flatten(2)
+        outputs: Tensor = self.out(mixed)
+        return outputs
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, drawing random numbers is most of dropout's cost, so each draw serves four values."""
+
+    def __init__(self) -> None:
+        super().__init__(DROPOUT)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not (self.training and self.p and library.usable(inputs)):
+            return dropout(inputs, self.p, self.training)
+        bits = torch.empty(-(-inputs.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: inputs.numel()].view(inputs.shape).float()
+        dropped = round(self.p * 2**16)
+        return inputs * draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+
+
+def sinusoids(length: int, like: Tensor) -> Tensor:
+    """Equation 4, as (length, the last dimension of `like`)."""
+    width = like.shape[-1]
+    rates = 10_000 ** (torch.arange(0, width, 2, device=like.device) / -width)
+    angles = torch.arange(length, device=like.device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width].to(like.dtype)

@@ -1,0 +1,1 @@
+"""Private. What is predicted, with its losses, metrics and baselines."""

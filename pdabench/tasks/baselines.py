@@ -1,0 +1,115 @@
+"""What needs no memory: constant answers, a bigram model, and a classifier on symbol counts.
+
+Each is fitted on the training split and scored by the same code as the model.
+"""
+
+from collections.abc import Collection
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE, Batch, Examples
+from pdabench.data.splits import Split
+from pdabench.formal.strings import Array
+from pdabench.models.heads import scores_of
+from pdabench.tasks.metrics import Sums, stack_sums, symbol_sums
+
+# The training entries and strings that are looked at: enough to settle so few parameters.
+_MOST_ENTRIES = 2_000_000
+_MOST_STRINGS = 50_000
+_MOST_SYMBOLS_FOR_DIFFERENCES = 24
+_BIGRAM_PRIOR = 0.01
+
+
+class Baselines:
+    def __init__(
+        self, train: Examples, split: Split, heads: Collection[str], closers: range
+    ) -> None:
+        self._heads, self._closers = heads, closers
+        self._symbols = symbols = train.mask_table.shape[1] - 1
+        entries, weights = _scored_entries(train)
+        pairs = entries[:, INPUT].astype(np.int64) * (symbols + 1) + entries[:, NEXT]
+        counts = np.bincount(pairs, weights, (symbols + 2) * (symbols + 1)) + _BIGRAM_PRIOR
+        self._bigram_logits = torch.from_numpy(np.log(counts).reshape(symbols + 2, -1).T).float()
+        self._state = _commonest(entries[:, STATE], weights)
+        # Each stack metric has a best constant of its own.
+        slots = entries[:, SLOTS:].T
+        self._stacks = {
+            "stack_accuracy": [_commonest(slot, weights) for slot in slots],
+            "stack_occupied": [_commonest(slot, weights * (slot > 0)) for slot in slots],
+            "stack_exact": _commonest_row(entries[:, SLOTS:], weights),
+        }
+        if "recognize" in heads:
+            # Imported here because it takes a second, and most phases do not need it.
+            from sklearn.tree import DecisionTreeClassifier
+
+            parts = (split.accepted[:_MOST_STRINGS], split.rejected[:_MOST_STRINGS])
+            features = np.vstack([_count_features(part.tokens, symbols) for part in parts])
+            accepted = np.arange(len(features)) < len(parts[0])
+            self._tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
+            self._tree.fit(features, accepted)
+
+    def sums(self, batch: Batch, mask_table: Tensor) -> tuple[Sums, Sums]:
+        """The sums of a batch on the CPU, for its entries and for its strings."""
+        of_entries: Sums = {}
+        if "symbol" in self._heads:
+            logits = self._bigram_logits.index_select(1, batch.entries[INPUT])[None]
+            scores = scores_of(logits, batch.entries[None, NEXT], with_probabilities=True)
+            of_entries |= symbol_sums(scores, batch, mask_table, self._closers)
+        if "state" in self._heads:
+            of_entries["state_accuracy"] = batch.entries[STATE] == self._state
+        if "stack" in self._heads:
+            for name, stack in self._stacks.items():
+                sums = stack_sums(torch.tensor(stack)[:, None], batch)
+                of_entries |= sums if name == "stack_accuracy" else {name: sums[name]}
+        if "recognize" not in self._heads:
+            return of_entries, {}
+        verdicts = self._tree.predict(_count_features(batch.inputs.numpy(), self._symbols))
+        return of_entries, {
+            "classification_accuracy": torch.from_numpy(verdicts) == (batch.kinds == 0)
+        }
+
+    def occupied_by_slot(self, test: Examples) -> dict[str, float]:
+        """`stack_occupied` for each slot, under that metric's own best constant."""
+        slots = _scored_entries(test, most=None)[0][:, SLOTS:].T
+        answers = zip(slots, self._stacks["stack_occupied"], strict=True)
+        return {
+            str(number): float(np.mean(slot[slot > 0] == answer))
+            for number, (slot, answer) in enumerate(answers)
+            if slot.any()
+        }
+
+
+def _scored_entries(examples: Examples, most: int | None = _MOST_ENTRIES) -> tuple[Array, Array]:
+    """The accepted strings' entries, then one of padding, weighted by how often each is scored."""
+    real = (examples.lengths[: examples.accepted] + 1).sum()
+    kept = min(real, most or real)
+    padding = max(0, examples.scored.sum() - real) * kept / real
+    entries = np.vstack([examples.entries[:kept], examples.entries[-1:]])
+    return entries, np.append(np.ones(kept), padding)
+
+
+def _commonest(values: Array, weights: Array) -> int:
+    return int(np.bincount(values, weights).argmax())
+
+
+def _commonest_row(rows: Array, weights: Array) -> list[int]:
+    keys = np.zeros(len(rows), np.uint64)
+    for column in rows.T:
+        keys = keys * np.uint64(1_000_003) + column.astype(np.uint64)
+    _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
+    row: list[int] = rows[first[_commonest(groups, weights)]].tolist()
+    return row
+
+
+def _count_features(tokens: Array, symbols: int) -> Array:
+    """The counts, with the parities and differences that a tree could not form from them."""
+    counts = np.column_stack([(tokens == symbol).sum(axis=1) for symbol in range(symbols)])
+    pairs = combinations(range(symbols if symbols <= _MOST_SYMBOLS_FOR_DIFFERENCES else 0), 2)
+    opposite = ((symbol, symbol + symbols // 2) for symbol in range(symbols // 2))
+    differences = [np.abs(counts[:, a] - counts[:, b]) for a, b in sorted({*pairs, *opposite})]
+    return np.column_stack([counts, counts % 2, counts.sum(axis=1), *differences]).astype(
+        np.float32
+    )

@@ -1,0 +1,152 @@
+"""Reading text and YAML as people save them."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+
+from pdabench.errors import InputError
+
+MAX_DOCUMENT_BYTES = 5_000_000
+MAX_LINE_CHARACTERS = 1_000_000
+MAX_NESTING = 32
+MAX_YAML_VALUES = 500_000
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
+
+
+def _encoding(start: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    if b"\0" in start[:2] and start[:2] != b"\0\0":
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+    """Stream the lines of a file, without their endings."""
+    buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+    text = io.TextIOWrapper(buffered, _encoding(buffered.peek(4)), errors="replace")
+    number = 0
+    while line := text.readline(MAX_LINE_CHARACTERS + 1):
+        number += 1
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{name}:{number}: longer than {MAX_LINE_CHARACTERS:,} characters")
+        yield (line if line.isascii() else line.translate(_INVISIBLE)).rstrip("\n")
+
+
+def read_document(path: Path) -> str:
+    with open_bytes(path) as file:
+        content = file.read(MAX_DOCUMENT_BYTES + 1)
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
+    try:
+        text = content.decode(_encoding(content))
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")
+    return re.sub("\r\n?", "\n", text).translate(_INVISIBLE).replace("\xa0", " ")
+
+
+class _Loader(yaml.BaseLoader):
+    """Builds nodes only, and stops at the limits before Python's stack or memory does."""
+
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
+            raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MAX_NESTING}", mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
+class Text(str):
+    """A YAML scalar that remembers its line."""
+
+    line: int
+
+
+def parse_yaml(text: str, name: str, typed: bool = True) -> Any:
+    """Parse YAML, with YAML 1.2's numbers and booleans if `typed`, or else with `Text` scalars."""
+    budget = iter(range(MAX_YAML_VALUES))
+
+    def build(node: yaml.Node, depth: int) -> Any:
+        place = f"{name}:{node.start_mark.line + 1}"
+        if next(budget, None) is None or depth > MAX_NESTING:
+            raise InputError(f"{place}: too many values, or too deep, once aliases are expanded")
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            mapping: dict[str, Any] = {}
+            for key, value in node.value:
+                place = f"{name}:{key.start_mark.line + 1}"
+                if not isinstance(key, yaml.ScalarNode):
+                    raise InputError(f"{place}: a key must be plain text")
+                if key.value in mapping:
+                    raise InputError(f"{place}: the key {key.value} is repeated. Keep one.")
+                mapping[key.value if typed else build(key, depth)] = build(value, depth + 1)
+            return (
+                {**mapping.pop("<<"), **mapping} if isinstance(mapping.get("<<"), dict) else mapping
+            )
+        assert isinstance(node, yaml.ScalarNode)
+        if typed:
+            return node.value if node.style else _typed(node.value)
+        scalar = Text(node.value)
+        scalar.line = node.start_mark.line + 1
+        return scalar
+
+    try:
+        root = yaml.compose(text.expandtabs(4), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{name}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+    return None if root is None else build(root, 0)
+
+
+def _typed(text: str) -> Any:
+    words = {"": None, "~": None, "null": None, "true": True, "false": False}
+    if text.lower() in words:
+        return words[text.lower()]
+    if re.fullmatch(r"[-+]?(0|[1-9][0-9_]{0,30})", text):
+        return int(text.replace("_", ""))
+    if re.fullmatch(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)", text):
+        return float(text)
+    return text
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes what only YAML 1.2 takes for a number, such as 1e3."""
+
+
+_Dumper.add_representer(
+    str,
+    lambda dumper, text: dumper.represent_scalar(
+        "tag:yaml.org,2002:str", text, None if _typed(text) == text else "'"
+    ),
+)
+
+
+def dump_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

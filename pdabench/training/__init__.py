@@ -1,0 +1,1 @@
+"""Private. The only importer of Lightning and W&B: phases, devices, run folders and sweeps."""

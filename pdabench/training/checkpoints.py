@@ -1,0 +1,94 @@
+"""A run's checkpoints: `last.ckpt` to resume from, and the best weights of each phase."""
+
+import io
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pdabench.errors import InputError, warn
+from pdabench.storage import DamagedFileError, check_format, replacing, unwritable
+from pdabench.training.progress import Progress, Weights
+from pdabench.training.run_folder import RunFolder
+
+FORMAT = 1
+
+
+class Checkpoints:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder.checkpoints
+        self._last = self._folder / "last.ckpt"
+        self._previous = self._folder / "previous.ckpt"
+
+    def save_progress(self, progress: Progress) -> None:
+        """The checkpoint before this one is kept, in case this one is damaged later."""
+        if self._last.exists():
+            try:
+                os.replace(self._last, self._previous)
+            except OSError as error:
+                raise unwritable(self._previous, error) from None
+        _save(self._last, {"progress": vars(progress)})
+
+    def load_progress(self) -> Progress | None:
+        damaged: list[DamagedFileError] = []
+        for path in filter(Path.exists, (self._last, self._previous)):
+            try:
+                progress = Progress(**_load(path, "progress"))
+            except DamagedFileError as error:
+                damaged.append(error)
+                continue
+            if damaged:
+                warn(f"{damaged[0]}. The run goes on from the checkpoint before it.")
+                # Otherwise the next save would move it over the good one.
+                os.replace(self._last, self._folder / "damaged.ckpt")
+            return progress
+        if damaged:
+            raise InputError(
+                f"{damaged[0]}, and there is no earlier checkpoint. "
+                f"Delete {self._folder} to train this run again from its start."
+            )
+        return None
+
+    def drop_previous(self) -> None:
+        if self._last.exists():
+            self._previous.unlink(missing_ok=True)
+
+    def save_phase(self, phase: int, weights: Weights) -> None:
+        _save(self._folder / f"phase-{phase}.ckpt", {"state_dict": weights})
+
+    def load_phase(self, phase: int) -> Weights:
+        weights: Weights = _load(self._folder / f"phase-{phase}.ckpt", "state_dict")
+        return weights
+
+
+def _save(path: Path, content: dict[str, Any]) -> None:
+    # Through memory: torch.save reports a full disk as an error that does not name it.
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, **content}, buffer)
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def _load(path: Path, key: str) -> Any:
+    try:
+        content = io.BytesIO(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        # torch.load does not verify the archive's checksums.
+        if zipfile.ZipFile(content).testzip() is not None:
+            raise zipfile.BadZipFile
+        content.seek(0)
+        loaded = torch.load(content, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(
+            f"{path} holds more than tensors and plain values, so it is not loaded"
+        ) from None
+    except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, OSError):
+        raise DamagedFileError(f"{path} is damaged or truncated") from None
+    if key not in check_format(path, loaded, FORMAT):
+        raise DamagedFileError(f"{path} is damaged: it has no {key}")
+    return loaded[key]

@@ -1,0 +1,79 @@
+"""Progress on standard error: a bar in a terminal, and a line for each epoch."""
+
+from collections.abc import Mapping
+from types import TracebackType
+
+from rich import progress as bars
+from rich.console import Console
+from torch import Tensor
+
+from pdabench.config.schema import Config
+from pdabench.training.progress import Progress
+
+_SHOWN = ("loss", "stack_exact", "lm_accuracy", "state_accuracy", "classification_accuracy")
+
+
+class Display:
+    def __init__(self, config: Config, enabled: bool) -> None:
+        self._config = config
+        enabled = enabled and config.trainer.enable_progress_bar
+        self._console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False)
+        self._bar = bars.Progress(
+            bars.TextColumn("{task.description}"),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("{task.fields[loss]}"),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not (enabled and self._console.is_terminal),
+        )
+        self._task = self._bar.add_task("preparing", total=None, loss="")
+
+    def __enter__(self) -> "Display":
+        self._bar.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def busy(self, description: str) -> None:
+        self._bar.remove_task(self._task)
+        self._task = self._bar.add_task(description, total=None, loss="")
+
+    def start_epoch(self, progress: Progress, batches: int) -> None:
+        label = self._label(progress.phase, progress.epochs + 1)
+        self._bar.reset(self._task, total=batches, description=label, loss="")
+
+    def advance(self, batches: int, loss_sums: Mapping[str, Tensor]) -> None:
+        if self._bar.disable:
+            return
+        self._bar.update(self._task, completed=batches)
+        # Reading the loss waits for the device, so it is not done at every step.
+        if batches % self._config.trainer.log_every_n_steps == 0:
+            self._bar.update(
+                self._task, loss=f"loss {float(sum(loss_sums.values())) / batches:.4f}"
+            )
+
+    def end_epoch(self, progress: Progress) -> None:
+        row = progress.history[-1]
+        split = "val" if "val/loss" in row else "test_epoch"
+        scores = (f"{name} {row[key]:.4f}" for name in _SHOWN if (key := f"{split}/{name}") in row)
+        best = " *" if progress.best_epoch == row["epoch"] else ""
+        self.say(
+            f"{self._label(progress.phase, progress.epochs)}  {progress.timings[-1]['seconds']:.1f} s  "
+            f"{self._config.model.select_on}: {'  '.join(scores)}{best}"
+        )
+
+    def _label(self, phase: int, epoch: int) -> str:
+        return f"{self._config.model.phases[phase]} {epoch}/{self._config.trainer.max_epochs}"

@@ -1,0 +1,121 @@
+"""`pdabench fit`: train every phase, test, and write the run folder. The same call resumes."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from pdabench.config.identity import digest
+from pdabench.config.schema import Config
+from pdabench.errors import InputError
+from pdabench.storage import write_json
+from pdabench.tasks.oracle import OracleModel, OracleTask
+from pdabench.training.checkpoints import Checkpoints
+from pdabench.training.display import Display
+from pdabench.training.memory import check_memory, keep_freed_memory
+from pdabench.training.module import seed_torch
+from pdabench.training.phase import refuse_divergence, score_phase, train_phase, weights_of
+from pdabench.training.progress import Progress
+from pdabench.training.result import result_of
+from pdabench.training.run_folder import Record, RunFolder, identify
+from pdabench.training.team import Team
+from pdabench.training.tracking import Tracker, under_sweep_agent
+
+
+def fit(config: Config) -> tuple[RunFolder, Record] | None:
+    """Return the folder and the result; or None in a process that is not the run's leader."""
+    task, team, identity = OracleTask(config), Team(config.trainer), identify(config)
+    check_memory(task, team.size, team.on_gpu)
+    folder = RunFolder.of(config, identity)
+    with team.assembled(), ExitStack() as stack:
+        result = team.from_leader(lambda: folder.finished_result(identity))
+        # A sweep's agent needs the scores of a run that had finished before the sweep, too.
+        if result is None or under_sweep_agent():
+            run = _Run(task, team, folder, stack.enter_context(Display(config, team.leads)))
+            progress = team.from_leader(partial(run.open, stack, identity, run.start()))
+            # Closing W&B takes a while, in which Lightning would kill a leader whose children fail.
+            stack.push(lambda kind, *_: team.dismiss() if kind else None)
+            result = run.finish(progress, result)
+    return (folder, result) if team.leads else None
+
+
+class _Run:
+    def __init__(self, task: OracleTask, team: Team, folder: RunFolder, display: Display) -> None:
+        self._task, self._team, self._folder, self._display = task, team, folder, display
+        self._checkpoints = Checkpoints(folder)
+        self._tracker = Tracker(task.config, folder)
+        seed_torch(task.config.seed)
+        self._model: OracleModel = task.build_model()
+
+    def start(self) -> Progress:
+        """Make the data. Bad input shows here, before the run folder exists."""
+        self._display.busy("making the data")
+        record = self._task.data_record
+        fingerprint = digest([record[split]["fingerprint"] for split in self._task.splits.parts])
+        for split in ("train", "val", "test"):
+            self._task.examples(split)
+        keep_freed_memory()
+        return Progress(weights_of(self._model), fingerprint)
+
+    def open(self, stack: ExitStack, identity: Record, fresh: Progress) -> Progress:
+        """Take the folder, and return where its run stands."""
+        folder = self._folder
+        stack.enter_context(folder.claim(self._task.config, identity))
+        progress = self._checkpoints.load_progress() or fresh
+        if progress.data_fingerprint != fresh.data_fingerprint:
+            raise InputError(
+                f"{folder.path} began on other strings than its seed gives here, as happens with "
+                "another version of NumPy. Resume it with that version, or choose another run_dir."
+            )
+        for phase in range(progress.phase):
+            self._checkpoints.load_phase(phase)
+        folder.write_history(progress.history)
+        verb = f"resuming after {len(progress.history)} epochs" if progress.history else "training"
+        self._display.say(f"{folder.path}: {verb}, at width {self._task.sizes.layout.width}")
+        stack.enter_context(self._tracker.running(progress.history))
+        return progress
+
+    def finish(self, progress: Progress, result: Record | None) -> Record:
+        while result is None and progress.phase < len(self._task.config.model.phases):
+            if not progress.stopped:
+                train_phase(
+                    self._task, self._model, progress, self._team, self._display, self._save
+                )
+            progress = self._close_phase(progress)
+        return self._team.from_leader(partial(self._write_result, progress, result))
+
+    def _save(self, progress: Progress) -> None:
+        def write() -> None:
+            self._checkpoints.save_progress(progress)
+            self._folder.write_history(progress.history)
+            self._tracker.log(progress.history)
+
+        self._team.from_leader(write)
+
+    def _close_phase(self, progress: Progress) -> Progress:
+        task, index, best = self._task, progress.phase, progress.best_weights
+        name, config = task.config.model.phases[index], task.config
+        self._display.busy(f"testing {name}")
+        self._team.from_leader(lambda: self._checkpoints.save_phase(index, best))
+        scores = score_phase(task, self._model, best, index, self._team)
+        refuse_divergence(scores["scores"], f"the test of phase {index} ({name})", config.model.lr)
+        has_stack = "stack" in task.heads(name)
+        result = {
+            "name": name,
+            "epochs": progress.epochs,
+            "best_epoch": progress.best_epoch,
+            "test": scores["scores"],
+            "breakdown": scores["breakdown"],
+            "examples": task.predicted_stacks(self._model.cpu().eval()) if has_stack else [],
+        }
+        progress = progress.after_phase(result, config.model.continuous_phases)
+        self._save(progress)
+        return progress
+
+    def _write_result(self, progress: Progress, result: Record | None) -> Record:
+        if result is None:
+            self._display.busy("scoring the baselines")
+            devices = f"{self._team.size} {'cuda' if self._team.on_gpu else 'cpu'}"
+            result = result_of(self._task, self._model, progress, devices)
+            write_json(self._folder.result_path, result)
+            self._checkpoints.drop_previous()
+        self._tracker.log_result(result)
+        return result

@@ -1,0 +1,121 @@
+"""The LightningModule and LightningDataModule of one phase, for any task."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule, LightningModule
+from torch import Tensor
+
+from pdabench.data.batching import Batches
+from pdabench.data.examples import Batch
+from pdabench.formal.strings import Array
+from pdabench.tasks.oracle import OracleModel, OracleTask
+from pdabench.training.team import Team
+
+
+def seed_torch(*parts: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0] >> 1))
+
+
+class _Loader:
+    """Lightning opens an iterator before the epoch starts, so batches are made only when read."""
+
+    def __init__(self, length: int, batches: Callable[[], Iterator[Batch]]) -> None:
+        self._length, self._batches = length, batches
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield from self._batches()
+
+
+class PhaseData(LightningDataModule):
+    """Serves the batches that `heads` need. They are cut on the device, with no worker processes."""
+
+    def __init__(self, task: OracleTask, team: Team, heads: Collection[str], scored: str) -> None:
+        super().__init__()
+        self._task, self._team, self._heads, self._scored = task, team, heads, scored
+        self.plan: list[Array] = []
+
+    def batches(self, split: str) -> Batches:
+        return self._task.batches(split, self._heads, self._team.rank, self._team.size)
+
+    def _on_device(self, split: str) -> Batches:
+        assert self.trainer is not None
+        batches = self.batches(split)
+        batches.examples.to(self.trainer.strategy.root_device)
+        return batches
+
+    def train_dataloader(self) -> _Loader:
+        batches = self._on_device("train")
+        return _Loader(len(batches), lambda: batches.training(self.plan))
+
+    def val_dataloader(self) -> _Loader:
+        batches = self._on_device(self._scored)
+        return _Loader(len(batches.plan_evaluation()), batches.evaluation)
+
+    test_dataloader = val_dataloader
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return batch
+
+
+class PhaseModule(LightningModule):
+    """Trains `model` on the losses of `phase`, and scores `heads` on the split `scored`."""
+
+    def __init__(
+        self, task: OracleTask, model: OracleModel, phase: str, heads: Collection[str], scored: str
+    ) -> None:
+        super().__init__()
+        self.task, self.model, self.phase, self._scored = task, model, phase, scored
+        self.metrics = task.metrics(heads)
+        self.scores: dict[str, Any] = {}
+        self.per_batch = (1.0, 1.0)
+        self.optimizer_state: dict[str, Any] | None = None
+        self.loss_sums: dict[str, Tensor] = {}
+        self._loss = task.loss
+        if task.config.trainer.compile:
+            self._loss = torch.compile(task.loss, dynamic=True)
+        # DDP fails on a parameter that wants a gradient and gets none.
+        model.requires_grad_(False)
+        for parameter in task.trained_parameters(model, phase):
+            parameter.requires_grad_(True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        config = self.task.config
+        # Lightning cannot clip the scaled gradients of a fused optimizer.
+        fused = config.trainer.precision != "16-mixed"
+        self.model.zero_grad()
+        optimizer = torch.optim.Adam(self.model.parameters(), config.model.lr, fused=fused)
+        if self.optimizer_state is not None:
+            optimizer.load_state_dict(self.optimizer_state)
+        return optimizer
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss, terms = self._loss(self.model, batch, self.phase, self.per_batch)
+        for name, term in terms.items():
+            self.loss_sums[name] = self.loss_sums.get(name, 0) + term.detach()
+        return loss
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        self.model.loss_weights.keep_in_bounds()
+
+    def on_validation_start(self) -> None:
+        self.metrics.reset()
+        self.model.train(self.task.config.model.eval_dropout)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self.task.score(self.model, batch, self._scored, self.metrics)
+
+    def on_validation_epoch_end(self) -> None:
+        self.scores = self.metrics.compute()
+
+    on_test_start = on_validation_start
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end

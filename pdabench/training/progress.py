@@ -1,0 +1,72 @@
+"""How far a run has got: all that is needed to go on as if it had never stopped."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from pdabench.config.schema import Config
+
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class Progress:
+    """It holds only tensors and plain values, so that loading it runs no code."""
+
+    weights: Weights
+    data_fingerprint: str
+    optimizer: dict[str, Any] | None = None
+    scaler: dict[str, Any] = field(default_factory=dict)
+    steps: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    timings: list[dict[str, float]] = field(default_factory=list)
+    """One for each row of `history`, and apart from it because clocks do not repeat."""
+    finished: list[dict[str, Any]] = field(default_factory=list)
+    """The result of each phase that is over."""
+
+    # The current phase
+    epochs: int = 0
+    phase_steps: int = 0
+    stopped: bool = False
+    best_epoch: int = -1
+    best_loss: float = math.inf
+    best_accuracies: list[float] = field(default_factory=list)
+    best_weights: Weights = field(default_factory=dict)
+
+    @property
+    def phase(self) -> int:
+        return len(self.finished)
+
+    def judge_epoch(self, loss: float, accuracies: Sequence[float], config: Config) -> None:
+        """Count an epoch whose weights are `weights`, and decide whether the phase is over."""
+        model, trainer = config.model, config.trainer
+        by_accuracy = model.stopping == "accuracy_or_loss"
+        gains = (now > best for now, best in zip(accuracies, self.best_accuracies, strict=False))
+        perfect = by_accuracy and min(accuracies) == 1
+        if loss < self.best_loss or (by_accuracy and any(gains)):
+            self.best_epoch, self.best_loss = self.epochs, loss
+            self.best_accuracies, self.best_weights = list(accuracies), self.weights
+        patience = model.patience
+        if model.phases[self.phase] == "pda" and model.pda_patience is not None:
+            patience = model.pda_patience
+        stale = patience is not None and self.epochs - self.best_epoch >= max(1, patience)
+        self.epochs += 1
+        self.stopped = (
+            ((stale or perfect) and self.epochs >= trainer.min_epochs)
+            or self.epochs >= trainer.max_epochs
+            or 0 < trainer.max_steps <= self.phase_steps
+        )
+
+    def after_phase(self, result: dict[str, Any], continuous: bool) -> "Progress":
+        return Progress(
+            weights=self.weights if continuous else self.best_weights,
+            data_fingerprint=self.data_fingerprint,
+            optimizer=self.optimizer if continuous else None,
+            steps=self.steps,
+            history=self.history,
+            timings=self.timings,
+            finished=[*self.finished, result],
+        )

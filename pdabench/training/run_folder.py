@@ -1,0 +1,180 @@
+"""The files of one run. Nothing here imports torch, so reading a result is quick."""
+
+import json
+import os
+import socket
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pdabench import __version__
+from pdabench.config.identity import default_run_name, differences, identity_of
+from pdabench.config.keys import Settings, flatten
+from pdabench.config.resolve import validate
+from pdabench.config.schema import Config
+from pdabench.data.cache import file_contents
+from pdabench.errors import InputError
+from pdabench.storage import (
+    PARTIAL_SUFFIX,
+    DamagedFileError,
+    check_format,
+    read_json,
+    unwritable,
+    write_json,
+    write_text,
+)
+from pdabench.text import dump_yaml, parse_yaml, read_document
+
+FORMAT = 1
+"""Of run.json, which also stands for config.yaml; of result.json; and of metrics.jsonl's lines."""
+
+Record = dict[str, Any]
+
+
+def identify(config: Config) -> Settings:
+    return identity_of(config, file_contents(config.data))
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold a folder against other processes. The system lets go of it when this one dies."""
+    owner = folder / ".owner"
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        who = "another process"
+        with suppress(OSError):
+            who = owner.read_text().strip() or who
+        raise InputError(
+            f"{folder} is in use by {who}. Wait for it, or use another folder."
+        ) from None
+    except OSError as error:
+        raise unwritable(folder, error) from None
+    try:
+        write_text(owner, f"process {os.getpid()} on {socket.gethostname()}\n")
+        yield
+    finally:
+        with suppress(OSError):
+            owner.unlink()
+        lock.release()
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, config: Config, identity: Settings) -> "RunFolder":
+        return cls(
+            Path(config.run_dir or f"runs/{default_run_name(config, identity)}").expanduser()
+        )
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(Path(path).expanduser())
+        if not folder.path.exists():
+            raise InputError(f"no such run folder: {path}")
+        if not folder.record_path.exists():
+            raise InputError(f"{path} is not a run folder: it has no {folder.record_path.name}")
+        return folder
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def config_path(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def result_path(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def record(self) -> Record:
+        """The format, the identity and the id that W&B knows the run by."""
+        record = read_json(self.record_path, FORMAT)
+        if not isinstance(record.get("identity"), dict) or not isinstance(record.get("id"), str):
+            raise DamagedFileError(f"{self.record_path} is damaged: it has no identity")
+        return record
+
+    def config(self) -> Config:
+        self.record()
+        content = parse_yaml(read_document(self.config_path), str(self.config_path))
+        if not isinstance(content, dict):
+            raise DamagedFileError(f"{self.config_path} is damaged: it holds no settings")
+        try:
+            return validate(flatten(content))
+        except InputError as error:
+            raise InputError(f"{self.config_path}: {error}") from None
+
+    def result(self) -> Record | None:
+        if not self.result_path.exists():
+            return None
+        result = read_json(self.result_path, FORMAT)
+        if not all(isinstance(result.get(key), dict) for key in ("config", "test", "baseline")):
+            raise DamagedFileError(f"{self.result_path} is damaged: it has no scores")
+        return result
+
+    def history(self) -> list[Record]:
+        if not self.metrics_path.exists():
+            return []
+        try:
+            rows = map(json.loads, self.metrics_path.read_text().splitlines())
+            return [check_format(self.metrics_path, row, FORMAT) for row in rows]
+        except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise DamagedFileError(f"{self.metrics_path} is damaged: {error}") from None
+
+    def write_history(self, rows: Sequence[Record]) -> None:
+        # Rewritten whole from the checkpoint's copy, so a kill never loses or repeats an epoch.
+        lines = (json.dumps({"format": FORMAT, **row}) + "\n" for row in rows)
+        write_text(self.metrics_path, "".join(lines))
+
+    def finished_result(self, identity: Settings) -> Record | None:
+        """The result if this run has finished. A folder that holds anything else is refused."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"run_dir: {self.path} is a file, not a folder")
+        if not self.record_path.exists():
+            ours = (self.config_path, self.metrics_path, self.result_path, self.checkpoints)
+            if taken := [path.name for path in ours if path.exists()]:
+                raise InputError(
+                    f"run_dir: {self.path} is not a run folder, and a run would overwrite its "
+                    f"{taken[0]}. Choose another run_dir."
+                )
+            return None
+        if different := differences(self.record()["identity"], identity):
+            raise InputError(
+                f"run_dir: {self.path} holds another run: {different}. Choose another run_dir."
+            )
+        try:
+            return self.result()
+        except DamagedFileError:
+            # The last checkpoint has all that is needed to write it again.
+            return None
+
+    @contextmanager
+    def claim(self, config: Config, identity: Settings) -> Iterator[None]:
+        with exclusive(self.path):
+            self.finished_result(identity)
+            if not self.record_path.exists():
+                record = {"format": FORMAT, "pdabench": __version__, "id": uuid.uuid4().hex[:12]}
+                write_json(self.record_path, record | {"identity": identity})
+            for folder in (self.path, self.checkpoints):
+                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+            write_text(self.config_path, dump_yaml(config.model_dump()))
+            yield
