@@ -1,4 +1,4 @@
-# Does an LSTM learn the stack of Dyck-(3,5)? `make run` runs this.
+# An LSTM on Dyck-(3,5).
 data:
   language: dyck
   k: 3
@@ -7,4 +7,4 @@ model:
   backbone: lstm
   lr: 0.01
 trainer:
-  max_epochs: 20
+  max_epochs: 15

@@ -11,12 +11,15 @@ from pdabench.text import dump_yaml
 def run(arguments: Sequence[str], summary: str) -> None:
     parser = Parser("fit", "--config FILE [--KEY VALUE]...", summary)
     parser.add_argument(
-        "--print_config", action="store_true", help="print the resolved config and stop"
+        "--print_config",
+        dest="only_print",
+        action="store_true",
+        help="print the resolved config and stop",
     )
     parser.add_settings(FIELDS, with_config=True)
     options = parser.read(arguments)
     config = resolve(parser.settings)
-    if options.print_config:
+    if options.only_print:
         print(dump_yaml(config.model_dump()), end="")
         return
 

@@ -18,7 +18,9 @@ class LSTM(nn.Module):
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         if self.lstm.hidden_size > _WIDEST_FOR_KERNEL or not library.usable(inputs):
-            outputs: Tensor = self.lstm(inputs)[0]
+            # Most processors have no half-precision LSTM, and torch then fails rather than widen.
+            with torch.autocast("cpu", enabled=False):
+                outputs: Tensor = self.lstm(inputs.to(self.lstm.weight_ih_l0.dtype))[0]
             return outputs
         for from_input, from_output, *biases in self.lstm.all_weights:
             weight = torch.cat([from_input, from_output], dim=1)

@@ -130,7 +130,7 @@ class OracleMetrics(Metric):
         first = next(iter(sums.values()))
         if (names := tuple(sums)) not in self._rows:
             self._rows[names] = torch.tensor(list(map(_SUMS.index, names)), device=first.device)
-        values = first.new_empty(len(sums), len(first))
+        values = first.new_empty(len(sums), len(first), dtype=torch.float32)
         for row, value in zip(values, sums.values(), strict=True):
             row.copy_(value)
         return self._rows[names], values

@@ -1,0 +1,9 @@
+# An LSTM on blocks of aⁿbⁿ with n ≤ 5.
+data:
+  language: anbn
+  m: 5
+model:
+  backbone: lstm
+  lr: 0.01
+trainer:
+  max_epochs: 15

@@ -1,0 +1,9 @@
+# A Transformer encoder on blocks of aⁿbⁿ with n ≤ 5.
+data:
+  language: anbn
+  m: 5
+model:
+  backbone: transformer_encoder
+  lr: 0.01
+trainer:
+  max_epochs: 8

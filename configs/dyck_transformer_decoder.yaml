@@ -1,0 +1,10 @@
+# A Transformer decoder on Dyck-(3,5).
+data:
+  language: dyck
+  k: 3
+  m: 5
+model:
+  backbone: transformer_decoder
+  lr: 0.01
+trainer:
+  max_epochs: 8

@@ -1,0 +1,10 @@
+# A Transformer encoder on Dyck-(3,5).
+data:
+  language: dyck
+  k: 3
+  m: 5
+model:
+  backbone: transformer_encoder
+  lr: 0.01
+trainer:
+  max_epochs: 8

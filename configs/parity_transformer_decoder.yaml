@@ -1,0 +1,8 @@
+# A Transformer decoder on parity, which needs a state but no stack.
+data:
+  language: parity
+model:
+  backbone: transformer_decoder
+  lr: 0.01
+trainer:
+  max_epochs: 8

@@ -1,0 +1,8 @@
+# A Transformer encoder on parity, which needs a state but no stack.
+data:
+  language: parity
+model:
+  backbone: transformer_encoder
+  lr: 0.01
+trainer:
+  max_epochs: 8

@@ -1,0 +1,8 @@
+# An LSTM on shift-reduce parsing of SCAN's commands.
+data:
+  language: scan
+model:
+  backbone: lstm
+  lr: 0.01
+trainer:
+  max_epochs: 30

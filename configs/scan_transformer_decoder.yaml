@@ -1,0 +1,8 @@
+# A Transformer decoder on shift-reduce parsing of SCAN's commands.
+data:
+  language: scan
+model:
+  backbone: transformer_decoder
+  lr: 0.01
+trainer:
+  max_epochs: 30

@@ -1,0 +1,10 @@
+# An LSTM on blocks of wcwʳ over 3 symbols with |w| ≤ 5.
+data:
+  language: wcwr
+  k: 3
+  m: 5
+model:
+  backbone: lstm
+  lr: 0.01
+trainer:
+  max_epochs: 15

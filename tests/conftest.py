@@ -1,0 +1,74 @@
+import io
+import os
+import signal
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pdabench import interrupts
+from pdabench.cli.main import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def isolated(tmp_path_factory):
+    """Nothing leaves the machine, and nothing is read from or written to the user's own folders."""
+    home = tmp_path_factory.mktemp("home")
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "PDABENCH_"))]:
+        del os.environ[name]
+    os.environ.update(
+        PDABENCH_CACHE=str(home / "cache"),
+        NETRC=str(home / "netrc"),
+        WANDB_MODE="disabled",
+        WANDB_ERROR_REPORTING="false",
+        WANDB_BASE_URL="http://127.0.0.1:9",
+        MASTER_ADDR="127.0.0.1",
+        GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
+        OMP_NUM_THREADS="1",
+        COLUMNS="120",
+        **{f"WANDB_{name}_DIR": str(home / "wandb") for name in ("CACHE", "CONFIG", "DATA")},
+    )
+    import torch
+
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run a command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def run(*arguments, stdin=b""):
+        content = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    yield run
+    interrupts.received.clear()
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Other people's files, which are not part of the project."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("PUBLIC_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("set PUBLIC_TEST_DATA to a folder with the SCAN, FLaRe and JFLAP files")
+    return folder

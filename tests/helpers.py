@@ -1,0 +1,62 @@
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+from pdabench.config.resolve import resolve
+from pdabench.data.records import json_lines
+from pdabench.formal.strings import Strings
+from pdabench.training.fit import fit
+
+ROOT = Path(__file__).parents[1]
+PDABENCH = [sys.executable, "-m", "pdabench"]
+TINY = {
+    "data.k": 2,
+    "data.m": 3,
+    "data.max_length": 14,
+    "data.train_size": 200,
+    "data.val_size": 50,
+    "data.test_size": 101,
+    "data.batch_size": 32,
+    "model.lr": 0.01,
+    "trainer.max_epochs": 2,
+    "trainer.accelerator": "cpu",
+}
+
+
+def dotted(changes):
+    """Keyword arguments spell a dot as two underscores."""
+    return {key.replace("__", "."): value for key, value in changes.items()}
+
+
+def tiny(**changes):
+    return resolve(TINY | dotted(changes))
+
+
+def tiny_flags(**changes):
+    return ["--config", json.dumps(TINY | dotted(changes), default=str)]
+
+
+def fit_tiny(folder, **changes):
+    return fit(tiny(run_dir=str(folder), **changes))[1]
+
+
+def annotate(engine, rows):
+    codes = engine.automaton.symbol_codes
+    strings = Strings.from_lists([[codes[symbol] for symbol in row] for row in rows])
+    return [json.loads(line) for line in json_lines(engine, strings)]
+
+
+def weights(folder, phase):
+    return torch.load(Path(folder, "checkpoints", f"phase-{phase}.ckpt"))["state_dict"]
+
+
+def assert_same_run(first, second):
+    """Bit-equal weights, history and scores."""
+    results = [json.loads(Path(folder, "result.json").read_text()) for folder in (first, second)]
+    for key in ("test", "baseline", "phases", "breakdown"):
+        assert results[0][key] == results[1][key]
+    assert Path(first, "metrics.jsonl").read_text() == Path(second, "metrics.jsonl").read_text()
+    for phase in range(len(results[0]["phases"])):
+        torch.testing.assert_close(weights(first, phase), weights(second, phase), rtol=0, atol=0)

@@ -1,0 +1,170 @@
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+from helpers import ROOT, tiny, tiny_flags
+
+from pdabench.config import schema
+from pdabench.config.identity import identity_of
+from pdabench.config.keys import FIELDS
+from pdabench.models.registry import BACKBONES
+
+
+@pytest.mark.parametrize(
+    "flags, words",
+    [
+        ("--model.learning_rate 1", ["model.learning_rate", "unknown key"]),
+        ("--data.lenguage dyck", ["Did you mean data.language"]),
+        ("--lr 1", ["Did you mean model.lr"]),
+        ('--config {"model":{"layer":2}}', ["model.layer", "Did you mean model.layers"]),
+        ("--trainer.callbacks x", ["trainer.callbacks"]),
+        ("--model.backbone lsmt", ["model.backbone", "Did you mean lstm"]),
+        ("--model.phases [oracel]", ["model.phases", "Did you mean oracle"]),
+        ("--model.phases []", ["model.phases", "empty"]),
+        ("--data.k 0", ["data.k", "at least 1"]),
+        ("--data.k true", ["data.k", "number"]),
+        ("--data.m -2", ["data.m", "at least 1"]),
+        ("--model.lr fast", ["model.lr", "must be a number", "fast"]),
+        ("--model.lr nan", ["model.lr", "finite"]),
+        ("--model.alpha 0", ["model.alpha", "above 0"]),
+        ("--data.min_length 7 --data.max_length 7", ["data.min_length", "no strings", "is 8"]),
+        ("--data.min_length 50", ["data.min_length", "data.max_length"]),
+        ("--model.alpha 100000", ["model.alpha", "too large for memory"]),
+        ("--data.k 200 --data.m 500 --model.decomposition latent", ["too large for memory"]),
+        ("--data.train_size 100000000 --data.max_length 1000", ["data.train_size", "memory"]),
+        ("--config configs/dyck_lstn.yaml", ["no such file", "configs/dyck_lstm.yaml"]),
+        ("--data.path nowhere", ["data.path", "no such file"]),
+        ("--trainer.devices 0", ["trainer.devices"]),
+        ("--seed", ["--seed", "expected one argument"]),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(cli, tmp_path, flags, words):
+    done = cli("fit", *flags.split())
+    assert done.status == 2 and len(done.err) < 400 and not done.out
+    assert all(word in done.err for word in words), done.err
+    assert not list(tmp_path.iterdir())
+
+
+def test_later_values_win_and_yaml_numbers_are_numbers(cli, tmp_path):
+    (tmp_path / "a.yaml").write_text("seed: 1\nrun_dir: 007\nmodel:\n\tlr: 1e-4\n\tlayers: 3\n")
+    agent = '{"model.alpha": 2.0, "data.batch_size": 64.0, "model.patience": null}'
+    flags = ["--seed", 9, "--config", "a.yaml", "--model.layers=2", "--config", agent]
+    config = yaml.safe_load(cli("fit", *flags, "--print_config").out)
+    assert (config["seed"], config["run_dir"], config["data"]["batch_size"]) == (1, "007", 64)
+    assert [config["model"][k] for k in ("lr", "layers", "alpha", "patience")] == [1e-4, 2, 2, None]
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("seed: 1\nseed: 2", "bad.yaml:2: the key seed is repeated"),
+        ("model: [", "not valid YAML"),
+        ("- 1", "mapping"),
+        ("a: " + "[" * 5000, "nested deeper"),
+        (
+            "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)),
+            "aliases",
+        ),
+    ],
+    ids=["repeated key", "syntax", "list", "nesting", "aliases"],
+)
+def test_a_malformed_config_is_refused(cli, tmp_path, text, cause):
+    (tmp_path / "bad.yaml").write_text(text)
+    done = cli("fit", "--config", "bad.yaml")
+    assert done.status == 2 and cause in done.err
+
+
+def test_ignored_keys_and_unreachable_depths_get_warnings(cli):
+    ignored = cli("fit", "--data.language", "parity", "--data.k", 4, "--print_config")
+    assert "data.k is ignored" in ignored.err and yaml.safe_load(ignored.out)["data"]["k"] is None
+    for _ in ("sampled", "cached"):
+        assert "deeper than 7" in cli("generate", *tiny_flags(data__m=9), "--out", "data").err
+
+
+def test_identity_leaves_out_defaults_devices_and_logging():
+    plain = identity_of(tiny(), {})
+    same = tiny(run_dir="x", wandb__mode="offline", trainer__devices=2, model__alpha=1.0)
+    assert identity_of(same, {}) == plain and "model.layers" not in plain
+    assert identity_of(tiny(trainer__gradient_clip_val=1), {}) != plain
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.stem)
+def test_every_shipped_config_resolves_from_any_folder(cli, path):
+    done = cli("fit", "--config", f"configs/{path.name}", "--print_config")
+    config = yaml.safe_load(done.out)
+    assert not done.err
+    assert path.stem.startswith(f"{config['data']['language']}_{config['model']['backbone']}")
+
+
+def test_the_schema_names_every_backbone_and_the_docs_every_key():
+    assert schema.BACKBONES == tuple(BACKBONES)
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    assert [key for key in FIELDS if f"`{key}`" not in docs] == []
+
+
+def test_annotate_gives_the_documented_object(cli):
+    done = cli(
+        "annotate", "--data.language", "dyck", "--data.k", 2, "--json", stdin="(0 )0\n\n(0 )1 )0\n"
+    )
+    first, empty, rejected = map(json.loads, done.out.splitlines())
+    assert first == {
+        "tokens": ["(0", ")0"],
+        "accepted": True,
+        "states": ["q0", "q0", "q0"],
+        "stacks": [[], ["(0"], []],
+        "next": [["(0", "(1"], ["(0", "(1", ")0"], ["(0", "(1"]],
+        "can_end": [True, False, True],
+    }
+    assert empty["tokens"] == [] and empty["accepted"]
+    assert not rejected["accepted"] and rejected["stacks"] == [[], ["(0"]]
+
+
+def test_annotate_prints_a_table_and_names_an_unknown_symbol(cli):
+    done = cli(
+        "annotate", "--data.language", "scan", stdin="IN: walk twice OUT: I_WALK I_WALK\njumpp\n"
+    )
+    assert "walk <reduce> <reduce> twice <reduce>: accepted" in done.out
+    assert done.status == 2 and "standard input:2" in done.err and "Did you mean jump" in done.err
+
+
+def test_generate_writes_splits_that_read_back_and_overwrites_no_others(cli, tmp_path):
+    assert cli("generate", *tiny_flags(), "--out", "data").status == 0
+    lines = (tmp_path / "data/test.jsonl").read_text().splitlines()
+    records = list(map(json.loads, lines))
+    assert [record["accepted"] for record in records] == [True, False] * 101
+    assert all("corruption" in record for record in records[1::2])
+    shape = ["--data.k", 2, "--data.m", 3]
+    assert cli("generate", *shape, "--data.path", "data", "--out", "copy").status == 0
+    assert sorted((tmp_path / "copy/test.jsonl").read_text().splitlines()) == sorted(lines)
+    refused = cli("generate", *tiny_flags(), "--seed", 1, "--out", "data")
+    assert refused.status == 2 and "--overwrite" in refused.err
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["fit", "--help"], ["annotate", "--data.language", "anbn"]]
+)
+def test_light_commands_do_not_import_torch(arguments):
+    program = f"import sys, pdabench.cli.main as m; assert not m.main({arguments}) and 'torch' not in sys.modules"
+    done = subprocess.run(
+        [sys.executable, "-c", program], input="a b\n", capture_output=True, text=True
+    )
+    assert done.returncode == 0 and done.stdout, done.stderr
+
+
+def test_the_wheel_runs_the_main_job_from_any_folder(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    arguments = ["fit", "--config", "configs/dyck_lstm.yaml", *tiny_flags()]
+    program = (
+        "import sys; sys.path.insert(0, 'site'); import pdabench.cli.main as m; "
+        f"assert 'site/pdabench' in m.__file__; sys.exit(m.main({arguments}))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert len(list(tmp_path.glob("runs/dyck-k2-m3-lstm-forced-s0-*/result.json"))) == 1

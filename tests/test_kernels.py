@@ -1,0 +1,169 @@
+"""Each fast path against the plain formula, for values and gradients."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy, linear
+
+from pdabench.errors import PdabenchWarning
+from pdabench.models.heads import Heads
+from pdabench.models.kernels import functions, library
+from pdabench.models.layers import Dropout, sinusoids
+from pdabench.models.layout import Layout
+from pdabench.models.lstm import LSTM
+from pdabench.models.transformer import TransformerDecoder, TransformerEncoder
+
+
+@pytest.fixture(params=["kernels", "kernels on three threads", "torch"])
+def path(request, monkeypatch):
+    if request.param == "torch":
+        monkeypatch.setenv("PDABENCH_KERNELS", "0")
+    elif not library.available():
+        pytest.skip("the kernels need Linux and a C compiler")
+    torch.manual_seed(0)
+    torch.set_num_threads(3 if "three" in request.param else 1)
+    yield request.param
+    torch.set_num_threads(1)
+
+
+def assert_same(ours, our_leaves, plain, plain_leaves):
+    direction = torch.randn_like(ours)
+    torch.testing.assert_close(ours, plain.float(), rtol=1e-4, atol=1e-5)
+    gradients = torch.autograd.grad(plain, plain_leaves, direction.to(plain.dtype))
+    for got, wanted in zip(
+        torch.autograd.grad(ours, our_leaves, direction), gradients, strict=True
+    ):
+        torch.testing.assert_close(
+            got, wanted.float(), rtol=1e-4, atol=2e-5 * wanted.abs().max().item()
+        )
+
+
+@pytest.mark.parametrize(
+    "batch, time, width, layers", [(1, 1, 1, 1), (37, 9, 41, 2), (70, 3, 6, 1)]
+)
+def test_lstm_equals_torchs(path, batch, time, width, layers):
+    model = LSTM(5, width, layers)
+    plain = copy.deepcopy(model.lstm).double()
+    inputs = (3 * torch.randn(batch, time, 5)).requires_grad_()
+    lengths = torch.full((batch,), time)
+    ours, theirs = model(inputs, lengths), plain(inputs.double())[0]
+    assert_same(ours, [inputs, *model.parameters()], theirs, [inputs, *plain.parameters()])
+    with torch.no_grad():
+        torch.testing.assert_close(model(inputs, lengths), ours)
+
+
+@pytest.mark.parametrize("tokens", [1, 1203])
+@pytest.mark.parametrize("kind", ["forced", "latent", "state"])
+def test_heads_equal_one_mlp_for_each_slot(path, kind, tokens):
+    layout = Layout(states=2, slots=3, slot_size=5, alpha=2)
+    windows = {
+        "forced": layout.slot_parts(),
+        "latent": layout.whole(3),
+        "state": layout.state_part(),
+    }
+    heads = Heads(windows[kind], middle=13, classes=7, shared=kind == "forced")
+    hidden = (4 * torch.randn(tokens, 34)).requires_grad_()
+    parts = {"forced": hidden[:, 4:].split(10, 1), "latent": [hidden] * 3, "state": [hidden[:, :4]]}
+    logits = []
+    for slot, part in enumerate(parts[kind]):
+        w1, b1, w2, b2 = (p[slot % len(p)].double() for p in heads.parameters())
+        logits.append(linear(linear(part.double(), w1, b1).sigmoid(), w2, b2))
+    logits = torch.stack(logits).mT
+    targets, shares = torch.randint(7, (len(logits), tokens)), torch.rand(tokens).round()
+    shares[0] = 0.5
+    losses = cross_entropy(logits, targets, reduction="none")
+
+    scores = heads.score(hidden.detach(), targets, with_probabilities=True)
+    torch.testing.assert_close(scores.losses, losses.float())
+    torch.testing.assert_close(scores.probabilities, logits.softmax(1).float())
+    assert torch.equal(scores.best, logits.argmax(1))
+    leaves = [hidden, *heads.parameters()]
+    assert_same(
+        heads.loss(hidden, targets, shares), leaves, losses.mean(0) @ shares.double(), leaves
+    )
+
+
+@pytest.mark.parametrize("backbone", [TransformerDecoder, TransformerEncoder])
+def test_transformer_equals_torchs(path, backbone):
+    model = backbone(6, 24, layers=1).eval()
+    layer = model.layers[0]
+    plain = nn.TransformerEncoderLayer(24, 8, 32, dropout=0.0, batch_first=True)
+    for ours, theirs in zip(layer.parameters(), plain.parameters(), strict=True):
+        theirs.data = ours.data.clone()
+    inputs = torch.randn(19, 7, 6, requires_grad=True)
+    lengths = torch.randint(1, 8, (19,))
+    real = torch.arange(7) < lengths[:, None]
+    future = torch.ones(7, 7, dtype=torch.bool).triu(1) if backbone.causal else None
+    wide = model.widen(inputs)
+    theirs = plain(wide + sinusoids(7, wide), future, src_key_padding_mask=~real)
+    ours = model(inputs, lengths)
+    assert_same(
+        ours[real], [inputs, *layer.parameters()], theirs[real], [inputs, *plain.parameters()]
+    )
+
+
+def test_positions_follow_equation_4():
+    signal = sinusoids(9, torch.zeros(5))
+    for column, wave in enumerate([torch.sin, torch.cos, torch.sin, torch.cos, torch.sin]):
+        torch.testing.assert_close(
+            signal[:, column], wave(torch.arange(9) / 10_000 ** (column // 2 * 2 / 5))
+        )
+
+
+def test_attention_dropout_equals_a_mask_on_the_weights(path):
+    if path == "torch":
+        pytest.skip("this is torch's own dropout")
+    batch, time, heads = 100, 6, 3
+    qkv, lengths = torch.randn(batch, time, 3, heads, time), torch.full((batch,), time)
+
+    def attend(qkv):
+        torch.manual_seed(1)
+        return (
+            functions.attention(qkv, lengths, False, 0.25)
+            .unflatten(2, (heads, time))
+            .transpose(1, 2)
+        )
+
+    # With the identity as values, the output is the weights themselves.
+    probe = qkv.clone()
+    probe[:, :, 2] = torch.eye(time)[:, None]
+    kept = attend(probe) > 0
+    assert kept.float().mean().item() == pytest.approx(0.75, abs=0.02)
+    for axis in range(4):
+        agree = (kept == kept.roll(1, axis)).float().mean().item()
+        assert agree == pytest.approx(0.75**2 + 0.25**2, abs=0.03)
+    query, key, value = qkv.requires_grad_().double().permute(2, 0, 3, 1, 4)
+    plain = ((query @ key.mT / time**0.5).softmax(-1) * kept / 0.75) @ value
+    assert_same(attend(qkv), [qkv], plain, [qkv])
+
+
+def test_dropout_drops_a_tenth_and_keeps_the_mean(path):
+    inputs = torch.ones(333, 301, requires_grad=True)
+    outputs = Dropout()(inputs)
+    assert outputs.unique().tolist() == pytest.approx([0, 1 / 0.9], abs=1e-4)
+    for offset in range(4):
+        assert (outputs.flatten()[offset::4] == 0).float().mean() == pytest.approx(0.1, abs=0.01)
+    assert torch.equal(torch.autograd.grad(outputs.sum(), inputs)[0], outputs)
+    assert torch.equal(Dropout().eval()(inputs), inputs)
+
+
+def test_nan_is_not_swallowed(path):
+    inputs = torch.full((2, 2, 3), torch.nan)
+    assert LSTM(3, 4, 1)(inputs, torch.tensor([2, 2])).isnan().all()
+    heads = Heads(Layout(1, 1, 2).whole(), 4, 3)
+    heads.bias2.data[0, 2] = torch.nan
+    assert heads.loss(torch.zeros(2, 3), torch.zeros(1, 2, dtype=torch.long), torch.ones(2)).isnan()
+
+
+def test_without_a_compiler_torch_takes_over(monkeypatch):
+    if not library.available():
+        pytest.skip("the kernels need Linux and a C compiler")
+    monkeypatch.setenv("CC", "no-such-compiler")
+    library._library.cache_clear()
+    try:
+        with pytest.warns(PdabenchWarning, match="plain torch"):
+            assert LSTM(3, 4, 1)(torch.zeros(2, 2, 3), torch.tensor([2, 2])).shape == (2, 2, 4)
+    finally:
+        library._library.cache_clear()

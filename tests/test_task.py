@@ -1,0 +1,205 @@
+"""Losses, metrics and baselines against the same sums written out one string at a time."""
+
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+import torch
+from helpers import annotate, tiny
+from sklearn.metrics import accuracy_score
+
+from pdabench.config.resolve import resolve
+from pdabench.tasks.oracle import OracleTask
+
+BACKBONES = ["lstm", "transformer_decoder", "transformer_encoder"]
+
+
+def scored(task, model, heads):
+    metrics = task.metrics(heads)
+    with torch.no_grad():
+        for batch in task.batches("test", heads).evaluation():
+            task.score(model, batch, "test", metrics)
+    return metrics.compute()
+
+
+def sharp_model(task):
+    torch.manual_seed(0)
+    model = task.build_model().eval()
+    for parameter in model.network.heads.parameters():
+        parameter.data *= 20 if parameter.ndim == 3 else 0
+    return model
+
+
+def records_of(task, split):
+    return annotate(
+        task.language.engine, task.splits[split].accepted.spell(task.language.automaton.alphabet)
+    )
+
+
+@torch.no_grad()
+def one_at_a_time(task, model):
+    """Rows of (metric, value, length, depth, slot), from the annotated JSON and unpadded strings."""
+    automaton, rows = task.language.automaton, []
+    symbols, cells = [*automaton.alphabet, None], ["", *automaton.stack_symbols]
+    for record in records_of(task, "test"):
+        codes = torch.tensor([[len(symbols) - 1, *map(symbols.index, record["tokens"])]])
+        hidden = model.network(codes, torch.tensor([codes.shape[1]]))[0]
+        odds = {
+            name: head(hidden).double().softmax(1) for name, head in model.network.heads.items()
+        }
+        for step, following in enumerate([*record["tokens"], None]):
+            p, stack = odds["symbol"][0, :, step], record["stacks"][step]
+            allowed = record["next"][step] + [None] * record["can_end"][step]
+            true = stack + [""] * (automaton.slots - len(stack))
+            right = [
+                cells[odds["stack"][s, :, step].argmax()] == cell for s, cell in enumerate(true)
+            ]
+            values = [
+                ("lm_accuracy", symbols[p.argmax()] in allowed, None),
+                ("symbol_accuracy", symbols[p.argmax()] == following, None),
+                (
+                    "lm_forbidden_mass",
+                    sum(p[i] for i, s in enumerate(symbols) if s not in allowed),
+                    None,
+                ),
+                ("perplexity", -p[symbols.index(following)].log(), None),
+                ("stack_exact", all(right), None),
+                *(("stack_accuracy", hit, slot) for slot, hit in enumerate(right)),
+                *(("stack_occupied", hit, slot) for slot, hit in enumerate(right[: len(stack)])),
+                *(
+                    ("stack", -odds["stack"][s, cells.index(c), step].log(), None)
+                    for s, c in enumerate(true)
+                ),
+            ]
+            state = odds["state"][0, :, step].argmax() if "state" in odds else 0
+            values.append(
+                ("state_accuracy", automaton.state_labels[state] == record["states"][step], None)
+            )
+            if task.language.closers and stack:
+                closer = max(task.language.closers, key=lambda s, p=p: p[symbols.index(s)])
+                values.append(("close_accuracy", closer[1:] == stack[-1][1:], None))
+            rows += [
+                (m, float(v), len(record["tokens"]), len(stack), slot) for m, v, slot in values
+            ]
+    return rows
+
+
+def means(rows, column=None):
+    groups = defaultdict(list)
+    for row in rows:
+        if column is None or row[column] is not None:
+            groups[row[0] if column is None else (row[0], str(row[column]))].append(row[1])
+    return {
+        key: math.exp(np.mean(values)) if "perplexity" in key else np.mean(values)
+        for key, values in groups.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "language, backbone, decomposition",
+    [
+        ("dyck", "lstm", "forced"),
+        ("wcwr", "transformer_encoder", "latent"),
+        ("dyck", "transformer_decoder", "latent"),
+    ],
+)
+def test_metrics_and_losses_equal_those_of_unpadded_strings(language, backbone, decomposition):
+    config = tiny(
+        data__language=language, model__backbone=backbone, model__decomposition=decomposition
+    )
+    task = OracleTask(config)
+    model, heads = sharp_model(task), task.heads("oracle")
+    rows, ours = one_at_a_time(task, model), scored(task, model, heads)
+    expected = means(rows)
+    stack_loss = expected.pop("stack")
+    assert ours["scores"] == pytest.approx(expected, rel=1e-4)
+    rows = [row for row in rows if row[0] != "stack"]
+    for grouping, column in (("by_length", 2), ("by_depth", 3), ("by_slot", 4)):
+        table = ours["breakdown"][grouping]
+        flat = {
+            (m, g): v for m, values in table.items() for g, v in values.items() if m != "entries"
+        }
+        assert flat == pytest.approx(means(rows, column), rel=1e-4)
+
+    # Batches of like length must weight every token alike: their mean loss is the mean token's.
+    batches = task.batches("test", heads)
+    plan = batches.plan_epoch(np.random.default_rng(0))
+    terms = [task.loss(model, b, "oracle", batches.per_batch())[1] for b in batches.training(plan)]
+    for name, loss in (("stack", stack_loss), ("symbol", math.log(expected["perplexity"]))):
+        assert np.mean([term[name].item() for term in terms]) == pytest.approx(loss, rel=1e-4)
+        assert ours["losses"][name] == pytest.approx(loss, rel=1e-4)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_recognition_reads_the_last_entry(backbone):
+    task = OracleTask(tiny(model__backbone=backbone))
+    model, split = sharp_model(task), task.splits["test"]
+    verdicts = []
+    for strings in (split.accepted, split.rejected):
+        for codes in strings.spell(range(4)):
+            hidden = model.network(torch.tensor([[4, *codes]]), torch.tensor([len(codes) + 1]))
+            verdicts.append(model.network.heads["recognize"](hidden[:, -1]).argmax().item())
+    ours = scored(task, model, ["recognize"])
+    truth = [1] * len(split.accepted) + [0] * len(split.rejected)
+    assert ours["scores"] == {"classification_accuracy": accuracy_score(truth, verdicts)}
+    swaps = np.array(verdicts[len(split.accepted) :])[split.kinds == 1]
+    by_kind = ours["breakdown"]["by_kind"]["classification_accuracy"]
+    assert by_kind["swap"] == pytest.approx(1 - swaps.mean())
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_scores_do_not_depend_on_the_batch_size(backbone):
+    tasks = [OracleTask(tiny(model__backbone=backbone, data__batch_size=n)) for n in (1, 1000)]
+    small, large = (scored(task, sharp_model(task), task.heads("joint")) for task in tasks)
+    assert small["scores"] == pytest.approx(large["scores"], rel=1e-5)
+
+
+@pytest.mark.parametrize("variant", ["standard", "published"])
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_only_the_encoder_sees_later_symbols(backbone, variant):
+    config = tiny(model__backbone=backbone, model__layers=2, model__transformer=variant)
+    network = OracleTask(config).build_model().network.eval()
+    hidden = network(torch.tensor([[4, 0, 1, 3, 2], [4, 0, 1, 0, 0]]), torch.tensor([5, 5]))
+    assert torch.allclose(hidden[0, :3], hidden[1, :3]) == network.causal
+    assert network.causal == (backbone != "transformer_encoder")
+
+
+@pytest.mark.parametrize(
+    "settings, width",
+    [
+        ({"data.language": "dyck"}, 1 + 5 * 8),
+        ({"data.language": "dyck", "model.alpha": 4}, 4 * 41),
+        ({"data.language": "anbn"}, 2 + 5 * 4),
+        ({"data.language": "parity"}, 2 + 1 * 4),
+        ({"data.language": "wcwr", "data.n": 3}, 2 + 5 * 6),
+        ({"data.language": "scan"}, 1 + 2 * 9),
+        ({"data.language": "scan", "protocol": "published"}, 18),
+    ],
+)
+def test_the_width_is_the_papers(settings, width):
+    assert OracleTask(resolve(settings)).sizes.layout.width == width
+
+
+def test_baselines_need_no_memory():
+    task = OracleTask(tiny(data__train_size=2000, data__test_size=500))
+    baseline = task.references(task.heads("joint"))["baseline"]
+    stacks = {
+        name: [s for r in records_of(task, name) for s in r["stacks"]] for name in ("train", "test")
+    }
+    commonest = Counter(map(tuple, stacks["train"])).most_common(1)[0][0]
+    scores = baseline["scores"]
+    assert scores["stack_exact"] == pytest.approx(
+        np.mean([tuple(s) == commonest for s in stacks["test"]])
+    )
+    hits = []
+    for slot in range(3):
+        best = Counter(tuple(s[slot : slot + 1]) for s in stacks["train"]).most_common(1)[0][0]
+        hits += [tuple(s[slot : slot + 1]) == best for s in stacks["test"]]
+    assert scores["stack_accuracy"] == pytest.approx(np.mean(hits))
+    assert scores["state_accuracy"] == 1
+    # With two kinds of bracket, a constant or a guess gets half.
+    assert scores["stack_occupied"] == pytest.approx(0.5, abs=0.06)
+    assert 0.6 < scores["close_accuracy"] < 0.9
+    by_kind = baseline["breakdown"]["by_kind"]["classification_accuracy"]
+    assert by_kind["wrong_symbol"] > 0.95 and scores["classification_accuracy"] < 0.75
