@@ -100,7 +100,7 @@ def test_every_shipped_config_resolves_from_any_folder(cli, path):
 
 
 def test_the_schema_names_every_backbone_and_the_docs_every_key():
-    assert schema.BACKBONES == tuple(BACKBONES)
+    assert tuple(BACKBONES) == schema.BACKBONES
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [key for key in FIELDS if f"`{key}`" not in docs] == []
 

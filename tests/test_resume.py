@@ -124,7 +124,7 @@ def test_the_contents_of_a_data_file_are_part_of_the_identity(cli, tmp_path):
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
 def test_a_failed_write_is_named_and_loses_nothing(tmp_path, unbroken, code):
-    with pytest.raises(InputError, match=f"cannot write .*last.ckpt: {os.strerror(code)}"):
+    with pytest.raises(InputError, match=f"cannot write .*ckpt: {os.strerror(code)}"):
         stop_at_rename(tmp_path, 7, OSError(code, os.strerror(code)), **RUN)
     fit_tiny(tmp_path, **RUN)
     assert_same_run(tmp_path, unbroken)

@@ -16,6 +16,10 @@ COMMANDS = {
     "test": "Evaluate a run, on its own test split or on other data.",
     "annotate": "Run the automaton over strings, one a line.",
     "generate": "Write train.jsonl, val.jsonl and test.jsonl.",
+    "sweep": "Run a W&B sweep file without a W&B server.",
+    "report": "Compare the runs found under the folders, on one page.",
+    "dashboard": "Create or update the W&B workspace.",
+    "reproduce": "Run and draw one of the paper's tables or figures.",
 }
 
 

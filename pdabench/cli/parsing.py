@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
-from pdabench.config.keys import FIELDS, SECTIONS, Settings, flatten
+from pdabench.config.keys import FIELDS, SECTIONS, Settings
 from pdabench.config.resolve import check_known
-from pdabench.config.sources import parse_flag, read_settings
+from pdabench.config.sources import flag_settings
 from pdabench.errors import InputError, suggest
 
 
@@ -29,6 +29,7 @@ class Parser(ArgumentParser):
             description=description,
             formatter_class=_Formatter,
             allow_abbrev=False,
+            print_config=None,
         )
         self.settings: Settings = {}
 
@@ -38,12 +39,7 @@ class Parser(ArgumentParser):
 
         class Store(argparse.Action):
             def __call__(self, parser: Any, namespace: Any, text: Any, option: Any = None) -> None:
-                key = option.removeprefix("--")
-                settings.update(
-                    read_settings(text)
-                    if key == "config"
-                    else flatten({key: parse_flag(key, text)})
-                )
+                settings.update(flag_settings(option.removeprefix("--"), text))
 
         if with_config:
             help = "a YAML file, configs/NAME.yaml from the package, or inline JSON; it may repeat"
@@ -87,3 +83,9 @@ class Parser(ArgumentParser):
 
 def data_keys(*left_out: str) -> list[str]:
     return [key for key in FIELDS if key.startswith("data.") and key[5:] not in left_out]
+
+
+def positive(flag: str, value: int | None) -> int | None:
+    if value is not None and value < 1:
+        raise InputError(f"{flag}: must be at least 1, not {value}")
+    return value

@@ -57,6 +57,10 @@ def validate(settings: Mapping[str, Any]) -> Config:
         raise InputError(_describe(error.errors()[0])) from None
 
 
+def default_max_length(m: int | None) -> int:
+    return min(MAX_LENGTH, max(40, 4 * (m or 1)))
+
+
 def check_known(key: str) -> None:
     if key in FIELDS:
         return
@@ -140,7 +144,7 @@ def _fill_source(settings: Settings) -> None:
     if settings["data.splits"] == "overlapping":
         _ignore(settings, "data.train_size", "overlapping splits train on half of data.test_size")
     if settings["data.max_length"] is None:
-        settings["data.max_length"] = min(MAX_LENGTH, max(40, 4 * (settings["data.m"] or 1)))
+        settings["data.max_length"] = default_max_length(settings["data.m"])
 
 
 def _check_together(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """Where settings come from: files, the files shipped in the package, inline JSON and flags."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,18 @@ def read_settings(source: str) -> Settings:
     content = parse_yaml(text, name)
     if not isinstance(content, dict | None):
         raise InputError(f"{name}: a config is a mapping of keys to values")
-    return flatten(content or {})
+    return settings_from(content or {})
 
 
-def parse_flag(key: str, text: str) -> Any:
+def settings_from(content: Mapping[str, Any]) -> Settings:
+    """A mapping under `settings` counts as top-level, so one sweep parameter can set several keys."""
+    return {key.removeprefix("settings."): value for key, value in flatten(content).items()}
+
+
+def flag_settings(key: str, text: str) -> Settings:
+    """What `--KEY TEXT` sets."""
+    if key == "config":
+        return read_settings(text)
     if text in ("null", "None"):
-        return None
-    return text if key in TEXT_KEYS else parse_yaml(text, f"--{key}")
+        return {key: None}
+    return flatten({key: text if key in TEXT_KEYS else parse_yaml(text, f"--{key}")})

@@ -97,6 +97,10 @@ class NormalForm:
                 popping = self._number((source, move, step))
                 self._add(state, top, read, popping)
                 state, top, read = popping, below, NO_SYMBOL
+            if pops and pushes and (top == self.marker) != (pushes[0] == self.marker):
+                # Whether the marker takes headroom depends on what lies below, so look there.
+                self._add(state, top, read, self._pushing_on_any(pushes, target))
+                continue
             cells = pushes if pops else (top, *pushes)
             self._add(state, top, read, self._pushing(cells[1:], target), *cells[:2])
 
@@ -108,6 +112,13 @@ class NormalForm:
                 self._add(self._number(key), cells[index], NO_SYMBOL, target, *key[1:3])
             target = self._numbers[key]
         return target
+
+    def _pushing_on_any(self, cells: tuple[int, ...], target: int) -> int:
+        if (key := ("push on any", cells, target)) not in self._numbers:
+            state, rest = self._number(key), self._pushing(cells, target)
+            for top in self._tops:
+                self._add(state, top, NO_SYMBOL, rest, top, cells[0])
+        return self._numbers[key]
 
     def _refuse_silent_loops(self) -> None:
         if not self._origins:

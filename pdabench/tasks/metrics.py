@@ -116,7 +116,7 @@ class OracleMetrics(Metric):
                 self._add(self.by_kind, rows, batch.kinds, values)
 
     def _add_entries(self, batch: Batch, sums: Sums) -> None:
-        slot_right, scored = sums.pop("slot_right", None), batch.scored
+        slot_right, scored = sums.pop("slot_right", None), batch.scored.float()
         rows, values = self._stack({"entries": scored, **sums})
         at_depth = scored.new_zeros(self.by_depth.shape[1], len(scored))
         at_depth.scatter_(0, batch.entries[None, DEPTH], scored[None])

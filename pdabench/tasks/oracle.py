@@ -39,7 +39,6 @@ _TARGETS = {
     "state": slice(STATE, SLOTS),
     "stack": slice(SLOTS, None),
 }
-_EXAMPLE_STRINGS = 4
 
 
 class OracleModel(nn.Module):
@@ -128,7 +127,7 @@ class OracleTask:
             shares = (
                 batch.scored / per_batch[0] if name in _TARGETS else batch.present / per_batch[1]
             )
-            terms[name] = model.network.head(name).loss(*_reads(name, hidden, batch), shares)
+            terms[name] = model.network.head(name).loss(*head_inputs(name, hidden, batch), shares)
         return model.loss_weights(terms, self.weighted_losses(phase)), terms
 
     # Data
@@ -199,7 +198,7 @@ class OracleTask:
             if name not in self.sizes.classes:
                 of_entries[f"{name}_accuracy"] = batch.scored
                 continue
-            inputs, targets = _reads(name, hidden, batch)
+            inputs, targets = head_inputs(name, hidden, batch)
             scores = model.network.head(name).score(inputs, targets, name == "symbol")
             if name == "symbol":
                 of_entries |= symbol_sums(
@@ -230,30 +229,8 @@ class OracleTask:
             "ceiling": {k: v for k, v in ceiling.items() if k in baseline["scores"]},
         }
 
-    @torch.no_grad()
-    def predicted_stacks(self, model: OracleModel) -> list[dict[str, Any]]:
-        """The model's stacks beside the true ones, on a few test strings. It runs on the CPU."""
-        test, automaton = self.examples("test"), self.language.automaton
-        test.to(torch.device("cpu"))
-        lengths = test.lengths[: test.accepted]
-        # Long enough to use the stack, and short enough to read.
-        rows = np.argsort(np.abs(lengths - 14), kind="stable")[:_EXAMPLE_STRINGS]
-        batch = test.batch(torch.from_numpy(rows), int(test.sizes[rows].max()))
-        inputs, targets = _reads("stack", model.network(batch.inputs, batch.sizes), batch)
-        predicted = model.network.head("stack").score(inputs, targets).best
-        names = np.array(["", *automaton.stack_symbols, *["?"] * self.sizes.classes["stack"]])
-        true, guessed = (names[s.T.reshape(*batch.inputs.shape, -1)] for s in (targets, predicted))
-        return [
-            {
-                "tokens": tokens,
-                "true": true[i, : len(tokens) + 1].tolist(),
-                "predicted": guessed[i, : len(tokens) + 1].tolist(),
-            }
-            for i, tokens in enumerate(self.splits["test"].accepted[rows].spell(automaton.alphabet))
-        ]
 
-
-def _reads(head: str, hidden: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+def head_inputs(head: str, hidden: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """The vectors that a head reads, (items, width), and its targets, (heads, items)."""
     if head in _TARGETS:
         return hidden.flatten(0, 1), batch.entries[_TARGETS[head]]

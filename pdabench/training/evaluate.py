@@ -9,6 +9,8 @@ from pdabench.config.resolve import SHAPING_KEYS, resolve, validate
 from pdabench.config.schema import Config
 from pdabench.data.cache import file_contents
 from pdabench.errors import InputError, warn
+from pdabench.formal.strings import Array
+from pdabench.tasks import inspection
 from pdabench.tasks.oracle import OracleModel, OracleTask
 from pdabench.training.checkpoints import Checkpoints
 from pdabench.training.memory import check_memory
@@ -56,6 +58,14 @@ def evaluate(folder: RunFolder, overrides: Mapping[str, Any], phase: int | None)
         return None
     _compare_data(folder, task)
     return {"format": FORMAT, **summary(task, model, scores, sources), "data": task.data_record}
+
+
+def hidden_vectors(folder: RunFolder, strings: int) -> tuple[Array, Array, Array]:
+    """From the last phase that trained the stack heads; see `inspection.hidden_vectors`."""
+    task = _task_for(folder, {})
+    model = task.build_model().eval()
+    phase_weights(folder, task, model, source_phases(task)["stack"])
+    return inspection.hidden_vectors(task, model, strings)
 
 
 def phase_weights(folder: RunFolder, task: OracleTask, model: OracleModel, index: int) -> Weights:

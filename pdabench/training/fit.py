@@ -7,6 +7,7 @@ from pdabench.config.identity import digest
 from pdabench.config.schema import Config
 from pdabench.errors import InputError
 from pdabench.storage import write_json
+from pdabench.tasks.inspection import predicted_stacks
 from pdabench.tasks.oracle import OracleModel, OracleTask
 from pdabench.training.checkpoints import Checkpoints
 from pdabench.training.display import Display
@@ -104,7 +105,7 @@ class _Run:
             "best_epoch": progress.best_epoch,
             "test": scores["scores"],
             "breakdown": scores["breakdown"],
-            "examples": task.predicted_stacks(self._model.cpu().eval()) if has_stack else [],
+            "examples": predicted_stacks(task, self._model) if has_stack else [],
         }
         progress = progress.after_phase(result, config.model.continuous_phases)
         self._save(progress)

@@ -1,0 +1,1 @@
+"""Private. Reports and the figures of the paper, made from run folders alone."""

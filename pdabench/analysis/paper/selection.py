@@ -1,0 +1,67 @@
+"""Scores over seeds, at the learning rate that the held-out loss picks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple, TypeVar
+
+from pdabench.analysis.runs import Run, grouped
+from pdabench.analysis.statistics import Estimate, estimate
+
+Key = TypeVar("Key", bound=Hashable)
+
+BACKBONE_NAMES = {
+    "lstm": "LSTM",
+    "transformer_decoder": "decoder",
+    "transformer_encoder": "encoder",
+}
+
+
+class Measure(NamedTuple):
+    metric: str
+    first_phase: bool = False
+    """Read it after phase 0, rather than after the last phase that trained its head."""
+
+    def phase(self, run: Run) -> int | None:
+        if self.first_phase:
+            return 0 if self.metric in run.result.phases[0].test else None
+        return run.result.from_phase.get(self.metric)
+
+
+class Scores(NamedTuple):
+    by_seed: dict[int, float]
+    runs: list[Run]
+
+    @property
+    def estimate(self) -> Estimate:
+        result = estimate(list(self.by_seed.values()))
+        assert result is not None
+        return result
+
+
+def split_by(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return dict(groups)
+
+
+def scores_of(runs: Sequence[Run], measure: Measure) -> Scores | None:
+    """`runs` differ in their seed and learning rate alone. Test scores play no part in the choice."""
+    assert len(grouped(runs, "seed", "model.lr")) <= 1, "unlike runs must not be averaged"
+    if not runs or (phase := measure.phase(runs[0])) is None:
+        return None
+
+    def held_out_loss(run: Run) -> float:
+        best = (phase, run.result.phases[phase].best_epoch)
+        loss = next(row.held_out("loss") for row in run.history if (row.phase, row.epoch) == best)
+        assert loss is not None
+        return loss
+
+    # A rate at which some seeds diverged loses to one at which all finished.
+    chosen = min(
+        grouped(runs, "seed"), key=lambda group: (-len(group), fmean(map(held_out_loss, group)))
+    )
+    return Scores(
+        {run.config.seed: run.result.phases[phase].test[measure.metric] for run in chosen}, chosen
+    )

@@ -1,0 +1,34 @@
+"""`pdabench dashboard`"""
+
+import os
+from collections.abc import Sequence
+
+from pdabench.cli.parsing import Parser
+from pdabench.text import dump_yaml
+from pdabench.training import dashboard
+from pdabench.training.tracking import DEFAULT_PROJECT
+
+
+def run(arguments: Sequence[str], summary: str) -> None:
+    parser = Parser(
+        "dashboard", "[--entity NAME] [--project NAME] [--url URL] [--dry_run]", summary
+    )
+    parser.add_argument("--entity", metavar="NAME", help="WANDB_ENTITY, or else your default one")
+    parser.add_argument(
+        "--project", metavar="NAME", help=f"WANDB_PROJECT, or else {DEFAULT_PROJECT}"
+    )
+    parser.add_argument("--url", help="update this workspace, made elsewhere; `new` makes another")
+    parser.add_argument("--dry_run", action="store_true", help="print the workspace and stop")
+    options = parser.read(arguments)
+    entity = options.entity or os.environ.get("WANDB_ENTITY")
+    project = options.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT
+    if options.dry_run:
+        about = {"name": dashboard.NAME, "entity": entity, "project": project}
+        print(
+            dump_yaml(
+                about | {"group_by": list(dashboard.GROUP_BY), "sections": dashboard.layout()}
+            ),
+            end="",
+        )
+    else:
+        print(dashboard.publish(entity, project, options.url))

@@ -1,0 +1,1 @@
+"""Private. Runs W&B sweep files without a W&B server."""

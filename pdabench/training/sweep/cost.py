@@ -1,0 +1,55 @@
+"""A rough estimate of how long trials take on this machine's CPU."""
+
+import time
+from collections.abc import Iterable
+
+import torch
+
+from pdabench.config.identity import digest
+from pdabench.config.schema import Config
+from pdabench.tasks.oracle import PHASE_HEADS, OracleTask
+
+TYPICAL_EPOCHS = 50
+# From docs/performance.md: training reaches about this share of the matrix-product rate.
+_SHARE_OF_PEAK = 0.4
+_SECONDS_A_STEP = 0.004
+_SCAN_STRINGS, _SCAN_LENGTH = 16_728, 12
+
+
+def estimate_hours(configs: Iterable[Config]) -> tuple[float, float]:
+    """If each phase stops after TYPICAL_EPOCHS, and if none stops early."""
+    rate = _SHARE_OF_PEAK * _matrix_product_rate()
+    parameters: dict[str, int] = {}
+    typical = longest = 0.0
+    for config in configs:
+        data = config.data
+        key = digest([data.model_dump(), config.model.model_dump(exclude={"lr"})])
+        if key not in parameters:
+            with torch.device("meta"):
+                parameters[key] = sum(
+                    p.numel() for p in OracleTask(config).build_model().parameters()
+                )
+        strings = _SCAN_STRINGS if data.language == "scan" else data.train_size
+        length = (
+            _SCAN_LENGTH
+            if data.max_length is None
+            else data.max_length * (1 if data.score_padding else 0.6)
+        )
+        # Forward and backward take six operations for each weight and token.
+        step = _SECONDS_A_STEP + 6 * parameters[key] * data.batch_size * length / rate
+        for phase in config.model.phases:
+            steps = strings / data.batch_size * (2 if "recognize" in PHASE_HEADS[phase] else 1)
+            most = steps * config.trainer.max_epochs
+            most = min(most, config.trainer.max_steps) if config.trainer.max_steps > 0 else most
+            typical += step * min(most, steps * TYPICAL_EPOCHS)
+            longest += step * most
+    return typical / 3600, longest / 3600
+
+
+def _matrix_product_rate() -> float:
+    matrix, seconds = torch.ones(768, 768), []
+    for _ in range(5):
+        start = time.perf_counter()
+        matrix @ matrix
+        seconds.append(time.perf_counter() - start)
+    return 2 * 768**3 / min(seconds)

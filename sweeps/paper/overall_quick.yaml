@@ -1,0 +1,26 @@
+name: overall_quick
+description: >-
+  Quick scale, reduced to k = 3 and m = n = 5; 10,000 strings of up to 30 symbols; at most 400
+  steps of 128 strings a phase; learning rate 0.003 and 0.01.
+project: pdabench
+method: grid
+command: ["${env}", pdabench, fit, --config, "${args_json}"]
+parameters:
+  settings:
+    values:
+      - {protocol: standard, model.phases: [recognize, oracle, recognize], data.train_size: 10000,
+         data.test_size: 4000}
+      - {protocol: published, data.test_size: 10000}
+  data.val_size: {value: 1000}
+  data.max_length: {value: 30}
+  data.batch_size: {value: 128}
+  trainer.max_steps: {value: 400}
+  model.lr: {values: [0.003, 0.01]}
+  data:
+    values:
+      - {language: anbn, m: 5}
+      - {language: parity}
+      - {language: dyck, k: 3, m: 5}
+      - {language: wcwr, k: 3, m: 5, n: 5}
+  model.backbone: {values: [lstm, transformer_decoder, transformer_encoder]}
+  seed: {values: [0, 1, 2]}

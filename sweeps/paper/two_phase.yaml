@@ -1,0 +1,34 @@
+name: two_phase
+description: >-
+  The paper's grid as we reconstruct it, for its figures 15 to 17.
+project: pdabench
+method: grid
+command: ["${env}", pdabench, fit, --config, "${args_json}"]
+parameters:
+  settings:
+    values:
+      - {protocol: standard, model.phases: [recognize, oracle, recognize], model.lr: 0.001}
+      - {protocol: standard, model.phases: [recognize, oracle, recognize], model.lr: 0.003}
+      - {protocol: standard, model.phases: [recognize, oracle, recognize], model.lr: 0.01}
+      - {protocol: published}
+  data:
+    values:
+      - {language: anbn, m: 2}
+      - {language: anbn, m: 5}
+      - {language: anbn, m: 10}
+      - {language: anbn, m: 20}
+      - {language: parity}
+      - {language: dyck, k: 3, m: 2}
+      - {language: dyck, k: 3, m: 5}
+      - {language: dyck, k: 3, m: 10}
+      - {language: dyck, k: 3, m: 20}
+      - {language: dyck, k: 5, m: 2}
+      - {language: dyck, k: 5, m: 5}
+      - {language: dyck, k: 5, m: 10}
+      - {language: dyck, k: 5, m: 20}
+      - {language: dyck, k: 10, m: 2}
+      - {language: dyck, k: 10, m: 5}
+      - {language: dyck, k: 10, m: 10}
+      - {language: dyck, k: 10, m: 20}
+  model.backbone: {values: [lstm, transformer_decoder, transformer_encoder]}
+  seed: {values: [0, 1, 2]}
