@@ -34,7 +34,7 @@ def _encoding(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+def open_bytes(path: Path) -> io.BufferedReader:
     try:
         return path.open("rb")
     except OSError as error:
@@ -73,7 +73,7 @@ class _Loader(yaml.BaseLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._depth += 1
         if self._depth > MAX_NESTING:
-            mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
+            mark = self.peek_event().start_mark
             raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MAX_NESTING}", mark)
         node = super().compose_node(parent, index)
         self._depth -= 1

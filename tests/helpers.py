@@ -1,7 +1,9 @@
 import json
+import os
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from pdabench.config.resolve import resolve
@@ -60,3 +62,25 @@ def assert_same_run(first, second):
     assert Path(first, "metrics.jsonl").read_text() == Path(second, "metrics.jsonl").read_text()
     for phase in range(len(results[0]["phases"])):
         torch.testing.assert_close(weights(first, phase), weights(second, phase), rtol=0, atol=0)
+
+
+class Killed(BaseException):
+    pass
+
+
+def stop_at_rename(folder, number, error=Killed, **changes):
+    """Fit, and fail just before the file system's `number`th change. Return whether it came."""
+    replace, calls = os.replace, iter(range(number - 1))
+
+    def failing(source, target):
+        if str(folder) in str(target) and next(calls, None) is None:
+            raise error
+        replace(source, target)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "replace", failing)
+        try:
+            fit_tiny(folder, **changes)
+        except Killed:
+            return True
+    return False

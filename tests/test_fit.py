@@ -1,6 +1,7 @@
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 from helpers import assert_same_run, fit_tiny, tiny, tiny_flags, weights
@@ -98,6 +99,16 @@ def test_the_tested_weights_are_those_of_the_best_epoch(tmp_path):
     cut = fit_tiny(tmp_path / "b", **settings, trainer__max_epochs=phase["best_epoch"] + 1)
     assert cut["test"] == phase["test"]
     assert "stack_accuracy" not in cut["test"] and "classification_accuracy" not in cut["test"]
+
+
+def test_batches_hold_each_string_once_and_are_by_length_unless_random():
+    spreads = {}
+    for batching in ("by_length", "random"):
+        batches = OracleTask(tiny(data__batching=batching)).batches("train", ["recognize"])
+        plan = batches.plan_epoch(np.random.default_rng(0))
+        assert sorted(np.concatenate(plan)) == list(range(400))
+        spreads[batching] = np.mean([batches.examples.lengths[rows].std() for rows in plan])
+    assert spreads["by_length"] < 1 < 2 < spreads["random"]
 
 
 def test_trainer_limits_count_in_each_phase(tmp_path):

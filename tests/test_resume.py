@@ -9,16 +9,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import PDABENCH, ROOT, assert_same_run, fit_tiny, tiny_flags
+from helpers import PDABENCH, ROOT, assert_same_run, fit_tiny, stop_at_rename, tiny_flags
 
-from pdabench import storage
 from pdabench.errors import InputError, PdabenchWarning
 
 RUN = {"model__backbone": "transformer_decoder", "model__loss_weighting": "uncertainty"}
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.fixture(scope="module")
@@ -26,24 +21,6 @@ def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     fit_tiny(folder, **RUN)
     return folder
-
-
-def stop_at_rename(folder, number, error=Killed, **changes):
-    """Fit, and fail just before the file system's `number`th change. Return whether it came."""
-    replace, calls = os.replace, iter(range(number - 1))
-
-    def failing(source, target):
-        if str(folder) in str(target) and next(calls, None) is None:
-            raise error
-        replace(source, target)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(storage.os, "replace", failing)
-        try:
-            fit_tiny(folder, **changes)
-        except Killed:
-            return True
-    return False
 
 
 def test_a_run_stopped_before_any_one_of_its_writes_ends_as_an_unbroken_one(tmp_path, unbroken):

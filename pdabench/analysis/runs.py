@@ -160,7 +160,7 @@ _RUN_FILES = frozenset(["run.json", "result.json", "metrics.jsonl"])
 
 def _add(found: Found, folder: RunFolder, first_with: dict[str, Path]) -> None:
     if (run := load_run(folder)) is None:
-        found.problems[folder.path] = f"unfinished, after {len(folder.history())} epochs"
+        found.problems[folder.path] = f"unfinished; epochs so far: {len(folder.history())}"
     elif (first := first_with.setdefault(run.key(), folder.path)) != folder.path:
         found.problems[folder.path] = (
             f"has the settings and seed of {first}, so it is not counted again"

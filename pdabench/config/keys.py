@@ -12,7 +12,7 @@ Settings = dict[str, Any]
 
 
 def _fields(section: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
             fields |= _fields(type(field.default), f"{prefix}{name}.")

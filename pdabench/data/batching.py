@@ -23,6 +23,7 @@ class Batches:
     with_labels: bool
     rank: int = 0
     world_size: int = 1
+    by_length: bool = True
 
     @property
     def strings(self) -> int:
@@ -42,8 +43,9 @@ class Batches:
 
     def plan_epoch(self, rng: np.random.Generator) -> list[Array]:
         """The global batches, which do not depend on the number of devices."""
-        shuffled = rng.permutation(self.strings)
-        rows = shuffled[np.argsort(self.examples.sizes[shuffled], kind="stable")]
+        rows = rng.permutation(self.strings)
+        if self.by_length:
+            rows = rows[np.argsort(self.examples.sizes[rows], kind="stable")]
         # The short batch falls anywhere, or else it would always hold the longest strings.
         sizes = np.full(len(self), self.batch_size)
         sizes[rng.integers(len(self))] -= sizes.sum() - self.strings

@@ -19,7 +19,7 @@ from pdabench.storage import cache_folder, replacing
 
 FORMAT = 1
 """Part of each file's name. Raise it when the layout, or the strings that a seed gives, change."""
-_NOT_ABOUT_STRINGS = {"batch_size", "lookahead", "score_padding"}
+_NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding"}
 
 
 def file_contents(data: DataConfig) -> dict[str, str]:

@@ -87,7 +87,7 @@ def contents_digest(files: Iterable[Path]) -> str:
             with open_bytes(part) as file:
                 if part.stat().st_size > MAX_FILE_BYTES:
                     raise InputError(f"{part}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
-                digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[arg-type]
+                digest.update(hashlib.file_digest(file, "sha256").digest())
     return f"sha256:{digest.hexdigest()[:32]}"
 
 

@@ -18,7 +18,7 @@ def json_lines(engine: Engine, strings: Strings, extras: list[str] | None = None
 
     @lru_cache(maxsize=100_000)
     def stack_text(cells: bytes) -> str:
-        codes = memoryview(cells).cast(trace.stacks.dtype.char)  # type: ignore[call-overload]
+        codes = cells if trace.stacks.itemsize == 1 else memoryview(cells).cast("H")
         return f"[{', '.join([stack_symbols[code] for code in codes if code])}]"
 
     # Entries repeat a few texts, so each is made once and looked up.

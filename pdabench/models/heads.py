@@ -58,8 +58,12 @@ class Heads(nn.Module):
 
     def score(self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:
         if self._use_kernel(hidden):
-            arguments = (self.windows, targets, hidden, *self._weights())
-            return Scores(*functions.heads_score(*arguments, with_probabilities=with_probabilities))
+            tensors = (targets, hidden, *self._weights())
+            return Scores(
+                *functions.heads_score(
+                    self.windows, *tensors, with_probabilities=with_probabilities
+                )
+            )
         return scores_of(self(hidden), targets, with_probabilities)
 
     def _weights(self) -> tuple[Tensor, ...]:

@@ -20,8 +20,7 @@ class LSTM(nn.Module):
         if self.lstm.hidden_size > _WIDEST_FOR_KERNEL or not library.usable(inputs):
             # Most processors have no half-precision LSTM, and torch then fails rather than widen.
             with torch.autocast("cpu", enabled=False):
-                outputs: Tensor = self.lstm(inputs.to(self.lstm.weight_ih_l0.dtype))[0]
-            return outputs
+                return self.lstm(inputs.type_as(self.lstm.all_weights[0][0]))[0]
         for from_input, from_output, *biases in self.lstm.all_weights:
             weight = torch.cat([from_input, from_output], dim=1)
             inputs = functions.lstm_layer(inputs, weight, biases[0] + biases[1])

@@ -17,8 +17,7 @@ class _Layer(nn.Module):
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
         hidden = self.norm1(hidden + self.dropout(self.attention(hidden, lengths)))
-        hidden = self.norm2(hidden + self.dropout(self.feed_forward(hidden)))
-        return hidden
+        return self.norm2(hidden + self.dropout(self.feed_forward(hidden)))
 
 
 class TransformerEncoder(nn.Module):

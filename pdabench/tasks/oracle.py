@@ -182,8 +182,11 @@ class OracleTask:
 
     def batches(self, split: str, heads: Collection[str], rank: int = 0, world: int = 1) -> Batches:
         labels = any(head in _TARGETS for head in heads)
-        size = (self._other_test or self.config.data).batch_size
-        return Batches(self.examples(split), size, "recognize" in heads, labels, rank, world)
+        data = self.config.data
+        rejected, by_length = "recognize" in heads, data.batching == "by_length"
+        return Batches(
+            self.examples(split), data.batch_size, rejected, labels, rank, world, by_length
+        )
 
     # Scores
 

@@ -1,6 +1,7 @@
 """`pdabench test`: score a stored run again, on its own test split or on other data."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pdabench.config.identity import affects_result
@@ -47,9 +48,7 @@ def evaluate(folder: RunFolder, overrides: Mapping[str, Any], phase: int | None)
     with team.assembled():
         scores = {}
         for index in sorted(set(sources.values())):
-            weights = team.from_leader(
-                lambda index=index: phase_weights(folder, task, model, index)
-            )  # type: ignore[misc]
+            weights = team.from_leader(partial(phase_weights, folder, task, model, index))
             scores[index] = score_phase(task, model, weights, index, team)
             refuse_divergence(
                 scores[index]["scores"], f"the test of phase {index}", task.config.model.lr

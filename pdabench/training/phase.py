@@ -66,7 +66,7 @@ def train_phase(
     )
     trainer.fit(module, datamodule=data)
     if config.trainer.profiler:
-        display.say(trainer.profiler.summary())
+        display.say(trainer.profiler.summary())  # type: ignore[attr-defined]
 
 
 def score_phase(
@@ -198,7 +198,7 @@ class _Epochs(_OwnSignals):
         )
         training = dict(zip(module.loss_sums, (sums / self._batches).tolist(), strict=True))
         split = "val" if self._config.model.select_on == "val" else "test_epoch"
-        values = {}
+        values: dict[str, float] = {}
         for prefix, losses in (("train", training), (split, module.scores["losses"])):
             values |= {f"{prefix}/{name}_loss": loss for name, loss in losses.items()}
             values[f"{prefix}/loss"] = sum(losses.values())

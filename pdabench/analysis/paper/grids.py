@@ -87,7 +87,7 @@ class Grid:
     def _draw(self, axes: Axes, runs: Sequence[Run], metric: str) -> None:
         depths = sorted({run.config.data.m or 0 for run in runs})
         backbones = split_by(runs, lambda run: run.config.model.backbone)
-        baselines = {}
+        baselines: dict[int, float] = {}
         for order, (backbone, own) in enumerate(backbones.items()):
             at = split_by(own, lambda run: depths.index(run.config.data.m or 0))
             scores = {x: self._scores(at[x], metric) for x in sorted(at)}

@@ -10,7 +10,7 @@ from pdabench.analysis.plotting import GREY, SIDES, grid, legend
 from pdabench.analysis.runs import DECOMPOSITIONS, Run
 
 # Perplexity and stack accuracy in percent, from table 3 of Shi et al. (AAAI 2022).
-PAPER = {
+PAPER: dict[tuple[str, float, str], tuple[float, float]] = {
     ("lstm", 1, "forced"): (2.705, 91.30),
     ("lstm", 1, "latent"): (2.705, 16.61),
     ("lstm", 4, "forced"): (2.706, 91.30),

@@ -32,7 +32,8 @@ def separation(vectors: Array, stacks: Array, strings: Array) -> tuple[float, fl
 def tsne(runs: Sequence[Run]) -> tuple[Figure, Table]:
     sides = split_by(runs, lambda run: run.config.model.decomposition)
     figure, (panels,) = grid(1, len(sides), 4.6, 4.4)
-    rows, commonest = [], []
+    rows = []
+    commonest: list[str] = []
     for axes, (side, own) in zip(panels, sides.items(), strict=True):
         if (scores := scores_of(own, Measure("stack_accuracy"))) is None:
             raise InputError("model.phases: tsne needs a phase that trains the stack heads")
