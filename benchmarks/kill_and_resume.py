@@ -1,4 +1,4 @@
-"""Kills runs with SIGKILL at random moments, resumes them, and compares each with an unbroken run."""
+"""Kills runs at random moments, resumes them, and compares each with an unbroken run."""
 
 import argparse
 import json

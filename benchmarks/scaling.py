@@ -39,7 +39,9 @@ def main() -> None:
         run([*PDABENCH, "generate", *sizes, "--format", "flare", "--out", folder])
         lines = (folder / "main.tok").read_text()
         for copies in (1, 10):
-            (folder / "strings.txt").write_text(lines * copies)
+            # In pieces: a child's peak memory starts from that of this process.
+            with (folder / "strings.txt").open("w") as file:
+                file.writelines([lines] * copies)
             measured = run([*PDABENCH, "annotate", folder / "strings.txt", "--json"], False)
             report(f"annotate --json, {copies * 100_000:,} Dyck-(3,5) strings", *measured[:2])
 

@@ -88,9 +88,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     rate = matrix_product_rate() / 1e9
-    print(
-        f"{torch.get_num_threads()} threads, {rate:.0f} GFLOP/s; medians of {options.rounds} rounds\n"
-    )
+    print(f"{torch.get_num_threads()} threads, {rate:.0f} GFLOP/s; medians of {options.rounds}\n")
     print(
         "| training | plain loop, tokens/s | fit, tokens/s | ratio (range) | target "
         "| evaluation / training, a token | peak GB | share of matrix rate |\n" + "|---" * 8 + "|"

@@ -4,7 +4,8 @@ The public interface is the command line, the config keys, the stored files and 
 `__all__`. Every submodule is private and may change in any release.
 """
 
+from pdabench.api import PDA
 from pdabench.errors import InputError
 
-__all__ = ["InputError"]
+__all__ = ["PDA", "InputError"]
 __version__ = "0.1.0"

@@ -14,7 +14,7 @@ from pdabench.errors import InputError
 MAX_DOCUMENT_BYTES = 5_000_000
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_NESTING = 32
-MAX_YAML_VALUES = 500_000
+MAX_YAML_VALUES = 300_000
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -65,19 +65,21 @@ def read_document(path: Path) -> str:
     return re.sub("\r\n?", "\n", text).translate(_INVISIBLE).replace("\xa0", " ")
 
 
-class _Loader(yaml.BaseLoader):
-    """Builds nodes only, and stops at the limits before Python's stack or memory does."""
-
-    _depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth += 1
-        if self._depth > MAX_NESTING:
-            mark = self.peek_event().start_mark
-            raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MAX_NESTING}", mark)
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
+def _compose(text: str) -> yaml.Node | None:
+    """Check the limits on the flat stream of events, before anything recurses into the nesting."""
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, loader)):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_NESTING or count > MAX_YAML_VALUES:
+            too = (
+                f"nested deeper than {MAX_NESTING}"
+                if depth > MAX_NESTING
+                else f"over {MAX_YAML_VALUES:,} values"
+            )
+            raise yaml.MarkedYAMLError(problem=too, problem_mark=event.start_mark)
+    return yaml.compose(text, loader)
 
 
 class Text(str):
@@ -116,7 +118,7 @@ def parse_yaml(text: str, name: str, typed: bool = True) -> Any:
         return scalar
 
     try:
-        root = yaml.compose(text.expandtabs(4), _Loader)
+        root = _compose(text.expandtabs(4))
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{name}{line}: not valid YAML: {error.problem}") from None

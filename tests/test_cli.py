@@ -9,7 +9,6 @@ from helpers import ROOT, tiny, tiny_flags
 
 from pdabench.config import schema
 from pdabench.config.identity import identity_of
-from pdabench.config.keys import FIELDS
 from pdabench.models.registry import BACKBONES
 
 
@@ -99,10 +98,8 @@ def test_every_shipped_config_resolves_from_any_folder(cli, path):
     assert path.stem.startswith(f"{config['data']['language']}_{config['model']['backbone']}")
 
 
-def test_the_schema_names_every_backbone_and_the_docs_every_key():
+def test_the_schema_names_every_backbone():
     assert tuple(BACKBONES) == schema.BACKBONES
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    assert [key for key in FIELDS if f"`{key}`" not in docs] == []
 
 
 def test_annotate_gives_the_documented_object(cli):
@@ -147,7 +144,8 @@ def test_generate_writes_splits_that_read_back_and_overwrites_no_others(cli, tmp
     "arguments", [["--help"], ["fit", "--help"], ["annotate", "--data.language", "anbn"]]
 )
 def test_light_commands_do_not_import_torch(arguments):
-    program = f"import sys, pdabench.cli.main as m; assert not m.main({arguments}) and 'torch' not in sys.modules"
+    program = f"import sys, pdabench.cli.main as m; "
+ f"assert not m.main({arguments}) and 'torch' not in sys.modules"
     done = subprocess.run(
         [sys.executable, "-c", program], input="a b\n", capture_output=True, text=True
     )

@@ -8,10 +8,10 @@ from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
 from pdabench.errors import PdabenchWarning
+from pdabench.formal.layout import Layout
 from pdabench.models.heads import Heads
 from pdabench.models.kernels import functions, library
 from pdabench.models.layers import Dropout, sinusoids
-from pdabench.models.layout import Layout
 from pdabench.models.lstm import LSTM
 from pdabench.models.transformer import TransformerDecoder, TransformerEncoder
 

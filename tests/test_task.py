@@ -39,7 +39,7 @@ def records_of(task, split):
 
 @torch.no_grad()
 def one_at_a_time(task, model):
-    """Rows of (metric, value, length, depth, slot), from the annotated JSON and unpadded strings."""
+    """Rows of (metric, value, length, depth, slot), from the JSON and unpadded strings."""
     automaton, rows = task.language.automaton, []
     symbols, cells = [*automaton.alphabet, None], ["", *automaton.stack_symbols]
     for record in records_of(task, "test"):

@@ -46,7 +46,7 @@ class Comparison:
         return paired_difference(forced, latent)
 
     def reference(self, name: str) -> float | None:
-        """The mean `baseline` or `ceiling`. Each seed counts once, since its two sides share data."""
+        """The mean `baseline` or `ceiling`. A seed counts once: its two sides share data."""
         groups = {run.config.seed: getattr(run.result, name) for run in self.pair.runs}
         values = [group[self.metric] for group in groups.values() if self.metric in group]
         return fmean(values) if values else None

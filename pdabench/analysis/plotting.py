@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from pdabench.analysis.statistics import Estimate
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes and dashes differ too.
+# From Okabe and Ito's palette, safe for colour-blind readers. Shapes and dashes differ too.
 BLUE, ORANGE, GREEN, PINK, SKY, GREY = (
     "#0072B2",
     "#D55E00",

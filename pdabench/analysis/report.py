@@ -31,7 +31,7 @@ def build_report(found: Found, details: int) -> Page:
             ]
     if len(pairs) > details:
         page.blocks.append(
-            f"Curves, heat maps and examples cover the first {details} settings. --details shows more."
+            f"Curves, heat maps and examples cover {details} settings. --details shows more."
         )
     if found.problems:
         rows = [[str(path), cause] for path, cause in sorted(found.problems.items())]

@@ -50,7 +50,7 @@ class Epoch(_Checked, extra="allow"):
 
 
 class Result(_Checked):
-    """What analysis reads of `result.json`, checked once so that a bad file is listed, not fatal."""
+    """What analysis reads of `result.json`, checked so that a bad file is listed, not fatal."""
 
     config: dict[str, Any]
     parameters: int

@@ -35,8 +35,11 @@ def run(arguments: Sequence[str], summary: str) -> None:
     piped = options.file in (None, "-")
     name = "standard input" if piped else options.file
     with nullcontext(sys.stdin.buffer) if piped else open_bytes(Path(options.file)) as stream:
-        lines = parse_lines(read_lines(stream, name), name)
-        rows = (tokenizer.encode(line.words, f"{name}:{line.number}") for line in lines)
+        lines = parse_lines(read_lines(stream, name), name, keep_blank=True)
+        rows = (
+            tokenizer.encode(line.words, f"{name}:{line.number}", not line.is_whole)
+            for line in lines
+        )
         for group in _groups(rows, 1 if stream.isatty() else _SYMBOLS_AT_ONCE):
             records = json_lines(engine, Strings.from_lists(group))
             sys.stdout.writelines(

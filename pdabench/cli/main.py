@@ -15,6 +15,7 @@ COMMANDS = {
     "fit": "Train, test and write a run folder. The same command again resumes it.",
     "test": "Evaluate a run, on its own test split or on other data.",
     "annotate": "Run the automaton over strings, one a line.",
+    "inspect": "Show a language's size, counts and examples, and draw its automaton.",
     "generate": "Write train.jsonl, val.jsonl and test.jsonl.",
     "sweep": "Run a W&B sweep file without a W&B server.",
     "report": "Compare the runs found under the folders, on one page.",

@@ -64,7 +64,8 @@ def run(arguments: Sequence[str], summary: str) -> int:
             table.add_row(*row)
         tables.console().print(table)
         print(
-            f"\n{page.blocks[-1]}\nThe page is {out / stem}.html, with its PDF, PNG, CSV and LaTeX beside it."
+            f"\n{page.blocks[-1]}\n"
+            f"The page is {out / stem}.html, with its PDF, PNG, CSV and LaTeX beside it."
         )
     return report_failures(trials)
 
@@ -75,7 +76,8 @@ def _print_cost(trials: Sequence[Trial]) -> None:
 
         typical, longest = estimate_hours(waiting)
         print(
-            f"Estimated cost of {len(waiting):,} runs on this machine's CPU: about {typical:,.1f} hours "
-            f"at {TYPICAL_EPOCHS} epochs a phase, and {longest:,.1f} hours if none stops early.",
+            f"Estimated cost of {len(waiting):,} runs on this machine's CPU: "
+            f"about {typical:,.1f} hours at {TYPICAL_EPOCHS} epochs a phase, "
+            f"and {longest:,.1f} hours if none stops early.",
             file=sys.stderr,
         )

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,6 +14,7 @@ from pdabench.config.protocols import preset
 from pdabench.config.schema import BACKBONES, MAX_LENGTH, Config
 from pdabench.config.sources import find_file
 from pdabench.errors import InputError, suggest, warn
+from pdabench.formal.files.loader import read_machine
 
 # The keys that shape each language, with their defaults.
 _LANGUAGE_KEYS: dict[str, Settings] = {
@@ -37,6 +39,7 @@ def resolve(given: Mapping[str, Any]) -> Config:
     """Explicit settings win over the protocol's, which win over the defaults."""
     for key in given:
         check_known(key)
+    given = {"data.language": "file", **given} if given.get("data.file") else given
     language = given.get("data.language", DEFAULTS["data.language"])
     settings = settings_of(validate({**preset(given.get("protocol"), language), **given}))
     _fill_language(settings)
@@ -121,11 +124,25 @@ def _fill_language(settings: Settings) -> None:
     if language == "scan":
         settings["data.m"] = 2
     if language == "file":
-        if settings["data.file"] is None:
-            raise InputError("data.file: the language `file` needs the path of an automaton")
-        path = find_file(settings["data.file"], "languages", "data.file")
-        settings["data.file"] = os.path.abspath(path)
+        _fill_from_file(settings)
+
+
+def _fill_from_file(settings: Settings) -> None:
+    if settings["data.file"] is None:
+        raise InputError("data.file: the language `file` needs the path of an automaton")
+    path = Path(os.path.abspath(find_file(settings["data.file"], "languages", "data.file")))
+    machine = read_machine(path)
+    if machine.stack_labels:
+        for key in ("data.bottom", "data.accept"):
+            _ignore(settings, key, "a grammar settles it")
+    else:
+        settings["data.bottom"] = settings["data.bottom"] or machine.bottom
+        settings["data.accept"] = settings["data.accept"] or machine.default_acceptance
+    if machine.stack_symbols(settings["data.bottom"] or machine.bottom):
         settings["data.m"] = settings["data.m"] or 5
+    else:
+        _ignore(settings, "data.m", f"{path.name} has no stack")
+    settings["data.file"] = str(path)
 
 
 def _fill_source(settings: Settings) -> None:

@@ -63,7 +63,9 @@ class DataConfig(Section):
     n: Integer | None = key(None, "wcwr: most blocks in a string", ge=1, le=100)
     file: str | None = key(None, "language file: the automaton or grammar")
     bottom: str | None = key(None, "language file: the name of the bottom marker")
-    accept: Literal["final_state", "empty_stack"] | None = key(None, "language file: acceptance")
+    accept: Literal["final_state", "empty_stack", "either"] | None = key(
+        None, "language file: acceptance"
+    )
     path: str | None = key(None, "read strings from this file or folder instead of sampling")
     sampling: Literal["depth", "length"] = key("depth", "what is drawn uniformly first")
     min_length: Integer | None = key(None, "fewest symbols; 1 if unset", ge=0, le=MAX_LENGTH)

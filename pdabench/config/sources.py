@@ -45,7 +45,7 @@ def read_settings(source: str) -> Settings:
 
 
 def settings_from(content: Mapping[str, Any]) -> Settings:
-    """A mapping under `settings` counts as top-level, so one sweep parameter can set several keys."""
+    """Keys under `settings` count as top-level, so one sweep parameter can set several."""
     return {key.removeprefix("settings."): value for key, value in flatten(content).items()}
 
 

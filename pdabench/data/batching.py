@@ -11,6 +11,9 @@ from pdabench.formal.strings import Array
 
 # Evaluation keeps no gradients, so its batches can be larger than those of training.
 _EVALUATION_BATCH_FACTOR = 4
+# In strings × width². Below this, the overhead of a batch costs more than its padding would.
+_WORK_OF_A_CALL = 1_000_000
+_FEWEST_STRINGS = 16
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Batches:
     rank: int = 0
     world_size: int = 1
     by_length: bool = True
+    width: int = 1
 
     @property
     def strings(self) -> int:
@@ -62,8 +66,14 @@ class Batches:
     def plan_evaluation(self) -> list[Array]:
         """This device's whole batches. No string is repeated to even the devices out."""
         rows = np.argsort(self.examples.sizes[: self.strings], kind="stable")
-        size = self.batch_size * _EVALUATION_BATCH_FACTOR
-        batches = np.split(rows, range(size, len(rows), size))
+        most = self.batch_size * _EVALUATION_BATCH_FACTOR
+        enough = min(most, max(_FEWEST_STRINGS, _WORK_OF_A_CALL // self.width**2))
+        sizes, ends = self.examples.sizes[rows], [0]
+        while (start := ends[-1]) < len(rows):
+            # Take enough strings to be worth a call, and the others that need no more padding.
+            longest = sizes[min(start + enough, len(rows)) - 1]
+            ends.append(min(start + most, int(np.searchsorted(sizes, longest, side="right"))))
+        batches = np.split(rows, ends[1:-1])
         return batches[self.rank :: self.world_size] or [rows[:0]]
 
     def evaluation(self) -> Iterator[Batch]:

@@ -1,4 +1,4 @@
-"""Makes the splits that a config asks for: by sampling, by listing a small language, or from files."""
+"""Makes a config's splits: by sampling, by listing a small language, or from files."""
 
 from functools import cached_property
 from pathlib import Path
@@ -54,7 +54,7 @@ class SplitBuilder:
         return Splits(parts, tuple(self._warnings))
 
     def build_other_test(self, seen: Array) -> Splits:
-        """A test split for a trained run. `seen` has the hashes of what it trained and stopped on."""
+        """A test split for a trained run. `seen` has the hashes of its train and val strings."""
 
         def unseen(strings: Strings) -> Array:
             return ~np.isin(strings.hashes(self._alphabet), seen)

@@ -1,8 +1,10 @@
 """The language that a config names."""
 
+from pathlib import Path
+
 from pdabench.config.schema import DataConfig
-from pdabench.errors import InputError
 from pdabench.formal import languages
+from pdabench.formal.files.loader import read_language
 from pdabench.formal.languages import Language
 from pdabench.formal.scan import scan
 from pdabench.formal.scan_published import scan_published
@@ -13,9 +15,9 @@ def language_of(data: DataConfig) -> Language:
         return languages.parity()
     if data.language == "scan":
         return scan_published() if data.scan_annotation == "published" else scan()
+    if data.file is not None:
+        return read_language(Path(data.file), data.m, data.bottom, data.accept)
     assert data.m is not None
-    if data.language == "file":
-        raise InputError("data.language: automata from files are not supported yet")
     if data.language == "anbn":
         return languages.anbn(data.m)
     assert data.k is not None

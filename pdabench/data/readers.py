@@ -39,6 +39,8 @@ class Line(NamedTuple):
     words: list[str]
     accepted: bool | None = None
     kind: str = "given"
+    is_whole: bool = False
+    """It has every token, so one that lacks a `<reduce>` is wrong rather than abbreviated."""
 
 
 def find_files(name: str) -> dict[str, list[Path]]:
@@ -98,7 +100,7 @@ def read_split(files: list[Path], language: Language) -> Split:
     for path in files:
         for line in _lines_of(path):
             places.append(f"{path}:{line.number}")
-            rows.append(tokenizer.encode(line.words, places[-1]))
+            rows.append(tokenizer.encode(line.words, places[-1], not line.is_whole))
             labels.append(-1 if line.accepted is None else line.accepted)
             kinds.append(KINDS.index(line.kind))
     if len(rows) * max(map(len, rows), default=0) > MAX_PADDED_SYMBOLS:
@@ -129,7 +131,7 @@ def _lines_of(path: Path) -> Iterator[Line]:
             yield from parse_lines(read_lines(file, str(path)), str(path))
 
 
-def parse_lines(texts: Iterable[str], name: str) -> Iterator[Line]:
+def parse_lines(texts: Iterable[str], name: str, keep_blank: bool = False) -> Iterator[Line]:
     """The first line that is not blank decides the format. In plain text, blank is a string."""
     lines = enumerate(texts, start=1)
     opening = []
@@ -143,14 +145,15 @@ def parse_lines(texts: Iterable[str], name: str) -> Iterator[Line]:
     is_labelled = bool(re.fullmatch(r".*(\t(?i:TRUE|FALSE)|\S +(TRUE|FALSE))|TRUE|FALSE", first))
     is_labelled &= first.count("\t") <= 1
     for number, text in chain(opening, lines):
-        if not (is_json or is_scan or is_labelled):
-            yield Line(number, text.split())
-        elif not text.strip():
+        words = text.split()
+        if not words and (is_json or is_labelled or (is_scan and not keep_blank)):
             continue
-        elif is_json:
+        if is_json:
             yield _json_line(number, text, name)
-        elif is_scan:
-            yield Line(number, text.split(), accepted=True)
+        elif words[:1] == ["IN:"]:
+            yield Line(number, words[1 : words.index("OUT:") if "OUT:" in words else None], True)
+        elif not is_labelled:
+            yield Line(number, words)
         elif match := _LABELLED_LINE.fullmatch(text):
             yield Line(number, (match[1] or "").split(), match[2].upper() == "TRUE")
         else:
@@ -167,7 +170,7 @@ def _json_line(number: int, text: str, name: str) -> Line:
     if record.get("accepted") not in (True, False, None):
         raise InputError(f'{name}:{number}: "accepted" must be true or false')
     kind = record["corruption"] if record.get("corruption") in KINDS else "given"
-    return Line(number, list(map(str, record["tokens"])), record.get("accepted"), kind)
+    return Line(number, list(map(str, record["tokens"])), record.get("accepted"), kind, True)
 
 
 def _flare_lines(texts: Iterable[str], path: Path, labels_path: Path) -> Iterator[Line]:
@@ -183,4 +186,4 @@ def _flare_lines(texts: Iterable[str], path: Path, labels_path: Path) -> Iterato
             raise InputError(f"{path} and {labels_path.name} differ in length at line {number}")
         if label not in ("0", "1"):
             raise InputError(f"{labels_path}:{number}: expected 0 or 1, not {label[:20]!r}")
-        yield Line(number, (text or "").split(), label == "1")
+        yield Line(number, (text or "").split(), label == "1", is_whole=True)

@@ -14,7 +14,7 @@ def json_lines(engine: Engine, strings: Strings, extras: list[str] | None = None
     """One object for each string. `extras` are further members, each with a leading comma."""
     automaton, trace = engine.automaton, engine.run(strings)
     symbols = [json.dumps(symbol) for symbol in automaton.alphabet]
-    stack_symbols = ["", *map(json.dumps, automaton.stack_symbols)]
+    stack_symbols = ["", *map(json.dumps, automaton.slot_labels)]
 
     @lru_cache(maxsize=100_000)
     def stack_text(cells: bytes) -> str:

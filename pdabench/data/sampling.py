@@ -34,22 +34,22 @@ class Population:
         self.sampler = sampler_for(language, data.max_length)
         self._by_depth = data.sampling == "depth"
         self._depths = range(min(language.automaton.slots + 1, len(self.sampler.counts)))
-        self._cells = {
+        self.cells = {
             (depth, length): count
             for depth in self._depths
             for length in range(data.min_length, data.max_length + 1)
             if (count := self.sampler.counts[depth][length])
         }
-        if not self._cells:
+        if not self.cells:
             raise InputError(
                 f"data.min_length and data.max_length: {language.name} has no strings of length "
                 f"{data.min_length} to {data.max_length}.{_nearest_length(language, data)}"
             )
-        self.size = sum(self._cells.values())
-        self.deepest = max(depth for depth, _ in self._cells)
+        self.size = sum(self.cells.values())
+        self.deepest = max(depth for depth, _ in self.cells)
 
     def everything(self) -> Strings:
-        return Strings.join(self.sampler.enumerate(list(self._cells)))
+        return Strings.join(self.sampler.enumerate(list(self.cells)))
 
     def draw(self, count: int, usable: Filter, rng: np.random.Generator) -> Strings | None:
         """Draw with replacement from the usable strings, or return None if there are none.
@@ -58,7 +58,7 @@ class Population:
         has the same histograms, but for the cells in which it has no string.
         """
         has_strings = np.zeros(self.sampler.log_counts.shape, bool)
-        has_strings[tuple(zip(*self._cells, strict=True))] = True
+        has_strings[tuple(zip(*self.cells, strict=True))] = True
         for cell, strings in self._small_cells.items():
             has_strings[cell] = usable(strings).any()
         if not has_strings.any():
@@ -73,7 +73,7 @@ class Population:
 
     @cached_property
     def _small_cells(self) -> dict[tuple[int, int], Strings]:
-        cells = [cell for cell, count in self._cells.items() if count <= _LISTED_CELL]
+        cells = [cell for cell, count in self.cells.items() if count <= _LISTED_CELL]
         return dict(zip(cells, self.sampler.enumerate(cells), strict=True))
 
     def _fill(

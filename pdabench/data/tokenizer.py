@@ -18,10 +18,11 @@ class Tokenizer:
         symbols = "|".join(map(re.escape, self._codes))
         self._symbol = re.compile(f"{symbols}|.") if prefix_free else None
 
-    def encode(self, words: list[str], place: str) -> list[int]:
-        words = self._language.complete(words)
+    def encode(self, words: list[str], place: str, complete: bool = True) -> list[int]:
+        """If `complete`, insert what the language's writers leave out, such as `<reduce>`."""
         if not all(map(self._codes.__contains__, words)):
-            words = self._language.complete([s for word in words for s in self._cut(word, place)])
+            words = [symbol for word in words for symbol in self._cut(word, place)]
+        words = self._language.complete(words) if complete else words
         if len(words) > MAX_SYMBOLS:
             raise InputError(f"{place}: longer than the limit of {MAX_SYMBOLS:,} symbols")
         return list(map(self._codes.__getitem__, words))

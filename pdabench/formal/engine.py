@@ -29,7 +29,7 @@ class Trace:
     states: Array
     """Indices into the automaton's `state_labels`."""
     stacks: Array
-    """(entries, slots), bottom first: 0 is an empty slot and i + 1 is `stack_symbols[i]`."""
+    """(entries, slots), bottom first: 0 is an empty slot and i + 1 is `slot_labels[i]`."""
     masks: Array
     """Rows of `mask_table`."""
     mask_table: Array
@@ -53,9 +53,7 @@ class Engine:
         self.form = NormalForm(automaton)
         self._masks = Masks(self.form)
         if self._masks.language_is_empty:
-            raise InputError(
-                f"the language is empty: no string is accepted within depth {automaton.depth}"
-            )
+            raise InputError(f"the language is empty: {_why_empty(automaton)}")
         self._moves = _MoveTables(automaton)
         tops = range(len(automaton.stack_codes) + 1)
         self._accepting = np.array(
@@ -64,6 +62,8 @@ class Engine:
         self._labels = np.array(
             [automaton.state_labels.index(automaton.labels.get(s, s)) for s in automaton.states]
         )
+        named = (automaton.stack_labels.get(s, s) for s in automaton.stack_symbols)
+        self._slot_labels = np.array([0, *(automaton.slot_labels.index(s) + 1 for s in named)])
 
     def accepts(self, strings: Strings) -> Array:
         accepted = np.zeros(len(strings), bool)
@@ -83,7 +83,8 @@ class Engine:
             at = starts[first + rows] + step
             entries[first + rows] = step + 1
             states[at] = self._labels[now.state[rows]]
-            stacks[at] = self._visible(now.stack[rows])
+            visible = self._visible(now.stack[rows])
+            stacks[at] = self._slot_labels[visible] if automaton.stack_labels else visible
             masks[at] = 2 * mask + now.can_end[rows]
         symbols = self._masks.table
         table = np.column_stack([symbols.repeat(2, axis=0), np.tile([False, True], len(symbols))])
@@ -164,6 +165,19 @@ class Engine:
         now.cells[rows, top + 1] = self._masks.push(now.cells[rows, top], symbols)
         now.stack[rows, top + 1] = symbols
         now.top[rows] = top + 1
+
+
+def _why_empty(automaton: Automaton) -> str:
+    first = [move for move in automaton.transitions if move.source == automaton.initial]
+    if all(move.pop not in ((), (automaton.bottom,)) for move in first):
+        example = f', but {first[0]} pops "{" ".join(first[0].pop)}"' if first else ""
+        return (
+            f"no move applies at the start, in state {automaton.initial}. "
+            f'The stack holds only the marker "{automaton.bottom}"{example}.'
+        )
+    way = {"final_state": "a final state", "empty_stack": "an empty stack, without the marker"}
+    bound = f" within depth {automaton.depth}. Raise data.m, or" if automaton.slots else ". Please"
+    return f"no string reaches {way.get(automaton.accept, 'acceptance')}{bound} check data.accept."
 
 
 class _MoveTables:

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, get_args
 
 from pdabench.errors import InputError
 
-Acceptance = Literal["final_state", "empty_stack"]
+Acceptance = Literal["final_state", "empty_stack", "either"]
+ACCEPTANCES = get_args(Acceptance)
 
 FLOOR = 0
 """The code of what lies under the bottom marker. It is on top when the marker is gone too."""
@@ -55,6 +56,8 @@ class Automaton:
     bottom: str = "⊥"
     labels: Mapping[str, str] = field(default_factory=dict)
     """The name under which a state is labelled, where the table keeps finer states."""
+    stack_labels: Mapping[str, str] = field(default_factory=dict)
+    """The same for stack symbols."""
 
     def __post_init__(self) -> None:
         _check_determinism(self.transitions)
@@ -67,6 +70,10 @@ class Automaton:
     @cached_property
     def state_labels(self) -> tuple[str, ...]:
         return unique(self.labels.get(state, state) for state in self.states)
+
+    @cached_property
+    def slot_labels(self) -> tuple[str, ...]:
+        return unique(self.stack_labels.get(symbol, symbol) for symbol in self.stack_symbols)
 
     @cached_property
     def stack_codes(self) -> dict[str, int]:
@@ -84,10 +91,10 @@ class Automaton:
         return self.depth if self.stack_symbols else 0
 
     def accepts_with(self, state: str, top: int) -> bool:
-        if self.accept == "empty_stack":
-            return top == FLOOR
+        if self.accept != "final_state" and top == FLOOR:
+            return True
         wanted = top if self.final_top is None else self.stack_codes[self.final_top]
-        return state in self.final and top == wanted
+        return self.accept != "empty_stack" and state in self.final and top == wanted
 
 
 def unique(items: Iterable[str]) -> tuple[str, ...]:

@@ -81,7 +81,7 @@ class Sampler:
                 yield symbol, (EMPTY, 0), (rest, remaining)
 
     def _fill(self, tokens: Array, lengths: Array, roots: Array, rng: np.random.Generator) -> None:
-        """Expand all strings together, longest spans first. A span is kept at its first position."""
+        """Expand all strings together, longest spans first. A span is kept where it starts."""
         flat = tokens.reshape(-1)
         node_at = np.zeros(tokens.size, np.int32)
         length_at = np.zeros(tokens.size, np.int16)

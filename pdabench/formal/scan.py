@@ -77,13 +77,6 @@ def commands() -> list[list[str]]:
     return clauses + [[*a, word, *b] for a, word, b in product(clauses, CONJUNCTIONS, clauses)]
 
 
-def command_of(words: list[str]) -> list[str]:
-    """The command of an `IN: … OUT: …` line, or of a plain one."""
-    if words[:1] == ["IN:"]:
-        return words[1 : words.index("OUT:") if "OUT:" in words else None]
-    return words
-
-
 class _Reducer:
     """Inserts `<reduce>` while the next word, or the end, cannot be taken."""
 
@@ -91,7 +84,6 @@ class _Reducer:
         self._pushes = {(move.read, move.pop): move.push for move in automaton.transitions}
 
     def __call__(self, words: list[str]) -> list[str]:
-        words = command_of(words)
         if REDUCE in words:
             return words
         stack: tuple[str, ...] = (BOTTOM,)

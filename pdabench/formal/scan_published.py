@@ -57,7 +57,6 @@ def scan_published() -> Language:
 
 
 def _with_reductions(words: list[str]) -> list[str]:
-    words = scan.command_of(words)
     if REDUCE in words:
         return words
     symbols: list[str] = []

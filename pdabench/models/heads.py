@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from pdabench.formal.layout import Windows
 from pdabench.models.kernels import functions, library
-from pdabench.models.layout import Windows
 
 # Past this, torch's matrix products are faster than the kernel's.
 _WIDEST_FOR_KERNEL = 512
@@ -40,7 +40,8 @@ class Heads(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         """From (tokens, features) to logits (heads, classes, tokens)."""
         # Classes before tokens: a softmax over a short last dimension does not vectorise.
-        parts, count = self.windows.of(hidden), self.windows.count
+        covered, count = hidden[:, self.windows.start : self.windows.end], self.windows.count
+        parts = covered.unflatten(1, (-1, self.windows.width)).permute(1, 2, 0)
         if len(parts) == 1:
             flat = torch.addmm(self.bias1.view(-1, 1), self.weight1.flatten(0, 1), parts[0])
             middle = flat.unflatten(0, (len(self.weight1), -1))

@@ -40,7 +40,7 @@ class SelfAttention(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """On a CPU, drawing random numbers is most of dropout's cost, so each draw serves four values."""
+    """On a CPU, random numbers are most of dropout's cost, so each one serves four values."""
 
     def __init__(self) -> None:
         super().__init__(DROPOUT)

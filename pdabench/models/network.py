@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.config.schema import ModelConfig
+from pdabench.formal.layout import Layout, Windows
 from pdabench.models.heads import Heads
-from pdabench.models.layout import Layout, Windows
 from pdabench.models.registry import BACKBONES, PUBLISHED_TRANSFORMERS
 
 _MOST_ONE_HOT_TOKENS = 64

@@ -31,7 +31,7 @@ def predicted_stacks(task: OracleTask, model: OracleModel) -> list[dict[str, Any
 def hidden_vectors(
     task: OracleTask, model: OracleModel, strings: int
 ) -> tuple[Array, Array, Array]:
-    """A vector for each distinct prefix, its labelled stack as text, and the string it came from."""
+    """A vector for each distinct prefix, its stack as text, and the string it came from."""
     rows = np.arange(min(strings, len(task.splits["test"].accepted)))
     hidden, true, _ = _run(task, model, rows)
     places = {
@@ -58,9 +58,7 @@ def _run(task: OracleTask, model: OracleModel, rows: Array) -> tuple[Tensor, Arr
     inputs, targets = head_inputs("stack", hidden, batch)
     predicted = network.head("stack").score(inputs, targets).best
     # With the published sizes, a head has classes that no stack symbol uses.
-    names = np.array(
-        ["", *task.language.automaton.stack_symbols, *"?" * task.sizes.classes["stack"]]
-    )
+    names = np.array(["", *task.language.automaton.slot_labels, *"?" * task.sizes.classes["stack"]])
     true, guessed = (
         names[s.T.reshape(*batch.inputs.shape, -1).numpy()] for s in (targets, predicted)
     )

@@ -142,7 +142,7 @@ class OracleMetrics(Metric):
         )
 
     def compute(self) -> dict[str, Any]:
-        """`scores` and `losses` overall, and a `breakdown` as {grouping: {metric: {group: value}}}."""
+        """`scores` and `losses` overall, and `breakdown[grouping][metric][group]`."""
         overall = dict(zip(_SUMS, self.by_length.sum(1).tolist(), strict=True))
         ratios = self._ratios(overall)
         breakdown = {

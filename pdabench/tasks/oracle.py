@@ -20,7 +20,7 @@ from pdabench.data.examples import NEXT, SLOTS, STATE, Batch, Examples, state_cl
 from pdabench.data.language import language_of
 from pdabench.data.splits import Splits, describe
 from pdabench.errors import InputError, warn
-from pdabench.models.layout import Layout
+from pdabench.formal.layout import Layout
 from pdabench.models.network import Network, Sizes
 from pdabench.tasks.baselines import Baselines
 from pdabench.tasks.ceiling import causal_ceiling
@@ -68,7 +68,7 @@ class OracleTask:
         symbols, states = len(automaton.alphabet), state_classes(self.language, data)
         layout = Layout(states, automaton.slots, self.language.slot_size, self.config.model.alpha)
         # A stack head has a class for each symbol that can be on the stack, and one for "empty".
-        stack_classes, embedded = len(automaton.stack_symbols) + 1, symbols
+        stack_classes, embedded = len(automaton.slot_labels) + 1, symbols
         if self.config.model.sizes == "published":
             if self.language.padding_state:
                 states_with_padding = len(automaton.state_labels) + 1
@@ -184,9 +184,8 @@ class OracleTask:
         labels = any(head in _TARGETS for head in heads)
         data = self.config.data
         rejected, by_length = "recognize" in heads, data.batching == "by_length"
-        return Batches(
-            self.examples(split), data.batch_size, rejected, labels, rank, world, by_length
-        )
+        split_data, width = self.examples(split), self.sizes.layout.width
+        return Batches(split_data, data.batch_size, rejected, labels, rank, world, by_length, width)
 
     # Scores
 

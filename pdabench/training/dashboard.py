@@ -87,7 +87,7 @@ def _panels(panels: list[dict[str, Any]]) -> Iterator[Any]:
 
 
 def publish(entity: str | None, project: str, url: str | None) -> str:
-    """Create the workspace, or update the one at `url` or from the last call. Return its address."""
+    """Create the workspace, or update that at `url` or of the last call. Return its address."""
     if not has_key():
         raise InputError(f"the dashboard needs a W&B login. {LOGIN_HELP} --dry_run needs none.")
     import wandb

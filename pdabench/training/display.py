@@ -71,7 +71,8 @@ class Display:
         scores = (f"{name} {row[key]:.4f}" for name in _SHOWN if (key := f"{split}/{name}") in row)
         best = " *" if progress.best_epoch == row["epoch"] else ""
         self.say(
-            f"{self._label(progress.phase, progress.epochs)}  {progress.timings[-1]['seconds']:.1f} s  "
+            f"{self._label(progress.phase, progress.epochs)}  "
+            f"{progress.timings[-1]['seconds']:.1f} s  "
             f"{self._config.model.select_on}: {'  '.join(scores)}{best}"
         )
 

@@ -91,6 +91,8 @@ def _task_for(folder: RunFolder, overrides: Mapping[str, Any]) -> OracleTask:
     identity, stored = folder.record()["identity"], settings_of(folder.config())
     # The devices are those of this machine and this command, not those that trained the run.
     stored |= {key: DEFAULTS[key] for key in stored if not affects_result(key)}
+    if stored["data.file"] and (copy := folder.language_copy(stored["data.file"])).is_file():
+        stored["data.file"] = str(copy)
     checked = settings_of(validate({**stored, **overrides}))
     changed = {key: checked[key] for key in overrides if checked[key] != stored[key]}
     # A path to the run's own files, where they are now, is not other data.

@@ -33,7 +33,7 @@ class _Loader:
 
 
 class PhaseData(LightningDataModule):
-    """Serves the batches that `heads` need. They are cut on the device, with no worker processes."""
+    """Serves the batches that `heads` need. They are cut on the device, with no workers."""
 
     def __init__(self, task: OracleTask, team: Team, heads: Collection[str], scored: str) -> None:
         super().__init__()

@@ -24,6 +24,7 @@ from pdabench.storage import (
     DamagedFileError,
     check_format,
     read_json,
+    replacing,
     unwritable,
     write_json,
     write_text,
@@ -105,6 +106,10 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def language_copy(self, file: str) -> Path:
+        """A run keeps its automaton, so that it opens after the original has moved or changed."""
+        return self.path / "language" / Path(file).name
+
     def record(self) -> Record:
         """The format, the identity and the id that W&B knows the run by."""
         record = read_json(self.record_path, FORMAT)
@@ -176,5 +181,8 @@ class RunFolder:
             for folder in (self.path, self.checkpoints):
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
+            if config.data.file is not None:
+                with replacing(self.language_copy(config.data.file)) as copy:
+                    copy.write(Path(config.data.file).read_bytes())
             write_text(self.config_path, dump_yaml(config.model_dump()))
             yield

@@ -54,13 +54,14 @@ def choose_mode(config: WandbConfig) -> str:
         return "online"
     if wanted == "online":
         warn(
-            f"wandb.mode is online, but no key is configured, so this run logs offline. {LOGIN_HELP}"
+            f"wandb.mode is online, but no key is configured, so this run logs offline. "
+            f"{LOGIN_HELP}"
         )
     return "offline"
 
 
 def logged_config(config: Config, identity: Record) -> Record:
-    """The resolved config, with flat names for what people group by: W&B groups by no dotted key."""
+    """The resolved config, with flat names to group by: W&B groups by no dotted key."""
     data, model = config.data, config.model
     others = {key: value for key, value in identity.items() if key != "seed"}
     return {
@@ -71,7 +72,7 @@ def logged_config(config: Config, identity: Record) -> Record:
         ),
         "language_label": language_label(config),
         "modified": bool(modified_switches(config)),
-        # Runs with one `setting` differ in their seed alone; with one `pair`, in the decomposition too.
+        # One `setting` spans seeds alone; one `pair` spans the two decompositions too.
         "setting": digest(others)[:8],
         "pair": digest({k: v for k, v in others.items() if k != "model.decomposition"})[:8],
     }

@@ -64,7 +64,7 @@ EXPERIMENTS = {
 
 
 def draw(name: str, trials: Sequence[Trial], stem: str, conditions: str) -> tuple[Page, Table]:
-    """Draw the finished trials. `conditions` go on the figure itself, so that they travel with it."""
+    """Draw the finished trials. `conditions` go on the figure, to travel with it."""
     experiment = EXPERIMENTS[name]
     loaded = ((trial, load_run(trial.folder)) for trial in trials if trial.status == "done")
     # A run may be shared with another name, whose labels its stored config would then carry.

@@ -47,7 +47,7 @@ def split_by(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[R
 
 
 def scores_of(runs: Sequence[Run], measure: Measure) -> Scores | None:
-    """`runs` differ in their seed and learning rate alone. Test scores play no part in the choice."""
+    """`runs` differ in their seed and learning rate alone. The held-out loss picks the rate."""
     assert len(grouped(runs, "seed", "model.lr")) <= 1, "unlike runs must not be averaged"
     if not runs or (phase := measure.phase(runs[0])) is None:
         return None

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 
+from pdabench.formal.layout import Windows
 from pdabench.models.kernels.library import call, lanes
-from pdabench.models.layout import Windows
 
 
 def _per_thread(parameter: Tensor) -> Tensor:

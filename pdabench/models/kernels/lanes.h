@@ -8,6 +8,7 @@
 #if defined(__AVX512F__)
 #define WIDTH 16
 #elif defined(__AVX__)
+#include <immintrin.h>
 #define WIDTH 8
 #else
 #define WIDTH 4
@@ -18,10 +19,18 @@ typedef int64_t Int;
 typedef float Vec __attribute__((vector_size(4 * WIDTH)));
 typedef int32_t IntVec __attribute__((vector_size(4 * WIDTH)));
 typedef uint32_t BitsVec __attribute__((vector_size(4 * WIDTH)));
+typedef float Quad __attribute__((vector_size(16)));
+typedef int32_t IntQuad __attribute__((vector_size(16)));
 typedef union {
     Vec v[2];
     float f[LANES];
 } Row;
+
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (IntQuad){__VA_ARGS__})
+#endif
 
 #define EACH_HALF for (int s = 0; s < 2; s++)
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -35,17 +44,25 @@ static inline Vec where(IntVec mask, Vec yes, Vec no) {
 }
 
 static inline float total(Vec v) {
-    typedef float Quad __attribute__((vector_size(16)));
     union { Vec whole; Quad parts[WIDTH / 4]; } u = {v};
     Quad sum = u.parts[0];
     for (int i = 1; i < WIDTH / 4; i++) sum += u.parts[i];
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+/* NaN stays NaN: x86's minimum and maximum return their second operand if either is one. */
+static inline Vec within(Vec x, float bound) {
+#if WIDTH == 8
+    return _mm256_min_ps(splat(bound), _mm256_max_ps(splat(-bound), x));
+#else
+    return where(x > bound, splat(bound), where(x < -bound, splat(-bound), x));
+#endif
+}
+
 /* exp(x) to about 2e-7 relative. x is kept within +-30, which is below float resolution for a
- * sigmoid or a softmax and keeps slow denormals away. NaN stays NaN. */
+ * sigmoid or a softmax and keeps slow denormals away. */
 static inline Vec bounded_exp(Vec x) {
-    x = where(x > 30.0f, splat(30.0f), where(x < -30.0f, splat(-30.0f), x));
+    x = within(x, 30.0f);
     Vec shifted = x * 1.44269504f + 12582912.0f; /* 1.5 * 2^23 rounds to an integer */
     Vec n = shifted - 12582912.0f;
     Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
@@ -63,16 +80,36 @@ static Row *rows_of(Int count) {
     return rows ? memset(rows, 0, count * sizeof(Row)) : NULL;
 }
 
+/* to[c * to_step + r] = from[r * from_step + c], in squares of four where they fit. */
+static inline void transpose(float *restrict to, Int to_step, const float *restrict from,
+                             Int from_step, Int rows, Int columns) {
+    if (rows < 4 || columns < 4) {
+        for (Int r = 0; r < rows; r++)
+            for (Int c = 0; c < columns; c++) to[c * to_step + r] = from[r * from_step + c];
+        return;
+    }
+    for (Int r0 = 0; r0 < rows; r0 += 4)
+        for (Int c0 = 0; c0 < columns; c0 += 4) {
+            /* A square at the edge overlaps the one before it. */
+            const Int r = smaller(r0, rows - 4), c = smaller(c0, columns - 4);
+            Quad q[4];
+            UNROLLED for (int i = 0; i < 4; i++) memcpy(q + i, from + (r + i) * from_step + c, 16);
+            Quad a = SHUFFLE(q[0], q[1], 0, 4, 1, 5), b = SHUFFLE(q[2], q[3], 0, 4, 1, 5);
+            Quad d = SHUFFLE(q[0], q[1], 2, 6, 3, 7), e = SHUFFLE(q[2], q[3], 2, 6, 3, 7);
+            q[0] = SHUFFLE(a, b, 0, 1, 4, 5), q[1] = SHUFFLE(a, b, 2, 3, 6, 7);
+            q[2] = SHUFFLE(d, e, 0, 1, 4, 5), q[3] = SHUFFLE(d, e, 2, 3, 6, 7);
+            UNROLLED for (int i = 0; i < 4; i++) memcpy(to + (c + i) * to_step + r, q + i, 16);
+        }
+}
+
 /* Copy `lanes` records of `features` floats, `stride` apart, into a block, and back. */
 static inline void gather(Row *block, const float *from, Int stride, Int features, Int lanes) {
     if (lanes < LANES) memset(block, 0, features * sizeof(Row));
-    for (Int lane = 0; lane < lanes; lane++)
-        for (Int j = 0; j < features; j++) block[j].f[lane] = from[lane * stride + j];
+    transpose((float *)block, LANES, from, stride, lanes, features);
 }
 
 static inline void scatter(const Row *block, float *to, Int stride, Int features, Int lanes) {
-    for (Int lane = 0; lane < lanes; lane++)
-        for (Int j = 0; j < features; j++) to[lane * stride + j] = block[j].f[lane];
+    transpose(to, stride, (const float *)block, LANES, features, lanes);
 }
 
 /* out[i] = bias[i] + sum_k matrix[i * row_step + k * column_step] * in[k]. bias may be NULL.

@@ -17,7 +17,15 @@ from pdabench.errors import InputError, warn
 from pdabench.storage import cache_folder, replacing
 
 _SOURCES = ("lanes.h", "lstm.c", "heads.c", "attention.c")
-_FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
+_FLAGS = (
+    "-O3",
+    "-march=native",
+    "-ffp-contract=fast",
+    "-fno-strict-aliasing",
+    "-fopenmp",
+    "-shared",
+    "-fPIC",
+)
 
 
 def usable(tensor: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Runs trials one after another in a process of its own. It imports torch only once it is set up."""
+"""Runs trials one after another in a process of its own. It imports torch once it is set up."""
 
 import multiprocessing
 import os

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
 
 @dataclass(frozen=True)
 class Windows:
@@ -17,11 +15,6 @@ class Windows:
     @property
     def end(self) -> int:
         return self.start + (self.count - 1) * self.shift + self.width
-
-    def of(self, hidden: Tensor) -> Tensor:
-        """View (tokens, features) as (count, width, tokens), or (1, …) where all are the same."""
-        covered = hidden[:, self.start : self.end]
-        return covered.unflatten(1, (-1, self.width)).permute(1, 2, 0)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,110 @@
+"""The public `PDA`. Import it as `pdabench.PDA`."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pdabench.config.sources import find_file
+from pdabench.data.records import json_lines
+from pdabench.data.tokenizer import Tokenizer
+from pdabench.errors import InputError, suggest
+from pdabench.formal.files.automata_lib import machine_from_automata_lib
+from pdabench.formal.files.loader import read_language
+from pdabench.formal.files.machine import EPSILONS, Machine, check_states
+from pdabench.formal.files.yaml_format import yaml_of
+from pdabench.formal.languages import Language
+from pdabench.formal.pda import ACCEPTANCES, Acceptance, Transition
+from pdabench.formal.strings import Strings
+from pdabench.storage import write_text
+
+Symbols = str | Sequence[str]
+"""A list of symbols, or a text with spaces between them."""
+
+
+class PDA:
+    """A deterministic pushdown automaton whose stack holds at most `m` symbols.
+
+    A transition is (state, read, pop, next state, push). `read` is None or "" for an ε-move, and
+    the leftmost symbol of `pop` and `push` is the top. Bad input raises `InputError`.
+    """
+
+    def __init__(
+        self,
+        transitions: Iterable[tuple[str, str | None, Symbols, str, Symbols]],
+        start: str,
+        final: Iterable[str] = (),
+        *,
+        m: int = 5,
+        bottom: str = "Z",
+        accept: Acceptance | None = None,
+    ) -> None:
+        moves = tuple(_transition(row, number) for number, row in enumerate(transitions, start=1))
+        finals = [final] if isinstance(final, str) else list(final)
+        check_states([start], moves, "start")
+        check_states(finals, moves, "final")
+        machine = Machine(transitions=moves, initial=start, final=frozenset(finals), bottom=bottom)
+        self._use(machine.language("this PDA", _checked(m, accept), None, accept))
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        m: int = 5,
+        bottom: str | None = None,
+        accept: Acceptance | None = None,
+    ) -> "PDA":
+        """Read anything that `data.file` takes: YAML, JFLAP or BNF."""
+        found = find_file(os.fspath(path), "languages", "path")
+        return cls.__new__(cls)._use(read_language(found, _checked(m, accept), bottom, accept))
+
+    @classmethod
+    def from_automata_lib(cls, automaton: Any, *, m: int = 5) -> "PDA":
+        """Convert a DPDA or a DFA, or an NPDA or NFA that is in fact deterministic."""
+        machine = machine_from_automata_lib(automaton)
+        return cls.__new__(cls)._use(machine.language("this PDA", _checked(m, None), None, None))
+
+    def accepts(self, string: Symbols) -> bool:
+        return bool(self._language.engine.accepts(self._encode(string))[0])
+
+    def annotate(self, string: Symbols) -> dict[str, Any]:
+        """The object that `pdabench annotate --json` prints."""
+        return json.loads(next(json_lines(self._language.engine, self._encode(string))))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a YAML file for `data.file`. The bound is not part of it: pass `data.m`."""
+        if self._language.automaton.stack_labels:
+            raise InputError("a grammar's machine has no YAML form. Give data.file the grammar.")
+        write_text(Path(path), yaml_of(self._language.automaton))
+
+    def _use(self, language: Language) -> "PDA":
+        self._language, self._tokenizer = language, Tokenizer(language)
+        return self
+
+    def _encode(self, string: Symbols) -> Strings:
+        return Strings.from_lists([self._tokenizer.encode(list(_symbols(string)), "the string")])
+
+
+def _symbols(value: Symbols | None) -> tuple[str, ...]:
+    words = value.split() if isinstance(value, str) else value or ()
+    return tuple(str(word) for word in words if word not in EPSILONS)
+
+
+def _transition(row: Sequence[Any], number: int) -> Transition:
+    if len(row) != 5:
+        raise InputError(
+            f"transition {number}: expected (state, read, pop, next state, push), not {row!r}"
+        )
+    source, read, pop, target, push = row
+    symbol = None if read is None or read in EPSILONS else str(read)
+    return Transition(source, symbol, _symbols(pop), target, _symbols(push), f"transition {number}")
+
+
+def _checked(m: int, accept: str | None) -> int:
+    if type(m) is not int or not 1 <= m <= 1_000:
+        raise InputError(f"m: must be a whole number from 1 to 1,000, not {m!r}")
+    if accept not in (None, *ACCEPTANCES):
+        raise InputError(f"accept: {accept!r} is not valid. {suggest(accept, ACCEPTANCES)}")
+    return m

@@ -1,0 +1,114 @@
+"""A user's machine as a file gives it, before a bound on its stack makes it an `Automaton`."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from pdabench.errors import InputError, suggest
+from pdabench.formal.languages import Language
+from pdabench.formal.pda import Acceptance, Automaton, Transition, unique
+
+MAX_STATES = 1_000
+MAX_TRANSITIONS = 10_000
+MAX_SYMBOLS = 1_000
+MAX_SYMBOLS_IN_A_MOVE = 64
+EPSILONS = ("", "ε", "ϵ", "λ")
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"{count:,} {what}; the limit is {limit:,}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    transitions: tuple[Transition, ...]
+    initial: str
+    final: frozenset[str]
+    alphabet: tuple[str, ...] | None = None
+    """If None, the symbols that the transitions read."""
+    bottom: str = "Z"
+    accept: Acceptance | None = None
+    final_top: str | None = None
+    stack_labels: Mapping[str, str] = field(default_factory=dict)
+    complete: Callable[[list[str]], list[str]] = list
+
+    def __post_init__(self) -> None:
+        moves = self.transitions
+        check_limit(len(moves), MAX_TRANSITIONS, "transitions")
+        states = {state for move in moves for state in (move.source, move.target)}
+        check_limit(len(states), MAX_STATES, "states")
+        check_limit(len(self.symbols), MAX_SYMBOLS, "input symbols")
+        check_limit(len(self.cells), MAX_SYMBOLS, "stack symbols")
+        longest = max((len(part) for move in moves for part in (move.pop, move.push)), default=0)
+        check_limit(longest, MAX_SYMBOLS_IN_A_MOVE, "symbols pushed or popped at once")
+        for symbol in self.symbols:
+            if symbol.split() != [symbol] or symbol in EPSILONS:
+                raise InputError(f"{symbol!r} cannot be an input symbol: strings are cut at spaces")
+        known = set(self.symbols)
+        for move in moves:
+            if move.read is not None and move.read not in known:
+                raise InputError(
+                    f"{move} reads a symbol that is not in the alphabet. "
+                    f"{suggest(move.read, self.symbols)}"
+                )
+        if not known:
+            raise InputError("the language is empty: no transition reads a symbol")
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return self.alphabet or tuple(sorted({move.read for move in self.transitions if move.read}))
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return unique(symbol for move in self.transitions for symbol in (*move.pop, *move.push))
+
+    @property
+    def default_acceptance(self) -> Acceptance:
+        return self.accept or ("final_state" if self.final else "empty_stack")
+
+    def stack_symbols(self, bottom: str) -> tuple[str, ...]:
+        """What can be above the marker. That includes the marker, if a move can push it there."""
+
+        def stays_at_the_bottom(move: Transition) -> bool:
+            puts_back = move.pop[-1:] == move.push[-1:] == (bottom,)
+            return move.push.count(bottom) == puts_back
+
+        settled = all(map(stays_at_the_bottom, self.transitions))
+        return tuple(sorted(symbol for symbol in self.cells if symbol != bottom or not settled))
+
+    def language(
+        self, name: str, depth: int | None, bottom: str | None, accept: Acceptance | None
+    ) -> Language:
+        bottom = bottom or self.bottom
+        if bottom != self.bottom and self.cells and bottom not in self.cells:
+            raise InputError(
+                f"data.bottom: no transition names {bottom!r}. {suggest(bottom, self.cells)}"
+            )
+        stack_symbols = self.stack_symbols(bottom)
+        automaton = Automaton(
+            # The same move drawn twice is not a choice.
+            transitions=tuple(dict.fromkeys(self.transitions)),
+            initial=self.initial,
+            depth=(depth or 0) if stack_symbols else 0,
+            alphabet=self.symbols,
+            stack_symbols=stack_symbols,
+            final=self.final,
+            final_top=self.final_top,
+            accept=accept or self.default_acceptance,
+            bottom=bottom,
+            stack_labels=self.stack_labels,
+        )
+        language = Language(name, automaton, len(automaton.slot_labels) + 2, complete=self.complete)
+        language.engine  # noqa: B018  Building it finds loops of ε-moves and an empty language.
+        return language
+
+
+def check_states(named: Collection[str], transitions: Collection[Transition], role: str) -> None:
+    """A start or final state that no transition touches is nearly always misspelt."""
+    states = unique(state for move in transitions for state in (move.source, move.target))
+    for state in named:
+        if state not in states:
+            line = f"line {state.line}: " if hasattr(state, "line") else ""
+            raise InputError(
+                f"{line}no transition has the {role} state {state!r}. {suggest(state, states)}"
+            )

@@ -1,0 +1,123 @@
+"""Our own format, described in docs/languages.md. Every scalar is text."""
+
+from typing import Any
+
+from pdabench.errors import InputError, suggest
+from pdabench.formal.files.machine import (
+    EPSILONS,
+    MAX_TRANSITIONS,
+    Machine,
+    check_limit,
+    check_states,
+)
+from pdabench.formal.pda import ACCEPTANCES, Automaton, Transition, unique
+from pdabench.text import dump_yaml
+
+FORMAT = 1
+_KEYS = ("format", "start", "final", "accept", "bottom", "alphabet", "transitions")
+_TRANSITION_KEYS = ("from", "read", "pop", "to", "push")
+
+
+def machine_from_yaml(content: Any) -> Machine:
+    if not isinstance(content, dict):
+        raise InputError("expected a mapping with `start`, `final` and `transitions`")
+    if content.get("format", str(FORMAT)) != str(FORMAT):
+        raise InputError(
+            f"format {content['format']} is from a newer pdabench, or no format at all"
+        )
+    _check_keys(content, _KEYS)
+    if not content.get("start"):
+        raise InputError("no initial state: name it with `start`")
+    rows = content.get("transitions")
+    if not isinstance(rows, list) or not rows:
+        raise InputError(
+            "`transitions` must be a list such as [{from: q0, read: a, to: q1, push: A}]"
+        )
+    transitions: list[Transition] = []
+    for number, row in enumerate(rows, start=1):
+        transitions += _transitions(row, number)
+        check_limit(len(transitions), MAX_TRANSITIONS, "transitions or more")
+    start, final = _one(content, "start"), _many(content, "final", split=False)
+    check_states([start], transitions, "start")
+    check_states(final, transitions, "final")
+    accept: Any = _one(content, "accept") if "accept" in content else None
+    if accept not in (None, *ACCEPTANCES):
+        raise InputError(
+            f"line {accept.line}: accept: {accept!r} is not valid. {suggest(accept, ACCEPTANCES)}"
+        )
+    return Machine(
+        transitions=tuple(transitions),
+        initial=str(start),
+        final=frozenset(map(str, final)),
+        alphabet=unique(map(str, _many(content, "alphabet"))) or None,
+        bottom=str(_one(content, "bottom")) if "bottom" in content else "Z",
+        accept=accept and str(accept),
+    )
+
+
+def _transitions(row: Any, number: int) -> list[Transition]:
+    if not isinstance(row, dict) or not row:
+        place = f"line {row.line}" if isinstance(row, str) else f"transition {number}"  # type: ignore[attr-defined]
+        raise InputError(f"{place}: a transition is a mapping with {', '.join(_TRANSITION_KEYS)}")
+    place = f"line {next(iter(row)).line}"
+    _check_keys(row, _TRANSITION_KEYS)
+    if missing := [key for key in ("from", "to") if not row.get(key)]:
+        raise InputError(f"{place}: the transition has no `{missing[0]}`")
+    source, target = (str(_one(row, key)) for key in ("from", "to"))
+    pop, push = (
+        tuple(str(s) for s in _many(row, key) if s not in EPSILONS) for key in ("pop", "push")
+    )
+    reads = [None if s in EPSILONS else str(s) for s in _many(row, "read", split=False)] or [None]
+    return [Transition(source, read, pop, target, push, place) for read in reads]
+
+
+def _check_keys(mapping: dict[Any, Any], known: tuple[str, ...]) -> None:
+    for key in mapping:
+        if key not in known:
+            raise InputError(f"line {key.line}: unknown key {key!r}. {suggest(key, known)}")
+
+
+def _line_of(mapping: dict[Any, Any], key: str) -> int:
+    return int(next(own.line for own in mapping if own == key))
+
+
+def _one(mapping: dict[Any, Any], key: str) -> str:
+    if not isinstance(value := mapping[key], str) or not value:
+        raise InputError(f"line {_line_of(mapping, key)}: `{key}` must be one name")
+    return value
+
+
+def _many(mapping: dict[Any, Any], key: str, split: bool = True) -> list[str]:
+    value = mapping.get(key, [])
+    if isinstance(value, str):
+        return value.split() if split else [value] * bool(value)
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise InputError(
+            f"line {_line_of(mapping, key)}: `{key}` must be a name or a list. "
+            f"Put [ ] {{ }} in quotes."
+        )
+    return value
+
+
+def yaml_of(automaton: Automaton) -> str:
+    transitions = [
+        {
+            "from": move.source,
+            "read": move.read or "ε",
+            "pop": list(move.pop),
+            "to": move.target,
+            "push": list(move.push),
+        }
+        for move in automaton.transitions
+    ]
+    return dump_yaml(
+        {
+            "format": FORMAT,
+            "start": automaton.initial,
+            "final": sorted(automaton.final.intersection(automaton.states)),
+            "accept": automaton.accept,
+            "bottom": automaton.bottom,
+            "alphabet": list(automaton.alphabet),
+            "transitions": transitions,
+        }
+    )

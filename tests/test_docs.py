@@ -1,0 +1,42 @@
+import json
+import re
+import shlex
+
+from helpers import ROOT
+
+from pdabench.config.keys import FIELDS
+
+
+def blocks(page, kind):
+    return re.findall(rf"```{kind}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_tutorial_runs_as_written(cli, tmp_path):
+    for name, text in zip(
+        ("tags.yaml", "tags_lstm.yaml"), blocks("tutorial.md", "yaml"), strict=True
+    ):
+        (tmp_path / name).write_text(text)
+    for line in "".join(blocks("tutorial.md", "sh")).splitlines():
+        piped, _, command = line.rpartition(" | ")
+        done = cli(*shlex.split(command)[1:], stdin=" ".join(shlex.split(piped)[1:]))
+        assert done.status == 0 and "warning" not in done.err, done.err
+    assert "compares 2 runs" in done.out and (tmp_path / "tags.svg").exists()
+    for path in tmp_path.glob("runs/*/result.json"):
+        assert json.loads(path.read_text())["test"]["stack_exact"] > 0.95
+
+
+def test_the_examples_of_languages_load(cli, tmp_path):
+    exec(blocks("languages.md", "python")[0], {})
+    (tmp_path / "anbn.yaml").write_text(blocks("languages.md", "yaml")[0])
+    (tmp_path / "list.bnf").write_text(blocks("languages.md", "bnf")[0])
+    for name, string in (("brackets.yaml", "()$"), ("anbn.yaml", "aabb"), ("list.bnf", "[x,[]]")):
+        assert ": accepted" in cli("annotate", "--data.file", name, stdin=string).out
+
+
+def test_every_key_is_documented_and_every_link_leads_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    text = "".join(page.read_text() for page in pages)
+    assert [key for key in FIELDS if f"`{key}`" not in text] == []
+    for page in pages:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)

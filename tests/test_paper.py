@@ -1,0 +1,194 @@
+import csv
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, fit_tiny, tiny, weights
+
+from pdabench.analysis.paper.experiments import EXPERIMENTS
+from pdabench.analysis.paper.selection import Measure, scores_of
+from pdabench.analysis.paper.tsne import separation
+from pdabench.analysis.runs import find_runs
+from pdabench.config.identity import identity_of
+from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
+from pdabench.config.resolve import resolve
+from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE
+from pdabench.tasks.loss_weights import LossWeights
+from pdabench.tasks.oracle import OracleTask
+from pdabench.training.module import seed_torch
+from pdabench.training.progress import Progress
+from pdabench.training.sweep import runner, worker
+from pdabench.training.sweep.spec import read_sweep
+
+pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
+SCAN = {"protocol": "published", "data.language": "scan"}
+
+
+def test_published_scan_has_the_known_ceiling_on_the_official_file(public_data):
+    task = OracleTask(resolve(SCAN | {"data.path": str(public_data / "scan")}))
+    ceiling = task.references(task.heads("oracle"))["ceiling"]
+    assert ceiling["stack_accuracy"] == pytest.approx(0.9143, abs=5e-5)
+    assert ceiling["perplexity"] == pytest.approx(2.6445, abs=5e-5)
+    assert task.data_record["overlap"]["train_test"] == 16_728
+    batches = list(task.batches("test", ["stack"]).evaluation())
+    empty = sum(((b.entries[SLOTS:] == 0) * b.scored).sum() for b in batches) / (16_728 * 10 * 2)
+    assert empty.item() == pytest.approx(0.397, abs=5e-4)
+
+
+def test_published_labels_look_ahead_and_cover_the_padding():
+    task = OracleTask(resolve(SCAN))
+    automaton = task.language.automaton
+    wanted = task.language.complete(["jump", "left", "twice", "and", "run"])
+    assert wanted == ["jump", "left", "<reduce>", "twice", "and", "run"]
+    split = next(
+        n for n in ("train", "val") if wanted in task.splits[n].accepted.spell(automaton.alphabet)
+    )
+    row = task.splits[split].accepted.spell(automaton.alphabet).index(wanted)
+    batch = task.examples(split).batch(torch.tensor([row]), 11)
+    names = ["", *automaton.slot_labels]
+    stacks = [" ".join(names[code] for code in slots).strip() for slots in batch.entries[SLOTS:].T]
+    assert stacks[:10] == ["U", "D", "V", "S", "CP", "CP U", "", "", "", ""]
+    assert batch.entries[STATE, :10].tolist() == [0] * 6 + [1] * 4
+    assert batch.scored.tolist() == [1] * 10 + [0] and batch.sizes.item() == 11
+    assert (
+        torch.equal(batch.entries[NEXT, :6], batch.entries[INPUT, 1:7]) and task.sizes.tokens == 16
+    )
+
+
+def test_the_ceiling_equals_a_table_of_prefixes():
+    task = OracleTask(tiny(protocol="published"))
+    answers = {}
+    for batch in task.batches("test", ["stack"]).evaluation():
+        stacks = batch.entries[SLOTS:].T.reshape(*batch.inputs.shape, -1).tolist()
+        for inputs, labels in zip(batch.inputs.tolist(), stacks, strict=True):
+            for step in range(len(inputs) - 1):
+                answers.setdefault(tuple(inputs[: step + 1]), []).append(labels[step])
+    best = sum(max(map(labels.count, labels)) for labels in answers.values())
+    ceiling = task.references(["stack"])["ceiling"]["stack_exact"]
+    assert ceiling == best / sum(map(len, answers.values())) < 1
+
+
+def test_a_published_run_freezes_its_latent_heads_and_says_what_it_does(tmp_path):
+    settings = {"protocol": "published", "model__decomposition": "latent", "trainer__max_epochs": 1}
+    result = fit_tiny(tmp_path, **settings)
+    seed_torch(0)
+    start, end = OracleTask(tiny(**settings)).build_model().state_dict(), weights(tmp_path, 4)
+    unchanged = {name for name in start if torch.equal(start[name], end[name])}
+    assert unchanged == {name for name in start if "heads.stack" in name} != set()
+    notes = " ".join(result["notes"])
+    assert "tests on its training data" in notes and "picks its epoch on the test split" in notes
+    assert result["modified"] == {"trainer.max_epochs": 1}
+    data = result["data"]
+    assert data["train"]["accepted"] == data["test"]["distinct"] // 2
+    # One Adam state has run through all five phases.
+    progress = torch.load(tmp_path / "checkpoints/last.ckpt")["progress"]
+    assert progress["optimizer"]["state"][0]["step"] == progress["steps"]
+
+
+def test_an_explicit_key_wins_and_marks_the_run():
+    config = resolve(SCAN | {"model.freeze_latent_heads": False})
+    assert config.model.phases == ["lm", "pda", "lm"] and config.data.lookahead
+    assert modified_switches(config) == {"model.freeze_latent_heads": False}
+    assert modified_switches(resolve({"model.phases": ["lm"], "trainer.max_epochs": 3})) == {}
+
+
+def test_published_stopping_counts_accuracy_and_ends_at_one():
+    config, progress = resolve(SCAN), Progress({}, "")
+    for loss, accuracy, best in ((1.0, 0.5, 0), (2.0, 0.6, 1), (3.0, 0.6, 1), (9.0, 1.0, 3)):
+        assert not progress.stopped
+        progress.judge_epoch(loss, [accuracy], config)
+        assert progress.best_epoch == best
+    assert progress.stopped
+
+
+def test_published_loss_weights():
+    losses = {"state": torch.tensor(2.0), "stack": torch.tensor(3.0)}
+    for weighting, constant in (("fixed", 0), ("uncertainty", 2 * math.log(1.1))):
+        model = resolve(SCAN | {"model.loss_weighting": weighting}).model
+        assert LossWeights(losses, model)(losses, losses).item() == pytest.approx(
+            2.5 / 1.1**2 + constant
+        )
+
+
+@pytest.mark.parametrize("name", ["audit", "audit_quick"])
+def test_the_audit_changes_one_switch_at_a_time_and_ends_at_standard(name):
+    points = read_sweep(str(ROOT / "sweeps/paper" / f"{name}.yaml")).points()
+    rows = list({point["wandb.name"]: point for point in points}.values())[
+        : len(PUBLISHED_SWITCHES) + 1
+    ]
+    identities = [identity_of(resolve(row), {}) for row in rows]
+    for before, after, switch in zip(
+        identities, identities[1:], PUBLISHED_SWITCHES.values(), strict=False
+    ):
+        changed = {key for key in {*before, *after} if before.get(key) != after.get(key)} - {
+            "protocol"
+        }
+        assert changed and changed <= switch.keys()
+    assert "protocol" not in identities[-1] and modified_switches(resolve(rows[-1])) == {}
+
+
+def test_the_learning_rate_is_picked_on_validation(tmp_path):
+    for rate in (1e-6, 0.01):
+        fit_tiny(tmp_path / str(rate), model__lr=rate, model__phases=["oracle"])
+    runs = find_runs([tmp_path]).runs
+    next(run for run in runs if run.config.model.lr < 0.01).result.phases[0].test["stack_exact"] = 1
+    assert [run.config.model.lr for run in scores_of(runs, Measure("stack_exact")).runs] == [0.01]
+
+
+def test_separation_tells_clusters_from_noise():
+    rng = np.random.default_rng(0)
+    stacks, strings, noise = (
+        rng.integers(4, size=400),
+        np.arange(400) // 4,
+        rng.normal(size=(400, 4)),
+    )
+    assert separation(noise + 50 * np.eye(4)[stacks], stacks, strings) == pytest.approx(
+        (1, 1), abs=0.05
+    )
+    assert separation(noise, stacks, strings) == pytest.approx((0.25, 0), abs=0.08)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_name_runs_and_draws(cli, monkeypatch, tmp_path, name):
+    """Cut down to a step or two. Its trials run in this process, to spare starting workers."""
+
+    def run_here(trials, jobs):
+        for trial in trials:
+            trial.cause = worker.run_trial(trial.config)[0]
+            trial.status = "failed" if trial.cause else "done"
+            yield
+
+    monkeypatch.setattr(runner, "run_locally", run_here)
+    protocol = "published" if name in ("table3", "two_phase") else "standard"
+    small = {"seed": 0, "model.lr": 0.01, "trainer.max_steps": 1, "protocol": protocol}
+    if name in ("table3", "audit"):
+        small |= {"data.max_length": 7}
+    else:
+        small |= {f"data.{split}_size": 40 for split in ("train", "val", "test")}
+    done = cli("reproduce", name, "--out", "out", "--config", json.dumps(small))
+    assert done.status == 0, done.err
+    (table,) = tmp_path.glob("out/*.csv")
+    rows = list(csv.reader(table.read_text("utf-8-sig").splitlines()))[1:]
+    expected = {"table3": 12, "audit": 20, "tsne": 2, "two_phase": 9, "overall": 54}
+    expected |= {"decomposition": 27, "scale": 24, "loss_weights": 12}
+    assert len(rows) == expected[name]
+    assert "Quick scale, reduced to" in table.with_suffix(".html").read_text()
+    assert table.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_full_scale_states_its_cost_first(cli, tmp_path):
+    done = cli(
+        "reproduce",
+        "table3",
+        "--scale",
+        "full",
+        "--protocol",
+        "published",
+        "--out",
+        "out",
+        "--dry_run",
+    )
+    assert "Estimated cost of 36 runs" in done.err and done.out.count("waiting") == 36
+    assert not (tmp_path / "out").exists()
