@@ -117,8 +117,10 @@ def parse_yaml(text: str, name: str, typed: bool = True) -> Any:
         scalar.line = node.start_mark.line + 1
         return scalar
 
+    # YAML forbids tabs. One stands for a level of the file's own indentation.
+    level = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
     try:
-        root = _compose(text.expandtabs(4))
+        root = _compose(text.expandtabs(min(level, 8)))
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{name}{line}: not valid YAML: {error.problem}") from None

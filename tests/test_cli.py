@@ -144,8 +144,8 @@ def test_generate_writes_splits_that_read_back_and_overwrites_no_others(cli, tmp
     "arguments", [["--help"], ["fit", "--help"], ["annotate", "--data.language", "anbn"]]
 )
 def test_light_commands_do_not_import_torch(arguments):
-    program = f"import sys, pdabench.cli.main as m; "
- f"assert not m.main({arguments}) and 'torch' not in sys.modules"
+    program = "import sys, pdabench.cli.main as m; "
+    program += f"assert not m.main({arguments}) and 'torch' not in sys.modules"
     done = subprocess.run(
         [sys.executable, "-c", program], input="a b\n", capture_output=True, text=True
     )

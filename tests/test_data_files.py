@@ -40,7 +40,7 @@ def test_mlregtest_files_keep_their_splits_and_their_own_rejected_strings(cli, t
 def test_one_plain_file_is_cut_80_10_10_with_or_without_spaces(cli, tmp_path):
     outputs = []
     for gap in ("", " ", "\t"):
-        (tmp_path / "strings.txt").write_text("".join(gap.join(word) + "\n" for word in EVEN))
+        (tmp_path / "strings.txt").write_text("".join(gap.join(word) + "\n" for word in EVEN) + gap)
         outputs.append(generated(cli, tmp_path, *PARITY, "--data.path", "strings.txt")[1])
     assert outputs[0] == outputs[1] == outputs[2]
     assert [len(words(split)) for split in outputs[0].values()] == [80, 10, 10]

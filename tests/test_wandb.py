@@ -69,6 +69,18 @@ def test_the_config_scores_tables_and_result_are_logged(resumed):
     assert "result.json" in json.dumps(artifact)
 
 
+def test_an_agent_gets_the_scores_of_a_run_that_had_finished_before(monkeypatch, tmp_path):
+    result = fit_tiny(tmp_path)
+    wandb.teardown()
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    monkeypatch.setenv("WANDB_RUN_ID", "fromagent")
+    assert fit_tiny(tmp_path, wandb__mode="offline") == result
+    wandb.teardown()
+    logged = read_back(tmp_path)
+    assert logged.of("run")[0]["run_id"] == "fromagent"
+    assert result["test"]["stack_exact"] in [row.get("test/stack_exact") for row in logged.rows]
+
+
 def test_auto_goes_online_only_with_a_key(monkeypatch, tmp_path):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))

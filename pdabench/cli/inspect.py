@@ -105,14 +105,16 @@ def _show(language: Language, facts: dict[str, Any]) -> None:
     stack = (
         f"{' '.join(facts['stack_symbols'])}, at most {facts['m']} deep" if facts["m"] else "none"
     )
-    ways = automaton.accept.replace("either", "final state or empty stack")
+    ways = automaton.accept.replace("either", "final state or empty stack").replace("_", " ")
+    if top := automaton.final_top:
+        ways += f", with {automaton.stack_labels.get(top, top)} on top"
     lengths = f"{facts['min_length']} to {facts['max_length']}"
     lines = {
         "language": facts["language"],
         "symbols": " ".join(facts["alphabet"]),
         "states": " ".join(facts["states"]),
         "stack": stack,
-        "accepts": f"by {ways.replace('_', ' ')}",
+        "accepts": f"by {ways}",
         "model width": f"α(|Q| + m|S|) = {width} = {facts['hidden_size']}",
         "strings": f"{_count(facts['strings'])} of length {lengths}",
     }

@@ -128,7 +128,16 @@ def _lines_of(path: Path) -> Iterator[Line]:
         if (labels := _labels_beside(path)) is not None:
             yield from _flare_lines(read_lines(file, str(path)), path, labels)
         else:
-            yield from parse_lines(read_lines(file, str(path)), str(path))
+            yield from parse_lines(_without_blank_end(read_lines(file, str(path))), str(path))
+
+
+def _without_blank_end(texts: Iterable[str]) -> Iterator[str]:
+    """Editors leave blank lines at the end, where they do not stand for the empty string."""
+    blanks = 0
+    for text in texts:
+        if text.strip():
+            yield from [*[""] * blanks, text]
+        blanks = 0 if text.strip() else blanks + 1
 
 
 def parse_lines(texts: Iterable[str], name: str, keep_blank: bool = False) -> Iterator[Line]:

@@ -53,12 +53,13 @@ def symbol_sums(scores: Scores, batch: Batch, mask_table: Tensor, closers: range
     """`closers` are the codes of the closing brackets, in the order of the stack symbols."""
     assert scores.probabilities is not None
     best, probabilities, masks = scores.best[0], scores.probabilities[0], batch.entries[MASK]
-    forbidden = (~mask_table).to(probabilities.dtype)
+    with torch.autocast(best.device.type, enabled=False):
+        forbidden = (~mask_table).to(probabilities.dtype) @ probabilities
     sums = {
         "symbol_loss": scores.losses[0],
         "symbol_accuracy": best == batch.entries[NEXT],
         "lm_accuracy": mask_table.flatten().index_select(0, masks * mask_table.shape[1] + best),
-        "lm_forbidden_mass": (forbidden @ probabilities).gather(0, masks[None])[0],
+        "lm_forbidden_mass": forbidden.gather(0, masks[None])[0],
     }
     if closers:
         top = batch.entries[TOP]

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from pdabench.analysis.runs import Run, grouped
 from pdabench.analysis.statistics import Estimate, estimate
+from pdabench.errors import InputError
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -48,7 +49,11 @@ def split_by(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[R
 
 def scores_of(runs: Sequence[Run], measure: Measure) -> Scores | None:
     """`runs` differ in their seed and learning rate alone. The held-out loss picks the rate."""
-    assert len(grouped(runs, "seed", "model.lr")) <= 1, "unlike runs must not be averaged"
+    if len(groups := grouped(runs, "seed", "model.lr")) > 1:
+        raise InputError(
+            f"the changed keys put unlike runs at one place in the figure, such as "
+            f"{groups[0][0].folder.path} and {groups[1][0].folder.path}. Use `pdabench report`."
+        )
     if not runs or (phase := measure.phase(runs[0])) is None:
         return None
 
