@@ -3,13 +3,14 @@
 import argparse
 import json
 import sys
-import time
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import torch
 from measure import fit, run, scratch
+
+from pdabench.training.sweep.cost import matrix_product_rate
 
 
 class Case(NamedTuple):
@@ -30,16 +31,6 @@ CASES = {
     "lstm-large": Case("lstm", "forced", 10, 20, 2_560, 768, 1.6),
 }
 EPOCHS = 3
-
-
-def matrix_product_rate() -> float:
-    """The best rate of a large float32 product, in operations a second."""
-    matrix, seconds = torch.randn(1024, 1024), []
-    for _ in range(20):
-        start = time.perf_counter()
-        matrix @ matrix
-        seconds.append(time.perf_counter() - start)
-    return 2 * 1024**3 / min(seconds)
 
 
 def operations_per_token(case: Case, width: int) -> int:

@@ -6,6 +6,6 @@ The public interface is the command line, the config keys, the stored files and 
 
 from pdabench.api import PDA
 from pdabench.errors import InputError
+from pdabench.version import __version__
 
-__all__ = ["PDA", "InputError"]
-__version__ = "0.1.0"
+__all__ = ["PDA", "InputError", "__version__"]

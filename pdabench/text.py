@@ -78,7 +78,7 @@ def _compose(text: str) -> yaml.Node | None:
                 if depth > MAX_NESTING
                 else f"over {MAX_YAML_VALUES:,} values"
             )
-            raise yaml.MarkedYAMLError(problem=too, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=too, problem_mark=event.start_mark)  # type: ignore[arg-type]
     return yaml.compose(text, loader)
 
 

@@ -33,7 +33,11 @@ from pdabench.models.registry import BACKBONES
         ("--data.min_length 50", ["data.min_length", "data.max_length"]),
         ("--model.alpha 100000", ["model.alpha", "too large for memory"]),
         ("--data.k 200 --data.m 500 --model.decomposition latent", ["too large for memory"]),
-        ("--data.train_size 100000000 --data.max_length 1000", ["data.train_size", "memory"]),
+        ("--data.train_size 100000000 --data.max_length 300", ["data.train_size", "memory"]),
+        (
+            "--data.k 200 --data.m 100 --data.batch_size 1 --model.alpha 0.01",
+            ["too large to sample"],
+        ),
         ("--config configs/dyck_lstn.yaml", ["no such file", "configs/dyck_lstm.yaml"]),
         ("--data.path nowhere", ["data.path", "no such file"]),
         ("--trainer.devices 0", ["trainer.devices"]),

@@ -94,6 +94,17 @@ def test_auto_goes_online_only_with_a_key(monkeypatch, tmp_path):
     assert tracking.choose_mode(WandbConfig()) == "offline"
 
 
+def test_a_server_that_does_not_answer_leaves_an_offline_log(monkeypatch, tmp_path):
+    """The tests' WANDB_BASE_URL is a closed port on loopback."""
+    wandb.teardown()
+    monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
+    monkeypatch.setattr(tracking, "_INIT_SECONDS", 2)
+    with pytest.warns(PdabenchWarning, match="could not start online"):
+        fit_tiny(tmp_path, wandb__mode="online")
+    wandb.teardown()
+    assert len([row for row in read_back(tmp_path).rows if "epoch" in row]) == 4
+
+
 @pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log", "wandb.Run.log_artifact"])
 def test_a_failure_of_wandb_warns_and_costs_nothing(monkeypatch, tmp_path, resumed, broken):
     def fail(*arguments, **options):

@@ -54,7 +54,8 @@ def draw_automaton(automaton: Automaton) -> Figure:
                     Circle(centre, radius, facecolor="#eaf4fb", edgecolor=BLUE, zorder=3)
                 )
             axes.text(
-                *centre,
+                centre[0],
+                centre[1],
                 state[:24],
                 ha="center",
                 va="center",
@@ -133,6 +134,13 @@ def _text(axes: Axes, point: Array, direction: Array, text: str) -> list[Array]:
     half = np.array([_INCHES_A_CHARACTER * max(map(len, lines)), _INCHES_A_LINE * len(lines)]) / 2
     centre = point + direction * (0.06 + np.abs(direction) @ half)
     axes.text(
-        *centre, text, ha="center", va="center", family="monospace", size=8, multialignment="left"
+        centre[0],
+        centre[1],
+        text,
+        ha="center",
+        va="center",
+        family="monospace",
+        size=8,
+        multialignment="left",
     )
     return [centre - half, centre + half]

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from pdabench import __version__, interrupts
+from pdabench import interrupts
 from pdabench.errors import InputError, PdabenchWarning, RunError, suggest
+from pdabench.version import __version__
 
 COMMANDS = {
     "fit": "Train, test and write a run folder. The same command again resumes it.",

@@ -94,7 +94,7 @@ class ModelConfig(Section):
     lr: Number = key(0.001, "Adam's learning rate", gt=0)
     patience: Integer | None = key(10, "epochs without improvement; null never stops early", ge=0)
     phases: Annotated[list[Phase], BeforeValidator(_as_list)] = key(
-        ["oracle", "recognize"], "a list of recognize, lm, pda, oracle, joint", min_length=1
+        ["oracle", "recognize"], "the phases, in order", min_length=1
     )
     freeze_latent_heads: bool = key(False, "leave the latent stack heads at their random start")
     select_on: Literal["val", "test"] = key(

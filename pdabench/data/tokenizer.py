@@ -36,4 +36,6 @@ class Tokenizer:
         raise InputError(
             f"{place}: {word[:40]!r} is not a symbol of {self._language.name}. "
             f"{suggest(word, self._codes)}"
+            + " Its symbols need spaces between them."
+            * (not self._symbol)
         )

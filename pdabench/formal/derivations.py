@@ -17,6 +17,8 @@ from pdabench.formal.strings import NO_SYMBOL
 EMPTY, NOTHING = 0, 1
 """The node whose only string is the empty one, and the node with no strings."""
 MAX_NODES = 300_000
+MAX_RULES_TIMES_DEPTH = 1_000_000
+_TOO_LARGE = "this language is too large to sample from. Lower data.m or data.k."
 MAX_COUNTING_STEPS = 1_000_000_000
 
 Option = tuple[int, int]
@@ -35,6 +37,8 @@ class Derivations:
     """A node is either a choice among `options` or one of the `pairs`, two nodes in a row."""
 
     def __init__(self, form: NormalForm, deepest: int) -> None:
+        if sum(map(len, form.rules.values())) * deepest > MAX_RULES_TIMES_DEPTH:
+            raise InputError(_TOO_LARGE)
         self._form = form
         self.options: list[list[Option]] = [[], []]
         self.pairs: dict[int, tuple[int, int]] = {}
@@ -73,7 +77,7 @@ class Derivations:
     def _node(self, key: object) -> int:
         if key not in self._numbers:
             if len(self.options) > MAX_NODES:
-                raise InputError("this language is too large to sample from. Lower data.m.")
+                raise InputError(_TOO_LARGE)
             self._numbers[key] = len(self.options)
             self.options.append([])
         return self._numbers[key]

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from pdabench import __version__
 from pdabench.config.protocols import modified_switches
 from pdabench.models.kernels import library
 from pdabench.tasks.metrics import HEAD_METRICS
@@ -13,6 +12,7 @@ from pdabench.tasks.oracle import OracleModel, OracleTask
 from pdabench.training.phase import merged
 from pdabench.training.progress import Progress
 from pdabench.training.run_folder import FORMAT, Record
+from pdabench.version import __version__
 
 _COUNTS = {"recognize": ("strings",), "symbol": ("entries",), "state": ("entries",)}
 

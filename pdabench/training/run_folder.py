@@ -12,7 +12,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pdabench import __version__
 from pdabench.config.identity import default_run_name, differences, identity_of
 from pdabench.config.keys import Settings, flatten
 from pdabench.config.resolve import validate
@@ -30,6 +29,7 @@ from pdabench.storage import (
     write_text,
 )
 from pdabench.text import dump_yaml, parse_yaml, read_document
+from pdabench.version import __version__
 
 FORMAT = 1
 """Of run.json, which also stands for config.yaml; of result.json; and of metrics.jsonl's lines."""

@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
@@ -106,9 +105,12 @@ class Tracker:
     @contextmanager
     def running(self, history: Sequence[Record]) -> Iterator[None]:
         mode = choose_mode(self._config.wandb)
-        for attempt in {"online": ("online", "offline"), "offline": ("offline",)}.get(mode, ()):
-            with self._forgiving(f"could not start {attempt}"):
-                self._run = self._run or self._start(attempt)
+        if mode == "online":
+            with self._forgiving("could not start online, and logs offline"):
+                self._run = self._start("online")
+        if self._run is None and mode != "disabled":
+            with self._forgiving("could not start"):
+                self._run = self._start("offline", afresh=mode == "online")
         self.log(history)
         exit_code = 1
         try:
@@ -147,16 +149,18 @@ class Tracker:
                 artifact.add_file(str(path), skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact)
 
-    def _start(self, mode: str) -> Any:
+    def _start(self, mode: str, afresh: bool = False) -> Any:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         os.environ.setdefault("WANDB_SILENT", "true")
         import wandb
 
+        if afresh:
+            # A start that failed keeps its hold on the run's id.
+            wandb.teardown()
         settings, record = self._config.wandb, self._folder.record()
         # An offline run cannot resume, so the whole history is logged again in place of the old.
-        if mode == "offline":
-            for old in Path(self._folder.path, "wandb").glob(f"offline-run-*-{record['id']}"):
-                shutil.rmtree(old)
+        for old in self._folder.path.glob(f"wandb/offline-run-*-{record['id']}"):
+            shutil.rmtree(old)
         run = wandb.init(
             mode=mode,  # type: ignore[arg-type]
             id=os.environ.get("WANDB_RUN_ID") if under_sweep_agent() else record["id"],

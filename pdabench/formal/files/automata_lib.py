@@ -17,7 +17,7 @@ def machine_from_automata_lib(source: Any) -> Machine:
     kind = kinds.pop()
     if len(set(map(str, source.states))) < len(source.states):
         raise InputError("two states have the same name as text")
-    accept = getattr(source, "acceptance_mode", "final_state")
+    accept: Any = getattr(source, "acceptance_mode", "final_state")
     return Machine(
         transitions=tuple(sorted(_transitions(source, kind), key=str)),
         initial=str(source.initial_state),

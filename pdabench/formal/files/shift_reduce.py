@@ -79,14 +79,14 @@ def _parser_states(productions: list[Production]) -> list[_State]:
     symbols = [Symbol(p.left, False) for p in productions] + [
         s for p in productions for s in p.right
     ]
-    theirs = {
+    theirs: dict[Symbol, Any] = {
         s: (Terminal if s.is_terminal else NonTerminal)(f"s{n}")
         for n, s in enumerate(dict.fromkeys(symbols))
     }
     ours = {symbol.name: own for own, symbol in theirs.items()} | {"$END": _END}
     rules = {
         Rule(theirs[Symbol(p.left, False)], [theirs[s] for s in p.right]): p for p in productions
-    }  # type: ignore[arg-type]
+    }
     analyzer = _Analyzer(ParserConf(list(rules), {}, ["s0"]))
     analyzer.compute_lr0_states()
     analyzer.compute_reads_relations()

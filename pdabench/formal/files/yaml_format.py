@@ -51,7 +51,7 @@ def machine_from_yaml(content: Any) -> Machine:
         final=frozenset(map(str, final)),
         alphabet=unique(map(str, _many(content, "alphabet"))) or None,
         bottom=str(_one(content, "bottom")) if "bottom" in content else "Z",
-        accept=accept and str(accept),
+        accept=next((way for way in ACCEPTANCES if way == accept), None),
     )
 
 

@@ -18,7 +18,7 @@ _SCAN_STRINGS, _SCAN_LENGTH = 16_728, 12
 
 def estimate_hours(configs: Iterable[Config]) -> tuple[float, float]:
     """If each phase stops after TYPICAL_EPOCHS, and if none stops early."""
-    rate = _SHARE_OF_PEAK * _matrix_product_rate()
+    rate = _SHARE_OF_PEAK * matrix_product_rate()
     parameters: dict[str, int] = {}
     typical = longest = 0.0
     for config in configs:
@@ -46,10 +46,11 @@ def estimate_hours(configs: Iterable[Config]) -> tuple[float, float]:
     return typical / 3600, longest / 3600
 
 
-def _matrix_product_rate() -> float:
-    matrix, seconds = torch.ones(768, 768), []
-    for _ in range(5):
+def matrix_product_rate() -> float:
+    """The best rate of a large float32 product, in operations a second."""
+    matrix, seconds = torch.randn(1024, 1024), []
+    for _ in range(20):
         start = time.perf_counter()
         matrix @ matrix
         seconds.append(time.perf_counter() - start)
-    return 2 * 768**3 / min(seconds)
+    return 2 * 1024**3 / min(seconds)
