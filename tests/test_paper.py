@@ -172,7 +172,7 @@ def test_every_name_runs_and_draws(cli, monkeypatch, tmp_path, name):
     (table,) = tmp_path.glob("out/*.csv")
     rows = list(csv.reader(table.read_text("utf-8-sig").splitlines()))[1:]
     expected = {"table3": 12, "audit": 20, "tsne": 2, "two_phase": 9, "overall": 54}
-    expected |= {"decomposition": 27, "scale": 24, "loss_weights": 12}
+    expected |= {"decomposition": 18, "scale": 24, "loss_weights": 12}
     assert len(rows) == expected[name]
     assert "Quick scale, reduced to" in table.with_suffix(".html").read_text()
     assert table.with_suffix(".pdf").read_bytes().startswith(b"%PDF")

@@ -1,6 +1,6 @@
 name: decomposition_quick
 description: >-
-  Quick scale, reduced to Dyck-(3,2), Dyck-(3,5) and wcwr with k = 3 and m = n = 5; 10,000 strings
+  Quick scale, reduced to Dyck-(3,5) and wcwr with k = 3 and m = n = 5; 10,000 strings
   of up to 30 symbols; at most 600 steps of 128 strings a phase; learning rate 0.003 and 0.01.
 project: pdabench
 method: grid
@@ -17,7 +17,6 @@ parameters:
   model.lr: {values: [0.003, 0.01]}
   data:
     values:
-      - {language: dyck, k: 3, m: 2}
       - {language: dyck, k: 3, m: 5}
       - {language: wcwr, k: 3, m: 5, n: 5}
   model.backbone: {values: [lstm, transformer_decoder, transformer_encoder]}

@@ -1,7 +1,7 @@
 name: two_phase_quick
 description: >-
-  Quick scale, reduced to k = 3 and m = 5; 10,000 strings of up to 30 symbols; at most 500 steps
-  of 128 strings a phase; learning rate 0.01.
+  Quick scale, reduced to k = 3 and m = 5; 10,000 strings of up to 30 symbols; at most 300 steps
+  of 128 strings a phase; learning rate 0.003 and 0.01.
 project: pdabench
 method: grid
 command: ["${env}", pdabench, fit, --config, "${args_json}"]
@@ -14,8 +14,8 @@ parameters:
   data.val_size: {value: 1000}
   data.max_length: {value: 30}
   data.batch_size: {value: 128}
-  trainer.max_steps: {value: 500}
-  model.lr: {values: [0.01]}
+  trainer.max_steps: {value: 300}
+  model.lr: {values: [0.003, 0.01]}
   data:
     values:
       - {language: anbn, m: 5}
