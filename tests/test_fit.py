@@ -101,6 +101,13 @@ def test_the_tested_weights_are_those_of_the_best_epoch(tmp_path):
     assert "stack_accuracy" not in cut["test"] and "classification_accuracy" not in cut["test"]
 
 
+def test_keys_outside_the_identity_change_nothing(tmp_path):
+    fit_tiny(tmp_path / "a")
+    shown = {"trainer__enable_model_summary": True, "trainer__profiler": "simple"}
+    fit_tiny(tmp_path / "b", trainer__num_sanity_val_steps=2, trainer__deterministic=False, **shown)
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
 def test_batches_hold_each_string_once_and_are_by_length_unless_random():
     spreads = {}
     for batching in ("by_length", "random"):

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from helpers import tiny
 from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
@@ -14,6 +15,7 @@ from pdabench.models.kernels import functions, library
 from pdabench.models.layers import Dropout, sinusoids
 from pdabench.models.lstm import LSTM
 from pdabench.models.transformer import TransformerDecoder, TransformerEncoder
+from pdabench.tasks.oracle import OracleTask
 
 
 @pytest.fixture(params=["kernels", "kernels on three threads", "torch"])
@@ -147,6 +149,18 @@ def test_dropout_drops_a_tenth_and_keeps_the_mean(path):
         assert (outputs.flatten()[offset::4] == 0).float().mean() == pytest.approx(0.1, abs=0.01)
     assert torch.equal(torch.autograd.grad(outputs.sum(), inputs)[0], outputs)
     assert torch.equal(Dropout().eval()(inputs), inputs)
+
+
+def test_the_training_step_can_be_traced_for_compilation():
+    """With the backend that traces forward and backward, but generates no code."""
+    task = OracleTask(
+        tiny(model__backbone="transformer_decoder", model__loss_weighting="uncertainty")
+    )
+    model, batches = task.build_model().eval(), task.batches("train", task.heads("joint"))
+    arguments = (model, next(batches.evaluation()), "joint", batches.per_batch())
+    compiled = torch.compile(task.loss, dynamic=True, backend="aot_eager")
+    leaves = [p for name, p in model.named_parameters() if "qkv.bias" not in name]
+    assert_same(compiled(*arguments)[0], leaves, task.loss(*arguments)[0], leaves)
 
 
 def test_nan_is_not_swallowed(path):

@@ -1,6 +1,7 @@
 """The entry point: picks the command, and turns errors, warnings and signals into exit statuses."""
 
 import os
+import re
 import signal
 import sys
 import warnings
@@ -71,6 +72,10 @@ def _status_of(error: BaseException) -> int:
         # The reader has gone, as `head` does. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    # torch's own errors are named by their text, so that this module need not import it.
+    if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
+        _say("error: out of memory. Lower data.batch_size, data.max_length or model.alpha.", True)
+        return 2
     if isinstance(error, InputError | RunError | OSError):
         _say(f"error: {error}", everywhere=not isinstance(error, InputError))
         return 1 if isinstance(error, RunError) else 2

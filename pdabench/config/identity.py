@@ -12,7 +12,7 @@ from pdabench.config.schema import Config
 
 _DOES_NOT_AFFECT_THE_RESULT = re.compile(
     r"run_dir|wandb\..*|trainer\.(accelerator|devices|num_nodes|strategy|compile|deterministic"
-    r"|detect_anomaly|profiler|enable_.*|log_every_n_steps)"
+    r"|benchmark|num_sanity_val_steps|detect_anomaly|profiler|enable_.*|log_every_n_steps)"
 )
 
 

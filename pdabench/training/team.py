@@ -78,7 +78,8 @@ class Team:
                 enable_checkpointing=False,
                 enable_progress_bar=False,
                 enable_model_summary=False,
-                num_sanity_val_steps=0,
+                num_sanity_val_steps=config.num_sanity_val_steps,
+                benchmark=config.benchmark,
                 use_distributed_sampler=False,
                 **{"deterministic": deterministic, **arguments},
             )

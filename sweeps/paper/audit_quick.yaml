@@ -1,7 +1,7 @@
 name: audit_quick
 description: >-
   SCAN at alpha = 1. Each + row changes one more switch to its standard value. Quick scale,
-  reduced to one seed, and at most 12 epochs a phase at a learning rate of 0.01.
+  reduced to one seed, and at most 8 epochs a phase at a learning rate of 0.01.
 project: pdabench
 method: grid
 command: ["${env}", pdabench, fit, --config, "${args_json}"]
@@ -35,5 +35,5 @@ parameters:
   data.language: {value: scan}
   model.decomposition: {values: [forced, latent]}
   model.lr: {value: 0.01}
-  trainer.max_epochs: {value: 12}
+  trainer.max_epochs: {value: 8}
   seed: {values: [0]}
