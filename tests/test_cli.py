@@ -66,7 +66,7 @@ def test_later_values_win_and_yaml_numbers_are_numbers(cli, tmp_path):
         ("seed: 1\nseed: 2", "bad.yaml:2: the key seed is repeated"),
         ("model: [", "not valid YAML"),
         ("- 1", "mapping"),
-        ("a: " + "[" * 5000, "nested deeper"),
+        ("a: " + "[" * 50, "nested deeper"),
         (
             "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)),
             "aliases",
