@@ -74,7 +74,9 @@ def draw(name: str, trials: Sequence[Trial], stem: str, conditions: str) -> tupl
         "Intervals are 95% over seeds; a learning rate is picked on held-out loss.",
     ]
     if any(run.result.sees_future for run in runs):
-        remarks.append("† The encoder sees later symbols, so its LM figures are not predictions.")
+        remarks.append(
+            "†\xa0The encoder sees later symbols, so its LM figures are not predictions."
+        )
     if any(run.config.data.splits == "overlapping" for run in runs):
         remarks.append("Published runs test on their training data and pick their epoch on test.")
     if len(runs) < len(trials):
