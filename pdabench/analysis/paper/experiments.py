@@ -73,16 +73,14 @@ def draw(name: str, trials: Sequence[Trial], stem: str, conditions: str) -> tupl
         conditions,
         "Intervals are 95% over seeds; a learning rate is picked on held-out loss.",
     ]
-    if any(run.result.sees_future for run in runs):
-        remarks.append(
-            "†\xa0The encoder sees later symbols, so its LM figures are not predictions."
-        )
     if any(run.config.data.splits == "overlapping" for run in runs):
         remarks.append("Published runs test on their training data and pick their epoch on test.")
     if len(runs) < len(trials):
         remarks.append(f"{len(trials) - len(runs)} of {len(trials)} runs failed and are missing.")
     with styled():
         figure, table = experiment.draw(runs)
+        if any("†" in cell for row in table.rows for cell in row):
+            remarks.append("†\xa0The encoder sees later symbols: its LM figures predict nothing.")
         footnote(figure, " ".join(remarks))
     table.name = stem
     return Page(

@@ -65,7 +65,7 @@ class Grid:
         columns = split_by(runs, lambda run: (_without_depth(run), self.variant(run)))
         across = min(len(columns), 7 if len(columns) == 7 else 4)
         bands = -(-len(columns) // across)
-        figure, panels = grid(bands * len(metrics), across, 2.7, 1.9)
+        figure, panels = grid(bands * len(metrics), across, 2.7, 1.9 if len(metrics) > 1 else 2.9)
         for number, (title, column) in enumerate(columns.items()):
             band, place = divmod(number, across)
             for row, metric in enumerate(metrics):

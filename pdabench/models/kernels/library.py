@@ -76,8 +76,8 @@ def _library() -> ctypes.CDLL | None:
             return ctypes.CDLL(str(path))
     except (OSError, subprocess.SubprocessError) as error:
         warn(
-            f"the CPU kernels could not be built ({error}), so training runs on plain torch at "
-            "about half the speed. Install gcc, or set PDABENCH_KERNELS=0 to hide this warning."
+            f"the CPU kernels could not be built ({error}), so training runs on plain torch, "
+            "which is slower. Install gcc, or set PDABENCH_KERNELS=0 to hide this warning."
         )
         return None
 
