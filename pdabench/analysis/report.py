@@ -58,7 +58,7 @@ def _opening(pairs: Sequence[Pair]) -> Section:
         section.blocks.append(
             Picture.of(figures.overview(headlines), "comparison", "The table above as dots")
         )
-    notes = [[pair.label, " ".join(_notes(pair))] for pair in pairs if _notes(pair)]
+    notes = [[pair.label, " ".join(own)] for pair in pairs if (own := _notes(pair))]
     if notes:
         section.blocks.append(Table("notes", ["setting", "read its scores knowing that"], notes, 2))
     runs = [

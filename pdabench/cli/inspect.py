@@ -11,7 +11,7 @@ import numpy as np
 
 from pdabench.cli import tables
 from pdabench.cli.parsing import Parser
-from pdabench.config.resolve import SHAPING_KEYS, resolve
+from pdabench.config.resolve import SHAPING_KEYS, default_max_length, resolve
 from pdabench.config.schema import Config
 from pdabench.data.language import language_of
 from pdabench.data.sampling import Population
@@ -65,7 +65,8 @@ def _draw(language: Language, path: Path) -> None:
 
 def _facts(language: Language, config: Config) -> dict[str, Any]:
     automaton, data = language.automaton, config.data
-    data = data.model_copy(update={"max_length": 40}) if data.max_length is None else data
+    if data.max_length is None:
+        data = data.model_copy(update={"max_length": default_max_length(None)})
     population = Population(language, data)
     by_depth, by_length = Counter[int](), Counter[int]()
     for (depth, length), count in population.cells.items():
