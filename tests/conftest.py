@@ -29,6 +29,7 @@ def isolated(tmp_path_factory):
         del os.environ[name]
     os.environ.update(
         PDABENCH_CACHE=str(home / "cache"),
+        XDG_STATE_HOME=str(home / "state"),
         NETRC=str(home / "netrc"),
         WANDB_MODE="disabled",
         WANDB_ERROR_REPORTING="false",

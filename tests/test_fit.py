@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import assert_same_run, fit_tiny, tiny, tiny_flags, weights
 
-from pdabench.tasks.oracle import OracleTask
+from pdabench.tasks.oracle.task import OracleTask
 from pdabench.training.module import seed_torch
 from pdabench.training.progress import Progress
 

@@ -15,7 +15,7 @@ from pdabench.models.kernels import functions, library
 from pdabench.models.layers import Dropout, sinusoids
 from pdabench.models.lstm import LSTM
 from pdabench.models.transformer import TransformerDecoder, TransformerEncoder
-from pdabench.tasks.oracle import OracleTask
+from pdabench.tasks.oracle.task import OracleTask
 
 
 @pytest.fixture(params=["kernels", "kernels on three threads", "torch"])

@@ -15,8 +15,8 @@ from pdabench.config.identity import identity_of
 from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
 from pdabench.config.resolve import resolve
 from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE
-from pdabench.tasks.loss_weights import LossWeights
-from pdabench.tasks.oracle import OracleTask
+from pdabench.tasks.oracle.loss_weights import LossWeights
+from pdabench.tasks.oracle.task import OracleTask
 from pdabench.training.module import seed_torch
 from pdabench.training.progress import Progress
 from pdabench.training.sweep import runner, worker

@@ -10,7 +10,7 @@ from helpers import annotate, tiny
 from sklearn.metrics import accuracy_score
 
 from pdabench.config.resolve import resolve
-from pdabench.tasks.oracle import OracleTask
+from pdabench.tasks.oracle.task import OracleTask
 
 BACKBONES = ["lstm", "transformer_decoder", "transformer_encoder"]
 

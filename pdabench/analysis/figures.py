@@ -41,7 +41,7 @@ def overview(comparisons: Sequence[Comparison]) -> Figure:
 
 def learning_curves(pair: Pair) -> Figure:
     """A column for each phase, since seeds stop at different epochs. A line is one seed."""
-    phases = pair.first.config.model.phases
+    phases = pair.first.config.phases
     figure, panels = grid(2, len(phases), 3.4, 1.8, sharex="col")
     for index, (upper, lower) in enumerate(panels.T):
         for run in pair.runs:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from pdabench.analysis import figures
+from pdabench.analysis import figures, stack_use
 from pdabench.analysis.comparison import Comparison, comparison_table, headline_metric
 from pdabench.analysis.page import Page, Picture, Section, Stacks, Table
 from pdabench.analysis.plotting import styled
-from pdabench.analysis.runs import Found, Pair, pairs_of
+from pdabench.analysis.runs import Found, Pair, Run, pairs_of
 
 _MOST_ROWS_IN_THE_OVERVIEW = 60
 _EXAMPLES = 2
@@ -24,6 +24,8 @@ def build_report(found: Found, details: int) -> Page:
             shown = list(enumerate(pairs[:details], start=1))
             page.blocks += [
                 _opening(pairs),
+                *stack_use.probe_sections(pairs, details),
+                stack_use.length_section(shown, _metrics_by_length),
                 _curves(shown),
                 _sizes(pairs),
                 _heat_maps(shown),
@@ -39,6 +41,11 @@ def build_report(found: Found, details: int) -> Page:
             Section("Runs that are left out", [Table("left_out", ["folder", "why"], rows, 2)])
         )
     return page
+
+
+def _metrics_by_length(run: Run) -> list[str]:
+    names = (headline_metric(run.result.test), "close_accuracy", "closing_memory")
+    return [name for name in dict.fromkeys(names) if name in run.result.test]
 
 
 def _opening(pairs: Sequence[Pair]) -> Section:

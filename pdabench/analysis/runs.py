@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from typing_extensions import TypedDict
 
-from pdabench.config.identity import digest, language_label
+from pdabench.config.identity import backbone_label, digest, language_label
 from pdabench.config.keys import DEFAULTS, Settings, flatten
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
@@ -64,6 +65,47 @@ class Result(_Checked):
     phases: list[_Phase]
     examples: list[_Example]
     breakdown: dict[str, dict[str, dict[str, dict[str, float]]]]
+    data: dict[str, dict[str, Any]] = {}
+
+
+class OtherTest(_Checked):
+    """What `pdabench test` found on other data."""
+
+    settings: dict[str, Any]
+    test: dict[str, float]
+    baseline: dict[str, float]
+    breakdown: dict[str, dict[str, dict[str, dict[str, float]]]]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{key.partition('.')[2]}={value}" for key, value in self.settings.items())
+
+    @property
+    def changes_length_alone(self) -> bool:
+        return self.settings.keys() <= {"data.min_length", "data.max_length", "data.test_size"}
+
+
+class _Probe(TypedDict):
+    site: str
+    probe: str
+    target: str
+    accuracy: float
+    untrained: float
+    shuffled: float
+    last_tokens: float
+
+
+class _Intervention(TypedDict):
+    site: str
+    swap: str
+    success: float
+
+
+class Probing(_Checked):
+    phase: int
+    probes: list[_Probe]
+    interventions: list[_Intervention]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -73,6 +115,8 @@ class Run:
     config: Config
     result: Result
     history: list[Epoch]
+    other_tests: list[OtherTest]
+    probings: list[Probing]
 
     def key(self, *left_out: str) -> str:
         return digest({key: value for key, value in self.identity.items() if key not in left_out})
@@ -102,8 +146,13 @@ class Pair:
         return self.runs[0]
 
     @property
+    def has_sides(self) -> bool:
+        """Whether the task has a decomposition at all."""
+        return self.first.config.task == "oracle"
+
+    @property
     def names(self) -> tuple[str, str]:
-        return language_label(self.first.config), self.first.config.model.backbone
+        return language_label(self.first.config), backbone_label(self.first.config)
 
     @property
     def label(self) -> str:
@@ -117,10 +166,12 @@ def load_run(folder: RunFolder) -> Run | None:
         return None
     try:
         result, history = Result(**stored), [Epoch(**row) for row in folder.history()]
+        tests = [OtherTest(**finding) for finding in folder.findings("tests")]
+        probings = [Probing(**finding) for finding in folder.findings("probes")]
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-    return Run(folder, identity, validate(flatten(result.config)), result, history)
+    return Run(folder, identity, validate(flatten(result.config)), result, history, tests, probings)
 
 
 def find_runs(roots: Sequence[Path]) -> Found:
@@ -211,10 +262,16 @@ def distinguishing(run: Run, rivals: Sequence[Run]) -> str:
     )
     for key in sorted(differing - switches | modified.keys()):
         value = run.identity.get(key, DEFAULTS.get(key))
-        words.append(
-            f"{key.rpartition('.')[2]}={f'{value:.4g}' if isinstance(value, float) else value}"
-        )
+        words += _words(key.rpartition(".")[2], value)
     return ", ".join(words)
+
+
+def _words(name: str, value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [word for inner in sorted(value) for word in _words(inner, value[inner])]
+    if isinstance(value, list):
+        value = "+".join(map(str, value))
+    return [f"{name}={f'{value:.4g}' if isinstance(value, float) else value}"]
 
 
 def _reading_order(run: Run) -> tuple[Any, ...]:

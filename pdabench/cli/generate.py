@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pdabench.cli.parsing import Parser, data_keys
 from pdabench.config.resolve import resolve
+from pdabench.config.schema import DataConfig
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
@@ -46,6 +47,8 @@ def _refuse_other_data(out: Path, about: dict[str, object]) -> None:
     if not (taken := [name for name in names if (out / name).exists()]):
         return
     there = read_json(out / "dataset.json", export.FORMAT) if "dataset.json" in taken else {}
+    # A key that is newer than the folder was at its default when the folder was written.
+    there["data"] = DataConfig().model_dump() | (there.get("data") or {})
     if any(there.get(key) != value for key, value in about.items()):
         raise InputError(
             f"--out: {out / taken[0]} holds other data. Use another folder, or --overwrite."

@@ -13,11 +13,10 @@ from pdabench.cli import tables
 from pdabench.cli.parsing import Parser
 from pdabench.config.resolve import SHAPING_KEYS, default_max_length, resolve
 from pdabench.config.schema import Config
-from pdabench.data.language import language_of
+from pdabench.data.language import language_of, layout_of
 from pdabench.data.sampling import Population
 from pdabench.errors import InputError
 from pdabench.formal.languages import Language
-from pdabench.formal.layout import Layout
 from pdabench.storage import replacing
 
 _EXAMPLES = 6
@@ -76,9 +75,8 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
         10 * _EXAMPLES, lambda s: s.lengths >= 0, np.random.default_rng(config.seed)
     )
     texts = dict.fromkeys(map(" ".join, drawn.spell(automaton.alphabet) if drawn else []))
-    layout = Layout(
-        len(automaton.state_labels), automaton.slots, language.slot_size, config.model.alpha
-    )
+    by_alpha = config.model.model_copy(update={"hidden_size": None})
+    layout = layout_of(language, config.model_copy(update={"model": by_alpha}))
     return {
         "language": language.name,
         "alphabet": automaton.alphabet,
@@ -87,6 +85,7 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
         "transitions": len(automaton.transitions),
         "m": automaton.slots,
         "alpha": layout.alpha,
+        "state_size": layout.states,
         "slot_size": layout.slot_size,
         "hidden_size": layout.width,
         "min_length": data.min_length,
@@ -100,9 +99,7 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
 
 def _show(language: Language, facts: dict[str, Any]) -> None:
     out, automaton = tables.console(), language.automaton
-    width = (
-        f"{facts['alpha']} × ({len(facts['states'])} + {facts['m'] or 1} × {facts['slot_size']})"
-    )
+    width = f"{facts['alpha']} × ({facts['state_size']} + {facts['m'] or 1} × {facts['slot_size']})"
     stack = (
         f"{' '.join(facts['stack_symbols'])}, at most {facts['m']} deep" if facts["m"] else "none"
     )

@@ -16,6 +16,7 @@ from pdabench.version import __version__
 COMMANDS = {
     "fit": "Train, test and write a run folder. The same command again resumes it.",
     "test": "Evaluate a run, on its own test split or on other data.",
+    "probe": "Probe and intervene on a frozen model.",
     "annotate": "Run the automaton over strings, one a line.",
     "inspect": "Show a language's size, counts and examples, and draw its automaton.",
     "generate": "Write train.jsonl, val.jsonl and test.jsonl.",

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
-from pdabench.config.keys import FIELDS, SECTIONS, Settings
+from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS, Settings
 from pdabench.config.resolve import check_known
 from pdabench.config.sources import flag_settings
 from pdabench.errors import InputError, suggest
@@ -31,32 +31,44 @@ class Parser(ArgumentParser):
             allow_abbrev=False,
             print_config=None,
         )
-        self.settings: Settings = {}
-
-    def add_settings(self, keys: Iterable[str], with_config: bool = False) -> None:
-        """Add a flag for each config key. Their values gather in `settings`; later ones win."""
-        settings = self.settings
+        settings: Settings = {}
 
         class Store(argparse.Action):
             def __call__(self, parser: Any, namespace: Any, text: Any, option: Any = None) -> None:
                 settings.update(flag_settings(option.removeprefix("--"), text))
 
+        self.settings, self._store = settings, Store
+
+    def add_settings(self, keys: Iterable[str], with_config: bool = False) -> None:
+        """Add a flag for each config key. Their values gather in `settings`; later ones win."""
         if with_config:
             help = "a YAML file, configs/NAME.yaml from the package, or inline JSON; it may repeat"
-            self.add_argument("--config", action=Store, metavar="FILE", help=help)
+            self.add_argument("--config", action=self._store, metavar="FILE", help=help)
         groups: dict[str, Any] = {"": self}
         for key in keys:
             section, field = key.rpartition(".")[0], FIELDS[key]
             if section not in groups:
                 groups[section] = self.add_argument_group(section)
                 self.add_argument(
-                    f"--{section}", dest=f"all_{section}", action=Store, help=argparse.SUPPRESS
+                    f"--{section}",
+                    dest=f"all_{section}",
+                    action=self._store,
+                    help=argparse.SUPPRESS,
                 )
             choices = " | ".join(re.findall(r"'([^']+)'", str(field.annotation)))
             help = field.description + (f": {choices}" if choices else "")  # type: ignore[operator]
             if field.default is not None:
                 help += f" (default: {json.dumps(field.default).replace(chr(34), '')})"
-            groups[section].add_argument(f"--{key}", action=Store, metavar="V", help=help)
+            groups[section].add_argument(f"--{key}", action=self._store, metavar="V", help=help)
+
+    def add_run(self) -> None:
+        self.add_argument("run", metavar="RUN", help="a run folder")
+        self.add_argument(
+            "--trust_code",
+            action="store_true",
+            help="import the backbone class that a run from elsewhere names",
+        )
+        self.add_argument("--json", action="store_true", help="print JSON instead of text")
 
     def read(self, arguments: Sequence[str]) -> Any:
         known = self._option_string_actions
@@ -65,6 +77,9 @@ class Parser(ArgumentParser):
             if argument == "--":
                 break
             if not flag.startswith("--") or flag in known:
+                continue
+            if flag.startswith(f"--{ARGUMENTS}.") and f"--{ARGUMENTS}" in known:
+                self.add_argument(flag, dest=f"argument_{len(known)}", action=self._store)
                 continue
             if flag[2:] in FIELDS:
                 raise InputError(f"{flag[2:]}: `{self.prog}` does not take this key")

@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from pdabench.config.identity import language_label
+from pdabench.config.identity import backbone_label, language_label
 from pdabench.config.schema import Config
 
 _DETAILS = (
@@ -28,21 +28,21 @@ def table(*columns: str, text_columns: int = 1) -> Table:
     return result
 
 
+def title(config: Config) -> str:
+    model = f"{backbone_label(config)}, {config.model.decomposition}"
+    return f"{language_label(config)}: {model}, seed {config.seed}"
+
+
 def print_result(result: dict[str, Any], config: Config, last_line: str = "") -> None:
-    out, model = console(), config.model
-    protocol = config.protocol + (", modified" if result["modified"] else "")
-    out.print(
-        f"\n{language_label(config)}: {model.backbone}, {model.decomposition}, "
-        f"seed {config.seed} ({protocol})\n",
-        style="bold",
-    )
+    out, protocol = console(), config.protocol + (", modified" if result["modified"] else "")
+    out.print(f"\n{title(config)} ({protocol})\n", style="bold")
     groups = [group for group in ("test", "baseline", "ceiling") if group in result]
     scores = table("metric", *(g.replace("ceiling", "causal best") for g in groups), "from phase")
     for name in result["test"]:
         mark = " †" if name in result["sees_future"] else ""
         values = (f"{result[g][name]:.4f}" if name in result[g] else "" for g in groups)
         phase = result["from_phase"][name]
-        scores.add_row(name + mark, *values, f"{phase} {model.phases[phase]}")
+        scores.add_row(name + mark, *values, f"{phase} {config.phases[phase]}")
     out.print(scores)
 
     for grouping, metric, heading in _DETAILS:

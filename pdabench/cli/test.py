@@ -11,11 +11,10 @@ from pdabench.training.run_folder import RunFolder
 def run(arguments: Sequence[str], summary: str) -> None:
     usage = "RUN [--data.KEY VALUE]... [--trainer.KEY VALUE]... [--phase I] [--json]"
     parser = Parser("test", usage, f"{summary} It leaves result.json as it is.")
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_run()
     parser.add_argument(
         "--phase", type=int, metavar="I", help="score this phase's checkpoint, from 0"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     parser.add_settings(key for key in FIELDS if key.startswith(("data.", "trainer.")))
     options = parser.read(arguments)
     folder = RunFolder.existing(options.run)
@@ -24,7 +23,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     from pdabench.cli.tables import print_result
     from pdabench.training.evaluate import evaluate
 
-    if (scores := evaluate(folder, parser.settings, options.phase)) is None:
+    if (scores := evaluate(folder, parser.settings, options.phase, options.trust_code)) is None:
         return
     if options.json:
         print(json.dumps(scores))

@@ -9,6 +9,7 @@ from typing import Any
 
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.schema import Config
+from pdabench.config.user_class import UserClass
 
 _DOES_NOT_AFFECT_THE_RESULT = re.compile(
     r"run_dir|wandb\..*|trainer\.(accelerator|devices|num_nodes|strategy|compile|deterministic"
@@ -46,7 +47,12 @@ def language_label(config: Config) -> str:
     return " ".join([name, *(f"{key}={size}" for key, size in sizes.items() if size)])
 
 
+def backbone_label(config: Config) -> str:
+    own = UserClass.named(config.model.backbone)
+    return own.name if own else config.model.backbone
+
+
 def default_run_name(config: Config, identity: Settings) -> str:
     language = re.sub(r"[^A-Za-z0-9_]+", "-", language_label(config).replace("=", "")).strip("-")
-    model = f"{config.model.backbone}-{config.model.decomposition}"
+    model = f"{backbone_label(config)[:60]}-{config.model.decomposition}"
     return f"{language[:60]}-{model}-s{config.seed}-{digest(identity)[:8]}"

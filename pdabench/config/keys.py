@@ -24,7 +24,8 @@ def _fields(section: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
 FIELDS = _fields(Config)
 SECTIONS = tuple(dict.fromkeys(key.split(".")[0] for key in FIELDS if "." in key))
 DEFAULTS: Settings = {key: field.default for key, field in FIELDS.items()}
-TEXT_KEYS = frozenset(key for key, field in FIELDS.items() if field.annotation == str | None)
+TEXT_KEYS = frozenset(key for key, field in FIELDS.items() if field.annotation in (str, str | None))
+ARGUMENTS = "model.arguments"
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -48,3 +49,23 @@ def nest(flat: Mapping[str, Any]) -> Settings:
 
 def settings_of(config: Config) -> Settings:
     return flatten(config.model_dump())
+
+
+def spread_arguments(settings: Settings) -> Settings:
+    """Give each of the backbone's arguments a key of its own, so that later ones win singly."""
+    if not isinstance(arguments := settings.get(ARGUMENTS, 0), Mapping | None):
+        return settings
+    others = {key: value for key, value in settings.items() if key != ARGUMENTS}
+    return {f"{ARGUMENTS}.{name}": value for name, value in (arguments or {}).items()} | others
+
+
+def gather_arguments(settings: Mapping[str, Any]) -> Settings:
+    """The inverse. An argument set to null is left to the class's default."""
+    spread, prefix = spread_arguments(dict(settings)), f"{ARGUMENTS}."
+    others = {key: value for key, value in spread.items() if not key.startswith(prefix)}
+    arguments = {
+        key.removeprefix(prefix): value
+        for key, value in spread.items()
+        if key not in others and value is not None
+    }
+    return {ARGUMENTS: arguments} | others

@@ -9,10 +9,20 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pdabench.config.keys import DEFAULTS, FIELDS, SECTIONS, TEXT_KEYS, Settings, nest, settings_of
+from pdabench.config.keys import (
+    DEFAULTS,
+    FIELDS,
+    SECTIONS,
+    TEXT_KEYS,
+    Settings,
+    gather_arguments,
+    nest,
+    settings_of,
+)
 from pdabench.config.protocols import preset
 from pdabench.config.schema import BACKBONES, MAX_LENGTH, Config
 from pdabench.config.sources import find_file
+from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.files.loader import read_machine
 
@@ -37,6 +47,7 @@ _BOUNDS = {
 
 def resolve(given: Mapping[str, Any]) -> Config:
     """Explicit settings win over the protocol's, which win over the defaults."""
+    given = gather_arguments(given)
     for key in given:
         check_known(key)
     given = {"data.language": "file", **given} if given.get("data.file") else given
@@ -44,6 +55,7 @@ def resolve(given: Mapping[str, Any]) -> Config:
     settings = settings_of(validate({**preset(given.get("protocol"), language), **given}))
     _fill_language(settings)
     _fill_source(settings)
+    _fill_backbone(settings)
     _check_together(settings)
     return validate(settings)
 
@@ -164,6 +176,21 @@ def _fill_source(settings: Settings) -> None:
         settings["data.max_length"] = default_max_length(settings["data.m"])
 
 
+def _fill_backbone(settings: Settings) -> None:
+    name = settings["model.backbone"]
+    if own := UserClass.named(name):
+        settings["model.backbone"] = str(own.located())
+    elif name not in BACKBONES:
+        raise InputError(
+            f"model.backbone: {name!r} is not valid. {suggest(name, BACKBONES)} "
+            "A class of your own is file.py:Class or package.module:Class."
+        )
+    if settings["model.parameters"]:
+        _ignore(settings, "model.hidden_size", "model.parameters sets the width")
+    if settings["model.parameters"] or settings["model.hidden_size"]:
+        _ignore(settings, "model.alpha", "model.parameters or model.hidden_size sets the width")
+
+
 def _check_together(settings: Settings) -> None:
     shortest, longest = settings["data.min_length"], settings["data.max_length"]
     if longest is not None and shortest > longest:
@@ -171,9 +198,19 @@ def _check_together(settings: Settings) -> None:
             f"data.min_length: {shortest} is above data.max_length, {longest}, "
             "so the range has no strings"
         )
-    if (backbone := settings["model.backbone"]) not in BACKBONES:
+    bound = settings["data.m"] or 0
+    if (settings["data.max_depth"] or 0) > bound:
         raise InputError(
-            f"model.backbone: {backbone!r} is not valid. {suggest(backbone, BACKBONES)}"
+            f"data.max_depth: {settings['data.max_depth']} is above data.m, {bound}, "
+            "which bounds the language"
+        )
+    if settings["data.max_depth"] == bound:
+        settings["data.max_depth"] = None
+    deepest = bound if settings["data.max_depth"] is None else settings["data.max_depth"]
+    if settings["data.min_depth"] > deepest:
+        raise InputError(
+            f"data.min_depth: {settings['data.min_depth']} is above the deepest stack that "
+            f"data.m and data.max_depth allow, {deepest}"
         )
     if settings["trainer.max_steps"] == 0:
         raise InputError("trainer.max_steps: must be at least 1, or -1 for no limit, not 0")

@@ -5,7 +5,7 @@ A default never changes once released: a run's identity lists only the keys that
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 
 def _no_boolean(value: Any) -> Any:
@@ -72,6 +72,8 @@ class DataConfig(Section):
     max_length: Integer | None = key(
         None, "most symbols; max(40, 4m) if unset", ge=0, le=MAX_LENGTH
     )
+    min_depth: Integer = key(0, "keep strings whose deepest stack is at least this", ge=0)
+    max_depth: Integer | None = key(None, "and at most this; m if unset", ge=0)
     train_size: Integer = key(50_000, "accepted strings to train on", ge=1, le=10**8)
     val_size: Integer = key(5_000, "accepted strings to validate on", ge=1, le=10**8)
     test_size: Integer = key(50_000, "accepted strings to test on", ge=1, le=10**8)
@@ -84,11 +86,16 @@ class DataConfig(Section):
 
 
 class ModelConfig(Section):
-    backbone: str = key("lstm", " | ".join(BACKBONES))
+    backbone: str = key("lstm", " | ".join([*BACKBONES, "package.module:Class", "file.py:Class"]))
+    arguments: dict[str, JsonValue] = key({}, "for the backbone; --model.arguments.NAME sets one")
     decomposition: Literal["forced", "latent"] = key(
         "forced", "what the state and stack heads read"
     )
     alpha: Scale = key(1, "the width is alpha (|Q| + m|S|)")
+    hidden_size: Integer | None = key(None, "the width, in place of alpha", ge=1, le=10**6)
+    parameters: Integer | None = key(
+        None, "take the width that gives the model about this many", ge=1, le=10**12
+    )
     layers: Integer = key(1, "layers of the backbone", ge=1, le=1_000)
     loss_weighting: Literal["fixed", "uncertainty"] = key("fixed", "equation 5 or equation 6")
     lr: Number = key(0.001, "Adam's learning rate", gt=0)
@@ -166,3 +173,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     trainer: TrainerConfig = TrainerConfig()
     wandb: WandbConfig = WandbConfig()
+
+    @property
+    def phases(self) -> list[str]:
+        return list(self.model.phases)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pdabench.config.keys import TEXT_KEYS, Settings, flatten
+from pdabench.config.keys import TEXT_KEYS, Settings, flatten, spread_arguments
 from pdabench.errors import InputError, suggest
 from pdabench.text import parse_yaml, read_document
 
@@ -46,7 +46,8 @@ def read_settings(source: str) -> Settings:
 
 def settings_from(content: Mapping[str, Any]) -> Settings:
     """Keys under `settings` count as top-level, so one sweep parameter can set several."""
-    return {key.removeprefix("settings."): value for key, value in flatten(content).items()}
+    flat = {key.removeprefix("settings."): value for key, value in flatten(content).items()}
+    return spread_arguments(flat)
 
 
 def flag_settings(key: str, text: str) -> Settings:
@@ -55,4 +56,4 @@ def flag_settings(key: str, text: str) -> Settings:
         return read_settings(text)
     if text in ("null", "None"):
         return {key: None}
-    return flatten({key: text if key in TEXT_KEYS else parse_yaml(text, f"--{key}")})
+    return settings_from({key: text if key in TEXT_KEYS else parse_yaml(text, f"--{key}")})

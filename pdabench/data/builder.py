@@ -8,8 +8,8 @@ import psutil
 
 from pdabench.config.schema import DataConfig
 from pdabench.data import readers
-from pdabench.data.sampling import Population, sampler_for
-from pdabench.data.splits import NAMES, Split, Splits, cut_by_hash, in_band, overlaps
+from pdabench.data.sampling import Draws, Population, sampler_for
+from pdabench.data.splits import NAMES, Split, Splits, cut_by_hash, deepest, in_band, overlaps
 from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter, corrupt
 from pdabench.formal.languages import Language
@@ -18,6 +18,7 @@ from pdabench.formal.strings import Array, Strings
 
 # Given strings may be too long to count; the longer ones get no `too_deep` partner.
 _LONGEST_GIVEN_TOO_DEEP = 200
+_MOST_UNFILTERED_DRAWS = 10_000
 
 
 class SplitBuilder:
@@ -77,6 +78,19 @@ class SplitBuilder:
             raise InputError("the other data has no accepted string that the run did not train on")
         return Splits({"test": self._with_partners(part, "test", usable)}, tuple(self._warnings))
 
+    def unfiltered(self, for_other_test: bool) -> Draws | None:
+        """From the distribution that the test split stands for; None if its strings are given."""
+        if not self._is_sampled:
+            return None
+        if for_other_test:
+            listed = self._population.size < 2 * self._sizes["test"]
+        else:
+            listed = self._population.size < sum(self._sizes.values()) or not all(
+                self._draw(name, 1, self._band(name)) for name in NAMES
+            )
+        count = min(self._sizes["test"], _MOST_UNFILTERED_DRAWS)
+        return self._population.unfiltered(count, listed, self._rng("test", 2))
+
     @cached_property
     def _population(self) -> Population:
         assert self._data.max_length is not None
@@ -89,7 +103,7 @@ class SplitBuilder:
                 f"data.train_size and data.test_size: {strings:,} labelled strings need about "
                 f"{needed / 1e9:,.0f} GB, more than this machine's memory"
             )
-        if population.deepest < slots:
+        if population.deepest < (slots if self._data.max_depth is None else self._data.max_depth):
             self._warnings.append(
                 f"data.m is {slots}, but no string of length {self._data.min_length} to "
                 f"{self._data.max_length} is deeper than {population.deepest}, so the slots above "
@@ -151,7 +165,8 @@ class SplitBuilder:
         if not (fitting := self._fits(strings)).any():
             raise InputError(
                 f"data.min_length and data.max_length: {self._language.name} has no strings in "
-                f"this range. Its lengths are {strings.lengths.min()} to {strings.lengths.max()}."
+                f"this range, at the depths asked for. "
+                f"Its lengths are {strings.lengths.min()} to {strings.lengths.max()}."
             )
         return strings[fitting]
 
@@ -161,15 +176,18 @@ class SplitBuilder:
         if left_out := len(whole.hashes(self._alphabet)) - len(part.hashes(self._alphabet)):
             self._warnings.append(
                 f"{files[0].name}: {left_out:,} strings are outside data.min_length and "
-                "data.max_length, and are left out"
+                "data.max_length, or the depths asked for, and are left out"
             )
         return part
 
     def _fits(self, strings: Strings) -> Array:
         longest = strings.width if self._data.max_length is None else self._data.max_length
-        return np.logical_and(
-            strings.lengths >= (self._data.min_length or 0), strings.lengths <= longest
-        )
+        fits = (strings.lengths >= (self._data.min_length or 0)) & (strings.lengths <= longest)
+        shallowest, most = self._data.min_depth, self._data.max_depth
+        if len(strings) and (shallowest or most is not None):
+            depths = deepest(self._language.engine.run(strings))
+            fits &= (depths >= shallowest) & (depths <= (depths if most is None else most))
+        return fits
 
     def _cut(self, pool: Split) -> dict[str, Split]:
         accepted = cut_by_hash(pool.accepted.hashes(self._alphabet, self._seed))

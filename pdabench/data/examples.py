@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pdabench.config.schema import DataConfig
+from pdabench.data.language import state_classes
 from pdabench.data.splits import Split, deepest
 from pdabench.formal.languages import Language
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings
@@ -31,11 +32,6 @@ class Batch(NamedTuple):
     depths: Tensor
     kinds: Tensor
     """0 for an accepted string, or else 1 + the index of its corruption."""
-
-
-def state_classes(language: Language, data: DataConfig) -> int:
-    labels_padding = data.lookahead or data.score_padding
-    return len(language.automaton.state_labels) + (language.padding_state and labels_padding)
 
 
 class Examples:
@@ -79,10 +75,6 @@ class Examples:
     def to(self, device: torch.device) -> None:
         self._entries, self._strings = self._entries.to(device), self._strings.to(device)
         self.mask_table = self.mask_table.to(device)
-
-    @property
-    def device(self) -> torch.device:
-        return self._entries.device
 
     def batch(self, rows: Tensor, time: int, labels: bool = True, present: bool = True) -> Batch:
         starts, scored, sizes, verdict_at, lengths, depths, kinds = self._strings[:, rows]

@@ -1,5 +1,8 @@
 """Draws the accepted strings of a split."""
 
+import math
+from collections import Counter
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,20 +29,37 @@ def sampler_for(language: Language, max_length: int) -> Sampler:
     return Sampler(language.engine.form, max_length, deepest)
 
 
+@dataclass(frozen=True)
+class Draws:
+    """Strings straight from a population. Both figures are in nats an entry, the end included."""
+
+    strings: Strings
+    surprisal: float
+    """Of these strings."""
+    entropy: float
+    """Of the whole population."""
+
+
 class Population:
-    """The accepted strings within a config's lengths. A cell is one depth and one length."""
+    """The accepted strings within a config's ranges. A cell is one depth and one length."""
 
     def __init__(self, language: Language, data: DataConfig) -> None:
         assert data.min_length is not None and data.max_length is not None
         self.sampler = sampler_for(language, data.max_length)
         self._by_depth = data.sampling == "depth"
-        self._depths = range(min(language.automaton.slots + 1, len(self.sampler.counts)))
+        deepest = language.automaton.slots if data.max_depth is None else data.max_depth
+        self._depths = range(data.min_depth, min(deepest + 1, len(self.sampler.counts)))
         self.cells = {
             (depth, length): count
             for depth in self._depths
             for length in range(data.min_length, data.max_length + 1)
             if (count := self.sampler.counts[depth][length])
         }
+        if not self.cells and (data.min_depth or data.max_depth is not None):
+            raise InputError(
+                f"data.min_depth and data.max_depth: {language.name} has no strings of length "
+                f"{data.min_length} to {data.max_length} and depth {data.min_depth} to {deepest}"
+            )
         if not self.cells:
             raise InputError(
                 f"data.min_length and data.max_length: {language.name} has no strings of length "
@@ -50,6 +70,34 @@ class Population:
 
     def everything(self) -> Strings:
         return Strings.join(self.sampler.enumerate(list(self.cells)))
+
+    def unfiltered(self, count: int, listed: bool, rng: np.random.Generator) -> Draws:
+        """Draws that no split has filtered. In a `listed` population all strings are as likely."""
+        depths, lengths = np.array(list(self.cells)).T
+        logs = self._string_log_probabilities(listed)
+        shares = np.exp(logs + self.sampler.log_counts[depths, lengths])
+        picks = rng.choice(len(shares), count, p=shares / shares.sum())
+        return Draws(
+            self.sampler.draw(lengths[picks], depths[picks], rng),
+            surprisal=float(-logs[picks].sum() / (lengths[picks] + 1).sum()),
+            entropy=float(-(shares @ logs) / (shares @ (lengths + 1))),
+        )
+
+    def _string_log_probabilities(self, listed: bool) -> Array:
+        """For each cell, that of one of its strings."""
+        lengths_at, strings_of = Counter[int](), Counter[int]()
+        for (depth, length), count in self.cells.items():
+            lengths_at[depth] += 1
+            strings_of[length] += count
+
+        def equally_likely(depth: int, length: int) -> int:
+            if listed:
+                return self.size
+            if self._by_depth:
+                return len(lengths_at) * lengths_at[depth] * self.cells[depth, length]
+            return len(strings_of) * strings_of[length]
+
+        return np.array([-math.log(equally_likely(*cell)) for cell in self.cells])
 
     def draw(self, count: int, usable: Filter, rng: np.random.Generator) -> Strings | None:
         """Draw with replacement from the usable strings, or return None if there are none.

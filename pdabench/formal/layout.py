@@ -25,13 +25,24 @@ class Layout:
     slots: int
     slot_size: int
     alpha: float = 1
+    total: int | None = None
+    """A width in place of α. The slots take their share of it, and the state the rest."""
+
+    @property
+    def narrowest(self) -> int:
+        return 1 + max(1, self.slots)
 
     @property
     def state_width(self) -> int:
+        if self.total is not None:
+            return self.total - max(1, self.slots) * self.slot_width
         return max(1, round(self.alpha * self.states))
 
     @property
     def slot_width(self) -> int:
+        if self.total is not None:
+            usual = self.states + max(1, self.slots) * self.slot_size
+            return max(1, self.total * self.slot_size // usual)
         return max(1, round(self.alpha * self.slot_size))
 
     @property

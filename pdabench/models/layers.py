@@ -17,8 +17,11 @@ _LARGEST_HEAD_FOR_KERNEL = 64
 class SelfAttention(nn.Module):
     """Heads of any size, so that the model's width need not be a multiple of their number."""
 
-    def __init__(self, width: int, head_size: int, causal: bool, bias: bool = True) -> None:
+    def __init__(
+        self, width: int, head_size: int, causal: bool, bias: bool = True, rotary: bool = False
+    ) -> None:
         super().__init__()
+        self.rotary = rotary
         self.causal, self.head_size, self.dropout = causal, head_size, DROPOUT
         self.qkv = nn.Linear(width, 3 * HEADS * head_size, bias)
         self.out = nn.Linear(HEADS * head_size, width, bias)
@@ -26,6 +29,8 @@ class SelfAttention(nn.Module):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         """Positions from `lengths` on are hidden from those before them."""
         qkv = self.qkv(inputs).unflatten(-1, (3, HEADS, self.head_size))
+        if self.rotary:
+            qkv = _rotate(qkv)
         rate = self.dropout if self.training else 0.0
         if self.head_size <= _LARGEST_HEAD_FOR_KERNEL and library.usable(qkv):
             mixed = functions.attention(qkv, lengths, self.causal, rate)
@@ -60,3 +65,17 @@ def sinusoids(length: int, like: Tensor) -> Tensor:
     rates = 10_000 ** (torch.arange(0, width, 2, device=like.device) / -width)
     angles = torch.arange(length, device=like.device)[:, None] * rates
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width].to(like.dtype)
+
+
+def _rotate(qkv: Tensor) -> Tensor:
+    """Su et al.'s rotary positions: turn each pair of a query's or key's dimensions by an angle."""
+    time, size = qkv.shape[1], qkv.shape[-1]
+    sines, cosines = (
+        sinusoids(time, qkv.new_empty(size, dtype=torch.float64)).view(time, -1, 2).unbind(-1)
+    )
+    turn = torch.complex(cosines, sines)
+    turns = torch.stack([turn, turn, torch.ones_like(turn)], 1)[:, :, None]
+    # Complex numbers have no half precision.
+    wide = qkv if qkv.dtype == torch.float64 else qkv.float()
+    pairs = torch.view_as_complex(wide.unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * turns.to(pairs.dtype)).flatten(-2).to(qkv.dtype)

@@ -1,26 +1,70 @@
 """The LSTM of the paper's equation 1."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from pdabench.models.kernels import functions, library
+from pdabench.models.recurrent import Cell, Recurrent, State, zeros
 
 # Past this, torch's matrix products are faster than the kernel's.
 _WIDEST_FOR_KERNEL = 256
 
 
-class LSTM(nn.Module):
-    causal = True
+def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The new hidden vector and cell, from gates in torch's order."""
+    write, forget, candidate, show = gates.chunk(4, -1)
+    cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+    return show.sigmoid() * cell.tanh(), cell
 
+
+@dataclass
+class TorchLayer(Cell):
+    """The weights of one layer of torch's RNN, GRU or LSTM, to step through by hand."""
+
+    from_input: Any
+    from_hidden: Any
+    input_bias: Any
+    hidden_bias: Any
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.from_input, self.input_bias)
+
+    def start(self, prepared: Tensor) -> State:
+        return (zeros(prepared, self.from_hidden.shape[1]),) * len(self.parts)
+
+    def recall(self, hidden: Tensor) -> Tensor:
+        return linear(hidden, self.from_hidden, self.hidden_bias)
+
+
+class LSTMLayer(TorchLayer):
+    parts = ("", "cell")
+
+    def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
+        hidden, cell = lstm_update(prepared + self.recall(state[0]), state[1])
+        return hidden, (hidden, cell)
+
+
+def run_torch(network: nn.RNNBase, inputs: Tensor) -> Tensor:
+    # Most processors have no half-precision RNN, and torch then fails rather than widen.
+    with torch.autocast("cpu", enabled=False):
+        return network(inputs.type_as(network.all_weights[0][0]))[0]
+
+
+class LSTM(Recurrent):
     def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(input_size, hidden_size, layers, batch_first=True)
 
-    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+    def cells(self) -> list[LSTMLayer]:
+        return [LSTMLayer(*weights) for weights in self.lstm.all_weights]
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         if self.lstm.hidden_size > _WIDEST_FOR_KERNEL or not library.usable(inputs):
-            # Most processors have no half-precision LSTM, and torch then fails rather than widen.
-            with torch.autocast("cpu", enabled=False):
-                return self.lstm(inputs.type_as(self.lstm.all_weights[0][0]))[0]
+            return run_torch(self.lstm, inputs)
         for from_input, from_output, *biases in self.lstm.all_weights:
             weight = torch.cat([from_input, from_output], dim=1)
             inputs = functions.lstm_layer(inputs, weight, biases[0] + biases[1])

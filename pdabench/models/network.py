@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pdabench.config.schema import ModelConfig
 from pdabench.formal.layout import Layout, Windows
 from pdabench.models.heads import Heads
-from pdabench.models.registry import BACKBONES, PUBLISHED_TRANSFORMERS
+from pdabench.models.registry import backbone_maker, is_published_transformer
 
 _MOST_ONE_HOT_TOKENS = 64
 
@@ -27,12 +27,9 @@ class Network(nn.Module):
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
         layout, forced = sizes.layout, config.decomposition == "forced"
-        backbone, embedding = BACKBONES[config.backbone], sizes.embedding
-        if config.transformer == "published" and config.backbone in PUBLISHED_TRANSFORMERS:
-            backbone, embedding = PUBLISHED_TRANSFORMERS[config.backbone], layout.width
+        embedding = layout.width if is_published_transformer(config) else sizes.embedding
         self.embedding = nn.Embedding(sizes.tokens, embedding)
-        self.backbone = backbone(embedding, layout.width, config.layers)
-        self.causal = bool(self.backbone.causal)
+        self.backbone = backbone_maker(config)(embedding, layout.width)
         self._output_tanh, self._output_scale = config.output_tanh, config.output_scale
 
         def heads(name: str, windows: Windows) -> Heads:
@@ -49,12 +46,19 @@ class Network(nn.Module):
         }
         self.heads = nn.ModuleDict({n: heads(n, w) for n, w in reads.items() if n in sizes.classes})
 
+    @property
+    def causal(self) -> bool:
+        return bool(self.backbone.causal)
+
     def head(self, name: str) -> Heads:
         return cast(Heads, self.heads[name])
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         """From (batch, time) to the hidden vectors, (batch, time, width)."""
-        hidden: Tensor = self.backbone(self._embed(tokens), lengths)
+        return self.rescale(self.backbone(self._embed(tokens), lengths))
+
+    def rescale(self, hidden: Tensor) -> Tensor:
+        """From the backbone's output to what the heads read."""
         if self._output_tanh:
             hidden = hidden.tanh()
         return hidden if self._output_scale == 1 else hidden * self._output_scale

@@ -1,11 +1,20 @@
 """Backbones by name.
 
-A backbone is `Class(input_size, hidden_size, layers)` with a `causal` attribute. Its
+A backbone is `Class(input_size, hidden_size, layers, …)` with a `causal` attribute. Its
 `forward(inputs, lengths)` maps (batch, time, input_size) to (batch, time, hidden_size).
 """
 
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
+from pdabench.config.schema import ModelConfig
+from pdabench.config.user_class import UserClass
+from pdabench.errors import InputError, suggest
+from pdabench.models.importing import blamed_on, import_class
 from pdabench.models.lstm import LSTM
 from pdabench.models.published_transformer import PublishedDecoder, PublishedEncoder
 from pdabench.models.transformer import TransformerDecoder, TransformerEncoder
@@ -19,3 +28,50 @@ PUBLISHED_TRANSFORMERS: dict[str, type[nn.Module]] = {
     "transformer_decoder": PublishedDecoder,
     "transformer_encoder": PublishedEncoder,
 }
+
+
+def is_published_transformer(config: ModelConfig) -> bool:
+    return config.transformer == "published" and config.backbone in PUBLISHED_TRANSFORMERS
+
+
+def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
+    """A function of the input's size and the width. Bad arguments are refused here."""
+    if own := UserClass.named(config.backbone):
+        kind = import_class(own)
+    else:
+        table = PUBLISHED_TRANSFORMERS if is_published_transformer(config) else BACKBONES
+        kind = table[config.backbone]
+    arguments = _checked_arguments(kind, config.arguments, typed=own is None)
+
+    def make(input_size: int, hidden_size: int) -> nn.Module:
+        with blamed_on(f"{kind.__name__}({input_size}, {hidden_size}, {config.layers}, …)"):
+            backbone = kind(input_size, hidden_size, config.layers, **arguments)
+        for parameter in backbone.parameters():
+            # Phases switch `requires_grad`, so the class's own choice is kept beside it.
+            vars(parameter)["stays_frozen"] = not parameter.requires_grad
+        return backbone
+
+    return make
+
+
+def trainable(*modules: nn.Module) -> Iterator[nn.Parameter]:
+    """Their parameters, but for those that a backbone froze when it was built."""
+    return (p for p in nn.ModuleList(modules).parameters() if not vars(p).get("stays_frozen"))
+
+
+def _checked_arguments(kind: type, given: Mapping[str, Any], typed: bool) -> dict[str, Any]:
+    everything = list(inspect.signature(kind).parameters.values())
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in everything):
+        return dict(given)
+    known, checked = {parameter.name: parameter for parameter in everything[3:]}, dict(given)
+    for name, value in given.items():
+        if name not in known:
+            hint = suggest(name, known) if known else "It takes none."
+            raise InputError(f"model.arguments: {kind.__name__} has no argument {name}. {hint}")
+        try:
+            if typed:
+                checked[name] = TypeAdapter(known[name].annotation).validate_python(value)
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"].replace("Input should", "must")
+            raise InputError(f"model.arguments.{name}: {cause}, not {value!r}") from None
+    return checked

@@ -1,14 +1,18 @@
 """The Transformer of the paper's text: `nn.TransformerEncoderLayer`, at any width."""
 
+from typing import Literal
+
 from torch import Tensor, nn
 
 from pdabench.models.layers import FEED_FORWARD, HEADS, Dropout, SelfAttention, sinusoids
 
 
 class _Layer(nn.Module):
-    def __init__(self, width: int, causal: bool) -> None:
+    def __init__(self, width: int, causal: bool, rotary: bool) -> None:
         super().__init__()
-        self.attention = SelfAttention(width, -(-width // HEADS), causal)
+        head_size = -(-width // HEADS)
+        head_size += head_size % 2 if rotary else 0
+        self.attention = SelfAttention(width, head_size, causal, rotary=rotary)
         self.feed_forward = nn.Sequential(
             nn.Linear(width, FEED_FORWARD), nn.ReLU(), Dropout(), nn.Linear(FEED_FORWARD, width)
         )
@@ -23,14 +27,22 @@ class _Layer(nn.Module):
 class TransformerEncoder(nn.Module):
     causal = False
 
-    def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        layers: int,
+        positions: Literal["sinusoidal", "rotary", "none"] = "sinusoidal",
+    ) -> None:
         super().__init__()
+        self._adds_sinusoids, rotary = positions == "sinusoidal", positions == "rotary"
         self.widen = nn.Linear(input_size, hidden_size)
-        self.layers = nn.ModuleList(_Layer(hidden_size, self.causal) for _ in range(layers))
+        self.layers = nn.ModuleList(_Layer(hidden_size, self.causal, rotary) for _ in range(layers))
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         hidden: Tensor = self.widen(inputs)
-        hidden = hidden + sinusoids(hidden.shape[1], hidden)
+        if self._adds_sinusoids:
+            hidden = hidden + sinusoids(hidden.shape[1], hidden)
         for layer in self.layers:
             hidden = layer(hidden, lengths)
         return hidden

@@ -77,4 +77,4 @@ class Display:
         )
 
     def _label(self, phase: int, epoch: int) -> str:
-        return f"{self._config.model.phases[phase]} {epoch}/{self._config.trainer.max_epochs}"
+        return f"{self._config.phases[phase]} {epoch}/{self._config.trainer.max_epochs}"

@@ -3,12 +3,16 @@
 from contextlib import ExitStack
 from functools import partial
 
+from torch import nn
+
 from pdabench.config.identity import digest
 from pdabench.config.schema import Config
+from pdabench.data.splits import NAMES
 from pdabench.errors import InputError
 from pdabench.storage import write_json
-from pdabench.tasks.inspection import predicted_stacks
-from pdabench.tasks.oracle import OracleModel, OracleTask
+from pdabench.tasks.base import Task
+from pdabench.tasks.registry import task_of
+from pdabench.training import trust
 from pdabench.training.checkpoints import Checkpoints
 from pdabench.training.display import Display
 from pdabench.training.memory import check_memory, keep_freed_memory
@@ -23,8 +27,9 @@ from pdabench.training.tracking import Tracker, under_sweep_agent
 
 def fit(config: Config) -> tuple[RunFolder, Record] | None:
     """Return the folder and the result; or None in a process that is not the run's leader."""
-    task, team, identity = OracleTask(config), Team(config.trainer), identify(config)
+    task, team, identity = task_of(config), Team(config.trainer), identify(config)
     check_memory(task, team.size, team.on_gpu)
+    task.check_backbone()
     folder = RunFolder.of(config, identity)
     with team.assembled(), ExitStack() as stack:
         result = team.from_leader(lambda: folder.finished_result(identity))
@@ -39,20 +44,19 @@ def fit(config: Config) -> tuple[RunFolder, Record] | None:
 
 
 class _Run:
-    def __init__(self, task: OracleTask, team: Team, folder: RunFolder, display: Display) -> None:
+    def __init__(self, task: Task, team: Team, folder: RunFolder, display: Display) -> None:
         self._task, self._team, self._folder, self._display = task, team, folder, display
         self._checkpoints = Checkpoints(folder)
         self._tracker = Tracker(task.config, folder)
         seed_torch(task.config.seed)
-        self._model: OracleModel = task.build_model()
+        self._model: nn.Module = task.build_model()
 
     def start(self) -> Progress:
         """Make the data. Bad input shows here, before the run folder exists."""
         self._display.busy("making the data")
         record = self._task.data_record
-        fingerprint = digest([record[split]["fingerprint"] for split in self._task.splits.parts])
-        for split in ("train", "val", "test"):
-            self._task.examples(split)
+        fingerprint = digest([record[split]["fingerprint"] for split in NAMES])
+        self._task.prepare()
         keep_freed_memory()
         return Progress(weights_of(self._model), fingerprint)
 
@@ -60,6 +64,7 @@ class _Run:
         """Take the folder, and return where its run stands."""
         folder = self._folder
         stack.enter_context(folder.claim(self._task.config, identity))
+        trust.record(folder)
         progress = self._checkpoints.load_progress() or fresh
         if progress.data_fingerprint != fresh.data_fingerprint:
             raise InputError(
@@ -70,12 +75,12 @@ class _Run:
             self._checkpoints.load_phase(phase)
         folder.write_history(progress.history)
         verb = f"resuming after {len(progress.history)} epochs" if progress.history else "training"
-        self._display.say(f"{folder.path}: {verb}, at width {self._task.sizes.layout.width}")
+        self._display.say(f"{folder.path}: {verb}, at width {self._task.width}")
         stack.enter_context(self._tracker.running(progress.history))
         return progress
 
     def finish(self, progress: Progress, result: Record | None) -> Record:
-        while result is None and progress.phase < len(self._task.config.model.phases):
+        while result is None and progress.phase < len(self._task.config.phases):
             if not progress.stopped:
                 train_phase(
                     self._task, self._model, progress, self._team, self._display, self._save
@@ -93,19 +98,18 @@ class _Run:
 
     def _close_phase(self, progress: Progress) -> Progress:
         task, index, best = self._task, progress.phase, progress.best_weights
-        name, config = task.config.model.phases[index], task.config
+        name, config = task.config.phases[index], task.config
         self._display.busy(f"testing {name}")
         self._team.from_leader(lambda: self._checkpoints.save_phase(index, best))
         scores = score_phase(task, self._model, best, index, self._team)
         refuse_divergence(scores["scores"], f"the test of phase {index} ({name})", config.model.lr)
-        has_stack = "stack" in task.heads(name)
         result = {
             "name": name,
             "epochs": progress.epochs,
             "best_epoch": progress.best_epoch,
             "test": scores["scores"],
             "breakdown": scores["breakdown"],
-            "examples": predicted_stacks(task, self._model) if has_stack else [],
+            "examples": task.shown_examples(self._model, name),
         }
         progress = progress.after_phase(result, config.model.continuous_phases)
         self._save(progress)

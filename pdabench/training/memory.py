@@ -8,8 +8,10 @@ from pathlib import Path
 import psutil
 import torch
 
+from pdabench.config.schema import Config
 from pdabench.errors import InputError
-from pdabench.tasks.oracle import OracleTask
+from pdabench.models.budget import count_parameters
+from pdabench.tasks.base import Task
 
 # Weights, gradients, Adam's two moments, and the copies that a checkpoint makes of them.
 _COPIES_OF_A_PARAMETER = 10
@@ -17,18 +19,17 @@ _COPIES_OF_A_PARAMETER = 10
 _ACTIVATIONS_OF_A_UNIT = 10
 
 
-def check_memory(task: OracleTask, devices: int = 1, on_gpu: bool = False) -> None:
-    config, width = task.config, task.sizes.layout.width
+def check_memory(task: Task, devices: int = 1, on_gpu: bool = False) -> None:
+    config, width = task.config, task.width
     available = torch.cuda.get_device_properties(0).total_memory if on_gpu else _host_memory()
     # The first estimate is far too low, but spares building even the outline of a huge model.
     parameters = width**2
     if 4 * parameters < available:
-        with torch.device("meta"):
-            parameters = sum(p.numel() for p in task.build_model().parameters())
+        parameters = count_parameters(task.build_model)
     limit = f"this {'GPU' if on_gpu else 'machine'} has {available / 1e9:,.1f} GB"
     if (needed := 4 * _COPIES_OF_A_PARAMETER * parameters) > available:
         raise InputError(
-            f"model.alpha, model.layers, data.k and data.m give a model of width {width:,} with at "
+            f"{_size_keys(config)} give a model of width {width:,} with at "
             f"least {parameters:,} parameters. It is too large for memory: training needs "
             f"{needed / 1e9:,.1f} GB or more, and {limit}."
         )
@@ -40,6 +41,12 @@ def check_memory(task: OracleTask, devices: int = 1, on_gpu: bool = False) -> No
             f"width {width:,}: it needs about {needed / 1e9:,.1f} GB, and {limit}. "
             "Lower it, model.alpha or model.layers."
         )
+
+
+def _size_keys(config: Config) -> str:
+    if config.model.parameters or config.model.hidden_size:
+        return "model.hidden_size or model.parameters, and model.layers,"
+    return "model.alpha, model.layers, data.k and data.m"
 
 
 def _host_memory() -> int:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
-from pdabench.data.batching import Batches
-from pdabench.data.examples import Batch
+from pdabench.data.batching import BatchPlan
 from pdabench.formal.strings import Array
-from pdabench.tasks.oracle import OracleModel, OracleTask
+from pdabench.tasks.base import Task
 from pdabench.training.team import Team
 
 
@@ -22,40 +21,38 @@ def seed_torch(*parts: int) -> None:
 class _Loader:
     """Lightning opens an iterator before the epoch starts, so batches are made only when read."""
 
-    def __init__(self, length: int, batches: Callable[[], Iterator[Batch]]) -> None:
+    def __init__(self, length: int, batches: Callable[[], Iterator[Any]]) -> None:
         self._length, self._batches = length, batches
 
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         yield from self._batches()
 
 
 class PhaseData(LightningDataModule):
-    """Serves the batches that `heads` need. They are cut on the device, with no workers."""
+    """Serves the batches that `heads` need. They come on the device, with no workers."""
 
-    def __init__(self, task: OracleTask, team: Team, heads: Collection[str], scored: str) -> None:
+    def __init__(self, task: Task, team: Team, heads: Collection[str], scored: str) -> None:
         super().__init__()
         self._task, self._team, self._heads, self._scored = task, team, heads, scored
         self.plan: list[Array] = []
 
-    def batches(self, split: str) -> Batches:
+    def batches(self, split: str) -> BatchPlan:
         return self._task.batches(split, self._heads, self._team.rank, self._team.size)
 
-    def _on_device(self, split: str) -> Batches:
+    def _device(self) -> torch.device:
         assert self.trainer is not None
-        batches = self.batches(split)
-        batches.examples.to(self.trainer.strategy.root_device)
-        return batches
+        return self.trainer.strategy.root_device
 
     def train_dataloader(self) -> _Loader:
-        batches = self._on_device("train")
-        return _Loader(len(batches), lambda: batches.training(self.plan))
+        length = len(self.batches("train"))
+        return _Loader(length, lambda: self.batches("train").training(self.plan, self._device()))
 
     def val_dataloader(self) -> _Loader:
-        batches = self._on_device(self._scored)
-        return _Loader(len(batches.plan_evaluation()), batches.evaluation)
+        batches = self.batches(self._scored)
+        return _Loader(len(batches.plan_evaluation()), lambda: batches.evaluation(self._device()))
 
     test_dataloader = val_dataloader
 
@@ -69,11 +66,11 @@ class PhaseModule(LightningModule):
     """Trains `model` on the losses of `phase`, and scores `heads` on the split `scored`."""
 
     def __init__(
-        self, task: OracleTask, model: OracleModel, phase: str, heads: Collection[str], scored: str
+        self, task: Task, model: nn.Module, phase: str, heads: Collection[str], scored: str
     ) -> None:
         super().__init__()
         self.task, self.model, self.phase, self._scored = task, model, phase, scored
-        self.metrics = task.metrics(heads)
+        self.metrics = task.metrics(heads, scored)
         self.scores: dict[str, Any] = {}
         self.per_batch = (1.0, 1.0)
         self.optimizer_state: dict[str, Any] | None = None
@@ -96,7 +93,7 @@ class PhaseModule(LightningModule):
             optimizer.load_state_dict(self.optimizer_state)
         return optimizer
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss, terms = self._loss(self.model, batch, self.phase, self.per_batch)
         for name, term in terms.items():
             self.loss_sums[name] = self.loss_sums.get(name, 0) + term.detach()
@@ -104,13 +101,13 @@ class PhaseModule(LightningModule):
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
-        self.model.loss_weights.keep_in_bounds()
+        self.task.after_step(self.model)
 
     def on_validation_start(self) -> None:
         self.metrics.reset()
         self.model.train(self.task.config.model.eval_dropout)
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
         self.task.score(self.model, batch, self._scored, self.metrics)
 
     def on_validation_epoch_end(self) -> None:

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import RichModelSummary
+from torch import nn
 
 from pdabench.errors import InputError
-from pdabench.tasks.oracle import OracleModel, OracleTask
+from pdabench.tasks.base import Task, merged
 from pdabench.training.display import Display
 from pdabench.training.module import PhaseData, PhaseModule, seed_torch
 from pdabench.training.progress import Progress, Weights
@@ -23,18 +24,18 @@ from pdabench.training.team import Team
 _TRAINING, _TESTING = 1, 2
 
 
-def weights_of(model: OracleModel) -> Weights:
+def weights_of(model: nn.Module) -> Weights:
     return {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
 
 
-def load_weights(task: OracleTask, model: OracleModel, weights: Weights) -> None:
+def load_weights(task: Task, model: nn.Module, weights: Weights) -> None:
     model.to(torch.float64 if task.config.trainer.precision == "64-true" else torch.float32)
     model.load_state_dict(weights)
 
 
 def train_phase(
-    task: OracleTask,
-    model: OracleModel,
+    task: Task,
+    model: nn.Module,
     progress: Progress,
     team: Team,
     display: Display,
@@ -42,7 +43,7 @@ def train_phase(
 ) -> None:
     """Train until `progress.stopped`, with a call to `save` after each epoch."""
     config = task.config
-    phase, scored = config.model.phases[progress.phase], config.model.select_on
+    phase, scored = config.phases[progress.phase], config.model.select_on
     load_weights(task, model, progress.weights)
     module = PhaseModule(task, model.train(), phase, task.heads(phase), scored)
     data = PhaseData(task, team, task.heads(phase), scored)
@@ -70,34 +71,21 @@ def train_phase(
 
 
 def score_phase(
-    task: OracleTask, model: OracleModel, weights: Weights, index: int, team: Team
+    task: Task, model: nn.Module, weights: Weights, index: int, team: Team
 ) -> dict[str, Any]:
     """Score, on the test split, every head that the phases up to `index` have trained."""
-    phases = task.config.model.phases
+    phases = task.config.phases
     load_weights(task, model, weights)
-    trained, scores = task.heads(*phases[: index + 1]), []
-    # Apart, because only recognition needs the rejected strings.
-    for heads in (
-        [h for h in trained if h != "recognize"],
-        [h for h in trained if h == "recognize"],
-    ):
-        if heads:
-            module = PhaseModule(task, model, phases[index], heads, "test")
-            seed_torch(task.config.seed, _TESTING, index, team.rank)
-            data = PhaseData(task, team, heads, "test")
-            team.trainer(callbacks=[_OwnSignals()], inference_mode=False).test(
-                module, data, verbose=False
-            )
-            scores.append(module.scores)
+    scores = []
+    for heads, split in task.test_passes(task.heads(*phases[: index + 1])):
+        module = PhaseModule(task, model, phases[index], heads, split)
+        seed_torch(task.config.seed, _TESTING, index, team.rank)
+        data = PhaseData(task, team, heads, split)
+        team.trainer(callbacks=[_OwnSignals()], inference_mode=False).test(
+            module, data, verbose=False
+        )
+        scores.append(module.scores)
     return merged(*scores)
-
-
-def merged(*trees: dict[str, Any]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for tree in trees:
-        for key, value in tree.items():
-            result[key] = merged(result.get(key, {}), value) if isinstance(value, dict) else value
-    return result
 
 
 class _OwnSignals(Callback):
@@ -138,7 +126,9 @@ class _Epochs(_OwnSignals):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # All randomness restarts here, so a resumed epoch is the epoch that was cut short.
         seed = (self._config.seed, _TRAINING, self._progress.phase, self._progress.epochs)
-        self._data.plan = self._data.batches("train").plan_epoch(np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        self._module.task.start_epoch(self._progress.epochs, rng)
+        self._data.plan = self._data.batches("train").plan_epoch(rng)
         seed_torch(*seed, trainer.global_rank)
         self._module.loss_sums.clear()
         self._module.train()
@@ -203,10 +193,7 @@ class _Epochs(_OwnSignals):
             values |= {f"{prefix}/{name}_loss": loss for name, loss in losses.items()}
             values[f"{prefix}/loss"] = sum(losses.values())
         values |= {f"{split}/{name}": score for name, score in module.scores["scores"].items()}
-        weights = module.model.loss_weights
-        for name in module.task.weighted_losses(module.phase):
-            if name in weights.learned:
-                values[f"sigma/{name}"] = weights.sigma(name).item()
+        values |= module.task.logged_values(module.model, module.phase)
         where = f"epoch {progress.epochs} of phase {progress.phase} ({module.phase})"
         refuse_divergence(values, where, self._config.model.lr)
         place = {"phase": progress.phase, "phase_name": module.phase, "epoch": progress.epochs}

@@ -50,7 +50,7 @@ class Progress:
             self.best_epoch, self.best_loss = self.epochs, loss
             self.best_accuracies, self.best_weights = list(accuracies), self.weights
         patience = model.patience
-        if model.phases[self.phase] == "pda" and model.pda_patience is not None:
+        if config.phases[self.phase] == "pda" and model.pda_patience is not None:
             patience = model.pda_patience
         stale = patience is not None and self.epochs - self.best_epoch >= max(1, patience)
         self.epochs += 1

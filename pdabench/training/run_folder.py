@@ -16,8 +16,9 @@ from pdabench.config.identity import default_run_name, differences, identity_of
 from pdabench.config.keys import Settings, flatten
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
+from pdabench.config.user_class import UserClass
 from pdabench.data.cache import file_contents
-from pdabench.errors import InputError
+from pdabench.errors import InputError, warn
 from pdabench.storage import (
     PARTIAL_SUFFIX,
     DamagedFileError,
@@ -32,13 +33,15 @@ from pdabench.text import dump_yaml, parse_yaml, read_document
 from pdabench.version import __version__
 
 FORMAT = 1
-"""Of run.json, which also stands for config.yaml; of result.json; and of metrics.jsonl's lines."""
+"""Of run.json, which also stands for config.yaml; of the other JSON files; and of their lines."""
 
 Record = dict[str, Any]
 
 
 def identify(config: Config) -> Settings:
-    return identity_of(config, file_contents(config.data))
+    own = UserClass.named(config.model.backbone)
+    code = {"model.backbone": own.identity()} if own else {}
+    return identity_of(config, file_contents(config.data) | code)
 
 
 @contextmanager
@@ -109,6 +112,19 @@ class RunFolder:
     def language_copy(self, file: str) -> Path:
         """A run keeps its automaton, so that it opens after the original has moved or changed."""
         return self.path / "language" / Path(file).name
+
+    def backbone_copy(self, file: str) -> Path:
+        return self.path / "backbone" / Path(file).name
+
+    def add_finding(self, kind: str, name: str, finding: Record) -> None:
+        """Keep, for the report, what `test` or `probe` found. A read-only run stays usable."""
+        try:
+            write_json(self.path / kind / f"{name}.json", finding)
+        except InputError as error:
+            warn(f"the report will not show this: {error}")
+
+    def findings(self, kind: str) -> list[Record]:
+        return [read_json(path, FORMAT) for path in sorted((self.path / kind).glob("[!.]*.json"))]
 
     def record(self) -> Record:
         """The format, the identity and the id that W&B knows the run by."""
@@ -181,8 +197,13 @@ class RunFolder:
             for folder in (self.path, self.checkpoints):
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
-            if config.data.file is not None:
-                with replacing(self.language_copy(config.data.file)) as copy:
-                    copy.write(Path(config.data.file).read_bytes())
+            own = UserClass.named(config.model.backbone)
+            for file, place in (
+                (config.data.file, self.language_copy),
+                (own.source if own and own.is_file else None, self.backbone_copy),
+            ):
+                if file is not None:
+                    with replacing(place(file)) as copy:
+                        copy.write(Path(file).read_bytes())
             write_text(self.config_path, dump_yaml(config.model_dump()))
             yield

@@ -12,11 +12,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from pdabench.analysis.page import Table
 from pdabench.analysis.paper.selection import Measure, scores_of, split_by
 from pdabench.analysis.plotting import BLUE, GREEN, ORANGE, PINK, SKY, grid, legend
+from pdabench.analysis.probing.run import open_oracle
 from pdabench.analysis.runs import Run
 from pdabench.analysis.statistics import estimate
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
-from pdabench.training.evaluate import hidden_vectors
+from pdabench.training.result import source_phases
+from pdabench.training.run_folder import RunFolder
+from pdabench.training.stored import trained_model
 
 _STRINGS, _DRAWN = 400, 1_500
 _LOOKS = [(colour, marker) for marker in "o^s" for colour in (BLUE, ORANGE, GREEN, PINK, SKY)][:13]
@@ -37,7 +40,7 @@ def tsne(runs: Sequence[Run]) -> tuple[Figure, Table]:
     for axes, (side, own) in zip(panels, sides.items(), strict=True):
         if (scores := scores_of(own, Measure("stack_accuracy"))) is None:
             raise InputError("model.phases: tsne needs a phase that trains the stack heads")
-        samples = [hidden_vectors(run.folder, _STRINGS) for run in scores.runs]
+        samples = [_hidden_vectors(run.folder) for run in scores.runs]
         measured = [
             estimate(values) for values in zip(*(separation(*s) for s in samples), strict=True)
         ]
@@ -68,3 +71,9 @@ def tsne(runs: Sequence[Run]) -> tuple[Figure, Table]:
         "seeds",
     ]
     return figure, Table("", columns, rows)
+
+
+def _hidden_vectors(folder: RunFolder) -> tuple[Array, Array, Array]:
+    task = open_oracle(folder)
+    model = trained_model(folder, task, source_phases(task)["stack"])
+    return task.inspector(model).hidden_vectors(_STRINGS)

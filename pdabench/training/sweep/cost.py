@@ -7,7 +7,9 @@ import torch
 
 from pdabench.config.identity import digest
 from pdabench.config.schema import Config
-from pdabench.tasks.oracle import PHASE_HEADS, OracleTask
+from pdabench.models.budget import count_parameters
+from pdabench.tasks.oracle.task import PHASE_HEADS
+from pdabench.tasks.registry import task_of
 
 TYPICAL_EPOCHS = 50
 # From docs/performance.md: training reaches about this share of the matrix-product rate.
@@ -25,10 +27,7 @@ def estimate_hours(configs: Iterable[Config]) -> tuple[float, float]:
         data = config.data
         key = digest([data.model_dump(), config.model.model_dump(exclude={"lr"})])
         if key not in parameters:
-            with torch.device("meta"):
-                parameters[key] = sum(
-                    p.numel() for p in OracleTask(config).build_model().parameters()
-                )
+            parameters[key] = count_parameters(task_of(config).build_model)
         strings = _SCAN_STRINGS if data.language == "scan" else data.train_size
         length = (
             _SCAN_LENGTH
@@ -37,7 +36,7 @@ def estimate_hours(configs: Iterable[Config]) -> tuple[float, float]:
         )
         # Forward and backward take six operations for each weight and token.
         step = _SECONDS_A_STEP + 6 * parameters[key] * data.batch_size * length / rate
-        for phase in config.model.phases:
+        for phase in config.phases:
             steps = strings / data.batch_size * (2 if "recognize" in PHASE_HEADS[phase] else 1)
             most = steps * config.trainer.max_epochs
             most = min(most, config.trainer.max_steps) if config.trainer.max_steps > 0 else most

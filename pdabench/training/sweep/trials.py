@@ -60,7 +60,7 @@ def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[
 
 
 def check_trials(trials: Iterable[Trial]) -> None:
-    """What `resolve` cannot see: a model too large for memory, or lengths with no strings."""
+    """What `resolve` cannot see: a broken or too large model, or lengths with no strings."""
     checked: set[str] = set()
 
     def is_new(*parts: object) -> bool:
@@ -71,17 +71,18 @@ def check_trials(trials: Iterable[Trial]) -> None:
     for trial in trials:
         if trial.status != "waiting":
             continue
-        from pdabench.data.sampling import Population
-        from pdabench.tasks.oracle import OracleTask
+        from pdabench.tasks.registry import task_of
         from pdabench.training.memory import check_memory
 
-        data, model = trial.config.data, trial.config.model.model_dump(exclude={"lr"})
+        settings = trial.config.model_dump(exclude={"seed", "run_dir", "trainer", "wandb"})
+        model = settings.pop("model") | {"lr": None}
         try:
-            if is_new(data.model_dump(), model):
-                task = OracleTask(trial.config)
+            if is_new(settings, model):
+                task = task_of(trial.config)
                 check_memory(task)
-                if data.path is None and task.language.corpus is None and is_new(data.model_dump()):
-                    Population(task.language, data)
+                task.check_backbone()
+                if is_new(settings):
+                    task.check_data()
         except InputError as error:
             raise InputError(f"trial ({describe(trial.parameters)}): {error}") from None
 

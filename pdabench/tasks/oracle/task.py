@@ -1,31 +1,38 @@
-"""The paper's task: predict the next symbol, the state and the stack, and recognise strings.
+"""The paper's task: predict the next symbol, the state and the stack, and recognise strings."""
 
-The training layer knows this class by its public methods alone.
-"""
-
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from pdabench.config.schema import Config, DataConfig
 from pdabench.data.batching import Batches
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.cache import load_splits
-from pdabench.data.examples import NEXT, SLOTS, STATE, Batch, Examples, state_classes
-from pdabench.data.language import language_of
-from pdabench.data.splits import Splits, describe
+from pdabench.data.examples import NEXT, SLOTS, STATE, Batch, Examples
+from pdabench.data.language import language_of, layout_of, state_classes
+from pdabench.data.sampling import Draws, Population
+from pdabench.data.splits import Split, Splits, describe
 from pdabench.errors import InputError, warn
-from pdabench.formal.layout import Layout
+from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.network import Network, Sizes
-from pdabench.tasks.baselines import Baselines
-from pdabench.tasks.ceiling import causal_ceiling
-from pdabench.tasks.loss_weights import LossWeights
-from pdabench.tasks.metrics import OracleMetrics, Sums, stack_sums, symbol_sums
+from pdabench.models.registry import is_published_transformer, trainable
+from pdabench.tasks.base import Task, merged
+from pdabench.tasks.oracle import inspection
+from pdabench.tasks.oracle.baselines import Baselines
+from pdabench.tasks.oracle.ceiling import causal_ceiling
+from pdabench.tasks.oracle.loss_weights import LossWeights
+from pdabench.tasks.oracle.metrics import (
+    HEAD_METRICS,
+    ExcessMetrics,
+    OracleMetrics,
+    Sums,
+    stack_sums,
+    symbol_sums,
+)
 
 PHASE_HEADS = {
     "recognize": ("recognize",),
@@ -34,6 +41,7 @@ PHASE_HEADS = {
     "oracle": ("symbol", "state", "stack"),
     "joint": ("symbol", "state", "stack", "recognize"),
 }
+_DRAWS = "draws"
 _TARGETS = {
     "symbol": slice(NEXT, NEXT + 1),
     "state": slice(STATE, SLOTS),
@@ -48,7 +56,9 @@ class OracleModel(nn.Module):
         self.loss_weights = LossWeights([n for n in _TARGETS if n in sizes.classes], config.model)
 
 
-class OracleTask:
+class OracleTask(Task):
+    head_metrics = HEAD_METRICS
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.language = language_of(config.data)
@@ -64,20 +74,26 @@ class OracleTask:
                 )
 
     def _sizes(self) -> Sizes:
-        automaton, data = self.language.automaton, self.config.data
+        automaton, data, model = self.language.automaton, self.config.data, self.config.model
         symbols, states = len(automaton.alphabet), state_classes(self.language, data)
-        layout = Layout(states, automaton.slots, self.language.slot_size, self.config.model.alpha)
+        layout, published = layout_of(self.language, self.config), model.sizes == "published"
         # A stack head has a class for each symbol that can be on the stack, and one for "empty".
-        stack_classes, embedded = len(automaton.slot_labels) + 1, symbols
-        if self.config.model.sizes == "published":
-            if self.language.padding_state:
-                states_with_padding = len(automaton.state_labels) + 1
-                layout = replace(layout, states=states_with_padding, slot_size=stack_classes)
-            stack_classes, embedded = layout.slot_size, symbols + 2
+        stack_classes = layout.slot_size if published else len(automaton.slot_labels) + 1
         classes = {"symbol": symbols + 1, "recognize": 2}
         classes |= {"state": states} if states > 1 else {}
         classes |= {"stack": stack_classes} if automaton.slots else {}
-        return Sizes(layout, symbols + 2, 2 * embedded, classes)
+
+        def at(width: int | None) -> Sizes:
+            embedding = 2 * (symbols + 2 if published else symbols)
+            return Sizes(replace(layout, total=width), symbols + 2, embedding, classes)
+
+        if model.parameters is None:
+            return at(model.hidden_size)
+        return at(width_for(model.parameters, lambda w: Network(at(w), model), layout.narrowest))
+
+    @property
+    def width(self) -> int:
+        return self.sizes.layout.width
 
     # Phases
 
@@ -95,7 +111,6 @@ class OracleTask:
         return tuple(head for head in self.losses(phase) if balances and head in _TARGETS)
 
     def accuracies(self, phase: str) -> tuple[str, ...]:
-        """What `model.stopping: accuracy_or_loss` watches."""
         # The released code has no LM mask for SCAN, and counts exact guesses there.
         exact = self.config.data.scan_annotation == "published"
         names = {"recognize": "classification", "symbol": "symbol" if exact else "lm"}
@@ -106,21 +121,29 @@ class OracleTask:
     def build_model(self) -> OracleModel:
         return OracleModel(self.sizes, self.config)
 
+    def backbone_sizes(self) -> list[tuple[int, int]]:
+        as_wide = is_published_transformer(self.config.model)
+        return [(self.width if as_wide else self.sizes.embedding, self.width)]
+
+    def parameter_counts(self, model: OracleModel) -> dict[str, int]:
+        return {
+            "parameters": parameters_of(model.network),
+            "backbone_parameters": parameters_of(model.network.backbone),
+        }
+
     def trained_parameters(self, model: OracleModel, phase: str) -> list[nn.Parameter]:
         settings, network = self.config.model, model.network
         frozen = settings.freeze_latent_heads and settings.decomposition == "latent"
         heads = [network.heads[n] for n in self.losses(phase) if not (frozen and n == "stack")]
-        modules = nn.ModuleList([network.embedding, network.backbone, *heads])
         learned = model.loss_weights.learned
         return [
-            *modules.parameters(),
+            *trainable(network.embedding, network.backbone, *heads),
             *(learned[n] for n in self.weighted_losses(phase) if n in learned),
         ]
 
     def loss(
         self, model: OracleModel, batch: Batch, phase: str, per_batch: tuple[float, float]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss to minimise and its unweighted terms. `per_batch` is from `Batches`."""
         hidden = model.network(batch.inputs, batch.sizes)
         terms = {}
         for name in self.losses(phase):
@@ -130,10 +153,26 @@ class OracleTask:
             terms[name] = model.network.head(name).loss(*head_inputs(name, hidden, batch), shares)
         return model.loss_weights(terms, self.weighted_losses(phase)), terms
 
+    def after_step(self, model: OracleModel) -> None:
+        model.loss_weights.keep_in_bounds()
+
+    def logged_values(self, model: OracleModel, phase: str) -> dict[str, float]:
+        weights = model.loss_weights
+        learned = (name for name in self.weighted_losses(phase) if name in weights.learned)
+        return {f"sigma/{name}": weights.sigma(name).item() for name in learned}
+
     # Data
 
-    def use_other_test_data(self, data: DataConfig) -> None:
-        self._other_test = data
+    def check_data(self) -> None:
+        if self.config.data.path is None and self.language.corpus is None:
+            Population(self.language, self.config.data)
+
+    def prepare(self) -> None:
+        for split in self.splits.parts:
+            self.examples(split)
+
+    def use_other_test_data(self, other: Config) -> None:
+        self._other_test = other.data
 
     @cached_property
     def splits(self) -> Splits:
@@ -174,23 +213,50 @@ class OracleTask:
     def data_record(self) -> dict[str, Any]:
         return describe(self.splits, self.language.engine)
 
+    @cached_property
+    def draws(self) -> Draws | None:
+        """None where the strings' probabilities are unknown, or the model's are not over them."""
+        data, other = self._other_test or self.config.data, self._other_test is not None
+        if data.score_padding or data.splits == "overlapping":
+            return None
+        return SplitBuilder(self.language, data, self.config.seed, False).unfiltered(other)
+
     def examples(self, split: str) -> Examples:
         if split not in self._examples:
-            part = self.splits[split]
+            drawn = self.draws if split == _DRAWS else None
+            part = Split(drawn.strings) if drawn else self.splits[split]
             self._examples[split] = Examples(self.language, part, self.config.data, self.longest)
         return self._examples[split]
 
     def batches(self, split: str, heads: Collection[str], rank: int = 0, world: int = 1) -> Batches:
-        labels = any(head in _TARGETS for head in heads)
-        data = self.config.data
-        rejected, by_length = "recognize" in heads, data.batching == "by_length"
-        split_data, width = self.examples(split), self.sizes.layout.width
-        return Batches(split_data, data.batch_size, rejected, labels, rank, world, by_length, width)
+        data, examples = self.config.data, self.examples(split)
+        strings = examples.total if "recognize" in heads else examples.accepted
+        return Batches(
+            examples=examples,
+            with_labels=any(head in _TARGETS for head in heads),
+            sizes=examples.sizes[:strings],
+            tokens=examples.lengths[:strings] + 1,
+            scored=int(examples.scored.sum()),
+            batch_size=data.batch_size,
+            rank=rank,
+            world_size=world,
+            by_length=data.batching == "by_length",
+            width=self.width,
+        )
 
     # Scores
 
-    def metrics(self, heads: Collection[str], **options: Any) -> OracleMetrics:
-        return OracleMetrics(heads, self.sizes.layout.slots, self.longest, **options)
+    def test_passes(self, heads: Sequence[str]) -> list[tuple[Sequence[str], str]]:
+        # Apart, because only recognition needs the rejected strings.
+        groups = ([h for h in heads if h != "recognize"], [h for h in heads if h == "recognize"])
+        passes: list[tuple[Sequence[str], str]] = [(group, "test") for group in groups if group]
+        return [*passes, (["symbol"], _DRAWS)] if "symbol" in heads and self.draws else passes
+
+    def metrics(self, heads: Collection[str], split: str = "val", **options: Any) -> OracleMetrics:
+        slots = self.sizes.layout.slots
+        if split == _DRAWS and self.draws:
+            return ExcessMetrics(slots, self.draws.strings.width, self.draws.surprisal, **options)
+        return OracleMetrics(heads, slots, self.longest, **options)
 
     def score(self, model: OracleModel, batch: Batch, split: str, metrics: OracleMetrics) -> None:
         hidden = model.network(batch.inputs, batch.sizes)
@@ -204,7 +270,7 @@ class OracleTask:
             scores = model.network.head(name).score(inputs, targets, name == "symbol")
             if name == "symbol":
                 of_entries |= symbol_sums(
-                    scores, batch, self.examples(split).mask_table, self._closers
+                    scores, batch, self.examples(split).mask_table, self._closers, split == "test"
                 )
             elif name == "stack":
                 of_entries |= stack_sums(scores.best, batch) | {"stack_loss": scores.losses.sum(0)}
@@ -217,19 +283,48 @@ class OracleTask:
     def references(self, heads: Collection[str]) -> dict[str, Any]:
         """The baseline, and where the labels look ahead the causal ceiling, on the test split."""
         test = self.examples("test")
-        test.to(torch.device("cpu"))
         baselines = Baselines(self.examples("train"), self.splits["train"], heads, self._closers)
-        metrics = self.metrics(heads, sync_on_compute=False)
-        for batch in self.batches("test", heads).evaluation():
-            metrics.update(batch, *baselines.sums(batch, test.mask_table))
-        baseline = metrics.compute()
+        baseline = self._score_baseline(baselines, heads, "test")
+        draws = self.draws if "symbol" in heads else None
+        if draws:
+            baseline = merged(baseline, self._score_baseline(baselines, ["symbol"], _DRAWS))
         if "stack" in heads:
             baseline["breakdown"]["by_slot"]["stack_occupied"] = baselines.occupied_by_slot(test)
         ceiling = causal_ceiling(test) if self.config.data.lookahead else {}
         return {
             "baseline": baseline,
             "ceiling": {k: v for k, v in ceiling.items() if k in baseline["scores"]},
+            "entropy": draws and draws.entropy,
         }
+
+    def _score_baseline(
+        self, baselines: Baselines, heads: Collection[str], split: str
+    ) -> dict[str, Any]:
+        metrics = self.metrics(heads, split, sync_on_compute=False)
+        for batch in self.batches(split, heads).evaluation():
+            metrics.update(batch, *baselines.sums(batch, self.examples(split).mask_table, heads))
+        return metrics.compute()
+
+    def shown_examples(self, model: OracleModel, phase: str) -> list[dict[str, Any]]:
+        return self.inspector(model).predicted_stacks() if "stack" in self.heads(phase) else []
+
+    def inspector(self, model: OracleModel) -> inspection.Inspector:
+        strings = self.splits["test"].accepted
+        return inspection.Inspector(model.network, self.language, strings, self.examples("test"))
+
+    def sees_future(self, model: OracleModel, heads: Collection[str]) -> Sequence[str]:
+        return () if model.network.causal or "symbol" not in heads else HEAD_METRICS["symbol"]
+
+    def notes(self) -> list[str]:
+        data, model = self.config.data, self.config.model
+        notes = {
+            "The latent stack heads are frozen at their random start.": (
+                model.freeze_latent_heads and model.decomposition == "latent"
+            ),
+            "The state and stack labels look one symbol ahead.": data.lookahead,
+            "Padding is trained on and scored.": data.score_padding,
+        }
+        return super().notes() + [note for note, applies in notes.items() if applies]
 
 
 def head_inputs(head: str, hidden: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

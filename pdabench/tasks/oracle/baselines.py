@@ -14,7 +14,7 @@ from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE, Batch, Examples
 from pdabench.data.splits import Split
 from pdabench.formal.strings import Array
 from pdabench.models.heads import scores_of
-from pdabench.tasks.metrics import Sums, stack_sums, symbol_sums
+from pdabench.tasks.oracle.metrics import Sums, stack_sums, symbol_sums
 
 # The training entries and strings that are looked at: enough to settle so few parameters.
 _MOST_ENTRIES = 2_000_000
@@ -27,7 +27,7 @@ class Baselines:
     def __init__(
         self, train: Examples, split: Split, heads: Collection[str], closers: range
     ) -> None:
-        self._heads, self._closers = heads, closers
+        self._closers = closers
         self._symbols = symbols = train.mask_table.shape[1] - 1
         entries, weights = _scored_entries(train)
         pairs = entries[:, INPUT].astype(np.int64) * (symbols + 1) + entries[:, NEXT]
@@ -51,20 +51,20 @@ class Baselines:
             self._tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
             self._tree.fit(features, accepted)
 
-    def sums(self, batch: Batch, mask_table: Tensor) -> tuple[Sums, Sums]:
+    def sums(self, batch: Batch, mask_table: Tensor, heads: Collection[str]) -> tuple[Sums, Sums]:
         """The sums of a batch on the CPU, for its entries and for its strings."""
         of_entries: Sums = {}
-        if "symbol" in self._heads:
+        if "symbol" in heads:
             logits = self._bigram_logits.index_select(1, batch.entries[INPUT])[None]
             scores = scores_of(logits, batch.entries[None, NEXT], with_probabilities=True)
-            of_entries |= symbol_sums(scores, batch, mask_table, self._closers)
-        if "state" in self._heads:
+            of_entries |= symbol_sums(scores, batch, mask_table, self._closers, True)
+        if "state" in heads:
             of_entries["state_accuracy"] = batch.entries[STATE] == self._state
-        if "stack" in self._heads:
+        if "stack" in heads:
             for name, stack in self._stacks.items():
                 sums = stack_sums(torch.tensor(stack)[:, None], batch)
                 of_entries |= sums if name == "stack_accuracy" else {name: sums[name]}
-        if "recognize" not in self._heads:
+        if "recognize" not in heads:
             return of_entries, {}
         verdicts = self._tree.predict(_count_features(batch.inputs.numpy(), self._symbols))
         return of_entries, {

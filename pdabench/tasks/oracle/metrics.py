@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -34,22 +35,28 @@ HEAD_METRICS = {
         "lm_accuracy",
         "lm_forbidden_mass",
         "close_accuracy",
+        "closing_memory",
         "symbol_accuracy",
         "perplexity",
+        "excess_cross_entropy",
     ),
     "state": ("state_accuracy",),
     "stack": ("stack_accuracy", "stack_occupied", "stack_exact"),
 }
-LOWER_IS_BETTER = ("perplexity", "lm_forbidden_mass")
 STRING_KINDS = ("accepted", *KINDS)
 
+# Hewitt et al.'s share of the closing brackets' probability that the right one must have.
+_CONFIDENT = 0.8
 _SUMS = tuple(dict.fromkeys([*DENOMINATORS, *DENOMINATORS.values()]))
 
 Sums = dict[str, Tensor]
-"""What each entry, or each string, adds to each sum. `slot_right` has a row for each slot."""
+"""What each entry, or each string, adds to each sum. `slot_right` has a row for each slot,
+and `closings` a column for each closing bracket."""
 
 
-def symbol_sums(scores: Scores, batch: Batch, mask_table: Tensor, closers: range) -> Sums:
+def symbol_sums(
+    scores: Scores, batch: Batch, mask_table: Tensor, closers: range, with_memory: bool = False
+) -> Sums:
     """`closers` are the codes of the closing brackets, in the order of the stack symbols."""
     assert scores.probabilities is not None
     best, probabilities, masks = scores.best[0], scores.probabilities[0], batch.entries[MASK]
@@ -65,7 +72,26 @@ def symbol_sums(scores: Scores, batch: Batch, mask_table: Tensor, closers: range
         top = batch.entries[TOP]
         likeliest = probabilities[None, closers.start : closers.stop].max(1).indices[0]
         sums |= {"close_accuracy": likeliest + 1 == top, "open_entries": top > 0}
+        if with_memory:
+            sums["closings"] = _closings(
+                probabilities[closers.start : closers.stop], batch, closers
+            )
     return sums
+
+
+def _closings(probabilities: Tensor, batch: Batch, closers: range) -> Tensor:
+    """For each closing bracket: the symbols since it opened, and whether it was foreseen."""
+    following = batch.entries[NEXT].view(batch.inputs.shape)
+    scored = batch.scored.view(following.shape) > 0
+    opens = scored & (following < closers.start)
+    closes = scored & ~opens & (following < closers.stop)
+    levels = (opens.long() - closes.long()).cumsum(1) + closes
+    # In the order of string, level and time, each bracket comes just before its partner.
+    strings, times = (opens | closes).nonzero().T
+    order = (strings * following.shape[1] + levels[strings, times]).argsort(stable=True)
+    opened, closed = (strings * following.shape[1] + times)[order].view(-1, 2).T
+    right = probabilities[following.flatten()[closed] - closers.start, closed]
+    return torch.stack([closed - opened - 1, right > _CONFIDENT * probabilities[:, closed].sum(0)])
 
 
 def stack_sums(best: Tensor, batch: Batch) -> Sums:
@@ -89,6 +115,7 @@ class OracleMetrics(Metric):
     by_depth: Tensor
     by_length: Tensor
     by_kind: Tensor
+    by_distance: Tensor
     by_slot_and_depth: Tensor
 
     def __init__(self, heads: Collection[str], slots: int, longest: int, **options: Any) -> None:
@@ -98,6 +125,7 @@ class OracleMetrics(Metric):
             "by_depth": (len(_SUMS), slots + 1),
             "by_length": (len(_SUMS), longest + 1),
             "by_kind": (len(_SUMS), len(STRING_KINDS)),
+            "by_distance": (2, longest + 1),
             "by_slot_and_depth": (slots, slots + 1),
         }
         for name, shape in shapes.items():
@@ -118,6 +146,9 @@ class OracleMetrics(Metric):
 
     def _add_entries(self, batch: Batch, sums: Sums) -> None:
         slot_right, scored = sums.pop("slot_right", None), batch.scored.float()
+        if (closings := sums.pop("closings", None)) is not None:
+            counts = torch.stack([torch.ones_like(closings[1]), closings[1]])
+            self.by_distance.index_add_(1, closings[0], counts.double())
         rows, values = self._stack({"entries": scored, **sums})
         at_depth = scored.new_zeros(self.by_depth.shape[1], len(scored))
         at_depth.scatter_(0, batch.entries[None, DEPTH], scored[None])
@@ -146,7 +177,11 @@ class OracleMetrics(Metric):
         """`scores` and `losses` overall, and `breakdown[grouping][metric][group]`."""
         overall = dict(zip(_SUMS, self.by_length.sum(1).tolist(), strict=True))
         ratios = self._ratios(overall)
+        by_distance = self._by_distance()
+        if by_distance:
+            ratios["closing_memory"] = fmean(by_distance["closing_memory"].values())
         breakdown = {
+            "by_distance": by_distance,
             "by_depth": self._grouped(self.by_depth, range(self.by_depth.shape[1])),
             "by_length": self._grouped(self.by_length, range(self.by_length.shape[1])),
             "by_kind": self._grouped(self.by_kind, STRING_KINDS),
@@ -182,6 +217,14 @@ class OracleMetrics(Metric):
                 table.setdefault(name, {})[str(group)] = value
         return table
 
+    def _by_distance(self) -> dict[str, dict[str, float]]:
+        seen = {str(d): pair for d, pair in enumerate(self.by_distance.T.tolist()) if pair[0]}
+        table = {
+            "closing_memory": {d: confident / count for d, (count, confident) in seen.items()},
+            "closings": {d: round(count) for d, (count, _) in seen.items()},
+        }
+        return table if seen else {}
+
     def _by_slot(self) -> dict[str, dict[str, Any]]:
         """Slot s, counted from 0 at the bottom, holds a symbol at depths above s."""
         entries = self.by_depth[_SUMS.index("entries")].tolist()
@@ -195,3 +238,15 @@ class OracleMetrics(Metric):
             "by_slot": {"stack_accuracy": accuracy, "stack_occupied": occupied},
             "by_slot_and_depth": grid,
         }
+
+
+class ExcessMetrics(OracleMetrics):
+    """`surprisal` is what the true distribution pays for an entry of the same strings, in nats."""
+
+    def __init__(self, slots: int, longest: int, surprisal: float, **options: Any) -> None:
+        super().__init__(["symbol"], slots, longest, **options)
+        self._surprisal = surprisal
+
+    def compute(self) -> dict[str, Any]:
+        excess = super().compute()["losses"]["symbol"] - self._surprisal
+        return {"scores": {"excess_cross_entropy": excess}, "losses": {}, "breakdown": {}}

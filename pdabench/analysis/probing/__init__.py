@@ -1,0 +1,1 @@
+"""Private. `pdabench probe`: what a frozen model encodes of the stack, and whether it uses it."""

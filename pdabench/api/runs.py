@@ -1,0 +1,125 @@
+"""The public `fit`, `load` and `Run`. Torch is imported only by the calls that need it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pdabench.config.keys import Settings
+from pdabench.config.resolve import resolve
+from pdabench.config.sources import read_settings, settings_from
+from pdabench.errors import InputError
+from pdabench.training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def fit(*configs: Source) -> "Run":
+    """Train, test and write a run folder, or resume it, as `pdabench fit` does.
+
+    Each config is a YAML file or a mapping with nested or dotted keys, and later ones win.
+    `model.backbone` may be a class.
+    """
+    from pdabench.training.fit import fit as fit_config
+
+    config = resolve(_settings(*configs))
+    if (finished := fit_config(config)) is None:
+        # Every process runs the script, and Lightning would have the others run all of it too.
+        raise SystemExit(0)
+    return Run(finished[0].path)
+
+
+def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> "Run":
+    """Open a run folder. `trust_code` lets a run from elsewhere import the class that it names."""
+    return Run(path, trust_code=trust_code)
+
+
+class Run:
+    """A run folder. `fit` and `load` return one."""
+
+    def __init__(self, path: str | os.PathLike[str], *, trust_code: bool = False) -> None:
+        self._folder = RunFolder.existing(os.path.abspath(os.path.expanduser(path)))
+        self._trust_code = trust_code
+
+    def __repr__(self) -> str:
+        return f"pdabench.load({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._folder.config().model_dump()
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """What `result.json` holds."""
+        if (result := self._folder.result()) is None:
+            raise InputError(f"{self.path} has not finished. The same `fit` again resumes it.")
+        return result
+
+    def test(
+        self, settings: Mapping[str, Any] | None = None, *, phase: int | None = None
+    ) -> dict[str, Any]:
+        """What `pdabench test --json` prints. `settings` has `data` and `trainer` keys."""
+        from pdabench.training.evaluate import evaluate
+
+        scores = evaluate(self._folder, _settings(settings or {}), phase, self._trust_code)
+        if scores is None:
+            raise SystemExit(0)
+        return scores
+
+    def probe(self, *, phase: int | None = None, strings: int = 2_000) -> dict[str, Any]:
+        """What `pdabench probe --json` prints."""
+        from pdabench.analysis.probing.run import probe_run
+
+        return probe_run(self._folder, phase, strings, self._trust_code)
+
+    def backbone(self, *, phase: int | None = None) -> "nn.Module":
+        """The trained backbone, on the CPU and in evaluation mode; by default `probe`'s phase."""
+        return self._network(phase)[1].backbone
+
+    def hidden(self, string: str | list[str], *, phase: int | None = None) -> Any:
+        """The vectors that the heads read, as a tensor (1 + symbols, width)."""
+        import torch
+
+        from pdabench.data.tokenizer import Tokenizer
+
+        language, network = self._network(phase)
+        words = string.split() if isinstance(string, str) else list(string)
+        codes = [len(language.automaton.alphabet), *Tokenizer(language).encode(words, "the string")]
+        with torch.no_grad():
+            return network(torch.tensor([codes]), torch.tensor([len(codes)]))[0]
+
+    def _network(self, phase: int | None) -> tuple[Any, Any]:
+        from pdabench.analysis.probing.run import open_oracle, probed_phase
+        from pdabench.training.stored import trained_model
+
+        task = open_oracle(self._folder, self._trust_code)
+        model = trained_model(self._folder, task, probed_phase(task) if phase is None else phase)
+        return task.language, model.network
+
+
+def _settings(*configs: Source) -> Settings:
+    settings: Settings = {}
+    for config in configs:
+        is_mapping = isinstance(config, Mapping)
+        settings |= settings_from(config) if is_mapping else read_settings(os.fspath(config))  # type: ignore[arg-type]
+    return {key: _plain(key, value) for key, value in settings.items()}
+
+
+def _plain(key: str, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if key == "model.backbone" and isinstance(value, type):
+        if "<locals>" in value.__qualname__:
+            raise InputError(
+                f"model.backbone: define {value.__name__} at the top level of a file or notebook, "
+                "where the run can find it again"
+            )
+        return f"{value.__module__}:{value.__qualname__}"
+    return value

@@ -1,0 +1,64 @@
+"""`pdabench probe`"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pdabench.analysis.probing.findings import COLUMNS, SCORES, slot_means
+from pdabench.cli import tables
+from pdabench.cli.parsing import Parser
+from pdabench.config.schema import Config
+from pdabench.training.run_folder import RunFolder
+
+
+def run(arguments: Sequence[str], summary: str) -> None:
+    parser = Parser("probe", "RUN [--phase I] [--strings N] [--json]", summary)
+    parser.add_run()
+    parser.add_argument(
+        "--phase",
+        type=int,
+        metavar="I",
+        help="from 0 (default: the last that trained the symbol or stack heads)",
+    )
+    parser.add_argument(
+        "--strings",
+        type=int,
+        default=2000,
+        metavar="N",
+        help="to fit on, and as many to score on (default: 2000)",
+    )
+    options = parser.read(arguments)
+    folder = RunFolder.existing(options.run)
+
+    from pdabench.analysis.probing.run import probe_run
+
+    finding = probe_run(folder, options.phase, options.strings, options.trust_code)
+    if options.json:
+        print(json.dumps(finding))
+    else:
+        _show(finding, folder.config())
+
+
+def _show(finding: dict[str, Any], config: Config) -> None:
+    out, phase = tables.console(), finding["phase"]
+    out.print(f"\n{tables.title(config)}, phase {phase} ({config.phases[phase]})\n", style="bold")
+    probes = tables.table("site", "probe", "target", *COLUMNS, text_columns=3)
+    for (site, probe, target), means in slot_means(finding["probes"]).items():
+        short = target.removeprefix("slots ").replace(" the", "")
+        probes.add_row(site, probe, short, *(f"{mean:.3f}" for mean in means.values()))
+    out.print(probes)
+    out.print("\nThe last three columns are controls. --json and the report have each slot.")
+    if finding["interventions"]:
+        swaps = tables.table("site", "swap", "dimensions", *SCORES, text_columns=2)
+        for row in finding["interventions"]:
+            scores = (f"{row[score]:.3f}" for score in SCORES)
+            swaps.add_row(row["site"], row["swap"], str(row["dimensions"]), *scores)
+        out.print()
+        out.print(swaps)
+        out.print(
+            "\nSuccess: the model closes the swapped bracket, and all others rightly. "
+            "`random` is the control.",
+            soft_wrap=True,
+        )
+    for note in finding["notes"]:
+        out.print(note, soft_wrap=True)

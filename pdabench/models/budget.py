@@ -1,0 +1,52 @@
+"""Counts a model's parameters, and finds the width at which it meets a budget."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+import torch
+from torch import nn
+
+from pdabench.errors import InputError, warn
+
+# A class may take only some widths, such as multiples of its number of heads.
+_LARGEST_GAP = 64
+_WIDEST = 2**20
+_NEAR_ENOUGH = 0.1
+
+
+def count_parameters(build: Callable[[], nn.Module]) -> int:
+    """Without allocating them, where the model allows that."""
+    with suppress(InputError), torch.device("meta"):
+        return parameters_of(build())
+    with torch.random.fork_rng([]):
+        return parameters_of(build())
+
+
+def parameters_of(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def width_for(budget: int, build: Callable[[int], nn.Module], narrowest: int = 1) -> int:
+    @cache
+    def from_width(least: int) -> tuple[int, int]:
+        """The first width from `least` on that the model takes, and its parameters there."""
+        for width in range(least, least + _LARGEST_GAP):
+            with suppress(InputError):
+                return width, count_parameters(lambda: build(width))  # noqa: B023
+        return least, count_parameters(lambda: build(least))
+
+    enough = narrowest
+    while from_width(enough)[1] < budget and enough < _WIDEST:
+        enough *= 2
+    widths = range(narrowest, enough + 1)
+    first = bisect_left(widths, budget, hi=len(widths) - 1, key=lambda w: from_width(w)[1])
+    nearby = map(from_width, widths[max(0, first - 1) : first + 1])
+    width, count = min(nearby, key=lambda pair: abs(pair[1] - budget))
+    miss = f"model.parameters: the nearest to {budget:,} is {count:,}, at width {width:,}"
+    if not budget / 2 <= count <= 2 * budget:
+        raise InputError(miss)
+    if abs(count - budget) > _NEAR_ENOUGH * budget:
+        warn(miss)
+    return width

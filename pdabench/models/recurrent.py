@@ -1,0 +1,86 @@
+"""The unroller that every backbone which steps through time shares."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+State = tuple[Tensor, ...]
+Sites = dict[str, Tensor]
+"""Named activations, each (batch, time, size)."""
+
+
+class Cell:
+    """One layer at one step. Each tensor of its state has the batch as its first dimension."""
+
+    parts: Sequence[str] = ("",)
+    """The names of the state's tensors. The layer's hidden vector has none."""
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        """The work that needs no state, done for all steps at once."""
+        return inputs
+
+    def start(self, prepared: Tensor) -> State:
+        raise NotImplementedError
+
+    def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
+        raise NotImplementedError
+
+
+def unroll(
+    cell: Cell, inputs: Tensor, shifts: Sequence[Tensor | None] = ()
+) -> tuple[Tensor, list[State]]:
+    """The outputs, and the state after each step.
+
+    `shifts[i][:, t]` is added to part i of the state that step t hands on.
+    """
+    prepared = cell.prepare(inputs)
+    state, outputs, states = cell.start(prepared), [], []
+    for time, now in enumerate(prepared.unbind(1)):
+        output, state = cell.step(now, state)
+        if shifts:
+            state = tuple(
+                part if shift is None else part + shift[:, time].view_as(part)
+                for part, shift in zip(state, shifts, strict=True)
+            )
+        outputs.append(output)
+        states.append(state)
+    return torch.stack(outputs, 1), states
+
+
+class Recurrent(nn.Module):
+    """Cells, one above the other. A subclass may give `forward` a faster way to the same result."""
+
+    causal = True
+
+    def cells(self) -> Sequence[Cell]:
+        raise NotImplementedError
+
+    def enter(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def leave(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        hidden = self.enter(inputs)
+        for cell in self.cells():
+            hidden = unroll(cell, hidden)[0]
+        return self.leave(hidden)
+
+    def trace(self, inputs: Tensor, shifts: Mapping[str, Tensor]) -> tuple[Tensor, Sites]:
+        hidden, sites = self.enter(inputs), {}
+        for number, cell in enumerate(self.cells(), start=1):
+            names = [f"layer {number} {part}".rstrip() for part in cell.parts]
+            hidden, states = unroll(cell, hidden, [shifts.get(name) for name in names])
+            for name, steps in zip(names, zip(*states, strict=True), strict=True):
+                sites[name] = torch.stack(steps, 1).reshape(*inputs.shape[:2], -1)
+        return self.leave(hidden), sites
+
+
+def zeros(like: Tensor, size: int) -> Tensor:
+    return like.new_zeros(len(like), size)
+
+
+def layer_inputs(input_size: int, hidden_size: int, layers: int) -> list[int]:
+    return [input_size] + [hidden_size] * (layers - 1)

@@ -1,0 +1,1 @@
+"""Private. `task: oracle`, the paper's."""

@@ -1,0 +1,35 @@
+"""Public. Checks for a backbone of your own."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from pdabench.errors import InputError
+from pdabench.models.checks import check
+from pdabench.models.importing import blamed_on
+
+__all__ = ["check_backbone"]
+
+
+def check_backbone(
+    backbone: Callable[..., nn.Module],
+    input_size: int = 12,
+    hidden_size: int = 16,
+    layers: int = 2,
+    **arguments: Any,
+) -> None:
+    """Build `backbone(input_size, hidden_size, layers, **arguments)`, and try it on the CPU.
+
+    Raises `pdabench.InputError`, with the cause, for layers that are not registered, parameters
+    that get no gradient, a causal model that sees later symbols, outputs that depend on padding or
+    on the rest of the batch, and wrong shapes.
+    """
+    if isinstance(backbone, nn.Module):
+        raise InputError(f"pass the class {type(backbone).__name__}, not an instance of it")
+
+    def make() -> nn.Module:
+        with blamed_on(f"building it with ({input_size}, {hidden_size}, {layers}, …)"):
+            return backbone(input_size, hidden_size, layers, **arguments)
+
+    check(make, input_size, hidden_size)

@@ -1,0 +1,138 @@
+import csv
+import json
+
+import own_backbones as own
+import pytest
+import torch
+from helpers import ROOT, fit_tiny, tiny
+
+from pdabench.analysis.probing.constructed import constructed
+from pdabench.analysis.probing.interventions import _trials, intervene
+from pdabench.analysis.probing.probes import probe_all
+from pdabench.analysis.probing.subject import Labelled
+from pdabench.errors import InputError
+from pdabench.formal.strings import Strings
+from pdabench.models.tracing import Tracer
+from pdabench.tasks.registry import task_of
+
+K, M = 3, 4
+
+
+@pytest.fixture(scope="module")
+def task():
+    sizes = {"data__train_size": 600, "data__test_size": 600, "data__max_length": 24}
+    return task_of(tiny(data__k=K, data__m=M, model__phases=["lm"], **sizes))
+
+
+@pytest.fixture
+def strings(task):
+    torch.manual_seed(0)
+    return [Labelled.of(task.language, task.splits[s].accepted) for s in ("train", "test")]
+
+
+def successes(subject, strings):
+    return {row["swap"]: row["success"] for row in intervene(subject, *strings, K)}
+
+
+def test_a_constructed_stack_is_swapped_and_a_missing_one_is_not(strings):
+    stack = successes(constructed(K, M), strings)
+    assert stack["slot"] > 0.99 and stack["random"] < 0.05 and stack["nothing"] == 0
+    assert stack["whole"] < 0.5
+    none = successes(constructed(K, M, remembers=False), strings)
+    assert none["slot"] == pytest.approx(none["random"], abs=0.02) and none["slot"] < 0.2
+
+
+def test_a_constructed_stack_is_read_and_a_missing_one_is_not(strings):
+    records = probe_all(constructed(K, M), constructed(K, M, False), *strings, steps=150)
+    by_target = {(row["probe"], row["target"]): row for row in records}
+    for (kind, target), row in by_target.items():
+        # It keeps the top first, so a slot from the bottom is no linear function of its state.
+        assert row["accuracy"] > 0.98 or (kind == "linear" and "bottom" in target)
+        # Here the untrained control is the model with no stack.
+        assert row["untrained"] < max(row["last_tokens"], 1 / K) + 0.05
+    deep = by_target["mlp", "top 3"]
+    assert [deep[c] for c in ("untrained", "shuffled", "last_tokens")] == pytest.approx(
+        [1 / K] * 3, abs=0.1
+    )
+
+
+def test_a_trial_pairs_two_accepted_strings_of_one_shape(task, strings):
+    trials = _trials(strings[1], K)
+    base, rows = trials.base, torch.arange(len(trials.base))
+    tokens = torch.where(base.real, trials.source, -1)[:, 1:].short().numpy()
+    assert task.language.engine.accepts(Strings(tokens)).all()
+    source = Labelled.of(task.language, Strings(tokens))
+    assert source.depths.equal(base.depths)
+    ours, theirs = (s.stacks[rows, trials.time, trials.slot] for s in (base, source))
+    closes = trials.closes[rows, trials.slot]
+    assert (ours != theirs).all() and (closes > trials.time).all()
+    assert base.inputs[rows, closes + 1].equal(K + ours - 1)
+    assert trials.expected[rows, closes + 1].equal(K + theirs - 1)
+
+
+def test_a_users_steps_and_layers_are_found():
+    example = torch.randn(2, 5, 3)
+    with torch.no_grad():
+        assert Tracer(own.Stepper(3, 8, 1), example).patched == {"state": ["layer 1 state 0"]}
+        assert list(Tracer(own.Stock(3, 8, 2).eval(), example).patched) == ["layer 0", "layer 1"]
+        plain = Tracer(own.Plain(3, 8, 1), example)
+        assert plain.probed == ["output"] and not plain.patched
+        liar = own.Plain(3, 8, 1)
+        liar.step = own.Stepper(3, 8, 1).step
+        with pytest.raises(InputError, match="give other outputs"):
+            Tracer(liar, example)
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    monkeypatch.setattr(probe_all, "__defaults__", (10,))
+
+
+@pytest.mark.parametrize(
+    ("changes", "phase", "sites", "patched"),
+    [
+        (
+            {"model__layers": 2},
+            0,
+            ["layer 1", "layer 1 cell", "layer 2", "layer 2 cell"],
+            ["state"],
+        ),
+        ({"model__phases": ["recognize"]}, 0, ["layer 1", "layer 1 cell"], []),
+        (
+            {"model__backbone": "transformer_decoder", "model__layers": 2, "protocol": "published"},
+            3,
+            ["layer 1", "layer 2"],
+            ["layer 0", "layer 1"],
+        ),
+        (
+            {"model__backbone": f"{ROOT}/tests/own_backbones.py:Stepper", "model__phases": ["lm"]},
+            0,
+            ["layer 1 state 0"],
+            ["state"],
+        ),
+        ({"data__language": "parity", "data__k": None, "data__m": None}, 0, ["layer 1"], []),
+    ],
+)
+def test_probe_covers_every_site(cli, few_steps, changes, phase, sites, patched):
+    fit_tiny("run", trainer__max_epochs=1, **changes)
+    found = json.loads(cli("probe", "run", "--json").out)
+    assert found["phase"] == phase
+    assert list(dict.fromkeys(row["site"] for row in found["probes"]))[: len(sites)] == sites
+    assert list(dict.fromkeys(row["site"] for row in found["interventions"])) == patched
+    assert any("No interventions" in note for note in found["notes"]) == (not patched)
+
+
+def test_probes_repeat_and_reach_the_report(cli, few_steps, tmp_path):
+    for seed in (0, 1):
+        fit_tiny(f"runs/{seed}", seed=seed, model__phases=["lm"])
+        assert cli("test", f"runs/{seed}", "--data.min_length", 30, "--data.max_length", 40).out
+    found = [json.loads(cli("probe", f"runs/{seed}", "--json").out) for seed in (0, 1, 0)]
+    assert found[0] == found[2] and "random" in cli("probe", "runs/0").out
+    assert cli("probe", "runs/0", "--phase", 1).status == 2
+    assert cli("report", "runs", "--out", "page.html", "--export", "files").status == 0
+    with (tmp_path / "files/interventions.csv").open(encoding="utf-8-sig") as file:
+        (row,) = csv.DictReader(file)
+    mean = sum(f["interventions"][0]["success"] for f in found[:2]) / 2
+    assert row["slot's subspace"].startswith(f"{mean:.3f} ± ") and row["seeds"] == "2"
+    assert "min_length=30, max_length=40" in (tmp_path / "files/other_tests.csv").read_text()
+    assert {"probes_1.pdf", "lengths_1.pdf"} <= {p.name for p in (tmp_path / "files").iterdir()}
