@@ -7,9 +7,7 @@ import pytest
 import yaml
 from helpers import ROOT, tiny, tiny_flags
 
-from pdabench.config import schema
 from pdabench.config.identity import identity_of
-from pdabench.models.registry import BACKBONES
 
 
 @pytest.mark.parametrize(
@@ -100,10 +98,6 @@ def test_every_shipped_config_resolves_from_any_folder(cli, path):
     config = yaml.safe_load(done.out)
     assert not done.err
     assert path.stem.startswith(f"{config['data']['language']}_{config['model']['backbone']}")
-
-
-def test_the_schema_names_every_backbone():
-    assert tuple(BACKBONES) == schema.BACKBONES
 
 
 def test_annotate_gives_the_documented_object(cli):

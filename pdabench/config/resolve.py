@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from pdabench.config.backbones import BACKBONES
 from pdabench.config.keys import (
     DEFAULTS,
     FIELDS,
@@ -20,7 +21,7 @@ from pdabench.config.keys import (
     settings_of,
 )
 from pdabench.config.protocols import preset
-from pdabench.config.schema import BACKBONES, MAX_LENGTH, Config
+from pdabench.config.schema import MAX_LENGTH, Config
 from pdabench.config.sources import find_file
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest, warn

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
+from pdabench.config.backbones import BACKBONES
+
 
 def _no_boolean(value: Any) -> Any:
     if isinstance(value, bool):
@@ -42,7 +44,6 @@ Scale = Annotated[int | float, AfterValidator(lambda x: int(x) if x == int(x) el
 Phase = Literal["recognize", "lm", "pda", "oracle", "joint"]
 Variant = Literal["standard", "published"]
 
-BACKBONES = ("lstm", "transformer_decoder", "transformer_encoder")
 MAX_LENGTH = 2_000
 
 

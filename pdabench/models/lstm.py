@@ -1,14 +1,10 @@
 """The LSTM of the paper's equation 1."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from pdabench.models.kernels import functions, library
-from pdabench.models.recurrent import Cell, Recurrent, State, zeros
+from pdabench.models.recurrent import Recurrent, State, TorchLayer, run_torch
 
 # Past this, torch's matrix products are faster than the kernel's.
 _WIDEST_FOR_KERNEL = 256
@@ -21,37 +17,12 @@ def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return show.sigmoid() * cell.tanh(), cell
 
 
-@dataclass
-class TorchLayer(Cell):
-    """The weights of one layer of torch's RNN, GRU or LSTM, to step through by hand."""
-
-    from_input: Any
-    from_hidden: Any
-    input_bias: Any
-    hidden_bias: Any
-
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.from_input, self.input_bias)
-
-    def start(self, prepared: Tensor) -> State:
-        return (zeros(prepared, self.from_hidden.shape[1]),) * len(self.parts)
-
-    def recall(self, hidden: Tensor) -> Tensor:
-        return linear(hidden, self.from_hidden, self.hidden_bias)
-
-
 class LSTMLayer(TorchLayer):
     parts = ("", "cell")
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
         hidden, cell = lstm_update(prepared + self.recall(state[0]), state[1])
         return hidden, (hidden, cell)
-
-
-def run_torch(network: nn.RNNBase, inputs: Tensor) -> Tensor:
-    # Most processors have no half-precision RNN, and torch then fails rather than widen.
-    with torch.autocast("cpu", enabled=False):
-        return network(inputs.type_as(network.all_weights[0][0]))[0]
 
 
 class LSTM(Recurrent):

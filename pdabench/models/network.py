@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from pdabench.config.schema import ModelConfig
 from pdabench.formal.layout import Layout, Windows
+from pdabench.models.building import backbone_maker, is_published_transformer
 from pdabench.models.heads import Heads
-from pdabench.models.registry import backbone_maker, is_published_transformer
 
 _MOST_ONE_HOT_TOKENS = 64
 

@@ -1,9 +1,12 @@
 """The unroller that every backbone which steps through time shares."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 State = tuple[Tensor, ...]
 Sites = dict[str, Tensor]
@@ -54,7 +57,7 @@ class Recurrent(nn.Module):
     causal = True
 
     def cells(self) -> Sequence[Cell]:
-        raise NotImplementedError
+        return list(self.get_submodule("layers"))  # type: ignore[call-overload]
 
     def enter(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -76,6 +79,31 @@ class Recurrent(nn.Module):
             for name, steps in zip(names, zip(*states, strict=True), strict=True):
                 sites[name] = torch.stack(steps, 1).reshape(*inputs.shape[:2], -1)
         return self.leave(hidden), sites
+
+
+@dataclass
+class TorchLayer(Cell):
+    """The weights of one layer of torch's RNN, GRU or LSTM, to step through by hand."""
+
+    from_input: Any
+    from_hidden: Any
+    input_bias: Any
+    hidden_bias: Any
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.from_input, self.input_bias)
+
+    def start(self, prepared: Tensor) -> State:
+        return (zeros(prepared, self.from_hidden.shape[1]),) * len(self.parts)
+
+    def recall(self, hidden: Tensor) -> Tensor:
+        return linear(hidden, self.from_hidden, self.hidden_bias)
+
+
+def run_torch(network: nn.RNNBase, inputs: Tensor) -> Tensor:
+    # Most processors have no half-precision RNN, and torch then fails rather than widen.
+    with torch.autocast("cpu", enabled=False):
+        return network(inputs.type_as(network.all_weights[0][0]))[0]
 
 
 def zeros(like: Tensor, size: int) -> Tensor:

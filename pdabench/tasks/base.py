@@ -11,8 +11,8 @@ from torchmetrics import Metric
 from pdabench.config.schema import Config
 from pdabench.config.user_class import UserClass
 from pdabench.data.batching import BatchPlan
+from pdabench.models.building import backbone_maker
 from pdabench.models.checks import check
-from pdabench.models.registry import backbone_maker
 
 SEES_FUTURE = "The backbone sees later symbols, so its LM figures are not predictions."
 

@@ -18,8 +18,8 @@ from pdabench.data.sampling import Draws, Population
 from pdabench.data.splits import Split, Splits, describe
 from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of, width_for
+from pdabench.models.building import is_published_transformer, trainable
 from pdabench.models.network import Network, Sizes
-from pdabench.models.registry import is_published_transformer, trainable
 from pdabench.tasks.base import Task, merged
 from pdabench.tasks.oracle import inspection
 from pdabench.tasks.oracle.baselines import Baselines

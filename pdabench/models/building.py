@@ -1,29 +1,24 @@
-"""Backbones by name.
+"""Builds the backbone that a config names: one of `config/backbones.py`, or a user's.
 
 A backbone is `Class(input_size, hidden_size, layers, …)` with a `causal` attribute. Its
 `forward(inputs, lengths)` maps (batch, time, input_size) to (batch, time, hidden_size).
 """
 
 import inspect
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
+from pdabench.config.backbones import BACKBONES
 from pdabench.config.schema import ModelConfig
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest
 from pdabench.models.importing import blamed_on, import_class
-from pdabench.models.lstm import LSTM
 from pdabench.models.published_transformer import PublishedDecoder, PublishedEncoder
-from pdabench.models.transformer import TransformerDecoder, TransformerEncoder
 
-BACKBONES: dict[str, type[nn.Module]] = {
-    "lstm": LSTM,
-    "transformer_decoder": TransformerDecoder,
-    "transformer_encoder": TransformerEncoder,
-}
 PUBLISHED_TRANSFORMERS: dict[str, type[nn.Module]] = {
     "transformer_decoder": PublishedDecoder,
     "transformer_encoder": PublishedEncoder,
@@ -38,9 +33,10 @@ def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
     """A function of the input's size and the width. Bad arguments are refused here."""
     if own := UserClass.named(config.backbone):
         kind = import_class(own)
+    elif is_published_transformer(config):
+        kind = PUBLISHED_TRANSFORMERS[config.backbone]
     else:
-        table = PUBLISHED_TRANSFORMERS if is_published_transformer(config) else BACKBONES
-        kind = table[config.backbone]
+        kind = pkgutil.resolve_name(f"pdabench.models.{BACKBONES[config.backbone]}")
     arguments = _checked_arguments(kind, config.arguments, typed=own is None)
 
     def make(input_size: int, hidden_size: int) -> nn.Module:
