@@ -53,16 +53,22 @@ def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
         yield (line if line.isascii() else line.translate(_INVISIBLE)).rstrip("\n")
 
 
-def read_document(path: Path) -> str:
+def read_text(path: Path, most_bytes: int) -> str:
+    """With every line ending as a newline."""
     with open_bytes(path) as file:
-        content = file.read(MAX_DOCUMENT_BYTES + 1)
-    if len(content) > MAX_DOCUMENT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
+        too_large = path.stat().st_size > most_bytes
+        content = b"" if too_large else file.read(most_bytes + 1)
+    if too_large or len(content) > most_bytes:
+        raise InputError(f"{path}: larger than the limit of {most_bytes:,} bytes")
     try:
         text = content.decode(_encoding(content))
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
-    return re.sub("\r\n?", "\n", text).translate(_INVISIBLE).replace("\xa0", " ")
+    return re.sub("\r\n?", "\n", text)
+
+
+def read_document(path: Path) -> str:
+    return read_text(path, MAX_DOCUMENT_BYTES).translate(_INVISIBLE).replace("\xa0", " ")
 
 
 def _compose(text: str) -> yaml.Node | None:

@@ -1,5 +1,6 @@
 """Forced against latent, as numbers."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -19,9 +20,12 @@ _BY_INTEREST = (
 
 
 def headline_metric(available: Iterable[str]) -> str:
-    """The metric that says most about a stack, of those that a run has."""
-    names = set(available)
-    return next((name for name in _BY_INTEREST if name in names), _BY_INTEREST[0])
+    """The metric that says most about a stack, of those that a run has; or else its first."""
+    names = list(available)
+    others = (
+        name for name in names if not re.fullmatch("(.*_)?loss|step|format", name) or "log_" in name
+    )
+    return next((name for name in _BY_INTEREST if name in names), next(others, "loss"))
 
 
 def by_seed(runs: Iterable[Run], metric: str) -> dict[int, float]:

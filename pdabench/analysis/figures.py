@@ -48,12 +48,13 @@ def learning_curves(pair: Pair) -> Figure:
             if not (rows := [row for row in run.history if row.phase == index]):
                 continue
             side = run.config.model.decomposition
+            label = side if pair.has_sides else "each seed"
             metric = headline_metric(key.rpartition("/")[2] for key in rows[0].model_extra or {})
             best = [run.result.phases[index].best_epoch] if index < len(run.result.phases) else []
             style = SIDES[side] | {"alpha": 0.75, "markevery": [e for e in best if e < len(rows)]}
             for axes, name in ((upper, "loss"), (lower, metric)):
                 values = np.array([row.held_out(name) for row in rows], float)
-                axes.plot([row.epoch + 1 for row in rows], values, label=side, **style)
+                axes.plot([row.epoch + 1 for row in rows], values, label=label, **style)
                 mark = " †" * (name in run.result.sees_future)
                 axes.set_ylabel(
                     f"{run.config.model.select_on} {name}{mark}".replace("_accuracy", "")

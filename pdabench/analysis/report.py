@@ -1,8 +1,9 @@
 """`pdabench report`: what goes on the page, and in which order."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
-from pdabench.analysis import figures, stack_use
+from pdabench.analysis import figures, other_tasks, stack_use
 from pdabench.analysis.comparison import Comparison, comparison_table, headline_metric
 from pdabench.analysis.page import Page, Picture, Section, Stacks, Table
 from pdabench.analysis.plotting import styled
@@ -20,17 +21,16 @@ def build_report(found: Found, details: int) -> Page:
     )
     page.blocks.append(f"{len(found.runs)} finished runs of {len(pairs)} settings.{left_out}")
     with styled():
+        shown = list(enumerate(pairs[:details], start=1))
+        if oracle := [pair for pair in pairs if pair.has_sides]:
+            page.blocks += [_opening(oracle), *stack_use.probe_sections(oracle, details)]
+        for task, same in groupby(pairs, lambda pair: pair.first.config.task):
+            page.blocks += [] if task == "oracle" else [_other_task(task, list(same))]
         if pairs:
-            shown = list(enumerate(pairs[:details], start=1))
-            page.blocks += [
-                _opening(pairs),
-                *stack_use.probe_sections(pairs, details),
-                stack_use.length_section(shown, _metrics_by_length),
-                _curves(shown),
-                _sizes(pairs),
-                _heat_maps(shown),
-                _examples(shown),
-            ]
+            page.blocks += [stack_use.length_section(shown, _metrics_by_length), _curves(shown)]
+        if oracle:
+            page.blocks += [_sizes(oracle), _heat_maps(shown)]
+        page.blocks += [_examples(shown)] if pairs else []
     if len(pairs) > details:
         page.blocks.append(
             f"Curves, heat maps and examples cover {details} settings. --details shows more."
@@ -44,6 +44,8 @@ def build_report(found: Found, details: int) -> Page:
 
 
 def _metrics_by_length(run: Run) -> list[str]:
+    if run.config.task != "oracle":
+        return list(run.result.test)[:3]
     names = (headline_metric(run.result.test), "close_accuracy", "closing_memory")
     return [name for name in dict.fromkeys(names) if name in run.result.test]
 
@@ -57,17 +59,11 @@ def _opening(pairs: Sequence[Pair]) -> Section:
         "difference is paired by seed. The baseline needs no memory. Seeds and parameters read "
         "forced / latent."
     )
-    if any(pair.first.result.sees_future for pair in pairs):
-        section.blocks.append(
-            "† The backbone sees later symbols, so this LM figure is not a prediction."
-        )
     if len(pairs) <= _MOST_ROWS_IN_THE_OVERVIEW:
         section.blocks.append(
             Picture.of(figures.overview(headlines), "comparison", "The table above as dots")
         )
-    notes = [[pair.label, " ".join(own)] for pair in pairs if (own := _notes(pair))]
-    if notes:
-        section.blocks.append(Table("notes", ["setting", "read its scores knowing that"], notes, 2))
+    section.blocks += _caveats(pairs, "notes")
     runs = [
         [pair.label, run.config.model.decomposition, str(run.folder.path), str(run.config.seed)]
         for pair in pairs
@@ -82,6 +78,21 @@ def _opening(pairs: Sequence[Pair]) -> Section:
         ),
     ]
     return section
+
+
+def _other_task(task: str, pairs: Sequence[Pair]) -> Section:
+    about = "Test scores: the mean over seeds ± half its 95% t-interval; a single seed has none."
+    blocks = [other_tasks.score_table(task, pairs), about, *_caveats(pairs, f"{task}_notes")]
+    return Section(f"Task: {task}", blocks)  # type: ignore[arg-type]
+
+
+def _caveats(pairs: Sequence[Pair], name: str) -> list[str | Table]:
+    blocks: list[str | Table] = []
+    if any(pair.first.result.sees_future for pair in pairs):
+        blocks.append("† The backbone sees later symbols, so this LM figure is not a prediction.")
+    if notes := [[pair.label, " ".join(own)] for pair in pairs if (own := _notes(pair))]:
+        blocks.append(Table(name, ["setting", "read its scores knowing that"], notes, 2))
+    return blocks
 
 
 def _notes(pair: Pair) -> list[str]:
@@ -131,14 +142,22 @@ def _heat_maps(pairs: Sequence[tuple[int, Pair]]) -> Section:
 
 def _examples(pairs: Sequence[tuple[int, Pair]]) -> Section:
     section = Section(
-        "Example strings",
-        ["Stacks read bottom first, · is an empty slot, and mistakes are marked."],
+        "Examples",
+        ["Stacks read bottom first, · is an empty slot, and mistakes are marked."]
+        if any(pair.has_sides for _, pair in pairs)
+        else ["From the test split. Black is 0 and white is 1."],
     )
-    for _, pair in pairs:
+    for number, pair in pairs:
         part = Section(pair.label, folded=True, open=len(section.blocks) == 1)
         for name, runs in pair.sides.items():
             for example in runs[0].result.examples[:_EXAMPLES] if runs else ():
                 title = f"{name}, seed {runs[0].config.seed}"
-                part.blocks.append(Stacks(title, example.tokens, example.true, example.predicted))
+                if not example.pictures:
+                    stacks = Stacks(title, example.tokens, example.true, example.predicted)
+                    part.blocks.append(stacks)
+                    continue
+                figure = other_tasks.pictures(example, runs[0].config.task == "algorithmic")
+                file = f"example_{number}_{len(part.blocks)}"
+                part.blocks.append(Picture.of(figure, file, f"An example of {pair.label}"))
         section.blocks += [part] if part.blocks else []
     return section

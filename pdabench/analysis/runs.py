@@ -32,10 +32,13 @@ class _Phase(_Checked):
     test: dict[str, float]
 
 
-class _Example(_Checked):
-    tokens: list[str]
-    true: list[list[str]]
-    predicted: list[list[str]]
+class Example(_Checked):
+    """A string with its stacks, or named pictures with values from 0 to 1."""
+
+    tokens: list[str] = []
+    true: list[list[str]] = []
+    predicted: list[list[str]] = []
+    pictures: dict[str, list[list[float]]] = {}
 
 
 class Epoch(_Checked, extra="allow"):
@@ -55,6 +58,7 @@ class Result(_Checked):
 
     config: dict[str, Any]
     parameters: int
+    system_parameters: dict[str, int] = {}
     test: dict[str, float]
     baseline: dict[str, float]
     ceiling: dict[str, float] = {}
@@ -63,7 +67,7 @@ class Result(_Checked):
     notes: list[str]
     modified: dict[str, Any]
     phases: list[_Phase]
-    examples: list[_Example]
+    examples: list[Example]
     breakdown: dict[str, dict[str, dict[str, dict[str, float]]]]
     data: dict[str, dict[str, Any]] = {}
 
@@ -278,6 +282,8 @@ def _reading_order(run: Run) -> tuple[Any, ...]:
     data, model = run.config.data, run.config.model
     sizes = (data.k or 0, data.m or 0, data.n or 0)
     return (
+        run.config.task,
+        run.config.algorithmic.problem,
         data.language,
         data.file or "",
         sizes,

@@ -184,8 +184,9 @@ def _curve(run: Run, metric: str, of: str = "test") -> np.ndarray:
     grouping = "by_distance" if metric == "closing_memory" else "by_length"
     counted = {"closing_memory": "closings", "classification_accuracy": "strings"}
     points = []
-    for test in (run.result, *(test for test in run.other_tests if test.changes_length_alone)):
-        table = test.breakdown.get(of, {}).get(grouping, {})
+    others = (test.breakdown for test in run.other_tests if test.changes_length_alone)
+    for breakdown in (run.result.breakdown, *others):
+        table = breakdown.get(of, {}).get(grouping, {})
         counts = table.get(counted.get(metric, "entries"), {})
         points += [(int(x), y, counts.get(x, 1)) for x, y in table.get(metric, {}).items()]
     if not points:

@@ -53,7 +53,7 @@ class Run:
 
     @property
     def config(self) -> dict[str, Any]:
-        return self._folder.config().model_dump()
+        return self._folder.config().stored()
 
     @property
     def result(self) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.cli.parsing import Parser, data_keys
-from pdabench.config.resolve import resolve
 from pdabench.data.language import language_of
 from pdabench.data.readers import parse_lines
 from pdabench.data.records import json_lines
@@ -29,7 +28,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.add_settings(data_keys("path", "lookahead", "score_padding"), with_config=True)
     options = parser.read(arguments)
-    language = language_of(resolve(parser.settings).data)
+    language = language_of(parser.language_config().data)
     engine, tokenizer = language.engine, Tokenizer(language)
 
     piped = options.file in (None, "-")

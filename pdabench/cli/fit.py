@@ -20,7 +20,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     options = parser.read(arguments)
     config = resolve(parser.settings)
     if options.only_print:
-        print(dump_yaml(config.model_dump()), end="")
+        print(dump_yaml(config.stored()), end="")
         return
 
     from pdabench.cli.tables import print_result

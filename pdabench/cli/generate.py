@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pdabench.cli.parsing import Parser, data_keys
-from pdabench.config.resolve import resolve
 from pdabench.config.schema import DataConfig
 from pdabench.data import export
 from pdabench.data.cache import load_splits
@@ -25,7 +24,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace other data in DIR")
     parser.add_settings(["seed", *data_keys("lookahead", "score_padding")], with_config=True)
     options = parser.read(arguments)
-    config, out = resolve(parser.settings), Path(options.out)
+    config, out = parser.language_config(), Path(options.out)
     language = language_of(config.data)
 
     about = {"format": export.FORMAT, "seed": config.seed, "data": config.data.model_dump()}

@@ -11,7 +11,7 @@ import numpy as np
 
 from pdabench.cli import tables
 from pdabench.cli.parsing import Parser
-from pdabench.config.resolve import SHAPING_KEYS, default_max_length, resolve
+from pdabench.config.resolve import SHAPING_KEYS, default_max_length
 from pdabench.config.schema import Config
 from pdabench.data.language import language_of, layout_of
 from pdabench.data.sampling import Population
@@ -39,7 +39,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     ]
     parser.add_settings(keys, with_config=True)
     options = parser.read(arguments)
-    config = resolve(parser.settings)
+    config = parser.language_config()
     language = language_of(config.data)
     if options.draw:
         _draw(language, Path(options.draw))

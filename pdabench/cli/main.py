@@ -17,6 +17,7 @@ COMMANDS = {
     "fit": "Train, test and write a run folder. The same command again resumes it.",
     "test": "Evaluate a run, on its own test split or on other data.",
     "probe": "Probe and intervene on a frozen model.",
+    "predict": "Apply a trained model to your own input.",
     "annotate": "Run the automaton over strings, one a line.",
     "inspect": "Show a language's size, counts and examples, and draw its automaton.",
     "generate": "Write train.jsonl, val.jsonl and test.jsonl.",

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
 from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS, Settings
-from pdabench.config.resolve import check_known
+from pdabench.config.resolve import check_known, resolve
+from pdabench.config.schema import Config
 from pdabench.config.sources import flag_settings
 from pdabench.errors import InputError, suggest
 
@@ -91,6 +92,11 @@ class Parser(ArgumentParser):
                 f"{flag}: unknown option. {suggest(flag, [k for k in known if k[1] == '-'], 6)}"
             )
         return self.parse_args(list(arguments))
+
+    def language_config(self) -> Config:
+        if (config := resolve(self.settings)).task != "oracle":
+            raise InputError(f"`{self.prog}` needs a language, and the task {config.task} has none")
+        return config
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(f"{message.splitlines()[0]}. See `{self.prog} --help`.")

@@ -66,10 +66,17 @@ def run(arguments: Sequence[str], summary: str) -> int:
     check_trials(trials)
     if not options.dry_run:
         run_sweep(trials, out, executor)
-    print_trials(trials, None if options.dry_run else sweep.metric or "test/stack_exact")
+    print_trials(trials, None if options.dry_run else sweep.metric or _usual_metric(trials[0]))
     if not options.dry_run:
         print(f"\nCompare them with: pdabench report {shlex.quote(str(out))} --out report.html")
     return report_failures(trials)
+
+
+def _usual_metric(trial: Trial) -> str:
+    if trial.config.task == "oracle":
+        return "test/stack_exact"
+    scores = (trial.folder.result() or {}).get("test", {}) if trial.status == "done" else {}
+    return next((f"test/{name}" for name in scores), "val/loss")
 
 
 def print_trials(trials: Sequence[Trial], metric: str | None) -> None:

@@ -29,13 +29,13 @@ def table(*columns: str, text_columns: int = 1) -> Table:
 
 
 def title(config: Config) -> str:
-    model = f"{backbone_label(config)}, {config.model.decomposition}"
+    model = backbone_label(config) + f", {config.model.decomposition}" * (config.task == "oracle")
     return f"{language_label(config)}: {model}, seed {config.seed}"
 
 
 def print_result(result: dict[str, Any], config: Config, last_line: str = "") -> None:
     out, protocol = console(), config.protocol + (", modified" if result["modified"] else "")
-    out.print(f"\n{title(config)} ({protocol})\n", style="bold")
+    out.print(f"\n{title(config)}{f' ({protocol})' * (config.task == 'oracle')}\n", style="bold")
     groups = [group for group in ("test", "baseline", "ceiling") if group in result]
     scores = table("metric", *(g.replace("ceiling", "causal best") for g in groups), "from phase")
     for name in result["test"]:

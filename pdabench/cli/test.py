@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from pdabench.cli.parsing import Parser
-from pdabench.config.keys import FIELDS
+from pdabench.config.keys import DECODING_KEYS, FIELDS, OTHER_DATA_KEYS
 from pdabench.training.run_folder import RunFolder
 
 
@@ -15,7 +15,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     parser.add_argument(
         "--phase", type=int, metavar="I", help="score this phase's checkpoint, from 0"
     )
-    parser.add_settings(key for key in FIELDS if key.startswith(("data.", "trainer.")))
+    own = (key for key in FIELDS if key.startswith(("data.", "trainer.")))
+    parser.add_settings(dict.fromkeys([*own, *OTHER_DATA_KEYS, *DECODING_KEYS]))
     options = parser.read(arguments)
     folder = RunFolder.existing(options.run)
     config = folder.config()

@@ -41,18 +41,28 @@ def differences(theirs: Settings, ours: Settings) -> str:
 
 
 def language_label(config: Config) -> str:
+    """For the slides' tasks, the task and its data."""
     data = config.data
+    if config.task == "algorithmic":
+        return config.algorithmic.problem
+    if config.task != "oracle":
+        built_in = getattr(getattr(config, config.task), "source", "scan")
+        return f"{config.task} {Path(data.path or data.file or built_in).stem}"
     name = Path(data.file).stem if data.file else data.language
     sizes = {"k": data.k, "m": None if name == "scan" else data.m, "n": data.n}
     return " ".join([name, *(f"{key}={size}" for key, size in sizes.items() if size)])
 
 
 def backbone_label(config: Config) -> str:
+    if config.task in ("parse", "grid"):
+        return "rnng" if config.task == "parse" else f"md{config.grid.cell}"
     own = UserClass.named(config.model.backbone)
     return own.name if own else config.model.backbone
 
 
 def default_run_name(config: Config, identity: Settings) -> str:
     language = re.sub(r"[^A-Za-z0-9_]+", "-", language_label(config).replace("=", "")).strip("-")
-    model = f"{backbone_label(config)[:60]}-{config.model.decomposition}"
+    model = backbone_label(config)[:60] + f"-{config.model.decomposition}" * (
+        config.task == "oracle"
+    )
     return f"{language[:60]}-{model}-s{config.seed}-{digest(identity)[:8]}"

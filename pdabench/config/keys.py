@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from pdabench.config.schema import Config
+from pdabench.errors import warn
 
 Settings = dict[str, Any]
 
@@ -26,6 +27,20 @@ SECTIONS = tuple(dict.fromkeys(key.split(".")[0] for key in FIELDS if "." in key
 DEFAULTS: Settings = {key: field.default for key, field in FIELDS.items()}
 TEXT_KEYS = frozenset(key for key, field in FIELDS.items() if field.annotation in (str, str | None))
 ARGUMENTS = "model.arguments"
+# What a test of a stored run may change.
+OTHER_DATA_KEYS = (
+    "data.path",
+    "data.sampling",
+    "data.min_length",
+    "data.max_length",
+    "data.min_depth",
+    "data.max_depth",
+    "data.test_size",
+    "algorithmic.max_repeats",
+    "algorithmic.nesting",
+    "transduce.noise",
+)
+DECODING_KEYS = ("transduce.beam", "parse.samples", "parse.flattening", "grid.warp")
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -49,6 +64,12 @@ def nest(flat: Mapping[str, Any]) -> Settings:
 
 def settings_of(config: Config) -> Settings:
     return flatten(config.model_dump())
+
+
+def ignore(settings: Settings, key: str, reason: str) -> None:
+    if settings[key] != DEFAULTS[key]:
+        warn(f"{key} is ignored: {reason}")
+        settings[key] = DEFAULTS[key]
 
 
 def spread_arguments(settings: Settings) -> Settings:

@@ -17,14 +17,16 @@ from pdabench.config.keys import (
     TEXT_KEYS,
     Settings,
     gather_arguments,
+    ignore,
     nest,
     settings_of,
 )
+from pdabench.config.other_tasks import fill_other_task, ignore_other_sections
 from pdabench.config.protocols import preset
 from pdabench.config.schema import MAX_LENGTH, Config
 from pdabench.config.sources import find_file
 from pdabench.config.user_class import UserClass
-from pdabench.errors import InputError, suggest, warn
+from pdabench.errors import InputError, suggest
 from pdabench.formal.files.loader import read_machine
 
 # The keys that shape each language, with their defaults.
@@ -51,11 +53,18 @@ def resolve(given: Mapping[str, Any]) -> Config:
     given = gather_arguments(given)
     for key in given:
         check_known(key)
-    given = {"data.language": "file", **given} if given.get("data.file") else given
+    is_oracle = given.get("task", "oracle") == "oracle"
+    if not is_oracle and given.get("protocol") == "published":
+        raise InputError("protocol: only the task oracle has a published protocol")
+    given = {"data.language": "file", **given} if is_oracle and given.get("data.file") else given
     language = given.get("data.language", DEFAULTS["data.language"])
     settings = settings_of(validate({**preset(given.get("protocol"), language), **given}))
-    _fill_language(settings)
-    _fill_source(settings)
+    ignore_other_sections(settings)
+    if is_oracle:
+        _fill_language(settings)
+        _fill_source(settings)
+    else:
+        fill_other_task(settings)
     _fill_backbone(settings)
     _check_together(settings)
     return validate(settings)
@@ -120,12 +129,6 @@ def _describe(error: Mapping[str, Any]) -> str:
     return f"{key}: {error['msg'].removeprefix('Value error, ')}, not {shown}"
 
 
-def _ignore(settings: Settings, key: str, reason: str) -> None:
-    if settings[key] != DEFAULTS[key]:
-        warn(f"{key} is ignored: {reason}")
-        settings[key] = DEFAULTS[key]
-
-
 def _fill_language(settings: Settings) -> None:
     language = settings["data.language"]
     own = _LANGUAGE_KEYS[language]
@@ -133,7 +136,7 @@ def _fill_language(settings: Settings) -> None:
         if key in own:
             settings[key] = own[key] if settings[key] is None else settings[key]
         elif (language, key, settings[key]) != ("scan", "data.m", 2):
-            _ignore(settings, key, f"the language {language} has no such setting")
+            ignore(settings, key, f"the language {language} has no such setting")
     if language == "scan":
         settings["data.m"] = 2
     if language == "file":
@@ -147,14 +150,14 @@ def _fill_from_file(settings: Settings) -> None:
     machine = read_machine(path)
     if machine.stack_labels:
         for key in ("data.bottom", "data.accept"):
-            _ignore(settings, key, "a grammar settles it")
+            ignore(settings, key, "a grammar settles it")
     else:
         settings["data.bottom"] = settings["data.bottom"] or machine.bottom
         settings["data.accept"] = settings["data.accept"] or machine.default_acceptance
     if machine.stack_symbols(settings["data.bottom"] or machine.bottom):
         settings["data.m"] = settings["data.m"] or 5
     else:
-        _ignore(settings, "data.m", f"{path.name} has no stack")
+        ignore(settings, "data.m", f"{path.name} has no stack")
     settings["data.file"] = str(path)
 
 
@@ -169,10 +172,10 @@ def _fill_source(settings: Settings) -> None:
             "the strings come from data.path" if from_files else "all of SCAN's commands are used"
         )
         for key in _SAMPLING_KEYS:
-            _ignore(settings, key, source)
+            ignore(settings, key, source)
         return
     if settings["data.splits"] == "overlapping":
-        _ignore(settings, "data.train_size", "overlapping splits train on half of data.test_size")
+        ignore(settings, "data.train_size", "overlapping splits train on half of data.test_size")
     if settings["data.max_length"] is None:
         settings["data.max_length"] = default_max_length(settings["data.m"])
 
@@ -187,14 +190,14 @@ def _fill_backbone(settings: Settings) -> None:
             "A class of your own is file.py:Class or package.module:Class."
         )
     if settings["model.parameters"]:
-        _ignore(settings, "model.hidden_size", "model.parameters sets the width")
+        ignore(settings, "model.hidden_size", "model.parameters sets the width")
     if settings["model.parameters"] or settings["model.hidden_size"]:
-        _ignore(settings, "model.alpha", "model.parameters or model.hidden_size sets the width")
+        ignore(settings, "model.alpha", "model.parameters or model.hidden_size sets the width")
 
 
 def _check_together(settings: Settings) -> None:
     shortest, longest = settings["data.min_length"], settings["data.max_length"]
-    if longest is not None and shortest > longest:
+    if longest is not None and (shortest or 0) > longest:
         raise InputError(
             f"data.min_length: {shortest} is above data.max_length, {longest}, "
             "so the range has no strings"

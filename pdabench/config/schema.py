@@ -5,19 +5,16 @@ A default never changes once released: a run's identity lists only the keys that
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, JsonValue
 
 from pdabench.config.backbones import BACKBONES
-
-
-def _no_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
-
-
-def _as_list(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+from pdabench.config.fields import Integer, Number, Section, as_list, key
+from pdabench.config.task_sections import (
+    AlgorithmicConfig,
+    GridConfig,
+    ParseConfig,
+    TransduceConfig,
+)
 
 
 def _precision(value: Any) -> Any:
@@ -27,7 +24,7 @@ def _precision(value: Any) -> Any:
 
 def _devices(value: Any) -> Any:
     if isinstance(value, str) and "," in value:
-        value = [int(part) if part.isdigit() else part for part in _as_list(value) if part]
+        value = [int(part) if part.isdigit() else part for part in as_list(value) if part]
     if value in ("auto", -1):
         return "auto"
     numbers = value if isinstance(value, list) else [value]
@@ -37,22 +34,13 @@ def _devices(value: Any) -> Any:
     return value
 
 
-Integer = Annotated[int, BeforeValidator(_no_boolean)]
-Number = Annotated[float, BeforeValidator(_no_boolean)]
 # 1 and 1.0 are one setting, and so one identity.
 Scale = Annotated[int | float, AfterValidator(lambda x: int(x) if x == int(x) else x)]
 Phase = Literal["recognize", "lm", "pda", "oracle", "joint"]
 Variant = Literal["standard", "published"]
 
 MAX_LENGTH = 2_000
-
-
-def key(default: Any, help: str, **limits: Any) -> Any:
-    return Field(default, description=help, **limits)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+TASK_SECTIONS = ("algorithmic", "transduce", "parse", "grid")
 
 
 class DataConfig(Section):
@@ -101,7 +89,7 @@ class ModelConfig(Section):
     loss_weighting: Literal["fixed", "uncertainty"] = key("fixed", "equation 5 or equation 6")
     lr: Number = key(0.001, "Adam's learning rate", gt=0)
     patience: Integer | None = key(10, "epochs without improvement; null never stops early", ge=0)
-    phases: Annotated[list[Phase], BeforeValidator(_as_list)] = key(
+    phases: Annotated[list[Phase], BeforeValidator(as_list)] = key(
         ["oracle", "recognize"], "the phases, in order", min_length=1
     )
     freeze_latent_heads: bool = key(False, "leave the latent stack heads at their random start")
@@ -162,19 +150,32 @@ class WandbConfig(Section):
     entity: str | None = key(None, "the user or team")
     group: str | None = key(None, "the run's group")
     name: str | None = key(None, "the run's name; that of its folder if unset")
-    tags: Annotated[list[str], BeforeValidator(_as_list)] = key([], "the run's tags")
+    tags: Annotated[list[str], BeforeValidator(as_list)] = key([], "the run's tags")
 
 
 class Config(Section):
-    task: Literal["oracle"] = key("oracle", "what is predicted")
+    task: Literal["oracle", "algorithmic", "transduce", "parse", "grid"] = key(
+        "oracle", "what is predicted"
+    )
     protocol: Variant = key("standard", "a preset for the keys that are not given")
     seed: Integer = key(0, "seeds the data and the model", ge=0, lt=2**63)
     run_dir: str | None = key(None, "runs/<name>-<hash of the identity> if unset")
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
+    algorithmic: AlgorithmicConfig = AlgorithmicConfig()
+    transduce: TransduceConfig = TransduceConfig()
+    parse: ParseConfig = ParseConfig()
+    grid: GridConfig = GridConfig()
     trainer: TrainerConfig = TrainerConfig()
     wandb: WandbConfig = WandbConfig()
 
     @property
     def phases(self) -> list[str]:
-        return list(self.model.phases)
+        """A task that compares several systems trains each in a phase of its own."""
+        if self.task == "oracle":
+            return list(self.model.phases)
+        return list(getattr(getattr(self, self.task), "systems", ["solve"]))
+
+    def stored(self) -> dict[str, Any]:
+        """As plain values, without the sections of other tasks."""
+        return self.model_dump(exclude=set(TASK_SECTIONS) - {self.task})

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from pdabench.config.identity import digest
 from pdabench.config.schema import DataConfig
-from pdabench.data import readers
+from pdabench.data import collection, readers
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.splits import NAMES, Split, Splits
 from pdabench.errors import InputError, warn
@@ -22,12 +22,14 @@ FORMAT = 1
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding"}
 
 
-def file_contents(data: DataConfig) -> dict[str, str]:
+def file_contents(data: DataConfig, task: str = "oracle") -> dict[str, str]:
     """A digest for each key that names files."""
     contents = {}
     if data.file is not None:
         contents["data.file"] = readers.contents_digest([Path(data.file)])
-    if data.path is not None:
+    if data.path is not None and task != "oracle":
+        contents["data.path"] = collection.digest_of(data.path)
+    elif data.path is not None:
         files = readers.find_files(data.path)
         contents["data.path"] = " ".join(
             f"{name}:{readers.contents_digest(files[name])}" for name in sorted(files)

@@ -43,6 +43,13 @@ class Line(NamedTuple):
     """It has every token, so one that lacks a `<reduce>` is wrong rather than abbreviated."""
 
 
+def split_named_in(name: str) -> str | None:
+    named = (
+        s for s, w in _SPLIT_WORDS.items() if re.search(f"(?<![a-z])({w})(?![a-z])", name.lower())
+    )
+    return next(named, None)
+
+
 def find_files(name: str) -> dict[str, list[Path]]:
     """The files of each split that `data.path` names: a file, a folder or a pattern."""
     path = Path(name)
@@ -58,10 +65,8 @@ def find_files(name: str) -> dict[str, list[Path]]:
         raise InputError(f"data.path: no such file or folder: {name}. {hint}".strip())
     found: dict[str, list[Path]] = {}
     for file in files:
-        for split, word in _SPLIT_WORDS.items():
-            if re.search(f"(?<![a-z])({word})(?![a-z])", file.stem.lower()):
-                found.setdefault(split, []).append(file)
-                break
+        if split := split_named_in(file.stem):
+            found.setdefault(split, []).append(file)
     if len(found.get("train", [])) > 1:
         names = ", ".join(file.name for file in found["train"][:4])
         raise InputError(

@@ -1,8 +1,9 @@
 """What the training layer knows of a task. Phases, resuming, devices and logging serve them all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import IO, Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -24,6 +25,11 @@ class Task(ABC):
     head_metrics: Mapping[str, Sequence[str]]
 
     # The model
+
+    @cached_property
+    def vocabulary(self) -> dict[str, Any]:
+        """What the model takes from the data, as plain values. A run keeps it, for `predict`."""
+        return {}
 
     @property
     @abstractmethod
@@ -51,6 +57,10 @@ class Task(ABC):
 
     @abstractmethod
     def heads(self, *phases: str) -> tuple[str, ...]: ...
+
+    def heads_scored_after(self, phase: int) -> tuple[str, ...]:
+        """A phase moves the backbone under the heads of those before it, so all are scored."""
+        return self.heads(*self.config.phases[: phase + 1])
 
     @abstractmethod
     def trained_parameters(self, model: Any, phase: str) -> list[nn.Parameter]: ...
@@ -123,11 +133,17 @@ class Task(ABC):
         """The metrics that are no predictions, since the backbone is not causal."""
         return ()
 
+    @abstractmethod
+    def predict(
+        self, model_for: Callable[[str], Any], stream: IO[bytes], name: str
+    ) -> Iterator[dict[str, Any]]:
+        """A record for each example in a user's file. `model_for` loads a head's best weights."""
+
     def notes(self) -> list[str]:
         """What a reader must know of the scores."""
         shared = self.data_record["overlap"]["train_test"]
         notes = {
-            f"This run tests on its training data: {shared:,} strings are in both splits.": shared,
+            f"This run tests on its training data: {shared:,} inputs are in both splits.": shared,
             "This run picks its epoch on the test split.": self.config.model.select_on == "test",
         }
         return [note for note, applies in notes.items() if applies]

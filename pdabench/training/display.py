@@ -68,7 +68,10 @@ class Display:
     def end_epoch(self, progress: Progress) -> None:
         row = progress.history[-1]
         split = "val" if "val/loss" in row else "test_epoch"
-        scores = (f"{name} {row[key]:.4f}" for name in _SHOWN if (key := f"{split}/{name}") in row)
+        names = [key.partition("/")[2] for key in row if key.startswith(f"{split}/")]
+        others = ["loss", *(name for name in names if not name.endswith("loss"))]
+        shown = _SHOWN if self._config.task == "oracle" else others
+        scores = (f"{name} {row[f'{split}/{name}']:.4f}" for name in shown if name in names)
         best = " *" if progress.best_epoch == row["epoch"] else ""
         self.say(
             f"{self._label(progress.phase, progress.epochs)}  "

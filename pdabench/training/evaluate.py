@@ -20,12 +20,12 @@ def evaluate(
 ) -> Record | None:
     """Return the scores; or None in a process that is not the leader."""
     task, other = open_task(folder, overrides, trust_code)
-    team, phases = Team(task.config.trainer), task.config.phases
+    team = Team(task.config.trainer)
     check_phase(task, phase)
     sources = (
         source_phases(task)
         if phase is None
-        else dict.fromkeys(task.heads(*phases[: phase + 1]), phase)
+        else dict.fromkeys(task.heads_scored_after(phase), phase)
     )
     check_memory(task, team.size, team.on_gpu)
     model = task.build_model()

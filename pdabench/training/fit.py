@@ -20,7 +20,7 @@ from pdabench.training.module import seed_torch
 from pdabench.training.phase import refuse_divergence, score_phase, train_phase, weights_of
 from pdabench.training.progress import Progress
 from pdabench.training.result import result_of
-from pdabench.training.run_folder import Record, RunFolder, identify
+from pdabench.training.run_folder import FORMAT, Record, RunFolder, identify
 from pdabench.training.team import Team
 from pdabench.training.tracking import Tracker, under_sweep_agent
 
@@ -65,6 +65,8 @@ class _Run:
         folder = self._folder
         stack.enter_context(folder.claim(self._task.config, identity))
         trust.record(folder)
+        if vocabulary := self._task.vocabulary:
+            write_json(folder.vocabulary_path, {"format": FORMAT, **vocabulary})
         progress = self._checkpoints.load_progress() or fresh
         if progress.data_fingerprint != fresh.data_fingerprint:
             raise InputError(

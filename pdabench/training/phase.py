@@ -77,7 +77,7 @@ def score_phase(
     phases = task.config.phases
     load_weights(task, model, weights)
     scores = []
-    for heads, split in task.test_passes(task.heads(*phases[: index + 1])):
+    for heads, split in task.test_passes(task.heads_scored_after(index)):
         module = PhaseModule(task, model, phases[index], heads, split)
         seed_torch(task.config.seed, _TESTING, index, team.rank)
         data = PhaseData(task, team, heads, split)

@@ -61,7 +61,7 @@ def result_of(task: Task, model: nn.Module, progress: Progress, devices: str) ->
     phases = [{k: v for k, v in phase.items() if k != "examples"} for phase in progress.finished]
     return {
         "format": FORMAT,
-        "config": task.config.model_dump(),
+        "config": task.config.stored(),
         "hidden_size": task.width,
         **task.parameter_counts(model),
         **summary(task, model, scores, sources),

@@ -41,7 +41,7 @@ Record = dict[str, Any]
 def identify(config: Config) -> Settings:
     own = UserClass.named(config.model.backbone)
     code = {"model.backbone": own.identity()} if own else {}
-    return identity_of(config, file_contents(config.data) | code)
+    return identity_of(config, file_contents(config.data, config.task) | code)
 
 
 @contextmanager
@@ -104,6 +104,10 @@ class RunFolder:
     @property
     def result_path(self) -> Path:
         return self.path / "result.json"
+
+    @property
+    def vocabulary_path(self) -> Path:
+        return self.path / "vocabulary.json"
 
     @property
     def checkpoints(self) -> Path:
@@ -205,5 +209,5 @@ class RunFolder:
                 if file is not None:
                     with replacing(place(file)) as copy:
                         copy.write(Path(file).read_bytes())
-            write_text(self.config_path, dump_yaml(config.model_dump()))
+            write_text(self.config_path, dump_yaml(config.stored()))
             yield

@@ -6,9 +6,9 @@ from typing import Any
 from torch import nn
 
 from pdabench.config.identity import affects_result
-from pdabench.config.keys import DEFAULTS, Settings, settings_of
+from pdabench.config.keys import DECODING_KEYS, DEFAULTS, OTHER_DATA_KEYS, Settings, settings_of
 from pdabench.config.resolve import SHAPING_KEYS, resolve, validate
-from pdabench.config.schema import Config
+from pdabench.config.schema import TASK_SECTIONS, Config
 from pdabench.data.cache import file_contents
 from pdabench.errors import InputError
 from pdabench.tasks.base import Task
@@ -19,16 +19,7 @@ from pdabench.training.progress import Weights
 from pdabench.training.run_folder import RunFolder
 from pdabench.training.trust import backbone_to_load
 
-OTHER_DATA_KEYS = (
-    "data.path",
-    "data.sampling",
-    "data.min_length",
-    "data.max_length",
-    "data.min_depth",
-    "data.max_depth",
-    "data.test_size",
-)
-_FREE_KEYS = ("data.batch_size", "trainer.precision", "trainer.limit_test_batches")
+_FREE_KEYS = ("data.batch_size", "trainer.precision", "trainer.limit_test_batches", *DECODING_KEYS)
 _RELOCATABLE_KEYS = ("data.file", "data.path")
 
 
@@ -84,16 +75,21 @@ def open_task(
     # A path to the run's own files, where they are now, is not other data.
     moved = {key: changed[key] for key in _RELOCATABLE_KEYS if changed.get(key)}
     stored |= {
-        key: changed.pop(key) for key in moved if _digest(key, moved[key]) == identity.get(key)
+        key: changed.pop(key)
+        for key in moved
+        if _digest(stored["task"], key, moved[key]) == identity.get(key)
     }
+    own = [k for k in OTHER_DATA_KEYS if k.startswith(("data.", f"{stored['task']}."))]
     for key in changed:
+        if (section := key.partition(".")[0]) in TASK_SECTIONS and section != stored["task"]:
+            raise InputError(f"{key}: the task of this run is {stored['task']}")
         if affects_result(key) and key not in (*OTHER_DATA_KEYS, *_FREE_KEYS):
             why = "it shapes the model" if key in SHAPING_KEYS else "it is part of the training"
-            raise InputError(
-                f"{key}: cannot change in a test: {why}. These can: {', '.join(OTHER_DATA_KEYS)}."
-            )
+            raise InputError(f"{key}: cannot change in a test: {why}. These can: {', '.join(own)}.")
     for key in _RELOCATABLE_KEYS:
-        if stored[key] is not None and _digest(key, stored[key]) != identity.get(key):
+        if stored[key] is not None and _digest(stored["task"], key, stored[key]) != identity.get(
+            key
+        ):
             raise InputError(f"{key}: {stored[key]} has changed since this run trained on it")
     other = {key: changed.pop(key) for key in OTHER_DATA_KEYS if key in changed}
     task = task_of(validate(stored | changed))
@@ -102,13 +98,15 @@ def open_task(
     return task, other
 
 
-def _digest(key: str, path: str) -> str:
-    return file_contents(validate({key: path}).data)[key]
+def _digest(task: str, key: str, path: str) -> str:
+    return file_contents(validate({key: path}).data, task)[key]
 
 
 def _other_data(stored: Settings, other: Settings) -> Config:
     """New files bring their own lengths and sizes, and do not inherit those of the sampling."""
     if "data.path" in other:
-        reset = (*OTHER_DATA_KEYS, "data.train_size", "data.val_size")
+        reset = [*OTHER_DATA_KEYS, "data.train_size", "data.val_size"]
+        reset += ["transduce.source", "transduce.symbols", "grid.source", "grid.size"]
+        reset += ["data.file"] * (stored["task"] == "parse")
         stored = stored | {key: DEFAULTS[key] for key in reset}
     return resolve(stored | other)

@@ -64,7 +64,7 @@ def logged_config(config: Config, identity: Record) -> Record:
     data, model = config.data, config.model
     others = {key: value for key, value in identity.items() if key != "seed"}
     return {
-        **config.model_dump(),
+        **config.stored(),
         **data.model_dump(include={"language", "k", "m", "n"}),
         **model.model_dump(
             include={"backbone", "decomposition", "alpha", "layers", "lr", "loss_weighting"}

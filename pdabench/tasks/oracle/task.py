@@ -1,9 +1,9 @@
 """The paper's task: predict the next symbol, the state and the stack, and recognise strings."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -33,6 +33,7 @@ from pdabench.tasks.oracle.metrics import (
     stack_sums,
     symbol_sums,
 )
+from pdabench.tasks.oracle.prediction import predictions
 
 PHASE_HEADS = {
     "recognize": ("recognize",),
@@ -314,6 +315,14 @@ class OracleTask(Task):
 
     def sees_future(self, model: OracleModel, heads: Collection[str]) -> Sequence[str]:
         return () if model.network.causal or "symbol" not in heads else HEAD_METRICS["symbol"]
+
+    def predict(
+        self, model_for: Callable[[str], Any], stream: IO[bytes], name: str
+    ) -> Iterator[dict[str, Any]]:
+        if self.config.data.score_padding or self.config.data.lookahead:
+            raise InputError("predict needs a run without data.score_padding and data.lookahead")
+        heads = [head for head in self.heads(*self.config.phases) if head in self.sizes.classes]
+        return predictions(self.language, heads, lambda h: model_for(h).network, stream, name)
 
     def notes(self) -> list[str]:
         data, model = self.config.data, self.config.model

@@ -1,0 +1,1 @@
+"""Private. `task: algorithmic`: the problems on which the slides judge memory networks."""

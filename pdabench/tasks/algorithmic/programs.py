@@ -1,0 +1,88 @@
+"""Zaremba and Sutskever's programs: a generator, and an evaluator for their small language."""
+
+import ast
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+VARIABLES = "abcdefghijklmnopqrstuvw"
+ALPHABET = "".join(dict.fromkeys(f"0123456789-{VARIABLES}x+*<>=():; "))
+
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Lt: operator.lt,
+    ast.Gt: operator.gt,
+}
+_MOST_CHARACTERS, _MOST_ROUNDS, _LARGEST = 2_000, 1_000, 10**100
+
+
+def generate(digits: int, nesting: int, rng: np.random.Generator) -> str:
+    """Each operation takes the one before it and new numbers. A semicolon ends a line."""
+
+    def number(most: int = 10**digits - 1) -> str:
+        return str(rng.integers(most) + 1)
+
+    lines, value, small = list[str](), number(), 4 * digits
+    for name in rng.choice(list(VARIABLES), nesting, replace=False):
+        first, second = (value, number()) if rng.random() < 0.5 else (number(), value)
+        match rng.integers(6):
+            case 0 | 1 as kind:
+                value = f"({first}{'+-'[kind]}{second})"
+            case 2:
+                value = f"({value}*{number(small)})"
+            case 3:
+                value = f"({first} if {number()}{'<>'[rng.integers(2)]}{number()} else {second})"
+            case kind:
+                lines.append(f"{name}={value}")
+                loop = f"for x in range({number(small)}):{name}{'+-'[rng.integers(2)]}={number()}"
+                lines, value = lines + [loop] * (kind == 5), name
+    return ";".join([*lines, f"print({value})"])
+
+
+def run(program: str) -> int:
+    """What the program prints. Its text is parsed and never executed; ValueError if it is other."""
+    variables: dict[str, int] = {}
+    try:
+        *statements, last = ast.parse(program[:_MOST_CHARACTERS].replace(";", "\n")).body
+        for statement in statements:
+            _execute(statement, variables)
+        match last:
+            case ast.Expr(ast.Call(ast.Name("print"), [printed], [])):
+                return _value(printed, variables)
+    except (SyntaxError, KeyError, RecursionError, MemoryError):
+        pass
+    raise ValueError("a program that ends in print(…)")
+
+
+def _execute(statement: ast.stmt, variables: dict[str, int]) -> None:
+    match statement:
+        case ast.Assign([ast.Name(name)], value):
+            variables[name] = _value(value, variables)
+        case ast.AugAssign(ast.Name(name), operation, value):
+            variables[name] = _value(ast.BinOp(ast.Name(name), operation, value), variables)
+        case ast.For(_, ast.Call(ast.Name("range"), [rounds], []), [ast.AugAssign() as body], []):
+            if (count := _value(rounds, variables)) > _MOST_ROUNDS:
+                raise ValueError(f"loops of at most {_MOST_ROUNDS:,} rounds")
+            for _ in range(count):
+                _execute(body, variables)
+        case _:
+            raise SyntaxError
+
+
+def _value(node: ast.expr, variables: dict[str, int]) -> int:
+    match node:
+        case ast.Constant(int(number)):
+            return number
+        case ast.Name(name):
+            return variables[name]
+        case ast.IfExp(test, yes, no):
+            return _value(yes if _value(test, variables) else no, variables)
+        case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+            result = _OPERATORS[type(operation)](_value(left, variables), _value(right, variables))
+            if abs(result) > _LARGEST:
+                raise ValueError("numbers of at most 100 digits")
+            return int(result)
+    raise SyntaxError

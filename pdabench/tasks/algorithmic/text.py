@@ -1,0 +1,59 @@
+"""A language model over the characters of a text file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pdabench.config.task_sections import AlgorithmicConfig
+from pdabench.errors import InputError
+from pdabench.formal.strings import Array
+from pdabench.tasks.algorithmic.problem import Example, Problem
+from pdabench.text import read_text
+
+MAX_TEXT_BYTES = 500_000_000
+MAX_CHARACTERS = 30_000
+_START, _UNKNOWN = 0, 1
+
+
+class Text(Problem):
+    predicts_its_input = True
+
+    def __init__(self, config: AlgorithmicConfig, characters: str) -> None:
+        super().__init__(config)
+        self.alphabet = ["", "\ufffd", *characters]
+        self.input_size = self.output_size = len(self.alphabet)
+        self._codes = np.full(0x110000, _UNKNOWN, np.int16)
+        self._codes[list(map(ord, characters))] = np.arange(2, len(self.alphabet))
+
+    def pieces(self, text: str, length: int) -> list[Example]:
+        """Each starts from nothing, so every character is scored once."""
+        codes = self._codes[np.frombuffer(text.encode("utf-32-le"), np.uint32)]
+        inputs = np.roll(codes, 1)
+        inputs[::length] = _START
+        spans = (slice(first, first + length) for first in range(0, len(codes), length))
+        return [_Piece(inputs[s], codes[s], len(codes[s]), len(codes[s])) for s in spans]
+
+    def read(self, line: str) -> Example:
+        return self.pieces(line, len(line))[0]
+
+    def spell(self, outputs: Array) -> str:
+        return "".join(self.alphabet[code] for code in outputs.tolist())
+
+
+class _Piece(Example):
+    @property
+    def key(self) -> bytes:
+        return self.targets.tobytes()
+
+
+def text_of(files: Sequence[Path]) -> str:
+    return "".join(read_text(file, MAX_TEXT_BYTES) for file in files)
+
+
+def characters_of(text: str) -> str:
+    if len(characters := set(text)) > MAX_CHARACTERS or "\0" in characters:
+        raise InputError(
+            f"data.path: this is not text: it has NUL bytes or over {MAX_CHARACTERS:,} characters"
+        )
+    return "".join(sorted(characters))

@@ -1,0 +1,1 @@
+"""Private. What the slides' tasks share: examples as Python objects, and metrics as ratios."""

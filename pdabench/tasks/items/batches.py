@@ -1,0 +1,74 @@
+"""Examples as plain objects, and batches of them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdabench.data.batching import BatchPlan
+from pdabench.formal.strings import Array
+
+
+class Item(Protocol):
+    @property
+    def key(self) -> bytes:
+        """Equal for items with the same input, which therefore never fall into two splits."""
+
+    @property
+    def length(self) -> int:
+        """What `data.max_length` bounds, and scores are grouped by."""
+
+    @property
+    def size(self) -> int:
+        """The steps that a model takes on it."""
+
+    @property
+    def scored(self) -> int:
+        """The predictions that its loss adds up."""
+
+
+def hash_of(item: Item, seed: int = 0) -> int:
+    digest = hashlib.blake2b(item.key, digest_size=8, key=str(seed).encode())
+    return int.from_bytes(digest.digest(), "little")
+
+
+class ItemBatch:
+    """Not a dataclass, or Lightning would walk through every item of every batch."""
+
+    def __init__(self, items: Sequence[Any], device: torch.device, present: bool = True) -> None:
+        self.items, self.device, self.present = items, device, present
+
+    def tensor(self, values: Any) -> Tensor:
+        """On the device, as int64 or in the precision of the run."""
+        tensor = torch.as_tensor(np.asarray(values))
+        kind = torch.get_default_dtype() if tensor.is_floating_point() else torch.int64
+        return tensor.to(self.device, kind)
+
+    def column(self, name: str) -> Tensor:
+        return self.tensor([getattr(item, name) for item in self.items])
+
+    def lengths(self, name: str) -> Tensor:
+        return self.tensor([len(getattr(item, name)) for item in self.items])
+
+    def padded(self, name: str, value: int = 0) -> Tensor:
+        """The items' arrays, filled up along their first dimension."""
+        arrays = [getattr(item, name) for item in self.items]
+        shape = (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:])
+        whole = np.full(shape, value, arrays[0].dtype)
+        for row, array in zip(whole, arrays, strict=True):
+            row[: len(array)] = array
+        return self.tensor(whole)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemBatches(BatchPlan):
+    items: Sequence[Item]
+
+    def _cut(self, plan: list[Array], device: torch.device) -> Iterator[ItemBatch]:
+        for rows in plan:
+            items = [self.items[row] for row in rows.tolist()]
+            yield ItemBatch(items or self.items[:1], device, present=bool(items))

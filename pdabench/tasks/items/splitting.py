@@ -1,0 +1,96 @@
+"""Splits of items. A seeded hash of its input gives each item its split, 80/10/10."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from pdabench.config.schema import Config, DataConfig
+from pdabench.data.collection import files_by_split
+from pdabench.data.readers import POOL
+from pdabench.data.splits import NAMES
+from pdabench.errors import InputError, warn
+from pdabench.tasks.items.batches import Item, hash_of
+
+T = TypeVar("T", bound=Item)
+
+_TENTHS = ("train",) * 8 + ("val", "test")
+# A split that owns a tenth of many items is missed so often with a chance of 1e-9.
+_TRIES = 200
+_MOST_MISSES_IN_A_ROW = 50
+
+
+def split_of(item: Item, seed: int) -> str:
+    return _TENTHS[hash_of(item, seed) % 10]
+
+
+def rng_of(config: Config, split: str) -> np.random.Generator:
+    return np.random.default_rng([config.seed, NAMES.index(split)])
+
+
+def draw(
+    config: Config, split: str, drawers: Iterable[Callable[[], T]], count: int | None = None
+) -> list[T]:
+    """Each drawer is called until it gives an item of the split, so its length is kept."""
+    items, misses = list[T](), 0
+    count = getattr(config.data, f"{split}_size") if count is None else count
+    for drawer in drawers:
+        tries = (drawer() for _ in range(_TRIES))
+        item = next((item for item in tries if split_of(item, config.seed) == split), None)
+        items += [item] if item else []
+        misses = 0 if item else misses + 1
+        if len(items) == count or misses == _MOST_MISSES_IN_A_ROW:
+            break
+    if len(items) < count:
+        raise InputError(
+            f"the {split} split is empty: there are too few distinct examples to keep the splits "
+            "apart. Raise data.max_length."
+        )
+    return items
+
+
+def cut(items: Sequence[T], seed: int) -> dict[str, list[T]]:
+    """In the order of their hashes, so that the first few are a fair sample."""
+    return _cut_off({"train": list(items)}, seed)
+
+
+def read_splits(config: Config, read: Callable[[Sequence[Path]], list[T]]) -> dict[str, list[T]]:
+    """A split that the files lack is a tenth of the training files."""
+    assert config.data.path is not None
+    files = files_by_split(config.data.path)
+    if not files.keys() & {POOL, "train"}:
+        raise InputError(f"data.path: {config.data.path} has no training file")
+    parts = {
+        "train" if n == POOL else n: within_lengths(read(p), config.data) for n, p in files.items()
+    }
+    return _cut_off(parts, config.seed)
+
+
+def read_other_test(data: DataConfig, read: Callable[[Sequence[Path]], list[T]]) -> list[T]:
+    assert data.path is not None
+    files = files_by_split(data.path)
+    return within_lengths(read(files.get("test") or files.get(POOL) or files["val"]), data)
+
+
+def within_lengths(items: list[T], data: DataConfig) -> list[T]:
+    longest = np.inf if data.max_length is None else data.max_length
+    kept = [item for item in items if (data.min_length or 0) <= item.length <= longest]
+    if data.path and len(kept) < len(items):
+        warn(
+            f"data.path: {len(items) - len(kept):,} examples are outside data.min_length and "
+            "data.max_length, and are left out"
+        )
+    return kept
+
+
+def _cut_off(parts: Mapping[str, list[T]], seed: int) -> dict[str, list[T]]:
+    splits = {name: sorted(parts.get(name, ()), key=lambda i: hash_of(i, seed)) for name in NAMES}
+    distinct = list(dict.fromkeys(item.key for item in splits["train"]))
+    tenth = max(1, round(len(distinct) / 10))
+    for name in ("test", "val"):
+        if name not in parts:
+            taken, distinct = set(distinct[-tenth:]), distinct[:-tenth]
+            splits[name] = [item for item in splits["train"] if item.key in taken]
+            splits["train"] = [item for item in splits["train"] if item.key not in taken]
+    return splits
