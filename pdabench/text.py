@@ -67,8 +67,8 @@ def read_text(path: Path, most_bytes: int) -> str:
     return re.sub("\r\n?", "\n", text)
 
 
-def read_document(path: Path) -> str:
-    return read_text(path, MAX_DOCUMENT_BYTES).translate(_INVISIBLE).replace("\xa0", " ")
+def read_document(path: Path, most_bytes: int = MAX_DOCUMENT_BYTES) -> str:
+    return read_text(path, most_bytes).translate(_INVISIBLE).replace("\xa0", " ")
 
 
 def _compose(text: str) -> yaml.Node | None:

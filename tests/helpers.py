@@ -68,7 +68,7 @@ class Killed(BaseException):
     pass
 
 
-def stop_at_rename(folder, number, error=Killed, **changes):
+def stop_at_rename(folder, number, error=Killed, run=fit_tiny, **changes):
     """Fit, and fail just before the file system's `number`th change. Return whether it came."""
     replace, calls = os.replace, iter(range(number - 1))
 
@@ -80,7 +80,36 @@ def stop_at_rename(folder, number, error=Killed, **changes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "replace", failing)
         try:
-            fit_tiny(folder, **changes)
+            run(folder, **changes)
         except Killed:
             return True
     return False
+
+
+SMALL = {
+    "algorithmic": {},
+    "transduce": {"data.max_length": 4, "transduce.symbols": 4},
+    "parse": {
+        "data.file": "languages/english.pcfg",
+        "data.max_length": 7,
+        "parse.samples": 3,
+        "parse.max_open": 6,
+    },
+    "grid": {"grid.source": "shapes", "grid.size": 6},
+}
+
+
+def small_settings(task, sized=True, **changes):
+    """For one of the slides' tasks. Without `sized`, the data is not generated."""
+    sizes = {"data.train_size": 49, "data.val_size": 10, "data.test_size": 33} | SMALL[task]
+    model = {"model.hidden_size": 8, "model.lr": 0.02, "data.batch_size": 16}
+    trainer = {"trainer.max_epochs": 2, "trainer.accelerator": "cpu"}
+    return {"task": task} | (sizes if sized else {}) | model | trainer | dotted(changes)
+
+
+def small(task, **changes):
+    return resolve(small_settings(task, **changes))
+
+
+def fit_small(folder, task, **changes):
+    return fit(small(task, run_dir=str(folder), **changes))[1]

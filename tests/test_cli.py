@@ -94,10 +94,12 @@ def test_identity_leaves_out_defaults_devices_and_logging():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.stem)
 def test_every_shipped_config_resolves_from_any_folder(cli, path):
-    done = cli("fit", "--config", f"configs/{path.name}", "--print_config")
+    text = ["--data.path", __file__] if path.stem.startswith("text") else []
+    done = cli("fit", "--config", f"configs/{path.name}", *text, "--print_config")
     config = yaml.safe_load(done.out)
     assert not done.err
-    assert path.stem.startswith(f"{config['data']['language']}_{config['model']['backbone']}")
+    subject = config.get("algorithmic", {}).get("problem", config["data"]["language"])
+    assert path.stem.startswith((f"{subject}_{config['model']['backbone']}", config["task"]))
 
 
 def test_annotate_gives_the_documented_object(cli):

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from pdabench.analysis import figures, other_tasks, stack_use
+from pdabench.analysis import figures, other_tasks
 from pdabench.analysis.comparison import Comparison, comparison_table, headline_metric
+from pdabench.analysis.lengths import length_section
 from pdabench.analysis.page import Page, Picture, Section, Stacks, Table
 from pdabench.analysis.plotting import styled
-from pdabench.analysis.runs import Found, Pair, Run, pairs_of
+from pdabench.analysis.probing.report import probe_sections
+from pdabench.analysis.runs import Found, Pair, pairs_of
 
 _MOST_ROWS_IN_THE_OVERVIEW = 60
 _EXAMPLES = 2
@@ -23,11 +25,11 @@ def build_report(found: Found, details: int) -> Page:
     with styled():
         shown = list(enumerate(pairs[:details], start=1))
         if oracle := [pair for pair in pairs if pair.has_sides]:
-            page.blocks += [_opening(oracle), *stack_use.probe_sections(oracle, details)]
+            page.blocks += [_opening(oracle), *probe_sections(oracle, details)]
         for task, same in groupby(pairs, lambda pair: pair.first.config.task):
             page.blocks += [] if task == "oracle" else [_other_task(task, list(same))]
         if pairs:
-            page.blocks += [stack_use.length_section(shown, _metrics_by_length), _curves(shown)]
+            page.blocks += [length_section(pairs[:details]), _curves(shown)]
         if oracle:
             page.blocks += [_sizes(oracle), _heat_maps(shown)]
         page.blocks += [_examples(shown)] if pairs else []
@@ -41,13 +43,6 @@ def build_report(found: Found, details: int) -> Page:
             Section("Runs that are left out", [Table("left_out", ["folder", "why"], rows, 2)])
         )
     return page
-
-
-def _metrics_by_length(run: Run) -> list[str]:
-    if run.config.task != "oracle":
-        return list(run.result.test)[:3]
-    names = (headline_metric(run.result.test), "close_accuracy", "closing_memory")
-    return [name for name in dict.fromkeys(names) if name in run.result.test]
 
 
 def _opening(pairs: Sequence[Pair]) -> Section:

@@ -1,10 +1,13 @@
 """Means over seeds, with Student's t intervals."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import stdtrit
+
+Key = TypeVar("Key")
 
 
 class Estimate(NamedTuple):
@@ -32,3 +35,16 @@ def estimate(values: Sequence[float]) -> Estimate | None:
 def paired_difference(first: Mapping[int, float], second: Mapping[int, float]) -> Estimate | None:
     """`second` minus `first`, over the seeds that both have."""
     return estimate([second[seed] - first[seed] for seed in first if seed in second])
+
+
+def by_key(of_each_seed: Iterable[Iterable[tuple[Key, Any]]]) -> dict[Key, list[Any]]:
+    groups = defaultdict(list)
+    for items in of_each_seed:
+        for key, value in items:
+            groups[key].append(value)
+    return groups
+
+
+def mean_text(rows: Sequence[Any], column: str) -> str:
+    value = estimate([row[column] for row in rows if column in row])
+    return value.text(3) if value else ""

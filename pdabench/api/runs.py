@@ -25,10 +25,8 @@ def fit(*configs: Source) -> "Run":
     """
     from pdabench.training.fit import fit as fit_config
 
-    config = resolve(_settings(*configs))
-    if (finished := fit_config(config)) is None:
-        # Every process runs the script, and Lightning would have the others run all of it too.
-        raise SystemExit(0)
+    finished = fit_config(resolve(_settings(*configs)))
+    assert finished is not None
     return Run(finished[0].path)
 
 
@@ -69,8 +67,7 @@ class Run:
         from pdabench.training.evaluate import evaluate
 
         scores = evaluate(self._folder, _settings(settings or {}), phase, self._trust_code)
-        if scores is None:
-            raise SystemExit(0)
+        assert scores is not None
         return scores
 
     def probe(self, *, phase: int | None = None, strings: int = 2_000) -> dict[str, Any]:
@@ -109,6 +106,11 @@ def _settings(*configs: Source) -> Settings:
     for config in configs:
         is_mapping = isinstance(config, Mapping)
         settings |= settings_from(config) if is_mapping else read_settings(os.fspath(config))  # type: ignore[arg-type]
+    # Lightning starts the other processes by running the whole script again.
+    devices = settings.get("trainer.devices", 1)
+    count = len(devices) if isinstance(devices, list) else devices
+    if count != 1 or settings.get("trainer.num_nodes", 1) != 1:
+        raise InputError("trainer.devices: from Python a run takes one. Use the command for more.")
     return {key: _plain(key, value) for key, value in settings.items()}
 
 

@@ -36,7 +36,7 @@ def title(config: Config) -> str:
 def print_result(result: dict[str, Any], config: Config, last_line: str = "") -> None:
     out, protocol = console(), config.protocol + (", modified" if result["modified"] else "")
     out.print(f"\n{title(config)}{f' ({protocol})' * (config.task == 'oracle')}\n", style="bold")
-    groups = [group for group in ("test", "baseline", "ceiling") if group in result]
+    groups = [group for group in ("test", "baseline", "ceiling") if result.get(group)]
     scores = table("metric", *(g.replace("ceiling", "causal best") for g in groups), "from phase")
     for name in result["test"]:
         mark = " †" if name in result["sees_future"] else ""
@@ -46,7 +46,9 @@ def print_result(result: dict[str, Any], config: Config, last_line: str = "") ->
     out.print(scores)
 
     for grouping, metric, heading in _DETAILS:
-        ours, baseline = (result["breakdown"][g].get(grouping, {}).get(metric) for g in groups[:2])
+        ours, baseline = (
+            result["breakdown"][g].get(grouping, {}).get(metric) for g in ("test", "baseline")
+        )
         if ours:
             detail = table(heading, metric, "baseline")
             for group, value in ours.items():

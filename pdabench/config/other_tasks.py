@@ -95,6 +95,9 @@ def _algorithmic(settings: Settings) -> bool:
 def _transduce(settings: Settings) -> bool:
     if settings["data.path"] is not None:
         ignore(settings, "transduce.source", "the pairs come from data.path")
+    else:
+        for key in ("transduce.input_units", "transduce.output_units"):
+            ignore(settings, key, "it is for the pairs of data.path")
     is_generated = settings["data.path"] is None and settings["transduce.source"] == "frames"
     if is_generated:
         _fill_lengths(settings, 1, 12, 1)
@@ -117,6 +120,8 @@ def _parse(settings: Settings) -> bool:
 
 
 def _grid(settings: Settings) -> bool:
+    if "cnn" in settings["grid.systems"] and settings["grid.dimensions"] > 3:
+        raise InputError("grid.systems: the cnn takes at most 3 dimensions. Leave it out.")
     from_files = settings["data.path"] is not None
     if from_files:
         ignore(settings, "grid.source", "the images come from data.path")
@@ -125,4 +130,6 @@ def _grid(settings: Settings) -> bool:
         ignore(settings, "grid.size", "it shapes the generated images")
     if not is_generated and not from_files:
         ignore(settings, "grid.dimensions", "the digits have two")
+        if settings["grid.goal"] == "segment":
+            raise InputError("grid.goal: the digits have no masks. Use grid.source: shapes.")
     return is_generated

@@ -13,6 +13,7 @@ def _distinct(names: list[Any]) -> list[Any]:
     return names
 
 
+Units = Literal["words", "characters"]
 _SYSTEMS = (BeforeValidator(as_list), AfterValidator(_distinct))
 
 
@@ -43,6 +44,8 @@ class TransduceConfig(Section):
     systems: Annotated[list[Literal["transducer", "ctc", "prediction"]], *_SYSTEMS] = key(
         ["transducer", "ctc", "prediction"], "trained one after another"
     )
+    input_units: Units = key("words", "how a pair's input is cut")
+    output_units: Units = key("words", "how a pair's output is cut")
     joint: Literal["additive", "tanh"] = key("additive", "how the two networks combine")
     bidirectional: bool = key(True, "also run a causal backbone from right to left")
     beam: Integer = key(4, "the beam's width in a test; 1 is greedy search", ge=1, le=10_000)
@@ -54,6 +57,10 @@ class ParseConfig(Section):
     systems: Annotated[list[Literal["discriminative", "generative", "lstm"]], *_SYSTEMS] = key(
         ["discriminative", "generative", "lstm"], "trained one after another"
     )
+    tags: Literal["auto", "drop", "keep"] = key(
+        "auto", "part-of-speech tags; auto drops them if every word has one"
+    )
+    max_open: Integer = key(100, "most constituents that are open at once", ge=1, le=200)
     samples: Integer = key(100, "trees proposed for each test sentence", ge=1, le=100_000)
     flattening: Number = key(0.8, "the exponent on the proposal's probabilities", gt=0, le=1)
     clusters: Integer | None = key(None, "Brown clusters; √words if unset", ge=1, le=500)
@@ -71,7 +78,7 @@ class GridConfig(Section):
     directions: Literal["all", "one"] = key("all", "scan from every corner, or from the first")
     patch: Integer = key(1, "pixels along each side of one step's input", ge=1, le=64)
     size: Integer = key(12, "shapes: pixels along each side", ge=6, le=512)
-    dimensions: Integer = key(
-        2, "shapes, and a file's images if its shape leaves that open", ge=1, le=4
+    dimensions: Integer = key(2, "of the shapes, or of a file's images", ge=1, le=4)
+    warp: Number = key(
+        0.05, "how far a warped image's pixels move, as a share of its side", ge=0, le=1
     )
-    warp: Number = key(34.0, "α of the elastic deformation of the warped test images", ge=0)

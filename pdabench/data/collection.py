@@ -10,6 +10,7 @@ from pdabench.data.readers import POOL, contents_digest, split_named_in
 from pdabench.errors import InputError
 
 MAX_FILES = 100_000
+MAX_TEXT_BYTES = 500_000_000
 _NOT_DATA = ("readme", "license", "licence", "thumbs.db", "desktop.ini")
 
 

@@ -112,3 +112,22 @@ def zeros(like: Tensor, size: int) -> Tensor:
 
 def layer_inputs(input_size: int, hidden_size: int, layers: int) -> list[int]:
     return [input_size] + [hidden_size] * (layers - 1)
+
+
+def step_through(
+    cells: Sequence[Cell], inputs: Tensor, states: Sequence[State] | None = None
+) -> tuple[Tensor, list[State]]:
+    """One step of all layers, for a search that feeds its own choices back."""
+    after = []
+    for number, cell in enumerate(cells):
+        prepared = cell.prepare(inputs)
+        inputs, state = cell.step(prepared, states[number] if states else cell.start(prepared))
+        after.append(state)
+    return inputs, after
+
+
+def reverse(inputs: Tensor, lengths: Tensor) -> Tensor:
+    """Each sequence from its own last step to its first. The padding stays behind it."""
+    steps = torch.arange(inputs.shape[1], device=inputs.device)
+    order = torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
+    return inputs.gather(1, order[..., None].expand_as(inputs))

@@ -28,7 +28,7 @@ def generate(digits: int, nesting: int, rng: np.random.Generator) -> str:
     lines, value, small = list[str](), number(), 4 * digits
     for name in rng.choice(list(VARIABLES), nesting, replace=False):
         first, second = (value, number()) if rng.random() < 0.5 else (number(), value)
-        match rng.integers(6):
+        match int(rng.integers(6)):
             case 0 | 1 as kind:
                 value = f"({first}{'+-'[kind]}{second})"
             case 2:

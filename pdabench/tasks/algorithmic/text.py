@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from pdabench.config.task_sections import AlgorithmicConfig
+from pdabench.data.collection import MAX_TEXT_BYTES
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.tasks.algorithmic.problem import Example, Problem
 from pdabench.text import read_text
 
-MAX_TEXT_BYTES = 500_000_000
 MAX_CHARACTERS = 30_000
 _START, _UNKNOWN = 0, 1
 

@@ -50,13 +50,7 @@ def draw(
     return items
 
 
-def cut(items: Sequence[T], seed: int) -> dict[str, list[T]]:
-    """In the order of their hashes, so that the first few are a fair sample."""
-    return _cut_off({"train": list(items)}, seed)
-
-
 def read_splits(config: Config, read: Callable[[Sequence[Path]], list[T]]) -> dict[str, list[T]]:
-    """A split that the files lack is a tenth of the training files."""
     assert config.data.path is not None
     files = files_by_split(config.data.path)
     if not files.keys() & {POOL, "train"}:
@@ -64,7 +58,7 @@ def read_splits(config: Config, read: Callable[[Sequence[Path]], list[T]]) -> di
     parts = {
         "train" if n == POOL else n: within_lengths(read(p), config.data) for n, p in files.items()
     }
-    return _cut_off(parts, config.seed)
+    return completed(parts, config.seed)
 
 
 def read_other_test(data: DataConfig, read: Callable[[Sequence[Path]], list[T]]) -> list[T]:
@@ -84,7 +78,8 @@ def within_lengths(items: list[T], data: DataConfig) -> list[T]:
     return kept
 
 
-def _cut_off(parts: Mapping[str, list[T]], seed: int) -> dict[str, list[T]]:
+def completed(parts: Mapping[str, list[T]], seed: int) -> dict[str, list[T]]:
+    """A missing split is a tenth of `train`. Hash order makes the first few a fair sample."""
     splits = {name: sorted(parts.get(name, ()), key=lambda i: hash_of(i, seed)) for name in NAMES}
     distinct = list(dict.fromkeys(item.key for item in splits["train"]))
     tenth = max(1, round(len(distinct) / 10))

@@ -129,6 +129,13 @@ class ItemTask(Task):
             if count:
                 warn(f"data.path: {count:,} examples are in both {pair.replace('_', ' and ')}")
 
+    def without_own_training(self, items: list[Any], other: Config) -> list[Any]:
+        """Another file is scored as it is. Of the run's own data, only what it has not seen."""
+        if other.data.path != self.config.data.path:
+            return items
+        seen = {item.key for name in ("train", "val") for item in self.own_splits[name]}
+        return [item for item in items if item.key not in seen]
+
     def use_other_test_data(self, other: Config) -> None:
         self._other_test = other
 

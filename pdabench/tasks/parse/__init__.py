@@ -1,0 +1,1 @@
+"""Private. `task: parse`: Dyer et al.'s recurrent neural network grammars."""

@@ -1,0 +1,248 @@
+"""The two RNNGs and an LSTM language model on one treebank: their data, losses and scores."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import repeat
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdabench.config.schema import MAX_LENGTH, Config
+from pdabench.data.collection import MAX_TEXT_BYTES
+from pdabench.data.splits import NAMES
+from pdabench.errors import InputError, warn
+from pdabench.formal.strings import Array
+from pdabench.tasks.items import splitting
+from pdabench.tasks.items.batches import ItemBatch
+from pdabench.tasks.items.ratios import ITEMS, LOSS, SCORED, Ratio, Sums
+from pdabench.tasks.items.task import ItemTask
+from pdabench.tasks.parse import trees
+from pdabench.tasks.parse.clusters import brown_clusters
+from pdabench.tasks.parse.grammars import PCFG, scan_trees
+from pdabench.tasks.parse.importance import importance_sample
+from pdabench.tasks.parse.rnng import NO_ACTION, RNNG
+from pdabench.tasks.parse.treebank import read_trees
+from pdabench.tasks.parse.words import LanguageModel
+from pdabench.text import read_document, read_lines
+
+_UNKNOWN = 0
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: tuple[str, ...]
+    tree: trees.Tree = trees.Tree("", ())  # noqa: RUF009 - a tuple
+    place: str = "data.file"
+    words: Any = None
+    actions: Any = ()
+
+    @classmethod
+    def of(cls, tree: trees.Tree, place: str = "data.file") -> "Sentence":
+        return cls(tuple(tree.words()), tree, place)
+
+    @property
+    def key(self) -> bytes:
+        return " ".join(self.text).encode()
+
+    @property
+    def length(self) -> int:
+        return len(self.text)
+
+    @property
+    def size(self) -> int:
+        return len(self.actions)
+
+    @property
+    def scored(self) -> int:
+        """The end counts as a word in both perplexities."""
+        return len(self.text) + 1
+
+
+class ParseTask(ItemTask):
+    # Data
+
+    @cached_property
+    def _sentences(self) -> dict[str, list[Sentence]]:
+        config = self.config
+        if config.data.file is not None:
+            return {name: _draw(config, name) for name in NAMES}
+        if config.data.path is not None:
+            return splitting.read_splits(config, _read)
+        fitting = splitting.within_lengths(list(map(Sentence.of, scan_trees())), config.data)
+        return splitting.completed({"train": fitting}, config.seed)
+
+    @cached_property
+    def _drops_tags(self) -> bool:
+        choice, train = self.config.parse.tags, self._sentences["train"]
+        return choice == "drop" or (
+            choice == "auto" and all(trees.is_tagged(s.tree) for s in train)
+        )
+
+    def _tree(self, sentence: Sentence) -> trees.Tree:
+        return trees.without_tags(sentence.tree) if self._drops_tags else sentence.tree
+
+    @cached_property
+    def vocabulary(self) -> dict[str, Any]:
+        train, own = self._sentences["train"], self.config.parse
+        counts = Counter(word for sentence in train for word in sentence.text)
+        words = ["", *sorted(word for word, count in counts.items() if count >= own.min_count)]
+        codes = {word: code for code, word in enumerate(words)}
+        coded = [_coded(sentence.text, codes) for sentence in train]
+        count = min(own.clusters or round(math.sqrt(len(words))), len(words))
+        every = (self._tree(sentence) for part in self._sentences.values() for sentence in part)
+        return {
+            "words": words,
+            "classes": brown_clusters(coded, len(words), count),
+            "labels": sorted({node.label for tree in every for node in tree.nodes()}),
+        }
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {word: code for code, word in enumerate(self.vocabulary["words"])}
+
+    def _encoded(self, sentences: Iterable[Sentence]) -> list[Sentence]:
+        labels, most, encoded = self.vocabulary["labels"], self.config.parse.max_open, []
+        for sentence in sentences:
+            tree = self._tree(sentence)
+            if new := {node.label for node in tree.nodes()} - set(labels):
+                raise InputError(f"{sentence.place}: the run has no label {min(new)!r}")
+            if tree.height() > most:
+                raise InputError(f"{sentence.place}: a tree is deeper than parse.max_open, {most}")
+            actions, words = (
+                np.array(trees.actions_of(tree, labels)),
+                _coded(sentence.text, self._codes),
+            )
+            encoded.append(replace(sentence, words=words, actions=actions))
+        return encoded
+
+    def make_splits(self) -> dict[str, list[Sentence]]:
+        return {name: self._encoded(part) for name, part in self._sentences.items()}
+
+    def make_other_test(self, other: Config) -> list[Sentence]:
+        if other.data.file is not None:
+            given = _draw(other, "test")
+        elif other.data.path is not None:
+            given = splitting.read_other_test(other.data, _read)
+        else:
+            given = splitting.within_lengths(list(map(Sentence.of, scan_trees())), other.data)
+        return self.without_own_training(self._encoded(given), other)
+
+    def notes(self) -> list[str]:
+        words = np.concatenate([sentence.words for sentence in self.splits["test"]])
+        unknown = np.count_nonzero(words == _UNKNOWN)
+        note = (
+            f"Perplexities count the unknown test words as one word: {unknown:,} of {len(words):,}."
+        )
+        return super().notes() + [note] * bool(unknown)
+
+    # The model
+
+    def build_system(self, system: str, width: int) -> nn.Module:
+        config, classes = self.config, self.vocabulary["classes"]
+        if system == "lstm":
+            return LanguageModel(classes, width, config.model.layers, config.parse.dropout)
+        return RNNG(config, classes, len(self.vocabulary["labels"]), width, system == "generative")
+
+    def losses(self, model: Any, batch: ItemBatch, system: str) -> Tensor:
+        gold = () if system == "lstm" else (batch.padded("actions", NO_ACTION),)
+        return model[system](batch.padded("words"), batch.column("length"), *gold)
+
+    # Scores
+
+    def ratios(self, system: str) -> dict[str, Ratio]:
+        parsing = {"f1": Ratio("matched", "brackets", 2), "exact_match": Ratio("exact", ITEMS)}
+        modelling = {"perplexity": Ratio("surprisal", SCORED, is_exponent=True)}
+        own = {"discriminative": parsing, "generative": parsing | modelling, "lstm": modelling}
+        return {f"{system}_{name}": ratio for name, ratio in own[system].items()}
+
+    def sums(self, model: Any, batch: ItemBatch, system: str, is_test: bool) -> Sums:
+        sums = {LOSS: self.losses(model, batch, system)}
+        if system == "lstm":
+            return sums | {"surprisal": sums[LOSS]}
+        if system == "generative" and not is_test:
+            return sums
+        logs, parses = self._parse(model, batch, system)
+        ours = list(map(trees.brackets_of, parses))
+        golds = [sentence.actions.tolist() for sentence in batch.items]
+        both = list(zip(ours, map(trees.brackets_of, golds), strict=True))
+        return sums | {
+            "surprisal": -logs,
+            "matched": batch.tensor([(found & gold).total() for found, gold in both]),
+            "brackets": batch.tensor([found.total() + gold.total() for found, gold in both]),
+            "exact": batch.tensor(
+                [found == gold for found, gold in zip(parses, golds, strict=True)]
+            ),
+        }
+
+    def _parse(self, model: Any, batch: ItemBatch, system: str) -> tuple[Tensor, list[list[int]]]:
+        """With log p(tree | words), or for the generative model log p(words)."""
+        given, own = (batch.padded("words"), batch.column("length")), self.config.parse
+        proposer = model["discriminative"]
+        if system == "generative":
+            return importance_sample(model[system], proposer, *given, own.samples, own.flattening)
+        actions, logs = proposer.parse(*given)
+        return logs, [[action for action in row if action != NO_ACTION] for row in actions.tolist()]
+
+    def reference_sums(self, reference: str, batch: ItemBatch, system: str) -> Sums:
+        if reference != "baseline":
+            return {}
+        costs = self._unigram_costs
+        return {"surprisal": torch.tensor([costs[s.words].sum() + costs[-1] for s in batch.items])}
+
+    @cached_property
+    def _unigram_costs(self) -> Array:
+        """The last is the end's."""
+        train = self.splits["train"]
+        counts = np.bincount(np.concatenate([s.words for s in train]), minlength=len(self._codes))
+        smoothed = np.append(counts, len(train)) + 0.5
+        return -np.log(smoothed / smoothed.sum())
+
+    def predict(
+        self, model_for: Callable[[str], Any], stream: IO[bytes], name: str
+    ) -> Iterator[dict[str, Any]]:
+        for batch in self.in_batches(self._read_input(stream, name)):
+            records: list[dict[str, Any]] = [{"words": list(s.text)} for s in batch.items]
+            for system in self.config.phases:
+                if system == "lstm":
+                    logs, parses = -self.losses(model_for(system), batch, system), list[list[int]]()
+                else:
+                    logs, parses = self._parse(model_for(system), batch, system)
+                for record, parse in zip(records, parses, strict=False):
+                    record[system] = str(
+                        trees.tree_of(parse, record["words"], self.vocabulary["labels"])
+                    )
+                for record, value in zip(records, logs.tolist(), strict=True):
+                    record |= {f"{system}_log_p": value} if system != "discriminative" else {}
+            yield from records
+
+    def _read_input(self, stream: IO[bytes], name: str) -> list[Sentence]:
+        sentences = []
+        for number, line in enumerate(read_lines(stream, name), start=1):
+            if len(text := tuple(line.split())) > MAX_LENGTH:
+                raise InputError(f"{name}:{number}: longer than the limit of {MAX_LENGTH:,} words")
+            sentences += [Sentence(text, words=_coded(text, self._codes))] if text else []
+        if new := {word for sentence in sentences for word in sentence.text} - self._codes.keys():
+            warn(f"{name}: the run does not know {', '.join(map(repr, sorted(new)[:5]))}")
+        return sentences
+
+
+def _coded(text: Sequence[str], codes: dict[str, int]) -> Array:
+    return np.array([codes.get(word, _UNKNOWN) for word in text])
+
+
+def _read(files: Sequence[Path]) -> list[Sentence]:
+    texts = ((read_document(file, MAX_TEXT_BYTES), str(file)) for file in files)
+    return [Sentence.of(tree, place) for text in texts for place, tree in read_trees(*text)]
+
+
+def _draw(config: Config, split: str) -> list[Sentence]:
+    data, rng = config.data, splitting.rng_of(config, split)
+    lengths = data.min_length or 1, data.max_length or MAX_LENGTH
+    draw = partial(PCFG(Path(data.file or "")).draw, *lengths, config.parse.max_open, rng)
+    return splitting.draw(config, split, repeat(lambda: Sentence.of(draw())))

@@ -1,0 +1,1 @@
+"""Private. `task: transduce`: Graves's RNN transducer, beside CTC and its prediction network."""

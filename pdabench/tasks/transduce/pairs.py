@@ -1,0 +1,139 @@
+"""Pairs of sequences: SCAN's, noisy frames, and a user's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdabench.config.schema import MAX_LENGTH, Config
+from pdabench.config.task_sections import TransduceConfig
+from pdabench.data.collection import MAX_TEXT_BYTES
+from pdabench.errors import InputError
+from pdabench.formal import scan
+from pdabench.tasks.items import splitting
+from pdabench.text import read_document
+
+FRAME_SIZE = 16
+_LONGEST_SOUND, _CHANCE_OF_A_PAUSE = 4, 0.3
+_SCAN_LINE = re.compile(r"\s*IN:(.*?)(?:\bOUT:(.*))?")
+_HEADERS = {("input", "output"), ("source", "target"), ("src", "tgt"), ("src", "trg")}
+
+
+@dataclass(frozen=True)
+class Pair:
+    source: Any
+    """Tokens or their codes, or an array of frames."""
+    target: Any
+
+    @property
+    def key(self) -> bytes:
+        is_array = isinstance(self.source, np.ndarray)
+        return self.source.tobytes() if is_array else "\t".join(self.source).encode()
+
+    @property
+    def length(self) -> int:
+        """Of the tokens that come in, or of the symbols that frames stand for."""
+        return len(self.target if getattr(self.source, "ndim", 1) == 2 else self.source)
+
+    @property
+    def size(self) -> int:
+        return len(self.source) + len(self.target)
+
+    @property
+    def scored(self) -> int:
+        return len(self.target) + 1
+
+    @property
+    def fits_ctc(self) -> bool:
+        """CTC writes at most one symbol a step, and needs a blank between equal ones."""
+        repeats = np.count_nonzero(self.target[1:] == self.target[:-1])
+        return bool(len(self.target) + repeats <= len(self.source))
+
+
+def scan_pairs() -> list[Pair]:
+    return [Pair(tuple(command), tuple(_actions(command))) for command in scan.commands()]
+
+
+def _actions(words: Sequence[str]) -> list[str]:
+    for conjunction in scan.CONJUNCTIONS:
+        if conjunction in words:
+            at = words.index(conjunction)
+            first, second = _actions(words[:at]), _actions(words[at + 1 :])
+            return first + second if conjunction == "and" else second + first
+    if words[-1] in scan.REPEATS:
+        return _actions(words[:-1]) * (2 + scan.REPEATS.index(words[-1]))
+    act = [f"I_{words[0].upper()}"] * (words[0] != "turn")
+    turn = [f"I_TURN_{words[-1].upper()}"] * (len(words) > 1)
+    return (turn + act) * 4 if "around" in words else turn * (1 + ("opposite" in words)) + act
+
+
+def noisy_frames(config: Config, split: str) -> list[Pair]:
+    """Symbols from a Markov chain. Each sounds for 1 to 4 frames, and a pause may follow it."""
+    symbols, data = config.transduce.symbols, config.data
+    world, rng = np.random.default_rng([config.seed, 99]), splitting.rng_of(config, split)
+    sounds = np.vstack([world.normal(size=(symbols, FRAME_SIZE)), np.zeros(FRAME_SIZE)])
+    # No symbol follows itself, since two short ones would sound like one long one.
+    chances = world.dirichlet(np.full(symbols - 1, 0.5), symbols).cumsum(1)[:, :-1]
+
+    def pair() -> Pair:
+        said = [int(rng.integers(symbols))]
+        for luck in rng.random(rng.integers((data.min_length or 1) - 1, data.max_length or 1)):
+            said.append((said[-1] + 1 + int(chances[said[-1]].searchsorted(luck))) % symbols)
+        spans = rng.integers(_LONGEST_SOUND, size=len(said)) + 1
+        pauses = rng.random(len(said)) < _CHANCE_OF_A_PAUSE
+        heard = np.column_stack([said, [symbols] * len(said)]).ravel()
+        frames = sounds[heard.repeat(np.column_stack([spans, pauses]).ravel())]
+        frames += config.transduce.noise * rng.normal(size=frames.shape)
+        return Pair(frames.astype(np.float32), tuple(map(str, said)))
+
+    # No two draws of the noise are equal, so the splits need no hash to keep them apart.
+    return [pair() for _ in range(getattr(data, f"{split}_size"))]
+
+
+def read_pairs(files: Sequence[Path], config: TransduceConfig) -> list[Pair]:
+    pairs = []
+    for file in files:
+        lines = read_document(file, MAX_TEXT_BYTES).split("\n")
+        for place, cells in rows_of(iter(lines), str(file)):
+            if len(cells) < 2 or any(cells[2:]):
+                raise InputError(
+                    f"{place}: expected an input, a tab and an output, not {len(cells)} "
+                    f"column{'s' * (len(cells) > 1)}: {cells[0][:40]!r}"
+                )
+            target = units_of(cells[1], config.output_units, place)
+            pairs.append(Pair(source_of(cells[0], config, place), target))
+    return pairs
+
+
+def rows_of(lines: Iterator[str], name: str) -> Iterator[tuple[str, list[str]]]:
+    """The cells of each line that is neither empty nor a header."""
+    is_first = True
+    for number, line in enumerate(lines, start=1):
+        match = _SCAN_LINE.fullmatch(line)
+        given = [cell for cell in match.groups() if cell is not None] if match else line.split("\t")
+        if not any(cells := list(map(_unquoted, given))):
+            continue
+        if not (is_first and tuple(cell.lower() for cell in cells[:2]) in _HEADERS):
+            yield f"{name}:{number}", cells
+        is_first = False
+
+
+def source_of(cell: str, config: TransduceConfig, place: str) -> tuple[str, ...]:
+    if not cell:
+        raise InputError(f"{place}: the input is empty")
+    return units_of(cell, config.input_units, place)
+
+
+def units_of(cell: str, units: str, place: str) -> tuple[str, ...]:
+    if len(pieces := tuple(cell.split() if units == "words" else cell)) > MAX_LENGTH:
+        raise InputError(f"{place}: longer than the limit of {MAX_LENGTH:,} {units}")
+    return pieces
+
+
+def _unquoted(cell: str) -> str:
+    """As a spreadsheet quotes a cell."""
+    match = re.fullmatch(r'"((?:[^"]|"")*+)"', cell := cell.strip())
+    return match[1].replace('""', '"').strip() if match else cell
