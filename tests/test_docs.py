@@ -25,6 +25,22 @@ def test_the_tutorial_runs_as_written(cli, tmp_path):
         assert json.loads(path.read_text())["test"]["stack_exact"] > 0.95
 
 
+def test_a_users_model_plugs_in_as_written(cli, tmp_path, monkeypatch):
+    model, script = blocks("own-model.md", "python")
+    (tmp_path / "my_model.py").write_text(model)
+    (tmp_path / "mine.yaml").write_text(blocks("own-model.md", "yaml")[0])
+    for line in blocks("own-model.md", "sh")[0].splitlines():
+        done = cli(*shlex.split(line)[1:])
+        assert done.status == 0 and "warning" not in done.err, done.err
+    swaps = json.loads((tmp_path / "runs/mine/probes/phase-0.json").read_text())["interventions"]
+    assert swaps[0]["success"] > swaps[1]["success"] + 0.3
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(script, scope := {})
+    first = json.loads((tmp_path / "runs/mine/result.json").read_text())
+    assert scope["run"].result["test"] == first["test"]
+    assert scope["vectors"].shape == (4, first["hidden_size"])
+
+
 def test_the_examples_of_languages_load(cli, tmp_path):
     exec(blocks("languages.md", "python")[0], {})
     (tmp_path / "anbn.yaml").write_text(blocks("languages.md", "yaml")[0])
