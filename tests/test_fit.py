@@ -164,7 +164,7 @@ def test_the_result_and_the_test_command_agree(cli, tmp_path):
 
 def test_other_test_data_leaves_out_what_the_run_trained_on():
     task = OracleTask(tiny(data__max_length=6))
-    task.use_other_test_data(tiny(data__max_length=8).data)
+    task.use_other_test_data(tiny(data__max_length=8))
     train, test = (
         {*task.splits[n].hashes(task.language.automaton.alphabet)} for n in ("train", "test")
     )

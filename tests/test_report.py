@@ -121,7 +121,7 @@ def test_the_page_works_offline_in_chromium(cli, runs, tmp_path):
         widths = page.eval_on_selector_all(
             "img", "images => images.map(image => image.naturalWidth)"
         )
-        assert len(widths) == 9 and min(widths) > 300
+        assert len(widths) == 11 and min(widths) > 300
         page.get_by_text("Every run").click()
         assert HOSTILE in page.locator("#runs").inner_text()
         left_out = page.locator("#left_out").inner_text()

@@ -58,7 +58,7 @@ def test_the_command_that_an_agent_builds_gives_the_trials_config(cli, monkeypat
         wandb_agent.Agent._command_run(agent, {"run_id": "r", "program": None, "args": values})
         assert lines[-1][:3] == ["/usr/bin/env", "pdabench", "fit"]
         printed = yaml.safe_load(cli(*lines[-1][2:], "--print_config").out)
-        ours = resolve(sweep.overridden([points[end]], {})[0][1]).model_dump()
+        ours = resolve(sweep.overridden([points[end]], {})[0][1]).stored()
         assert printed | {"wandb": None} == ours | {"wandb": None}
 
 

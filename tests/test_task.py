@@ -113,6 +113,8 @@ def test_metrics_and_losses_equal_those_of_unpadded_strings(language, backbone, 
     rows, ours = one_at_a_time(task, model), scored(task, model, heads)
     expected = means(rows)
     stack_loss = expected.pop("stack")
+    # It is a mean over distances, which test_generalisation.py checks.
+    ours["scores"].pop("closing_memory", None)
     assert ours["scores"] == pytest.approx(expected, rel=1e-4)
     rows = [row for row in rows if row[0] != "stack"]
     for grouping, column in (("by_length", 2), ("by_depth", 3), ("by_slot", 4)):

@@ -9,7 +9,7 @@ import pytest
 import wandb
 import wandb_workspaces.workspaces as ws
 import yaml
-from helpers import fit_tiny, stop_at_rename
+from helpers import fit_small, fit_tiny, stop_at_rename
 from wandb_workspaces.workspaces import _api
 
 from pdabench.config.schema import WandbConfig
@@ -67,6 +67,18 @@ def test_the_config_scores_tables_and_result_are_logged(resumed):
         assert {str(r[0]): r[2] for r in table["data"] if r[1] == "stack_accuracy"} == ours
     (artifact,) = (a for a in logged.of("artifact") if a["type"] == "result")
     assert "result.json" in json.dumps(artifact)
+
+
+def test_a_task_of_the_slides_logs_each_system(tmp_path):
+    wandb.teardown()
+    result = fit_small(tmp_path, "transduce", wandb__mode="offline")
+    wandb.teardown()
+    logged = read_back(tmp_path)
+    assert logged.config["transduce"] == result["config"]["transduce"]
+    assert "language" not in logged.config and "phases" not in logged.config["model"]
+    assert [row["step"] for row in logged.rows if "epoch" in row] == [4, 8, 12, 16, 20, 24]
+    final = next(row for row in logged.rows if "parameters" in row)
+    assert {name: final[f"test/{name}"] for name in result["test"]} == result["test"]
 
 
 def test_an_agent_gets_the_scores_of_a_run_that_had_finished_before(monkeypatch, tmp_path):

@@ -3,20 +3,13 @@
 import os
 
 from pdabench.config.keys import DEFAULTS, Settings, ignore
-from pdabench.config.schema import TASK_SECTIONS
+from pdabench.config.schema import TASK_SECTIONS, foreign_keys
 from pdabench.config.sources import find_file
 from pdabench.errors import InputError
 
 _WIDTH = 100
 _SIZES = ("data.train_size", "data.val_size", "data.test_size")
 _LENGTHS = ("data.min_length", "data.max_length")
-_SHARED = {
-    *_SIZES,
-    *_LENGTHS,
-    *(f"data.{name}" for name in ("path", "batch_size", "batching")),
-    *(f"model.{name}" for name in ("backbone", "arguments", "hidden_size", "parameters", "layers")),
-    *(f"model.{name}" for name in ("lr", "patience", "select_on")),
-}
 # For each problem: the slides' least and most length, the shortest that makes sense, and its keys.
 _PROBLEMS: dict[str, tuple[int, int, int, Settings]] = {
     "copy": (1, 20, 1, {"bits": 8}),
@@ -44,12 +37,7 @@ def shortest_example(settings: Settings) -> int:
 
 def fill_other_task(settings: Settings) -> None:
     task = settings["task"]
-    unused = {key for key in settings if key.startswith(("data.", "model."))} - _SHARED
-    if task == "parse":
-        unused.remove("data.file")
-    if task in ("parse", "grid"):
-        unused |= {"model.backbone", "model.arguments", *(_LENGTHS if task == "grid" else ())}
-    for key in sorted(unused):
+    for key in foreign_keys(task):
         ignore(settings, key, f"the task {task} has no such setting")
     if not settings["model.parameters"]:
         settings["model.hidden_size"] = settings["model.hidden_size"] or _WIDTH

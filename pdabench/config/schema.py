@@ -177,5 +177,23 @@ class Config(Section):
         return list(getattr(getattr(self, self.task), "systems", ["solve"]))
 
     def stored(self) -> dict[str, Any]:
-        """As plain values, without the sections of other tasks."""
-        return self.model_dump(exclude=set(TASK_SECTIONS) - {self.task})
+        """As plain values, without the keys of other tasks."""
+        stored = self.model_dump(exclude=set(TASK_SECTIONS) - {self.task})
+        for section, name in (dotted.split(".") for dotted in foreign_keys(self.task)):
+            del stored[section][name]
+        return stored
+
+
+def foreign_keys(task: str) -> list[str]:
+    """The keys of `data` and `model` that mean nothing to a task."""
+    if task == "oracle":
+        return []
+    data = {"path", "train_size", "val_size", "test_size", "batch_size", "batching"}
+    data |= {"file"} if task == "parse" else set()
+    data |= {"min_length", "max_length"} if task != "grid" else set()
+    model = {"hidden_size", "parameters", "layers", "lr", "patience", "select_on"}
+    model |= {"backbone", "arguments"} if task in ("algorithmic", "transduce") else set()
+    return [
+        *(f"data.{name}" for name in DataConfig.model_fields if name not in data),
+        *(f"model.{name}" for name in ModelConfig.model_fields if name not in model),
+    ]

@@ -20,6 +20,18 @@ STEP = "step"
 TABLES = {"by_slot": "slot", "by_depth": "depth", "by_length": "length", "by_kind": "kind"}
 LOGIN_HELP = "Log in with `wandb login`, or set WANDB_API_KEY."
 
+_FLAT = (
+    "language",
+    "k",
+    "m",
+    "n",
+    "backbone",
+    "decomposition",
+    "alpha",
+    "layers",
+    "lr",
+    "loss_weighting",
+)
 _INIT_SECONDS = 20
 _FINISH_SECONDS = 60
 
@@ -61,14 +73,12 @@ def choose_mode(config: WandbConfig) -> str:
 
 def logged_config(config: Config, identity: Record) -> Record:
     """The resolved config, with flat names to group by: W&B groups by no dotted key."""
-    data, model = config.data, config.model
+    stored = config.stored()
+    own = stored["data"] | stored["model"]
     others = {key: value for key, value in identity.items() if key != "seed"}
     return {
-        **config.stored(),
-        **data.model_dump(include={"language", "k", "m", "n"}),
-        **model.model_dump(
-            include={"backbone", "decomposition", "alpha", "layers", "lr", "loss_weighting"}
-        ),
+        **stored,
+        **{name: own[name] for name in _FLAT if name in own},
         "language_label": language_label(config),
         "modified": bool(modified_switches(config)),
         # One `setting` spans seeds alone; one `pair` spans the two decompositions too.

@@ -77,8 +77,8 @@ def _labelled(task: OracleTask, split: str, count: int) -> Labelled:
 
 def _obstacle(task: OracleTask, phase: int, subject: Subject, causal: bool) -> str | None:
     obstacles = {
-        "they need Dyck with k and m of at least 2": (
-            min(len(task.language.closers), task.language.automaton.slots) < 2
+        "they need Dyck with k of at least 2 and m of at least 3": (
+            len(task.language.closers) < 2 or task.language.automaton.slots < 3
         ),
         "the symbol head, which closes the brackets, has not been trained": (
             "symbol" not in task.heads(*task.config.phases[: phase + 1])
