@@ -98,8 +98,8 @@ def test_every_shipped_config_resolves_from_any_folder(cli, path):
     done = cli("fit", "--config", f"configs/{path.name}", *text, "--print_config")
     config = yaml.safe_load(done.out)
     assert not done.err
-    subject = config.get("algorithmic", {}).get("problem", config["data"]["language"])
-    assert path.stem.startswith((f"{subject}_{config['model']['backbone']}", config["task"]))
+    subject = config.get("algorithmic", {}).get("problem", config["data"].get("language"))
+    assert path.stem.startswith((f"{subject}_{config['model'].get('backbone')}", config["task"]))
 
 
 def test_annotate_gives_the_documented_object(cli):

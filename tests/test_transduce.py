@@ -148,3 +148,18 @@ def test_the_transducer_doubles_letters_where_ctc_cannot(cli, tmp_path):
     assert scores["ctc_unfit"] > 0.8 and "CTC cannot fit" in result["notes"][0]
     (tmp_path / "pairs.tsv").unlink()
     assert json.loads(cli("predict", "run", "--json", stdin="cabc").out)["transducer"] == "CAXBC"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My pairs\t\n\nsource\ttarget\ncafé go\tA B\nx\t\n",
+        "Target\tSource\nA B\tcafé go\n\tx\n",
+        "cafe\u0301 go\tA B\nx\t\n",
+    ],
+    ids=["title", "columns swapped", "decomposed accent"],
+)
+def test_a_table_reads_as_its_plain_form(tmp_path, text):
+    (path := tmp_path / "pairs.tsv").write_text(text)
+    read = pairs.read_pairs([path], small("transduce").transduce)
+    assert read == [pairs.Pair(("café", "go"), ("A", "B")), pairs.Pair(("x",), ())]

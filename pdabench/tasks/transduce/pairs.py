@@ -1,8 +1,10 @@
 """Pairs of sequences: SCAN's, noisy frames, and a user's."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from pdabench.text import read_document
 
 FRAME_SIZE = 16
 _LONGEST_SOUND, _CHANCE_OF_A_PAUSE = 4, 0.3
+_MOST_TITLES = 10
 _SCAN_LINE = re.compile(r"\s*IN:(.*?)(?:\bOUT:(.*))?")
 _HEADERS = {("input", "output"), ("source", "target"), ("src", "tgt"), ("src", "trg")}
 
@@ -109,16 +112,25 @@ def read_pairs(files: Sequence[Path], config: TransduceConfig) -> list[Pair]:
 
 
 def rows_of(lines: Iterator[str], name: str) -> Iterator[tuple[str, list[str]]]:
-    """The cells of each line that is neither empty nor a header."""
-    is_first = True
-    for number, line in enumerate(lines, start=1):
-        match = _SCAN_LINE.fullmatch(line)
-        given = [cell for cell in match.groups() if cell is not None] if match else line.split("\t")
-        if not any(cells := list(map(_unquoted, given))):
-            continue
-        if not (is_first and tuple(cell.lower() for cell in cells[:2]) in _HEADERS):
-            yield f"{name}:{number}", cells
-        is_first = False
+    """The cells of each line, input first, without empty lines, a header and titles above it."""
+    numbered = ((f"{name}:{number}", _cells(line)) for number, line in enumerate(lines, start=1))
+    rows = ((place, cells) for place, cells in numbered if any(cells))
+    first, is_reversed = list(islice(rows, _MOST_TITLES + 1)), False
+    for at, (_, cells) in enumerate(first):
+        names = tuple(cell.lower() for cell in cells[:2])
+        if names in _HEADERS or names[::-1] in _HEADERS:
+            first, is_reversed = first[at + 1 :], names not in _HEADERS
+            break
+        if any(cells[1:]):
+            break
+    for place, cells in chain(first, rows):
+        yield place, [*cells[1::-1], *cells[2:]] if is_reversed else cells
+
+
+def _cells(line: str) -> list[str]:
+    match = _SCAN_LINE.fullmatch(line := unicodedata.normalize("NFC", line))
+    given = [cell for cell in match.groups() if cell is not None] if match else line.split("\t")
+    return list(map(_unquoted, given))
 
 
 def source_of(cell: str, config: TransduceConfig, place: str) -> tuple[str, ...]:
