@@ -7,9 +7,9 @@ import torch
 from helpers import ROOT, fit_tiny, tiny
 
 from pdabench.analysis.probing.constructed import constructed
-from pdabench.analysis.probing.interventions import _trials, intervene
+from pdabench.analysis.probing.interventions import _continuations, _trials, intervene
 from pdabench.analysis.probing.probes import probe_all
-from pdabench.analysis.probing.subject import Labelled
+from pdabench.analysis.probing.subject import Labelled, Subject
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
 from pdabench.models.tracing import Tracer
@@ -40,6 +40,42 @@ def test_a_constructed_stack_is_swapped_and_a_missing_one_is_not(strings):
     assert stack["whole"] < 0.5
     none = successes(constructed(K, M, remembers=False), strings)
     assert none["slot"] == pytest.approx(none["random"], abs=0.02) and none["slot"] < 0.2
+
+
+class LookBack(torch.nn.Module):
+    """Hard attention to the last bracket that is still open, on one-hot tokens."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList([torch.nn.Identity()])
+
+    def forward(self, inputs, lengths):
+        stream = self.layers[0](inputs)
+        opens, steps = inputs[..., :K].sum(-1), torch.arange(inputs.shape[1])
+        depths = (opens - inputs[..., K : 2 * K].sum(-1)).cumsum(1)
+        fits = ((depths[:, :, None] == depths[:, None]) * opens[:, None]).tril()
+        return stream.gather(1, (fits * steps).argmax(-1)[..., None].expand_as(stream))
+
+
+def test_a_bracket_is_swapped_where_attention_finds_it(strings):
+    """Later positions do not encode the slot, so the patch must leave them alone."""
+    one_hot = torch.nn.Embedding.from_pretrained(torch.eye(2 * K + 2))
+    subject = Subject(one_hot, LookBack(), lambda output: output.roll(K, 1))
+    rows = {row["swap"]: row for row in intervene(subject, *strings, K)}
+    assert rows["slot"]["success"] > 0.99 and rows["random"]["success"] < 0.2
+    assert rows["whole"]["swapped"] == rows["nothing"]["others_kept"] == 1
+
+
+def test_the_controls_run_on_with_the_brackets_that_suit_them(task, strings):
+    for carries_state in (False, True):
+        trials = _trials(strings[1], K)
+        whole = _continuations(trials, carries_state)["whole"]
+        steps = torch.arange(whole.shape[1])
+        first = trials.opened[:, None] * (not carries_state)
+        patched = (steps >= first) & (steps <= trials.time[:, None])
+        believed = torch.where(patched, trials.source, whole)
+        tokens = torch.where(trials.base.real, believed, -1)[:, 1:].short().numpy()
+        assert task.language.engine.accepts(Strings(tokens)).all()
 
 
 def test_a_constructed_stack_is_read_and_a_missing_one_is_not(strings):

@@ -17,6 +17,9 @@ from pdabench.analysis.probing.subject import Labelled, Subject, whitening
 
 _RIDGE = 1e-3
 _FEWEST_ENTRIES = 30
+# In standard deviations. Where a slot is not encoded, sampling noise still gives it directions,
+# and to swap along those would swap something else.
+_LEAST_SHIFT = 0.5
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,8 @@ class _Subspaces:
             writes = writes.unflatten(0, (depth, -1))
             # Orthogonal once the vectors are white, so blind to what else they encode.
             white = whitening(vectors, _RIDGE)
-            self._fitted[group] = writes, white @ torch.linalg.pinv(writes @ white, rtol=1e-4)
+            reads = white @ torch.linalg.pinv(writes @ white, atol=_LEAST_SHIFT)
+            self._fitted[group] = writes, reads
         return self._fitted[group]
 
 
@@ -141,16 +145,28 @@ def _outcomes(
         "whole": whole,
         "nothing": torch.zeros_like(whole),
     }
-    outcomes = {}
+    outcomes, continuations = {}, _continuations(trials, subject.tracer.carries_state)
     for swap, change in changes.items():
         shifts = {site: torch.zeros_like(ours[site]) for site in sites}
         parts = change.split([shift.shape[2] for shift in shifts.values()], 1)
         for shift, part in zip(shifts.values(), parts, strict=True):
             shift[patched] = part.to(shift.dtype)
-        closers = k + subject.run(trials.expected, base.real, shifts)[0][..., k : 2 * k].argmax(-1)
+        logits = subject.run(continuations[swap], base.real, shifts)[0]
+        closers = k + logits[..., k : 2 * k].argmax(-1)
         right = closers.gather(1, trials.closes) == trials.expected.gather(1, trials.closes + 1)
         is_swapped = torch.arange(right.shape[1]) == trials.slot[:, None]
         # What the very next symbol closes was read out before the swap, in a recurrent model.
         ignored = is_swapped | (trials.closes <= trials.time[:, None])
         outcomes[swap] = torch.stack([right[is_swapped], (right | ignored).all(1)])
     return outcomes
+
+
+def _continuations(trials: _Trials, carries_state: bool) -> dict[str, Tensor]:
+    """The tokens that suit each swap if it works. A wrong closer would derail the model."""
+    base, at = trials.base.inputs, trials.closes + 1
+    moved = (torch.arange(at.shape[1]) >= trials.slot[:, None]) | carries_state
+    closers = torch.where(
+        moved & (trials.closes > 0), trials.source.gather(1, at), base.gather(1, at)
+    )
+    whole = base.scatter(1, at, closers)
+    return {"slot": trials.expected, "random": trials.expected, "whole": whole, "nothing": base}
