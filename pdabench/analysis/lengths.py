@@ -15,6 +15,7 @@ from pdabench.analysis.statistics import by_key, mean_text
 Curve = dict[int, np.ndarray]
 """For each bin, its mean length and score."""
 
+_FEWEST_CLOSINGS = 20
 _LOOKS = [
     {"color": colour, "linestyle": dashes}
     for dashes in ("-", "--")
@@ -57,7 +58,7 @@ def _metrics_of(run: Run) -> list[str]:
 def _other_test_rows(pairs: Sequence[Pair]) -> Iterator[list[str]]:
     for pair in pairs:
         for side, runs in pair.sides.items():
-            label = f"{pair.label}, {side}" if pair.has_sides else pair.label
+            label = pair.side_label(side)
             tests = by_key(((test.label, test) for test in run.other_tests) for run in runs)
             for data, same in sorted(tests.items()):
                 for name in (*_metrics_of(pair.first), "excess_cross_entropy"):
@@ -86,22 +87,19 @@ def length_figure(sides: Sequence[tuple[Pair, str]]) -> Figure | None:
             for line in lines if len(lines) > 1 else ():
                 axes.plot(*np.array(list(line.values())).T, linewidth=0.5, alpha=0.45, **look)
             means = _mean_curve(lines)
-            label = _label(pair, side) + " †" * bool(pair.first.result.sees_future)
+            label = pair.side_label(side).removeprefix(f"{pair.names[0]}, ")
+            label += " †" * bool(pair.first.result.sees_future)
             axes.plot(*means.T, label=label, linewidth=1.8, **look)
-        baselines = _mean_curve([_curve(run, metric, "baseline") for run in runs[0]])
+        scored = next(own for own in runs if _curve(own[0], metric))
+        baselines = _mean_curve([_curve(run, metric, "baseline") for run in scored])
         axes.plot(*baselines.T, ":", color=GREY, label="baseline" if len(baselines) else None)
-        if spans[0] and all(span and max(span) == max(spans[0]) for span in spans):
-            start = 0 if metric == "closing_memory" else min(spans[0])
-            axes.axvspan(start, max(spans[0]), color=GREY, alpha=0.12, linewidth=0)
-        across = "symbols since the bracket opened" if metric == "closing_memory" else "length"
+        by_length = metric != "closing_memory"
+        if by_length and all(span and max(span) == max(spans[0]) for span in spans):
+            axes.axvspan(min(spans[0]), max(spans[0]), color=GREY, alpha=0.12, linewidth=0)
+        across = "length" if by_length else "distance, in strings of all lengths"
         axes.set(xlabel=across, ylabel=metric)
     legend(figure)
     return figure
-
-
-def _label(pair: Pair, side: str) -> str:
-    reads_a_stack = pair.has_sides and (side == "latent" or "stack_exact" in pair.first.result.test)
-    return ", ".join(filter(None, [pair.names[1], pair.details, side * reads_a_stack]))
 
 
 def _mean_curve(lines: Sequence[Curve]) -> np.ndarray:
@@ -123,4 +121,7 @@ def _curve(run: Run, metric: str, of: str = "test") -> Curve:
     # Bins widen with the length, since long strings are spread thinly.
     bins = by_key([((int(np.log(point[0] + 8) * 12), point) for point in sorted(points))])
     tables = {number: np.array(rows) for number, rows in bins.items()}
-    return {number: np.average(t[:, :2], 0, t[:, 2]) for number, t in tables.items()}
+    fewest = _FEWEST_CLOSINGS if metric == "closing_memory" else 0
+    return {
+        n: np.average(t[:, :2], 0, t[:, 2]) for n, t in tables.items() if t[:, 2].sum() >= fewest
+    }

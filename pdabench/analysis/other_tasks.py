@@ -54,5 +54,7 @@ def pictures(example: Example, over_time: bool) -> Figure:
         axes.set(title=name, yticks=[], **({} if over_time else {"xticks": []}))
         axes.set_ylabel("location" if " head " in name else "")
         axes.grid(False)
-    panels.flat[-1].set_xlabel("time" if over_time else "")
+    if over_time:
+        panels.flat[-1].set_xlabel("time")
+        panels.flat[-1].locator_params("x", integer=True)
     return figure

@@ -162,6 +162,12 @@ class Pair:
     def label(self) -> str:
         return ", ".join(filter(None, [*self.names, self.details]))
 
+    def side_label(self, side: str) -> str:
+        """A model that was never shown a stack is not called forced."""
+        scores = self.first.result.test
+        matters = side == "latent" or "state_accuracy" in scores
+        return f"{self.label}, {side}" if self.has_sides and matters else self.label
+
 
 def load_run(folder: RunFolder) -> Run | None:
     """None if the run has not finished."""
@@ -291,5 +297,6 @@ def _reading_order(run: Run) -> tuple[Any, ...]:
         model.layers,
         model.alpha,
         model.lr,
+        repr((model.arguments, model.phases, run.config.algorithmic.curriculum)),
         run.config.seed,
     )

@@ -10,5 +10,8 @@ parameters:
       - {model.backbone: grid_lstm}
       - {model.arguments.tied: false}
       - {model.backbone: lstm}
+      - {model.lr: 0.003}
+      - {model.lr: 0.003, model.arguments.tied: false}
+      - {model.lr: 0.003, model.backbone: lstm}
       - {algorithmic.curriculum: naive, algorithmic.curriculum_epochs: 4}
       - {algorithmic.curriculum: mixed, algorithmic.curriculum_epochs: 4}

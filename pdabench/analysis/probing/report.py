@@ -63,7 +63,7 @@ def _probed(pairs: Sequence[Pair]) -> Iterator[tuple[str, list[Probing]]]:
             by_phase = by_key(((p.phase, p) for p in run.probings) for run in runs)
             for phase, findings in sorted(by_phase.items()):
                 name = pair.first.config.phases[phase]
-                yield f"{pair.label}, {side}, after phase {phase} ({name})", findings
+                yield f"{pair.side_label(side)}, after phase {phase} ({name})", findings
 
 
 def _successes(finding: Probing) -> dict[str, dict[str, float]]:
