@@ -44,10 +44,14 @@ def _show(finding: dict[str, Any], config: Config) -> None:
     out.print(f"\n{tables.title(config)}, phase {phase} ({config.phases[phase]})\n", style="bold")
     probes = tables.table("site", "probe", "target", *COLUMNS, text_columns=3)
     for (site, probe, target), means in slot_means(finding["probes"]).items():
-        short = target.removeprefix("slots ").replace(" the", "")
+        short = target.removeprefix("slots from the ")
         probes.add_row(site, probe, short, *(f"{mean:.3f}" for mean in means.values()))
     out.print(probes)
-    out.print("\nThe last three columns are controls. --json and the report have each slot.")
+    out.print(
+        "\n`bottom` and `top` are means over the slots, counted from there; --json has each slot. "
+        "The last three columns are controls.",
+        soft_wrap=True,
+    )
     if finding["interventions"]:
         swaps = tables.table("site", "swap", "dimensions", *SCORES, text_columns=2)
         for row in finding["interventions"]:
