@@ -19,15 +19,17 @@ SETTINGS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     speeds: dict[str, list[float]] = {name: [] for name in BACKBONES}
     with scratch() as folder:
         # In turns, so that a change in the machine's speed falls on all alike.
-        for name in [*BACKBONES] * rounds:
+        for name in [*BACKBONES] * (rounds + 1):
             own = {"model.backbone": name, "run_dir": tempfile.mkdtemp(dir=folder)}
             timing = pdabench.fit(SETTINGS, own).result["timing"]
             speeds[name].append(timing["step_tokens_per_second"])
+    # The first round compiles the kernels.
+    speeds = {name: values[1:] for name, values in speeds.items()}
     print(f"{timing['threads']} threads; medians of {rounds}\n")
     print("| backbone | tokens/s in training steps | against the LSTM (range) |\n|---|---|---|")
     for name, values in speeds.items():
