@@ -29,7 +29,8 @@ def find_file(name: str, folder: str, key: str) -> Path:
         raise InputError(f"{key}: cannot read {name}: {error.strerror}") from None
     if path.as_posix() in known:
         return known[path.as_posix()]
-    raise InputError(f"{key}: no such file: {name}. {suggest(name, sorted({*known, *beside}), 4)}")
+    hint = suggest(name, sorted({*known, *beside}), 4)
+    raise InputError(f"{key}: no such file: {name}. {hint}".rstrip())
 
 
 def read_settings(source: str) -> Settings:
