@@ -1,7 +1,8 @@
 name: overall_quick
 description: >-
-  Quick scale, reduced to k = 3 and m = n = 5; 10,000 strings of up to 30 symbols; at most 300
-  steps of 128 strings a phase; learning rate 0.003 and 0.01.
+  Quick scale, reduced to k = 3 and m = n = 5; 10,000 strings of up to 30 symbols; at most 300 steps
+  of 128 strings a phase, or 100 in each of the published protocol's five; learning rate 0.003 and
+  0.01.
 project: pdabench
 method: grid
 command: ["${env}", pdabench, fit, --config, "${args_json}"]
@@ -9,12 +10,11 @@ parameters:
   settings:
     values:
       - {protocol: standard, model.phases: [recognize, oracle, recognize], data.train_size: 10000,
-         data.test_size: 4000}
-      - {protocol: published, data.test_size: 10000}
+         data.test_size: 4000, trainer.max_steps: 300}
+      - {protocol: published, data.test_size: 10000, trainer.max_steps: 100}
   data.val_size: {value: 1000}
   data.max_length: {value: 30}
   data.batch_size: {value: 128}
-  trainer.max_steps: {value: 300}
   model.lr: {values: [0.003, 0.01]}
   data:
     values:

@@ -2,19 +2,19 @@ name: scale_quick
 description: >-
   Quick scale, reduced to the LSTM and the decoder on Dyck-(2,3), with no recognition under the
   standard protocol and one seed; 10,000 strings of up to 30 symbols; at most 300 steps of 128
-  strings a phase; learning rate 0.003 and 0.01.
+  strings a phase, or 100 in each of the published protocol's five; learning rate 0.003 and 0.01.
 project: pdabench
 method: grid
 command: ["${env}", pdabench, fit, --config, "${args_json}"]
 parameters:
   settings:
     values:
-      - {protocol: standard, model.phases: [oracle], data.train_size: 10000, data.test_size: 4000}
-      - {protocol: published, data.test_size: 10000}
+      - {protocol: standard, model.phases: [oracle], data.train_size: 10000,
+         data.test_size: 4000, trainer.max_steps: 300}
+      - {protocol: published, data.test_size: 10000, trainer.max_steps: 100}
   data.val_size: {value: 1000}
   data.max_length: {value: 30}
   data.batch_size: {value: 128}
-  trainer.max_steps: {value: 300}
   model.lr: {values: [0.003, 0.01]}
   data:
     values:
