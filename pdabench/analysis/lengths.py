@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
-from pdabench.analysis.comparison import headline_metric
+from pdabench.analysis.comparison import Comparison, headline_metric
 from pdabench.analysis.page import Picture, Section, Table
 from pdabench.analysis.plotting import BLUE, GREEN, GREY, ORANGE, PINK, SKY, grid, legend
 from pdabench.analysis.runs import Pair, Run
@@ -65,11 +65,7 @@ def _other_test_rows(pairs: Sequence[Pair]) -> Iterator[list[str]]:
                     if name in same[0].test:
                         ours, baselines = [t.test for t in same], [t.baseline for t in same]
                         cells = [mean_text(ours, name), mean_text(baselines, name), str(len(same))]
-                        yield [label, data, name + _mark(pair, name), *cells]
-
-
-def _mark(pair: Pair, metric: str) -> str:
-    return " †" * (metric in pair.first.result.sees_future)
+                        yield [label, data, Comparison(pair, name).marked_metric, *cells]
 
 
 def length_figure(sides: Sequence[tuple[Pair, str]]) -> Figure | None:
