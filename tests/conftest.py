@@ -1,5 +1,6 @@
 import io
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -63,6 +64,13 @@ def cli(capsys, monkeypatch, tmp_path):
     interrupts.received.clear()
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture
+def cases(monkeypatch, tmp_path):
+    """A copy of tests/cases, as `cases` in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(Path(__file__).with_name("cases"), Path("cases"))
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,16 @@ import json
 import shutil
 
 import pytest
-from helpers import ROOT
+import torch
+from helpers import ROOT, weights
+
+from pdabench.config.identity import default_run_name, digest
+from pdabench.config.resolve import resolve
+from pdabench.config.sources import read_settings
+from pdabench.tasks.registry import task_of
+from pdabench.training.run_folder import identify
+from pdabench.training.sweep.spec import read_sweep
+from pdabench.training.sweep.trials import plan_trials
 
 FORMATS = sorted((ROOT / "tests/stored").glob("format-*"))
 TASKS = sorted(ROOT.glob("tests/stored/format-*/tasks/*"))
@@ -44,3 +53,58 @@ def test_stored_probes_and_tests_are_reported(cli, tmp_path, stored):
     assert "compares 5 runs" in done.out and not done.err
     for table in ("probes", "interventions", "other_tests", "parse", "grid"):
         assert len((tmp_path / f"files/{table}.csv").read_text().splitlines()) > 1
+
+
+RESUMED = sorted(ROOT.glob("tests/stored/format-*/resumed/*"))
+SHIPPED = json.loads((ROOT / "tests/stored/format-1/shipped.json").read_text())
+
+
+@pytest.mark.parametrize("stored", RESUMED, ids=lambda path: path.name)
+def test_a_stopped_run_of_each_task_ends_as_the_finished_one(cli, cases, tmp_path, stored):
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    expected = json.loads((stored / "finished/result.json").read_text())
+    tested = json.loads(cli("test", "finished", "--json").out)
+    assert tested["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
+
+    resumed = cli(
+        *("fit", "--config", "unfinished/config.yaml", "--run_dir", "unfinished"),
+        *("--trainer.enable_progress_bar", "true"),
+    )
+    assert resumed.status == 0 and "resuming after 1 epochs" in resumed.err
+    result = json.loads((tmp_path / "unfinished/result.json").read_text())
+    assert result["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
+    for phase in range(len(expected["phases"])):
+        torch.testing.assert_close(
+            weights("unfinished", phase), weights("finished", phase), rtol=0, atol=1e-4
+        )
+
+
+@pytest.mark.parametrize("name", SHIPPED["configs"])
+def test_a_shipped_config_keeps_its_folder_and_its_splits(cases, name):
+    text = {"data.path": "cases/files/text.txt"} if name.startswith("text") else {}
+    config = resolve(read_settings(f"configs/{name}") | text)
+    record = task_of(config).data_record
+    assert SHIPPED["configs"][name] == {
+        "folder": default_run_name(config, identify(config)),
+        **{split: record[split]["fingerprint"] for split in ("train", "val", "test")},
+    }
+
+
+@pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("name", SHIPPED["sweeps"])
+def test_a_shipped_sweep_keeps_its_folders(tmp_path, name):
+    sweep = read_sweep(f"sweeps/{name}")
+    trials = plan_trials(sweep.overridden(sweep.points(1), {}), tmp_path)
+    folders = digest([trial.folder.path.name for trial in trials])[:16]
+    assert SHIPPED["sweeps"][name] == {"trials": len(trials), "folders": folders}
+
+
+def test_generated_data_is_known_again_and_read(cli, tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format-1/generated", tmp_path / "data")
+    before = (tmp_path / "data/train.jsonl").read_text()
+    language = ["--data.k", 2, "--data.m", 2]
+    sizes = ["--data.train_size", 12, "--data.val_size", 4, "--data.test_size", 4]
+    assert cli("generate", *language, *sizes, "--data.max_length", 10, "--out", "data").status == 0
+    assert (tmp_path / "data/train.jsonl").read_text() == before
+    done = cli("generate", *language, "--data.path", "data", "--out", "again")
+    assert "train: 12 accepted and 12 rejected" in done.out and not done.err

@@ -1,0 +1,62 @@
+task: parse
+protocol: standard
+seed: 0
+run_dir: misread/empty_word
+data:
+  file: cases/files/empty_string.pcfg
+  path: null
+  min_length: 1
+  max_length: 12
+  train_size: 49
+  val_size: 10
+  test_size: 12
+  batch_size: 16
+  batching: by_length
+model:
+  hidden_size: 4
+  parameters: null
+  layers: 1
+  lr: 0.02
+  patience: 10
+  select_on: val
+parse:
+  systems:
+  - lstm
+  tags: auto
+  max_open: 20
+  samples: 3
+  flattening: 0.8
+  clusters: null
+  min_count: 1
+  dropout: 0.0
+trainer:
+  max_epochs: 1
+  min_epochs: 0
+  max_steps: -1
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: norm
+  precision: 32-true
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  compile: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+  benchmark: null
+  num_sanity_val_steps: 0
+  enable_progress_bar: false
+  enable_model_summary: false
+  log_every_n_steps: 50
+wandb:
+  mode: auto
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: []

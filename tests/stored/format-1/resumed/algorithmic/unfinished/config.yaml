@@ -1,0 +1,61 @@
+task: algorithmic
+protocol: standard
+seed: 0
+run_dir: resumed/algorithmic/unfinished
+data:
+  path: null
+  min_length: 1
+  max_length: 4
+  train_size: 49
+  val_size: 10
+  test_size: 12
+  batch_size: 16
+  batching: by_length
+model:
+  backbone: gru
+  arguments: {}
+  hidden_size: 4
+  parameters: null
+  layers: 1
+  lr: 0.02
+  patience: 10
+  select_on: val
+algorithmic:
+  problem: copy
+  bits: 8
+  symbols: 64
+  max_repeats: 10
+  nesting: 1
+  curriculum: mixed
+  curriculum_epochs: 10
+trainer:
+  max_epochs: 2
+  min_epochs: 0
+  max_steps: -1
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: norm
+  precision: 32-true
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  compile: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+  benchmark: null
+  num_sanity_val_steps: 0
+  enable_progress_bar: false
+  enable_model_summary: false
+  log_every_n_steps: 50
+wandb:
+  mode: auto
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: []

@@ -1,0 +1,84 @@
+task: oracle
+protocol: standard
+seed: 0
+run_dir: resumed/oracle/finished
+data:
+  language: wcwr
+  k: 2
+  m: 3
+  n: null
+  file: null
+  bottom: null
+  accept: null
+  path: null
+  sampling: depth
+  min_length: 1
+  max_length: 14
+  min_depth: 0
+  max_depth: null
+  train_size: 100
+  val_size: 30
+  test_size: 40
+  batch_size: 32
+  batching: by_length
+  lookahead: false
+  score_padding: false
+  splits: disjoint
+  scan_annotation: standard
+model:
+  backbone: transformer_decoder
+  arguments: {}
+  decomposition: latent
+  alpha: 1
+  hidden_size: 8
+  parameters: null
+  layers: 1
+  loss_weighting: fixed
+  lr: 0.01
+  patience: 10
+  phases:
+  - oracle
+  - recognize
+  freeze_latent_heads: false
+  select_on: val
+  eval_dropout: false
+  continuous_phases: false
+  stopping: loss
+  pda_patience: null
+  head_width: input
+  sizes: standard
+  transformer: standard
+  loss_scale: standard
+  output_scale: 1.0
+  output_tanh: false
+trainer:
+  max_epochs: 2
+  min_epochs: 0
+  max_steps: -1
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: norm
+  precision: 32-true
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  compile: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+  benchmark: null
+  num_sanity_val_steps: 0
+  enable_progress_bar: false
+  enable_model_summary: false
+  log_every_n_steps: 50
+wandb:
+  mode: auto
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: []

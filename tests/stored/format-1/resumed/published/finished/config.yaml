@@ -1,0 +1,84 @@
+task: oracle
+protocol: published
+seed: 0
+run_dir: resumed/published/finished
+data:
+  language: dyck
+  k: 1
+  m: 2
+  n: null
+  file: null
+  bottom: null
+  accept: null
+  path: null
+  sampling: depth
+  min_length: 1
+  max_length: 20
+  min_depth: 0
+  max_depth: null
+  train_size: 50000
+  val_size: 30
+  test_size: 40
+  batch_size: 32
+  batching: by_length
+  lookahead: true
+  score_padding: true
+  splits: overlapping
+  scan_annotation: standard
+model:
+  backbone: lstm
+  arguments: {}
+  decomposition: forced
+  alpha: 1
+  hidden_size: null
+  parameters: null
+  layers: 1
+  loss_weighting: fixed
+  lr: 0.01
+  patience: 5
+  phases:
+  - lm
+  - pda
+  freeze_latent_heads: true
+  select_on: test
+  eval_dropout: true
+  continuous_phases: true
+  stopping: accuracy_or_loss
+  pda_patience: 10
+  head_width: max
+  sizes: published
+  transformer: published
+  loss_scale: published
+  output_scale: 1.0
+  output_tanh: false
+trainer:
+  max_epochs: 2
+  min_epochs: 0
+  max_steps: -1
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: 0.5
+  gradient_clip_algorithm: value
+  precision: 32-true
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  compile: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+  benchmark: null
+  num_sanity_val_steps: 0
+  enable_progress_bar: false
+  enable_model_summary: false
+  log_every_n_steps: 50
+wandb:
+  mode: auto
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: []
