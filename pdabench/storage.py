@@ -3,14 +3,16 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from pdabench.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+
+Opener = Callable[[Path], AbstractContextManager[IO[bytes]]]
 
 
 def cache_folder() -> Path:
@@ -22,19 +24,67 @@ def cache_folder() -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` once it is whole and on the disk."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    partial = _partial_name(path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with _written(partial, path) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
         os.replace(partial, path)
     except OSError as error:
         raise unwritable(path, error) from None
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def replacing_together(outdated: Iterable[Path] = ()) -> Iterator[Opener]:
+    """Give a `replacing` whose files all take their places at the end, or else none does.
+
+    The `outdated` files are removed with them. Old and new files never stand side by side.
+    """
+    staged: dict[Path, Path] = {}
+
+    def stage(path: Path) -> AbstractContextManager[IO[bytes]]:
+        staged[path] = _partial_name(path)
+        return _written(staged[path], path)
+
+    try:
+        yield stage
+        old = [path for path in dict.fromkeys([*outdated, *staged]) if path.is_file()]
+        aside = {path: _partial_name(path) for path in old}
+        _move_all([*aside.items(), *((partial, path) for path, partial in staged.items())])
+        for path in aside.values():
+            path.unlink()
+    finally:
+        for partial in staged.values():
+            with suppress(OSError):
+                partial.unlink()
+
+
+def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    for done, (source, target) in enumerate(moves):
+        try:
+            os.replace(source, target)
+        except BaseException as error:
+            for earlier_source, earlier_target in reversed(moves[:done]):
+                os.rename(earlier_target, earlier_source)
+            raise unwritable(target, error) if isinstance(error, OSError) else error from None
+
+
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def _written(partial: Path, path: Path) -> Iterator[IO[bytes]]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise unwritable(path, error) from None
 
 
 def unwritable(path: Path, error: OSError) -> InputError:
@@ -47,7 +97,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+    write_text(path, json_text(value))
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=1, allow_nan=False) + "\n"
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Reading text and YAML as people save them."""
 
-import codecs
 import io
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,22 +16,17 @@ MAX_LINE_CHARACTERS = 1_000_000
 MAX_NESTING = 32
 MAX_YAML_VALUES = 300_000
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_LARGEST_FILE_READ_WHOLE = 16_000_000
+_CHUNK_BYTES = 1 << 16
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if b"\0" in start[:2] and start[:2] != b"\0\0":
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+def decode(content: bytes) -> str:
+    """The text in UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    encodings = [json.detect_encoding(content), "windows-1252"]
+    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
 
 
 def open_bytes(path: Path) -> io.BufferedReader:
@@ -42,15 +37,40 @@ def open_bytes(path: Path) -> io.BufferedReader:
 
 
 def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Stream the lines of a file, without their endings."""
-    buffered = io.BufferedReader(stream)  # type: ignore[type-var]
-    text = io.TextIOWrapper(buffered, _encoding(buffered.peek(4)), errors="replace")
-    number = 0
-    while line := text.readline(MAX_LINE_CHARACTERS + 1):
-        number += 1
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(f"{name}:{number}: longer than {MAX_LINE_CHARACTERS:,} characters")
-        yield (line if line.isascii() else line.translate(_INVISIBLE)).rstrip("\n")
+    """The lines of a file or pipe, without their endings. A pipe or a large file is streamed."""
+    if stream.seekable():
+        start, end = stream.tell(), stream.seek(0, io.SEEK_END)
+        stream.seek(start)
+        if end - start <= _LARGEST_FILE_READ_WHOLE and not stream.isatty():
+            return lines_of([decode(stream.read())], name)
+    return lines_of(_streamed(stream, name), name)
+
+
+def _streamed(stream: IO[bytes], name: str) -> Iterator[str]:
+    import webencodings
+
+    chunks = iter(lambda: stream.read1(_CHUNK_BYTES), b"")  # type: ignore[attr-defined]
+    try:
+        yield from webencodings.iter_decode(chunks, "utf-8", errors="strict")[0]
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{name}: it is neither UTF-8 nor marked UTF-16, as a pipe or a file of over "
+            f"{_LARGEST_FILE_READ_WHOLE:,} bytes must be. Save it as UTF-8."
+        ) from None
+
+
+def lines_of(pieces: Iterable[str], name: str) -> Iterator[str]:
+    """Cut a text that comes in pieces at its line endings, of whichever system."""
+    endings, rest, number = io.IncrementalNewlineDecoder(None, translate=True), "", 0
+    for piece in pieces:
+        *lines, rest = (rest + endings.decode(piece)).split("\n")
+        for line in [*lines, rest] if len(rest) > MAX_LINE_CHARACTERS else lines:
+            number += 1
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise InputError(f"{name}:{number}: longer than {MAX_LINE_CHARACTERS:,} characters")
+            yield line if line.isascii() else line.translate(_INVISIBLE)
+    if endings.decode("", final=True) or rest:
+        yield rest.translate(_INVISIBLE)
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -60,11 +80,7 @@ def read_text(path: Path, most_bytes: int) -> str:
         content = b"" if too_large else file.read(most_bytes + 1)
     if too_large or len(content) > most_bytes:
         raise InputError(f"{path}: larger than the limit of {most_bytes:,} bytes")
-    try:
-        text = content.decode(_encoding(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return re.sub("\r\n?", "\n", text)
+    return re.sub("\r\n?", "\n", decode(content))
 
 
 def read_document(path: Path, most_bytes: int = MAX_DOCUMENT_BYTES) -> str:

@@ -2,7 +2,7 @@ name: forced_vs_latent
 description: Forced against latent decomposition on Dyck, over backbones, depths and seeds.
 project: pdabench
 method: grid
-metric: {name: test/stack_exact, goal: maximize}
+metric: {name: val/stack_exact, goal: maximize}
 command: ["${env}", pdabench, fit, --config, configs/dyck_lstm.yaml, --config, "${args_json}"]
 parameters:
   model.phases: {value: [oracle]}

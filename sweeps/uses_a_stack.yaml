@@ -4,7 +4,7 @@ description: >-
   forced and latent. docs/stack.md probes these runs.
 project: pdabench
 method: grid
-metric: {name: test/closing_memory, goal: maximize}
+metric: {name: val/close_accuracy, goal: maximize}
 command: ["${env}", pdabench, fit, --config, "${args_json}"]
 parameters:
   seed: {values: [0, 1, 2]}

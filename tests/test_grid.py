@@ -9,7 +9,9 @@ import torch
 from helpers import fit_small, small
 
 from pdabench.config.task_sections import GridConfig
+from pdabench.data.files import find_files
 from pdabench.errors import InputError
+from pdabench.reading import Reading
 from pdabench.tasks.grid import files, images
 from pdabench.tasks.grid.mdrnn import MDRNN
 from pdabench.tasks.grid.networks import CNN, Scanner
@@ -98,6 +100,11 @@ def test_a_mask_lines_up_with_its_image_whatever_the_patch(dimensions):
     assert last_seen.tolist() == [3, 1, 1][:dimensions]
 
 
+def read_images(path):
+    found = find_files(str(path), holds_arrays=True)
+    return files.read_images(str(path), found, GridConfig(), Reading())
+
+
 def idx(array):
     return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
 
@@ -128,9 +135,9 @@ def test_images_read_alike_however_they_are_saved(tmp_path):
     )
     np.savez(tmp_path / "bare.npz", np.asfortranarray(PIXELS[..., None]), CLASSES)
     for path in tmp_path.iterdir():
-        parts = files.read_images(str(path), GridConfig())
+        parts = read_images(path)
         assert len(parts.get("test", ())) == (10 if path.stem in ("idx", "keras") else 0)
-        read = parts["train"] + parts.get("test", [])
+        read = parts.get("train", parts.get("all")) + parts.get("test", [])
         assert np.array_equal([image.pixels[..., 0] for image in read], PIXELS)
         assert np.array_equal([image.label for image in read], CLASSES)
 
@@ -153,7 +160,7 @@ def test_a_malformed_file_is_refused_with_its_shape(tmp_path, content, cause):
     path = tmp_path / "images.npz"
     path.write_bytes(content) if isinstance(content, bytes) else np.savez(path, **content)
     with pytest.raises(InputError, match=cause):
-        files.read_images(str(path), GridConfig())
+        read_images(path)
 
 
 def test_a_warp_moves_pixels_as_far_as_it_says_and_the_mask_with_them():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from pdabench.config.identity import default_run_name, digest
 from pdabench.config.resolve import resolve
 from pdabench.config.sources import read_settings
 from pdabench.tasks.registry import task_of
-from pdabench.training.run_folder import identify
+from pdabench.training.identify import identify
 from pdabench.training.sweep.spec import read_sweep
 from pdabench.training.sweep.trials import plan_trials
 
@@ -108,3 +109,27 @@ def test_generated_data_is_known_again_and_read(cli, tmp_path):
     assert (tmp_path / "data/train.jsonl").read_text() == before
     done = cli("generate", *language, "--data.path", "data", "--out", "again")
     assert "train: 12 accepted and 12 rejected" in done.out and not done.err
+
+
+MISREAD = sorted(ROOT.glob("tests/stored/format-1/misread/*"))
+
+
+@pytest.mark.parametrize("stored", MISREAD, ids=lambda path: path.name)
+def test_a_run_on_misread_files_opens_as_it_was_and_says_what_was_wrong(cli, cases, stored):
+    run = shutil.copytree(stored, Path("run"))
+    expected = json.loads((run / "result.json").read_text())
+    tested = json.loads(cli("test", run, "--json").out)
+    assert tested["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
+    assert tested["data"]["test"]["fingerprint"] == expected["data"]["test"]["fingerprint"]
+    assert any("was misread" in note for note in tested["notes"])
+    assert "compares 1 runs" in cli("report", run, "--out", "page.html").out
+    assert "was misread" in Path("page.html").read_text()
+
+    corrected = cli("fit", "--config", run / "config.yaml", "--run_dir", run)
+    assert corrected.status == 2
+
+
+@pytest.mark.parametrize("stored", RESUMED, ids=lambda path: path.name)
+def test_a_run_on_rightly_read_files_has_no_such_note(cli, cases, stored):
+    cli("report", stored / "finished", "--out", "page.html")
+    assert "was misread" not in Path("page.html").read_text()

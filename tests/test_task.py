@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -205,3 +206,28 @@ def test_baselines_need_no_memory():
     assert 0.6 < scores["close_accuracy"] < 0.9
     by_kind = baseline["breakdown"]["by_kind"]["classification_accuracy"]
     assert by_kind["wrong_symbol"] > 0.95 and scores["classification_accuracy"] < 0.75
+
+
+@pytest.mark.parametrize(
+    ("settings", "least"),
+    [
+        ({"data.language": "scan"}, 0.985),
+        ({"data.file": "languages/tomita7.yaml"}, 0.99),
+        ({"data.file": "languages/arithmetic.bnf", "data.m": 10}, 0.9),
+        ({"data.language": "dyck"}, 0.73),
+    ],
+)
+def test_the_baseline_for_recognition_is_as_good_as_rejecting_unseen_bigrams(settings, least):
+    sizes = {"data.train_size": 5000, "data.val_size": 1000, "data.test_size": 2000}
+    sizes = {} if settings.get("data.language") == "scan" else sizes
+    task = OracleTask(resolve(settings | sizes | {"model.phases": ["recognize"]}))
+
+    def bigrams(strings):
+        rows = strings.spell(task.language.automaton.alphabet)
+        return [set(pairwise(["start", *row, "end"])) for row in rows]
+
+    seen, test = set().union(*bigrams(task.splits["train"].accepted)), task.splits["test"]
+    right = [own <= seen for own in bigrams(test.accepted)]
+    right += [not own <= seen for own in bigrams(test.rejected)]
+    baseline = task.references(["recognize"])["baseline"]["scores"]["classification_accuracy"]
+    assert baseline >= max(least, np.mean(right) - 0.005)

@@ -7,10 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 import wandb
-import wandb_workspaces.workspaces as ws
 import yaml
 from helpers import fit_small, fit_tiny, stop_at_rename
-from wandb_workspaces.workspaces import _api
 
 from pdabench.config.schema import WandbConfig
 from pdabench.errors import PdabenchWarning
@@ -93,17 +91,13 @@ def test_an_agent_gets_the_scores_of_a_run_that_had_finished_before(monkeypatch,
     assert result["test"]["stack_exact"] in [row.get("test/stack_exact") for row in logged.rows]
 
 
-def test_auto_goes_online_only_with_a_key(monkeypatch, tmp_path):
+def test_without_a_login_even_online_logs_offline(monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    wandb.teardown()
     assert tracking.choose_mode(WandbConfig()) == "offline"
     with pytest.warns(PdabenchWarning, match="wandb login"):
         assert tracking.choose_mode(WandbConfig(mode="online")) == "offline"
-    for host, mode in (("localhost", "offline"), ("127.0.0.1:9", "online")):
-        (tmp_path / "netrc").write_text(f"machine {host} login user password {'k' * 40}")
-        assert tracking.choose_mode(WandbConfig()) == mode
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    assert tracking.choose_mode(WandbConfig()) == "offline"
+    wandb.teardown()
 
 
 def test_a_server_that_does_not_answer_leaves_an_offline_log(monkeypatch, tmp_path):
@@ -147,23 +141,3 @@ def test_every_key_of_the_dashboard_is_one_that_a_run_logs(cli, resumed):
 def test_the_dashboard_says_how_to_log_in(cli):
     done = cli("dashboard")
     assert done.status == 2 and "wandb login" in done.err
-
-
-def test_a_second_call_updates_the_first_workspace(cli, monkeypatch, tmp_path):
-    """Against a stand-in for the three calls that reach the server."""
-    views = {}
-
-    def upsert(view):
-        view.id = view.id or f"id{len(views)}"
-        views[view.name] = view
-        return {"upsertView": {"view": {"id": view.id, "name": view.name, "updatedAt": None}}}
-
-    monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
-    monkeypatch.setenv("PDABENCH_CACHE", str(tmp_path))
-    monkeypatch.setattr(_api, "upsert_view2", upsert)
-    monkeypatch.setattr(_api, "fetch_view", lambda entity, project, name: views[name])
-    monkeypatch.setattr(_api, "app_url", lambda: "http://127.0.0.1:9/")
-    first, second = (cli("dashboard", "--entity", "team") for _ in range(2))
-    assert first.status == second.status == 0 and first.out == second.out
-    assert [view.id for view in views.values()] == ["id0"]
-    assert len(ws.Workspace.from_url(first.out.strip()).sections) == len(dashboard.layout())

@@ -51,7 +51,11 @@ class Comparison:
 
     def reference(self, name: str) -> float | None:
         """The mean `baseline` or `ceiling`. A seed counts once: its two sides share data."""
-        groups = {run.config.seed: getattr(run.result, name) for run in self.pair.runs}
+        runs = self.pair.runs
+        if self.metric == "classification_accuracy":
+            # Older runs have a weaker baseline, which is not averaged with the present one.
+            runs = [run for run in runs if run.result.recognition_baseline] or runs
+        groups = {run.config.seed: getattr(run.result, name) for run in runs}
         values = [group[self.metric] for group in groups.values() if self.metric in group]
         return fmean(values) if values else None
 

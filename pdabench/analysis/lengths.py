@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pdabench.analysis.comparison import Comparison, headline_metric
 from pdabench.analysis.page import Picture, Section, Table
 from pdabench.analysis.plotting import BLUE, GREEN, GREY, ORANGE, PINK, SKY, grid, legend
-from pdabench.analysis.runs import Pair, Run
+from pdabench.analysis.runs import OtherTest, Pair, Run
 from pdabench.analysis.statistics import by_key, mean_text
 
 Curve = dict[int, np.ndarray]
@@ -40,8 +40,10 @@ def length_section(pairs: Sequence[Pair]) -> Section:
                 picture = Picture.of(figure, f"lengths_{number}", f"Scores by length on {data}")
                 section.blocks.append(Section(data, [picture], folded=True, open=number == 1))
     if rows := list(_other_test_rows(pairs)):
-        columns = ["setting", "other data", "metric", "test", "baseline", "seeds"]
-        table = Table("other_tests", columns, rows, 3)
+        columns = ["setting", "other data", "metric", "notes", "test", "baseline", "seeds"]
+        if not any(row[3] for row in rows):
+            columns, *rows = ([*row[:3], *row[4:]] for row in (columns, *rows))
+        table = Table("other_tests", columns, rows, columns.index("test"))
         section.blocks.append(Section("Tests on other data", [table], folded=True))
     return section
 
@@ -59,13 +61,20 @@ def _other_test_rows(pairs: Sequence[Pair]) -> Iterator[list[str]]:
     for pair in pairs:
         for side, runs in pair.sides.items():
             label = pair.side_label(side)
-            tests = by_key(((test.label, test) for test in run.other_tests) for run in runs)
-            for data, same in sorted(tests.items()):
+            tests = by_key(((test.key, test) for test in run.other_tests) for run in runs)
+            for same in sorted(tests.values(), key=lambda same: same[0].label):
+                data, notes = same[0].label, _own_notes(same, runs)
                 for name in (*_metrics_of(pair.first), "excess_cross_entropy"):
                     if name in same[0].test:
                         ours, baselines = [t.test for t in same], [t.baseline for t in same]
                         cells = [mean_text(ours, name), mean_text(baselines, name), str(len(same))]
-                        yield [label, data, Comparison(pair, name).marked_metric, *cells]
+                        yield [label, data, Comparison(pair, name).marked_metric, notes, *cells]
+
+
+def _own_notes(tests: Sequence[OtherTest], runs: Sequence[Run]) -> str:
+    """Those that the runs' own tests do not have."""
+    known = {note for run in runs for note in run.result.notes}
+    return " ".join(dict.fromkeys(n for test in tests for n in test.notes if n not in known))
 
 
 def length_figure(sides: Sequence[tuple[Pair, str]]) -> Figure | None:

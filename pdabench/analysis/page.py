@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from pdabench.analysis.plotting import rendered
 from pdabench.errors import InputError
-from pdabench.storage import replacing
+from pdabench.storage import replacing_together
 
 _SIGNATURE = b'<meta name="generator" content="pdabench">'
 _MEDIA = {
@@ -152,9 +152,10 @@ class Page(Section):
         html = environment.get_template("page.html").render(page=self, address=_data_address)
         files = {path: html.encode(errors="replace")}
         files |= {export / name: content for name, content in self.exports()} if export else {}
-        for target, content in files.items():
-            with replacing(target) as file:
-                file.write(content)
+        with replacing_together() as replacing:
+            for target, content in files.items():
+                with replacing(target) as file:
+                    file.write(content)
 
 
 def _is_ours(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """`pdabench report`: what goes on the page, and in which order."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -42,6 +43,9 @@ def build_report(found: Found, details: int) -> Page:
         page.blocks.append(
             Section("Runs that are left out", [Table("left_out", ["folder", "why"], rows, 2)])
         )
+    if rows := [[str(path), why] for run in found.runs for path, why in run.left_out.items()]:
+        table = Table("files_left_out", ["file", "why"], rows, 2)
+        page.blocks.append(Section("Files that are left out", [table]))
     return page
 
 
@@ -93,7 +97,7 @@ def _caveats(pairs: Sequence[Pair], name: str) -> list[str | Table]:
 def _notes(pair: Pair) -> list[str]:
     """The encoder's note is the † of its LM figures."""
     notes = (note for run in pair.runs for note in run.result.notes[bool(run.result.sees_future) :])
-    return list({note.partition(":")[0]: note for note in notes}.values())
+    return list({re.sub(r"[\d,.]+", "", note): note for note in notes}.values())
 
 
 def _curves(pairs: Sequence[tuple[int, Pair]]) -> Section:

@@ -2,10 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from typing_extensions import TypedDict
@@ -16,7 +17,9 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.errors import InputError
 from pdabench.storage import read_json
-from pdabench.training.run_folder import RunFolder
+from pdabench.training.findings import finding_paths, read_finding
+from pdabench.training.identify import later_notes
+from pdabench.training.run_folder import Record, RunFolder
 from pdabench.training.sweep import runner
 
 DECOMPOSITIONS = ("forced", "latent")
@@ -70,6 +73,12 @@ class Result(_Checked):
     examples: list[Example]
     breakdown: dict[str, dict[str, dict[str, dict[str, float]]]]
     data: dict[str, dict[str, Any]] = {}
+    kept_epochs: list[Epoch] = []
+    recognition_baseline: str | None = None
+
+
+class _Source(_Checked):
+    settings: dict[str, Any]
 
 
 class OtherTest(_Checked):
@@ -79,10 +88,24 @@ class OtherTest(_Checked):
     test: dict[str, float]
     baseline: dict[str, float]
     breakdown: dict[str, dict[str, dict[str, dict[str, float]]]]
+    notes: list[str] = []
+    sees_future: list[str] = []
+    data: dict[str, dict[str, Any]] = {}
+    source: _Source | None = None
+
+    @property
+    def key(self) -> str:
+        """Equal for tests that may be averaged over seeds."""
+        if self.source is not None:
+            return digest(self.source.settings)
+        # It does not name its file's contents, for which the lengths must stand.
+        lengths = self.data.get("test", {}).get("lengths")
+        return digest([self.settings, lengths] if "data.path" in self.settings else self.settings)
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{key.partition('.')[2]}={value}" for key, value in self.settings.items())
+        label = ", ".join(f"{k.partition('.')[2]}={value}" for k, value in self.settings.items())
+        return f"{label} ({self.key[:6]})" if "data.path" in self.settings else label
 
     @property
     def changes_length_alone(self) -> bool:
@@ -110,6 +133,14 @@ class Probing(_Checked):
     probes: list[_Probe]
     interventions: list[_Intervention]
     notes: list[str]
+    strings: dict[str, int]
+    source: _Source | None = None
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """The phase and the number of strings: equal for findings that may be averaged."""
+        asked = self.source.settings["strings"] if self.source else max(self.strings.values())
+        return self.phase, asked
 
 
 @dataclass(frozen=True)
@@ -121,6 +152,8 @@ class Run:
     history: list[Epoch]
     other_tests: list[OtherTest]
     probings: list[Probing]
+    left_out: dict[Path, str]
+    """Why each of its files that is not shown is left out."""
 
     def key(self, *left_out: str) -> str:
         return digest({key: value for key, value in self.identity.items() if key not in left_out})
@@ -169,19 +202,49 @@ class Pair:
         return f"{self.label}, {side}" if self.has_sides and matters else self.label
 
 
+Model = TypeVar("Model", bound=_Checked)
+Finding = TypeVar("Finding", OtherTest, Probing)
+
+
 def load_run(folder: RunFolder) -> Run | None:
     """None if the run has not finished."""
-    identity, stored = folder.record()["identity"], folder.result()
-    if stored is None:
+    identity, stored = folder.record()["identity"], folder.result() or {}
+    if not stored:
         return None
+    result, left_out = _checked(Result, stored), dict[Path, str]()
+    result.notes += later_notes(folder, stored)
+
+    @contextmanager
+    def reading(path: Path) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            left_out[path] = str(error).removeprefix(f"{path} ").removeprefix("is ")
+
+    def findings(kind: str, model: type[Finding]) -> list[Finding]:
+        found = []
+        for path in finding_paths(folder, kind):
+            with reading(path):
+                found.append(_checked(model, read_finding(folder, path, stored)))
+        # One that names its source takes the place of an older one with the same settings.
+        found.sort(key=lambda finding: finding.source is not None)
+        return list({finding.key: finding for finding in found}.values())
+
+    history: list[Epoch] = []
+    with reading(folder.metrics_path):
+        history = [_checked(Epoch, row) for row in folder.history()]
+        result.kept_epochs = [Epoch(**row) for row in folder.kept_epochs(stored)]
+    config = validate(flatten(result.config))
+    tests, probings = findings("tests", OtherTest), findings("probes", Probing)
+    return Run(folder, identity, config, result, history, tests, probings, left_out)
+
+
+def _checked(model: type[Model], content: Record) -> Model:
     try:
-        result, history = Result(**stored), [Epoch(**row) for row in folder.history()]
-        tests = [OtherTest(**finding) for finding in folder.findings("tests")]
-        probings = [Probing(**finding) for finding in folder.findings("probes")]
+        return model(**content)
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-    return Run(folder, identity, validate(flatten(result.config)), result, history, tests, probings)
 
 
 def find_runs(roots: Sequence[Path]) -> Found:

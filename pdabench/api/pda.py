@@ -17,6 +17,7 @@ from pdabench.formal.files.yaml_format import yaml_of
 from pdabench.formal.languages import Language
 from pdabench.formal.pda import ACCEPTANCES, Acceptance, Transition
 from pdabench.formal.strings import Strings
+from pdabench.reading import Reading
 from pdabench.storage import write_text
 
 Symbols = str | Sequence[str]
@@ -58,7 +59,8 @@ class PDA:
     ) -> "PDA":
         """Read anything that `data.file` takes: YAML, JFLAP or BNF."""
         found = find_file(os.fspath(path), "languages", "path")
-        return cls.__new__(cls)._use(read_language(found, _checked(m, accept), bottom, accept))
+        language = read_language(found, _checked(m, accept), bottom, accept, Reading())
+        return cls.__new__(cls)._use(language)
 
     @classmethod
     def from_automata_lib(cls, automaton: Any, *, m: int = 5) -> "PDA":

@@ -1,14 +1,17 @@
 """The public `fit`, `load` and `Run`. Torch is imported only by the calls that need it."""
 
 import os
+import pkgutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdabench.config.keys import Settings
 from pdabench.config.resolve import resolve
-from pdabench.config.sources import read_settings, settings_from
-from pdabench.errors import InputError
+from pdabench.config.sources import Layers, settings_from
+from pdabench.errors import InputError, warn
+from pdabench.training.identify import misreading_note
 from pdabench.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -25,7 +28,13 @@ def fit(*configs: Source) -> "Run":
     """
     from pdabench.training.fit import fit as fit_config
 
-    finished = fit_config(resolve(_settings(*configs)))
+    layers = Layers()
+    for config in configs:
+        if isinstance(config, Mapping):
+            layers.add(settings_from(config))
+        else:
+            layers.add_config(os.fspath(config))
+    finished = fit_config(resolve(_checked(layers.settings)), layers.stored_run)
     assert finished is not None
     return Run(finished[0].path)
 
@@ -58,6 +67,8 @@ class Run:
         """What `result.json` holds."""
         if (result := self._folder.result()) is None:
             raise InputError(f"{self.path} has not finished. The same `fit` again resumes it.")
+        if note := misreading_note(self._folder):
+            warn(f"{self.path}: {note}")
         return result
 
     def test(
@@ -66,7 +77,8 @@ class Run:
         """What `pdabench test --json` prints. `settings` has `data` and `trainer` keys."""
         from pdabench.training.evaluate import evaluate
 
-        scores = evaluate(self._folder, _settings(settings or {}), phase, self._trust_code)
+        given = _checked(settings_from(settings or {}))
+        scores = evaluate(self._folder, given, phase, self._trust_code)
         assert scores is not None
         return scores
 
@@ -101,12 +113,7 @@ class Run:
         return task.language, model.network
 
 
-def _settings(*configs: Source) -> Settings:
-    settings: Settings = {}
-    for config in configs:
-        is_mapping = isinstance(config, Mapping)
-        settings |= settings_from(config) if is_mapping else read_settings(os.fspath(config))  # type: ignore[arg-type]
-    # Lightning starts the other processes by running the whole script again.
+def _checked(settings: Settings) -> Settings:
     devices = settings.get("trainer.devices", 1)
     count = len(devices) if isinstance(devices, list) else devices
     if count != 1 or settings.get("trainer.num_nodes", 1) != 1:
@@ -123,5 +130,11 @@ def _plain(key: str, value: Any) -> Any:
                 f"model.backbone: define {value.__name__} at the top level of a file or notebook, "
                 "where the run can find it again"
             )
-        return f"{value.__module__}:{value.__qualname__}"
+        name = f"{value.__module__}:{value.__qualname__}"
+        if value.__module__ in sys.modules and pkgutil.resolve_name(name) is not value:
+            raise InputError(
+                f"model.backbone: this {value.__name__} has been defined again, or its module "
+                f"reloaded, so {name} is another class now. Pass the new one."
+            )
+        return name
     return value

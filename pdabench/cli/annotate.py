@@ -9,12 +9,12 @@ from typing import Any
 
 from pdabench.cli.parsing import Parser, data_keys
 from pdabench.data.language import language_of
-from pdabench.data.readers import parse_lines
+from pdabench.data.lines import typed_lines
 from pdabench.data.records import json_lines
 from pdabench.data.tokenizer import Tokenizer
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
-from pdabench.text import open_bytes, read_lines
+from pdabench.text import open_bytes
 
 # Strings are labelled in groups of this many symbols, padding included, so memory stays flat.
 _SYMBOLS_AT_ONCE = 200_000
@@ -34,7 +34,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     piped = options.file in (None, "-")
     name = "standard input" if piped else options.file
     with nullcontext(sys.stdin.buffer) if piped else open_bytes(Path(options.file)) as stream:
-        lines = parse_lines(read_lines(stream, name), name, keep_blank=True)
+        lines = typed_lines(stream, name, language.automaton.symbol_codes)
         rows = (
             tokenizer.encode(line.words, f"{name}:{line.number}", not line.is_whole)
             for line in lines

@@ -1,12 +1,11 @@
 """`pdabench dashboard`"""
 
-import os
 from collections.abc import Sequence
 
 from pdabench.cli.parsing import Parser
 from pdabench.text import dump_yaml
 from pdabench.training import dashboard
-from pdabench.training.tracking import DEFAULT_PROJECT
+from pdabench.training.tracking import DEFAULT_PROJECT, project_name, wandb_settings
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -20,8 +19,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     parser.add_argument("--url", help="update this workspace, made elsewhere; `new` makes another")
     parser.add_argument("--dry_run", action="store_true", help="print the workspace and stop")
     options = parser.read(arguments)
-    entity = options.entity or os.environ.get("WANDB_ENTITY")
-    project = options.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT
+    entity = options.entity or wandb_settings().entity
+    project = project_name(options.project)
     if options.dry_run:
         about = {"name": dashboard.NAME, "entity": entity, "project": project}
         print(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.keys import FIELDS
 from pdabench.config.resolve import resolve
@@ -25,7 +26,11 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
     from pdabench.cli.tables import print_result
     from pdabench.training.fit import fit
+    from pdabench.training.identify import later_notes
 
-    if (finished := fit(config)) is not None:
+    with prints_to_stderr():
+        finished = fit(config, parser.layers.stored_run)
+    if finished is not None:
         folder, result = finished
+        result = result | {"notes": result["notes"] + later_notes(folder, result)}
         print_result(result, config, f"The result is in {folder.result_path}")

@@ -8,9 +8,9 @@ from pdabench.config.schema import DataConfig
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
-from pdabench.data.splits import NAMES, describe
+from pdabench.data.splits import describe
 from pdabench.errors import InputError
-from pdabench.storage import read_json, write_json
+from pdabench.storage import json_text, read_json, replacing_together
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -28,13 +28,20 @@ def run(arguments: Sequence[str], summary: str) -> None:
     language = language_of(config.data)
 
     about = {"format": export.FORMAT, "seed": config.seed, "data": config.data.model_dump()}
-    if not options.overwrite:
+    try:
         _refuse_other_data(out, about)
+        outdated = []
+    except InputError:
+        if not options.overwrite:
+            raise
+        outdated = [out / name for name in export.FILE_NAMES]
     splits = load_splits(language, config.data, config.seed, partners=True)
-    # First, so that the same command can finish what an interrupted one began.
-    write_json(out / "dataset.json", about | {"splits": describe(splits, language.engine)})
     write = export.write_flare if options.format == "flare" else export.write_jsonl
-    write(splits, language.engine, out)
+    with replacing_together(outdated) as replacing:
+        # First, so that the same command can finish what an interrupted one began.
+        with replacing(out / "dataset.json") as file:
+            file.write(json_text(about | {"splits": describe(splits, language.engine)}).encode())
+        write(splits, language.engine, out, replacing)
     for name, split in splits.parts.items():
         print(
             f"{name}: {len(split.accepted):,} accepted and {len(split.rejected):,} rejected strings"
@@ -42,7 +49,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
 
 def _refuse_other_data(out: Path, about: dict[str, object]) -> None:
-    names = [*(f"{name}.jsonl" for name in NAMES), "main.tok", "labels.txt", "dataset.json"]
+    names = [*export.FILE_NAMES, "dataset.json"]
     if not (taken := [name for name in names if (out / name).exists()]):
         return
     there = read_json(out / "dataset.json", export.FORMAT) if "dataset.json" in taken else {}

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +13,8 @@ from typing import Any
 from pdabench import interrupts
 from pdabench.errors import InputError, PdabenchWarning, RunError, suggest
 from pdabench.version import __version__
+
+_SECONDS_FOR_RANK_0 = 5
 
 COMMANDS = {
     "fit": "Train, test and write a run folder. The same command again resumes it.",
@@ -79,14 +82,20 @@ def _status_of(error: BaseException) -> int:
         _say("error: out of memory. Lower data.batch_size, data.max_length or model.alpha.", True)
         return 2
     if isinstance(error, InputError | RunError | OSError):
-        _say(f"error: {error}", everywhere=not isinstance(error, InputError))
+        if _rank() and isinstance(error, InputError):
+            # If rank 0 has met the same error, it says so and ends this process meanwhile.
+            time.sleep(_SECONDS_FOR_RANK_0)
+        _say(f"error{f' on rank {_rank()}' if _rank() else ''}: {error}", everywhere=True)
         return 1 if isinstance(error, RunError) else 2
     raise error
 
 
+def _rank() -> int:
+    return int(os.environ.get("LOCAL_RANK") or 0)
+
+
 def _say(message: str, everywhere: bool = False) -> None:
-    # Every rank of a run meets the same bad input, and one of them says so.
-    if everywhere or os.environ.get("LOCAL_RANK", "0") == "0":
+    if everywhere or not _rank():
         printable = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
         print(f"pdabench: {printable}", file=sys.stderr)
 

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
-from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS, Settings
+from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS
 from pdabench.config.resolve import check_known, resolve
 from pdabench.config.schema import Config
-from pdabench.config.sources import flag_settings
+from pdabench.config.sources import Layers, flag_settings
 from pdabench.errors import InputError, suggest
 
 
@@ -32,13 +32,16 @@ class Parser(ArgumentParser):
             allow_abbrev=False,
             print_config=None,
         )
-        settings: Settings = {}
+        layers = Layers()
 
         class Store(argparse.Action):
             def __call__(self, parser: Any, namespace: Any, text: Any, option: Any = None) -> None:
-                settings.update(flag_settings(option.removeprefix("--"), text))
+                if option == "--config":
+                    layers.add_config(text)
+                else:
+                    layers.add(flag_settings(option.removeprefix("--"), text))
 
-        self.settings, self._store = settings, Store
+        self.layers, self.settings, self._store = layers, layers.settings, Store
 
     def add_settings(self, keys: Iterable[str], with_config: bool = False) -> None:
         """Add a flag for each config key. Their values gather in `settings`; later ones win."""

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.keys import DECODING_KEYS
 from pdabench.text import open_bytes
@@ -24,7 +25,11 @@ def run(arguments: Sequence[str], summary: str) -> None:
     with nullcontext(sys.stdin.buffer) if piped else open_bytes(Path(options.file)) as stream:
         from pdabench.training.predict import predict
 
-        for record in predict(folder, stream, name, parser.settings, options.trust_code):
+        records = predict(folder, stream, name, parser.settings, options.trust_code)
+        while True:
+            with prints_to_stderr():
+                if (record := next(records, None)) is None:
+                    return
             print(json.dumps(record) if options.json else _text(record), flush=True)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pdabench.analysis.probing.findings import COLUMNS, SCORES, slot_means
 from pdabench.cli import tables
+from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.schema import Config
 from pdabench.training.run_folder import RunFolder
@@ -32,7 +33,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
     from pdabench.analysis.probing.run import probe_run
 
-    finding = probe_run(folder, options.phase, options.strings, options.trust_code)
+    with prints_to_stderr():
+        finding = probe_run(folder, options.phase, options.strings, options.trust_code)
     if options.json:
         print(json.dumps(finding))
     else:

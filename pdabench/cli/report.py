@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pdabench.cli.parsing import Parser
+from pdabench.errors import warn
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -28,5 +29,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     found = find_runs([Path(folder) for folder in options.folders])
     page = build_report(found, max(0, options.details))
     page.write(Path(options.out), Path(options.export) if options.export else None)
+    for run in found.runs:
+        for path, why in run.left_out.items():
+            warn(f"{path} is left out: {why}")
     left_out = f"; {len(found.problems)} others are listed as left out" if found.problems else ""
     print(f"{options.out} compares {len(found.runs)} runs{left_out}")

@@ -12,7 +12,7 @@ from pdabench.errors import InputError, warn
 from pdabench.training.sweep.runner import Executor, run_sweep, varying
 from pdabench.training.sweep.spec import read_sweep
 from pdabench.training.sweep.trials import Trial, check_trials, plan_trials
-from pdabench.training.tracking import logged_summary
+from pdabench.training.tracking import kept_summary, logged_summary
 
 
 def add_sweep_options(parser: Parser) -> None:
@@ -66,17 +66,16 @@ def run(arguments: Sequence[str], summary: str) -> int:
     check_trials(trials)
     if not options.dry_run:
         run_sweep(trials, out, executor)
-    print_trials(trials, None if options.dry_run else sweep.metric or _usual_metric(trials[0]))
+    print_trials(trials, None if options.dry_run else sweep.metric or _usual_metric(trials))
     if not options.dry_run:
         print(f"\nCompare them with: pdabench report {shlex.quote(str(out))} --out report.html")
     return report_failures(trials)
 
 
-def _usual_metric(trial: Trial) -> str:
-    if trial.config.task == "oracle":
-        return "test/stack_exact"
-    scores = (trial.folder.result() or {}).get("test", {}) if trial.status == "done" else {}
-    return next((f"test/{name}" for name in scores), "val/loss")
+def _usual_metric(trials: Sequence[Trial]) -> str:
+    """The loss that picked the epoch. Test scores side by side would invite picking on them."""
+    on_test = all(trial.config.model.select_on == "test" for trial in trials)
+    return "test_epoch/loss" if on_test else "val/loss"
 
 
 def print_trials(trials: Sequence[Trial], metric: str | None) -> None:
@@ -100,10 +99,11 @@ def report_failures(trials: Sequence[Trial]) -> int:
 def _score(trial: Trial, metric: str) -> str:
     if trial.status != "done" or (result := trial.folder.result()) is None:
         return ""
-    value = logged_summary(result).get(metric)
-    if value is None:
-        value = next(
-            (row[metric] for row in reversed(trial.folder.history()) if metric in row), None
-        )
+    try:
+        kept = trial.folder.kept_epochs(result)
+    except InputError as error:
+        warn(str(error))
+        kept = []
+    value = (kept_summary(kept) | logged_summary(result)).get(metric)
     mark = " †" if metric.rpartition("/")[2] in result["sees_future"] else ""
     return f"{value:.4f}{mark}" if isinstance(value, int | float) else ""

@@ -59,6 +59,8 @@ def print_result(result: dict[str, Any], config: Config, last_line: str = "") ->
     notes = list(result["notes"])
     if result["sees_future"]:
         notes[0] = f"† {notes[0]}"
+    if rule := result.get("recognition_baseline"):
+        notes.append(f"The baseline for recognition is {rule}.")
     if result["modified"]:
         switches = ", ".join(f"{key} = {value}" for key, value in result["modified"].items())
         notes.append(f"Differs from the {config.protocol} protocol in: {switches}.")

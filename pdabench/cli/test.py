@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.keys import DECODING_KEYS, FIELDS, OTHER_DATA_KEYS
 from pdabench.training.run_folder import RunFolder
@@ -24,7 +25,9 @@ def run(arguments: Sequence[str], summary: str) -> None:
     from pdabench.cli.tables import print_result
     from pdabench.training.evaluate import evaluate
 
-    if (scores := evaluate(folder, parser.settings, options.phase, options.trust_code)) is None:
+    with prints_to_stderr():
+        scores = evaluate(folder, parser.settings, options.phase, options.trust_code)
+    if scores is None:
         return
     if options.json:
         print(json.dumps(scores))

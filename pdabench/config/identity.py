@@ -15,20 +15,29 @@ _DOES_NOT_AFFECT_THE_RESULT = re.compile(
     r"run_dir|wandb\..*|trainer\.(accelerator|devices|num_nodes|strategy|compile|deterministic"
     r"|benchmark|num_sanity_val_steps|detect_anomaly|profiler|enable_.*|log_every_n_steps)"
 )
+CORRECTIONS = "data.corrections"
+"""In an identity: the misreadings of reader version 1 that this run's files are spared."""
 
 
 def affects_result(key: str) -> bool:
     return not _DOES_NOT_AFFECT_THE_RESULT.fullmatch(key)
 
 
-def identity_of(config: Config, contents: Mapping[str, str]) -> Settings:
+def identity_of(config: Config, contents: Mapping[str, Any]) -> Settings:
     """`contents` has a digest for each key that names a file. Defaults are left out."""
     settings = settings_of(config) | dict(contents)
-    return {k: v for k, v in settings.items() if affects_result(k) and v != DEFAULTS[k]}
+    # Only the corrections that a version makes to these very files count.
+    del settings["data.reader_version"]
+    return {k: v for k, v in settings.items() if affects_result(k) and v != DEFAULTS.get(k)}
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Unlike `==`, it tells one batch, 1, from all of them, 1.0."""
+    return digest(first) == digest(second)
 
 
 def differences(theirs: Settings, ours: Settings) -> str:
@@ -36,7 +45,7 @@ def differences(theirs: Settings, ours: Settings) -> str:
         f"{key} is {json.dumps(theirs.get(key, DEFAULTS.get(key)))} there and "
         f"{json.dumps(ours.get(key, DEFAULTS.get(key)))} here"
         for key in sorted({*theirs, *ours})
-        if theirs.get(key) != ours.get(key)
+        if not is_same(theirs.get(key), ours.get(key))
     )
 
 

@@ -4,7 +4,7 @@ import os
 
 from pdabench.config.keys import DEFAULTS, Settings, ignore
 from pdabench.config.schema import TASK_SECTIONS, foreign_keys
-from pdabench.config.sources import find_file
+from pdabench.config.sources import language_file
 from pdabench.errors import InputError
 
 _WIDTH = 100
@@ -101,8 +101,7 @@ def _parse(settings: Settings) -> bool:
     if settings["data.path"] is not None:
         ignore(settings, "data.file", "the trees come from data.path")
     if settings["data.file"] is not None:
-        path = find_file(settings["data.file"], "languages", "data.file")
-        settings["data.file"] = os.path.abspath(path)
+        settings["data.file"] = str(language_file(settings["data.file"]))
         _fill_lengths(settings, 1, 40, 1)
     return settings["data.file"] is not None
 

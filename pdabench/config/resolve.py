@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -24,10 +23,11 @@ from pdabench.config.keys import (
 from pdabench.config.other_tasks import fill_other_task, ignore_other_sections
 from pdabench.config.protocols import preset
 from pdabench.config.schema import MAX_LENGTH, Config
-from pdabench.config.sources import find_file
+from pdabench.config.sources import language_file
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest
 from pdabench.formal.files.loader import read_machine
+from pdabench.reading import Reading
 
 # The keys that shape each language, with their defaults.
 _LANGUAGE_KEYS: dict[str, Settings] = {
@@ -146,8 +146,8 @@ def _fill_language(settings: Settings) -> None:
 def _fill_from_file(settings: Settings) -> None:
     if settings["data.file"] is None:
         raise InputError("data.file: the language `file` needs the path of an automaton")
-    path = Path(os.path.abspath(find_file(settings["data.file"], "languages", "data.file")))
-    machine = read_machine(path)
+    path = language_file(settings["data.file"])
+    machine = read_machine(path, Reading(settings["data.reader_version"]))
     if machine.stack_labels:
         for key in ("data.bottom", "data.accept"):
             ignore(settings, key, "a grammar settles it")

@@ -15,6 +15,7 @@ from pdabench.config.task_sections import (
     ParseConfig,
     TransduceConfig,
 )
+from pdabench.reading import VERSION
 
 
 def _precision(value: Any) -> Any:
@@ -72,6 +73,9 @@ class DataConfig(Section):
     score_padding: bool = key(False, "pad to the longest string; train on and score the padding")
     splits: Literal["disjoint", "overlapping"] = key("disjoint", "whether test holds train")
     scan_annotation: Variant = key("standard", "how SCAN's commands are parsed")
+    reader_version: Integer = key(
+        VERSION, "1 reads files as older runs did, misreadings included", ge=1, le=VERSION
+    )
 
 
 class ModelConfig(Section):
@@ -144,7 +148,7 @@ class TrainerConfig(Section):
 
 class WandbConfig(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = key(
-        "auto", "auto is online where a key is configured, and offline elsewhere"
+        "auto", "auto follows wandb's own setting, and is offline without a login"
     )
     project: str | None = key(None, "WANDB_PROJECT, or else pdabench, if unset")
     entity: str | None = key(None, "the user or team")
@@ -189,6 +193,7 @@ def foreign_keys(task: str) -> list[str]:
     if task == "oracle":
         return []
     data = {"path", "train_size", "val_size", "test_size", "batch_size", "batching"}
+    data |= {"reader_version"}
     data |= {"file"} if task == "parse" else set()
     data |= {"min_length", "max_length"} if task != "grid" else set()
     model = {"hidden_size", "parameters", "layers", "lr", "patience", "select_on"}

@@ -1,5 +1,6 @@
 """Where settings come from: files, the files shipped in the package, inline JSON and flags."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,14 @@ def find_file(name: str, folder: str, key: str) -> Path:
     raise InputError(f"{key}: no such file: {name}. {hint}".rstrip())
 
 
+def language_file(name: str) -> Path:
+    """The absolute path of `data.file`."""
+    path = find_file(name, "languages", "data.file")
+    if path.is_fifo() or path.is_char_device():
+        raise InputError(f"data.file: {name} is a pipe, and a run reads it again. Save it first.")
+    return Path(os.path.abspath(path))
+
+
 def read_settings(source: str) -> Settings:
     """Read the value of one --config: a file, or the JSON that a W&B agent passes."""
     if source.lstrip().startswith("{"):
@@ -49,6 +58,26 @@ def settings_from(content: Mapping[str, Any]) -> Settings:
     """Keys under `settings` count as top-level, so one sweep parameter can set several."""
     flat = {key.removeprefix("settings."): value for key, value in flatten(content).items()}
     return spread_arguments(flat)
+
+
+class Layers:
+    """Settings from several sources, of which later ones win."""
+
+    def __init__(self) -> None:
+        self.settings: Settings = {}
+        self.stored_run: Path | None = None
+        """The run folder whose `config.yaml` was given, unless something later set `run_dir`."""
+
+    def add(self, settings: Settings) -> None:
+        self.settings |= settings
+        if "run_dir" in settings:
+            self.stored_run = None
+
+    def add_config(self, source: str) -> None:
+        self.add(read_settings(source))
+        path = Path(source).expanduser()
+        if path.name == "config.yaml" and path.with_name("run.json").is_file():
+            self.stored_run = path.parent
 
 
 def flag_settings(key: str, text: str) -> Settings:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from types import CodeType, FunctionType
 
+from pdabench.config.loaded_code import is_outdated
 from pdabench.errors import InputError, suggest
 from pdabench.text import open_bytes
 
@@ -64,7 +65,15 @@ class UserClass:
         if origin is None:
             return b""
         with open_bytes(Path(origin)) as file:
-            return file.read().replace(b"\r\n", b"\n")
+            source = file.read().replace(b"\r\n", b"\n")
+        module = sys.modules.get(self.source)
+        if module is not None and is_outdated(module, Path(origin), source):
+            raise InputError(
+                f"model.backbone: {origin} has changed since it was imported, so the class that "
+                "would run is not the one in it. Reload the module with importlib.reload and "
+                "import the class again, or restart Python."
+            )
+        return source
 
     def _module_file(self) -> str | None:
         search_in(Path.cwd())

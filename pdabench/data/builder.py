@@ -1,5 +1,6 @@
 """Makes a config's splits: by sampling, by listing a small language, or from files."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -7,18 +8,24 @@ import numpy as np
 import psutil
 
 from pdabench.config.schema import DataConfig
-from pdabench.data import readers
+from pdabench.data import readers, splitting
+from pdabench.data.files import FilesBySplit, held_out_part, listed
 from pdabench.data.sampling import Draws, Population, sampler_for
-from pdabench.data.splits import NAMES, Split, Splits, cut_by_hash, deepest, in_band, overlaps
+from pdabench.data.split_names import NAMES, POOL
+from pdabench.data.splits import Split, Splits, deepest, in_band, overlaps
+from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter, corrupt
 from pdabench.formal.languages import Language
 from pdabench.formal.sampler import Sampler
 from pdabench.formal.strings import Array, Strings
+from pdabench.reading import Reading
 
 # Given strings may be too long to count; the longer ones get no `too_deep` partner.
 _LONGEST_GIVEN_TOO_DEEP = 200
 _MOST_UNFILTERED_DRAWS = 10_000
+# Up to this share of a file, rejected strings are strays and not its negative examples.
+_MOST_STRAYS = {"labelled": 0.1, "unlabelled": 0.25}
 
 
 class SplitBuilder:
@@ -29,7 +36,10 @@ class SplitBuilder:
             zip(NAMES, (data.train_size, data.val_size, data.test_size), strict=True)
         )
         self._is_sampled = data.path is None and language.corpus is None
+        self._reading = Reading(data.reader_version)
         self._warnings: list[str] = []
+        self._notes: list[str] = []
+        self._with_strays: set[str] = set()
 
     def build(self) -> Splits:
         overlapping = self._data.splits == "overlapping"
@@ -52,10 +62,17 @@ class SplitBuilder:
                 if count:
                     both = pair.replace("_", " and ")
                     self._warnings.append(f"data.path: {count:,} strings are in both {both}")
-        return Splits(parts, tuple(self._warnings))
+        return self._splits(parts)
 
-    def build_other_test(self, seen: Array) -> Splits:
-        """A test split for a trained run. `seen` has the hashes of its train and val strings."""
+    def _splits(self, parts: dict[str, Split]) -> Splits:
+        faults = sorted(self._reading.faults)
+        return Splits(parts, (*self._warnings, *self._notes), tuple(self._notes), tuple(faults))
+
+    def build_other_test(self, seen: Array, is_own_path: bool) -> Splits:
+        """A test split for a trained run. `seen` has the hashes of its train and val strings.
+
+        Of the run's own files it takes the strings that were held out. Others are taken as given.
+        """
 
         def unseen(strings: Strings) -> Array:
             return ~np.isin(strings.hashes(self._alphabet), seen)
@@ -64,19 +81,25 @@ class SplitBuilder:
             return np.logical_and(self._band("test")(strings), unseen(strings))
 
         if self._data.path is not None:
-            files = readers.find_files(self._data.path)
-            part = self._read(files.get("test") or files.get(readers.POOL) or files["val"])
-            if count := int(np.isin(np.unique(part.hashes(self._alphabet)), seen).sum()):
-                self._warnings.append(f"data.path: the run trained on {count:,} of these strings")
+            files = self._files()
+            part = self._read(held_out_part(files) if not is_own_path else _tested(files), ["test"])
+            if is_own_path and "test" not in files:
+                part = _rows_of(part, unseen(part.accepted), unseen(part.rejected))
         elif self._is_sampled and self._population.size >= 2 * self._sizes["test"]:
             part = Split(self._draw("test", self._sizes["test"], usable) or Strings.blank(0, 0))
         else:
             strings = self._population.everything() if self._is_sampled else self._corpus()
             fresh = np.flatnonzero(unseen(strings))
             part = Split(strings[self._rng("test").permutation(fresh)[: self._sizes["test"]]])
+            if self._is_sampled:
+                self._notes.append(
+                    f"{self._language.name} has only {self._population.size:,} strings of these "
+                    f"lengths, so the test takes each at most once, and not by data.sampling. "
+                    f"With data.test_size up to {self._population.size // 2:,} it is sampled."
+                )
         if not len(part.accepted):
             raise InputError("the other data has no accepted string that the run did not train on")
-        return Splits({"test": self._with_partners(part, "test", usable)}, tuple(self._warnings))
+        return self._splits({"test": self._with_partners(part, "test", usable)})
 
     def unfiltered(self, for_other_test: bool) -> Draws | None:
         """From the distribution that the test split stands for; None if its strings are given."""
@@ -146,17 +169,27 @@ class SplitBuilder:
     def _given_parts(self, overlapping: bool) -> dict[str, Split]:
         if self._data.path is None:
             return self._cut(Split(self._corpus()))
-        files = readers.find_files(self._data.path)
-        if readers.POOL in files:
-            return self._cut(self._read(files[readers.POOL]))
+        files = self._files()
+        if splitting.lacks_its_test_split(self._data.path, files):
+            self._notes.append(splitting.NO_TEST_FILE)
+        if POOL in files:
+            return self._cut(self._read(files[POOL], NAMES))
         if "train" not in files:
             raise InputError(f"data.path: {self._data.path} has no training file")
-        parts = {name: self._read(paths) for name, paths in files.items()}
+        missing = [name for name in NAMES if name not in files]
+        parts = {
+            name: self._read(paths, [name, *missing] if name == "train" else [name])
+            for name, paths in files.items()
+        }
         for name in ("test", "val"):
             if name not in parts:
                 rest, parts[name] = self._hold_out(parts["train"])
                 parts["train"] = parts["train"] if overlapping else rest
         return {name: parts[name] for name in NAMES}
+
+    def _files(self) -> FilesBySplit:
+        assert self._data.path is not None
+        return files_as_read(self._data.path, self._reading, of_strings=True)
 
     def _corpus(self) -> Strings:
         assert self._language.corpus is not None
@@ -170,14 +203,26 @@ class SplitBuilder:
             )
         return strings[fitting]
 
-    def _read(self, files: list[Path]) -> Split:
-        whole = readers.read_split(files, self._language)
+    def _read(self, files: list[Path], splits: Sequence[str]) -> Split:
+        """The strings from which `splits` will be taken."""
+        given = readers.read_split(files, self._language, self._reading)
+        whole = given.split
         part = _rows_of(whole, self._fits(whole.accepted), self._fits(whole.rejected))
         if left_out := len(whole.hashes(self._alphabet)) - len(part.hashes(self._alphabet)):
             self._warnings.append(
                 f"{files[0].name}: {left_out:,} strings are outside data.min_length and "
                 "data.max_length, or the depths asked for, and are left out"
             )
+        strays, total = len(part.rejected), len(part.rejected) + len(part.accepted)
+        if 0 < strays < total * _MOST_STRAYS["labelled" if given.has_labels else "unlabelled"]:
+            places = np.array(given.rejected_places)[self._fits(whole.rejected)].tolist()
+            bound = f" within data.m = {m}" if (m := self._language.automaton.slots) else ""
+            message = f"{self._language.name} rejects {strays:,} of {total:,} strings{bound}: "
+            message += f"{listed(places)}."
+            if self._partners and self._reading.mends("stray_lines"):
+                self._with_strays.update(splits)
+                message += " Corrupted strings are added to them, to balance recognition."
+            self._warnings.append(message)
         return part
 
     def _fits(self, strings: Strings) -> Array:
@@ -190,35 +235,47 @@ class SplitBuilder:
         return fits
 
     def _cut(self, pool: Split) -> dict[str, Split]:
-        accepted = cut_by_hash(pool.accepted.hashes(self._alphabet, self._seed))
-        rejected = cut_by_hash(pool.rejected.hashes(self._alphabet, self._seed))
-        return {name: _rows_of(pool, accepted[name], rejected[name]) for name in NAMES}
+        """80/10/10 of the distinct strings."""
+        rows = []
+        for strings in (pool.accepted, pool.rejected):
+            hashes, firsts = np.unique(strings.hashes(self._alphabet, self._seed), True)
+            rows.append({name: firsts[own] for name, own in splitting.cut(hashes, NAMES).items()})
+        return {name: _rows_of(pool, rows[0][name], rows[1][name]) for name in NAMES}
 
     def _hold_out(self, part: Split) -> tuple[Split, Split]:
-        """Take a tenth of the lines. Repeated strings go last: some SCAN splits rest on them."""
-        held = []
-        for strings in (part.accepted, part.rejected):
-            hashes = strings.hashes(self._alphabet, self._seed)
-            distinct, counts = np.unique(hashes, return_counts=True)
-            order = np.argsort(counts, kind="stable")
-            taken = np.searchsorted(counts[order].cumsum(), max(1, round(len(hashes) / 10))) + 1
-            held.append(np.isin(hashes, distinct[order[:taken]]))
+        held = [
+            splitting.rarest_tenth(strings.hashes(self._alphabet, self._seed))
+            for strings in (part.accepted, part.rejected)
+        ]
         return _rows_of(part, ~held[0], ~held[1]), _rows_of(part, *held)
 
     def _with_partners(self, part: Split, name: str, usable: Filter) -> Split:
-        if not self._partners or len(part.rejected):
+        """Given rejected strings stay alone, but for strays, which replace as many partners."""
+        strays = len(part.rejected)
+        if not self._partners or (strays and name not in self._with_strays):
             return part
         engine, sampler = self._language.engine, self._corruption_sampler(part.accepted)
         partners, kinds = corrupt(engine, sampler, part.accepted, usable, self._rng(name, 1))
         found = np.flatnonzero(kinds >= 0)
         if missing := len(kinds) - len(found):
             self._warnings.append(f"{missing:,} {name} strings have no rejected partner")
-        return Split(part.accepted, partners[found], kinds[found], found)
+        found = found[: max(0, len(kinds) - strays)]
+        return Split(
+            part.accepted,
+            Strings.join([partners[found], part.rejected]) if strays else partners[found],
+            np.append(kinds[found], part.kinds),
+            np.append(found, part.sources),
+        )
 
     def _corruption_sampler(self, strings: Strings) -> Sampler:
         if self._is_sampled:
             return self._population.sampler
         return sampler_for(self._language, min(strings.width, _LONGEST_GIVEN_TOO_DEEP))
+
+
+def _tested(files: FilesBySplit) -> list[Path]:
+    """The files that a run's own test split comes from."""
+    return files.get("test") or files.get(POOL) or files["train"]
 
 
 def _any(strings: Strings) -> Array:

@@ -9,16 +9,20 @@ from filelock import FileLock
 
 from pdabench.config.identity import digest
 from pdabench.config.schema import DataConfig
-from pdabench.data import collection, readers
 from pdabench.data.builder import SplitBuilder
-from pdabench.data.splits import NAMES, Split, Splits
+from pdabench.data.files import contents_digest
+from pdabench.data.split_names import NAMES
+from pdabench.data.splits import Split, Splits
+from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError, warn
 from pdabench.formal.languages import Language
 from pdabench.formal.strings import Strings
+from pdabench.reading import Reading
 from pdabench.storage import cache_folder, replacing
 
 FORMAT = 1
 """Part of each file's name. Raise it when the layout, or the strings that a seed gives, change."""
+_TEXTS = ("warnings", "notes", "faults")
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding"}
 
 
@@ -26,19 +30,24 @@ def file_contents(data: DataConfig, task: str = "oracle") -> dict[str, str]:
     """A digest for each key that names files."""
     contents = {}
     if data.file is not None:
-        contents["data.file"] = readers.contents_digest([Path(data.file)])
-    if data.path is not None and task != "oracle":
-        contents["data.path"] = collection.digest_of(data.path)
-    elif data.path is not None:
-        files = readers.find_files(data.path)
-        contents["data.path"] = " ".join(
-            f"{name}:{readers.contents_digest(files[name])}" for name in sorted(files)
+        contents["data.file"] = contents_digest([Path(data.file)])
+    if data.path is not None:
+        files = files_as_read(
+            data.path, Reading(data.reader_version), task == "oracle", holds_arrays=task == "grid"
         )
+        digests = {split: contents_digest(files[split]) for split in sorted(files)}
+        listing = " ".join(f"{split}:{value}" for split, value in digests.items())
+        contents["data.path"] = listing if task == "oracle" else digest(digests)
     return contents
 
 
 def load_splits(language: Language, data: DataConfig, seed: int, partners: bool) -> Splits:
     settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "path"})
+    if data.file is None and data.path is None:
+        del settings["reader_version"]
+    elif data.path is not None:
+        # Warnings name the files, and a folder is warned of a missing test split.
+        settings["path"] = data.path
     # NumPy does not promise the same random numbers from one version to the next.
     key = digest([settings, file_contents(data), seed, partners, np.__version__])
     path = cache_folder() / "splits" / f"v{FORMAT}-{key[:32]}.npz"
@@ -67,7 +76,9 @@ def _read(path: Path) -> Splits | None:
                 )
                 for name in NAMES
             }
-            return Splits(parts, tuple(stored["warnings"].tolist()))
+            return Splits(
+                parts, *(tuple(stored.get(name, np.array([])).tolist()) for name in _TEXTS)
+            )
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile):
@@ -76,7 +87,8 @@ def _read(path: Path) -> Splits | None:
 
 
 def _write(path: Path, splits: Splits) -> None:
-    arrays = {"format": np.array(FORMAT), "warnings": np.array(splits.warnings, dtype=str)}
+    arrays = {"format": np.array(FORMAT)}
+    arrays |= {name: np.array(getattr(splits, name), dtype=str) for name in _TEXTS}
     for name, split in splits.parts.items():
         for label, strings in (("accepted", split.accepted), ("rejected", split.rejected)):
             narrow = strings.tokens.max(initial=0) < 128

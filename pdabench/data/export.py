@@ -11,24 +11,30 @@ from pdabench.data.splits import Split, Splits
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.engine import Engine
 from pdabench.formal.strings import Strings
-from pdabench.storage import replacing
+from pdabench.storage import Opener
 
 FORMAT = 1
 _STRINGS_AT_ONCE = 4_096
+_FLARE_PLACES = {"train": ".", "val": "datasets/validation-short", "test": "datasets/test"}
+_FLARE_FILES = ("main.tok", "labels.txt", "next-symbols.jsonl")
+FILE_NAMES = (
+    *(f"{name}.jsonl" for name in _FLARE_PLACES),
+    *(f"{place}/{name}" for place in _FLARE_PLACES.values() for name in _FLARE_FILES),
+)
+"""All that either layout has."""
 
 
-def write_jsonl(splits: Splits, engine: Engine, folder: Path) -> None:
+def write_jsonl(splits: Splits, engine: Engine, folder: Path, replacing: Opener) -> None:
     for name, split in splits.parts.items():
         with replacing(folder / f"{name}.jsonl") as file:
             for line in _lines(split, engine):
                 file.write(line.encode())
 
 
-def write_flare(splits: Splits, engine: Engine, folder: Path) -> None:
+def write_flare(splits: Splits, engine: Engine, folder: Path, replacing: Opener) -> None:
     """FLaRe's layout: the training strings at the top, and the other splits under `datasets`."""
-    places = {"train": ".", "val": "datasets/validation-short", "test": "datasets/test"}
     for name, split in splits.parts.items():
-        place = folder / places[name]
+        place = folder / _FLARE_PLACES[name]
         with (
             replacing(place / "main.tok") as strings,
             replacing(place / "labels.txt") as labels,

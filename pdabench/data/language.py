@@ -10,15 +10,17 @@ from pdabench.formal.languages import Language
 from pdabench.formal.layout import Layout
 from pdabench.formal.scan import scan
 from pdabench.formal.scan_published import scan_published
+from pdabench.reading import Reading
 
 
-def language_of(data: DataConfig) -> Language:
+def language_of(data: DataConfig, reading: Reading | None = None) -> Language:
     if data.language == "parity":
         return languages.parity()
     if data.language == "scan":
         return scan_published() if data.scan_annotation == "published" else scan()
     if data.file is not None:
-        return read_language(Path(data.file), data.m, data.bottom, data.accept)
+        reading = reading or Reading(data.reader_version)
+        return read_language(Path(data.file), data.m, data.bottom, data.accept, reading)
     assert data.m is not None
     if data.language == "anbn":
         return languages.anbn(data.m)

@@ -12,8 +12,6 @@ from pdabench.formal.corruption import KINDS
 from pdabench.formal.engine import Engine, Trace
 from pdabench.formal.strings import Array, Strings
 
-NAMES = ("train", "val", "test")
-
 # The part of the hash's range that each split owns. It does not depend on the sizes asked for, so
 # a string that one run trains on is never a test string of another run with the same seed.
 BANDS = {"train": (0.0, 0.5), "val": (0.5, 0.6), "test": (0.6, 1.0)}
@@ -45,6 +43,10 @@ class Splits:
     parts: dict[str, Split]
     warnings: tuple[str, ...] = ()
     """What the user is told each time that these splits are used."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the scores is told."""
+    faults: tuple[str, ...] = ()
+    """Those of `Reading`."""
 
     def __getitem__(self, name: str) -> Split:
         return self.parts[name]
@@ -55,13 +57,6 @@ def in_band(hashes: Array, name: str) -> Array:
     position = (hashes >> np.uint64(11)) / 2**53
     inside: Array = (low <= position) & (position < high)
     return inside
-
-
-def cut_by_hash(hashes: Array) -> dict[str, Array]:
-    """Rows for an 80/10/10 split of the distinct strings, in the order of their hashes."""
-    rows = np.unique(hashes, return_index=True)[1]
-    tenth = max(1, round(len(rows) / 10))
-    return dict(zip(NAMES, np.split(rows, [max(0, len(rows) - 2 * tenth), -tenth]), strict=True))
 
 
 def deepest(trace: Trace) -> Array:

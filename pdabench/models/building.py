@@ -7,6 +7,8 @@ A backbone is `Class(input_size, hidden_size, layers, …)` with a `causal` attr
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -16,8 +18,9 @@ from pdabench.config.backbones import BACKBONES
 from pdabench.config.schema import ModelConfig
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest
-from pdabench.models.importing import blamed_on, import_class
+from pdabench.models.importing import blamed_on, import_class, in_its_folder
 from pdabench.models.published_transformer import PublishedDecoder, PublishedEncoder
+from pdabench.models.recurrent import without_autocast
 
 PUBLISHED_TRANSFORMERS: dict[str, type[nn.Module]] = {
     "transformer_decoder": PublishedDecoder,
@@ -40,8 +43,12 @@ def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
     arguments = _checked_arguments(kind, config.arguments, typed=own is None)
 
     def make(input_size: int, hidden_size: int) -> nn.Module:
-        with blamed_on(f"{kind.__name__}({input_size}, {hidden_size}, {config.layers}, …)"):
+        call = f"{kind.__name__}({input_size}, {hidden_size}, {config.layers}, …)"
+        with blamed_on(call), in_its_folder(own.source) if own else nullcontext():
             backbone = kind(input_size, hidden_size, config.layers, **arguments)
+        for module in backbone.modules() if own else ():
+            if isinstance(module, nn.RNNBase):
+                module.forward = partial(without_autocast, module)
         for parameter in backbone.parameters():
             # Phases switch `requires_grad`, so the class's own choice is kept beside it.
             vars(parameter)["stays_frozen"] = not parameter.requires_grad

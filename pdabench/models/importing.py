@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from functools import cache, reduce
 from importlib import import_module
 from pathlib import Path
@@ -17,12 +17,18 @@ from pdabench.config.user_class import UserClass, search_in
 from pdabench.errors import InputError, suggest
 
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<frozen")
+_chosen_folders: dict[str, Path] = {}
 
 
 def import_class(own: UserClass) -> type[nn.Module]:
+    search_in(Path(own.source).parent if own.is_file else Path.cwd())
     # Whatever the module draws as it loads must not move the seeded weights.
-    with blamed_on(f"importing {own.source}"), torch.device("cpu"), torch.random.fork_rng([]):
-        search_in(Path(own.source).parent if own.is_file else Path.cwd())
+    with (
+        blamed_on(f"importing {own.source}"),
+        torch.device("cpu"),
+        torch.random.fork_rng([]),
+        in_its_folder(own.source),
+    ):
         if own.is_file:
             module = _run_file(own.source, Path(own.source).read_bytes())
         else:
@@ -35,6 +41,16 @@ def import_class(own: UserClass) -> type[nn.Module]:
     if not _is_module_class(found):
         raise InputError(f"model.backbone: {own} is not a subclass of torch.nn.Module")
     return found  # type: ignore[return-value]
+
+
+@contextmanager
+def in_its_folder(source: str) -> Iterator[None]:
+    """Code that changes the current folder finds itself there again, and our paths stay right."""
+    start = _chosen_folders.get(source, Path.cwd())
+    with chdir(start):
+        yield
+        if Path.cwd() != start:
+            _chosen_folders[source] = Path.cwd()
 
 
 def _is_module_class(value: object) -> bool:

@@ -101,9 +101,23 @@ class TorchLayer(Cell):
 
 
 def run_torch(network: nn.RNNBase, inputs: Tensor) -> Tensor:
-    # Most processors have no half-precision RNN, and torch then fails rather than widen.
-    with torch.autocast("cpu", enabled=False):
-        return network(inputs.type_as(network.all_weights[0][0]))[0]
+    return without_autocast(network, inputs)[0]
+
+
+def without_autocast(network: nn.RNNBase, input: Any, hx: Any = None) -> Any:
+    """Run one of torch's RNNs in the precision of its weights.
+
+    Most processors have no half-precision RNN. cuDNN's takes float16 even under bfloat16, where no
+    loss scaling keeps small gradients from vanishing.
+    """
+    weight = network.all_weights[0][0]
+    kind = weight.device.type
+    if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
+        return type(network).forward(network, input, hx)
+    if hx is not None:
+        hx = tuple(h.type_as(weight) for h in hx) if isinstance(hx, tuple) else hx.type_as(weight)
+    with torch.autocast(kind, enabled=False):
+        return type(network).forward(network, input.to(weight.dtype), hx)
 
 
 def zeros(like: Tensor, size: int) -> Tensor:

@@ -1,7 +1,7 @@
 """What the training layer knows of a task. Phases, resuming, devices and logging serve them all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import IO, Any
 
@@ -12,8 +12,10 @@ from torchmetrics import Metric
 from pdabench.config.schema import Config
 from pdabench.config.user_class import UserClass
 from pdabench.data.batching import BatchPlan
+from pdabench.data.splitting import overlap_note
 from pdabench.models.building import backbone_maker
 from pdabench.models.checks import check
+from pdabench.reading import Reading
 
 SEES_FUTURE = "The backbone sees later symbols, so its LM figures are not predictions."
 
@@ -22,6 +24,7 @@ class Task(ABC):
     """A head is a group of metrics. Each is reported from the last phase that trained it."""
 
     config: Config
+    reading: Reading
     head_metrics: Mapping[str, Sequence[str]]
 
     # The model
@@ -85,6 +88,14 @@ class Task(ABC):
     # Data
 
     @abstractmethod
+    def read_files(self) -> None:
+        """Read the files that the config names, so that `reading` has their faults."""
+
+    @abstractmethod
+    def inputs(self, split: str) -> Sequence[Hashable]:
+        """A key for each example, equal where the inputs are."""
+
+    @abstractmethod
     def check_data(self) -> None:
         """Refuse data that cannot be made, at less cost than making it."""
 
@@ -139,14 +150,26 @@ class Task(ABC):
     ) -> Iterator[dict[str, Any]]:
         """A record for each example in a user's file. `model_for` loads a head's best weights."""
 
+    def cautions(self) -> list[str]:
+        """What is wrong with the data: a warning when it is used, and a note on the scores."""
+        notes = [self.reading.note()]
+        if self.config.data.splits == "disjoint":
+            notes += [self._overlap("train", "training"), self._overlap("val", "validation")]
+        return list(filter(None, notes))
+
     def notes(self) -> list[str]:
         """What a reader must know of the scores."""
-        shared = self.data_record["overlap"]["train_test"]
-        notes = {
-            f"This run tests on its training data: {shared:,} inputs are in both splits.": shared,
-            "This run picks its epoch on the test split.": self.config.model.select_on == "test",
-        }
-        return [note for note, applies in notes.items() if applies]
+        notes = []
+        if self.config.data.splits == "overlapping":
+            notes.append(self._overlap("train", "training"))
+        if self.config.model.select_on == "test":
+            notes.append("This run picks its epoch on the test split.")
+        return [*filter(None, notes), *self.cautions()]
+
+    def _overlap(self, split: str, name: str) -> str:
+        if not self.data_record["overlap"][f"{split}_test"]:
+            return ""
+        return overlap_note(self.inputs("test"), set(self.inputs(split)), name)
 
 
 def merged(*trees: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ FORMAT = 1
 
 class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder.checkpoints
+        self._folder, self._phase_path = folder.checkpoints, folder.phase_path
         self._last = self._folder / "last.ckpt"
         self._previous = self._folder / "previous.ckpt"
 
@@ -57,10 +57,10 @@ class Checkpoints:
             self._previous.unlink(missing_ok=True)
 
     def save_phase(self, phase: int, weights: Weights) -> None:
-        _save(self._folder / f"phase-{phase}.ckpt", {"state_dict": weights})
+        _save(self._phase_path(phase), {"state_dict": weights})
 
     def load_phase(self, phase: int) -> Weights:
-        weights: Weights = _load(self._folder / f"phase-{phase}.ckpt", "state_dict")
+        weights: Weights = _load(self._phase_path(phase), "state_dict")
         return weights
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pdabench.errors import InputError, RunError
 from pdabench.storage import cache_folder, read_json, write_json
-from pdabench.training.tracking import LOGIN_HELP, STEP, has_key
+from pdabench.training.tracking import LOGIN_HELP, STEP, is_logged_in
 
 FORMAT = 1
 NAME = "pdabench: forced against latent"
@@ -88,7 +88,7 @@ def _panels(panels: list[dict[str, Any]]) -> Iterator[Any]:
 
 def publish(entity: str | None, project: str, url: str | None) -> str:
     """Create the workspace, or update that at `url` or of the last call. Return its address."""
-    if not has_key():
+    if not is_logged_in():
         raise InputError(f"the dashboard needs a W&B login. {LOGIN_HELP} --dry_run needs none.")
     import wandb
     import wandb_workspaces.workspaces as ws

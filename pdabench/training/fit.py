@@ -1,13 +1,15 @@
 """`pdabench fit`: train every phase, test, and write the run folder. The same call resumes."""
 
+import json
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from torch import nn
 
-from pdabench.config.identity import digest
+from pdabench.config.identity import differences, digest
 from pdabench.config.schema import Config
-from pdabench.data.splits import NAMES
+from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError
 from pdabench.storage import write_json
 from pdabench.tasks.base import Task
@@ -15,29 +17,38 @@ from pdabench.tasks.registry import task_of
 from pdabench.training import trust
 from pdabench.training.checkpoints import Checkpoints
 from pdabench.training.display import Display
+from pdabench.training.identify import identify
 from pdabench.training.memory import check_memory, keep_freed_memory
 from pdabench.training.module import seed_torch
 from pdabench.training.phase import refuse_divergence, score_phase, train_phase, weights_of
 from pdabench.training.progress import Progress
 from pdabench.training.result import result_of
-from pdabench.training.run_folder import FORMAT, Record, RunFolder, identify
+from pdabench.training.run_folder import FORMAT, Record, RunFolder
 from pdabench.training.team import Team
 from pdabench.training.tracking import Tracker, under_sweep_agent
 
 
-def fit(config: Config) -> tuple[RunFolder, Record] | None:
-    """Return the folder and the result; or None in a process that is not the run's leader."""
-    task, team, identity = task_of(config), Team(config.trainer), identify(config)
+def fit(config: Config, stored_run: Path | None = None) -> tuple[RunFolder, Record] | None:
+    """Return the folder and the result; or None in a process that is not the run's leader.
+
+    `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
+    """
+    task, team = task_of(config), Team(config)
     check_memory(task, team.size, team.on_gpu)
+    identity = identify(config)
     task.check_backbone()
+    if stored_run and not differences(RunFolder(stored_run).record()["identity"], identity):
+        task.config = config = config.model_copy(update={"run_dir": str(stored_run)})
     folder = RunFolder.of(config, identity)
-    with team.assembled(), ExitStack() as stack:
+    command = ["fit", "--config", json.dumps(config.stored(), ensure_ascii=False)]
+    with team.assembled(command), ExitStack() as stack:
+        team.agree("settings", identity)
         result = team.from_leader(lambda: folder.finished_result(identity))
         # A sweep's agent needs the scores of a run that had finished before the sweep, too.
         if result is None or under_sweep_agent():
             run = _Run(task, team, folder, stack.enter_context(Display(config, team.leads)))
             progress = team.from_leader(partial(run.open, stack, identity, run.start()))
-            # Closing W&B takes a while, in which Lightning would kill a leader whose children fail.
+            # Closing W&B takes a while, in which the children would report the same error.
             stack.push(lambda kind, *_: team.dismiss() if kind else None)
             result = run.finish(progress, result)
     return (folder, result) if team.leads else None
@@ -56,6 +67,7 @@ class _Run:
         self._display.busy("making the data")
         record = self._task.data_record
         fingerprint = digest([record[split]["fingerprint"] for split in NAMES])
+        self._team.agree("data", fingerprint)
         self._task.prepare()
         keep_freed_memory()
         return Progress(weights_of(self._model), fingerprint)
@@ -63,6 +75,8 @@ class _Run:
     def open(self, stack: ExitStack, identity: Record, fresh: Progress) -> Progress:
         """Take the folder, and return where its run stands."""
         folder = self._folder
+        if different := differences(identity, identify(self._task.config)):
+            raise InputError(f"a file changed while the run was starting: {different}")
         stack.enter_context(folder.claim(self._task.config, identity))
         trust.record(folder)
         if vocabulary := self._task.vocabulary:
@@ -78,15 +92,14 @@ class _Run:
         folder.write_history(progress.history)
         verb = f"resuming after {len(progress.history)} epochs" if progress.history else "training"
         self._display.say(f"{folder.path}: {verb}, at width {self._task.width}")
-        stack.enter_context(self._tracker.running(progress.history))
+        stack.enter_context(self._tracker.running(progress))
         return progress
 
     def finish(self, progress: Progress, result: Record | None) -> Record:
         while result is None and progress.phase < len(self._task.config.phases):
             if not progress.stopped:
-                train_phase(
-                    self._task, self._model, progress, self._team, self._display, self._save
-                )
+                parts = (self._task, self._model, progress, self._team, self._display, self._save)
+                self._team.deterministically(partial(train_phase, *parts))
             progress = self._close_phase(progress)
         return self._team.from_leader(partial(self._write_result, progress, result))
 
@@ -94,7 +107,7 @@ class _Run:
         def write() -> None:
             self._checkpoints.save_progress(progress)
             self._folder.write_history(progress.history)
-            self._tracker.log(progress.history)
+            self._tracker.log(progress)
 
         self._team.from_leader(write)
 
@@ -121,8 +134,8 @@ class _Run:
         if result is None:
             self._display.busy("scoring the baselines")
             devices = f"{self._team.size} {'cuda' if self._team.on_gpu else 'cpu'}"
-            result = result_of(self._task, self._model, progress, devices)
+            result = result_of(self._task, self._model, progress, self._folder, devices)
             write_json(self._folder.result_path, result)
             self._checkpoints.drop_previous()
-        self._tracker.log_result(result)
+        self._tracker.log_result(result, progress.steps)
         return result

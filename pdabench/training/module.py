@@ -85,8 +85,9 @@ class PhaseModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         config = self.task.config
-        # Lightning cannot clip the scaled gradients of a fused optimizer.
-        fused = config.trainer.precision != "16-mixed"
+        precision, clips = config.trainer.precision, bool(config.trainer.gradient_clip_val)
+        # Under mixed precision Lightning refuses to clip the gradients of a fused optimizer.
+        fused = precision != "16-mixed" and not (precision == "bf16-mixed" and clips)
         self.model.zero_grad()
         optimizer = torch.optim.Adam(self.model.parameters(), config.model.lr, fused=fused)
         if self.optimizer_state is not None:

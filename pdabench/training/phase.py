@@ -5,7 +5,8 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,16 +77,18 @@ def score_phase(
     """Score, on the test split, every head that the phases up to `index` have trained."""
     phases = task.config.phases
     load_weights(task, model, weights)
-    scores = []
-    for heads, split in task.test_passes(task.heads_scored_after(index)):
+
+    def score(heads: Sequence[str], split: str) -> dict[str, Any]:
         module = PhaseModule(task, model, phases[index], heads, split)
         seed_torch(task.config.seed, _TESTING, index, team.rank)
         data = PhaseData(task, team, heads, split)
         team.trainer(callbacks=[_OwnSignals()], inference_mode=False).test(
             module, data, verbose=False
         )
-        scores.append(module.scores)
-    return merged(*scores)
+        return module.scores
+
+    passes = task.test_passes(task.heads_scored_after(index))
+    return merged(*(team.deterministically(partial(score, *one)) for one in passes))
 
 
 class _OwnSignals(Callback):
@@ -149,6 +152,9 @@ class _Epochs(_OwnSignals):
         if pl_module.device.type == "cuda":
             torch.cuda.synchronize()
         self._trained_at = time.perf_counter()
+        # Each rank has updated its buffers on its own strings, and rank 0's are the ones saved.
+        for buffer in self._module.model.buffers() if trainer.world_size > 1 else ():
+            torch.distributed.broadcast(buffer, 0)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         validated_at = time.perf_counter()

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from pdabench.config.schema import Config
+from pdabench.training.run_folder import kept_rows
 
 Weights = dict[str, Tensor]
 
@@ -39,6 +40,10 @@ class Progress:
     @property
     def phase(self) -> int:
         return len(self.finished)
+
+    def kept_epochs(self) -> list[dict[str, Any]]:
+        """The best row of `history` in each phase so far."""
+        return kept_rows(self.history, [*(p["best_epoch"] for p in self.finished), self.best_epoch])
 
     def judge_epoch(self, loss: float, accuracies: Sequence[float], config: Config) -> None:
         """Count an epoch whose weights are `weights`, and decide whether the phase is over."""

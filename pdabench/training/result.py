@@ -9,7 +9,7 @@ from pdabench.config.protocols import modified_switches
 from pdabench.models.kernels import library
 from pdabench.tasks.base import SEES_FUTURE, Task, merged
 from pdabench.training.progress import Progress
-from pdabench.training.run_folder import FORMAT, Record
+from pdabench.training.run_folder import FORMAT, Record, RunFolder
 from pdabench.version import __version__
 
 _COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
@@ -42,7 +42,9 @@ def summary(
     }
 
 
-def result_of(task: Task, model: nn.Module, progress: Progress, devices: str) -> Record:
+def result_of(
+    task: Task, model: nn.Module, progress: Progress, folder: RunFolder, devices: str
+) -> Record:
     scores = {
         index: {"scores": phase["test"], "breakdown": phase["breakdown"]}
         for index, phase in enumerate(progress.finished)
@@ -66,6 +68,8 @@ def result_of(task: Task, model: nn.Module, progress: Progress, devices: str) ->
         **task.parameter_counts(model),
         **summary(task, model, scores, sources),
         "phases": phases,
+        "kept_epochs": progress.kept_epochs(),
+        "weights": folder.weights_digests(scores),
         "examples": next((p["examples"] for p in progress.finished[::-1] if p["examples"]), []),
         "data": task.data_record,
         "timing": {

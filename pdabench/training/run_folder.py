@@ -1,10 +1,11 @@
 """The files of one run. Nothing here imports torch, so reading a result is quick."""
 
+import hashlib
 import json
 import os
 import socket
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +13,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pdabench.config.identity import default_run_name, differences, identity_of
+from pdabench.config.identity import CORRECTIONS, default_run_name, differences, identity_of
 from pdabench.config.keys import Settings, flatten
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.user_class import UserClass
-from pdabench.data.cache import file_contents
-from pdabench.errors import InputError, warn
+from pdabench.errors import InputError
 from pdabench.storage import (
     PARTIAL_SUFFIX,
     DamagedFileError,
@@ -38,10 +38,9 @@ FORMAT = 1
 Record = dict[str, Any]
 
 
-def identify(config: Config) -> Settings:
-    own = UserClass.named(config.model.backbone)
-    code = {"model.backbone": own.identity()} if own else {}
-    return identity_of(config, file_contents(config.data, config.task) | code)
+def kept_rows(history: Sequence[Record], best_epochs: Sequence[int]) -> list[Record]:
+    kept = set(enumerate(best_epochs))
+    return [row for row in history if (row["phase"], row["epoch"]) in kept]
 
 
 @contextmanager
@@ -120,15 +119,16 @@ class RunFolder:
     def backbone_copy(self, file: str) -> Path:
         return self.path / "backbone" / Path(file).name
 
-    def add_finding(self, kind: str, name: str, finding: Record) -> None:
-        """Keep, for the report, what `test` or `probe` found. A read-only run stays usable."""
-        try:
-            write_json(self.path / kind / f"{name}.json", finding)
-        except InputError as error:
-            warn(f"the report will not show this: {error}")
+    def phase_path(self, phase: int) -> Path:
+        return self.checkpoints / f"phase-{phase}.ckpt"
 
-    def findings(self, kind: str) -> list[Record]:
-        return [read_json(path, FORMAT) for path in sorted((self.path / kind).glob("[!.]*.json"))]
+    def weights_digests(self, phases: Iterable[int]) -> dict[str, str]:
+        """What names the weights of each of these phases, if its checkpoint is there."""
+        digests = {}
+        for phase in phases:
+            with suppress(OSError), self.phase_path(phase).open("rb") as file:
+                digests[str(phase)] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return digests
 
     def record(self) -> Record:
         """The format, the identity and the id that W&B knows the run by."""
@@ -142,10 +142,27 @@ class RunFolder:
         content = parse_yaml(read_document(self.config_path), str(self.config_path))
         if not isinstance(content, dict):
             raise DamagedFileError(f"{self.config_path} is damaged: it holds no settings")
+        return self._own_config(content, self.config_path)
+
+    def _own_config(self, stored: Mapping[str, Any], path: Path) -> Config:
+        """A stored config, if it is the one that `run.json` records."""
+        identity = self.record()["identity"]
         try:
-            return validate(flatten(content))
+            config = validate({"data.reader_version": 1} | flatten(stored))
         except InputError as error:
-            raise InputError(f"{self.config_path}: {error}") from None
+            raise DamagedFileError(f"{path}: {error}") from None
+        # These stand in an identity by their contents, which are checked when they are read.
+        named: Record = {"data.file": config.data.file, "data.path": config.data.path}
+        named[CORRECTIONS] = True
+        own = UserClass.named(config.model.backbone)
+        named["model.backbone"] = own and f":{own.name} " in identity.get("model.backbone", "")
+        contents = {key: identity[key] for key, given in named.items() if given and key in identity}
+        if different := differences(identity, identity_of(config, contents)):
+            raise DamagedFileError(
+                f"{path} differs from {self.record_path.name}, which records how the run was "
+                f"trained: {different}. Undo the edit. To train with it, give `fit` a new run_dir."
+            )
+        return config
 
     def result(self) -> Record | None:
         if not self.result_path.exists():
@@ -153,6 +170,7 @@ class RunFolder:
         result = read_json(self.result_path, FORMAT)
         if not all(isinstance(result.get(key), dict) for key in ("config", "test", "baseline")):
             raise DamagedFileError(f"{self.result_path} is damaged: it has no scores")
+        self._own_config(result["config"], self.result_path)
         return result
 
     def history(self) -> list[Record]:
@@ -163,6 +181,12 @@ class RunFolder:
             return [check_format(self.metrics_path, row, FORMAT) for row in rows]
         except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise DamagedFileError(f"{self.metrics_path} is damaged: {error}") from None
+
+    def kept_epochs(self, result: Record) -> list[Record]:
+        """For each phase, the line of `metrics.jsonl` for the epoch whose weights were kept."""
+        if "kept_epochs" in result:
+            return result["kept_epochs"]
+        return kept_rows(self.history(), [phase["best_epoch"] for phase in result["phases"]])
 
     def write_history(self, rows: Sequence[Record]) -> None:
         # Rewritten whole from the checkpoint's copy, so a kill never loses or repeats an epoch.
@@ -182,9 +206,12 @@ class RunFolder:
                 )
             return None
         if different := differences(self.record()["identity"], identity):
-            raise InputError(
+            message = (
                 f"run_dir: {self.path} holds another run: {different}. Choose another run_dir."
             )
+            if "data.path" in different or CORRECTIONS in different:
+                message += " If an older pdabench misread these files, `pdabench test` says how."
+            raise InputError(message)
         try:
             return self.result()
         except DamagedFileError:

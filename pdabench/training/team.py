@@ -2,11 +2,8 @@
 
 import logging
 import os
-import signal
-import threading
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -22,19 +19,24 @@ from lightning.pytorch.plugins.environments import (
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from pdabench.config.schema import TrainerConfig
-from pdabench.errors import InputError, RunError
+from pdabench.config.identity import differences
+from pdabench.config.schema import Config
+from pdabench.config.user_class import UserClass
+from pdabench.errors import InputError, RunError, warn
+from pdabench.training.launcher import Children, exit_with_parent
 
 T = TypeVar("T")
 
-_LEADER_VARIABLE = "PDABENCH_LEADER_PID"
+_NOT_DETERMINISTIC = " does not have a deterministic implementation"
 
 
 class Team:
     """Rank 0 leads: it alone touches the run folder, W&B and the terminal."""
 
-    def __init__(self, config: TrainerConfig) -> None:
-        self._config = config
+    def __init__(self, run: Config) -> None:
+        self._config = config = run.trainer
+        # A user's class may skip layers in some steps, as stochastic depth does.
+        self._may_skip_parameters = UserClass.named(run.model.backbone) is not None
         self.on_gpu = config.accelerator != "cpu" and torch.cuda.is_available()
         if config.accelerator in ("gpu", "cuda") and not self.on_gpu:
             raise InputError("trainer.accelerator: torch finds no CUDA GPU. Use cpu or auto.")
@@ -46,7 +48,11 @@ class Team:
         per_node = len(self._devices) if isinstance(self._devices, list) else self._devices
         self.size: int = per_node * config.num_nodes
         self.rank = 0
-        self._children: list[Any] = []
+        self._children: Children | None = None
+        self._deterministic: Any = config.deterministic
+        if config.deterministic is None and self.on_gpu:
+            # Not "warn", under which the gradient of fused attention stays nondeterministic.
+            self._deterministic = True
         if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) != self.size:
             raise InputError(
                 f"trainer.devices × trainer.num_nodes is {self.size}, "
@@ -62,16 +68,12 @@ class Team:
 
     def trainer(self, **arguments: Any) -> Trainer:
         config = self._config
-        deterministic = config.deterministic
-        if deterministic is None and self.on_gpu:
-            arguments["deterministic"] = "warn"
         try:
             trainer = Trainer(
                 accelerator="cuda" if self.on_gpu else "cpu",
                 devices=self._devices,
                 num_nodes=config.num_nodes,
-                # Broadcasting buffers would hang when ranks evaluate unequal numbers of batches.
-                strategy=DDPStrategy(broadcast_buffers=False) if self.size > 1 else "auto",
+                strategy=self._strategy(),
                 plugins=[self._environment()],
                 precision=config.precision,
                 logger=False,
@@ -81,13 +83,36 @@ class Team:
                 num_sanity_val_steps=config.num_sanity_val_steps,
                 benchmark=config.benchmark,
                 use_distributed_sampler=False,
-                **{"deterministic": deterministic, **arguments},
+                deterministic=self._deterministic,
+                **arguments,
             )
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             raise InputError(f"trainer: {' '.join(str(error).split())}") from None
         # Lightning asks all ranks about SIGTERM at every step, which waits for the device.
         trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
         return trainer
+
+    def deterministically(self, work: Callable[[], T]) -> T:
+        """Run `work`; and again, with a warning, if a GPU cannot do it deterministically."""
+        try:
+            return work()
+        except RuntimeError as error:
+            operation, found, _ = str(error).partition(_NOT_DETERMINISTIC)
+            if not found:
+                raise
+        if self._config.deterministic:
+            raise InputError(f"trainer.deterministic: {operation}{found}. Leave the key unset.")
+        warn(f"{operation}{found}, so this run does not repeat or resume bit for bit")
+        self._deterministic = "warn"
+        return work()
+
+    def _strategy(self) -> DDPStrategy | str:
+        if self.size == 1:
+            return "auto"
+        # Broadcasting buffers would hang when ranks evaluate unequal numbers of batches.
+        return DDPStrategy(
+            broadcast_buffers=False, find_unused_parameters=self._may_skip_parameters
+        )
 
     def _environment(self) -> ClusterEnvironment:
         if self.size > 1 and TorchElasticEnvironment.detect():
@@ -97,49 +122,59 @@ class Team:
         return LightningEnvironment()
 
     @contextmanager
-    def assembled(self) -> Iterator[None]:
-        """Start or meet the other processes, before any of them has looked at the run folder."""
+    def assembled(self, command: Sequence[str]) -> Iterator[None]:
+        """Start or meet the other processes, before any of them has looked at the run folder.
+
+        Those that this one starts run `pdabench` with `command`.
+        """
         if self.size == 1:
             yield
             return
-        _exit_with_leader()
-        strategy = self.trainer().strategy
+        exit_with_parent()
         try:
-            self._connect(strategy)
+            self._connect(command)
             self.rank = dist.get_rank()
             yield
             dist.barrier()
             dist.destroy_process_group()
-            for child in self._children:
-                child.wait()
+            if self._children:
+                self._children.wait()
         except RuntimeError as error:
             if not isinstance(error, dist.DistError) and "gloo" not in str(error):
                 raise
-            cause = str(error).splitlines()[0][-200:]
+            cause = self._children and self._children.failure()
+            cause = cause or str(error).splitlines()[0][-200:]
             raise RunError(f"the processes of this run lost contact: {cause}") from None
         finally:
             self.dismiss()
 
-    def _connect(self, strategy: Any) -> None:
-        if strategy.launcher is None:
-            try:
-                strategy.cluster_environment.validate_settings(
-                    strategy.num_processes, strategy.num_nodes
-                )
-            except ValueError as error:
-                raise InputError(f"trainer.devices and trainer.num_nodes: {error}") from None
-        else:
-            os.environ[_LEADER_VARIABLE] = str(os.getpid())
-            strategy.launcher.launch(lambda: None)
-            self._children = strategy.launcher.procs
-        strategy.setup_environment()
+    def _connect(self, command: Sequence[str]) -> None:
+        cluster, per_node = self._environment(), self.size // self._config.num_nodes
+        if not cluster.creates_processes_externally:
+            self._children = Children(command, per_node - 1, cluster)
+        try:
+            cluster.validate_settings(per_node, self._config.num_nodes)
+        except ValueError as error:
+            raise InputError(f"trainer.devices and trainer.num_nodes: {error}") from None
+        self.trainer().strategy.setup_environment()
 
     def dismiss(self) -> None:
         """End the processes that this one started."""
-        # Lightning watches this very list, and kills the leader if a process in it fails.
-        children, self._children[:] = list(self._children), []
-        for child in children:
-            child.kill()
+        if self._children:
+            self._children.terminate()
+
+    def agree(self, what: str, value: Any) -> None:
+        """Refuse to go on unless every rank has rank 0's `value`."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        for rank, other in enumerate(values):
+            if different := differences({what: values[0]}, {what: other}):
+                different = differences(values[0], other) if isinstance(other, dict) else different
+                raise InputError(
+                    f"rank {rank} has other {what} than rank 0: {different}. Each process reads "
+                    "the config and the data for itself, so they must be the same files, not pipes."
+                )
 
     def from_leader(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0, and give every rank its value or its complaint."""
@@ -156,16 +191,3 @@ class Team:
             raise outcome[0]
         value: T = outcome[0]
         return value
-
-
-def _exit_with_leader() -> None:
-    """A process that Lightning started would otherwise wait half an hour for a killed leader."""
-    if (leader := os.environ.get(_LEADER_VARIABLE)) in (None, str(os.getpid())):
-        return
-
-    def watch() -> None:
-        while str(os.getppid()) == leader:
-            time.sleep(0.2)
-        os._exit(128 + signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()

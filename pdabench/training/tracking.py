@@ -1,19 +1,21 @@
 """Logging to W&B. The run folder is the record; a W&B failure warns and never costs a run."""
 
-import netrc
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
-from urllib.parse import urlparse
+from typing import TYPE_CHECKING, Any
 
 from pdabench.config.identity import digest, language_label
 from pdabench.config.protocols import modified_switches
 from pdabench.config.schema import Config, WandbConfig
 from pdabench.errors import warn
 from pdabench.training.run_folder import Record, RunFolder
+
+if TYPE_CHECKING:
+    from pdabench.training.progress import Progress
 
 DEFAULT_PROJECT = "pdabench"
 STEP = "step"
@@ -32,6 +34,7 @@ _FLAT = (
     "lr",
     "loss_weighting",
 )
+_QUIET_MODES = {"offline": "offline", "dryrun": "offline", "disabled": "disabled"}
 _INIT_SECONDS = 20
 _FINISH_SECONDS = 60
 
@@ -40,35 +43,41 @@ def under_sweep_agent() -> bool:
     return bool(os.environ.get("WANDB_SWEEP_ID"))
 
 
-def has_key() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    server = urlparse(os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai")
-    try:
-        hosts = netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")).hosts
-    except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
-        return False
-    return any(hosts.get(name or "", ("", "", ""))[2] for name in (server.netloc, server.hostname))
+def wandb_settings() -> Any:
+    """wandb's own settings: the environment, and what `wandb login`, `offline` and `init` wrote."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    import wandb
+
+    return wandb.setup().settings
+
+
+def is_logged_in() -> bool:
+    """It never prompts, and asks no server."""
+    host = wandb_settings().base_url
+    from wandb.sdk.lib import wbauth
+
+    return wbauth.authenticate_session(host=host, source="pdabench", prompt=False) is not None
 
 
 def choose_mode(config: WandbConfig) -> str:
     """Settled before `wandb.init`, which would prompt for a key or raise."""
-    wanted: str = config.mode
-    if wanted == "auto":
-        asked = os.environ.get("WANDB_MODE", "")
-        wanted = {"offline": "offline", "dryrun": "offline", "disabled": "disabled"}.get(
-            asked, "auto"
-        )
-    if wanted not in ("auto", "online"):
-        return wanted
-    if has_key():
+    if config.mode in ("offline", "disabled"):
+        return config.mode
+    # The variable wins over wandb's files, so a disabled run need not import wandb to know.
+    if config.mode == "auto" and os.environ.get("WANDB_MODE") == "disabled":
+        return "disabled"
+    if config.mode == "auto" and (asked := wandb_settings().mode) in _QUIET_MODES:
+        return _QUIET_MODES[asked]
+    if is_logged_in():
         return "online"
-    if wanted == "online":
-        warn(
-            f"wandb.mode is online, but no key is configured, so this run logs offline. "
-            f"{LOGIN_HELP}"
-        )
+    if config.mode == "online":
+        warn(f"wandb.mode is online, but there is no login, so this run logs offline. {LOGIN_HELP}")
     return "offline"
+
+
+def project_name(given: str | None) -> str:
+    return given or wandb_settings().project or DEFAULT_PROJECT
 
 
 def logged_config(config: Config, identity: Record) -> Record:
@@ -85,6 +94,12 @@ def logged_config(config: Config, identity: Record) -> Record:
         "setting": digest(others)[:8],
         "pair": digest({k: v for k, v in others.items() if k != "model.decomposition"})[:8],
     }
+
+
+def kept_summary(kept_epochs: Sequence[Record]) -> Record:
+    """Each value at the kept epoch of the last phase that logs it."""
+    values = {name: value for row in kept_epochs for name, value in row.items() if "/" in name}
+    return values | {"kept_epoch": kept_epochs[-1]["epoch"]} if kept_epochs else {}
 
 
 def logged_summary(result: Record) -> Record:
@@ -113,55 +128,65 @@ class Tracker:
         self._logged = 0
 
     @contextmanager
-    def running(self, history: Sequence[Record]) -> Iterator[None]:
-        mode = choose_mode(self._config.wandb)
+    def running(self, progress: "Progress") -> Iterator[None]:
+        mode = "offline"
+        with self._forgiving("could not read its settings, and logs offline"):
+            mode = choose_mode(self._config.wandb)
         if mode == "online":
             with self._forgiving("could not start online, and logs offline"):
                 self._run = self._start("online")
         if self._run is None and mode != "disabled":
             with self._forgiving("could not start"):
                 self._run = self._start("offline", afresh=mode == "online")
-        self.log(history)
+        self.log(progress)
         exit_code = 1
         try:
             yield
             exit_code = 0
         finally:
-            with self._forgiving("could not finish"):
-                if self._run is not None:
-                    self._run.finish(exit_code)
+            if self._run is not None:
+                self._finish(exit_code)
 
-    def log(self, history: Sequence[Record]) -> None:
+    def _finish(self, exit_code: int) -> None:
+        folder, start = self._run.settings.sync_dir, time.monotonic()
+        with self._forgiving("could not finish"):
+            self._run.finish(exit_code)
+        if time.monotonic() - start >= _FINISH_SECONDS:
+            warn(f"W&B's server stopped answering. Upload the rest with: wandb sync {folder}")
+
+    def log(self, progress: "Progress") -> None:
         """Send the rows that W&B does not have yet."""
         if self._run is None:
             return
         with self._forgiving("could not log"):
-            for number in range(self._logged, len(history)):
-                self._run.log(history[number], step=number, commit=True)
+            for number in range(self._logged, len(progress.history)):
+                self._run.log(progress.history[number], step=number, commit=True)
                 self._logged = number + 1
+            # A sweep ranks by the summary, which would otherwise hold the last epoch's values.
+            self._run.summary.update(kept_summary(progress.kept_epochs()))
 
-    def log_result(self, result: Record) -> None:
+    def log_result(self, result: Record, step: int) -> None:
         if self._run is None:
             return
         with self._forgiving("could not log the result"):
             import wandb
 
             # Logged, and not only put in the summary, because a sweep reads its metric from there.
-            self._run.log({STEP: self._folder.history()[-1][STEP], **logged_summary(result)})
+            self._run.log({STEP: step, **logged_summary(result)})
             tables = {
                 grouping: wandb.Table(columns=[group, "metric", "test", "baseline"], data=rows)
                 for grouping, group in TABLES.items()
                 if (rows := _table_rows(result["breakdown"], grouping))
             }
             self._run.log(tables)
+            self._run.summary.update(kept_summary(self._folder.kept_epochs(result)))
             artifact = wandb.Artifact(f"result-{self._run.id}", type="result")
             for path in (self._folder.result_path, self._folder.config_path):
                 artifact.add_file(str(path), skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact)
 
     def _start(self, mode: str, afresh: bool = False) -> Any:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        os.environ.setdefault("WANDB_SILENT", "true")
+        project = project_name(self._config.wandb.project)
         import wandb
 
         if afresh:
@@ -171,17 +196,22 @@ class Tracker:
         # An offline run cannot resume, so the whole history is logged again in place of the old.
         for old in self._folder.path.glob(f"wandb/offline-run-*-{record['id']}"):
             shutil.rmtree(old)
+        config = logged_config(self._config, record["identity"])
+        # Online, the system monitor is left to the user's own settings.
+        monitor: Any = (
+            {"x_disable_stats": True, "x_disable_meta": True} if mode == "offline" else {}
+        )
         run = wandb.init(
             mode=mode,  # type: ignore[arg-type]
             id=os.environ.get("WANDB_RUN_ID") if under_sweep_agent() else record["id"],
             resume="allow" if mode == "online" else None,
             dir=self._folder.path,
-            project=settings.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
+            project=project,
             entity=settings.entity,
             group=settings.group,
-            name=settings.name or self._folder.path.resolve().name,
+            name=settings.name or wandb_settings().run_name or self._folder.path.resolve().name,
             tags=settings.tags or None,
-            config=logged_config(self._config, record["identity"]),
+            config=None if under_sweep_agent() else config,
             reinit="create_new",
             settings=wandb.Settings(
                 init_timeout=_INIT_SECONDS,
@@ -189,11 +219,15 @@ class Tracker:
                 console="off",
                 disable_git=True,
                 save_code=False,
-                x_disable_stats=mode == "offline",
-                x_disable_meta=mode == "offline",
                 x_save_requirements=False,
+                **monitor,
             ),
         )
+        if under_sweep_agent():
+            # A grid takes a point for done only while the run's config holds exactly its values.
+            swept = {key: value for key, value in config.items() if key in run.config}
+            others = {key: value for key, value in config.items() if key not in swept}
+            run.config.update(others | {"resolved": swept}, allow_val_change=True)
         run.define_metric("*", step_metric=STEP)
         self._logged = run.step if mode == "online" else 0
         if mode == "online":

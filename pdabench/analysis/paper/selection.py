@@ -58,9 +58,9 @@ def scores_of(runs: Sequence[Run], measure: Measure) -> Scores | None:
         return None
 
     def held_out_loss(run: Run) -> float:
-        best = (phase, run.result.phases[phase].best_epoch)
-        loss = next(row.held_out("loss") for row in run.history if (row.phase, row.epoch) == best)
-        assert loss is not None
+        kept = (row.held_out("loss") for row in run.result.kept_epochs if row.phase == phase)
+        if (loss := next(kept, None)) is None:
+            raise InputError(f"{run.folder.metrics_path} is damaged, and picks the learning rate")
         return loss
 
     # A rate at which some seeds diverged loses to one at which all finished.

@@ -60,10 +60,11 @@ def probe_sections(pairs: Sequence[Pair], details: int) -> list[Section]:
 def _probed(pairs: Sequence[Pair]) -> Iterator[tuple[str, list[Probing]]]:
     for pair in pairs:
         for side, runs in pair.sides.items():
-            by_phase = by_key(((p.phase, p) for p in run.probings) for run in runs)
-            for phase, findings in sorted(by_phase.items()):
+            by_phase = by_key(((p.key, p) for p in run.probings) for run in runs)
+            for (phase, strings), findings in sorted(by_phase.items()):
                 name = pair.first.config.phases[phase]
-                yield f"{pair.side_label(side)}, after phase {phase} ({name})", findings
+                label = f"{pair.side_label(side)}, after phase {phase} ({name})"
+                yield f"{label}, on {strings:,} strings", findings
 
 
 def _successes(finding: Probing) -> dict[str, dict[str, float]]:

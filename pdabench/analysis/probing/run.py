@@ -8,6 +8,7 @@ from pdabench.analysis.probing.interventions import intervene
 from pdabench.analysis.probing.subject import Labelled, Subject
 from pdabench.errors import InputError
 from pdabench.tasks.oracle.task import OracleTask
+from pdabench.training.findings import add_finding, source_of
 from pdabench.training.module import seed_torch
 from pdabench.training.run_folder import FORMAT, Record, RunFolder
 from pdabench.training.stored import open_task, trained_model
@@ -36,7 +37,7 @@ def probe_run(
         obstacle = _obstacle(task, phase, subject, network.causal)
         swaps = [] if obstacle else intervene(subject, train, test, len(task.language.closers))
         records = probes.probe_all(subject, untrained, train, test)
-    notes = task.notes()[:1] if task.data_record["overlap"]["train_test"] else []
+    notes = task.notes()[:1] if task.config.data.splits == "overlapping" else task.cautions()
     if not network.causal:
         notes.append("The backbone sees later symbols, which give the stack away.")
     if not swaps:
@@ -49,8 +50,9 @@ def probe_run(
         "probes": [r for r in records if r["target"] != "state" or "state" in task.sizes.classes],
         "interventions": swaps,
         "notes": notes,
+        "source": source_of(folder, [phase], {"phase": phase, "strings": strings}),
     }
-    folder.add_finding("probes", f"phase-{phase}", finding)
+    add_finding(folder, "probes", f"phase-{phase}", finding)
     return finding
 
 

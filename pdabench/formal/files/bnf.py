@@ -1,23 +1,18 @@
 """Reads a grammar in BNF. The first rule's left side is the start symbol."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
 from pdabench.errors import InputError, suggest
+from pdabench.formal.files.bnf_doubts import doubts
+from pdabench.formal.files.bnf_words import Alternative, Word, alternatives_of, unglued
 from pdabench.formal.files.machine import EPSILONS, MAX_SYMBOLS_IN_A_MOVE, check_limit
+from pdabench.reading import Reading
 
 MAX_RULES = 300
 
-_ARROW = r"::=|:=|->|→"
-_HEAD = re.compile(rf"\s*(?:<([^<>]+)>|([^\s<>|]+?))\s*(?:{_ARROW})")
-_WORD = re.compile(
-    r"""(?P<comment>\#.*) | (?P<bar>\|) | <(?P<name>[^<>\s][^<>]{0,200})>"""
-    r"""| "(?P<double>[^"]*)" | '(?P<single>[^']*)' | “(?P<curly>[^”]*)” | (?P<bare>[^\s|]+)""",
-    re.VERBOSE,
-)
+_EPSILON_WORDS = ("epsilon", "eps", "lambda", "%empty", "\\epsilon", "\\lambda", "ɛ", "𝜀", "𝜖")
 
 
 class Symbol(NamedTuple):
@@ -38,63 +33,93 @@ class Production:
         return f"<{self.left}> ::= {' '.join(map(str, self.right)) or 'ε'} (line {self.line})"
 
 
-def read_productions(text: str) -> list[Production]:
-    alternatives = list(islice(_alternatives(text), MAX_RULES + 1))
+def read_productions(text: str, reading: Reading, is_gbnf: bool = False) -> list[Production]:
+    alternatives = list(islice(alternatives_of(text), MAX_RULES + 1))
     check_limit(len(alternatives), MAX_RULES, "rules or more")
     if not alternatives:
         raise InputError('no rules. A rule looks like: <list> ::= <list> "," "x" | "x"')
-    defined = dict.fromkeys(left for left, _, _ in alternatives)
-    kinds = {word.lastgroup for _, words, _ in alternatives for word in words}
+    # What no reading can make sense of is refused first, with the plainer cause.
+    productions = _productions(alternatives)
+    as_meant = _as_meant(alternatives, is_gbnf)
+    if doubt := next(doubts(as_meant, text), None):
+        reading.refuse("grammar", doubt)
+    elif as_meant != alternatives and reading.mends("grammar"):
+        return _productions(as_meant)
+    return productions
+
+
+def _as_meant(alternatives: list[Alternative], is_gbnf: bool) -> list[Alternative]:
+    """With `<name>` cut out of longer words, `epsilon` as ε, and GBNF's `root` as the start."""
+    defined = {alternative.left for alternative in alternatives}
+    meant = []
+    for alternative in alternatives:
+        words = [piece for word in alternative.words for piece in unglued(word, defined)]
+        if len(words) == 1 and words[0].kind == "bare" and words[0].text not in defined:
+            words = [] if words[0].text.lower() in _EPSILON_WORDS else words
+        meant.append(replace(alternative, words=words))
+    if is_gbnf and meant[0].left != "root":
+        meant.sort(key=lambda alternative: alternative.left != "root")
+    return meant
+
+
+def _productions(alternatives: list[Alternative]) -> list[Production]:
+    defined = dict.fromkeys(alternative.left for alternative in alternatives)
     # Where a file marks its symbols, an unmarked one is a slip or EBNF, and no terminal.
-    marks_terminals = not kinds.isdisjoint(("double", "single", "curly"))
+    marks_terminals = any(word.kind == "quoted" for one in alternatives for word in one.words)
     productions = []
-    for left, words, line in alternatives:
-        right = []
-        for word in words:
-            kind, value = word.lastgroup, word[word.lastgroup or 0]
-            if kind != "name" and value in EPSILONS:
+    for alternative in alternatives:
+        right, line, words = [], alternative.line, alternative.words
+        for word, following in zip(words, [*words[1:], None], strict=False):
+            if word.kind != "name" and word.text in EPSILONS:
                 continue
-            is_terminal = kind != "name" and not (kind == "bare" and value in defined)
-            attached = kind == "bare" and word.string[word.start() - 1] == ">" and value in "*+?"
-            if attached or (kind == "bare" and is_terminal and marks_terminals):
+            is_terminal = word.kind != "name" and not (word.kind == "bare" and word.text in defined)
+            if word.kind == "bare" and is_terminal:
+                if marks_terminals or _is_repetition(word, following):
+                    raise InputError(
+                        f"line {line}: {word.text} is neither a rule nor in quotes. EBNF's "
+                        "* + ? ( ) [ ] are not read: write them as recursive rules."
+                    )
+            elif not is_terminal and word.text not in defined:
                 raise InputError(
-                    f"line {line}: {value} is neither a rule nor in quotes. EBNF's * + ? ( ) [ ] "
-                    "are not read: write them as recursive rules."
+                    f"line {line}: <{word.text}> has no rule. {suggest(word.text, defined)}"
                 )
-            if not is_terminal and value not in defined:
-                raise InputError(f"line {line}: <{value}> has no rule. {suggest(value, defined)}")
-            right.append(Symbol(value, is_terminal))
+            right.append(Symbol(word.text, is_terminal))
         check_limit(len(right) + 1, MAX_SYMBOLS_IN_A_MOVE, f"symbols in the rule at line {line}")
-        productions.append(Production(left, tuple(right), line))
+        productions.append(Production(alternative.left, tuple(right), line))
     return list(dict.fromkeys(productions))
 
 
-def _rules(text: str) -> Iterator[tuple[str, list[tuple[re.Match[str], int]], int]]:
-    """Each left side, its words with their lines, and its own line. A rule may span lines."""
-    rule: tuple[str, list[tuple[re.Match[str], int]], int] | None = None
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.lstrip().startswith(("#", ";", "//")) or not line.strip():
-            continue
-        if head := _HEAD.match(line[:500]):
-            yield from filter(None, [rule])
-            rule = (head[1] or head[2], [], number)
-        if rule is None:
-            raise InputError(f"line {number}: expected a rule, such as <name> ::= ...")
-        words = _WORD.finditer(line, head.end() if head else 0)
-        rule[1].extend((word, number) for word in words if word.lastgroup != "comment")
-    yield from filter(None, [rule])
+def _is_repetition(word: Word, following: Word | None) -> bool:
+    """As in `<digit>+`, and unlike `<term>+<term>`."""
+    is_infix = following is not None and following.kind == "name" and following.is_attached
+    return word.is_attached and word.text in ("*", "+", "?") and not is_infix
 
 
-def _alternatives(text: str) -> Iterator[tuple[str, list[re.Match[str]], int]]:
-    for left, words, line in _rules(text):
-        # A first bar on a line below the arrow only lines the alternatives up.
-        if words and words[0][0].lastgroup == "bar" and words[0][1] > line:
-            line = words.pop(0)[1]
-        current: list[re.Match[str]] = []
-        for word, number in words:
-            if word.lastgroup == "bar":
-                yield left, current, line
-                current, line = [], number
-            else:
-                current.append(word)
-        yield left, current, line
+def unused_rules(productions: list[Production]) -> list[str]:
+    """A warning for the rules that no string of the language uses."""
+    productive: set[str] = set()
+
+    def ends(production: Production) -> bool:
+        return all(symbol.is_terminal or symbol.text in productive for symbol in production.right)
+
+    while new := {p.left for p in productions if ends(p)} - productive:
+        productive |= new
+    start = productions[0].left
+    reached = {start}
+    while (
+        new := {s.text for p in productions if p.left in reached for s in p.right if not s[1]}
+        - reached
+    ):
+        reached |= new
+    lines = {p.left: p.line for p in reversed(productions)}
+    causes = {
+        f"is never reached from the start, <{start}>, which the first rule gives": (
+            lines.keys() - reached
+        ),
+        "never ends in terminals alone": reached - productive,
+    }
+    return [
+        f"{', '.join(f'<{name}> (line {lines[name]})' for name in sorted(names)[:8])} {cause}"
+        for cause, names in causes.items()
+        if names and start in productive
+    ]

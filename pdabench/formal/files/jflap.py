@@ -6,12 +6,13 @@ from xml.parsers import expat
 from pdabench.errors import InputError
 from pdabench.formal.files.machine import EPSILONS, Machine
 from pdabench.formal.pda import Transition
+from pdabench.reading import Reading
 from pdabench.text import MAX_NESTING
 
 _LINE = "{pdabench}line"
 
 
-def machine_from_jflap(text: str) -> Machine:
+def machine_from_jflap(text: str, reading: Reading) -> Machine:
     root = _parse(text)
     if (kind := (root.findtext("type") or "").strip()) not in ("pda", "fa"):
         raise InputError(f"its JFLAP type is {kind or 'missing'}, and only pda and fa can be read")
@@ -22,7 +23,7 @@ def machine_from_jflap(text: str) -> Machine:
         raise InputError("no initial state. In JFLAP, right-click a state and choose Initial.")
     if len(initial) > 1:
         raise InputError(f"{initial[0]} and {initial[1]} are both initial states. Keep one.")
-    transitions = tuple(_transition(node, names) for node in root.iter("transition"))
+    transitions = tuple(_transition(node, names, reading) for node in root.iter("transition"))
     cells = {symbol for move in transitions for symbol in move.pop + move.push}
     return Machine(
         transitions=transitions,
@@ -48,13 +49,21 @@ def _state_names(nodes: list[Element]) -> dict[str, str]:
     return names
 
 
-def _transition(node: Element, names: dict[str, str]) -> Transition:
+def _transition(node: Element, names: dict[str, str], reading: Reading) -> Transition:
     place = f"line {node.get(_LINE)}"
     source, target, read, pop, push = (
         "".join((node.findtext(tag) or "").split()) for tag in ("from", "to", "read", "pop", "push")
     )
     if unknown := [number for number in (source, target) if number not in names]:
         raise InputError(f"{place}: no state has the id {unknown[0]!r}")
+    for tag in ("read", "pop", "push"):
+        # White space with a line break in it is the layout of the XML.
+        if (label := node.findtext(tag) or "").isspace() and "\n" not in label:
+            reading.refuse(
+                "grammar",
+                f"{place}: the transition's `{tag}` is a space, which JFLAP takes for a symbol. "
+                "Strings are cut at spaces: use another symbol, or for ε leave the field empty.",
+            )
     if len(read) > 1:
         raise InputError(
             f"{place}: a transition reads {read!r}. Give each symbol a transition of its own."

@@ -76,6 +76,21 @@ class Machine:
         settled = all(map(stays_at_the_bottom, self.transitions))
         return tuple(sorted(symbol for symbol in self.cells if symbol != bottom or not settled))
 
+    def idle_stack_symbols(self, bottom: str) -> list[str]:
+        """Warnings for symbols that are only pushed or only popped, as `KK` for `K K` would be."""
+        pushed = {symbol for move in self.transitions for symbol in move.push} - {bottom}
+        popped = {symbol for move in self.transitions for symbol in move.pop} - {bottom}
+        causes = {
+            "pushed and never popped": pushed - popped,
+            "popped and never pushed": popped - pushed,
+        }
+        return [
+            f"{', '.join(sorted(symbols)[:8])} is {cause}."
+            + (" Several symbols need spaces between them." if max(map(len, symbols)) > 1 else "")
+            for cause, symbols in causes.items()
+            if symbols and not self.stack_labels
+        ]
+
     def language(
         self, name: str, depth: int | None, bottom: str | None, accept: Acceptance | None
     ) -> Language:

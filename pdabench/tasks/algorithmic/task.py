@@ -12,9 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from pdabench.config.keys import settings_of
 from pdabench.config.other_tasks import shortest_example
 from pdabench.config.schema import MAX_LENGTH, Config
-from pdabench.data.collection import files_by_split
-from pdabench.data.readers import POOL
-from pdabench.data.splits import NAMES
+from pdabench.data.split_names import NAMES, POOL
 from pdabench.errors import InputError, warn
 from pdabench.formal.strings import Array
 from pdabench.models.building import backbone_maker
@@ -41,6 +39,7 @@ _EMBEDDING = 32
 _SHARE_MIXED_IN = 0.2
 _HELD_OUT_TEXT = 0.05
 _MOST_STEPS_SHOWN = 300
+_PIECES_LOOKED_UP = 20
 _MOST_SYMBOLS_FOR_BIGRAMS = 5_000
 
 
@@ -84,7 +83,7 @@ class AlgorithmicTask(ItemTask):
     @cached_property
     def _texts(self) -> dict[str, str]:
         """A split that the files lack is cut from the end of the training text."""
-        files = files_by_split(self.config.data.path or "")
+        files = self.files_of(self.config)
         texts = {"train" if n == POOL else n: text.text_of(paths) for n, paths in files.items()}
         held = round(_HELD_OUT_TEXT * len(texts.setdefault("train", "")))
         for name in ("test", "val"):
@@ -92,6 +91,20 @@ class AlgorithmicTask(ItemTask):
                 end = len(texts["train"]) - held
                 texts["train"], texts[name] = texts["train"][:end], texts["train"][end:]
         return {name: texts[name] for name in NAMES}
+
+    def read_files(self) -> None:
+        self.files_of(self.config)
+
+    def cautions(self) -> list[str]:
+        """Pieces of the training text are not among its own pieces if they are cut elsewhere."""
+        notes, overlap = super().cautions(), self.data_record["overlap"]["train_test"]
+        if self._is_text and not overlap:
+            test, train = self.splits["test"], self._texts["train"]
+            sample = test[:: -(-len(test) // _PIECES_LOOKED_UP)]
+            seen = sum(self.problem.spell(piece.targets) in train for piece in sample)
+            if seen > len(sample) / 2:
+                notes.append(f"{seen / len(sample):.0%} of the test text is in the training text.")
+        return notes
 
     def make_splits(self) -> dict[str, list[Example]]:
         if isinstance(problem := self.problem, text.Text):
@@ -104,8 +117,7 @@ class AlgorithmicTask(ItemTask):
             return _draw(other, "test", splitting.rng_of(other, "test"))
         whole = self._texts["test"]
         if other.data.path != self.config.data.path:
-            files = files_by_split(other.data.path or "")
-            whole = text.text_of(files.get("test") or files.get(POOL) or files["val"])
+            whole = text.text_of(self.tested_files(other))
         if unknown := set(whole) - set(self.problem.alphabet):
             warn(f"data.path: {len(unknown)} characters are new, and count as one unknown one")
         return self.problem.pieces(whole, other.data.max_length or 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pdabench.config.task_sections import AlgorithmicConfig
-from pdabench.data.collection import MAX_TEXT_BYTES
+from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.tasks.algorithmic.problem import Example, Problem

@@ -1,66 +1,84 @@
 """A user's images and labels, from IDX, npy or npz files."""
 
 import math
-import re
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 
 from pdabench.config.task_sections import GridConfig
-from pdabench.data.collection import files_by_split
-from pdabench.data.readers import POOL, split_named_in
+from pdabench.data.files import FilesBySplit
+from pdabench.data.split_names import POOL
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
+from pdabench.reading import VERSION, Reading
 from pdabench.tasks.grid.images import Image, labelled
+from pdabench.tasks.grid.pairing import Name, Pairs, pairs_by_name, pairs_of_version_1
 from pdabench.tasks.items.arrays import check_numbers, read_arrays
-from pdabench.text import open_bytes
+from pdabench.text import decode, open_bytes
 
 MAX_PIXELS = 1_000_000
 _MOST_CHANNELS = 4
-_IMAGES = re.compile(r"(?<![a-z])(x|images?|data|inputs?|arr_0)(?![a-z])")
-_LABELS = re.compile(r"(?<![a-z])(y|labels?|targets?|masks?|arr_1)(?![a-z_]*names)(?![a-z])")
 
 
-def read_images(path: str, config: GridConfig) -> dict[str, list[Image]]:
-    """By split, which an array's name or else its file's may give. With none, all are `train`."""
-    found: dict[tuple[str, bool], dict[str, Array]] = {}
-    for split, files in files_by_split(path).items():
-        for file in files:
-            if file.suffix == ".gz" and file.with_suffix("") in files:
-                continue
-            with open_bytes(file) as stream:
-                arrays = read_arrays(stream, str(file))
-            for key, array in arrays.items():
-                name = (key or file.name).lower()
-                if _LABELS.search(name) or _IMAGES.search(name):
-                    group = split_named_in(key) or split, bool(_LABELS.search(name))
-                    found.setdefault(group, {})[f"{file}{f'[{key}]' * bool(key)}"] = array
-    parts = {}
-    for split in dict.fromkeys(split for split, _ in found) or [POOL]:
-        pixels, labels = (found.get((split, is_label), {}) for is_label in (False, True))
-        if not pixels or len(pixels) != len(labels):
-            raise InputError(
-                f"data.path: {path} has {len(pixels)} arrays of images and {len(labels)} of labels"
-                f"{f' for {split}' * (split != POOL)}. An npz file needs x and y, or images and "
-                "labels. For IDX files, name the folder that has both."
-            )
-        pairs = zip(pixels.items(), labels.items(), strict=True)
-        parts[split] = [image for one, other in pairs for image in _paired(*one, *other, config)]
+def read_images(
+    path: str, files: FilesBySplit, config: GridConfig, reading: Reading
+) -> dict[str, list[Image]]:
+    """By split, which an array's name or else its file's may give. With one or none, a POOL."""
+    arrays: dict[Name, Array] = {}
+    for own in files.values():
+        for file in own:
+            if not (file.suffix == ".gz" and file.with_suffix("") in own):
+                with open_bytes(file) as stream:
+                    arrays |= {Name(file, k): a for k, a in read_arrays(stream, str(file)).items()}
+    parts = {
+        split: [
+            image
+            for pixels, labels in pairs
+            for image in _paired(str(pixels), arrays[pixels], str(labels), arrays[labels], config)
+        ]
+        for split, pairs in _pairs(path, files, arrays, reading).items()
+    }
     if len(shapes := {image.pixels.shape for part in parts.values() for image in part}) > 1:
         raise InputError(f"data.path: the images must have one shape, not {sorted(shapes)}")
-    return {"train": parts.popitem()[1]} if len(parts) == 1 else parts
+    return {POOL: parts.popitem()[1]} if len(parts) == 1 else parts
+
+
+def _pairs(path: str, files: FilesBySplit, arrays: dict[Name, Array], reading: Reading) -> Pairs:
+    then = pairs_of_version_1(files, arrays)
+    is_old = reading.version != VERSION and then is not None
+    try:
+        with warnings.catch_warnings(action="ignore") if is_old else nullcontext():
+            today = pairs_by_name(path, files, arrays)
+    except InputError as error:
+        if then is None:
+            raise
+        reading.refuse("arrays", str(error))
+        return then
+    return then if then not in (None, today) and not reading.mends("arrays") and then else today
 
 
 def images_in(arrays: Mapping[str, Array], name: str, shape: Sequence[int]) -> Array:
     """For `predict`: one image or many, for a run whose images had `shape`."""
-    named = [a for key, a in arrays.items() if len(arrays) == 1 or _IMAGES.search(key.lower())]
+    named = [key for key in arrays if len(arrays) == 1 or Name(Path(name), key).role == "images"]
     if len(named) != 1:
         raise InputError(f"{name}: expected one array of images, not {', '.join(arrays) or 'none'}")
-    (array,), (*sides, channels) = named, shape
+    array, (*sides, channels) = arrays[named[0]], shape
     if array.ndim in (1, 2) and array.shape[-1] == math.prod(shape):
         array = array.reshape(-1, *shape)
-    is_one = array.ndim == len(sides) + (channels > 1) or array.shape == tuple(shape)
-    return as_images(array[None] if is_one else array, name, len(sides))
+    is_one = array.shape == tuple(shape) or (
+        array.ndim == len(sides) + (channels > 1) and array.shape[1:] != tuple(sides)
+    )
+    images = as_images(array[None] if is_one else array, name, len(sides))
+    # One colour image looks like many grey ones that are three pixels wide.
+    if images.shape[1:-1] != tuple(sides) and min(images.shape[1:-1]) <= _MOST_CHANNELS:
+        raise InputError(
+            f"{name}: its shape {array.shape} is neither one image of the run's shape, "
+            f"{tuple(shape)}, nor several"
+        )
+    return images
 
 
 def as_images(array: Array, name: str, dimensions: int) -> Array:
@@ -93,8 +111,11 @@ def _paired(
             f"{label_name}: the labels have shape {labels.shape}, but images of shape "
             f"{array.shape} need {wanted} to {config.goal}"
         )
-    if labels.dtype.kind in "SU":
-        return labelled(pixels, labels.reshape(wanted).astype(str))
+    if labels.dtype.kind == "S":
+        names, codes = np.unique(labels, return_inverse=True)
+        labels = np.array([decode(name) for name in names.tolist()])[codes]
+    if labels.dtype.kind == "U":
+        return labelled(pixels, labels.reshape(wanted))
     check_numbers(labels, label_name)
     if (labels != labels.astype(np.int64)).any():
         raise InputError(f"{label_name}: labels must be whole numbers or text")

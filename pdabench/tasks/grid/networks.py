@@ -42,15 +42,28 @@ class Scanner(nn.Module):
         return logits.movedim(-1, 1)
 
 
+class AveragePool(nn.Module):
+    """Adaptive average pooling. Torch's own has no deterministic gradient on CUDA."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not torch.are_deterministic_algorithms_enabled():
+            pool = getattr(nn.functional, f"adaptive_avg_pool{images.ndim - 2}d")
+            return pool(images, _POOLED_SIDE)
+        for axis, side in enumerate(images.shape[2:], start=2):
+            starts = [part * side // _POOLED_SIDE for part in range(_POOLED_SIDE)]
+            ends = [-(-(part + 1) * side // _POOLED_SIDE) for part in range(_POOLED_SIDE)]
+            parts = (images.narrow(axis, a, b - a) for a, b in zip(starts, ends, strict=True))
+            images = torch.stack([part.mean(axis) for part in parts], axis)
+        return images
+
+
 class CNN(nn.Module):
     """Three convolutions of size 3: pooled to classify, or dilated to segment."""
 
     def __init__(self, config: Config, channels: int, classes: int, width: int) -> None:
         super().__init__()
         n, segments = config.grid.dimensions, config.grid.goal == "segment"
-        convolution, pool, shrink = (
-            getattr(nn, f"{name}{n}d") for name in ("Conv", "MaxPool", "AdaptiveAvgPool")
-        )
+        convolution, pool = (getattr(nn, f"{name}{n}d") for name in ("Conv", "MaxPool"))
         layers: list[nn.Module] = []
         for number, features in enumerate((channels, width, width)):
             spread = 2**number if segments else 1
@@ -60,7 +73,7 @@ class CNN(nn.Module):
             layers.append(convolution(width, classes, 1))
         else:
             layers += [
-                shrink(_POOLED_SIDE),
+                AveragePool(),
                 nn.Flatten(),
                 nn.Linear(width * _POOLED_SIDE**n, classes),
             ]

@@ -1,6 +1,6 @@
 """A multi-dimensional RNN and a CNN on one set of images: their data, losses and scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import IO, Any
 
@@ -10,8 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pdabench.config.schema import Config
-from pdabench.data.splits import NAMES
-from pdabench.errors import InputError
+from pdabench.data.files import held_out_part, listed
+from pdabench.data.split_names import NAMES, POOL
+from pdabench.data.version_1 import files_as_read
+from pdabench.errors import InputError, warn
+from pdabench.reading import Reading
 from pdabench.tasks.grid import files, images
 from pdabench.tasks.grid.images import Image
 from pdabench.tasks.grid.networks import CNN, Scanner
@@ -24,27 +27,41 @@ from pdabench.tasks.items.task import ItemTask
 _MOST_CLASSES = 10_000
 _IMAGES_FOR_THE_SCALE = 2_000
 _WIDEST_SHOWN = 64
+_OTHER_SCALE = 3
 
 
 class GridTask(ItemTask):
     # Data
 
+    def _read(self, config: Config, reading: Reading) -> dict[str, list[Image]]:
+        assert config.data.path is not None
+        found = files_as_read(config.data.path, reading, holds_arrays=True)
+        return files.read_images(config.data.path, found, self.config.grid, reading)
+
+    @cached_property
+    def _given(self) -> dict[str, list[Image]]:
+        return self._read(self.config, self.reading)
+
+    def read_files(self) -> None:
+        self._given  # noqa: B018
+
+    def given_splits(self) -> Collection[str]:
+        return self._given.keys()
+
     def make_splits(self) -> dict[str, list[Image]]:
         config = self.config
         if config.data.path is not None:
-            return splitting.completed(
-                files.read_images(config.data.path, config.grid), config.seed
-            )
+            given = {"train" if n == POOL else n: part for n, part in self._given.items()}
+            return splitting.completed(given, config.seed)
         if config.grid.source == "digits":
             return splitting.completed({"train": images.digits()}, config.seed)
         return {name: images.shapes(config, name) for name in NAMES}
 
     def make_other_test(self, other: Config) -> list[Image]:
-        if other.data.path is None:
-            is_drawn = other.grid.source == "shapes"
+        if other.data.path == self.config.data.path:
+            is_drawn = other.data.path is None and other.grid.source == "shapes"
             return images.shapes(other, "test") if is_drawn else self.own_splits["test"]
-        parts = files.read_images(other.data.path, self.config.grid)
-        given = parts.get("test") or parts.get("val") or parts["train"]
+        given = held_out_part(self._read(other, Reading()))
         self._check_channels(given[0], "data.path")
         if new := set(_classes_of(given)) - set(self.vocabulary["classes"]):
             raise InputError(f"data.path: the run has no class {min(new)!r}")
@@ -57,6 +74,27 @@ class GridTask(ItemTask):
                 f"run's, {shape}"
             )
 
+    def cautions(self) -> list[str]:
+        notes, trained = super().cautions(), set(_classes_of(self.splits["train"]))
+        for split in ("val", "test"):
+            if new := sorted(set(_classes_of(self.splits[split])) - trained):
+                shown = listed(list(map(repr, new)))
+                notes.append(f"The {split} split has a class that training lacks: {shown}.")
+        return notes + self._unlike_training(self.splits["test"], "The test images")
+
+    def _unlike_training(self, given: list[Image], subject: str) -> list[str]:
+        notes, known = [], self.vocabulary
+        if (shape := given[0].pixels.shape) != tuple(known["shape"]):
+            notes.append(f"{subject} have another size, {shape}, than {tuple(known['shape'])}.")
+        mean, spread = _scale_of(given)
+        is_shifted = abs(mean - known["mean"]) > _OTHER_SCALE / 2 * known["spread"]
+        if is_shifted or not 1 / _OTHER_SCALE < spread / known["spread"] < _OTHER_SCALE:
+            notes.append(
+                f"{subject} are on another scale: their pixels are {mean:.3g} ± {spread:.3g}, "
+                f"and those of training {known['mean']:.3g} ± {known['spread']:.3g}."
+            )
+        return notes
+
     @cached_property
     def vocabulary(self) -> dict[str, Any]:
         """Pixels are standardised by the training images."""
@@ -64,9 +102,8 @@ class GridTask(ItemTask):
         classes = _classes_of([image for part in splits.values() for image in part])
         if not 2 <= len(classes) <= _MOST_CLASSES:
             raise InputError(f"data.path: {len(classes):,} classes, not 2 to {_MOST_CLASSES:,}")
-        sample = np.array([image.pixels for image in splits["train"][:_IMAGES_FOR_THE_SCALE]])
-        mean, spread = float(sample.mean(dtype=float)), float(sample.std(dtype=float)) or 1.0
-        return {"classes": classes, "shape": list(sample.shape[1:]), "mean": mean, "spread": spread}
+        (mean, spread), shape = _scale_of(splits["train"]), splits["train"][0].pixels.shape
+        return {"classes": classes, "shape": list(shape), "mean": mean, "spread": spread or 1.0}
 
     def _targets(self, batch: ItemBatch) -> Tensor:
         labels = np.array([image.label for image in batch.items])
@@ -142,6 +179,8 @@ class GridTask(ItemTask):
         pixels = files.images_in(read_arrays(stream, name), name, self.vocabulary["shape"])
         given, classes = list(map(Image, pixels)), np.array(self.vocabulary["classes"])
         self._check_channels(given[0], name)
+        for note in self._unlike_training(given, f"The images of {name}"):
+            warn(note)
         numbers = iter(range(len(given)))
         for batch in self.in_batches(given):
             records: list[dict[str, Any]] = [{"image": next(numbers)} for _ in batch.items]
@@ -151,6 +190,12 @@ class GridTask(ItemTask):
                     record[system] = classes[code].tolist()
                     record |= {} if chance.ndim else {f"{system}_probability": chance.item()}
             yield from records
+
+
+def _scale_of(given: list[Image]) -> tuple[float, float]:
+    """The mean and the standard deviation of the pixels."""
+    sample = np.array([image.pixels for image in given[:_IMAGES_FOR_THE_SCALE]])
+    return float(sample.mean(dtype=float)), float(sample.std(dtype=float))
 
 
 def _classes_of(given: list[Image]) -> list[Any]:

@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from pdabench.config.schema import Config, DataConfig
-from pdabench.data.collection import files_by_split
-from pdabench.data.readers import POOL
-from pdabench.data.splits import NAMES
+from pdabench.data.files import FilesBySplit
+from pdabench.data.split_names import NAMES, POOL
+from pdabench.data.splitting import cut
 from pdabench.errors import InputError, warn
 from pdabench.tasks.items.batches import Item, hash_of
 
@@ -50,21 +50,15 @@ def draw(
     return items
 
 
-def read_splits(config: Config, read: Callable[[Sequence[Path]], list[T]]) -> dict[str, list[T]]:
-    assert config.data.path is not None
-    files = files_by_split(config.data.path)
+def given_splits(
+    config: Config, files: FilesBySplit, read: Callable[[Sequence[Path]], list[T]]
+) -> dict[str, list[T]]:
+    """The examples of each split that the files have. A pool is `train`."""
     if not files.keys() & {POOL, "train"}:
         raise InputError(f"data.path: {config.data.path} has no training file")
-    parts = {
+    return {
         "train" if n == POOL else n: within_lengths(read(p), config.data) for n, p in files.items()
     }
-    return completed(parts, config.seed)
-
-
-def read_other_test(data: DataConfig, read: Callable[[Sequence[Path]], list[T]]) -> list[T]:
-    assert data.path is not None
-    files = files_by_split(data.path)
-    return within_lengths(read(files.get("test") or files.get(POOL) or files["val"]), data)
 
 
 def within_lengths(items: list[T], data: DataConfig) -> list[T]:
@@ -80,12 +74,10 @@ def within_lengths(items: list[T], data: DataConfig) -> list[T]:
 
 def completed(parts: Mapping[str, list[T]], seed: int) -> dict[str, list[T]]:
     """A missing split is a tenth of `train`. Hash order makes the first few a fair sample."""
-    splits = {name: sorted(parts.get(name, ()), key=lambda i: hash_of(i, seed)) for name in NAMES}
-    distinct = list(dict.fromkeys(item.key for item in splits["train"]))
-    tenth = max(1, round(len(distinct) / 10))
-    for name in ("test", "val"):
-        if name not in parts:
-            taken, distinct = set(distinct[-tenth:]), distinct[:-tenth]
-            splits[name] = [item for item in splits["train"] if item.key in taken]
-            splits["train"] = [item for item in splits["train"] if item.key not in taken]
-    return splits
+    splits = {}
+    for name, items in parts.items():
+        hashes = np.array([hash_of(item, seed) for item in items], np.uint64)
+        missing = [other for other in NAMES if other not in parts and name == "train"]
+        for own, rows in cut(hashes, missing).items():
+            splits[name if own == "train" else own] = [items[row] for row in rows.tolist()]
+    return {name: splits.get(name, []) for name in NAMES}

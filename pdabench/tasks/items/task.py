@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.config.schema import Config
+from pdabench.data.files import FilesBySplit, held_out_part
+from pdabench.data.split_names import POOL
+from pdabench.data.splitting import NO_TEST_FILE, lacks_its_test_split
+from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import trainable
+from pdabench.reading import Reading
 from pdabench.tasks.base import Task
 from pdabench.tasks.items.batches import Item, ItemBatch, ItemBatches
 from pdabench.tasks.items.ratios import Ratio, RatioMetrics, Sums
@@ -24,6 +30,7 @@ from pdabench.tasks.items.ratios import Ratio, RatioMetrics, Sums
 class ItemTask(Task):
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.reading = Reading(config.data.reader_version)
         self.head_metrics = {system: tuple(self.ratios(system)) for system in config.phases}
         self._other_test: Config | None = None
         self._batches: dict[tuple[str, int, int], ItemBatches] = {}
@@ -36,6 +43,14 @@ class ItemTask(Task):
 
     @abstractmethod
     def make_other_test(self, other: Config) -> list[Any]: ...
+
+    def input_of(self, item: Any) -> bytes:
+        """Equal for items whose inputs are equal as the user wrote them."""
+        return item.key
+
+    def given_splits(self) -> Collection[str]:
+        """The splits that `data.path` has."""
+        return self.files_of(self.config).keys()
 
     def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[Any] | None:
         """New training items, as many as before; or None to keep those."""
@@ -97,6 +112,14 @@ class ItemTask(Task):
 
     # Data
 
+    def files_of(self, config: Config) -> FilesBySplit:
+        assert config.data.path is not None
+        is_own = config.data.path == self.config.data.path
+        return files_as_read(config.data.path, self.reading if is_own else Reading())
+
+    def inputs(self, split: str) -> list[bytes]:
+        return list(map(self.input_of, self.splits[split]))
+
     @cached_property
     def own_splits(self) -> dict[str, list[Any]]:
         splits = self.make_splits()
@@ -125,23 +148,38 @@ class ItemTask(Task):
         self.prepare()
 
     def prepare(self) -> None:
-        for pair, count in self.data_record["overlap"].items():
-            if count:
-                warn(f"data.path: {count:,} examples are in both {pair.replace('_', ' and ')}")
+        if count := self.data_record["overlap"]["train_val"]:
+            warn(f"data.path: {count:,} examples are in both train and val")
+        for note in self.cautions():
+            warn(note)
+
+    def cautions(self) -> list[str]:
+        path, other = self.config.data.path, self._other_test or self.config
+        if path and other.data.path == path and lacks_its_test_split(path, self.given_splits()):
+            return [*super().cautions(), NO_TEST_FILE]
+        return super().cautions()
+
+    def tested_files(self, other: Config) -> list[Path]:
+        """Of other data; or of the run's own, those that its test split comes from."""
+        files = self.files_of(other)
+        if other.data.path == self.config.data.path and "test" not in files:
+            return files.get(POOL) or files["train"]
+        return held_out_part(files)
 
     def without_own_training(self, items: list[Any], other: Config) -> list[Any]:
         """Another file is scored as it is. Of the run's own data, only what it has not seen."""
-        if other.data.path != self.config.data.path:
+        path = self.config.data.path
+        if other.data.path != path or (path is not None and "test" in self.given_splits()):
             return items
-        seen = {item.key for name in ("train", "val") for item in self.own_splits[name]}
-        return [item for item in items if item.key not in seen]
+        seen = {self.input_of(item) for name in ("train", "val") for item in self.own_splits[name]}
+        return [item for item in items if self.input_of(item) not in seen]
 
     def use_other_test_data(self, other: Config) -> None:
         self._other_test = other
 
     @cached_property
     def data_record(self) -> dict[str, Any]:
-        keys = {name: {item.key for item in items} for name, items in self.splits.items()}
+        keys = {name: set(self.inputs(name)) for name in self.splits}
         record: dict[str, Any] = {
             name: {
                 "examples": len(items),

@@ -1,31 +1,29 @@
-"""What needs no memory: constant answers, a bigram model, and a classifier on symbol counts.
+"""What needs no memory: constant answers, a bigram model, and a rule for recognition.
 
 Each is fitted on the training split and scored by the same code as the model.
 """
 
 from collections.abc import Collection
-from itertools import combinations
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE, Batch, Examples
-from pdabench.data.splits import Split
-from pdabench.formal.strings import Array
+from pdabench.data.splits import Splits
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings
 from pdabench.models.heads import scores_of
 from pdabench.tasks.oracle.metrics import Sums, stack_sums, symbol_sums
+from pdabench.tasks.oracle.recognizers import best_recognizer
 
-# The training entries and strings that are looked at: enough to settle so few parameters.
+# The training entries that are looked at: enough to settle so few parameters.
 _MOST_ENTRIES = 2_000_000
-_MOST_STRINGS = 50_000
-_MOST_SYMBOLS_FOR_DIFFERENCES = 24
 _BIGRAM_PRIOR = 0.01
 
 
 class Baselines:
     def __init__(
-        self, train: Examples, split: Split, heads: Collection[str], closers: range
+        self, train: Examples, splits: Splits, heads: Collection[str], closers: range
     ) -> None:
         self._closers = closers
         self._symbols = symbols = train.mask_table.shape[1] - 1
@@ -41,15 +39,9 @@ class Baselines:
             "stack_occupied": [_commonest(slot, weights * (slot > 0)) for slot in slots],
             "stack_exact": _commonest_row(entries[:, SLOTS:], weights),
         }
+        self.recognizer = None
         if "recognize" in heads:
-            # Imported here because it takes a second, and most phases do not need it.
-            from sklearn.tree import DecisionTreeClassifier
-
-            parts = (split.accepted[:_MOST_STRINGS], split.rejected[:_MOST_STRINGS])
-            features = np.vstack([_count_features(part.tokens, symbols) for part in parts])
-            accepted = np.arange(len(features)) < len(parts[0])
-            self._tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
-            self._tree.fit(features, accepted)
+            self.recognizer = best_recognizer(splits["train"], splits["val"], symbols)
 
     def sums(self, batch: Batch, mask_table: Tensor, heads: Collection[str]) -> tuple[Sums, Sums]:
         """The sums of a batch on the CPU, for its entries and for its strings."""
@@ -64,9 +56,12 @@ class Baselines:
             for name, stack in self._stacks.items():
                 sums = stack_sums(torch.tensor(stack)[:, None], batch)
                 of_entries |= sums if name == "stack_accuracy" else {name: sums[name]}
-        if "recognize" not in heads:
+        if self.recognizer is None or "recognize" not in heads:
             return of_entries, {}
-        verdicts = self._tree.predict(_count_features(batch.inputs.numpy(), self._symbols))
+        tokens = batch.inputs[:, 1:].numpy()
+        verdicts = self.recognizer.accepts(
+            Strings(np.where(tokens < self._symbols, tokens, NO_SYMBOL))
+        )
         return of_entries, {
             "classification_accuracy": torch.from_numpy(verdicts) == (batch.kinds == 0)
         }
@@ -102,14 +97,3 @@ def _commonest_row(rows: Array, weights: Array) -> list[int]:
     _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
     row: list[int] = rows[first[_commonest(groups, weights)]].tolist()
     return row
-
-
-def _count_features(tokens: Array, symbols: int) -> Array:
-    """The counts, with the parities and differences that a tree could not form from them."""
-    counts = np.column_stack([(tokens == symbol).sum(axis=1) for symbol in range(symbols)])
-    pairs = combinations(range(symbols if symbols <= _MOST_SYMBOLS_FOR_DIFFERENCES else 0), 2)
-    opposite = ((symbol, symbol + symbols // 2) for symbol in range(symbols // 2))
-    differences = [np.abs(counts[:, a] - counts[:, b]) for a, b in sorted({*pairs, *opposite})]
-    return np.column_stack([counts, counts % 2, counts.sum(axis=1), *differences]).astype(
-        np.float32
-    )

@@ -5,11 +5,10 @@ from typing import IO, Any
 
 import torch
 
-from pdabench.data.readers import parse_lines
+from pdabench.data.lines import typed_lines
 from pdabench.data.tokenizer import Tokenizer
 from pdabench.formal.languages import Language
 from pdabench.models.network import Network
-from pdabench.text import read_lines
 
 
 def predictions(
@@ -20,7 +19,7 @@ def predictions(
     name: str,
 ) -> Iterator[dict[str, Any]]:
     automaton, tokenizer = language.automaton, Tokenizer(language)
-    for line in parse_lines(read_lines(stream, name), name, keep_blank=True):
+    for line in typed_lines(stream, name, automaton.symbol_codes):
         codes = tokenizer.encode(line.words, f"{name}:{line.number}", not line.is_whole)
         inputs = torch.tensor([[len(automaton.alphabet), *codes]])
         record: dict[str, Any] = {"tokens": [automaton.alphabet[code] for code in codes]}

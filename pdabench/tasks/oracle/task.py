@@ -20,6 +20,7 @@ from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import is_published_transformer, trainable
 from pdabench.models.network import Network, Sizes
+from pdabench.reading import Reading
 from pdabench.tasks.base import Task, merged
 from pdabench.tasks.oracle import inspection
 from pdabench.tasks.oracle.baselines import Baselines
@@ -62,7 +63,8 @@ class OracleTask(Task):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.language = language_of(config.data)
+        self.reading = Reading(config.data.reader_version)
+        self.language = language_of(config.data, self.reading)
         self.sizes = self._sizes()
         self._other_test: DataConfig | None = None
         self._examples: dict[str, Examples] = {}
@@ -164,6 +166,13 @@ class OracleTask(Task):
 
     # Data
 
+    def read_files(self) -> None:
+        if self.config.data.path is not None:
+            self.splits  # noqa: B018
+
+    def inputs(self, split: str) -> list[int]:
+        return self.splits[split].hashes(self.language.automaton.alphabet).tolist()
+
     def check_data(self) -> None:
         if self.config.data.path is None and self.language.corpus is None:
             Population(self.language, self.config.data)
@@ -171,6 +180,8 @@ class OracleTask(Task):
     def prepare(self) -> None:
         for split in self.splits.parts:
             self.examples(split)
+        for note in self.cautions():
+            warn(note)
 
     def use_other_test_data(self, other: Config) -> None:
         self._other_test = other.data
@@ -180,7 +191,8 @@ class OracleTask(Task):
         config = self.config
         partners = "recognize" in self.heads(*config.model.phases)
         splits = load_splits(self.language, config.data, config.seed, partners)
-        parts = dict(splits.parts)
+        parts, notes = dict(splits.parts), splits.notes
+        self.reading.faults.update(splits.faults)
         if partners and not all(len(part.rejected) for part in parts.values()):
             raise InputError(
                 f"model.phases: recognition needs rejected strings, and none were found for "
@@ -190,8 +202,10 @@ class OracleTask(Task):
             alphabet = self.language.automaton.alphabet
             seen = np.concatenate([parts[name].hashes(alphabet) for name in ("train", "val")])
             builder = SplitBuilder(self.language, self._other_test, config.seed, partners)
-            other = builder.build_other_test(seen)
+            is_own_path = self._other_test.path == config.data.path
+            other = builder.build_other_test(seen, is_own_path)
             parts |= other.parts
+            notes = (*notes, *other.notes) if is_own_path else other.notes
             for message in other.warnings:
                 warn(message)
         limits = {
@@ -203,7 +217,7 @@ class OracleTask(Task):
             if isinstance(limit, int):
                 limit = limit * config.data.batch_size / len(parts[name].accepted)
             parts[name] = parts[name] if limit is None else parts[name].first(limit)
-        return Splits(parts)
+        return Splits(parts, notes=notes)
 
     @cached_property
     def longest(self) -> int:
@@ -284,7 +298,7 @@ class OracleTask(Task):
     def references(self, heads: Collection[str]) -> dict[str, Any]:
         """The baseline, and where the labels look ahead the causal ceiling, on the test split."""
         test = self.examples("test")
-        baselines = Baselines(self.examples("train"), self.splits["train"], heads, self._closers)
+        baselines = Baselines(self.examples("train"), self.splits, heads, self._closers)
         baseline = self._score_baseline(baselines, heads, "test")
         draws = self.draws if "symbol" in heads else None
         if draws:
@@ -296,6 +310,7 @@ class OracleTask(Task):
             "baseline": baseline,
             "ceiling": {k: v for k, v in ceiling.items() if k in baseline["scores"]},
             "entropy": draws and draws.entropy,
+            "recognition_baseline": baselines.recognizer and baselines.recognizer.name,
         }
 
     def _score_baseline(
@@ -324,6 +339,10 @@ class OracleTask(Task):
         heads = [head for head in self.heads(*self.config.phases) if head in self.sizes.classes]
         return predictions(self.language, heads, lambda h: model_for(h).network, stream, name)
 
+    def cautions(self) -> list[str]:
+        own = self.splits.notes
+        return [*super().cautions(), *own]
+
     def notes(self) -> list[str]:
         data, model = self.config.data, self.config.model
         notes = {
@@ -333,7 +352,8 @@ class OracleTask(Task):
             "The state and stack labels look one symbol ahead.": data.lookahead,
             "Padding is trained on and scored.": data.score_padding,
         }
-        return super().notes() + [note for note, applies in notes.items() if applies]
+        applying = [note for note, applies in notes.items() if applies]
+        return [*super().notes(), *applying]
 
 
 def head_inputs(head: str, hidden: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

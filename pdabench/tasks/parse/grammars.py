@@ -10,11 +10,13 @@ import numpy as np
 
 from pdabench.errors import InputError
 from pdabench.formal import scan
+from pdabench.reading import Reading
 from pdabench.tasks.parse.trees import Tree
 from pdabench.text import read_document
 
 _TOKEN = re.compile(r"""'[^'\s]+'|"[^"\s]+"|\[[^\]]*\]|\||#.*|[^\s|\[]+|\S""")
 _TRIES = 10_000
+_EMPTY = ("''", '""', "'ε'", '"ε"')
 
 
 def scan_trees() -> list[Tree]:
@@ -39,8 +41,8 @@ def _clause(words: Sequence[str]) -> Tree:
 class PCFG:
     """In NLTK's notation: `NP -> Det N [0.7] | 'she' [0.3]`. The first rule's left side starts."""
 
-    def __init__(self, path: Path) -> None:
-        self._name = str(path)
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._name, self._reading = str(path), reading
         self._rules: dict[str, list[tuple[list[str], float]]] = {}
         used, defined, left = dict[str, int](), dict[str, int](), ""
         for number, line in enumerate(read_document(path).split("\n"), start=1):
@@ -74,12 +76,20 @@ class PCFG:
             match = re.fullmatch(r"\[\s*((\d+\.?\d*|\.\d+)([eE]-?\d+)?)\s*\]", weight)
             if not (match and right) or any(symbol[0] == "[" for symbol in right):
                 raise InputError(f"{place}: each choice needs symbols and then a [probability]")
+            words = [symbol for symbol in right if symbol not in _EMPTY]
+            if len(words) < len(right) and self._reading.mends("empty_word"):
+                right = words
+            if odd := [s for s in words if s[0] in "'\"" and (len(s) < 3 or s[-1] != s[0])]:
+                self._reading.refuse(
+                    "grammar", f"{place}: {odd[0]} has no closing quote. A word has no spaces."
+                )
             self._rules.setdefault(left, []).append((right, float(match[1])))
 
     def draw(self, shortest: int, longest: int, deepest: int, rng: np.random.Generator) -> Tree:
         words = 0
 
-        def expand(symbol: str, room: int) -> Tree | str:
+        def expand(symbol: str, room: int) -> Tree | str | None:
+            """None for a constituent with no words."""
             nonlocal words
             words += symbol not in self._rules
             if words > longest or (room == 0 and symbol in self._rules):
@@ -88,7 +98,9 @@ class PCFG:
                 return symbol[1:-1]
             bounds = self._bounds[symbol]
             right, _ = self._rules[symbol][bisect(bounds, rng.random() * bounds[-1])]
-            return Tree(symbol, tuple([expand(child, room - 1) for child in right]))
+            children = [expand(child, room - 1) for child in right]
+            kept = tuple(child for child in children if child is not None)
+            return Tree(symbol, kept) if kept else None
 
         for _ in range(_TRIES):
             try:

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.config.schema import MAX_LENGTH, Config
-from pdabench.data.collection import MAX_TEXT_BYTES
-from pdabench.data.splits import NAMES
+from pdabench.data.files import MAX_TEXT_BYTES
+from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, warn
 from pdabench.formal.strings import Array
+from pdabench.reading import Reading
 from pdabench.tasks.items import splitting
 from pdabench.tasks.items.batches import ItemBatch
 from pdabench.tasks.items.ratios import ITEMS, LOSS, SCORED, Ratio, Sums
@@ -32,6 +33,8 @@ from pdabench.tasks.parse.words import LanguageModel
 from pdabench.text import read_document, read_lines
 
 _UNKNOWN = 0
+_DRAWS_THAT_SHOW_TAGS = 2_000
+_FEW_TREES = 3
 
 
 @dataclass(frozen=True)
@@ -68,24 +71,56 @@ class ParseTask(ItemTask):
     # Data
 
     @cached_property
+    def _given(self) -> dict[str, list[Sentence]]:
+        """The splits of `data.path`, before the missing ones are cut."""
+        read = partial(_read, reading=self.reading)
+        return splitting.given_splits(self.config, self.files_of(self.config), read)
+
+    @cached_property
+    def _grammar(self) -> PCFG:
+        return PCFG(Path(self.config.data.file or ""), self.reading)
+
+    @cached_property
     def _sentences(self) -> dict[str, list[Sentence]]:
         config = self.config
         if config.data.file is not None:
-            return {name: _draw(config, name) for name in NAMES}
+            return {name: _draw(self._grammar, config, name) for name in NAMES}
         if config.data.path is not None:
-            return splitting.read_splits(config, _read)
+            return splitting.completed(self._given, config.seed)
         fitting = splitting.within_lengths(list(map(Sentence.of, scan_trees())), config.data)
         return splitting.completed({"train": fitting}, config.seed)
 
+    def read_files(self) -> None:
+        self._tagging  # noqa: B018
+
     @cached_property
-    def _drops_tags(self) -> bool:
-        choice, train = self.config.parse.tags, self._sentences["train"]
-        return choice == "drop" or (
-            choice == "auto" and all(trees.is_tagged(s.tree) for s in train)
+    def _tagging(self) -> tuple[bool, str]:
+        """Whether tags are dropped, and a note where the trees disagree. No seed changes it."""
+        data, choice = self.config.data, self.config.parse.tags
+        if data.path is not None:
+            sample = self._given["train"]
+        elif data.file is not None:
+            drawer = _drawer(self._grammar, self.config, np.random.default_rng(0))
+            sample = [drawer() for _ in range(_DRAWS_THAT_SHOW_TAGS)]
+        else:
+            return choice == "drop", ""
+        odd = [sentence for sentence in sample if not trees.is_tagged(sentence.tree)]
+        if choice != "auto" or len(odd) in (0, len(sample)):
+            return choice == "drop" or (choice == "auto" and not odd), ""
+        drops = len(odd) <= max(_FEW_TREES, len(sample) / 10) and len(odd) < len(sample) / 2
+        if drops and not self.reading.mends("tags"):
+            return all(trees.is_tagged(s.tree) for s in self._sentences["train"]), ""
+        return drops, (
+            f"parse.tags: auto {'drops' if drops else 'keeps'} the part-of-speech tags, since "
+            f"{len(sample) - len(odd):,} of {len(sample):,} trees have one on every word. "
+            f"The first that does not is at {Path(odd[0].place).name}."
         )
 
+    def cautions(self) -> list[str]:
+        return super().cautions() + list(filter(None, [self._tagging[1]]))
+
     def _tree(self, sentence: Sentence) -> trees.Tree:
-        return trees.without_tags(sentence.tree) if self._drops_tags else sentence.tree
+        return trees.without_tags(sentence.tree) if self._tagging[0] else sentence.tree
 
     @cached_property
     def vocabulary(self) -> dict[str, Any]:
@@ -126,9 +161,10 @@ class ParseTask(ItemTask):
 
     def make_other_test(self, other: Config) -> list[Sentence]:
         if other.data.file is not None:
-            given = _draw(other, "test")
+            given = _draw(self._grammar, other, "test")
         elif other.data.path is not None:
-            given = splitting.read_other_test(other.data, _read)
+            reading = self.reading if other.data.path == self.config.data.path else Reading()
+            given = splitting.within_lengths(_read(self.tested_files(other), reading), other.data)
         else:
             given = splitting.within_lengths(list(map(Sentence.of, scan_trees())), other.data)
         return self.without_own_training(self._encoded(given), other)
@@ -236,13 +272,19 @@ def _coded(text: Sequence[str], codes: dict[str, int]) -> Array:
     return np.array([codes.get(word, _UNKNOWN) for word in text])
 
 
-def _read(files: Sequence[Path]) -> list[Sentence]:
-    texts = ((read_document(file, MAX_TEXT_BYTES), str(file)) for file in files)
-    return [Sentence.of(tree, place) for text in texts for place, tree in read_trees(*text)]
+def _read(files: Sequence[Path], reading: Reading) -> list[Sentence]:
+    return [
+        Sentence.of(tree, place)
+        for file in files
+        for place, tree in read_trees(read_document(file, MAX_TEXT_BYTES), str(file), reading)
+    ]
 
 
-def _draw(config: Config, split: str) -> list[Sentence]:
-    data, rng = config.data, splitting.rng_of(config, split)
-    lengths = data.min_length or 1, data.max_length or MAX_LENGTH
-    draw = partial(PCFG(Path(data.file or "")).draw, *lengths, config.parse.max_open, rng)
-    return splitting.draw(config, split, repeat(lambda: Sentence.of(draw())))
+def _drawer(grammar: PCFG, config: Config, rng: np.random.Generator) -> Callable[[], Sentence]:
+    lengths = config.data.min_length or 1, config.data.max_length or MAX_LENGTH
+    return lambda: Sentence.of(grammar.draw(*lengths, config.parse.max_open, rng))
+
+
+def _draw(grammar: PCFG, config: Config, split: str) -> list[Sentence]:
+    drawer = _drawer(grammar, config, splitting.rng_of(config, split))
+    return splitting.draw(config, split, repeat(drawer))

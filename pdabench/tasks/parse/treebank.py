@@ -6,12 +6,18 @@ from dataclasses import dataclass, field
 
 from pdabench.config.schema import MAX_LENGTH
 from pdabench.errors import InputError
+from pdabench.reading import Reading
 from pdabench.tasks.parse.trees import Tree
 
 MAX_DEPTH = 200
 _TRACE, _WRAPPERS = "-NONE-", ("", "ROOT", "TOP")
 # The Penn Treebank's headers, comments, and the Chinese Treebank's markup.
 _BETWEEN_TREES = ("*x*", "#", "%%", ";;", "<")
+# The empty elements of the Penn treebanks, as files without part-of-speech tags have them.
+_EMPTY_ELEMENT = re.compile(
+    r"\*(T|U|\?|ICH|EXP|RNR|PPA|NOT|PRO|OP|pro|con|exp|arb)\*([-=]\d+)*|\*([A-Za-z]+\*)?([-=]\d+)+"
+)
+_PHRASE = re.compile(r"S|SBAR|SBARQ|SQ|SINV|(WH|W)?(NP|PP|ADVP|ADJP)|VP|IP|CP|QP")
 
 
 @dataclass
@@ -22,7 +28,7 @@ class _Open:
     is_empty: bool = True
 
 
-def read_trees(text: str, name: str) -> Iterator[tuple[str, Tree]]:
+def read_trees(text: str, name: str, reading: Reading) -> Iterator[tuple[str, Tree]]:
     """Each tree with its place, and without an outer bracket, function tags, indices and traces."""
     opened: list[_Open] = []
     for number, line in enumerate(text.split("\n"), start=1):
@@ -37,7 +43,7 @@ def read_trees(text: str, name: str) -> Iterator[tuple[str, Tree]]:
                 _add_word(opened[-1], token)
             else:
                 node = opened.pop()
-                tree = _closed(node, name)
+                tree = _closed(node, name, reading)
                 if opened:
                     opened[-1].children += [tree] if tree else []
                 elif tree:
@@ -69,15 +75,30 @@ def _add_word(node: _Open, token: str) -> None:
         node.is_empty = False
 
 
-def _closed(node: _Open, name: str) -> Tree | None:
+def _closed(node: _Open, name: str, reading: Reading) -> Tree | None:
     """None for a trace, and for a constituent that held only traces."""
     if node.is_empty or node.label is None:
         raise InputError(f"{name}:{node.line}: ({node.label or ''}) needs a label and a child")
-    if node.label == _TRACE or not node.children:
+    if node.label == _TRACE:
         return None
     # A label such as -LRB- starts with the sign that elsewhere starts a function tag.
     label = node.label if node.label[:1] in "-=|" else re.split("[-=|]", node.label)[0]
-    return Tree(label, tuple(node.children))
+    children = node.children
+    kept = [child for at, child in enumerate(children) if not _is_trace(label, children, at)]
+    if len(kept) < len(children) and reading.mends("traces"):
+        children = kept
+    return Tree(label, tuple(children)) if children else None
+
+
+def _is_trace(label: str, children: list[Tree | str], at: int) -> bool:
+    """`*` and `0` are words too, so they count only where a treebank has them as traces."""
+    if not isinstance(word := children[at], str):
+        return False
+    if word == "0":
+        return at == 0 and (label == "SBAR" or (label.startswith("WH") and len(children) == 1))
+    if re.fullmatch(r"\*([A-Za-z]+\*)?", word) and len(children) == 1 and _PHRASE.fullmatch(label):
+        return label != "S" or word != "*"
+    return label.upper().startswith(_TRACE) or bool(_EMPTY_ELEMENT.fullmatch(word))
 
 
 def _unwrapped(tree: Tree, place: str) -> Tree:

@@ -92,6 +92,8 @@ def ctc_losses(logits: Tensor, lengths: Tensor, targets: Tensor, outputs: Tensor
     """0 for a pair that CTC cannot fit. The caller must leave those out of its means."""
     logs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     spare = pad(targets, (0, 1))
-    return ctc_loss(
-        logs.transpose(0, 1), spare, lengths, outputs, reduction="none", zero_infinity=True
-    )
+    # CUDA has no deterministic gradient for it.
+    device = "cpu" if torch.are_deterministic_algorithms_enabled() else logits.device
+    logs, spare, lengths, outputs = (t.to(device) for t in (logs, spare, lengths, outputs))
+    losses = ctc_loss(logs.transpose(0, 1), spare, lengths, outputs, 0, "none", zero_infinity=True)
+    return losses.to(logits.device)

@@ -12,7 +12,7 @@ import numpy as np
 
 from pdabench.config.schema import MAX_LENGTH, Config
 from pdabench.config.task_sections import TransduceConfig
-from pdabench.data.collection import MAX_TEXT_BYTES
+from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError
 from pdabench.formal import scan
 from pdabench.tasks.items import splitting
@@ -30,6 +30,8 @@ class Pair:
     source: Any
     """Tokens or their codes, or an array of frames."""
     target: Any
+    written: bytes = b""
+    """The key of the tokens, once `source` has their codes. Unknown tokens all have one code."""
 
     @property
     def key(self) -> bytes:

@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
 
 from pdabench.config.schema import MAX_LENGTH, Config
-from pdabench.data.splits import NAMES
+from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, warn
 from pdabench.tasks.items import splitting
 from pdabench.tasks.items.arrays import check_numbers, read_arrays
@@ -22,6 +22,7 @@ from pdabench.tasks.transduce.pairs import Pair
 from pdabench.text import read_lines
 
 _HYPOTHESES_AT_ONCE = 1_024
+_FEW_UNKNOWN = 0.2
 
 
 class TransduceTask(ItemTask):
@@ -37,7 +38,11 @@ class TransduceTask(ItemTask):
         if self._of_frames:
             return {name: pairs.noisy_frames(config, name) for name in NAMES}
         if config.data.path is not None:
-            return splitting.read_splits(config, partial(pairs.read_pairs, config=config.transduce))
+            read = partial(pairs.read_pairs, config=config.transduce)
+            given = splitting.given_splits(config, self.files_of(config), read)
+            for name, part in given.items():
+                _refuse_without_outputs(part, name)
+            return splitting.completed(given, config.seed)
         fitting = splitting.within_lengths(pairs.scan_pairs(), config.data)
         return splitting.completed({"train": fitting}, config.seed)
 
@@ -65,8 +70,15 @@ class TransduceTask(ItemTask):
             if new := set(pair.target) - outputs.keys():
                 raise InputError(f"data.path: the run has no output symbol {min(new)!r}")
             source = np.array([inputs.get(t, 0) for t in pair.source]) if inputs else pair.source
-            encoded.append(Pair(source, np.array([outputs[t] for t in pair.target], np.int64)))
+            target = np.array([outputs[token] for token in pair.target], np.int64)
+            encoded.append(Pair(source, target, pair.key))
         return encoded
+
+    def read_files(self) -> None:
+        self.files_of(self.config)
+
+    def input_of(self, item: Pair) -> bytes:
+        return item.written
 
     def make_splits(self) -> dict[str, list[Pair]]:
         return {name: self._encoded(part) for name, part in self._pairs.items()}
@@ -79,14 +91,28 @@ class TransduceTask(ItemTask):
         if other.data.path is None:
             given = splitting.within_lengths(pairs.scan_pairs(), other.data)
         else:
-            read = partial(pairs.read_pairs, config=other.transduce)
-            given = splitting.read_other_test(other.data, read)
+            read = pairs.read_pairs(self.tested_files(other), other.transduce)
+            given = splitting.within_lengths(read, other.data)
+            _refuse_without_outputs(given, "test")
         return self.without_own_training(self._encoded(given), other)
 
     def prepare(self) -> None:
         super().prepare()
         for note in self._ctc_note("train"):
             warn(note)
+
+    def cautions(self) -> list[str]:
+        notes = super().cautions()
+        if self._of_frames:
+            return notes
+        tokens = np.concatenate([pair.source for pair in self.splits["test"]])
+        if (unknown := np.count_nonzero(tokens == 0)) > _FEW_UNKNOWN * len(tokens):
+            units = self.config.transduce.input_units
+            note = f"{unknown:,} of the {len(tokens):,} input {units} of the test are unknown."
+            if units == "words":
+                note += " To read inputs letter by letter, set transduce.input_units to characters."
+            notes.append(note)
+        return notes
 
     def _ctc_note(self, split: str) -> list[str]:
         items = self.splits[split] if "ctc" in self.config.phases else []
@@ -206,6 +232,14 @@ class TransduceTask(ItemTask):
                 )
             given += [Pair(one, ()) for one in frames.reshape(-1, *frames.shape[-2:]).astype(float)]
         return given
+
+
+def _refuse_without_outputs(given: list[Pair], split: str) -> None:
+    if given and not any(pair.target for pair in given):
+        raise InputError(
+            f"data.path: every output of the {split} pairs is empty. "
+            "A line is an input, a tab and an output."
+        )
 
 
 def _transcribe(model: Any, batch: ItemBatch, system: str) -> tuple[Tensor, Tensor]:

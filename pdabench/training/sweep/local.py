@@ -58,6 +58,10 @@ class _Worker:
             )
             self.trial.cause, messages = f"its process {how}; see {self.trial.log_path}", []
         self.trial.status = "failed" if self.trial.cause else "done"
+        if self.trial.cause:
+            # After a device assert, every later CUDA call in that process would fail too.
+            self.process.kill()
+            self.process.join()
         self.trial = None
         for message in messages:
             warn(message)

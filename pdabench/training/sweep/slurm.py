@@ -1,9 +1,11 @@
-"""Submits trials as one Slurm job array, through submitit, and waits for them."""
+"""Submits trials as Slurm job arrays, through submitit, and waits for them."""
 
+import re
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +40,31 @@ def run_on_slurm(
         key.lstrip("-").replace("-", "_"): value for key, value in options.items()
     }
     own = {key: int(extra.pop(key)) for key in _NUMERIC if extra.get(key, "").isdigit()}
+    size = _largest_array()
     executor.update_parameters(
         **_DEFAULTS | own,
-        array_parallelism=jobs or len(trials),
+        array_parallelism=jobs or size,
         additional_parameters=extra,
         stderr_to_stdout=True,
         # Many clusters refuse submitit's default key.
         wckey=None,
     )
+    # One array after another, which also keeps --jobs and a cluster's limit on queued jobs.
+    for first in range(0, len(trials), size):
+        yield from _run_array(executor, trials[first : first + size])
+
+
+def _largest_array() -> int:
+    """One below MaxArraySize, which is 1,001 unless the cluster says otherwise."""
+    with suppress(OSError):
+        command = ["scontrol", "show", "config"]
+        answer = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+        if match := re.search(r"MaxArraySize\s*=\s*(\d+)", answer):
+            return max(1, int(match[1]) - 1)
+    return 1_000
+
+
+def _run_array(executor: submitit.SlurmExecutor, trials: Sequence[Trial]) -> Iterator[None]:
     try:
         submitted = executor.map_array(_Job(), [trial.config for trial in trials])
     except submitit.core.utils.FailedJobError as error:

@@ -11,7 +11,8 @@ from pdabench.config.keys import Settings
 from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.errors import InputError
-from pdabench.training.run_folder import RunFolder, identify
+from pdabench.training.identify import identify
+from pdabench.training.run_folder import RunFolder
 
 Status = Literal["waiting", "running", "done", "failed"]
 

@@ -8,10 +8,13 @@ import threading
 import traceback
 import warnings
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 
 from pdabench import interrupts
+from pdabench.config.identity import default_run_name
 from pdabench.config.schema import Config
 from pdabench.errors import InputError, PdabenchWarning, RunError
+from pdabench.training.identify import identify
 from pdabench.training.sweep.trials import Trial
 
 
@@ -22,6 +25,9 @@ def run_trial(config: Config) -> tuple[str, list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PdabenchWarning)
         try:
+            planned = Path(config.run_dir or "").name
+            if default_run_name(config, identify(config)) != planned:
+                raise InputError("a file that it names has changed since the sweep began")
             fit(config)
             cause = ""
         except (InputError, RunError) as error:

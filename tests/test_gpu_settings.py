@@ -1,0 +1,113 @@
+"""What a GPU or a cluster needs, as far as a CPU can show it."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import TINY, fit_tiny, tiny, weights
+
+from pdabench.errors import InputError, PdabenchWarning
+from pdabench.models.building import backbone_maker
+from pdabench.tasks.grid.networks import AveragePool
+from pdabench.training.sweep import slurm
+from pdabench.training.team import Team
+
+
+@pytest.fixture(autouse=True)
+def usual_algorithms():
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def test_gradients_are_clipped_under_bfloat16(tmp_path):
+    """Adam's first step is the rate itself, unless the gradient is far below its epsilon."""
+    one_step = {"trainer__max_steps": 1, "model__phases": ["lm"], "trainer__precision": "bf16"}
+    for name, clip in (("loose", 1), ("tight", 1e-14)):
+        fit_tiny(tmp_path / name, trainer__gradient_clip_val=clip, **one_step)
+    loose, tight = (weights(tmp_path / name, 0) for name in ("loose", "tight"))
+    apart = max((loose[name] - tight[name]).abs().max() for name in loose)
+    assert apart == pytest.approx(TINY["model.lr"], rel=0.01)
+
+
+def on_a_gpu(monkeypatch, **changes):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    team = Team(tiny(trainer__accelerator="auto", **changes))
+    monkeypatch.undo()
+    team.on_gpu = False
+
+    def work():
+        team.trainer()
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))  # It has no deterministic form.
+
+    return team, work
+
+
+def test_a_gpu_is_strictly_deterministic_until_an_operation_cannot_be(monkeypatch):
+    team, work = on_a_gpu(monkeypatch)
+    team.trainer()
+    assert torch.are_deterministic_algorithms_enabled()
+    assert not torch.is_deterministic_algorithms_warn_only_enabled()
+    with pytest.warns((PdabenchWarning, UserWarning)) as caught:
+        team.deterministically(work)
+    assert "does not repeat or resume bit for bit" in str(caught[0].message)
+
+
+def test_determinism_that_was_asked_for_is_never_given_up(monkeypatch):
+    team, work = on_a_gpu(monkeypatch, trainer__deterministic=True)
+    with pytest.raises(InputError, match=r"trainer\.deterministic: put_"):
+        team.deterministically(work)
+
+
+@pytest.mark.parametrize("sides", [(7,), (2, 8), (3, 4, 5)])
+def test_deterministic_pooling_equals_torchs(sides):
+    images = torch.randn(2, 3, *sides, generator=torch.Generator().manual_seed(0))
+    expected = getattr(torch.nn.functional, f"adaptive_avg_pool{len(sides)}d")(images, 3)
+    torch.use_deterministic_algorithms(True)
+    torch.testing.assert_close(AveragePool()(images), expected)
+
+
+@pytest.mark.parametrize("name", ["lstm", "gru", "rnn", "cases/numbers/ranks/talks.py:Talks"])
+def test_torchs_rnns_stay_in_full_precision_under_autocast(cases, name):
+    backbone = backbone_maker(tiny(model__backbone=name).model)(4, 6)
+    inputs, lengths = torch.randn(2, 5, 4), torch.tensor([5, 5])
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = backbone(inputs, lengths)
+    torch.testing.assert_close(mixed, backbone(inputs, lengths))
+
+
+def test_a_trial_that_fails_leaves_the_next_a_fresh_process(cli, tmp_path):
+    """After a device assert, every later CUDA call in that process fails."""
+    (tmp_path / "poisons.py").write_text(
+        "import os, torch\n"
+        "class Poisons(torch.nn.Linear):\n"
+        "    causal = True\n"
+        "    def __init__(self, inputs, hidden, layers, fails):\n"
+        "        super().__init__(inputs, hidden)\n"
+        "        self.fails = fails\n"
+        "    def forward(self, inputs, lengths):\n"
+        "        if self.fails and len(inputs) > 4:\n"
+        "            os.environ['POISONED'] = '1'\n"
+        "        assert 'POISONED' not in os.environ, 'device-side assert triggered'\n"
+        "        return super().forward(inputs)\n"
+    )
+    settings = TINY | {"model.backbone": "poisons.py:Poisons", "model.phases": ["lm"]}
+    (tmp_path / "sweep.yaml").write_text(
+        f"method: grid\nparameters:\n  settings: {{value: {settings}}}\n"
+        "  model.arguments.fails: {values: [true, false]}\n"
+    )
+    assert "1 of 2 trials failed" in cli("sweep", "sweep.yaml", "--out", "out").out
+
+
+@pytest.mark.parametrize(
+    ("configured", "arrays"), [("", [1000, 1000, 500]), ("MaxArraySize = 2001", [2000, 500])]
+)
+def test_a_large_sweep_goes_to_slurm_in_arrays_that_it_takes(
+    monkeypatch, tmp_path, configured, arrays
+):
+    for name in ("sbatch", "srun", "scontrol"):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{configured}'\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(slurm, "_run_array", lambda executor, trials: [len(trials)])
+    assert list(slurm.run_on_slurm([SimpleNamespace()] * 2500, None, tmp_path, {})) == arrays

@@ -1,0 +1,78 @@
+"""Every task and backbone on a device that is not the CPU, so that a stray tensor fails here."""
+
+import json
+from functools import partial
+
+import pytest
+import torch
+from helpers import fit_small, fit_tiny, stop_at_rename
+from lightning.pytorch.accelerators import CPUAccelerator
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from second_device import DEVICE, Remote, second_device
+from test_every_task import TASKS
+
+from pdabench.config.backbones import BACKBONES
+from pdabench.models import rnn
+from pdabench.training.team import Team
+
+FEW = {"data__train_size": 20, "data__val_size": 6, "data__test_size": 6, "data__batch_size": 20}
+STRINGS = FEW | {"data__max_length": 8, "model__phases": ["joint"]}
+RUNS = {
+    **{name: partial(fit_tiny, model__backbone=name, **STRINGS) for name in BACKBONES},
+    "latent": partial(
+        fit_tiny,
+        **STRINGS,
+        data__language="wcwr",
+        model__decomposition="latent",
+        model__loss_weighting="uncertainty",
+    ),
+    "published": partial(
+        fit_tiny, **STRINGS, protocol="published", model__backbone="transformer_decoder"
+    ),
+    **{task: partial(fit_small, task=task, **own | FEW) for task, own in TASKS.items()},
+    "addition": partial(
+        fit_small, task="algorithmic", algorithmic__problem="addition", data__max_length=3, **FEW
+    ),
+    "classify": partial(fit_small, task="grid", **FEW),
+}
+
+
+@pytest.fixture
+def stepped(monkeypatch):
+    """Train on the second device. The list gets a parameter of each optimizer."""
+    parameters = []
+
+    class Adam(torch.optim.Adam):
+        def __init__(self, given, *arguments, **options):
+            super().__init__(given, *arguments, **options | {"fused": False, "foreach": False})
+            parameters.append(type(self.param_groups[0]["params"][0].data))
+
+    monkeypatch.setattr(torch.optim, "Adam", Adam)
+    monkeypatch.setattr(Team, "_strategy", lambda self: SingleDeviceStrategy(device=DEVICE))
+    monkeypatch.setattr(CPUAccelerator, "setup_device", lambda self, device: None)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    autocast = torch.autocast
+    monkeypatch.setattr(torch, "autocast", lambda kind, **options: autocast("cpu", **options))
+    with second_device():
+        yield parameters
+
+
+@pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_stopped_resumed_and_tested_there(cli, stepped, tmp_path, name):
+    assert stop_at_rename(tmp_path / "run", 7, run=RUNS[name])
+    assert (tmp_path / "run/checkpoints/last.ckpt").exists()
+    result = RUNS[name](tmp_path / "run")
+    assert len(stepped) > 1 and set(stepped) == {Remote}
+    assert json.loads(cli("test", "run", "--json").out)["test"] == result["test"]
+
+
+def test_a_tensor_on_the_wrong_device_is_caught(monkeypatch, stepped, tmp_path):
+    forward = rnn.RNN.forward
+
+    def planted(self, inputs, lengths):
+        return forward(self, inputs + torch.zeros(inputs.shape), lengths)
+
+    monkeypatch.setattr(rnn.RNN, "forward", planted)
+    with pytest.raises(RuntimeError, match="mixes the CPU and the device"):
+        RUNS["rnn"](tmp_path)
