@@ -200,12 +200,10 @@ def test_baselines_need_no_memory():
         best = Counter(tuple(s[slot : slot + 1]) for s in stacks["train"]).most_common(1)[0][0]
         hits += [tuple(s[slot : slot + 1]) == best for s in stacks["test"]]
     assert scores["stack_accuracy"] == pytest.approx(np.mean(hits))
-    assert scores["state_accuracy"] == 1
     # With two kinds of bracket, a constant or a guess gets half.
     assert scores["stack_occupied"] == pytest.approx(0.5, abs=0.06)
     assert 0.6 < scores["close_accuracy"] < 0.9
-    by_kind = baseline["breakdown"]["by_kind"]["classification_accuracy"]
-    assert by_kind["wrong_symbol"] > 0.95 and scores["classification_accuracy"] < 0.75
+    assert 0.6 < scores["classification_accuracy"] < 0.95
 
 
 @pytest.mark.parametrize(
@@ -231,3 +229,11 @@ def test_the_baseline_for_recognition_is_as_good_as_rejecting_unseen_bigrams(set
     right += [not own <= seen for own in bigrams(test.rejected)]
     baseline = task.references(["recognize"])["baseline"]["scores"]["classification_accuracy"]
     assert baseline >= max(least, np.mean(right) - 0.005)
+
+
+def test_the_baseline_for_the_state_is_the_commonest_state():
+    task = OracleTask(tiny(data__language="wcwr", data__max_length=30))
+    train, test = ([s for r in records_of(task, n) for s in r["states"]] for n in ("train", "test"))
+    commonest = Counter(train).most_common(1)[0][0]
+    accuracy = task.references(["state"])["baseline"]["scores"]["state_accuracy"]
+    assert accuracy == pytest.approx(test.count(commonest) / len(test)) and accuracy < 0.7

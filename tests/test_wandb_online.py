@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -38,14 +39,18 @@ class User:
         return done
 
     def start(self, *command):
-        """Return once the server has two epochs of the run."""
-        environment = self.environment | {"WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL": "0.1"}
+        """Return the run paused, once the server has its first epochs."""
         process = subprocess.Popen(
-            command, cwd=self.home, env=environment, stderr=subprocess.PIPE, text=True
+            command, cwd=self.home, env=self.environment, stderr=subprocess.PIPE, text=True
         )
-        while not any(len(run.history) > 1 for run in list(self.server.runs.values())):
+        path, deadline = self.home / "run/metrics.jsonl", time.monotonic() + 120
+        while not path.exists() or path.read_text().count("\n") < 5:
             assert process.poll() is None, process.stderr.read()
-            time.sleep(0.01)
+            time.sleep(0.005)
+        process.send_signal(signal.SIGSTOP)
+        while not any(run.history for run in list(self.server.runs.values())):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
         return process
 
 
@@ -131,6 +136,7 @@ def test_a_server_that_stops_answering_costs_no_run(user):
     main = "from pdabench.cli.main import main\nraise SystemExit(main())"
     process = user.start(sys.executable, "-c", impatient + main, *LONG[len(PDABENCH) :])
     user.server.__exit__()
+    process.send_signal(signal.SIGCONT)
     assert "wandb sync" in process.communicate(timeout=120)[1] and process.returncode == 0
     assert json.loads((user.home / "run/result.json").read_text())["phases"][0]["epochs"] == 120
 

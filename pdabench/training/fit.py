@@ -34,8 +34,8 @@ def fit(config: Config, stored_run: Path | None = None) -> tuple[RunFolder, Reco
     `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
     """
     task, team = task_of(config), Team(config)
-    check_memory(task, team.size, team.on_gpu)
     identity = identify(config)
+    check_memory(task, team.size, team.on_gpu)
     task.check_backbone()
     if stored_run and not differences(RunFolder(stored_run).record()["identity"], identity):
         task.config = config = config.model_copy(update={"run_dir": str(stored_run)})

@@ -9,10 +9,12 @@ import numpy as np
 from pdabench.data.splits import Split
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings
 
+# A longer window spans the default stack, and holds whole short strings by heart.
 LONGEST_NGRAM = 5
 
 _MOST_STRINGS = 50_000
 _MOST_SYMBOLS_FOR_DIFFERENCES = 24
+_MOST_BIGRAMS_COUNTED = 64
 
 
 class Recognizer(NamedTuple):
@@ -23,8 +25,9 @@ class Recognizer(NamedTuple):
 def best_recognizer(train: Split, val: Split, symbols: int) -> Recognizer:
     """Each rule is fitted on `train`. Of equally good ones, the first and simplest wins."""
     rules = [
-        _count_tree(train, symbols),
+        _tree("the symbols", train, lambda strings: _count_features(strings.tokens, symbols)),
         *(_seen_ngrams(train.accepted, symbols, n) for n in range(1, LONGEST_NGRAM + 1)),
+        _tree("the bigrams", train, _bigram_counter(train.accepted, symbols)),
     ]
 
     def right(rule: Recognizer) -> int:
@@ -33,18 +36,39 @@ def best_recognizer(train: Split, val: Split, symbols: int) -> Recognizer:
     return max(rules, key=right)
 
 
-def _count_tree(train: Split, symbols: int) -> Recognizer:
+def _tree(counted: str, train: Split, features_of: Callable[[Strings], Array]) -> Recognizer:
     # Imported here because it takes a second, and most phases do not need it.
     from sklearn.tree import DecisionTreeClassifier
 
     parts = (train.accepted[:_MOST_STRINGS], train.rejected[:_MOST_STRINGS])
-    features = np.vstack([_count_features(part.tokens, symbols) for part in parts])
+    features = np.vstack([features_of(part) for part in parts])
     tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
     tree.fit(features, np.arange(len(features)) < len(parts[0]))
     return Recognizer(
-        "a decision tree on the counts of the symbols",
-        lambda strings: tree.predict(_count_features(strings.tokens, symbols)),
+        f"a decision tree on the counts of {counted}",
+        lambda strings: tree.predict(features_of(strings)),
     )
+
+
+def _bigram_counter(accepted: Strings, symbols: int) -> Callable[[Strings], Array]:
+    """It counts each of the commonest bigrams, and all that no accepted string has."""
+    counts = np.bincount(_ngrams(accepted[:_MOST_STRINGS], symbols, 2).ravel())
+    counts[0] = 0  # Padding
+    seen = np.flatnonzero(counts)
+    commonest = seen[np.argsort(-counts[seen], kind="stable")[:_MOST_BIGRAMS_COUNTED]]
+    # The last two columns are for the rare bigrams and the unseen ones.
+    width = len(commonest) + 2
+    column_of = np.full((symbols + 1) ** 2, width - 1)
+    column_of[seen] = width - 2
+    column_of[commonest] = np.arange(len(commonest))
+
+    def features(strings: Strings) -> Array:
+        codes = _ngrams(strings, symbols, 2)
+        cells = np.arange(len(strings))[:, None] * width + column_of[codes]
+        table = np.bincount(cells[codes > 0], minlength=len(strings) * width)
+        return table.reshape(-1, width).astype(np.float32)
+
+    return features
 
 
 def _count_features(tokens: Array, symbols: int) -> Array:
