@@ -140,6 +140,11 @@ def test_a_column_of_labels_is_not_a_symbol(cli, row, header):
     assert (sum(record["accepted"] for record in records), len(records)) == (128, 256)
 
 
+def test_a_table_with_further_columns_is_refused(cli):
+    done = cli("annotate", "--data.language", "parity", stdin="id,string,label\n7,0011,1\n")
+    assert refused(done, "not 3 columns")
+
+
 def test_inputs_that_are_all_unknown_point_to_their_units(fit):
     assert "transduce.input_units" in fit(*PAIRS, "--data.path", f"{F}/spelling.tsv").err
 

@@ -107,7 +107,7 @@ def test_wandb_offline_is_obeyed_and_the_run_syncs_later(user):
 
 def test_an_agent_runs_the_main_job_forced_and_latent_once_each(user):
     sweep = yaml.safe_load((ROOT / "sweeps/forced_vs_latent.yaml").read_text())
-    sides = [{"backbone": "lstm", "decomposition": side} for side in ("forced", "latent")]
+    sides = [{"backbone": "lstm"}, {"backbone": "lstm", "decomposition": "latent"}]
     sweep["parameters"] = {"model": {"values": sides}, "settings": {"value": TINY}}
     (user.home / "sweep.yaml").write_text(yaml.safe_dump(sweep))
     user.run(*WANDB, "sweep", "sweep.yaml")

@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns errors, warnings and signals into exit statuses."""
 
+import io
 import os
 import re
 import signal
@@ -33,6 +34,8 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     interrupts.install()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             _show_warnings_plainly()

@@ -93,6 +93,7 @@ def parse_lines(
         header = columns.header_in([text for text in shown if text.strip(" \t,;")])
         yield from (_labelled(*row, columns, name) for row in islice(rows, header, None))
     else:
+        _refuse_wide_table(first, name, symbols)
         for number, text in everything:
             words = text.split()
             if words[:1] == ["IN:"]:
@@ -100,6 +101,14 @@ def parse_lines(
                 yield Line(number, words[1:end], True)
             elif words or keep_blank or not first.startswith("IN:"):
                 yield Line(number, words)
+
+
+def _refuse_wide_table(header: str, name: str, symbols: Collection[str]) -> None:
+    cells = [cell.strip(' "') for cell in re.split("[\t,;]", header)]
+    if len(cells) > 2 and any(_LABEL_HEADING.fullmatch(c) and c not in symbols for c in cells):
+        raise InputError(
+            f"{name}: expected a column of strings and one of labels, not {len(cells)} columns"
+        )
 
 
 def typed_lines(stream: IO[bytes], name: str, symbols: Collection[str]) -> Iterator[Line]:
