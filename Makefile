@@ -25,6 +25,8 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/release.py
+	$(BIN)/python benchmarks/stock_trainer.py
 	$(BIN)/python benchmarks/backbones.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/sweep.py

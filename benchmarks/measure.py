@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+ROOT = Path(__file__).resolve().parents[1]
 PDABENCH = [sys.executable, "-m", "pdabench"]
 
 
@@ -29,11 +30,14 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def run(command: Sequence[object], keep_output: bool = True) -> Measured:
+def run(command: Sequence[object], keep_output: bool = True, source: Path = ROOT) -> Measured:
+    """`source` is the folder whose `pdabench` package runs."""
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         target = out if keep_output else subprocess.DEVNULL
-        process = subprocess.Popen(list(map(str, command)), stdout=target, stderr=errors)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=target, stderr=errors, cwd=source
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -45,7 +49,11 @@ def run(command: Sequence[object], keep_output: bool = True) -> Measured:
         return Measured(seconds, usage.ru_maxrss * unit / 1e9, out.read())
 
 
-def fit(folder: Path, settings: Mapping[str, Any]) -> tuple[Measured, dict[str, Any]]:
+def fit(
+    folder: Path, settings: Mapping[str, Any], source: Path = ROOT
+) -> tuple[Measured, dict[str, Any]]:
     run_dir = Path(tempfile.mkdtemp(dir=folder))
-    measured = run([*PDABENCH, "fit", "--config", json.dumps(settings), "--run_dir", run_dir])
+    measured = run(
+        [*PDABENCH, "fit", "--config", json.dumps(settings), "--run_dir", run_dir], source=source
+    )
     return measured, json.loads((run_dir / "result.json").read_text())

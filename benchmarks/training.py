@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from measure import fit, run, scratch
 
-from pdabench.training.sweep.cost import matrix_product_rate
+from pdabench.sweep.cost import matrix_product_rate
 
 
 class Case(NamedTuple):
@@ -45,21 +45,29 @@ def operations_per_token(case: Case, width: int) -> int:
     return 6 * (backbone + heads)
 
 
-def one_round(case: Case, folder: Path) -> dict[str, float]:
-    length = max(40, 4 * case.m)
-    shape: dict[str, Any] = {"k": case.k, "m": case.m, "max_length": length}
-    model = {"backbone": case.backbone, "decomposition": case.decomposition}
-    flags = shape | model | {"train_size": case.plain_strings, "epochs": EPOCHS}
-    script = Path(__file__).with_name("plain_loop.py")
-    plain = run([sys.executable, script, *(f"--{key}={value}" for key, value in flags.items())])
-    # The plain loop's strings have uniform lengths, so ours do too.
+def settings_of(case: Case) -> dict[str, Any]:
     sizes = {"train_size": case.strings, "val_size": case.strings // 10, "test_size": 256}
-    settings = {
-        "data": shape | sizes | {"sampling": "length"},
-        "model": model | {"phases": ["oracle"]},
+    # The plain loop's strings have uniform lengths, so ours do too.
+    return {
+        "data": _shape(case) | sizes | {"sampling": "length"},
+        "model": _model(case) | {"phases": ["oracle"]},
         "trainer": {"max_epochs": EPOCHS, "accelerator": "cpu"},
     }
-    measured, result = fit(folder, settings)
+
+
+def _shape(case: Case) -> dict[str, Any]:
+    return {"k": case.k, "m": case.m, "max_length": max(40, 4 * case.m)}
+
+
+def _model(case: Case) -> dict[str, Any]:
+    return {"backbone": case.backbone, "decomposition": case.decomposition}
+
+
+def one_round(case: Case, folder: Path) -> dict[str, float]:
+    flags = _shape(case) | _model(case) | {"train_size": case.plain_strings, "epochs": EPOCHS}
+    script = Path(__file__).with_name("plain_loop.py")
+    plain = run([sys.executable, script, *(f"--{key}={value}" for key, value in flags.items())])
+    measured, result = fit(folder, settings_of(case))
     timing, baseline = result["timing"], json.loads(plain.output)
     assert timing["threads"] == baseline["threads"]
     speed = timing["train_tokens_per_second"]

@@ -1,7 +1,7 @@
 """Does this sequence model learn a stack?
 
-The public interface is the command line, the config keys, the stored files, the names in `__all__`
-and `pdabench.testing`. Every other submodule is private and may change in any release.
+The public interface is the command line, the config keys, the stored files, the names in `__all__`,
+`pdabench.metrics` and `pdabench.testing`. Every other submodule is private and may change.
 """
 
 from importlib import import_module
@@ -12,19 +12,40 @@ from pdabench.version import __version__
 
 if TYPE_CHECKING:
     from pdabench.api.pda import PDA
-    from pdabench.api.runs import Run, fit, load
+    from pdabench.api.runs import Run, fit, load, results
+    from pdabench.tasks.oracle.data import PDADataModule, SCANDataModule
+    from pdabench.tasks.oracle.module import OracleModule
 
-__all__ = ["PDA", "InputError", "Run", "__version__", "fit", "load"]
+__all__ = [
+    "PDA",
+    "InputError",
+    "OracleModule",
+    "PDADataModule",
+    "Run",
+    "SCANDataModule",
+    "__version__",
+    "fit",
+    "load",
+    "results",
+]
+
+_HOMES = {
+    "PDA": "api.pda",
+    **dict.fromkeys(("Run", "fit", "load", "results"), "api.runs"),
+    **dict.fromkeys(("PDADataModule", "SCANDataModule"), "tasks.oracle.data"),
+    "OracleModule": "tasks.oracle.module",
+}
+_SUBMODULES = ("metrics", "testing")
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `pdabench --help` loads neither NumPy nor torch.
-    if name == "testing":
-        return import_module("pdabench.testing")
-    if name not in __all__:
+    if name in _SUBMODULES:
+        return import_module(f"pdabench.{name}")
+    if name not in _HOMES:
         raise AttributeError(f"module 'pdabench' has no attribute {name!r}")
-    return getattr(import_module(f"pdabench.api.{'pda' if name == 'PDA' else 'runs'}"), name)
+    return getattr(import_module(f"pdabench.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "testing"]
+    return [*__all__, *_SUBMODULES]

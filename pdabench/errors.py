@@ -4,6 +4,9 @@ import difflib
 import warnings
 from collections.abc import Iterable
 
+Notes = dict[str, str]
+"""What a reader must know of some scores: a text under a key that names its kind."""
+
 
 class InputError(ValueError):
     """Bad input. The command line prints the message alone and exits with 2."""

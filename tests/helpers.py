@@ -9,7 +9,8 @@ import torch
 from pdabench.config.resolve import resolve
 from pdabench.data.records import json_lines
 from pdabench.formal.strings import Strings
-from pdabench.training.fit import fit
+from pdabench.tasks.data import data_module_of
+from pdabench.training.fit import fit, starting_module
 
 ROOT = Path(__file__).parents[1]
 PDABENCH = [sys.executable, "-m", "pdabench"]
@@ -41,7 +42,13 @@ def tiny_flags(**changes):
 
 
 def fit_tiny(folder, **changes):
-    return fit(tiny(run_dir=str(folder), **changes))[1]
+    return fit(tiny(run_dir=str(folder), **changes))[1].stored()
+
+
+def built(config):
+    """The DataModule of a config, and the module with the weights that its run starts from."""
+    data = data_module_of(config)
+    return data, starting_module(data)
 
 
 def annotate(engine, rows):
@@ -100,7 +107,7 @@ SMALL = {
 
 
 def small_settings(task, sized=True, **changes):
-    """For one of the slides' tasks. Without `sized`, the data is not generated."""
+    """For a task over items. Without `sized`, the data is not generated."""
     sizes = {"data.train_size": 49, "data.val_size": 10, "data.test_size": 33} | SMALL[task]
     model = {"model.hidden_size": 8, "model.lr": 0.02, "data.batch_size": 16}
     trainer = {"trainer.max_epochs": 2, "trainer.accelerator": "cpu"}
@@ -112,4 +119,4 @@ def small(task, **changes):
 
 
 def fit_small(folder, task, **changes):
-    return fit(small(task, run_dir=str(folder), **changes))[1]
+    return fit(small(task, run_dir=str(folder), **changes))[1].stored()

@@ -9,15 +9,15 @@ import pytest
 from helpers import fit_small, small
 from scipy.special import betaln
 
-from pdabench.config.task_sections import AlgorithmicConfig
 from pdabench.tasks.algorithmic import programs
 from pdabench.tasks.algorithmic.bit_problems import NGrams
+from pdabench.tasks.algorithmic.config import AlgorithmicConfig
 from pdabench.tasks.algorithmic.problem import Example
-from pdabench.tasks.registry import task_of
+from pdabench.tasks.data import data_module_of
 
 
 def examples(problem, length=4, **changes):
-    task = task_of(
+    task = data_module_of(
         small("algorithmic", algorithmic__problem=problem, data__max_length=length, **changes)
     )
     return task, task.splits["test"]

@@ -8,15 +8,15 @@ from helpers import fit_tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.functional import softplus
 
-from pdabench.analysis.probing.probes import probe_all
 from pdabench.config.backbones import BACKBONES
-from pdabench.models import ntm
-from pdabench.models.gru import GRU
-from pdabench.models.linear_rnn import LinearRNN, scan
-from pdabench.models.published_transformer import PublishedDecoder, PublishedEncoder
-from pdabench.models.recurrent import Recurrent
-from pdabench.models.stack_rnn import update_stack
+from pdabench.models.backbones import ntm
+from pdabench.models.backbones.gru import GRU
+from pdabench.models.backbones.linear_rnn import LinearRNN, scan
+from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
+from pdabench.models.backbones.stack_rnn import update_stack
+from pdabench.probing.probes import probe_all
 from pdabench.testing import check_backbone
 
 VARIANTS = [
@@ -34,7 +34,7 @@ VARIANTS = [
 
 
 def kind(name):
-    return pkgutil.resolve_name(f"pdabench.models.{BACKBONES[name]}")
+    return pkgutil.resolve_name(f"pdabench.models.backbones.{BACKBONES[name]}")
 
 
 def built(name, layers=1, **arguments):
@@ -44,11 +44,19 @@ def built(name, layers=1, **arguments):
 
 
 @pytest.mark.parametrize(("name", "arguments"), VARIANTS)
-def test_every_backbone_passes_the_checks_and_steps_as_it_runs(name, arguments):
+def test_every_backbone_passes_the_checks(name, arguments):
     check_backbone(kind(name), **arguments)
-    model, inputs = built(name, 3, **arguments)
-    if isinstance(model, Recurrent):
-        torch.testing.assert_close(model.trace(inputs, {})[0], model(inputs, None))
+
+
+@pytest.mark.parametrize("name", ["lstm", "gru", "rnn"])
+def test_stepping_by_hand_equals_torchs_own_layers(name):
+    model, inputs = built(name, 3)
+    torch.testing.assert_close(model.trace(inputs, {})[0], getattr(model, name)(inputs)[0])
+
+
+def assert_runs_and_traces_to(model, inputs, last):
+    for outputs in (model(inputs, None), model.trace(inputs, {})[0]):
+        torch.testing.assert_close(outputs[:, -1], last)
 
 
 @pytest.mark.parametrize("backbone", [PublishedDecoder, PublishedEncoder])
@@ -62,7 +70,7 @@ def test_the_elman_network_follows_its_equation():
     h = torch.zeros(2, 5, dtype=torch.float64)
     for x in inputs.unbind(1):
         h = torch.tanh(x @ w.T + h @ u.T + b + c)
-    torch.testing.assert_close(model(inputs, None)[:, -1], h)
+    assert_runs_and_traces_to(model, inputs, h)
 
 
 def test_the_slides_gru_follows_the_slides_and_differs_from_torchs():
@@ -74,7 +82,7 @@ def test_the_slides_gru_follows_the_slides_and_differs_from_torchs():
         z = torch.sigmoid(torch.cat([h, x], 1) @ w_z.T + b_z)
         r = torch.sigmoid(torch.cat([h, x], 1) @ w_r.T + b_r)
         h = (1 - z) * h + z * torch.tanh(torch.cat([r * h, x], 1) @ w_h.T + b_h)
-    torch.testing.assert_close(model(inputs, None)[:, -1], h)
+    assert_runs_and_traces_to(model, inputs, h)
     other = GRU(3, 5, 1).double()
     other.load_state_dict(model.state_dict())
     assert not torch.allclose(other(inputs, None)[:, -1], h, atol=1e-3)
@@ -104,7 +112,75 @@ def test_a_tied_grid_equals_two_of_torchs_cells_in_nested_loops(priority):
             above = depth(before[0], below)
             states[layer] = time((above if priority == "time" else below)[0], before)
             below = depth(states[layer][0], below) if priority == "depth" else above
-    torch.testing.assert_close(model(inputs, None)[:, -1], below[0])
+    assert_runs_and_traces_to(model, inputs, below[0])
+
+
+def test_the_stack_rnn_follows_joulin_and_mikolovs_equations():
+    model, inputs = built("stack_rnn", stacks=2, depth=3, cell_size=1)
+    (layer,), last = model.layers, []
+    for string in inputs:
+        h, stacks = torch.zeros(5).double(), torch.zeros(2, 3).double()
+        for x in string:
+            h = torch.tanh(layer.from_input(x) + layer.from_state(torch.cat([h, *stacks[:, :2]])))
+            rows = []
+            for s, controls in zip(stacks, layer.controls(h).view(2, 4), strict=True):
+                (push, pop, stay), value = controls[:3].softmax(0), controls[3].sigmoid()
+                above, below = [value, s[0], s[1]], [s[1], s[2], 0]
+                rows += [push * above[i] + pop * below[i] + stay * s[i] for i in range(3)]
+            stacks = torch.stack(rows).view(2, 3)
+        last.append(h)
+    assert_runs_and_traces_to(model, inputs, torch.stack(last))
+
+
+def test_the_linear_rnn_follows_its_equation():
+    model, inputs = built("linear_rnn")
+    (layer,), h = model.layers, torch.zeros(2, 5).double()
+    for x in inputs.unbind(1):
+        gate, value, direct = layer.from_input(x).chunk(3, 1)
+        h = gate.tanh() * h + (1 - gate.tanh().abs()) * value
+    assert_runs_and_traces_to(model, inputs, torch.tanh(layer.from_state(h) + direct))
+
+
+@pytest.mark.parametrize("controller", ["lstm", "feedforward"])
+def test_the_ntm_follows_graves_et_als_equations(controller):
+    model, inputs = built("ntm", controller=controller, locations=4, memory_size=2)
+
+    def addressed(memory, before, controls):
+        key, (strength, gate, sharpness), shifts = controls[:2].tanh(), controls[2:5], controls[5:]
+        lengths = ((key @ key + 1e-6) * ((memory * memory).sum(1) + 1e-6)).sqrt()
+        by_content = (softplus(strength) * (memory @ key) / lengths).softmax(0)
+        gated, s = gate.sigmoid() * by_content + (1 - gate.sigmoid()) * before, shifts.softmax(0)
+        moved = [
+            s[0] * gated[(i + 1) % 4] + s[1] * gated[i] + s[2] * gated[i - 1] for i in range(4)
+        ]
+        sharp = torch.stack(moved) ** (1 + softplus(sharpness))
+        return sharp / sharp.sum()
+
+    last = []
+    for string in inputs:
+        h, c, read = torch.zeros(5).double(), torch.zeros(5).double(), torch.zeros(2).double()
+        memory, (reading, writing) = (
+            torch.full((4, 2), 1e-6).double(),
+            torch.eye(4)[[0, 0]].double(),
+        )
+        for x in string:
+            if controller == "lstm":
+                i, f, g, o = (
+                    model.from_input(x) + model.controller[0](torch.cat([read, h]))
+                ).chunk(4)
+                c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+                h = o.sigmoid() * c.tanh()
+            else:
+                h = torch.tanh(model.from_input(x) + model.controller[0](read))
+            for_read, for_write, erase, add = model.heads(h).split([8, 8, 2, 2])
+            reading, writing = (
+                addressed(memory, reading, for_read),
+                addressed(memory, writing, for_write),
+            )
+            read = reading @ memory
+            memory = memory * (1 - writing.outer(erase.sigmoid())) + writing.outer(add.tanh())
+        last.append(model.output(torch.cat([h, read])))
+    assert_runs_and_traces_to(model, inputs, torch.stack(last))
 
 
 def test_sharp_ntm_heads_read_write_find_and_shift_exactly():

@@ -2,7 +2,7 @@ import json
 import re
 import shlex
 
-from helpers import ROOT
+from helpers import ROOT, tiny_flags
 
 from pdabench.config.keys import FIELDS
 
@@ -56,3 +56,11 @@ def test_every_key_is_documented_and_every_link_leads_somewhere():
     for page in pages:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_examples_of_lightning_run(cli, tmp_path):
+    exec(blocks("lightning.md", "python")[0], scope := {})
+    assert 0 <= scope["exact"].compute() < 0.5
+    (tmp_path / "more.yaml").write_text(blocks("lightning.md", "yaml")[0])
+    assert cli("fit", *tiny_flags(), "--config", "more.yaml").status == 0
+    assert list(tmp_path.glob("logs/**/metrics.csv"))

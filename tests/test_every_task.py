@@ -1,4 +1,4 @@
-"""What is written once, and must serve each of the slides' tasks."""
+"""What is written once, and must serve each task over items."""
 
 import json
 import subprocess
@@ -10,14 +10,17 @@ import torch
 from helpers import (
     PDABENCH,
     assert_same_run,
+    built,
     fit_small,
     fit_tiny,
     small,
     small_settings,
     stop_at_rename,
+    weights,
 )
+from lightning import Trainer
 
-from pdabench.tasks.registry import task_of
+from pdabench.data.batching import Request
 
 TASKS = {
     "algorithmic": {
@@ -52,18 +55,18 @@ def test_a_killed_run_resumes_bit_for_bit_and_tests_again(cli, runs, tmp_path, t
 @pytest.mark.parametrize("task", TASKS)
 def test_the_devices_shares_add_up_to_one_devices_gradient(task):
     """49 examples in batches of 16 leave one device a batch with nothing in it."""
-    task = task_of(small(task, **TASKS[task]))
-    model = task.build_model()
-    for phase in task.config.phases:
+    data, module = built(small(task, **TASKS[task]))
+    for phase in data.config.phases:
+        module.start_phase(phase)
         gradients = []
         for world in (1, 2):
             total = 0
             for rank in range(world):
-                batches = task.batches("train", [phase], rank, world)
+                batches = data.batches(Request("train", (phase,), rank, world))
                 for batch in batches.training(batches.plan_epoch(np.random.default_rng(0))):
-                    loss = task.loss(model, batch, phase, batches.per_batch())[0] / world
                     # As under DDP, this fails if a parameter goes unused.
-                    parts = torch.autograd.grad(loss, task.trained_parameters(model, phase))
+                    loss, trained = module.loss(batch)[0] / world, list(module.trained_parameters())
+                    parts = torch.autograd.grad(loss, trained)
                     total = total + torch.cat([part.flatten() for part in parts])
             gradients.append(total)
         torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
@@ -103,10 +106,37 @@ def test_one_report_shows_every_task(cli, runs, tmp_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("precision", ["64-true", "bf16-mixed"])
-def test_other_precisions_train(tmp_path, task, precision):
-    short = {"trainer__max_steps": 1, "data__test_size": 4, "trainer__precision": precision}
-    assert fit_small(tmp_path, task, **TASKS[task], **short)["test"]
+@pytest.mark.parametrize(
+    ("precision", "computed", "kept"),
+    [("64-true", torch.float64, torch.float64), ("bf16-mixed", torch.bfloat16, torch.float32)],
+)
+def test_other_precisions_train(tmp_path, runs, task, precision, computed, kept):
+    seen = set()
+
+    def note(module, inputs, output):
+        if isinstance(module, torch.nn.Linear) and module.training:
+            seen.add(output.dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        fit_small(tmp_path, task, **TASKS[task], data__test_size=4, trainer__precision=precision)
+    assert seen == {computed} and {w.dtype for w in weights(tmp_path, 0).values()} == {kept}
+    ours, usual = (
+        json.loads(next((f / "metrics.jsonl").open())) for f in (tmp_path, runs[0] / task)
+    )
+    assert usual["train/loss"] != ours["train/loss"] == pytest.approx(usual["train/loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_each_task_runs_under_a_stock_trainer(runs, tmp_path, task):
+    data, module = built(small(task, **TASKS[task]))
+    trainer = Trainer(max_epochs=2, default_root_dir=tmp_path, accelerator="cpu")
+    trainer.fit(module, data)
+    again = type(module).load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+    (scores,) = trainer.test(again, data)
+    expected = runs[1][task]["phases"][0]["test"]
+    assert {name: scores[f"test/{name}"] for name in expected} == pytest.approx(expected, rel=1e-4)
+    records = [record for batch in trainer.predict(again, data) for record in batch]
+    assert [record["example"] for record in records] == list(range(33)) and len(records[0]) > 1
 
 
 @pytest.mark.parametrize(

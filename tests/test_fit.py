@@ -4,10 +4,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, fit_tiny, tiny, tiny_flags, weights
+from helpers import assert_same_run, built, fit_tiny, tiny, tiny_flags, weights
 
-from pdabench.tasks.oracle.task import OracleTask
-from pdabench.training.module import seed_torch
+from pdabench.data.batching import Request
+from pdabench.tasks.data import data_module_of
 from pdabench.training.progress import Progress
 
 
@@ -38,8 +38,7 @@ def test_a_phase_changes_every_parameter_that_it_should_and_no_other(
         "trainer__max_epochs": 1,
     }
     fit_tiny(tmp_path, **changes)
-    seed_torch(0)
-    before = OracleTask(tiny(**changes)).build_model().state_dict()
+    before = built(tiny(**changes))[1].weights()
     assert len(before["network.heads.stack.weight1"]) == (3 if decomposition == "latent" else 1)
     for phase, heads in enumerate(trains.values()):
         after = weights(tmp_path, phase)
@@ -111,7 +110,9 @@ def test_keys_outside_the_identity_change_nothing(tmp_path):
 def test_batches_hold_each_string_once_and_are_by_length_unless_random():
     spreads = {}
     for batching in ("by_length", "random"):
-        batches = OracleTask(tiny(data__batching=batching)).batches("train", ["recognize"])
+        batches = data_module_of(tiny(data__batching=batching)).batches(
+            Request("train", ("recognize",))
+        )
         plan = batches.plan_epoch(np.random.default_rng(0))
         assert sorted(np.concatenate(plan)) == list(range(400))
         spreads[batching] = np.mean([batches.examples.lengths[rows].std() for rows in plan])
@@ -163,8 +164,8 @@ def test_the_result_and_the_test_command_agree(cli, tmp_path):
 
 
 def test_other_test_data_leaves_out_what_the_run_trained_on():
-    task = OracleTask(tiny(data__max_length=6))
-    task.use_other_test_data(tiny(data__max_length=8))
+    task = data_module_of(tiny(data__max_length=6))
+    task.other_test = tiny(data__max_length=8)
     train, test = (
         {*task.splits[n].hashes(task.language.automaton.alphabet)} for n in ("train", "test")
     )

@@ -7,11 +7,11 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
-from helpers import fit_tiny, tiny, weights
+from helpers import built, fit_tiny, tiny, weights
 
-from pdabench.models.layers import _rotate
-from pdabench.models.transformer import TransformerDecoder
-from pdabench.tasks.registry import task_of
+from pdabench.models.backbones.layers import _rotate
+from pdabench.models.backbones.transformer import TransformerDecoder
+from pdabench.tasks.data import data_module_of
 
 
 def depth_of(string, k):
@@ -34,7 +34,7 @@ def rows_of(strings):
 def test_the_entropy_and_the_draws_equal_brute_force(sampling):
     sizes = {"data__train_size": 20, "data__val_size": 5, "data__test_size": 100}
     sizes |= {"data__train_size": 999} if sampling == "listed" else {"data__sampling": sampling}
-    task = task_of(tiny(data__max_length=8, model__phases=["lm"], **sizes))
+    task = data_module_of(tiny(data__max_length=8, model__phases=["lm"], **sizes))
     cells = {
         string: (depth, length)
         for length in (2, 4, 6, 8)
@@ -64,14 +64,13 @@ def test_the_entropy_and_the_draws_equal_brute_force(sampling):
 def test_closing_memory_and_the_excess_equal_a_plain_loop(tmp_path):
     settings = {"model__phases": ["lm"], "trainer__max_epochs": 12}
     result = fit_tiny(tmp_path, **settings)
-    task = task_of(tiny(**settings))
-    model = task.build_model().eval()
-    model.load_state_dict(weights(tmp_path, 0))
+    task, model = built(tiny(**settings))
+    model.eval().load_weights(weights(tmp_path, 0))
 
     @torch.no_grad()
     def probabilities(string):
-        hidden = model.network(torch.tensor([[4, *string]]), torch.tensor([len(string) + 1]))
-        return model.network.head("symbol")(hidden[0])[0].T.softmax(1).numpy()
+        logits = model(torch.tensor([[4, *string]]), torch.tensor([len(string) + 1]))
+        return logits["symbol"][0].softmax(1).numpy()
 
     confident = defaultdict(list)
     for string in rows_of(task.splits["test"].accepted):

@@ -9,9 +9,9 @@ from helpers import TINY, fit_tiny, tiny, weights
 
 from pdabench.errors import InputError, PdabenchWarning
 from pdabench.models.building import backbone_maker
+from pdabench.sweep import slurm
 from pdabench.tasks.grid.networks import AveragePool
-from pdabench.training.sweep import slurm
-from pdabench.training.team import Team
+from pdabench.training.ranks import Ranks
 
 
 @pytest.fixture(autouse=True)
@@ -32,31 +32,31 @@ def test_gradients_are_clipped_under_bfloat16(tmp_path):
 
 def on_a_gpu(monkeypatch, **changes):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    team = Team(tiny(trainer__accelerator="auto", **changes))
+    ranks = Ranks(tiny(trainer__accelerator="auto", **changes))
     monkeypatch.undo()
-    team.on_gpu = False
+    ranks.on_gpu = False
 
     def work():
-        team.trainer()
+        ranks.trainer()
         torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))  # It has no deterministic form.
 
-    return team, work
+    return ranks, work
 
 
 def test_a_gpu_is_strictly_deterministic_until_an_operation_cannot_be(monkeypatch):
-    team, work = on_a_gpu(monkeypatch)
-    team.trainer()
+    ranks, work = on_a_gpu(monkeypatch)
+    ranks.trainer()
     assert torch.are_deterministic_algorithms_enabled()
     assert not torch.is_deterministic_algorithms_warn_only_enabled()
     with pytest.warns((PdabenchWarning, UserWarning)) as caught:
-        team.deterministically(work)
+        ranks.deterministically(work)
     assert "does not repeat or resume bit for bit" in str(caught[0].message)
 
 
 def test_determinism_that_was_asked_for_is_never_given_up(monkeypatch):
-    team, work = on_a_gpu(monkeypatch, trainer__deterministic=True)
+    ranks, work = on_a_gpu(monkeypatch, trainer__deterministic=True)
     with pytest.raises(InputError, match=r"trainer\.deterministic: put_"):
-        team.deterministically(work)
+        ranks.deterministically(work)
 
 
 @pytest.mark.parametrize("sides", [(7,), (2, 8), (3, 4, 5)])

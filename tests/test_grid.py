@@ -8,11 +8,11 @@ import pytest
 import torch
 from helpers import fit_small, small
 
-from pdabench.config.task_sections import GridConfig
 from pdabench.data.files import find_files
 from pdabench.errors import InputError
 from pdabench.reading import Reading
 from pdabench.tasks.grid import files, images
+from pdabench.tasks.grid.config import GridConfig
 from pdabench.tasks.grid.mdrnn import MDRNN
 from pdabench.tasks.grid.networks import CNN, Scanner
 

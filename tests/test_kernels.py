@@ -4,18 +4,18 @@ import copy
 
 import pytest
 import torch
-from helpers import tiny
+from helpers import built, tiny
 from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
+from pdabench.data.batching import Request
 from pdabench.errors import PdabenchWarning
 from pdabench.formal.layout import Layout
+from pdabench.models.backbones.layers import Dropout, SelfAttention, sinusoids
+from pdabench.models.backbones.lstm import LSTM
+from pdabench.models.backbones.transformer import TransformerDecoder, TransformerEncoder
 from pdabench.models.heads import Heads
 from pdabench.models.kernels import functions, library
-from pdabench.models.layers import Dropout, sinusoids
-from pdabench.models.lstm import LSTM
-from pdabench.models.transformer import TransformerDecoder, TransformerEncoder
-from pdabench.tasks.oracle.task import OracleTask
 
 
 @pytest.fixture(params=["kernels", "kernels on three threads", "torch"])
@@ -153,14 +153,12 @@ def test_dropout_drops_a_tenth_and_keeps_the_mean(path):
 
 def test_the_training_step_can_be_traced_for_compilation():
     """With the backend that traces forward and backward, but generates no code."""
-    task = OracleTask(
-        tiny(model__backbone="transformer_decoder", model__loss_weighting="uncertainty")
-    )
-    model, batches = task.build_model().eval(), task.batches("train", task.heads("joint"))
-    arguments = (model, next(batches.evaluation()), "joint", batches.per_batch())
-    compiled = torch.compile(task.loss, dynamic=True, backend="aot_eager")
+    changes = {"model__backbone": "transformer_decoder", "model__loss_weighting": "uncertainty"}
+    data, model = built(tiny(**changes, model__phases=["joint"]))
+    batch = next(data.batches(Request("train", model.objectives)).evaluation())
+    compiled = torch.compile(model.eval().loss, dynamic=True, backend="aot_eager")
     leaves = [p for name, p in model.named_parameters() if "qkv.bias" not in name]
-    assert_same(compiled(*arguments)[0], leaves, task.loss(*arguments)[0], leaves)
+    assert_same(compiled(batch)[0], leaves, model.loss(batch)[0], leaves)
 
 
 def test_nan_is_not_swallowed(path):
@@ -181,3 +179,59 @@ def test_without_a_compiler_torch_takes_over(monkeypatch):
             assert LSTM(3, 4, 1)(torch.zeros(2, 2, 3), torch.tensor([2, 2])).shape == (2, 2, 4)
     finally:
         library._library.cache_clear()
+
+
+EDITS = {
+    "scaled": lambda self, output: 1.1 * output,
+    "noisy in training": lambda self, output: output + self.training * torch.randn_like(output),
+    "half the gradient": lambda self, output: (output + output.detach()) / 2,
+    "late steps": lambda self, output: output * (torch.arange(output.shape[1]) < 40)[:, None],
+}
+MODULES = {
+    LSTM: (5, 7, 2),
+    SelfAttention: (5, 2, True),
+    Heads: (Layout(1, 1, 4).whole(), 4, 50),
+}
+
+
+def output_of(module, plain=False):
+    """As training calls it, or else by its `forward` alone."""
+    torch.manual_seed(1)
+    inputs, lengths = torch.randn(2, 50, 5, requires_grad=True), torch.tensor([50, 50])
+    if not isinstance(module, Heads):
+        return (module.forward if plain else module)(inputs, lengths), inputs
+    targets, hidden = torch.randint(50, (1, 100)), inputs.flatten(0, 1)
+    if plain:
+        return cross_entropy(module.forward(hidden), targets, reduction="sum"), inputs
+    return module.loss(hidden, targets, torch.ones(100)), inputs
+
+
+@pytest.mark.parametrize("kind", MODULES)
+def test_an_unedited_module_runs_its_kernel(monkeypatch, kind):
+    if not library.available():
+        pytest.skip("the kernels need Linux and a C compiler")
+    module, calls, call = kind(*MODULES[kind]), [], functions.call
+    output_of(module)
+    monkeypatch.setattr(functions, "call", lambda *given: calls.append(call(*given)))
+    output_of(module)
+    assert calls
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("kind", MODULES)
+def test_an_edit_of_forward_is_what_gets_trained(monkeypatch, kind, edit):
+    if not library.available():
+        pytest.skip("the kernels need Linux and a C compiler")
+    module, forward = kind(*MODULES[kind]), kind.forward
+    output_of(module)
+    monkeypatch.setattr(kind, "forward", lambda self, *x: EDITS[edit](self, forward(self, *x)))
+    with pytest.warns(PdabenchWarning, match="differs from its forward"):
+        ours, inputs = output_of(module)
+    plain, plain_inputs = output_of(module, plain=True)
+    assert_same(ours, [inputs], plain, [plain_inputs])
+
+
+def test_a_hook_is_not_passed_by():
+    module = LSTM(5, 7, 1)
+    module.register_forward_hook(lambda module, inputs, output: 0 * output)
+    assert not output_of(module)[0].any()

@@ -6,11 +6,10 @@ import sys
 import own_backbones as own
 import pytest
 import torch
-from helpers import ROOT, TINY, fit_tiny, tiny, tiny_flags, weights
+from helpers import ROOT, TINY, built, fit_tiny, tiny, tiny_flags, weights
 
 import pdabench
 from pdabench.errors import InputError
-from pdabench.tasks.registry import task_of
 from pdabench.testing import check_backbone
 
 FILE = ROOT / "tests" / "own_backbones.py"
@@ -83,8 +82,8 @@ def test_a_budget_is_met_by_the_nearest_width(backbone, decomposition):
     settings = {"model__backbone": backbone, "model__decomposition": decomposition}
 
     def count(**size):
-        task = task_of(tiny(**settings, **size))
-        return task.width, sum(p.numel() for p in task.build_model().parameters())
+        _, module = built(tiny(**settings, **size))
+        return module.width, sum(p.numel() for p in module.parameters())
 
     width, parameters = count(model__parameters=40_000)
     gap = 4 if "Stock" in backbone else 1

@@ -5,40 +5,41 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, fit_tiny, tiny, weights
+from helpers import ROOT, built, fit_tiny, tiny, weights
 
-from pdabench.analysis.paper.experiments import EXPERIMENTS
-from pdabench.analysis.paper.selection import Measure, scores_of
-from pdabench.analysis.paper.tsne import separation
-from pdabench.analysis.runs import find_runs
 from pdabench.config.identity import identity_of
 from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
 from pdabench.config.resolve import resolve
-from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE
+from pdabench.data.batching import Request
+from pdabench.report.paper.experiments import EXPERIMENTS
+from pdabench.report.paper.selection import Measure, scores_of
+from pdabench.report.paper.tsne import separation
+from pdabench.runs.finished import find_runs
+from pdabench.sweep import runner, worker
+from pdabench.sweep.spec import read_sweep
+from pdabench.tasks.data import data_module_of
 from pdabench.tasks.oracle.loss_weights import LossWeights
-from pdabench.tasks.oracle.task import OracleTask
-from pdabench.training.module import seed_torch
 from pdabench.training.progress import Progress
-from pdabench.training.sweep import runner, worker
-from pdabench.training.sweep.spec import read_sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 SCAN = {"protocol": "published", "data.language": "scan"}
 
 
 def test_published_scan_has_the_known_ceiling_on_the_official_file(public_data):
-    task = OracleTask(resolve(SCAN | {"data.path": str(public_data / "scan")}))
-    ceiling = task.references(task.heads("oracle"))["ceiling"]
+    task, module = built(resolve(SCAN | {"data.path": str(public_data / "scan")}))
+    ceiling = module.references(task, ["symbol", "stack"]).ceiling
     assert ceiling["stack_accuracy"] == pytest.approx(0.9143, abs=5e-5)
     assert ceiling["perplexity"] == pytest.approx(2.6445, abs=5e-5)
-    assert task.data_record["overlap"]["train_test"] == 16_728
-    batches = list(task.batches("test", ["stack"]).evaluation())
-    empty = sum(((b.entries[SLOTS:] == 0) * b.scored).sum() for b in batches) / (16_728 * 10 * 2)
+    assert task.record["overlap"]["train_test"] == 16_728
+    batches = list(task.batches(Request("test", ("stack",))).evaluation())
+    empty = sum(((b.targets["stack"] == 0) * b.scored[..., None]).sum() for b in batches) / (
+        16_728 * 10 * 2
+    )
     assert empty.item() == pytest.approx(0.397, abs=5e-4)
 
 
 def test_published_labels_look_ahead_and_cover_the_padding():
-    task = OracleTask(resolve(SCAN))
+    task = data_module_of(resolve(SCAN))
     automaton = task.language.automaton
     wanted = task.language.complete(["jump", "left", "twice", "and", "run"])
     assert wanted == ["jump", "left", "<reduce>", "twice", "and", "run"]
@@ -46,35 +47,37 @@ def test_published_labels_look_ahead_and_cover_the_padding():
         n for n in ("train", "val") if wanted in task.splits[n].accepted.spell(automaton.alphabet)
     )
     row = task.splits[split].accepted.spell(automaton.alphabet).index(wanted)
-    batch = task.examples(split).batch(torch.tensor([row]), 11)
+    batch = task.dataset(split).collate([{"index": row}])
     names = ["", *automaton.slot_labels]
-    stacks = [" ".join(names[code] for code in slots).strip() for slots in batch.entries[SLOTS:].T]
+    stacks = [
+        " ".join(names[code] for code in slots).strip() for slots in batch.targets["stack"][0]
+    ]
     assert stacks[:10] == ["U", "D", "V", "S", "CP", "CP U", "", "", "", ""]
-    assert batch.entries[STATE, :10].tolist() == [0] * 6 + [1] * 4
-    assert batch.scored.tolist() == [1] * 10 + [0] and batch.sizes.item() == 11
+    assert batch.targets["state"][0, :10].tolist() == [0] * 6 + [1] * 4
+    assert batch.scored[0].tolist() == [1] * 10 + [0] and batch.lengths.item() == 11
     assert (
-        torch.equal(batch.entries[NEXT, :6], batch.entries[INPUT, 1:7]) and task.sizes.tokens == 16
+        torch.equal(batch.targets["symbol"][0, :6], batch.tokens[0, 1:7])
+        and task.language_spec.vocabulary.tokens == 16
     )
 
 
 def test_the_ceiling_equals_a_table_of_prefixes():
-    task = OracleTask(tiny(protocol="published"))
+    task, module = built(tiny(protocol="published"))
     answers = {}
-    for batch in task.batches("test", ["stack"]).evaluation():
-        stacks = batch.entries[SLOTS:].T.reshape(*batch.inputs.shape, -1).tolist()
-        for inputs, labels in zip(batch.inputs.tolist(), stacks, strict=True):
+    for batch in task.batches(Request("test", ("stack",))).evaluation():
+        stacks = batch.targets["stack"].tolist()
+        for inputs, labels in zip(batch.tokens.tolist(), stacks, strict=True):
             for step in range(len(inputs) - 1):
                 answers.setdefault(tuple(inputs[: step + 1]), []).append(labels[step])
     best = sum(max(map(labels.count, labels)) for labels in answers.values())
-    ceiling = task.references(["stack"])["ceiling"]["stack_exact"]
+    ceiling = module.references(task, ["stack"]).ceiling["stack_exact"]
     assert ceiling == best / sum(map(len, answers.values())) < 1
 
 
 def test_a_published_run_freezes_its_latent_heads_and_says_what_it_does(tmp_path):
     settings = {"protocol": "published", "model__decomposition": "latent", "trainer__max_epochs": 1}
     result = fit_tiny(tmp_path, **settings)
-    seed_torch(0)
-    start, end = OracleTask(tiny(**settings)).build_model().state_dict(), weights(tmp_path, 4)
+    start, end = built(tiny(**settings))[1].weights(), weights(tmp_path, 4)
     unchanged = {name for name in start if torch.equal(start[name], end[name])}
     assert unchanged == {name for name in start if "heads.stack" in name} != set()
     notes = " ".join(result["notes"])
@@ -150,6 +153,54 @@ def test_separation_tells_clusters_from_noise():
     assert separation(noise, stacks, strings) == pytest.approx((0.25, 0), abs=0.08)
 
 
+def figures_for(name, row, results):
+    """What a row of one seed must show, straight from the runs' result.json."""
+
+    def only(side="forced", **wanted):
+        def words(result):
+            data, model = result["config"]["data"], result["config"]["model"]
+            return {
+                "backbone": model["backbone"].removeprefix("transformer_").replace("lstm", "LSTM"),
+                "step": result["config"]["wandb"]["name"],
+                "model": f"{model['backbone'].split('_')[-1].upper()}, Α = {model['alpha']}",
+                "language": data["language"],
+                "variant": {
+                    "scale": f"layers = {model['layers']}, α = {model['alpha']}",
+                    "loss_weights": f"{model['loss_weighting']} weights",
+                }.get(name, ""),
+            }
+
+        same = (r for r in results if wanted.items() <= words(r).items())
+        return next((r for r in same if r["config"]["model"]["decomposition"] == side), None)
+
+    def percent(result, metric="stack_accuracy"):
+        return f"{100 * result['test'][metric]:.2f}" if result else ""
+
+    if name == "tsne":
+        return {"stack_accuracy": f"{only(row['decomposition'])['test']['stack_accuracy']:.3f}"}
+    if name == "audit":
+        found = {side: only(side, step=row["step"]) for side in ("forced", "latent")}
+        return {f"{side}, %": percent(result) for side, result in found.items() if result}
+    if name == "table3":
+        result = only(row["decomposition"], model=row["model"].upper())
+        shown = {
+            "stack accuracy, %": percent(result),
+            "exact stacks, %": percent(result, "stack_exact"),
+        }
+        return shown | {"perplexity": f"{result['test']['perplexity']:.3f}"}
+    language, _, variant = row["setting"].partition(", ")
+    wanted = {"backbone": row["backbone"], "language": language.split()[0], "variant": variant}
+    metric = row["metric"].rstrip(" †")
+
+    def score(side, first_phase=metric == "classification_accuracy"):
+        result = only(side, **wanted)
+        return f"{(result['phases'][0] if first_phase else result)['test'][metric]:.3f}"
+
+    if name == "two_phase":
+        return {"before oracle training": score("forced"), "after": score("forced", False)}
+    return {side: score(side) for side in ("forced", "latent") if side in row}
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_name_runs_and_draws(cli, monkeypatch, tmp_path, name):
     """Cut down to a step or two. Its trials run in this process, to spare starting workers."""
@@ -170,10 +221,14 @@ def test_every_name_runs_and_draws(cli, monkeypatch, tmp_path, name):
     done = cli("reproduce", name, "--out", "out", "--config", json.dumps(small))
     assert done.status == 0, done.err
     (table,) = tmp_path.glob("out/*.csv")
-    rows = list(csv.reader(table.read_text("utf-8-sig").splitlines()))[1:]
+    rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
     expected = {"table3": 12, "audit": 20, "tsne": 2, "two_phase": 9, "overall": 54}
     expected |= {"decomposition": 18, "scale": 24, "loss_weights": 12}
     assert len(rows) == expected[name]
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/result.json")]
+    for row in rows:
+        assert (figures := figures_for(name, row, results))
+        assert {column: row[column].rstrip(" †") for column in figures} == figures
     assert "Quick scale, reduced to" in table.with_suffix(".html").read_text()
     assert table.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
 

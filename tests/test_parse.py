@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdabench.errors import InputError
-from pdabench.models.lstm import LSTM
+from pdabench.models.backbones.lstm import LSTM
 from pdabench.reading import Reading
+from pdabench.tasks.data import data_module_of
 from pdabench.tasks.parse import trees
 from pdabench.tasks.parse.clusters import brown_clusters
 from pdabench.tasks.parse.grammars import PCFG, scan_trees
@@ -22,7 +23,6 @@ from pdabench.tasks.parse.stack_lstm import Stacks
 from pdabench.tasks.parse.treebank import read_trees
 from pdabench.tasks.parse.trees import REDUCE, SHIFT, Tree
 from pdabench.tasks.parse.words import ClassSoftmax, LanguageModel
-from pdabench.tasks.registry import task_of
 
 CAT = "(S (NP The hungry cat) (VP meows) .)"
 LABELS = ["S", "NP", "VP"]
@@ -234,7 +234,7 @@ def test_no_single_move_improves_the_brown_clusters():
 
 
 def test_a_treebank_folder_trains_and_its_f1_equals_a_count_by_hand(cli, tmp_path):
-    drawn = task_of(small("parse", data__train_size=300)).splits
+    drawn = data_module_of(small("parse", data__train_size=300)).splits
     for name, folder in (("train", "train/02"), ("val", "dev"), ("test", "test")):
         (tmp_path / "bank" / folder).mkdir(parents=True)
         text = "\r\n".join(f"( {s.tree})".replace(" (", "\r\n  (") for s in drawn[name])

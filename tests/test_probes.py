@@ -6,14 +6,15 @@ import pytest
 import torch
 from helpers import ROOT, fit_tiny, tiny
 
-from pdabench.analysis.probing.constructed import constructed
-from pdabench.analysis.probing.interventions import _continuations, _trials, intervene
-from pdabench.analysis.probing.probes import probe_all
-from pdabench.analysis.probing.subject import Labelled, Subject
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
+from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.tracing import Tracer
-from pdabench.tasks.registry import task_of
+from pdabench.probing.constructed import constructed
+from pdabench.probing.interventions import _continuations, _trials, intervene
+from pdabench.probing.probed_model import Labelled, ProbedModel
+from pdabench.probing.probes import probe_all
+from pdabench.tasks.data import data_module_of
 
 K, M = 3, 4
 
@@ -21,7 +22,7 @@ K, M = 3, 4
 @pytest.fixture(scope="module")
 def task():
     sizes = {"data__train_size": 600, "data__test_size": 600, "data__max_length": 24}
-    return task_of(tiny(data__k=K, data__m=M, model__phases=["lm"], **sizes))
+    return data_module_of(tiny(data__k=K, data__m=M, model__phases=["lm"], **sizes))
 
 
 @pytest.fixture
@@ -30,8 +31,8 @@ def strings(task):
     return [Labelled.of(task.language, task.splits[s].accepted) for s in ("train", "test")]
 
 
-def successes(subject, strings):
-    return {row["swap"]: row["success"] for row in intervene(subject, *strings, K)}
+def successes(model, strings):
+    return {row["swap"]: row["success"] for row in intervene(model, *strings, K)}
 
 
 def test_a_constructed_stack_is_swapped_and_a_missing_one_is_not(strings):
@@ -60,8 +61,10 @@ class LookBack(torch.nn.Module):
 def test_a_bracket_is_swapped_where_attention_finds_it(strings):
     """Later positions do not encode the slot, so the patch must leave them alone."""
     one_hot = torch.nn.Embedding.from_pretrained(torch.eye(2 * K + 2))
-    subject = Subject(one_hot, LookBack(), lambda output: output.roll(K, 1))
-    rows = {row["swap"]: row for row in intervene(subject, *strings, K)}
+    model = ProbedModel(
+        BackboneEncoder(lambda: (one_hot, LookBack())), lambda output: output.roll(K, 1)
+    )
+    rows = {row["swap"]: row for row in intervene(model, *strings, K)}
     assert rows["slot"]["success"] > 0.99 and rows["random"]["success"] < 0.2
     assert rows["whole"]["swapped"] == rows["nothing"]["others_kept"] == 1
 
@@ -109,9 +112,12 @@ def test_a_trial_pairs_two_accepted_strings_of_one_shape(task, strings):
 def test_a_users_steps_and_layers_are_found():
     example = torch.randn(2, 5, 3)
     with torch.no_grad():
-        assert Tracer(own.Stepper(3, 8, 1), example).patched == {"state": ["layer 1 state 0"]}
-        assert list(Tracer(own.Stock(3, 8, 2).eval(), example).patched) == ["layer 0", "layer 1"]
-        plain = Tracer(own.Plain(3, 8, 1), example)
+        assert Tracer(own.Stepper(3, 8, 1), example).sites.patched == {"state": ["layer 1 state 0"]}
+        assert list(Tracer(own.Stock(3, 8, 2).eval(), example).sites.patched) == [
+            "layer 0",
+            "layer 1",
+        ]
+        plain = Tracer(own.Plain(3, 8, 1), example).sites
         assert plain.probed == ["output"] and not plain.patched
         liar = own.Plain(3, 8, 1)
         liar.step = own.Stepper(3, 8, 1).step

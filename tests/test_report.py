@@ -8,7 +8,7 @@ from helpers import fit_tiny, stop_at_rename
 from playwright.sync_api import sync_playwright
 from scipy import stats
 
-from pdabench.analysis.page import Table
+from pdabench.report.page import Table
 
 HOSTILE = "=cmd<img src=x onerror=alert(1)>$\\frac_&%"
 

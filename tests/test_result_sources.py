@@ -68,7 +68,7 @@ def test_tests_on_two_versions_of_a_file_are_not_averaged(cli):
 
 
 def test_probes_on_other_numbers_of_strings_are_not_averaged(cli, monkeypatch):
-    monkeypatch.setattr("pdabench.analysis.probing.probes.probe_all.__defaults__", (2,))
+    monkeypatch.setattr("pdabench.probing.probes.probe_all.__defaults__", (2,))
     for seed, strings in enumerate((20, 60)):
         cli(*FIT, "--seed", seed, "--run_dir", f"runs/{seed}")
         cli("probe", f"runs/{seed}", "--strings", strings)
@@ -85,7 +85,7 @@ def test_two_beams_are_two_findings(cli):
 
 
 def test_what_an_earlier_model_left_behind_is_not_the_new_ones(cli, monkeypatch):
-    monkeypatch.setattr("pdabench.analysis.probing.probes.probe_all.__defaults__", (2,))
+    monkeypatch.setattr("pdabench.probing.probes.probe_all.__defaults__", (2,))
     cli(*FIT, "--run_dir", "old")
     cli("test", "old", "--data.max_length", 20)
     cli("probe", "old", "--strings", 20)

@@ -13,7 +13,7 @@ from test_every_task import TASKS
 
 from pdabench.config.backbones import BACKBONES
 from pdabench.models import rnn
-from pdabench.training.team import Team
+from pdabench.training.ranks import Ranks
 
 FEW = {"data__train_size": 20, "data__val_size": 6, "data__test_size": 6, "data__batch_size": 20}
 STRINGS = FEW | {"data__max_length": 8, "model__phases": ["joint"]}
@@ -48,7 +48,7 @@ def stepped(monkeypatch):
             parameters.append(type(self.param_groups[0]["params"][0].data))
 
     monkeypatch.setattr(torch.optim, "Adam", Adam)
-    monkeypatch.setattr(Team, "_strategy", lambda self: SingleDeviceStrategy(device=DEVICE))
+    monkeypatch.setattr(Ranks, "_strategy", lambda self: SingleDeviceStrategy(device=DEVICE))
     monkeypatch.setattr(CPUAccelerator, "setup_device", lambda self, device: None)
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     autocast = torch.autocast

@@ -11,10 +11,10 @@ from helpers import ROOT, weights
 from pdabench.config.identity import default_run_name, digest
 from pdabench.config.resolve import resolve
 from pdabench.config.sources import read_settings
-from pdabench.tasks.registry import task_of
-from pdabench.training.identify import identify
-from pdabench.training.sweep.spec import read_sweep
-from pdabench.training.sweep.trials import plan_trials
+from pdabench.runs.identity import identify
+from pdabench.sweep.spec import read_sweep
+from pdabench.sweep.trials import plan_trials
+from pdabench.tasks.data import data_module_of
 
 FORMATS = sorted((ROOT / "tests/stored").glob("format-*"))
 TASKS = sorted(ROOT.glob("tests/stored/format-*/tasks/*"))
@@ -84,7 +84,7 @@ def test_a_stopped_run_of_each_task_ends_as_the_finished_one(cli, cases, tmp_pat
 def test_a_shipped_config_keeps_its_folder_and_its_splits(cases, name):
     text = {"data.path": "cases/files/text.txt"} if name.startswith("text") else {}
     config = resolve(read_settings(f"configs/{name}") | text)
-    record = task_of(config).data_record
+    record = data_module_of(config).record
     assert SHIPPED["configs"][name] == {
         "folder": default_run_name(config, identify(config)),
         **{split: record[split]["fingerprint"] for split in ("train", "val", "test")},

@@ -13,9 +13,9 @@ from scipy import stats
 from wandb import wandb_agent
 
 from pdabench.config.resolve import resolve
-from pdabench.training.sweep.distributions import Parameter
-from pdabench.training.sweep.local import worker_environments
-from pdabench.training.sweep.spec import read_sweep
+from pdabench.sweep.distributions import Parameter
+from pdabench.sweep.local import worker_environments
+from pdabench.sweep.spec import read_sweep
 
 SHIPPED = sorted((ROOT / "sweeps").rglob("*.yaml"))
 

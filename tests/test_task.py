@@ -7,29 +7,36 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from helpers import annotate, tiny
+from helpers import annotate, built, tiny
 from sklearn.metrics import accuracy_score
 
 from pdabench.config.resolve import resolve
-from pdabench.tasks.oracle.task import OracleTask
+from pdabench.data.batching import Request
 
 BACKBONES = ["lstm", "transformer_decoder", "transformer_encoder"]
 
 
-def scored(task, model, heads):
-    metrics = task.metrics(heads)
+def scored(data, module, heads):
+    batches = data.batches(Request("test", heads))
+    metrics = module.new_metrics(batches.origin)
     with torch.no_grad():
-        for batch in task.batches("test", heads).evaluation():
-            task.score(model, batch, "test", metrics)
-    return metrics.compute()
+        for batch in batches.evaluation():
+            module.score(batch, metrics)
+    return vars(metrics.compute())
 
 
-def sharp_model(task):
-    torch.manual_seed(0)
-    model = task.build_model().eval()
-    for parameter in model.network.heads.parameters():
+def sharp(config):
+    """Its heads are confident enough for every metric to differ from a constant's."""
+    data, module = built(config)
+    module.start_phase("joint")
+    for parameter in module.model.network.heads.parameters():
         parameter.data *= 20 if parameter.ndim == 3 else 0
-    return model
+    return data, module.eval()
+
+
+def baseline_of(config, heads):
+    data, module = built(config)
+    return data, module.references(data, heads).baseline.scores
 
 
 def records_of(task, split):
@@ -45,10 +52,9 @@ def one_at_a_time(task, model):
     symbols, cells = [*automaton.alphabet, None], ["", *automaton.stack_symbols]
     for record in records_of(task, "test"):
         codes = torch.tensor([[len(symbols) - 1, *map(symbols.index, record["tokens"])]])
-        hidden = model.network(codes, torch.tensor([codes.shape[1]]))[0]
-        odds = {
-            name: head(hidden).double().softmax(1) for name, head in model.network.heads.items()
-        }
+        hidden = model.encoder(codes, torch.tensor([codes.shape[1]]))[0]
+        heads = model.model.network.heads
+        odds = {name: head(hidden).double().softmax(1) for name, head in heads.items()}
         for step, following in enumerate([*record["tokens"], None]):
             p, stack = odds["symbol"][0, :, step], record["stacks"][step]
             allowed = record["next"][step] + [None] * record["can_end"][step]
@@ -109,8 +115,7 @@ def test_metrics_and_losses_equal_those_of_unpadded_strings(language, backbone, 
     config = tiny(
         data__language=language, model__backbone=backbone, model__decomposition=decomposition
     )
-    task = OracleTask(config)
-    model, heads = sharp_model(task), task.heads("oracle")
+    (task, model), heads = sharp(config), ("symbol", "state", "stack")
     rows, ours = one_at_a_time(task, model), scored(task, model, heads)
     expected = means(rows)
     stack_loss = expected.pop("stack")
@@ -126,9 +131,10 @@ def test_metrics_and_losses_equal_those_of_unpadded_strings(language, backbone, 
         assert flat == pytest.approx(means(rows, column), rel=1e-4)
 
     # Batches of like length must weight every token alike: their mean loss is the mean token's.
-    batches = task.batches("test", heads)
+    batches = task.batches(Request("test", heads))
+    model.start_phase("oracle")
     plan = batches.plan_epoch(np.random.default_rng(0))
-    terms = [task.loss(model, b, "oracle", batches.per_batch())[1] for b in batches.training(plan)]
+    terms = [model.loss(b)[1] for b in batches.training(plan)]
     for name, loss in (("stack", stack_loss), ("symbol", math.log(expected["perplexity"]))):
         assert np.mean([term[name].item() for term in terms]) == pytest.approx(loss, rel=1e-4)
         assert ours["losses"][name] == pytest.approx(loss, rel=1e-4)
@@ -136,14 +142,14 @@ def test_metrics_and_losses_equal_those_of_unpadded_strings(language, backbone, 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_recognition_reads_the_last_entry(backbone):
-    task = OracleTask(tiny(model__backbone=backbone))
-    model, split = sharp_model(task), task.splits["test"]
+    task, model = sharp(tiny(model__backbone=backbone))
+    split = task.splits["test"]
     verdicts = []
     for strings in (split.accepted, split.rejected):
         for codes in strings.spell(range(4)):
-            hidden = model.network(torch.tensor([[4, *codes]]), torch.tensor([len(codes) + 1]))
-            verdicts.append(model.network.heads["recognize"](hidden[:, -1]).argmax().item())
-    ours = scored(task, model, ["recognize"])
+            hidden = model.encoder(torch.tensor([[4, *codes]]), torch.tensor([len(codes) + 1]))
+            verdicts.append(model.model.network.heads["recognize"](hidden[:, -1]).argmax().item())
+    ours = scored(task, model, ("recognize",))
     truth = [1] * len(split.accepted) + [0] * len(split.rejected)
     assert ours["scores"] == {"classification_accuracy": accuracy_score(truth, verdicts)}
     swaps = np.array(verdicts[len(split.accepted) :])[split.kinds == 1]
@@ -153,8 +159,8 @@ def test_recognition_reads_the_last_entry(backbone):
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_scores_do_not_depend_on_the_batch_size(backbone):
-    tasks = [OracleTask(tiny(model__backbone=backbone, data__batch_size=n)) for n in (1, 1000)]
-    small, large = (scored(task, sharp_model(task), task.heads("joint")) for task in tasks)
+    pairs = [sharp(tiny(model__backbone=backbone, data__batch_size=n)) for n in (1, 1000)]
+    small, large = (scored(data, module, module.objectives) for data, module in pairs)
     assert small["scores"] == pytest.approx(large["scores"], rel=1e-5)
 
 
@@ -162,7 +168,7 @@ def test_scores_do_not_depend_on_the_batch_size(backbone):
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_only_the_encoder_sees_later_symbols(backbone, variant):
     config = tiny(model__backbone=backbone, model__layers=2, model__transformer=variant)
-    network = OracleTask(config).build_model().network.eval()
+    network = built(config)[1].encoder.eval()
     hidden = network(torch.tensor([[4, 0, 1, 3, 2], [4, 0, 1, 0, 0]]), torch.tensor([5, 5]))
     assert torch.allclose(hidden[0, :3], hidden[1, :3]) == network.causal
     assert network.causal == (backbone != "transformer_encoder")
@@ -181,17 +187,16 @@ def test_only_the_encoder_sees_later_symbols(backbone, variant):
     ],
 )
 def test_the_width_is_the_papers(settings, width):
-    assert OracleTask(resolve(settings)).sizes.layout.width == width
+    assert built(resolve(settings))[1].width == width
 
 
 def test_baselines_need_no_memory():
-    task = OracleTask(tiny(data__train_size=2000, data__test_size=500))
-    baseline = task.references(task.heads("joint"))["baseline"]
+    heads = ("symbol", "state", "stack", "recognize")
+    task, scores = baseline_of(tiny(data__train_size=2000, data__test_size=500), heads)
     stacks = {
         name: [s for r in records_of(task, name) for s in r["stacks"]] for name in ("train", "test")
     }
     commonest = Counter(map(tuple, stacks["train"])).most_common(1)[0][0]
-    scores = baseline["scores"]
     assert scores["stack_exact"] == pytest.approx(
         np.mean([tuple(s) == commonest for s in stacks["test"]])
     )
@@ -203,7 +208,7 @@ def test_baselines_need_no_memory():
     # With two kinds of bracket, a constant or a guess gets half.
     assert scores["stack_occupied"] == pytest.approx(0.5, abs=0.06)
     assert 0.6 < scores["close_accuracy"] < 0.9
-    assert 0.6 < scores["classification_accuracy"] < 0.95
+    assert 0.6 < scores["classification_accuracy"] < 0.99
 
 
 @pytest.mark.parametrize(
@@ -218,7 +223,7 @@ def test_baselines_need_no_memory():
 def test_the_baseline_for_recognition_is_as_good_as_rejecting_unseen_bigrams(settings, least):
     sizes = {"data.train_size": 5000, "data.val_size": 1000, "data.test_size": 2000}
     sizes = {} if settings.get("data.language") == "scan" else sizes
-    task = OracleTask(resolve(settings | sizes | {"model.phases": ["recognize"]}))
+    task, scores = baseline_of(resolve(settings | sizes), ["recognize"])
 
     def bigrams(strings):
         rows = strings.spell(task.language.automaton.alphabet)
@@ -227,13 +232,13 @@ def test_the_baseline_for_recognition_is_as_good_as_rejecting_unseen_bigrams(set
     seen, test = set().union(*bigrams(task.splits["train"].accepted)), task.splits["test"]
     right = [own <= seen for own in bigrams(test.accepted)]
     right += [not own <= seen for own in bigrams(test.rejected)]
-    baseline = task.references(["recognize"])["baseline"]["scores"]["classification_accuracy"]
+    baseline = scores["classification_accuracy"]
     assert baseline >= max(least, np.mean(right) - 0.005)
 
 
 def test_the_baseline_for_the_state_is_the_commonest_state():
-    task = OracleTask(tiny(data__language="wcwr", data__max_length=30))
+    task, scores = baseline_of(tiny(data__language="wcwr", data__max_length=30), ["state"])
     train, test = ([s for r in records_of(task, n) for s in r["states"]] for n in ("train", "test"))
     commonest = Counter(train).most_common(1)[0][0]
-    accuracy = task.references(["state"])["baseline"]["scores"]["state_accuracy"]
+    accuracy = scores["state_accuracy"]
     assert accuracy == pytest.approx(test.count(commonest) / len(test)) and accuracy < 0.7

@@ -8,9 +8,9 @@ from helpers import fit_small, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdabench.config.task_sections import TransduceConfig
 from pdabench.errors import InputError
 from pdabench.tasks.transduce import networks, pairs, search
+from pdabench.tasks.transduce.config import TransduceConfig
 
 JOINTS = ["additive", "tanh"]
 

@@ -10,7 +10,7 @@ import wandb
 import yaml
 from helpers import fit_small, fit_tiny, stop_at_rename
 
-from pdabench.config.schema import WandbConfig
+from pdabench.config.sections import WandbConfig
 from pdabench.errors import PdabenchWarning
 from pdabench.training import dashboard, tracking
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pdabench.config.sources import find_file
+from pdabench.config.shipped import find_file
 from pdabench.data.records import json_lines
 from pdabench.data.tokenizer import Tokenizer
 from pdabench.errors import InputError, suggest
@@ -14,7 +14,7 @@ from pdabench.formal.files.automata_lib import machine_from_automata_lib
 from pdabench.formal.files.loader import read_language
 from pdabench.formal.files.machine import EPSILONS, Machine, check_states
 from pdabench.formal.files.yaml_format import yaml_of
-from pdabench.formal.languages import Language
+from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import ACCEPTANCES, Acceptance, Transition
 from pdabench.formal.strings import Strings
 from pdabench.reading import Reading
@@ -81,7 +81,7 @@ class PDA:
             raise InputError("a grammar's machine has no YAML form. Give data.file the grammar.")
         write_text(Path(path), yaml_of(self._language.automaton))
 
-    def _use(self, language: Language) -> "PDA":
+    def _use(self, language: PDALanguage) -> "PDA":
         self._language, self._tokenizer = language, Tokenizer(language)
         return self
 

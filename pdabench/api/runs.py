@@ -1,4 +1,4 @@
-"""The public `fit`, `load` and `Run`. Torch is imported only by the calls that need it."""
+"""The public `fit`, `load`, `results` and `Run`. Only the calls that need torch import it."""
 
 import os
 import pkgutil
@@ -11,10 +11,14 @@ from pdabench.config.keys import Settings
 from pdabench.config.resolve import resolve
 from pdabench.config.sources import Layers, settings_from
 from pdabench.errors import InputError, warn
-from pdabench.training.identify import misreading_note
-from pdabench.training.run_folder import RunFolder
+from pdabench.runs.finished import find_runs
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.identity import misreading_note
+from pdabench.runs.result import FORMAT
+from pdabench.storage import read_json
 
 if TYPE_CHECKING:
+    import pandas as pd
     from torch import nn
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -44,6 +48,22 @@ def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> "Run":
     return Run(path, trust_code=trust_code)
 
 
+def results(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
+    """The finished runs under the folders, with a row for each run, test and metric.
+
+    The columns are `run`, `language`, `backbone`, `seed`, `test`, `metric`, `value`, `baseline`,
+    each config key that varies, `sees_future` and `notes`. `test` is `val` for the kept epoch's
+    validation scores, `test`, or the settings of a test on other data.
+    """
+    from pdabench.runs.table import results_table
+
+    found = find_runs([Path(folder).expanduser() for folder in folders or ["runs"]])
+    left_out = found.problems | {p: why for run in found.runs for p, why in run.left_out.items()}
+    for path, why in left_out.items():
+        warn(f"{path} is left out: {why}")
+    return results_table(found.runs)
+
+
 class Run:
     """A run folder. `fit` and `load` return one."""
 
@@ -65,11 +85,11 @@ class Run:
     @property
     def result(self) -> dict[str, Any]:
         """What `result.json` holds."""
-        if (result := self._folder.result()) is None:
+        if self._folder.result() is None:
             raise InputError(f"{self.path} has not finished. The same `fit` again resumes it.")
         if note := misreading_note(self._folder):
             warn(f"{self.path}: {note}")
-        return result
+        return read_json(self._folder.result_path, FORMAT)
 
     def test(
         self, settings: Mapping[str, Any] | None = None, *, phase: int | None = None
@@ -80,37 +100,31 @@ class Run:
         given = _checked(settings_from(settings or {}))
         scores = evaluate(self._folder, given, phase, self._trust_code)
         assert scores is not None
-        return scores
+        return scores.stored()
 
     def probe(self, *, phase: int | None = None, strings: int = 2_000) -> dict[str, Any]:
         """What `pdabench probe --json` prints."""
-        from pdabench.analysis.probing.run import probe_run
+        from pdabench.probing.run import probe_run
 
-        return probe_run(self._folder, phase, strings, self._trust_code)
+        return probe_run(self._folder, phase, strings, self._trust_code).stored()
 
     def backbone(self, *, phase: int | None = None) -> "nn.Module":
         """The trained backbone, on the CPU and in evaluation mode; by default `probe`'s phase."""
-        return self._network(phase)[1].backbone
+        from pdabench.probing.run import open_oracle
+
+        _, module, _ = open_oracle(self._folder, phase, self._trust_code)
+        return module.encoder.get_submodule("backbone")
 
     def hidden(self, string: str | list[str], *, phase: int | None = None) -> Any:
         """The vectors that the heads read, as a tensor (1 + symbols, width)."""
         import torch
 
-        from pdabench.data.tokenizer import Tokenizer
+        from pdabench.probing.run import open_oracle
 
-        language, network = self._network(phase)
+        data, module, _ = open_oracle(self._folder, phase, self._trust_code)
         words = string.split() if isinstance(string, str) else list(string)
-        codes = [len(language.automaton.alphabet), *Tokenizer(language).encode(words, "the string")]
         with torch.no_grad():
-            return network(torch.tensor([codes]), torch.tensor([len(codes)]))[0]
-
-    def _network(self, phase: int | None) -> tuple[Any, Any]:
-        from pdabench.analysis.probing.run import open_oracle, probed_phase
-        from pdabench.training.stored import trained_model
-
-        task = open_oracle(self._folder, self._trust_code)
-        model = trained_model(self._folder, task, probed_phase(task) if phase is None else phase)
-        return task.language, model.network
+            return module.encoder(*data.tokens_of(words, "the string"))[0]
 
 
 def _checked(settings: Settings) -> Settings:

@@ -34,7 +34,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     piped = options.file in (None, "-")
     name = "standard input" if piped else options.file
     with nullcontext(sys.stdin.buffer) if piped else open_bytes(Path(options.file)) as stream:
-        lines = typed_lines(stream, name, language.automaton.symbol_codes)
+        lines = typed_lines(stream, name, language.symbol_codes)
         rows = (
             tokenizer.encode(line.words, f"{name}:{line.number}", not line.is_whole)
             for line in lines

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from pdabench.cli.parsing import Parser
-from pdabench.text import dump_yaml
 from pdabench.training import dashboard
 from pdabench.training.tracking import DEFAULT_PROJECT, project_name, wandb_settings
+from pdabench.yaml_text import dump_yaml
 
 
 def run(arguments: Sequence[str], summary: str) -> None:

@@ -6,7 +6,7 @@ from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.keys import FIELDS
 from pdabench.config.resolve import resolve
-from pdabench.text import dump_yaml
+from pdabench.yaml_text import dump_yaml
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -25,12 +25,12 @@ def run(arguments: Sequence[str], summary: str) -> None:
         return
 
     from pdabench.cli.tables import print_result
+    from pdabench.runs.identity import later_notes
     from pdabench.training.fit import fit
-    from pdabench.training.identify import later_notes
 
     with prints_to_stderr():
         finished = fit(config, parser.layers.stored_run)
     if finished is not None:
         folder, result = finished
-        result = result | {"notes": result["notes"] + later_notes(folder, result)}
+        result.notes |= later_notes(folder, result)
         print_result(result, config, f"The result is in {folder.result_path}")

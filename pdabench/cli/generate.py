@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pdabench.cli.parsing import Parser, data_keys
-from pdabench.config.schema import DataConfig
+from pdabench.config.sections import DataConfig
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
@@ -27,7 +27,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     config, out = parser.language_config(), Path(options.out)
     language = language_of(config.data)
 
-    about = {"format": export.FORMAT, "seed": config.seed, "data": config.data.model_dump()}
+    about: dict[str, object] = {"format": export.FORMAT, "seed": config.data_seed}
+    about["data"] = config.data.model_dump(exclude={"seed"})
     try:
         _refuse_other_data(out, about)
         outdated = []
@@ -35,12 +36,12 @@ def run(arguments: Sequence[str], summary: str) -> None:
         if not options.overwrite:
             raise
         outdated = [out / name for name in export.FILE_NAMES]
-    splits = load_splits(language, config.data, config.seed, partners=True)
+    splits = load_splits(language, config.data, config.data_seed, negatives=True)
     write = export.write_flare if options.format == "flare" else export.write_jsonl
     with replacing_together(outdated) as replacing:
         # First, so that the same command can finish what an interrupted one began.
         with replacing(out / "dataset.json") as file:
-            file.write(json_text(about | {"splits": describe(splits, language.engine)}).encode())
+            file.write(json_text(about | {"splits": describe(splits, language)}).encode())
         write(splits, language.engine, out, replacing)
     for name, split in splits.parts.items():
         print(
@@ -54,7 +55,7 @@ def _refuse_other_data(out: Path, about: dict[str, object]) -> None:
         return
     there = read_json(out / "dataset.json", export.FORMAT) if "dataset.json" in taken else {}
     # A key that is newer than the folder was at its default when the folder was written.
-    there["data"] = DataConfig().model_dump() | (there.get("data") or {})
+    there["data"] = DataConfig().model_dump(exclude={"seed"}) | (there.get("data") or {})
     if any(there.get(key) != value for key, value in about.items()):
         raise InputError(
             f"--out: {out / taken[0]} holds other data. Use another folder, or --overwrite."

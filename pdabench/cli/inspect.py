@@ -11,13 +11,14 @@ import numpy as np
 
 from pdabench.cli import tables
 from pdabench.cli.parsing import Parser
-from pdabench.config.resolve import SHAPING_KEYS, default_max_length
 from pdabench.config.schema import Config
-from pdabench.data.language import language_of, layout_of
+from pdabench.data.language import language_of
 from pdabench.data.sampling import Population
 from pdabench.errors import InputError
-from pdabench.formal.languages import Language
+from pdabench.formal.language import PDALanguage
 from pdabench.storage import replacing
+from pdabench.tasks.oracle.config import SHAPING_KEYS, default_max_length
+from pdabench.tasks.oracle.spec import LanguageSpec
 
 _EXAMPLES = 6
 _MOST_TRANSITIONS_SHOWN = 30
@@ -50,19 +51,18 @@ def run(arguments: Sequence[str], summary: str) -> None:
         _show(language, facts)
 
 
-def _draw(language: Language, path: Path) -> None:
+def _draw(language: PDALanguage, path: Path) -> None:
     if path.suffix[1:].lower() not in _PICTURES:
         raise InputError(f"--draw: {path} must end in .svg, .pdf or .png")
 
-    from pdabench.analysis.diagram import draw_automaton
-    from pdabench.analysis.plotting import rendered
+    from pdabench.report.diagram import draw_automaton
 
-    picture = rendered(draw_automaton(language.automaton), path.suffix[1:].lower())
+    picture = draw_automaton(language.automaton, path.suffix[1:].lower())
     with replacing(path) as file:
         file.write(picture)
 
 
-def _facts(language: Language, config: Config) -> dict[str, Any]:
+def _facts(language: PDALanguage, config: Config) -> dict[str, Any]:
     automaton, data = language.automaton, config.data
     if data.max_length is None:
         data = data.model_copy(update={"max_length": default_max_length(None)})
@@ -76,7 +76,7 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
     )
     texts = dict.fromkeys(map(" ".join, drawn.spell(automaton.alphabet) if drawn else []))
     by_alpha = config.model.model_copy(update={"hidden_size": None})
-    layout = layout_of(language, config.model_copy(update={"model": by_alpha}))
+    layout = LanguageSpec.of(language, data).layout(by_alpha)
     return {
         "language": language.name,
         "alphabet": automaton.alphabet,
@@ -97,7 +97,7 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
     }
 
 
-def _show(language: Language, facts: dict[str, Any]) -> None:
+def _show(language: PDALanguage, facts: dict[str, Any]) -> None:
     out, automaton = tables.console(), language.automaton
     width = f"{facts['alpha']} × ({facts['state_size']} + {facts['m'] or 1} × {facts['slot_size']})"
     stack = (

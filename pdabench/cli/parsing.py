@@ -65,12 +65,17 @@ class Parser(ArgumentParser):
                 help += f" (default: {json.dumps(field.default).replace(chr(34), '')})"
             groups[section].add_argument(f"--{key}", action=self._store, metavar="V", help=help)
 
-    def add_run(self) -> None:
-        self.add_argument("run", metavar="RUN", help="a run folder")
+    def add_run(self, several: bool = False) -> None:
+        if several:
+            self.add_argument(
+                "runs", nargs="+", metavar="RUN", help="a run folder, or a folder of them"
+            )
+        else:
+            self.add_argument("run", metavar="RUN", help="a run folder")
         self.add_argument(
             "--trust_code",
             action="store_true",
-            help="import the backbone class that a run from elsewhere names",
+            help="import the classes that a run from elsewhere names",
         )
         self.add_argument("--json", action="store_true", help="print JSON instead of text")
 
@@ -97,7 +102,7 @@ class Parser(ArgumentParser):
         return self.parse_args(list(arguments))
 
     def language_config(self) -> Config:
-        if (config := resolve(self.settings)).task != "oracle":
+        if not (config := resolve(self.settings)).definition.has_language:
             raise InputError(f"`{self.prog}` needs a language, and the task {config.task} has none")
         return config
 

@@ -10,15 +10,15 @@ from typing import Any
 from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.keys import DECODING_KEYS
+from pdabench.runs.folder import RunFolder
 from pdabench.text import open_bytes
-from pdabench.training.run_folder import RunFolder
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
     parser = Parser("predict", "RUN [FILE] [--json]", summary)
     parser.add_run()
     parser.add_argument("file", nargs="?", metavar="FILE", help="standard input if left out")
-    parser.add_settings(key for key in DECODING_KEYS if key != "grid.warp")
+    parser.add_settings(DECODING_KEYS)
     options = parser.read(arguments)
     folder, piped = RunFolder.existing(options.run), options.file in (None, "-")
     name = "standard input" if piped else options.file

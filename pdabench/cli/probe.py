@@ -1,20 +1,17 @@
 """`pdabench probe`"""
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
-from pdabench.analysis.probing.findings import COLUMNS, SCORES, slot_means
 from pdabench.cli import tables
-from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
-from pdabench.config.schema import Config
-from pdabench.training.run_folder import RunFolder
+from pdabench.cli.several_runs import for_each_run
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.probing import COLUMNS, SCORES, Probing, slot_means
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser("probe", "RUN [--phase I] [--strings N] [--json]", summary)
-    parser.add_run()
+    parser = Parser("probe", "RUN... [--phase I] [--strings N] [--json]", summary)
+    parser.add_run(several=True)
     parser.add_argument(
         "--phase",
         type=int,
@@ -29,23 +26,20 @@ def run(arguments: Sequence[str], summary: str) -> None:
         help="to fit on, and as many to score on (default: 2000)",
     )
     options = parser.read(arguments)
-    folder = RunFolder.existing(options.run)
 
-    from pdabench.analysis.probing.run import probe_run
+    def probe(folder: RunFolder) -> Probing:
+        from pdabench.probing.run import probe_run
 
-    with prints_to_stderr():
-        finding = probe_run(folder, options.phase, options.strings, options.trust_code)
-    if options.json:
-        print(json.dumps(finding))
-    else:
-        _show(finding, folder.config())
+        return probe_run(folder, options.phase, options.strings, options.trust_code)
+
+    for_each_run(options, probe, _show)
 
 
-def _show(finding: dict[str, Any], config: Config) -> None:
-    out, phase = tables.console(), finding["phase"]
+def _show(finding: Probing, folder: RunFolder) -> None:
+    out, phase, config = tables.console(), finding.phase, folder.config()
     out.print(f"\n{tables.title(config)}, phase {phase} ({config.phases[phase]})\n", style="bold")
     probes = tables.table("site", "probe", "target", *COLUMNS, text_columns=3)
-    for (site, probe, target), means in slot_means(finding["probes"]).items():
+    for (site, probe, target), means in slot_means(finding.probes).items():
         short = target.removeprefix("slots from the ")
         probes.add_row(site, probe, short, *(f"{mean:.3f}" for mean in means.values()))
     out.print(probes)
@@ -54,10 +48,10 @@ def _show(finding: dict[str, Any], config: Config) -> None:
         "The last three columns are controls.",
         soft_wrap=True,
     )
-    if finding["interventions"]:
+    if finding.interventions:
         swaps = tables.table("site", "swap", "dimensions", *SCORES, text_columns=2)
-        for row in finding["interventions"]:
-            scores = (f"{row[score]:.3f}" for score in SCORES)
+        for row in finding.interventions:
+            scores = (f"{dict(row)[score]:.3f}" for score in SCORES)
             swaps.add_row(row["site"], row["swap"], str(row["dimensions"]), *scores)
         out.print()
         out.print(swaps)
@@ -66,5 +60,5 @@ def _show(finding: dict[str, Any], config: Config) -> None:
             "`random` is the control.",
             soft_wrap=True,
         )
-    for note in finding["notes"]:
+    for note in finding.notes.values():
         out.print(note, soft_wrap=True)

@@ -23,8 +23,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     )
     options = parser.read(arguments)
 
-    from pdabench.analysis.report import build_report
-    from pdabench.analysis.runs import find_runs
+    from pdabench.report.building import build_report
+    from pdabench.runs.finished import find_runs
 
     found = find_runs([Path(folder) for folder in options.folders])
     page = build_report(found, max(0, options.details))

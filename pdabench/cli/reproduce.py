@@ -4,17 +4,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pdabench.analysis.paper.experiments import EXPERIMENTS, draw
 from pdabench.cli import tables
 from pdabench.cli.parsing import Parser
 from pdabench.cli.sweep import add_sweep_options, executor_of, print_trials, report_failures
 from pdabench.config.identity import affects_result
 from pdabench.config.resolve import validate
-from pdabench.config.sources import shipped
+from pdabench.config.shipped import shipped
 from pdabench.errors import InputError, suggest
-from pdabench.training.sweep.runner import run_sweep
-from pdabench.training.sweep.spec import read_sweep
-from pdabench.training.sweep.trials import Trial, check_trials, describe, plan_trials
+from pdabench.report.paper.experiments import EXPERIMENTS, draw
+from pdabench.sweep.runner import run_sweep
+from pdabench.sweep.spec import read_sweep
+from pdabench.sweep.trials import Trial, check_trials, describe, plan_trials
 
 
 def run(arguments: Sequence[str], summary: str) -> int:
@@ -72,7 +72,7 @@ def run(arguments: Sequence[str], summary: str) -> int:
 
 def _print_cost(trials: Sequence[Trial]) -> None:
     if waiting := [trial.config for trial in trials if trial.status == "waiting"]:
-        from pdabench.training.sweep.cost import TYPICAL_EPOCHS, estimate_hours
+        from pdabench.sweep.cost import TYPICAL_EPOCHS, estimate_hours
 
         typical, longest = estimate_hours(waiting)
         print(

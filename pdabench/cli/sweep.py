@@ -9,9 +9,9 @@ from pdabench.cli import tables
 from pdabench.cli.parsing import Parser, positive
 from pdabench.config.keys import FIELDS
 from pdabench.errors import InputError, warn
-from pdabench.training.sweep.runner import Executor, run_sweep, varying
-from pdabench.training.sweep.spec import read_sweep
-from pdabench.training.sweep.trials import Trial, check_trials, plan_trials
+from pdabench.sweep.runner import Executor, run_sweep, varying
+from pdabench.sweep.spec import read_sweep
+from pdabench.sweep.trials import Trial, check_trials, plan_trials
 from pdabench.training.tracking import kept_summary, logged_summary
 
 
@@ -105,5 +105,5 @@ def _score(trial: Trial, metric: str) -> str:
         warn(str(error))
         kept = []
     value = (kept_summary(kept) | logged_summary(result)).get(metric)
-    mark = " †" if metric.rpartition("/")[2] in result["sees_future"] else ""
+    mark = " †" if metric.rpartition("/")[2] in result.sees_future else ""
     return f"{value:.4f}{mark}" if isinstance(value, int | float) else ""

@@ -1,13 +1,12 @@
 """The closing table of `fit` and `test`."""
 
-from typing import Any
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from pdabench.config.identity import backbone_label, language_label
+from pdabench.config.identity import data_label, model_label
 from pdabench.config.schema import Config
+from pdabench.runs.result import Scores
 
 _DETAILS = (
     ("by_depth", "stack_exact", "depth"),
@@ -29,25 +28,28 @@ def table(*columns: str, text_columns: int = 1) -> Table:
 
 
 def title(config: Config) -> str:
-    model = backbone_label(config) + f", {config.model.decomposition}" * (config.task == "oracle")
-    return f"{language_label(config)}: {model}, seed {config.seed}"
+    side = f", {config.model.decomposition}" if config.definition.has_decomposition else ""
+    return f"{data_label(config)}: {model_label(config)}{side}, seed {config.seed}"
 
 
-def print_result(result: dict[str, Any], config: Config, last_line: str = "") -> None:
-    out, protocol = console(), config.protocol + (", modified" if result["modified"] else "")
-    out.print(f"\n{title(config)}{f' ({protocol})' * (config.task == 'oracle')}\n", style="bold")
-    groups = [group for group in ("test", "baseline", "ceiling") if result.get(group)]
-    scores = table("metric", *(g.replace("ceiling", "causal best") for g in groups), "from phase")
-    for name in result["test"]:
-        mark = " †" if name in result["sees_future"] else ""
-        values = (f"{result[g][name]:.4f}" if name in result[g] else "" for g in groups)
-        phase = result["from_phase"][name]
+def print_result(result: Scores, config: Config, last_line: str = "") -> None:
+    out, protocol = console(), ""
+    if len(config.definition.protocols) > 1:
+        protocol = f" ({config.protocol}{', modified' if result.modified else ''})"
+    out.print(f"\n{title(config)}{protocol}\n", style="bold")
+    columns = {"test": result.test, "baseline": result.baseline, "causal best": result.ceiling}
+    columns = {heading: values for heading, values in columns.items() if values}
+    scores = table("metric", *columns, "from phase")
+    for name, phase in result.from_phase.items():
+        mark = " †" if name in result.sees_future else ""
+        values = (f"{own[name]:.4f}" if name in own else "" for own in columns.values())
         scores.add_row(name + mark, *values, f"{phase} {config.phases[phase]}")
     out.print(scores)
 
     for grouping, metric, heading in _DETAILS:
         ours, baseline = (
-            result["breakdown"][g].get(grouping, {}).get(metric) for g in ("test", "baseline")
+            result.breakdown[side].get(grouping, {}).get(metric, {})
+            for side in ("test", "baseline")
         )
         if ours:
             detail = table(heading, metric, "baseline")
@@ -56,12 +58,10 @@ def print_result(result: dict[str, Any], config: Config, last_line: str = "") ->
             out.print()
             out.print(detail)
 
-    notes = list(result["notes"])
-    if result["sees_future"]:
-        notes[0] = f"† {notes[0]}"
-    if rule := result.get("recognition_baseline"):
-        notes.append(f"The baseline for recognition is {rule}.")
-    if result["modified"]:
-        switches = ", ".join(f"{key} = {value}" for key, value in result["modified"].items())
+    notes = [f"† {text}" if key == "sees_future" else text for key, text in result.notes.items()]
+    if result.recognition_baseline:
+        notes.append(f"The baseline for recognition is {result.recognition_baseline}.")
+    if result.modified:
+        switches = ", ".join(f"{key} = {value}" for key, value in result.modified.items())
         notes.append(f"Differs from the {config.protocol} protocol in: {switches}.")
     out.print("\n".join(["", *notes, last_line]).rstrip(), soft_wrap=True)

@@ -1,4 +1,4 @@
-"""The registry of backbones, in `pdabench/models`. They are named, so a config needs no torch."""
+"""The registry of backbones, in `models/backbones`. Named as text, so a config needs no torch."""
 
 BACKBONES = {
     "lstm": "lstm:LSTM",

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _no_boolean(value: Any) -> Any:
@@ -17,6 +17,16 @@ def as_list(value: Any) -> Any:
 
 Integer = Annotated[int, BeforeValidator(_no_boolean)]
 Number = Annotated[float, BeforeValidator(_no_boolean)]
+
+
+def _distinct(names: list[Any]) -> list[Any]:
+    if not names or len(set(names)) < len(names):
+        raise ValueError("must name at least one system, and none twice")
+    return names
+
+
+SYSTEMS = (BeforeValidator(as_list), AfterValidator(_distinct))
+"""Annotates the key that lists the systems which a task compares."""
 
 
 def key(default: Any, help: str, **limits: Any) -> Any:

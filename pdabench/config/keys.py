@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from pdabench.config.registry import TASKS
 from pdabench.config.schema import Config
-from pdabench.errors import warn
 
 Settings = dict[str, Any]
 
@@ -22,25 +22,19 @@ def _fields(section: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
     return fields
 
 
-FIELDS = _fields(Config)
+# In the order of `--help`, where the tasks' sections follow the keys that all tasks have.
+FIELDS = dict(sorted(_fields(Config).items(), key=lambda item: item[0].partition(".")[0] in TASKS))
 SECTIONS = tuple(dict.fromkeys(key.split(".")[0] for key in FIELDS if "." in key))
 DEFAULTS: Settings = {key: field.default for key, field in FIELDS.items()}
 TEXT_KEYS = frozenset(key for key, field in FIELDS.items() if field.annotation in (str, str | None))
 ARGUMENTS = "model.arguments"
 # What a test of a stored run may change.
 OTHER_DATA_KEYS = (
-    "data.path",
-    "data.sampling",
-    "data.min_length",
-    "data.max_length",
-    "data.min_depth",
-    "data.max_depth",
-    "data.test_size",
-    "algorithmic.max_repeats",
-    "algorithmic.nesting",
-    "transduce.noise",
+    *("data.path", "data.sampling", "data.min_length", "data.max_length"),
+    *("data.min_depth", "data.max_depth", "data.test_size"),
+    *(key for task in TASKS.values() for key in task.test_data_keys),
 )
-DECODING_KEYS = ("transduce.beam", "parse.samples", "parse.flattening", "grid.warp")
+DECODING_KEYS = tuple(key for task in TASKS.values() for key in task.decoding_keys)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -64,12 +58,6 @@ def nest(flat: Mapping[str, Any]) -> Settings:
 
 def settings_of(config: Config) -> Settings:
     return flatten(config.model_dump())
-
-
-def ignore(settings: Settings, key: str, reason: str) -> None:
-    if settings[key] != DEFAULTS[key]:
-        warn(f"{key} is ignored: {reason}")
-        settings[key] = DEFAULTS[key]
 
 
 def spread_arguments(settings: Settings) -> Settings:

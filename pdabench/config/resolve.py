@@ -16,30 +16,17 @@ from pdabench.config.keys import (
     TEXT_KEYS,
     Settings,
     gather_arguments,
-    ignore,
     nest,
     settings_of,
 )
-from pdabench.config.other_tasks import fill_other_task, ignore_other_sections
 from pdabench.config.protocols import preset
-from pdabench.config.schema import MAX_LENGTH, Config
-from pdabench.config.sources import language_file
+from pdabench.config.registry import TASKS
+from pdabench.config.schema import TASK_SECTIONS, Config
+from pdabench.config.sections import ModelConfig
+from pdabench.config.task import Draft
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest
-from pdabench.formal.files.loader import read_machine
-from pdabench.reading import Reading
 
-# The keys that shape each language, with their defaults.
-_LANGUAGE_KEYS: dict[str, Settings] = {
-    "dyck": {"data.k": 3, "data.m": 5},
-    "anbn": {"data.m": 5},
-    "parity": {},
-    "wcwr": {"data.k": 3, "data.m": 5, "data.n": None},
-    "scan": {"data.scan_annotation": "standard"},
-    "file": {"data.file": None, "data.m": None, "data.bottom": None, "data.accept": None},
-}
-SHAPING_KEYS = tuple(dict.fromkeys(key for keys in _LANGUAGE_KEYS.values() for key in keys))
-_SAMPLING_KEYS = ("data.sampling", "data.train_size", "data.val_size", "data.test_size")
 _BOUNDS = {
     "greater_than_equal": ("ge", "at least"),
     "greater_than": ("gt", "above"),
@@ -53,21 +40,31 @@ def resolve(given: Mapping[str, Any]) -> Config:
     given = gather_arguments(given)
     for key in given:
         check_known(key)
-    is_oracle = given.get("task", "oracle") == "oracle"
-    if not is_oracle and given.get("protocol") == "published":
-        raise InputError("protocol: only the task oracle has a published protocol")
-    given = {"data.language": "file", **given} if is_oracle and given.get("data.file") else given
+    chosen = validate({key: given[key] for key in ("task", "protocol") if key in given})
+    task = chosen.definition
+    if chosen.protocol not in task.protocols:
+        having = " and ".join(n for n, other in TASKS.items() if chosen.protocol in other.protocols)
+        raise InputError(f"protocol: only the task {having} has a {chosen.protocol} protocol")
+    given = task.implied(given) | given
     language = given.get("data.language", DEFAULTS["data.language"])
-    settings = settings_of(validate({**preset(given.get("protocol"), language), **given}))
-    ignore_other_sections(settings)
-    if is_oracle:
-        _fill_language(settings)
-        _fill_source(settings)
-    else:
-        fill_other_task(settings)
-    _fill_backbone(settings)
+    settings = Draft(settings_of(validate(preset(chosen.protocol, language) | given)), DEFAULTS)
+    for key in settings:
+        if (section := key.partition(".")[0]) in TASK_SECTIONS and section != task.name:
+            settings.ignore(key, because=f"the task is {task.name}, not {section}")
+        elif not task.takes(key):
+            settings.ignore(key, because=f"the task {task.name} has no such setting")
+    task.fill(settings)
+    _fill_model(settings)
+    _locate_files(settings)
     _check_together(settings)
     return validate(settings)
+
+
+def resolve_model(given: Mapping[str, Any]) -> ModelConfig:
+    """The `model` keys alone, which need no data."""
+    settings = Draft(settings_of(validate(gather_arguments(given))), DEFAULTS)
+    _fill_model(settings)
+    return validate(settings).model
 
 
 def validate(settings: Mapping[str, Any]) -> Config:
@@ -80,10 +77,6 @@ def validate(settings: Mapping[str, Any]) -> Config:
         return Config.model_validate(nest({**settings, **as_text}))
     except ValidationError as error:
         raise InputError(_describe(error.errors()[0])) from None
-
-
-def default_max_length(m: int | None) -> int:
-    return min(MAX_LENGTH, max(40, 4 * (m or 1)))
 
 
 def check_known(key: str) -> None:
@@ -129,70 +122,33 @@ def _describe(error: Mapping[str, Any]) -> str:
     return f"{key}: {error['msg'].removeprefix('Value error, ')}, not {shown}"
 
 
-def _fill_language(settings: Settings) -> None:
-    language = settings["data.language"]
-    own = _LANGUAGE_KEYS[language]
-    for key in SHAPING_KEYS:
-        if key in own:
-            settings[key] = own[key] if settings[key] is None else settings[key]
-        elif (language, key, settings[key]) != ("scan", "data.m", 2):
-            ignore(settings, key, f"the language {language} has no such setting")
-    if language == "scan":
-        settings["data.m"] = 2
-    if language == "file":
-        _fill_from_file(settings)
-
-
-def _fill_from_file(settings: Settings) -> None:
-    if settings["data.file"] is None:
-        raise InputError("data.file: the language `file` needs the path of an automaton")
-    path = language_file(settings["data.file"])
-    machine = read_machine(path, Reading(settings["data.reader_version"]))
-    if machine.stack_labels:
-        for key in ("data.bottom", "data.accept"):
-            ignore(settings, key, "a grammar settles it")
-    else:
-        settings["data.bottom"] = settings["data.bottom"] or machine.bottom
-        settings["data.accept"] = settings["data.accept"] or machine.default_acceptance
-    if machine.stack_symbols(settings["data.bottom"] or machine.bottom):
-        settings["data.m"] = settings["data.m"] or 5
-    else:
-        ignore(settings, "data.m", f"{path.name} has no stack")
-    settings["data.file"] = str(path)
-
-
-def _fill_source(settings: Settings) -> None:
-    from_files = settings["data.path"] is not None
-    if settings["data.min_length"] is None:
-        settings["data.min_length"] = 0 if from_files else 1
-    if from_files:
-        settings["data.path"] = os.path.abspath(os.path.expanduser(settings["data.path"]))
-    if from_files or settings["data.language"] == "scan":
-        source = (
-            "the strings come from data.path" if from_files else "all of SCAN's commands are used"
-        )
-        for key in _SAMPLING_KEYS:
-            ignore(settings, key, source)
-        return
-    if settings["data.splits"] == "overlapping":
-        ignore(settings, "data.train_size", "overlapping splits train on half of data.test_size")
-    if settings["data.max_length"] is None:
-        settings["data.max_length"] = default_max_length(settings["data.m"])
-
-
-def _fill_backbone(settings: Settings) -> None:
+def _fill_model(settings: Draft) -> None:
     name = settings["model.backbone"]
-    if own := UserClass.named(name):
-        settings["model.backbone"] = str(own.located())
+    if user_class := UserClass.named(name):
+        settings["model.backbone"] = str(user_class.located())
     elif name not in BACKBONES:
         raise InputError(
             f"model.backbone: {name!r} is not valid. {suggest(name, BACKBONES)} "
             "A class of your own is file.py:Class or package.module:Class."
         )
     if settings["model.parameters"]:
-        ignore(settings, "model.hidden_size", "model.parameters sets the width")
+        settings.ignore("model.hidden_size", because="model.parameters sets the width")
     if settings["model.parameters"] or settings["model.hidden_size"]:
-        ignore(settings, "model.alpha", "model.parameters or model.hidden_size sets the width")
+        settings.ignore(
+            "model.alpha", because="model.parameters or model.hidden_size sets the width"
+        )
+
+
+def _locate_files(settings: Settings) -> None:
+    """With absolute paths, a run opens from any folder."""
+    for key in ("data.path", "model.init_from"):
+        if settings[key] is not None:
+            settings[key] = os.path.abspath(os.path.expanduser(settings[key]))
+    for key in ("trainer.callbacks", "trainer.logger"):
+        for named in settings[key]:
+            user_class = UserClass.of_class_path(named["class_path"], key)
+            if user_class and user_class.is_file:
+                named["class_path"] = str(user_class.located())
 
 
 def _check_together(settings: Settings) -> None:
@@ -201,20 +157,6 @@ def _check_together(settings: Settings) -> None:
         raise InputError(
             f"data.min_length: {shortest} is above data.max_length, {longest}, "
             "so the range has no strings"
-        )
-    bound = settings["data.m"] or 0
-    if (settings["data.max_depth"] or 0) > bound:
-        raise InputError(
-            f"data.max_depth: {settings['data.max_depth']} is above data.m, {bound}, "
-            "which bounds the language"
-        )
-    if settings["data.max_depth"] == bound:
-        settings["data.max_depth"] = None
-    deepest = bound if settings["data.max_depth"] is None else settings["data.max_depth"]
-    if settings["data.min_depth"] > deepest:
-        raise InputError(
-            f"data.min_depth: {settings['data.min_depth']} is above the deepest stack that "
-            f"data.m and data.max_depth allow, {deepest}"
         )
     if settings["trainer.max_steps"] == 0:
         raise InputError("trainer.max_steps: must be at least 1, or -1 for no limit, not 0")

@@ -1,204 +1,61 @@
-"""Every config key, with its type, limits, default and help.
+"""A whole config: the shared sections, and a section for each task that has keys of its own."""
 
-A default never changes once released: a run's identity lists only the keys that differ from it.
-"""
+from typing import TYPE_CHECKING, Any, Literal
 
-from typing import Annotated, Any, Literal
+from pydantic import create_model
 
-from pydantic import AfterValidator, BeforeValidator, JsonValue
+from pdabench.config.fields import Integer, Section, key
+from pdabench.config.registry import TASKS
+from pdabench.config.sections import DataConfig, ModelConfig, TrainerConfig, WandbConfig
+from pdabench.config.task import Task
 
-from pdabench.config.backbones import BACKBONES
-from pdabench.config.fields import Integer, Number, Section, as_list, key
-from pdabench.config.task_sections import (
-    AlgorithmicConfig,
-    GridConfig,
-    ParseConfig,
-    TransduceConfig,
-)
-from pdabench.reading import VERSION
+TASK_SECTIONS = tuple(name for name, task in TASKS.items() if task.section)
 
+if TYPE_CHECKING:
+    TaskName = str
 
-def _precision(value: Any) -> Any:
-    short = {"16": "16-mixed", "bf16": "bf16-mixed", "32": "32-true", "64": "64-true"}
-    return short.get(str(value), value)
+    class _TaskSections(Section):
+        def __getattr__(self, task: str) -> Any: ...
 
-
-def _devices(value: Any) -> Any:
-    if isinstance(value, str) and "," in value:
-        value = [int(part) if part.isdigit() else part for part in as_list(value) if part]
-    if value in ("auto", -1):
-        return "auto"
-    numbers = value if isinstance(value, list) else [value]
-    least = 0 if isinstance(value, list) else 1
-    if not numbers or not all(type(number) is int and number >= least for number in numbers):
-        raise ValueError("must be a count of at least 1, a list of GPU indices, or auto")
-    return value
-
-
-# 1 and 1.0 are one setting, and so one identity.
-Scale = Annotated[int | float, AfterValidator(lambda x: int(x) if x == int(x) else x)]
-Phase = Literal["recognize", "lm", "pda", "oracle", "joint"]
-Variant = Literal["standard", "published"]
-
-MAX_LENGTH = 2_000
-TASK_SECTIONS = ("algorithmic", "transduce", "parse", "grid")
-
-
-class DataConfig(Section):
-    language: Literal["dyck", "anbn", "parity", "wcwr", "scan", "file"] = key(
-        "dyck", "the language"
-    )
-    k: Integer | None = key(None, "bracket types, or symbols of w; 3 if unset", ge=1, le=200)
-    m: Integer | None = key(None, "bound on the stack's depth; 5 if unset", ge=1, le=1_000)
-    n: Integer | None = key(None, "wcwr: most blocks in a string", ge=1, le=100)
-    file: str | None = key(None, "language file: the automaton or grammar")
-    bottom: str | None = key(None, "language file: the name of the bottom marker")
-    accept: Literal["final_state", "empty_stack", "either"] | None = key(
-        None, "language file: acceptance"
-    )
-    path: str | None = key(None, "read strings from this file or folder instead of sampling")
-    sampling: Literal["depth", "length"] = key("depth", "what is drawn uniformly first")
-    min_length: Integer | None = key(None, "fewest symbols; 1 if unset", ge=0, le=MAX_LENGTH)
-    max_length: Integer | None = key(
-        None, "most symbols; max(40, 4m) if unset", ge=0, le=MAX_LENGTH
-    )
-    min_depth: Integer = key(0, "keep strings whose deepest stack is at least this", ge=0)
-    max_depth: Integer | None = key(None, "and at most this; m if unset", ge=0)
-    train_size: Integer = key(50_000, "accepted strings to train on", ge=1, le=10**8)
-    val_size: Integer = key(5_000, "accepted strings to validate on", ge=1, le=10**8)
-    test_size: Integer = key(50_000, "accepted strings to test on", ge=1, le=10**8)
-    batch_size: Integer = key(256, "strings in a step, over all devices together", ge=1)
-    batching: Literal["by_length", "random"] = key("by_length", "which strings share a batch")
-    lookahead: bool = key(False, "label each step with the state and stack one symbol later")
-    score_padding: bool = key(False, "pad to the longest string; train on and score the padding")
-    splits: Literal["disjoint", "overlapping"] = key("disjoint", "whether test holds train")
-    scan_annotation: Variant = key("standard", "how SCAN's commands are parsed")
-    reader_version: Integer = key(
-        VERSION, "1 reads files as older runs did, misreadings included", ge=1, le=VERSION
+else:
+    TaskName = Literal[*TASKS]
+    _TaskSections = create_model(
+        "_TaskSections",
+        __base__=Section,
+        **{name: (TASKS[name].section, TASKS[name].section()) for name in TASK_SECTIONS},
     )
 
 
-class ModelConfig(Section):
-    backbone: str = key("lstm", " | ".join([*BACKBONES, "package.module:Class", "file.py:Class"]))
-    arguments: dict[str, JsonValue] = key({}, "for the backbone; --model.arguments.NAME sets one")
-    decomposition: Literal["forced", "latent"] = key(
-        "forced", "what the state and stack heads read"
+class Config(_TaskSections):
+    task: TaskName = key(next(iter(TASKS)), "what is predicted")
+    protocol: Literal["standard", "published"] = key(
+        "standard", "a preset for the keys that are not given"
     )
-    alpha: Scale = key(1, "the width is alpha (|Q| + m|S|)")
-    hidden_size: Integer | None = key(None, "the width, in place of alpha", ge=1, le=10**6)
-    parameters: Integer | None = key(
-        None, "take the width that gives the model about this many", ge=1, le=10**12
-    )
-    layers: Integer = key(1, "layers of the backbone", ge=1, le=1_000)
-    loss_weighting: Literal["fixed", "uncertainty"] = key("fixed", "equation 5 or equation 6")
-    lr: Number = key(0.001, "Adam's learning rate", gt=0)
-    patience: Integer | None = key(10, "epochs without improvement; null never stops early", ge=0)
-    phases: Annotated[list[Phase], BeforeValidator(as_list)] = key(
-        ["oracle", "recognize"], "the phases, in order", min_length=1
-    )
-    freeze_latent_heads: bool = key(False, "leave the latent stack heads at their random start")
-    select_on: Literal["val", "test"] = key(
-        "val", "the split that stops a phase and picks its epoch"
-    )
-    eval_dropout: bool = key(False, "keep dropout on in evaluation")
-    continuous_phases: bool = key(False, "a phase goes on from the last weights and Adam state")
-    stopping: Literal["loss", "accuracy_or_loss"] = key("loss", "what counts as an improvement")
-    pda_patience: Integer | None = key(None, "patience in a pda phase, if it differs", ge=0)
-    head_width: Literal["input", "max"] = key(
-        "input", "heads are 2 x input or 2 x max(in, out) wide"
-    )
-    sizes: Variant = key("standard", "how |Q|, |S| and the embedding are counted")
-    transformer: Variant = key("standard", "the Transformer of the paper's text, or of its code")
-    loss_scale: Variant = key("standard", "the constants of equations 5 and 6")
-    output_scale: Number = key(1.0, "multiply the backbone's output by this", gt=0)
-    output_tanh: bool = key(False, "pass the backbone's output through tanh first")
-
-
-class TrainerConfig(Section):
-    """The arguments of Lightning's Trainer that leave a run exact and resumable."""
-
-    max_epochs: Integer = key(200, "most epochs in each phase", ge=1)
-    min_epochs: Integer = key(0, "epochs in each phase before it may stop early", ge=0)
-    max_steps: Integer = key(-1, "most optimizer steps in each phase; -1 is no limit", ge=-1)
-    limit_train_batches: int | float | None = key(None, "a count or a share of each epoch")
-    limit_val_batches: int | float | None = key(None, "a count or a share of the validation split")
-    limit_test_batches: int | float | None = key(None, "a count or a share of the test split")
-    accumulate_grad_batches: Integer = key(1, "batches in an optimizer step", ge=1)
-    gradient_clip_val: Number | None = key(None, "clip gradients at this", ge=0)
-    gradient_clip_algorithm: Literal["norm", "value"] = key("norm", "how to clip")
-    precision: Annotated[
-        Literal["32-true", "64-true", "bf16-mixed", "16-mixed"], BeforeValidator(_precision)
-    ] = key("32-true", "Lightning's precision")
-    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = key(
-        "auto", "auto is CUDA, or else the CPU"
-    )
-    devices: Annotated[Any, BeforeValidator(_devices)] = key(1, "processes or GPUs on each node")
-    num_nodes: Integer = key(1, "machines", ge=1)
-    strategy: Literal["auto", "ddp"] = key("auto", "several devices always run DDP")
-    compile: bool = key(False, "run the training step through torch.compile")
-    deterministic: bool | None = key(None, "use torch's deterministic algorithms; unset: on a GPU")
-    detect_anomaly: bool = key(False, "find the operation that first gives NaN")
-    profiler: Literal["simple", "advanced"] | None = key(None, "Lightning's profiler")
-    benchmark: bool | None = key(None, "let cuDNN pick its fastest algorithms")
-    num_sanity_val_steps: Integer = key(0, "validation batches to try before each phase", ge=0)
-    enable_progress_bar: bool = key(True, "show progress on standard error")
-    enable_model_summary: bool = key(False, "print the model before each phase")
-    log_every_n_steps: Integer = key(50, "how often the progress bar reads the loss", ge=1)
-
-
-class WandbConfig(Section):
-    mode: Literal["auto", "online", "offline", "disabled"] = key(
-        "auto", "auto follows wandb's own setting, and is offline without a login"
-    )
-    project: str | None = key(None, "WANDB_PROJECT, or else pdabench, if unset")
-    entity: str | None = key(None, "the user or team")
-    group: str | None = key(None, "the run's group")
-    name: str | None = key(None, "the run's name; that of its folder if unset")
-    tags: Annotated[list[str], BeforeValidator(as_list)] = key([], "the run's tags")
-
-
-class Config(Section):
-    task: Literal["oracle", "algorithmic", "transduce", "parse", "grid"] = key(
-        "oracle", "what is predicted"
-    )
-    protocol: Variant = key("standard", "a preset for the keys that are not given")
     seed: Integer = key(0, "seeds the data and the model", ge=0, lt=2**63)
     run_dir: str | None = key(None, "runs/<name>-<hash of the identity> if unset")
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
-    algorithmic: AlgorithmicConfig = AlgorithmicConfig()
-    transduce: TransduceConfig = TransduceConfig()
-    parse: ParseConfig = ParseConfig()
-    grid: GridConfig = GridConfig()
     trainer: TrainerConfig = TrainerConfig()
     wandb: WandbConfig = WandbConfig()
 
     @property
+    def definition(self) -> Task:
+        return TASKS[self.task]
+
+    @property
     def phases(self) -> list[str]:
-        """A task that compares several systems trains each in a phase of its own."""
-        if self.task == "oracle":
-            return list(self.model.phases)
-        return list(getattr(getattr(self, self.task), "systems", ["solve"]))
+        return self.definition.phases(self)
+
+    @property
+    def data_seed(self) -> int:
+        return self.seed if self.data.seed is None else self.data.seed
 
     def stored(self) -> dict[str, Any]:
-        """As plain values, without the keys of other tasks."""
-        stored = self.model_dump(exclude=set(TASK_SECTIONS) - {self.task})
-        for section, name in (dotted.split(".") for dotted in foreign_keys(self.task)):
-            del stored[section][name]
-        return stored
-
-
-def foreign_keys(task: str) -> list[str]:
-    """The keys of `data` and `model` that mean nothing to a task."""
-    if task == "oracle":
-        return []
-    data = {"path", "train_size", "val_size", "test_size", "batch_size", "batching"}
-    data |= {"reader_version"}
-    data |= {"file"} if task == "parse" else set()
-    data |= {"min_length", "max_length"} if task != "grid" else set()
-    model = {"hidden_size", "parameters", "layers", "lr", "patience", "select_on"}
-    model |= {"backbone", "arguments"} if task in ("algorithmic", "transduce") else set()
-    return [
-        *(f"data.{name}" for name in DataConfig.model_fields if name not in data),
-        *(f"model.{name}" for name in ModelConfig.model_fields if name not in model),
-    ]
+        """As plain values, without the keys that mean nothing to its task."""
+        values = self.model_dump()
+        for section in ("data", "model"):
+            given = values[section].items()
+            values[section] = {k: v for k, v in given if self.definition.takes(f"{section}.{k}")}
+        own = [self.task] if self.task in TASK_SECTIONS else []
+        order = ["task", "protocol", "seed", "run_dir", "data", "model", *own, "trainer", "wandb"]
+        return {name: values[name] for name in order}

@@ -1,45 +1,14 @@
-"""Where settings come from: files, the files shipped in the package, inline JSON and flags."""
+"""Where settings come from: files, inline JSON and flags."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pdabench.config.keys import TEXT_KEYS, Settings, flatten, spread_arguments
-from pdabench.errors import InputError, suggest
-from pdabench.text import parse_yaml, read_document
-
-_PACKAGE = Path(__file__).resolve().parent.parent
-
-
-def shipped(folder: str) -> Path:
-    """A wheel has configs/, sweeps/ and languages/ inside the package; a checkout, beside it."""
-    installed = _PACKAGE / "shipped" / folder
-    return installed if installed.is_dir() else _PACKAGE.parent / folder
-
-
-def find_file(name: str, folder: str, key: str) -> Path:
-    """The user's file, or else the shipped one that `folder/NAME` stands for."""
-    path = Path(name).expanduser()
-    known = {f"{folder}/{p.relative_to(shipped(folder))}": p for p in shipped(folder).rglob("*.*")}
-    try:
-        if path.exists():
-            return path
-        beside = [str(other) for other in path.parent.glob(f"*{path.suffix}")]
-    except OSError as error:
-        raise InputError(f"{key}: cannot read {name}: {error.strerror}") from None
-    if path.as_posix() in known:
-        return known[path.as_posix()]
-    hint = suggest(name, sorted({*known, *beside}), 4)
-    raise InputError(f"{key}: no such file: {name}. {hint}".rstrip())
-
-
-def language_file(name: str) -> Path:
-    """The absolute path of `data.file`."""
-    path = find_file(name, "languages", "data.file")
-    if path.is_fifo() or path.is_char_device():
-        raise InputError(f"data.file: {name} is a pipe, and a run reads it again. Save it first.")
-    return Path(os.path.abspath(path))
+from pdabench.config.shipped import find_file
+from pdabench.errors import InputError
+from pdabench.text import read_document
+from pdabench.yaml_text import parse_yaml
 
 
 def read_settings(source: str) -> Settings:

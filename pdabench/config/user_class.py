@@ -1,4 +1,4 @@
-"""A backbone of the user's own: `file.py:Class` or `package.module:Class`."""
+"""A class of the user's that a config names: `file.py:Class` or `package.module:Class`."""
 
 import hashlib
 import importlib.util
@@ -18,20 +18,31 @@ from pdabench.text import open_bytes
 class UserClass:
     source: str
     name: str
+    key: str = "model.backbone"
+    """The config key that names it."""
 
     @classmethod
-    def named(cls, backbone: str) -> "UserClass | None":
+    def named(cls, backbone: str, key: str = "model.backbone") -> "UserClass | None":
         """None for the name of a built-in backbone."""
         source, colon, name = backbone.rpartition(":")
         if not colon:
             return None
-        own = cls(source, name)
-        dotted = name.split(".") + ([] if own.is_file else source.split("."))
+        user_class = cls(source, name, key)
+        dotted = name.split(".") + ([] if user_class.is_file else source.split("."))
         if not all(part.isidentifier() for part in dotted):
             raise InputError(
-                f"model.backbone: {backbone!r} is neither file.py:Class nor package.module:Class"
+                f"{key}: {backbone!r} is neither file.py:Class nor package.module:Class"
             )
-        return own
+        return user_class
+
+    @classmethod
+    def of_class_path(cls, path: str, key: str) -> "UserClass | None":
+        """Also as LightningCLI writes it, `package.module.Class`. None for Lightning's own."""
+        if "." not in path and ":" not in path:
+            return None
+        if ":" not in path and path.startswith("lightning."):
+            return None
+        return cls.named(path if ":" in path else ":".join(path.rsplit(".", 1)), key)
 
     def __str__(self) -> str:
         return f"{self.source}:{self.name}"
@@ -48,7 +59,7 @@ class UserClass:
         if not path.is_file():
             beside = sorted(other.name for other in path.parent.glob("*.py"))
             hint = suggest(path.name, beside, 4) if beside else ""
-            raise InputError(f"model.backbone: no such file: {self.source}. {hint}")
+            raise InputError(f"{self.key}: no such file: {self.source}. {hint}")
         return replace(self, source=str(path))
 
     def identity(self) -> str:
@@ -69,7 +80,7 @@ class UserClass:
         module = sys.modules.get(self.source)
         if module is not None and is_outdated(module, Path(origin), source):
             raise InputError(
-                f"model.backbone: {origin} has changed since it was imported, so the class that "
+                f"{self.key}: {origin} has changed since it was imported, so the class that "
                 "would run is not the one in it. Reload the module with importlib.reload and "
                 "import the class again, or restart Python."
             )
@@ -83,7 +94,7 @@ class UserClass:
             spec = None
         if spec is None:
             raise InputError(
-                f"model.backbone: no module named {self.source}, installed or in this folder"
+                f"{self.key}: no module named {self.source}, installed or in this folder"
             )
         return spec.origin if spec.has_location else None
 

@@ -1,14 +1,14 @@
-"""Which strings share a batch, and which device takes which."""
+"""Which examples share a batch, and which device takes which."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from pdabench.data.examples import Batch, Examples
 from pdabench.formal.strings import Array
 
 # Evaluation keeps no gradients, so its batches can be larger than those of training.
@@ -19,89 +19,108 @@ _FEWEST_STRINGS = 16
 _CPU = torch.device("cpu")
 
 
-@dataclass(frozen=True, kw_only=True)
-class BatchPlan(ABC):
-    """Strings of like length go together, so that next to no padding is computed."""
+class Request(NamedTuple):
+    """What a DataModule is asked to make batches of, and for which process and model."""
 
-    sizes: Array
-    """For each string, the positions that a model computes."""
-    tokens: Array
-    """For each string, those of them that are not padding."""
-    scored: int
-    """The entries that a loss adds up over all strings."""
-    batch_size: int
+    split: str
+    objectives: tuple[str, ...]
     rank: int = 0
     world_size: int = 1
-    by_length: bool = True
     width: int = 1
+    """The model's. A narrow model is evaluated in larger batches."""
+
+
+class Origin:
+    """What travels with each batch, so that a LightningModule needs nothing else of the data.
+
+    It is no dataclass, since Lightning would copy one for every batch.
+    """
+
+    def __init__(self, plan: "BatchPlan") -> None:
+        self.split, self.objectives = plan.request.split, plan.request.objectives
+        self.spec, self.longest, self.surprisal = plan.spec, plan.longest, plan.surprisal
+        # Losses are divided by these constants: what one device has in an average batch. A batch's
+        # own count would weight the positions of short strings up, and differ between devices.
+        shares = len(plan) * plan.request.world_size
+        self.scored_per_batch = plan.scored / shares
+        self.examples_per_batch = plan.count / shares
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchPlan(ABC):
+    """Examples of like length go together, so that next to no padding is computed."""
+
+    request: Request
+    spec: Mapping[str, Any]
+    sizes: Array
+    """For each example, the positions that a model computes."""
+    tokens: Array
+    """For each example, those of them that are not padding."""
+    scored: int
+    """The predictions that a loss adds up over all examples."""
+    longest: int
+    """The greatest length that scores are grouped by."""
+    batch_size: int
+    by_length: bool = True
+    surprisal: float | None = None
+    """What the true distribution pays for a prediction, in nats, where that is known."""
 
     @property
-    def strings(self) -> int:
+    def count(self) -> int:
         return len(self.sizes)
 
     def __len__(self) -> int:
-        return -(-self.strings // self.batch_size)
+        return -(-self.count // self.batch_size)
 
-    def per_batch(self) -> tuple[float, float]:
-        """The scored entries and the strings that one device has in an average batch.
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin(self)
 
-        Losses are divided by these constants. Dividing by a batch's own count would weight the
-        tokens of short strings up, and would differ from device to device.
-        """
-        shares = len(self) * self.world_size
-        return self.scored / shares, self.strings / shares
+    @property
+    def _share(self) -> slice:
+        return slice(self.request.rank, None, self.request.world_size)
 
     def plan_epoch(self, rng: np.random.Generator) -> list[Array]:
         """The global batches, which do not depend on the number of devices."""
-        rows = rng.permutation(self.strings)
+        rows = rng.permutation(self.count)
         if self.by_length:
             rows = rows[np.argsort(self.sizes[rows], kind="stable")]
         # The short batch falls anywhere, or else it would always hold the longest strings.
         sizes = np.full(len(self), self.batch_size)
-        sizes[rng.integers(len(self))] -= sizes.sum() - self.strings
+        sizes[rng.integers(len(self))] -= sizes.sum() - self.count
         batches = np.split(rows, sizes.cumsum()[:-1])
         return [batches[index] for index in rng.permutation(len(batches))]
 
-    def real_tokens(self, plan: list[Array]) -> int:
-        return sum(int(self.tokens[rows].sum()) for rows in plan)
-
     def training(self, plan: list[Array], device: torch.device = _CPU) -> Iterator[Any]:
         """This device's share of each global batch."""
-        return self._cut([rows[self.rank :: self.world_size] for rows in plan], device)
+        return self.cut([rows[self._share] for rows in plan], device)
 
     def plan_evaluation(self) -> list[Array]:
         """This device's whole batches. No string is repeated to even the devices out."""
         rows = np.argsort(self.sizes, kind="stable")
         most = self.batch_size * _EVALUATION_BATCH_FACTOR
-        enough = min(most, max(_FEWEST_STRINGS, _WORK_OF_A_CALL // self.width**2))
+        enough = min(most, max(_FEWEST_STRINGS, _WORK_OF_A_CALL // self.request.width**2))
         sizes, ends = self.sizes[rows], [0]
         while (start := ends[-1]) < len(rows):
             # Take enough strings to be worth a call, and the others that need no more padding.
             longest = sizes[min(start + enough, len(rows)) - 1]
             ends.append(min(start + most, int(np.searchsorted(sizes, longest, side="right"))))
         batches = np.split(rows, ends[1:-1])
-        return batches[self.rank :: self.world_size] or [rows[:0]]
+        return batches[self._share] or [rows[:0]]
 
     def evaluation(self, device: torch.device = _CPU) -> Iterator[Any]:
-        return self._cut(self.plan_evaluation(), device)
+        return self.cut(self.plan_evaluation(), device)
+
+    def plan_in_order(self) -> list[Array]:
+        """This device's batches, with the examples in the order of their split."""
+        batches = np.split(
+            np.arange(self.count), range(self.batch_size, self.count, self.batch_size)
+        )
+        return batches[self._share]
 
     @abstractmethod
-    def _cut(self, plan: list[Array], device: torch.device) -> Iterator[Any]:
-        """A device with no strings still has to join the others: it runs one, with no weight."""
+    def cut(self, plan: list[Array], device: torch.device) -> Iterator[Any]:
+        """A batch for each array of rows. For an empty one, one example that has no weight.
 
-
-@dataclass(frozen=True, kw_only=True)
-class Batches(BatchPlan):
-    """Of labelled strings."""
-
-    examples: Examples
-    with_labels: bool
-
-    def _cut(self, plan: list[Array], device: torch.device) -> Iterator[Batch]:
-        self.examples.to(device)
-        filled = [rows if len(rows) else np.zeros(1, np.int64) for rows in plan]
-        on_device = torch.from_numpy(np.concatenate(filled)).to(device)
-        pieces = on_device.split([len(rows) for rows in filled])
-        for wanted, rows, piece in zip(plan, filled, pieces, strict=True):
-            time = int(self.sizes[rows].max())
-            yield self.examples.batch(piece, time, self.with_labels, present=len(wanted) > 0)
+        A device with no examples of its own still has to join the others in each step.
+        """

@@ -7,21 +7,21 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from pdabench.config.schema import DataConfig
+from pdabench.config.sections import DataConfig
 from pdabench.data import readers, splitting
 from pdabench.data.files import FilesBySplit, held_out_part, listed
-from pdabench.data.sampling import Draws, Population, sampler_for
+from pdabench.data.sampling import Draws, Population
 from pdabench.data.split_names import NAMES, POOL
 from pdabench.data.splits import Split, Splits, deepest, in_band, overlaps
 from pdabench.data.version_1 import files_as_read
-from pdabench.errors import InputError
-from pdabench.formal.corruption import Filter, corrupt
-from pdabench.formal.languages import Language
+from pdabench.errors import InputError, Notes
+from pdabench.formal.corruption import Filter
+from pdabench.formal.language import Language
 from pdabench.formal.sampler import Sampler
 from pdabench.formal.strings import Array, Strings
 from pdabench.reading import Reading
 
-# Given strings may be too long to count; the longer ones get no `too_deep` partner.
+# Given strings may be too long to count; the longer ones get no negative example that is too deep.
 _LONGEST_GIVEN_TOO_DEEP = 200
 _MOST_UNFILTERED_DRAWS = 10_000
 # Up to this share of a file, rejected strings are strays and not its negative examples.
@@ -29,16 +29,16 @@ _MOST_STRAYS = {"labelled": 0.1, "unlabelled": 0.25}
 
 
 class SplitBuilder:
-    def __init__(self, language: Language, data: DataConfig, seed: int, partners: bool) -> None:
-        self._language, self._data, self._seed, self._partners = language, data, seed, partners
-        self._alphabet = language.automaton.alphabet
+    def __init__(self, language: Language, data: DataConfig, seed: int, negatives: bool) -> None:
+        self._language, self._data, self._seed, self._negatives = language, data, seed, negatives
+        self._alphabet = language.alphabet
         self._sizes = dict(
             zip(NAMES, (data.train_size, data.val_size, data.test_size), strict=True)
         )
         self._is_sampled = data.path is None and language.corpus is None
         self._reading = Reading(data.reader_version)
         self._warnings: list[str] = []
-        self._notes: list[str] = []
+        self._notes: Notes = {}
         self._with_strays: set[str] = set()
 
     def build(self) -> Splits:
@@ -54,7 +54,9 @@ class SplitBuilder:
                 cause = "data.path has" if self._data.path else "data.max_length allows"
                 raise InputError(f"the {name} split is empty: {cause} too few accepted strings")
         for name, part in parts.items():
-            parts[name] = self._with_partners(part, name, _any if overlapping else self._band(name))
+            parts[name] = self._with_negatives(
+                part, name, _any if overlapping else self._band(name)
+            )
         if overlapping and not self._is_sampled:
             parts["test"] = parts["train"]
         if not overlapping and self._data.path:
@@ -66,7 +68,7 @@ class SplitBuilder:
 
     def _splits(self, parts: dict[str, Split]) -> Splits:
         faults = sorted(self._reading.faults)
-        return Splits(parts, (*self._warnings, *self._notes), tuple(self._notes), tuple(faults))
+        return Splits(parts, (*self._warnings, *self._notes.values()), self._notes, tuple(faults))
 
     def build_other_test(self, seen: Array, is_own_path: bool) -> Splits:
         """A test split for a trained run. `seen` has the hashes of its train and val strings.
@@ -92,14 +94,14 @@ class SplitBuilder:
             fresh = np.flatnonzero(unseen(strings))
             part = Split(strings[self._rng("test").permutation(fresh)[: self._sizes["test"]]])
             if self._is_sampled:
-                self._notes.append(
+                self._notes["listed_language"] = (
                     f"{self._language.name} has only {self._population.size:,} strings of these "
                     f"lengths, so the test takes each at most once, and not by data.sampling. "
                     f"With data.test_size up to {self._population.size // 2:,} it is sampled."
                 )
         if not len(part.accepted):
             raise InputError("the other data has no accepted string that the run did not train on")
-        return self._splits({"test": self._with_partners(part, "test", usable)})
+        return self._splits({"test": self._with_negatives(part, "test", usable)})
 
     def unfiltered(self, for_other_test: bool) -> Draws | None:
         """From the distribution that the test split stands for; None if its strings are given."""
@@ -118,7 +120,7 @@ class SplitBuilder:
     def _population(self) -> Population:
         assert self._data.max_length is not None
         population = Population(self._language, self._data)
-        slots = self._language.automaton.slots
+        slots = self._language.slots
         strings = min(population.size, sum(self._sizes.values()))
         needed = 2 * strings * (self._data.max_length + 1) * (slots + 12)
         if needed > psutil.virtual_memory().total:
@@ -171,7 +173,7 @@ class SplitBuilder:
             return self._cut(Split(self._corpus()))
         files = self._files()
         if splitting.lacks_its_test_split(self._data.path, files):
-            self._notes.append(splitting.NO_TEST_FILE)
+            self._notes |= splitting.NO_TEST_FILE
         if POOL in files:
             return self._cut(self._read(files[POOL], NAMES))
         if "train" not in files:
@@ -189,11 +191,11 @@ class SplitBuilder:
 
     def _files(self) -> FilesBySplit:
         assert self._data.path is not None
-        return files_as_read(self._data.path, self._reading, of_strings=True)
+        return files_as_read(self._data.path, self._reading, "strings")
 
     def _corpus(self) -> Strings:
         assert self._language.corpus is not None
-        codes = self._language.automaton.symbol_codes
+        codes = self._language.symbol_codes
         strings = Strings.from_lists([[codes[s] for s in row] for row in self._language.corpus()])
         if not (fitting := self._fits(strings)).any():
             raise InputError(
@@ -216,10 +218,10 @@ class SplitBuilder:
         strays, total = len(part.rejected), len(part.rejected) + len(part.accepted)
         if 0 < strays < total * _MOST_STRAYS["labelled" if given.has_labels else "unlabelled"]:
             places = np.array(given.rejected_places)[self._fits(whole.rejected)].tolist()
-            bound = f" within data.m = {m}" if (m := self._language.automaton.slots) else ""
+            bound = f" within data.m = {m}" if (m := self._language.slots) else ""
             message = f"{self._language.name} rejects {strays:,} of {total:,} strings{bound}: "
             message += f"{listed(places)}."
-            if self._partners and self._reading.mends("stray_lines"):
+            if self._negatives and self._reading.mends("stray_lines"):
                 self._with_strays.update(splits)
                 message += " Corrupted strings are added to them, to balance recognition."
             self._warnings.append(message)
@@ -230,7 +232,7 @@ class SplitBuilder:
         fits = (strings.lengths >= (self._data.min_length or 0)) & (strings.lengths <= longest)
         shallowest, most = self._data.min_depth, self._data.max_depth
         if len(strings) and (shallowest or most is not None):
-            depths = deepest(self._language.engine.run(strings))
+            depths = deepest(self._language.run(strings))
             fits &= (depths >= shallowest) & (depths <= (depths if most is None else most))
         return fits
 
@@ -249,20 +251,20 @@ class SplitBuilder:
         ]
         return _rows_of(part, ~held[0], ~held[1]), _rows_of(part, *held)
 
-    def _with_partners(self, part: Split, name: str, usable: Filter) -> Split:
-        """Given rejected strings stay alone, but for strays, which replace as many partners."""
+    def _with_negatives(self, part: Split, name: str, usable: Filter) -> Split:
+        """Given rejected strings stay alone, but for strays, which replace as many negatives."""
         strays = len(part.rejected)
-        if not self._partners or (strays and name not in self._with_strays):
+        if not self._negatives or (strays and name not in self._with_strays):
             return part
-        engine, sampler = self._language.engine, self._corruption_sampler(part.accepted)
-        partners, kinds = corrupt(engine, sampler, part.accepted, usable, self._rng(name, 1))
+        sampler, rng = self._corruption_sampler(part.accepted), self._rng(name, 1)
+        negatives, kinds = self._language.negative_examples(part.accepted, sampler, usable, rng)
         found = np.flatnonzero(kinds >= 0)
         if missing := len(kinds) - len(found):
-            self._warnings.append(f"{missing:,} {name} strings have no rejected partner")
+            self._warnings.append(f"{missing:,} {name} strings have no negative example")
         found = found[: max(0, len(kinds) - strays)]
         return Split(
             part.accepted,
-            Strings.join([partners[found], part.rejected]) if strays else partners[found],
+            Strings.join([negatives[found], part.rejected]) if strays else negatives[found],
             np.append(kinds[found], part.kinds),
             np.append(found, part.sources),
         )
@@ -270,7 +272,7 @@ class SplitBuilder:
     def _corruption_sampler(self, strings: Strings) -> Sampler:
         if self._is_sampled:
             return self._population.sampler
-        return sampler_for(self._language, min(strings.width, _LONGEST_GIVEN_TOO_DEEP))
+        return self._language.sampler(min(strings.width, _LONGEST_GIVEN_TOO_DEEP))
 
 
 def _tested(files: FilesBySplit) -> list[Path]:

@@ -8,48 +8,47 @@ import numpy as np
 from filelock import FileLock
 
 from pdabench.config.identity import digest
-from pdabench.config.schema import DataConfig
+from pdabench.config.sections import DataConfig
+from pdabench.config.task import FileKind
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.files import contents_digest
 from pdabench.data.split_names import NAMES
 from pdabench.data.splits import Split, Splits
 from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError, warn
-from pdabench.formal.languages import Language
+from pdabench.formal.language import Language
 from pdabench.formal.strings import Strings
 from pdabench.reading import Reading
 from pdabench.storage import cache_folder, replacing
 
 FORMAT = 1
 """Part of each file's name. Raise it when the layout, or the strings that a seed gives, change."""
-_TEXTS = ("warnings", "notes", "faults")
+_TEXTS = ("warnings", "note_keys", "notes", "faults")
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding"}
 
 
-def file_contents(data: DataConfig, task: str = "oracle") -> dict[str, str]:
+def file_contents(data: DataConfig, kind: FileKind = "strings") -> dict[str, str]:
     """A digest for each key that names files."""
     contents = {}
     if data.file is not None:
         contents["data.file"] = contents_digest([Path(data.file)])
     if data.path is not None:
-        files = files_as_read(
-            data.path, Reading(data.reader_version), task == "oracle", holds_arrays=task == "grid"
-        )
+        files = files_as_read(data.path, Reading(data.reader_version), kind)
         digests = {split: contents_digest(files[split]) for split in sorted(files)}
         listing = " ".join(f"{split}:{value}" for split, value in digests.items())
-        contents["data.path"] = listing if task == "oracle" else digest(digests)
+        contents["data.path"] = listing if kind == "strings" else digest(digests)
     return contents
 
 
-def load_splits(language: Language, data: DataConfig, seed: int, partners: bool) -> Splits:
-    settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "path"})
+def load_splits(language: Language, data: DataConfig, seed: int, negatives: bool) -> Splits:
+    settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "path", "seed"})
     if data.file is None and data.path is None:
         del settings["reader_version"]
     elif data.path is not None:
         # Warnings name the files, and a folder is warned of a missing test split.
         settings["path"] = data.path
     # NumPy does not promise the same random numbers from one version to the next.
-    key = digest([settings, file_contents(data), seed, partners, np.__version__])
+    key = digest([settings, file_contents(data), seed, negatives, np.__version__])
     path = cache_folder() / "splits" / f"v{FORMAT}-{key[:32]}.npz"
     with ExitStack() as stack:
         # The lock only saves work: a file appears whole, and equal keys give equal contents.
@@ -57,7 +56,7 @@ def load_splits(language: Language, data: DataConfig, seed: int, partners: bool)
             path.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(path.with_suffix(".lock")))
         if (splits := _read(path)) is None:
-            splits = SplitBuilder(language, data, seed, partners).build()
+            splits = SplitBuilder(language, data, seed, negatives).build()
             _write(path, splits)
     for message in splits.warnings:
         warn(message)
@@ -76,8 +75,9 @@ def _read(path: Path) -> Splits | None:
                 )
                 for name in NAMES
             }
+            warnings, keys, notes, faults = (stored.get(n, np.array([])).tolist() for n in _TEXTS)
             return Splits(
-                parts, *(tuple(stored.get(name, np.array([])).tolist()) for name in _TEXTS)
+                parts, tuple(warnings), dict(zip(keys, notes, strict=True)), tuple(faults)
             )
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -88,7 +88,8 @@ def _read(path: Path) -> Splits | None:
 
 def _write(path: Path, splits: Splits) -> None:
     arrays = {"format": np.array(FORMAT)}
-    arrays |= {name: np.array(getattr(splits, name), dtype=str) for name in _TEXTS}
+    texts = (splits.warnings, splits.notes.keys(), splits.notes.values(), splits.faults)
+    arrays |= {name: np.array([*own], dtype=str) for name, own in zip(_TEXTS, texts, strict=True)}
     for name, split in splits.parts.items():
         for label, strings in (("accepted", split.accepted), ("rejected", split.rejected)):
             narrow = strings.tokens.max(initial=0) < 128

@@ -50,7 +50,7 @@ def write_flare(splits: Splits, engine: Engine, folder: Path, replacing: Opener)
 
 
 def _lines(split: Split, engine: Engine) -> Iterator[str]:
-    """Each accepted string, followed by its partner."""
+    """Each accepted string, followed by its negative example."""
     accepted = len(split.accepted)
     strings = Strings.join([split.accepted, split.rejected])
     extras = [""] * accepted + [f', "corruption": "{KINDS[kind]}"' for kind in split.kinds]

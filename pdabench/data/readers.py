@@ -13,7 +13,7 @@ from pdabench.data.splits import Split
 from pdabench.data.tokenizer import Tokenizer
 from pdabench.errors import InputError
 from pdabench.formal.corruption import KINDS
-from pdabench.formal.languages import Language
+from pdabench.formal.language import Language
 from pdabench.formal.strings import Strings
 from pdabench.reading import Reading
 from pdabench.text import lines_of, read_text
@@ -33,7 +33,7 @@ def read_split(files: list[Path], language: Language, reading: Reading) -> Given
     tokenizer = Tokenizer(language)
     places, rows, labels, kinds = [], [], [], []
     for path in files:
-        for line in _lines_in(path, language.automaton.symbol_codes, reading):
+        for line in _lines_in(path, language.symbol_codes, reading):
             places.append(f"{path}:{line.number}")
             rows.append(tokenizer.encode(line.words, places[-1], not line.is_whole))
             labels.append(-1 if line.accepted is None else line.accepted)
@@ -41,10 +41,10 @@ def read_split(files: list[Path], language: Language, reading: Reading) -> Given
     if len(rows) * max(map(len, rows), default=0) > MAX_PADDED_SYMBOLS:
         raise InputError(f"{files[0]}: strings × longest string passes {MAX_PADDED_SYMBOLS:,}")
     strings = Strings.from_lists(rows)
-    accepted = language.engine.accepts(strings)
+    accepted = language.accepts(strings)
     if len(wrong := np.flatnonzero(np.array(labels) == ~accepted)):
         verdicts = ("rejected", "accepts") if accepted[wrong[0]] else ("accepted", "rejects")
-        bound = f" within data.m = {m}" if (m := language.automaton.slots) else ""
+        bound = f" within data.m = {m}" if (m := language.slots) else ""
         raise InputError(
             f"{places[wrong[0]]}: labelled {verdicts[0]}, but {language.name} {verdicts[1]} it"
             f"{bound}. {len(wrong):,} of {len(rows):,} labels disagree with the automaton."

@@ -7,26 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from pdabench.config.schema import DataConfig
+from pdabench.config.sections import DataConfig
 from pdabench.errors import InputError
-from pdabench.formal.corruption import EXTRA_DEPTH, Filter
-from pdabench.formal.languages import Language
-from pdabench.formal.sampler import Sampler, choose
+from pdabench.formal.corruption import Filter
+from pdabench.formal.language import Language
+from pdabench.formal.sampler import choose
 from pdabench.formal.strings import Array, Strings
 
 # A cell with more strings than this has some in every split, but for a chance of 2e-12.
 _LISTED_CELL = 256
 _DRAWS_A_ROUND = 4_000
 _ROUNDS = 500
-
-
-def sampler_for(language: Language, max_length: int) -> Sampler:
-    automaton = language.automaton
-    deepest = automaton.slots + EXTRA_DEPTH if automaton.slots else 0
-    if all(move.read for move in automaton.transitions):
-        growth = max((len(move.push) - len(move.pop) for move in automaton.transitions), default=0)
-        deepest = min(deepest, max_length * max(1, growth))
-    return Sampler(language.engine.form, max_length, deepest)
 
 
 @dataclass(frozen=True)
@@ -45,9 +36,9 @@ class Population:
 
     def __init__(self, language: Language, data: DataConfig) -> None:
         assert data.min_length is not None and data.max_length is not None
-        self.sampler = sampler_for(language, data.max_length)
+        self.sampler = language.sampler(data.max_length)
         self._by_depth = data.sampling == "depth"
-        deepest = language.automaton.slots if data.max_depth is None else data.max_depth
+        deepest = language.slots if data.max_depth is None else data.max_depth
         self._depths = range(data.min_depth, min(deepest + 1, len(self.sampler.counts)))
         self.cells = {
             (depth, length): count
@@ -148,7 +139,7 @@ class Population:
 
 def _nearest_length(language: Language, data: DataConfig) -> str:
     assert data.min_length is not None and data.max_length is not None
-    counts = sampler_for(language, data.max_length + 20).log_counts[: language.automaton.slots + 1]
+    counts = language.sampler(data.max_length + 20).log_counts[: language.slots + 1]
     lengths = np.flatnonzero(np.isfinite(counts).any(axis=0))
     if not len(lengths):
         return ""

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pdabench.errors import Notes
 from pdabench.formal.corruption import KINDS
-from pdabench.formal.engine import Engine, Trace
+from pdabench.formal.engine import Trace
+from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
 
 # The part of the hash's range that each split owns. It does not depend on the sizes asked for, so
@@ -43,7 +45,7 @@ class Splits:
     parts: dict[str, Split]
     warnings: tuple[str, ...] = ()
     """What the user is told each time that these splits are used."""
-    notes: tuple[str, ...] = ()
+    notes: Notes = field(default_factory=dict)
     """What a reader of the scores is told."""
     faults: tuple[str, ...] = ()
     """Those of `Reading`."""
@@ -73,16 +75,16 @@ def overlaps(splits: Splits, alphabet: tuple[str, ...]) -> dict[str, int]:
     }
 
 
-def describe(splits: Splits, engine: Engine) -> dict[str, Any]:
+def describe(splits: Splits, language: Language) -> dict[str, Any]:
     """What a run records about its data."""
-    alphabet = engine.automaton.alphabet
+    alphabet = language.alphabet
     record: dict[str, Any] = {
         name: {
             "accepted": len(split.accepted),
             "distinct": len(np.unique(split.accepted.hashes(alphabet))),
             "rejected": dict(Counter(KINDS[kind] for kind in np.sort(split.kinds).tolist())),
             "lengths": _histogram(split.accepted.lengths),
-            "depths": _histogram(deepest(engine.run(split.accepted))),
+            "depths": _histogram(deepest(language.run(split.accepted))),
             "fingerprint": hashlib.sha256(split.hashes(alphabet).tobytes()).hexdigest()[:16],
         }
         for name, split in splits.parts.items()

@@ -8,7 +8,9 @@ import numpy as np
 from pdabench.data.split_names import POOL
 from pdabench.formal.strings import Array
 
-NO_TEST_FILE = "data.path has no test split, so one is cut from its training data."
+NO_TEST_FILE = {
+    "no_test_file": "data.path has no test split, so one is cut from its training data."
+}
 _MUCH_OVERLAP = 0.15
 
 

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from pdabench.errors import InputError, suggest
-from pdabench.formal.languages import Language
+from pdabench.formal.language import Language
 
 MAX_SYMBOLS = 10_000
 
@@ -12,7 +12,7 @@ MAX_SYMBOLS = 10_000
 class Tokenizer:
     def __init__(self, language: Language) -> None:
         self._language = language
-        self._codes = language.automaton.symbol_codes
+        self._codes = language.symbol_codes
         # Spaces may be left out only where that can be read in one way.
         prefix_free = not any(b.startswith(a) for a, b in pairwise(sorted(self._codes)))
         symbols = "|".join(map(re.escape, self._codes))
@@ -36,6 +36,5 @@ class Tokenizer:
         raise InputError(
             f"{place}: {word[:40]!r} is not a symbol of {self._language.name}. "
             f"{suggest(word, self._codes)}"
-            + " Its symbols need spaces between them."
-            * (not self._symbol)
+            f"{'' if self._symbol else ' Its symbols need spaces between them.'}"
         )

@@ -6,6 +6,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+from pdabench.config.task import FileKind
 from pdabench.data.files import FLARE_STRINGS, FilesBySplit, find_files, flare_files, list_files
 from pdabench.data.split_names import POOL
 from pdabench.errors import InputError
@@ -41,12 +42,10 @@ def example_files(name: str) -> FilesBySplit:
     return found
 
 
-def files_as_read(
-    name: str, reading: Reading, of_strings: bool = False, holds_arrays: bool = False
-) -> FilesBySplit:
+def files_as_read(name: str, reading: Reading, kind: FileKind) -> FilesBySplit:
     """The files under the reading's version. Their digest tells the two apart in an identity."""
-    then = string_files if of_strings else example_files
-    today = partial(find_files, holds_arrays=holds_arrays)
+    then = string_files if kind == "strings" else example_files
+    today = partial(find_files, holds_arrays=kind == "arrays")
     if reading.version == VERSION or Path(name).is_file() or not (found := then(name)):
         return today(name)
     found = found if len(found) > 1 else {POOL: next(iter(found.values()))}

@@ -1,4 +1,4 @@
-"""Gives each accepted string a rejected partner that is hard to tell from it."""
+"""Gives each accepted string a negative example that is hard to tell from it."""
 
 from collections.abc import Callable
 
@@ -29,10 +29,10 @@ def corrupt(
     usable: Filter,
     rng: np.random.Generator,
 ) -> tuple[Strings, Array]:
-    """Return rejected partners that pass `usable`, and their indices into KINDS.
+    """Return rejected strings that pass `usable`, and their indices into KINDS.
 
     Each string tries the kinds in a random order, weighted by their shares. The kind is -1 where
-    no partner was found, as in a language that rejects nothing.
+    no negative example was found, as in a language that rejects nothing.
     """
     edits = _Edits(engine, sampler, strings, rng)
     kinds = np.full(len(strings), -1, np.int8)
@@ -62,10 +62,10 @@ def corrupt(
     for edits.extra in (1, 2, 4, 8, 16):
         attempt(KINDS.index("extra_symbols"), np.flatnonzero(kinds < 0))
 
-    partners = Strings.blank(len(strings), max((part.width for _, part in found), default=0))
+    negatives = Strings.blank(len(strings), max((part.width for _, part in found), default=0))
     for rows, part in found:
-        partners.tokens[rows, : part.width] = part.tokens
-    return partners, kinds
+        negatives.tokens[rows, : part.width] = part.tokens
+    return negatives, kinds
 
 
 class _Edits:

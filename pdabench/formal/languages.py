@@ -1,38 +1,12 @@
 """The paper's four canonical languages, each a table of transitions."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-
-from pdabench.formal.engine import Engine
+from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import Automaton, Transition
 
 BOTTOM = "⊥"
 
 
-@dataclass(frozen=True)
-class Language:
-    """An automaton, and what its table does not say."""
-
-    name: str
-    automaton: Automaton
-    slot_size: int
-    """|S| in the model's width α(|Q| + m|S|)."""
-    closers: tuple[str, ...] = ()
-    """Where the language has brackets, the one that closes each stack symbol."""
-    corpus: Callable[[], Sequence[Sequence[str]]] | None = None
-    """A fixed set of strings, used instead of sampling."""
-    complete: Callable[[list[str]], list[str]] = field(default=lambda words: words)
-    """Turns the words that a person writes into the symbols that the automaton reads."""
-    padding_state: bool = False
-    """Where padding is labelled, it has a state of its own and no end token comes before it."""
-
-    @cached_property
-    def engine(self) -> Engine:
-        return Engine(self.automaton)
-
-
-def dyck(k: int, m: int) -> Language:
+def dyck(k: int, m: int) -> PDALanguage:
     opens = tuple(f"({kind}" for kind in range(k))
     closes = tuple(f"){kind}" for kind in range(k))
     transitions = [Transition("q0", left, (), "q0", (left,)) for left in opens]
@@ -50,7 +24,7 @@ def dyck(k: int, m: int) -> Language:
     return _canonical("dyck", automaton, closes)
 
 
-def anbn(m: int) -> Language:
+def anbn(m: int) -> PDALanguage:
     automaton = Automaton(
         transitions=(
             Transition("push", "a", (), "push", ("a",)),
@@ -68,7 +42,7 @@ def anbn(m: int) -> Language:
     return _canonical("anbn", automaton)
 
 
-def parity() -> Language:
+def parity() -> PDALanguage:
     automaton = Automaton(
         transitions=(
             Transition("even", "0", (), "odd", ()),
@@ -85,7 +59,7 @@ def parity() -> Language:
     return _canonical("parity", automaton)
 
 
-def wcwr(k: int, m: int, n: int | None) -> Language:
+def wcwr(k: int, m: int, n: int | None) -> PDALanguage:
     """The states count the blocks where `n` bounds them."""
     symbols = tuple(str(symbol) for symbol in range(k))
     blocks = range(n or 1)
@@ -112,6 +86,7 @@ def wcwr(k: int, m: int, n: int | None) -> Language:
     return _canonical("wcwr", automaton)
 
 
-def _canonical(name: str, automaton: Automaton, closers: tuple[str, ...] = ()) -> Language:
+def _canonical(name: str, automaton: Automaton, closers: tuple[str, ...] = ()) -> PDALanguage:
     # The paper's footnote 4 sizes a slot for the alphabet, the bottom marker and "empty".
-    return Language(name, automaton, len(automaton.alphabet) + 2, closers)
+    slot_size = len(automaton.alphabet) + 2
+    return PDALanguage(name=name, automaton=automaton, slot_size=slot_size, closers=closers)

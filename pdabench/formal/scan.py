@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from itertools import product
 
-from pdabench.formal.languages import BOTTOM, Language
+from pdabench.formal.language import PDALanguage
+from pdabench.formal.languages import BOTTOM
 from pdabench.formal.pda import Automaton, Transition
 
 REDUCE = "<reduce>"
@@ -36,7 +37,7 @@ _TABLE: Table = (
 )
 
 
-def scan() -> Language:
+def scan() -> PDALanguage:
     automaton = Automaton(
         transitions=transitions_of(_TABLE),
         initial="q0",
@@ -47,9 +48,9 @@ def scan() -> Language:
         stack_symbols=STACK_SYMBOLS,
     )
     reducer = _Reducer(automaton)
-    return Language(
-        "scan",
-        automaton,
+    return PDALanguage(
+        name="scan",
+        automaton=automaton,
         slot_size=len(STACK_SYMBOLS) + 2,
         corpus=lambda: [reducer(command) for command in commands()],
         complete=reducer,

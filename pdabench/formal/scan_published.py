@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pdabench.formal import scan
-from pdabench.formal.languages import Language
+from pdabench.formal.language import PDALanguage
 from pdabench.formal.scan import CONJUNCTIONS, DIRECTIONS, MANNERS, REDUCE, REPEATS, VERBS
 
 _REPEATS_ALONE: scan.Table = ((REPEATS, "[ V", "[ S"),)
@@ -31,7 +31,7 @@ _RULES: dict[str, scan.Table] = {
 }
 
 
-def scan_published() -> Language:
+def scan_published() -> PDALanguage:
     standard = scan.scan()
     transitions = tuple(
         replace(move, source=source, target=target)

@@ -15,12 +15,13 @@ from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from pdabench.config.backbones import BACKBONES
-from pdabench.config.schema import ModelConfig
+from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest
+from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
+from pdabench.models.backbones.recurrent import without_autocast
+from pdabench.models.checks import check
 from pdabench.models.importing import blamed_on, import_class, in_its_folder
-from pdabench.models.published_transformer import PublishedDecoder, PublishedEncoder
-from pdabench.models.recurrent import without_autocast
 
 PUBLISHED_TRANSFORMERS: dict[str, type[nn.Module]] = {
     "transformer_decoder": PublishedDecoder,
@@ -34,19 +35,19 @@ def is_published_transformer(config: ModelConfig) -> bool:
 
 def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
     """A function of the input's size and the width. Bad arguments are refused here."""
-    if own := UserClass.named(config.backbone):
-        kind = import_class(own)
+    if user_class := UserClass.named(config.backbone):
+        kind: type = import_class(user_class)
     elif is_published_transformer(config):
         kind = PUBLISHED_TRANSFORMERS[config.backbone]
     else:
-        kind = pkgutil.resolve_name(f"pdabench.models.{BACKBONES[config.backbone]}")
-    arguments = _checked_arguments(kind, config.arguments, typed=own is None)
+        kind = pkgutil.resolve_name(f"pdabench.models.backbones.{BACKBONES[config.backbone]}")
+    arguments = _checked_arguments(kind, config.arguments, typed=user_class is None)
 
     def make(input_size: int, hidden_size: int) -> nn.Module:
         call = f"{kind.__name__}({input_size}, {hidden_size}, {config.layers}, …)"
-        with blamed_on(call), in_its_folder(own.source) if own else nullcontext():
+        with blamed_on(call), in_its_folder(user_class.source) if user_class else nullcontext():
             backbone = kind(input_size, hidden_size, config.layers, **arguments)
-        for module in backbone.modules() if own else ():
+        for module in backbone.modules() if user_class else ():
             if isinstance(module, nn.RNNBase):
                 module.forward = partial(without_autocast, module)
         for parameter in backbone.parameters():
@@ -55,6 +56,13 @@ def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
         return backbone
 
     return make
+
+
+def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> None:
+    """The built-in backbones pass the same checks in the tests."""
+    if UserClass.named(config.backbone):
+        make = backbone_maker(config)
+        check(lambda: make(input_size, width), input_size, width)
 
 
 def trainable(*modules: nn.Module) -> Iterator[nn.Parameter]:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pdabench.formal.layout import Windows
-from pdabench.models.kernels import functions, library
+from pdabench.models.kernels import functions
+from pdabench.models.kernels.agreement import WithKernel
 
 # Past this, torch's matrix products are faster than the kernel's.
 _WIDEST_FOR_KERNEL = 512
@@ -22,7 +23,7 @@ class Scores(NamedTuple):
     """(heads, classes, tokens), where they were asked for."""
 
 
-class Heads(nn.Module):
+class Heads(WithKernel):
     """A classifier on each window. If `shared`, all of them have the same weights.
 
     The weights of all heads are single parameters, so none can be left out of the optimizer.
@@ -55,9 +56,10 @@ class Heads(nn.Module):
         shares = shares / self.windows.count
         if self._use_kernel(hidden):
             return functions.heads_loss(self.windows, targets, shares, hidden, *self._weights())
-        return (cross_entropy(self(hidden), targets, reduction="none") * shares).sum()
+        return self._plain_loss(hidden, targets, shares)
 
     def score(self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:
+        """From (tokens, features) and the classes that are right, (heads, tokens)."""
         if self._use_kernel(hidden):
             tensors = (targets, hidden, *self._weights())
             return Scores(
@@ -67,11 +69,21 @@ class Heads(nn.Module):
             )
         return scores_of(self(hidden), targets, with_probabilities)
 
+    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
+        hidden = (3 * torch.randn(time, self.windows.end)).requires_grad_()
+        targets = torch.randint(self.bias2.shape[1], (self.windows.count, time))
+        shares = torch.rand(time)
+        fast = functions.heads_loss(self.windows, targets, shares, hidden, *self._weights())
+        return [hidden], self._plain_loss(hidden, targets, shares), fast
+
+    def _plain_loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
+        return (cross_entropy(self(hidden), targets, reduction="none") * shares).sum()
+
     def _weights(self) -> tuple[Tensor, ...]:
         return self.weight1, self.bias1, self.weight2, self.bias2
 
     def _use_kernel(self, hidden: Tensor) -> bool:
-        return self.windows.width <= _WIDEST_FOR_KERNEL and library.usable(hidden)
+        return self.windows.width <= _WIDEST_FOR_KERNEL and self.may_use_kernel(hidden)
 
 
 def scores_of(logits: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:

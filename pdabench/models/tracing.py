@@ -3,20 +3,28 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
+from pdabench.models.backbones.recurrent import Activations, Cell, Recurrent, State
 from pdabench.models.importing import blamed_on
-from pdabench.models.recurrent import Cell, Recurrent, Sites, State
 
 INPUT, OUTPUT = "layer 0", "output"
 
 
+class Sites(NamedTuple):
+    probed: list[str]
+    patched: dict[str, list[str]]
+    """For each place that an intervention patches, the sites that make it up."""
+    carries_state: bool
+    """Whether the past is in one state, as in an RNN, or at every position, as in a Transformer."""
+
+
 class Tracer:
-    """The sites are a recurrent state, or else the stream between the members of `layers`.
+    """A backbone declares its sites: a state by its cells or `step`, or a stream by its `layers`.
 
     `example` is an input whose batch and time differ in size.
     """
@@ -37,14 +45,16 @@ class Tracer:
             self._layers, sites = [], {OUTPUT: output}
         inner = [name for name in sites if name != OUTPUT]
         repeated = any(torch.equal(sites[name], output) for name in inner)
-        self.probed = [name for name in inner if name != INPUT] + [OUTPUT] * (not repeated)
-        self.carries_state = self._recurrent is not None
-        # No later position reads the last layer, so a shift there changes nothing that follows.
-        self.patched = {"state": inner} if self.carries_state else {n: [n] for n in inner[:-1]}
+        probed = [name for name in inner if name != INPUT] + ([] if repeated else [OUTPUT])
+        if self._recurrent is not None:
+            self.sites = Sites(probed, {"state": inner}, carries_state=True)
+        else:
+            # No later position reads the last layer, so a shift there changes nothing that follows.
+            self.sites = Sites(probed, {name: [name] for name in inner[:-1]}, carries_state=False)
 
     def __call__(
         self, inputs: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
-    ) -> tuple[Tensor, Sites]:
+    ) -> tuple[Tensor, Activations]:
         if self._recurrent is not None:
             output, sites = self._recurrent.trace(inputs, shifts or {})
         else:
@@ -53,8 +63,8 @@ class Tracer:
 
     def _through_layers(
         self, inputs: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor]
-    ) -> tuple[Tensor, Sites]:
-        sites: Sites = {}
+    ) -> tuple[Tensor, Activations]:
+        sites: Activations = {}
 
         def visit(name: str, *hook_arguments: Any) -> Any:
             passed = hook_arguments[-1]

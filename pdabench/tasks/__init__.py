@@ -1,1 +1,1 @@
-"""Private. What is predicted, with its losses, metrics and baselines."""
+"""Private. A folder for each task: its config, its DataModule and its LightningModule."""

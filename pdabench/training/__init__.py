@@ -1,1 +1,1 @@
-"""Private. The only importer of Lightning and W&B: phases, devices, run folders and sweeps."""
+"""Private. `fit`, `test` and `predict`: a Trainer for each phase, its callbacks, ranks and W&B."""

@@ -1,19 +1,17 @@
 """Progress on standard error: a bar in a terminal, and a line for each epoch."""
 
-from collections.abc import Mapping
 from types import TracebackType
+from typing import Any
 
+from lightning.pytorch import Callback, Trainer
 from rich import progress as bars
 from rich.console import Console
-from torch import Tensor
 
 from pdabench.config.schema import Config
 from pdabench.training.progress import Progress
 
-_SHOWN = ("loss", "stack_exact", "lm_accuracy", "state_accuracy", "classification_accuracy")
 
-
-class Display:
+class Display(Callback):
     def __init__(self, config: Config, enabled: bool) -> None:
         self._config = config
         enabled = enabled and config.trainer.enable_progress_bar
@@ -51,11 +49,14 @@ class Display:
         self._bar.remove_task(self._task)
         self._task = self._bar.add_task(description, total=None, loss="")
 
-    def start_epoch(self, progress: Progress, batches: int) -> None:
-        label = self._label(progress.phase, progress.epochs + 1)
-        self._bar.reset(self._task, total=batches, description=label, loss="")
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        label = self._label(pl_module.phase, trainer.current_epoch + 1)
+        self._bar.reset(self._task, total=trainer.num_training_batches, description=label, loss="")
 
-    def advance(self, batches: int, loss_sums: Mapping[str, Tensor]) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        batches, loss_sums = batch_idx + 1, pl_module.loss_sums
         if self._bar.disable:
             return
         self._bar.update(self._task, completed=batches)
@@ -69,15 +70,15 @@ class Display:
         row = progress.history[-1]
         split = "val" if "val/loss" in row else "test_epoch"
         names = [key.partition("/")[2] for key in row if key.startswith(f"{split}/")]
-        others = ["loss", *(name for name in names if not name.endswith("loss"))]
-        shown = _SHOWN if self._config.task == "oracle" else others
-        scores = (f"{name} {row[f'{split}/{name}']:.4f}" for name in shown if name in names)
+        metrics = (name for name in names if not name.endswith("loss"))
+        shown = ["loss", *self._config.definition.headline_metrics(metrics)]
+        scores = (f"{name} {row[f'{split}/{name}']:.4f}" for name in shown)
         best = " *" if progress.best_epoch == row["epoch"] else ""
         self.say(
-            f"{self._label(progress.phase, progress.epochs)}  "
+            f"{self._label(row['phase_name'], progress.epochs)}  "
             f"{progress.timings[-1]['seconds']:.1f} s  "
             f"{self._config.model.select_on}: {'  '.join(scores)}{best}"
         )
 
-    def _label(self, phase: int, epoch: int) -> str:
-        return f"{self._config.phases[phase]} {epoch}/{self._config.trainer.max_epochs}"
+    def _label(self, phase: str, epoch: int) -> str:
+        return f"{phase} {epoch}/{self._config.trainer.max_epochs}"

@@ -2,57 +2,55 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from pdabench.config.identity import digest
 from pdabench.config.keys import DECODING_KEYS
 from pdabench.errors import warn
+from pdabench.models.budget import parameters_of
+from pdabench.models.memory import check_training_fits
+from pdabench.runs.findings import add_finding, source_of
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.result import Retest
 from pdabench.storage import DamagedFileError
-from pdabench.tasks.base import Task
-from pdabench.training.findings import add_finding, source_of
-from pdabench.training.memory import check_memory
-from pdabench.training.phase import refuse_divergence, score_phase
-from pdabench.training.result import source_phases, summary
-from pdabench.training.run_folder import FORMAT, Record, RunFolder
-from pdabench.training.stored import check_phase, open_task, phase_weights
-from pdabench.training.team import Team
+from pdabench.tasks.module import module_of
+from pdabench.training.phase import Phases
+from pdabench.training.ranks import Ranks
+from pdabench.training.result import score_fields, source_phases
+from pdabench.training.stored import check_phase, open_data, phase_weights
 
 
 def evaluate(
     folder: RunFolder, overrides: Mapping[str, Any], phase: int | None, trust_code: bool = False
-) -> Record | None:
-    """Return the scores; or None in a process that is not the leader."""
-    task, changes = open_task(folder, overrides, trust_code)
-    team = Team(task.config)
-    check_phase(task, phase)
-    sources = (
-        source_phases(task)
-        if phase is None
-        else dict.fromkeys(task.heads_scored_after(phase), phase)
-    )
-    check_memory(task, team.size, team.on_gpu)
-    model = task.build_model()
-    with team.assembled(_command(folder, overrides, phase, trust_code)):
-        team.agree("test data", task.data_record["test"]["fingerprint"])
-        scores = {}
+) -> Retest | None:
+    """Return the scores; or None on any rank but 0."""
+    data, changes = open_data(folder, overrides, trust_code)
+    config, ranks = data.config, Ranks(data.config)
+    check_phase(config, phase)
+    module = module_of(data.spec, config)
+    check_training_fits(config, module.width, parameters_of(module), ranks.size, ranks.on_gpu)
+    sources = source_phases(module, config)
+    if phase is not None:
+        tested = config.definition.tested_objectives(config.phases[: phase + 1])
+        sources = dict.fromkeys(module.existing(tested), phase)
+    phases, evaluations = Phases(data, module, ranks, folder.path / "lightning"), {}
+    with ranks.connected(_command(folder, overrides, phase, trust_code)):
+        ranks.agree("test data", data.record["test"]["fingerprint"])
+        data.warn_of_cautions()
         for index in sorted(set(sources.values())):
-            weights = team.from_leader(partial(phase_weights, folder, task, model, index))
-            scores[index] = score_phase(task, model, weights, index, team)
-            refuse_divergence(
-                scores[index]["scores"], f"the test of phase {index}", task.config.model.lr
-            )
-    if not team.leads:
+            weights = ranks.from_rank_0(partial(phase_weights, folder, module, index))
+            evaluations[index] = phases.test(index, weights)
+    if not ranks.is_first:
         return None
-    _compare_with_result(folder, task, sources.values())
     settings = changes.data | changes.scoring
-    found = {"format": FORMAT, **summary(task, model, scores, sources), "data": task.data_record}
-    found["source"] = source_of(folder, sorted(scores), settings, changes.files)
-    for note in task.cautions():
-        warn(note)
+    source = source_of(folder, evaluations, settings, changes.files)
+    found = Retest(**score_fields(data, module, evaluations, sources), source=source)
+    _compare_with_result(folder, found)
     if phase is None and (changes.data or settings.keys() & DECODING_KEYS):
-        add_finding(folder, "tests", digest(settings)[:12], found | {"settings": settings})
+        kept = found.model_copy(update={"settings": settings})
+        add_finding(folder, "tests", digest(settings)[:12], kept)
     return found
 
 
@@ -68,20 +66,26 @@ def _command(
     return ["test", os.path.abspath(folder.path), *flags]
 
 
-def _compare_with_result(folder: RunFolder, task: Task, phases: Iterable[int]) -> None:
+def _compare_with_result(folder: RunFolder, found: Retest) -> None:
+    """Warn of other data or weights than the run ended with, and take over its lasting notes."""
     try:
-        result = folder.result() or {}
+        if (result := folder.result()) is None:
+            return
     except DamagedFileError as error:
         warn(str(error))
         return
-    then = (result.get("data") or {}).get("train", {}).get("fingerprint")
-    if then not in (None, task.data_record["train"]["fingerprint"]):
+    found.notes |= {key: text for key, text in result.notes.items() if key.startswith("init_")}
+    if result.data.get("train", {}).get("fingerprint") not in (
+        None,
+        found.data["train"]["fingerprint"],
+    ):
         warn(
             "the seed gives other strings here than it gave this run, as happens with another "
             "version of NumPy. They come from the same splits, so scores differ by sampling alone."
         )
     if (
-        "weights" in result
-        and not folder.weights_digests(phases).items() <= result["weights"].items()
+        result.weights
+        and found.source
+        and not found.source.weights.items() <= result.weights.items()
     ):
         warn(f"the checkpoints of {folder.path} are not those that its result.json came from")

@@ -5,83 +5,112 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from torch import nn
+import torch
 
 from pdabench.config.identity import differences, digest
+from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
 from pdabench.data.split_names import NAMES
-from pdabench.errors import InputError
+from pdabench.errors import InputError, warn
+from pdabench.models.budget import parameters_of
+from pdabench.models.memory import check_training_fits
+from pdabench.runs import trust
+from pdabench.runs.checkpoints import Checkpoints
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.identity import identify
+from pdabench.runs.result import FORMAT, Result
 from pdabench.storage import write_json
-from pdabench.tasks.base import Task
-from pdabench.tasks.registry import task_of
-from pdabench.training import trust
-from pdabench.training.checkpoints import Checkpoints
+from pdabench.tasks.data import TaskDataModule, data_module_of
+from pdabench.tasks.module import TaskModule, module_of
+from pdabench.training import user_objects
 from pdabench.training.display import Display
-from pdabench.training.identify import identify
-from pdabench.training.memory import check_memory, keep_freed_memory
-from pdabench.training.module import seed_torch
-from pdabench.training.phase import refuse_divergence, score_phase, train_phase, weights_of
+from pdabench.training.memory import keep_freed_memory
+from pdabench.training.phase import Phases
 from pdabench.training.progress import Progress
-from pdabench.training.result import result_of
-from pdabench.training.run_folder import FORMAT, Record, RunFolder
-from pdabench.training.team import Team
-from pdabench.training.tracking import Tracker, under_sweep_agent
+from pdabench.training.ranks import Ranks
+from pdabench.training.result import result_of, starting_notes
+from pdabench.training.seeding import seed_torch
+from pdabench.training.tracking import Tracker, logged_summary, under_sweep_agent
 
 
-def fit(config: Config, stored_run: Path | None = None) -> tuple[RunFolder, Record] | None:
-    """Return the folder and the result; or None in a process that is not the run's leader.
+def fit(config: Config, stored_run: Path | None = None) -> tuple[RunFolder, Result] | None:
+    """Return the folder and the result; or None on any rank but 0.
 
     `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
     """
-    task, team = task_of(config), Team(config)
-    identity = identify(config)
-    check_memory(task, team.size, team.on_gpu)
-    task.check_backbone()
+    ranks, identity = Ranks(config), identify(config)
     if stored_run and not differences(RunFolder(stored_run).record()["identity"], identity):
-        task.config = config = config.model_copy(update={"run_dir": str(stored_run)})
-    folder = RunFolder.of(config, identity)
+        config = config.model_copy(update={"run_dir": str(stored_run)})
+    folder, data = RunFolder.of(config, identity), data_module_of(config)
+    module = starting_module(data, ranks.size, ranks.on_gpu)
     command = ["fit", "--config", json.dumps(config.stored(), ensure_ascii=False)]
-    with team.assembled(command), ExitStack() as stack:
-        team.agree("settings", identity)
-        result = team.from_leader(lambda: folder.finished_result(identity))
+    with ranks.connected(command), ExitStack() as stack:
+        ranks.agree("settings", identity)
+        result = ranks.from_rank_0(lambda: folder.finished_result(identity))
         # A sweep's agent needs the scores of a run that had finished before the sweep, too.
         if result is None or under_sweep_agent():
-            run = _Run(task, team, folder, stack.enter_context(Display(config, team.leads)))
-            progress = team.from_leader(partial(run.open, stack, identity, run.start()))
+            display = stack.enter_context(Display(config, ranks.is_first))
+            training = _Training(data, module, ranks, folder, display)
+            fresh = training.prepare()
+            progress = ranks.from_rank_0(partial(training.open_folder, stack, identity, fresh))
             # Closing W&B takes a while, in which the children would report the same error.
-            stack.push(lambda kind, *_: team.dismiss() if kind else None)
-            result = run.finish(progress, result)
-    return (folder, result) if team.leads else None
+            stack.push(lambda kind, *_: ranks.terminate_children() if kind else None)
+            result = training.finish(progress, result)
+    return (folder, result) if ranks.is_first else None
 
 
-class _Run:
-    def __init__(self, task: Task, team: Team, folder: RunFolder, display: Display) -> None:
-        self._task, self._team, self._folder, self._display = task, team, folder, display
+def starting_module(data: TaskDataModule, devices: int = 1, on_gpu: bool = False) -> TaskModule:
+    """The module with its first weights. A model or callback that cannot train is refused here."""
+    config, spec = data.config, data.spec
+    seed_torch(config.seed)
+    module = module_of(spec, config)
+    check_training_fits(config, module.width, parameters_of(module), devices, on_gpu)
+    if config.model.init_from is not None:
+        module.start_from(config.model.init_from)
+    user_objects.callbacks_for(module, config)
+    if config.trainer.compile:
+        module.loss = torch.compile(module.loss, dynamic=True)  # type: ignore[method-assign]
+    return module
+
+
+class _Training:
+    def __init__(
+        self,
+        data: TaskDataModule,
+        module: TaskModule,
+        ranks: Ranks,
+        folder: RunFolder,
+        display: Display,
+    ) -> None:
+        self._data, self._module, self._config = data, module, data.config
+        self._ranks, self._folder, self._display = ranks, folder, display
+        self._phases = Phases(data, module, ranks, folder.path / "lightning")
         self._checkpoints = Checkpoints(folder)
-        self._tracker = Tracker(task.config, folder)
-        seed_torch(task.config.seed)
-        self._model: nn.Module = task.build_model()
+        self._tracker = Tracker(data.config, folder)
+        self._loggers = user_objects.loggers_of(data.config)
 
-    def start(self) -> Progress:
-        """Make the data. Bad input shows here, before the run folder exists."""
+    def prepare(self) -> Progress:
+        """Make the data, so that bad input shows before the run folder exists."""
         self._display.busy("making the data")
-        record = self._task.data_record
-        fingerprint = digest([record[split]["fingerprint"] for split in NAMES])
-        self._team.agree("data", fingerprint)
-        self._task.prepare()
+        fingerprint = digest([self._data.record[split]["fingerprint"] for split in NAMES])
+        self._ranks.agree("data", fingerprint)
+        self._data.prepare()
+        for note in starting_notes(self._data, self._module).values():
+            warn(note)
         keep_freed_memory()
-        return Progress(weights_of(self._model), fingerprint)
+        return Progress(self._module.weights(), fingerprint)
 
-    def open(self, stack: ExitStack, identity: Record, fresh: Progress) -> Progress:
-        """Take the folder, and return where its run stands."""
+    def open_folder(self, stack: ExitStack, identity: Settings, fresh: Progress) -> Progress:
+        """Lock the run folder and load its last checkpoint, if there is one."""
         folder = self._folder
-        if different := differences(identity, identify(self._task.config)):
+        if different := differences(identity, identify(self._config)):
             raise InputError(f"a file changed while the run was starting: {different}")
-        stack.enter_context(folder.claim(self._task.config, identity))
+        stack.enter_context(folder.claim(self._config, identity))
         trust.record(folder)
-        if vocabulary := self._task.vocabulary:
-            write_json(folder.vocabulary_path, {"format": FORMAT, **vocabulary})
-        progress = self._checkpoints.load_progress() or fresh
+        if self._data.keeps_spec and self._data.spec:
+            write_json(folder.vocabulary_path, {"format": FORMAT, **self._data.spec})
+        stored = self._checkpoints.load_progress()
+        progress = fresh if stored is None else Progress(**stored)
         if progress.data_fingerprint != fresh.data_fingerprint:
             raise InputError(
                 f"{folder.path} began on other strings than its seed gives here, as happens with "
@@ -91,51 +120,60 @@ class _Run:
             self._checkpoints.load_phase(phase)
         folder.write_history(progress.history)
         verb = f"resuming after {len(progress.history)} epochs" if progress.history else "training"
-        self._display.say(f"{folder.path}: {verb}, at width {self._task.width}")
+        self._display.say(f"{folder.path}: {verb}, at width {self._module.width}")
         stack.enter_context(self._tracker.running(progress))
         return progress
 
-    def finish(self, progress: Progress, result: Record | None) -> Record:
-        while result is None and progress.phase < len(self._task.config.phases):
+    def finish(self, progress: Progress, result: Result | None) -> Result:
+        """Train and test the phases that are left, and write the result if there is none."""
+        for logger in self._loggers:
+            logger.log_hyperparams(self._config.stored())
+        while result is None and progress.phase < len(self._config.phases):
             if not progress.stopped:
-                parts = (self._task, self._model, progress, self._team, self._display, self._save)
-                self._team.deterministically(partial(train_phase, *parts))
-            progress = self._close_phase(progress)
-        return self._team.from_leader(partial(self._write_result, progress, result))
+                parts = (progress, self._display, self._loggers, partial(self._end_epoch, progress))
+                self._ranks.deterministically(partial(self._phases.train, *parts))
+            progress = self._end_phase(progress)
+        return self._ranks.from_rank_0(partial(self._write_result, progress, result))
 
     def _save(self, progress: Progress) -> None:
         def write() -> None:
-            self._checkpoints.save_progress(progress)
+            self._checkpoints.save_progress(vars(progress))
             self._folder.write_history(progress.history)
             self._tracker.log(progress)
 
-        self._team.from_leader(write)
+        self._ranks.from_rank_0(write)
 
-    def _close_phase(self, progress: Progress) -> Progress:
-        task, index, best = self._task, progress.phase, progress.best_weights
-        name, config = task.config.phases[index], task.config
-        self._display.busy(f"testing {name}")
-        self._team.from_leader(lambda: self._checkpoints.save_phase(index, best))
-        scores = score_phase(task, self._model, best, index, self._team)
-        refuse_divergence(scores["scores"], f"the test of phase {index} ({name})", config.model.lr)
+    def _end_epoch(self, progress: Progress) -> None:
+        self._save(progress)
+        self._display.end_epoch(progress)
+
+    def _end_phase(self, progress: Progress) -> Progress:
+        index, best = progress.phase, progress.best_weights
+        self._display.busy(f"testing {self._config.phases[index]}")
+        self._ranks.from_rank_0(lambda: self._checkpoints.save_phase(index, best))
+        evaluation = self._phases.test(index, best)
         result = {
-            "name": name,
+            "name": self._config.phases[index],
             "epochs": progress.epochs,
             "best_epoch": progress.best_epoch,
-            "test": scores["scores"],
-            "breakdown": scores["breakdown"],
-            "examples": task.shown_examples(self._model, name),
+            "test": evaluation.scores,
+            "breakdown": evaluation.breakdown,
+            "examples": [example.stored() for example in self._module.examples(self._data)],
         }
-        progress = progress.after_phase(result, config.model.continuous_phases)
+        progress = progress.after_phase(result, self._config.model.continuous_phases)
         self._save(progress)
         return progress
 
-    def _write_result(self, progress: Progress, result: Record | None) -> Record:
+    def _write_result(self, progress: Progress, result: Result | None) -> Result:
         if result is None:
             self._display.busy("scoring the baselines")
-            devices = f"{self._team.size} {'cuda' if self._team.on_gpu else 'cpu'}"
-            result = result_of(self._task, self._model, progress, self._folder, devices)
-            write_json(self._folder.result_path, result)
+            devices = f"{self._ranks.size} {'cuda' if self._ranks.on_gpu else 'cpu'}"
+            result = result_of(self._data, self._module, progress, self._folder, devices)
+            write_json(self._folder.result_path, result.stored())
             self._checkpoints.drop_previous()
         self._tracker.log_result(result, progress.steps)
+        scores = {name: value for name, value in logged_summary(result).items() if "/" in name}
+        for logger in self._loggers:
+            logger.log_metrics(scores, progress.steps)
+            logger.finalize("success")
         return result

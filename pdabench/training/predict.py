@@ -1,19 +1,22 @@
 """`pdabench predict`: apply a stored run to a user's input on the CPU, without its data."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import reduce
+from operator import or_
 from typing import IO, Any
 
 import torch
 
 from pdabench.config.resolve import validate
 from pdabench.errors import InputError
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.result import FORMAT, Record
 from pdabench.storage import read_json
-from pdabench.tasks.registry import task_of
-from pdabench.training.module import seed_torch
+from pdabench.tasks.data import data_module_of
+from pdabench.tasks.module import module_of
 from pdabench.training.result import source_phases
-from pdabench.training.run_folder import FORMAT, Record, RunFolder
-from pdabench.training.stored import stored_settings, trained_model
+from pdabench.training.seeding import seed_torch
+from pdabench.training.stored import stored_settings, trained_module
 
 
 @torch.no_grad()
@@ -24,16 +27,17 @@ def predict(
     overrides: Mapping[str, Any],
     trust_code: bool = False,
 ) -> Iterator[Record]:
+    """A record for each example. Each objective answers from the last phase that trained it."""
     stored = stored_settings(folder, trust_code)
     for key in overrides:
         if not key.startswith(f"{stored['task']}."):
             raise InputError(f"{key}: the task of this run is {stored['task']}")
-    task = task_of(validate({**stored, **overrides, "trainer.precision": "32-true"}))
+    data = data_module_of(validate({**stored, **overrides, "trainer.precision": "32-true"}))
     if folder.vocabulary_path.exists():
-        task.vocabulary = read_json(folder.vocabulary_path, FORMAT)
-    model_of = cache(lambda phase: trained_model(folder, task, phase))
-    sources = source_phases(task)
-    for phase in set(sources.values()):
-        model_of(phase)
-    seed_torch(task.config.seed)
-    yield from task.predict(lambda head: model_of(sources[head]), stream, name)
+        data.spec = read_json(folder.vocabulary_path, FORMAT)
+    sources = source_phases(module_of(data.spec, data.config), data.config)
+    modules = {phase: trained_module(folder, data, phase) for phase in set(sources.values())}
+    seed_torch(data.config.seed)
+    for batch in data.read_input(stream, name):
+        parts = [modules[phase].predictions(batch, one) for one, phase in sources.items()]
+        yield from (reduce(or_, records) for records in zip(*parts, strict=True))

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
 from pdabench.config.schema import Config
-from pdabench.training.run_folder import kept_rows
-
-Weights = dict[str, Tensor]
+from pdabench.runs.checkpoints import Weights
+from pdabench.runs.folder import kept_rows
+from pdabench.runs.result import Epoch
 
 
 @dataclass
@@ -36,31 +34,42 @@ class Progress:
     best_loss: float = math.inf
     best_accuracies: list[float] = field(default_factory=list)
     best_weights: Weights = field(default_factory=dict)
+    callbacks: list[dict[str, Any]] = field(default_factory=list)
+    """The state of each of the user's callbacks."""
 
     @property
     def phase(self) -> int:
         return len(self.finished)
 
-    def kept_epochs(self) -> list[dict[str, Any]]:
+    def kept_epochs(self) -> list[Epoch]:
         """The best row of `history` in each phase so far."""
-        return kept_rows(self.history, [*(p["best_epoch"] for p in self.finished), self.best_epoch])
+        best = [*(phase["best_epoch"] for phase in self.finished), self.best_epoch]
+        return [Epoch(**row) for row in kept_rows(self.history, best)]
 
-    def judge_epoch(self, loss: float, accuracies: Sequence[float], config: Config) -> None:
-        """Count an epoch whose weights are `weights`, and decide whether the phase is over."""
+    def judge_epoch(
+        self,
+        loss: float,
+        accuracies: Sequence[float],
+        config: Config,
+        validated: Weights | None = None,
+        asked_to_stop: bool = False,
+    ) -> None:
+        """Count an epoch, keep its weights if it is the best, and decide whether the phase is over.
+
+        `validated` are the weights that gave the scores, if they are not `weights`.
+        """
         model, trainer = config.model, config.trainer
         by_accuracy = model.stopping == "accuracy_or_loss"
         gains = (now > best for now, best in zip(accuracies, self.best_accuracies, strict=False))
         perfect = by_accuracy and min(accuracies) == 1
         if loss < self.best_loss or (by_accuracy and any(gains)):
             self.best_epoch, self.best_loss = self.epochs, loss
-            self.best_accuracies, self.best_weights = list(accuracies), self.weights
-        patience = model.patience
-        if config.phases[self.phase] == "pda" and model.pda_patience is not None:
-            patience = model.pda_patience
+            self.best_accuracies, self.best_weights = list(accuracies), validated or self.weights
+        patience = config.definition.patience(config, config.phases[self.phase])
         stale = patience is not None and self.epochs - self.best_epoch >= max(1, patience)
         self.epochs += 1
         self.stopped = (
-            ((stale or perfect) and self.epochs >= trainer.min_epochs)
+            ((stale or perfect or asked_to_stop) and self.epochs >= trainer.min_epochs)
             or self.epochs >= trainer.max_epochs
             or 0 < trainer.max_steps <= self.phase_steps
         )

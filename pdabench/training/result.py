@@ -1,101 +1,110 @@
-"""Puts the phases' scores together as `result.json`, and says what a reader must know of them."""
+"""Puts the phases' scores together, beside the baselines and all that a reader must know."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import torch
-from torch import nn
 
 from pdabench.config.protocols import modified_switches
+from pdabench.config.schema import Config
+from pdabench.errors import InputError, Notes
 from pdabench.models.kernels import library
-from pdabench.tasks.base import SEES_FUTURE, Task, merged
+from pdabench.runs.folder import RunFolder, starting_checkpoint
+from pdabench.runs.result import FORMAT, SEES_FUTURE, Phase, Record, Result
+from pdabench.storage import read_json
+from pdabench.tasks.data import TaskDataModule
+from pdabench.tasks.module import TaskModule
+from pdabench.tasks.ratios import Evaluation
 from pdabench.training.progress import Progress
-from pdabench.training.run_folder import FORMAT, Record, RunFolder
 from pdabench.version import __version__
 
-_COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
+
+def source_phases(module: TaskModule, config: Config) -> dict[str, int]:
+    """For each objective, the last phase that trained it."""
+    trained = (module.existing(module.task.objectives(phase)) for phase in config.phases)
+    return {objective: index for index, own in enumerate(trained) for objective in own}
 
 
-def source_phases(task: Task) -> dict[str, int]:
-    """For each head, the last phase that trained it."""
-    phases = task.config.phases
-    return {head: index for index, phase in enumerate(phases) for head in task.heads(phase)}
-
-
-def summary(
-    task: Task, model: nn.Module, scores: Mapping[int, Record], sources: Mapping[str, int]
+def score_fields(
+    data: TaskDataModule,
+    module: TaskModule,
+    evaluations: Mapping[int, Evaluation],
+    sources: Mapping[str, int],
 ) -> Record:
-    """Each head's scores from the phase that `sources` gives it, beside the baselines."""
-    picked = merged(*(_of_head(task, scores[phase], head) for head, phase in sources.items()))
-    references = task.references(list(sources))
-    baseline, future = references.pop("baseline"), task.sees_future(model, sources)
-    return {
-        "test": picked["scores"],
-        "baseline": baseline["scores"],
-        **{name: value for name, value in references.items() if value},
-        "from_phase": {
-            m: p for h, p in sources.items() for m in task.head_metrics[h] if m in picked["scores"]
-        },
-        "sees_future": [name for name in future if name in picked["scores"]],
-        "notes": [SEES_FUTURE] * bool(future) + task.notes(),
-        "modified": modified_switches(task.config),
-        "breakdown": {"test": picked["breakdown"], "baseline": baseline["breakdown"]},
+    """The fields of `Scores`. Each objective's come from the phase that `sources` gives it."""
+    test, from_phase = Evaluation(), dict[str, int]()
+    for objective, phase in sources.items():
+        part = module.part_of(evaluations[phase], objective)
+        test |= part
+        from_phase |= dict.fromkeys(part.scores, phase)
+    references = module.references(data, list(sources))
+    future = [name for name in module.sees_future() if name in test.scores]
+    notes = {"sees_future": SEES_FUTURE} if future else {}
+    return {name: value for name, value in vars(references).items() if value} | {
+        "format": FORMAT,
+        "test": test.scores,
+        "baseline": references.baseline.scores,
+        "from_phase": from_phase,
+        "sees_future": future,
+        "notes": notes | data.notes() | module.notes(),
+        "modified": modified_switches(data.config),
+        "breakdown": {"test": test.breakdown, "baseline": references.baseline.breakdown},
+        "data": data.record,
     }
 
 
 def result_of(
-    task: Task, model: nn.Module, progress: Progress, folder: RunFolder, devices: str
-) -> Record:
-    scores = {
-        index: {"scores": phase["test"], "breakdown": phase["breakdown"]}
-        for index, phase in enumerate(progress.finished)
-    }
-    sources = source_phases(task)
-    by_phase = [
-        _speeds(
-            [
-                t
-                for t, row in zip(progress.timings, progress.history, strict=True)
-                if row["phase"] == i
-            ]
-        )
-        for i in scores
-    ]
-    phases = [{k: v for k, v in phase.items() if k != "examples"} for phase in progress.finished]
-    return {
-        "format": FORMAT,
-        "config": task.config.stored(),
-        "hidden_size": task.width,
-        **task.parameter_counts(model),
-        **summary(task, model, scores, sources),
-        "phases": phases,
-        "kept_epochs": progress.kept_epochs(),
-        "weights": folder.weights_digests(scores),
-        "examples": next((p["examples"] for p in progress.finished[::-1] if p["examples"]), []),
-        "data": task.data_record,
-        "timing": {
+    data: TaskDataModule, module: TaskModule, progress: Progress, folder: RunFolder, devices: str
+) -> Result:
+    phases = [Phase(**{k: v for k, v in p.items() if k != "examples"}) for p in progress.finished]
+    evaluations = {i: Evaluation(p.test, breakdown=p.breakdown) for i, p in enumerate(phases)}
+    epochs = list(zip(progress.timings, progress.history, strict=True))
+    result = Result(
+        **score_fields(data, module, evaluations, source_phases(module, data.config)),
+        **module.parameter_counts(),
+        config=data.config.stored(),
+        hidden_size=module.width,
+        phases=phases,
+        kept_epochs=progress.kept_epochs(),
+        weights=folder.weights_digests(evaluations),
+        examples=next((p["examples"] for p in progress.finished[::-1] if p["examples"]), []),
+        timing={
             **_speeds(progress.timings),
-            "phases": by_phase,
+            "phases": [_speeds([t for t, row in epochs if row["phase"] == i]) for i in evaluations],
             "devices": devices,
             "threads": torch.get_num_threads(),
             "cpu_kernels": "cpu" in devices and library.available(),
         },
-        "versions": {"pdabench": __version__, "torch": str(torch.__version__)},
-    }
+        versions={"pdabench": __version__, "torch": str(torch.__version__)},
+    )
+    result.notes |= starting_notes(data, module)
+    return result
 
 
-def _of_head(task: Task, scores: Record, head: str) -> Record:
-    names = (*task.head_metrics[head], *_COUNTS.get(head, ("entries",)))
-    breakdown = {
-        grouping: table
-        if grouping == "by_slot_and_depth"
-        else {n: table[n] for n in names if n in table}
-        for grouping, table in scores["breakdown"].items()
-        if head == "stack" or not grouping.startswith("by_slot")
+def starting_notes(data: TaskDataModule, module: TaskModule) -> Notes:
+    """What the weights of `model.init_from` may bring with them."""
+    if (config := data.config).model.init_from is None:
+        return {}
+    source = RunFolder(starting_checkpoint(config.model.init_from).parent.parent)
+    notes = {
+        "init_from": "This run starts from weights that were trained on other splits, "
+        "so it may have seen its test examples."
     }
-    return {
-        "scores": {name: value for name, value in scores["scores"].items() if name in names},
-        "breakdown": {grouping: table for grouping, table in breakdown.items() if table},
-    }
+    with suppress(InputError):
+        theirs, result = source.config(), source.result()
+        # Where strings are sampled, the seed alone decides which split each belongs to.
+        splittings = {(c.data_seed, c.data.path, c.data.splits) for c in (config, theirs)}
+        is_same_data = result is not None and all(
+            result.data[split]["fingerprint"] == data.record[split]["fingerprint"]
+            for split in ("train", "test")
+        )
+        if is_same_data or splittings == {(config.data_seed, None, "disjoint")}:
+            notes = {}
+        if different := module.differences_from(read_json(source.vocabulary_path, FORMAT)):
+            notes["init_spec"] = (
+                f"Its starting weights were trained with other {', '.join(different)}."
+            )
+    return notes
 
 
 def _speeds(timings: Sequence[Mapping[str, float]]) -> dict[str, float]:

@@ -1,62 +1,56 @@
-"""Opens a stored run: its task, perhaps on other test data, and the weights of a phase."""
+"""Opens a stored run: its data, perhaps with another test split, and the weights of a phase."""
 
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from torch import nn
-
 from pdabench.config.identity import affects_result, is_same
 from pdabench.config.keys import DECODING_KEYS, DEFAULTS, OTHER_DATA_KEYS, Settings, settings_of
-from pdabench.config.resolve import SHAPING_KEYS, resolve, validate
+from pdabench.config.registry import TASKS
+from pdabench.config.resolve import resolve, validate
 from pdabench.config.schema import TASK_SECTIONS, Config
 from pdabench.data.cache import file_contents
 from pdabench.errors import InputError
 from pdabench.reading import VERSION
-from pdabench.tasks.base import Task
-from pdabench.tasks.registry import task_of
-from pdabench.training.checkpoints import Checkpoints
-from pdabench.training.phase import load_weights
-from pdabench.training.progress import Weights
-from pdabench.training.run_folder import RunFolder
-from pdabench.training.trust import backbone_to_load
+from pdabench.runs.checkpoints import Checkpoints, Weights
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.trust import code_to_load
+from pdabench.tasks.data import TaskDataModule, data_module_of
+from pdabench.tasks.module import TaskModule, module_of
+from pdabench.training.phase import enter_phase
 
 _FREE_KEYS = ("data.batch_size", "trainer.precision", "trainer.limit_test_batches", *DECODING_KEYS)
 _RELOCATABLE_KEYS = ("data.file", "data.path")
 
 
-def check_phase(task: Task, phase: int | None) -> None:
-    if phase is not None and not 0 <= phase < (count := len(task.config.phases)):
+def check_phase(config: Config, phase: int | None) -> None:
+    if phase is not None and not 0 <= phase < (count := len(config.phases)):
         raise InputError(f"--phase: this run has phases 0 to {count - 1}, not {phase}")
 
 
-def trained_model(folder: RunFolder, task: Task, phase: int) -> Any:
-    check_phase(task, phase)
-    model = task.build_model().eval()
-    phase_weights(folder, task, model, phase)
-    return model
+def trained_module(folder: RunFolder, data: TaskDataModule, phase: int) -> TaskModule:
+    """On the CPU, in evaluation mode, as a phase left it."""
+    check_phase(data.config, phase)
+    module = module_of(data.spec, data.config)
+    enter_phase(module, data.config, phase, phase_weights(folder, module, phase))
+    return module.eval()
 
 
-def phase_weights(folder: RunFolder, task: Task, model: nn.Module, index: int) -> Weights:
-    """Load a phase's best weights into `model`, and return them."""
+def phase_weights(folder: RunFolder, module: TaskModule, index: int) -> Weights:
+    """A phase's best weights, once they are known to fit `module`."""
     if not folder.phase_path(index).exists() and not folder.result_path.exists():
         raise InputError(
             f"{folder.path} has not finished phase {index}. Resume it with `pdabench fit`, "
             "or pick a finished phase with --phase."
         )
     weights = Checkpoints(folder).load_phase(index)
-    try:
-        load_weights(task, model, weights)
-    except (RuntimeError, TypeError):
-        raise InputError(
-            f"{folder.path}: the checkpoint does not fit the model in config.yaml"
-        ) from None
+    module.load_weights(weights, str(folder.phase_path(index)))
     return weights
 
 
 def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
     config = folder.config()
-    stored = settings_of(config) | {"model.backbone": backbone_to_load(folder, config, trust_code)}
+    stored = settings_of(config) | code_to_load(folder, config, trust_code)
     # The devices are those of this machine and this command, not those that trained the run.
     stored |= {key: DEFAULTS[key] for key in stored if not affects_result(key)}
     if stored["data.file"] and (copy := folder.language_copy(stored["data.file"])).is_file():
@@ -76,9 +70,9 @@ class Changes(NamedTuple):
     """The digest of another `data.path`."""
 
 
-def open_task(
+def open_data(
     folder: RunFolder, overrides: Mapping[str, Any], trust_code: bool = False
-) -> tuple[Task, Changes]:
+) -> tuple[TaskDataModule, Changes]:
     identity, stored = folder.record()["identity"], stored_settings(folder, trust_code)
     checked = settings_of(validate({**stored, **overrides}))
     changed = {key: checked[key] for key in overrides if not is_same(checked[key], stored[key])}
@@ -89,33 +83,37 @@ def open_task(
         for key in moved
         if _has_contents(stored, key, moved[key], identity.get(key))
     }
-    own = [k for k in OTHER_DATA_KEYS if k.startswith(("data.", f"{stored['task']}."))]
+    task = TASKS[stored["task"]]
+    free = [key for key in OTHER_DATA_KEYS if key.startswith(("data.", f"{task.name}."))]
     for key in changed:
         if (section := key.partition(".")[0]) in TASK_SECTIONS and section != stored["task"]:
             raise InputError(f"{key}: the task of this run is {stored['task']}")
         if affects_result(key) and key not in (*OTHER_DATA_KEYS, *_FREE_KEYS):
-            why = "it shapes the model" if key in SHAPING_KEYS else "it is part of the training"
-            raise InputError(f"{key}: cannot change in a test: {why}. These can: {', '.join(own)}.")
+            why = (
+                "it shapes the model" if key in task.shaping_keys else "it is part of the training"
+            )
+            raise InputError(
+                f"{key}: cannot change in a test: {why}. These can: {', '.join(free)}."
+            )
     for key in _RELOCATABLE_KEYS:
         if stored[key] is not None and _digest(stored, key, stored[key]) != identity.get(key):
             raise InputError(f"{key}: {stored[key]} has changed since this run trained on it")
     other = {key: changed.pop(key) for key in OTHER_DATA_KEYS if key in changed}
-    task = task_of(validate(stored | changed))
+    data = data_module_of(validate(stored | changed))
     files = {}
     if other:
-        config = _other_data(stored | changed, other)
-        task.use_other_test_data(config)
+        data.other_test = _other_data(stored | changed, other)
         if other.get("data.path"):
-            files["data.path"] = file_contents(config.data, config.task)["data.path"]
+            files["data.path"] = file_contents(data.other_test.data, task.file_kind)["data.path"]
     scoring = {key: changed[key] for key in _FREE_KEYS if key in changed}
-    if not isinstance(task.config.trainer.limit_test_batches, int):
+    if not isinstance(data.config.trainer.limit_test_batches, int):
         scoring.pop("data.batch_size", None)
-    return task, Changes(other, scoring, files)
+    return data, Changes(other, scoring, files)
 
 
 def _digest(stored: Settings, key: str, path: str) -> str:
     given = {key: os.path.expanduser(path), "data.reader_version": stored["data.reader_version"]}
-    return file_contents(validate(given).data, stored["task"])[key]
+    return file_contents(validate(given).data, TASKS[stored["task"]].file_kind)[key]
 
 
 def _has_contents(stored: Settings, key: str, path: str, contents: str | None) -> bool:
@@ -126,8 +124,7 @@ def _other_data(stored: Settings, other: Settings) -> Config:
     """New files bring their own lengths and sizes, and do not inherit those of the sampling."""
     if "data.path" in other:
         reset = [*OTHER_DATA_KEYS, "data.train_size", "data.val_size"]
-        reset += ["transduce.source", "transduce.symbols", "grid.source", "grid.size"]
-        reset += ["data.file"] * (stored["task"] == "parse")
+        reset += TASKS[stored["task"]].source_keys
         stored = stored | {key: DEFAULTS[key] for key in reset}
     config = resolve(stored | other)
     if "data.path" not in other:

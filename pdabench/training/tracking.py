@@ -4,15 +4,17 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from pdabench.config.identity import digest, language_label
+from pdabench.config.identity import data_label, digest
 from pdabench.config.protocols import modified_switches
-from pdabench.config.schema import Config, WandbConfig
+from pdabench.config.schema import Config
+from pdabench.config.sections import WandbConfig
 from pdabench.errors import warn
-from pdabench.training.run_folder import Record, RunFolder
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.result import Epoch, Record, Result, kept_values
 
 if TYPE_CHECKING:
     from pdabench.training.progress import Progress
@@ -85,10 +87,12 @@ def logged_config(config: Config, identity: Record) -> Record:
     stored = config.stored()
     own = stored["data"] | stored["model"]
     others = {key: value for key, value in identity.items() if key != "seed"}
+    if config.data.seed is not None:
+        others["data.seed"] = config.data.seed
     return {
         **stored,
         **{name: own[name] for name in _FLAT if name in own},
-        "language_label": language_label(config),
+        "language_label": data_label(config),
         "modified": bool(modified_switches(config)),
         # One `setting` spans seeds alone; one `pair` spans the two decompositions too.
         "setting": digest(others)[:8],
@@ -96,26 +100,20 @@ def logged_config(config: Config, identity: Record) -> Record:
     }
 
 
-def kept_summary(kept_epochs: Sequence[Record]) -> Record:
-    """Each value at the kept epoch of the last phase that logs it."""
-    values = {name: value for row in kept_epochs for name, value in row.items() if "/" in name}
-    return values | {"kept_epoch": kept_epochs[-1]["epoch"]} if kept_epochs else {}
+def kept_summary(kept_epochs: list[Epoch]) -> Record:
+    return kept_values(kept_epochs) | {"kept_epoch": kept_epochs[-1].epoch} if kept_epochs else {}
 
 
-def logged_summary(result: Record) -> Record:
-    summary = {
-        f"{group}/{name}": value
-        for group in ("test", "baseline", "ceiling")
-        for name, value in result.get(group, {}).items()
-    }
-    for index, phase in enumerate(result["phases"]):
-        summary |= {f"phase{index}/{name}": value for name, value in phase["test"].items()}
-    return summary | {
-        "parameters": result["parameters"],
-        "hidden_size": result["hidden_size"],
-        "lm_sees_future": bool(result["sees_future"]),
-        "notes": " ".join(result["notes"]),
-        "train_tokens_per_second": result["timing"]["train_tokens_per_second"],
+def logged_summary(result: Result) -> Record:
+    groups = {"test": result.test, "baseline": result.baseline, "ceiling": result.ceiling}
+    groups |= {f"phase{index}": phase.test for index, phase in enumerate(result.phases)}
+    return {
+        **{f"{group}/{name}": own[name] for group, own in groups.items() for name in own},
+        "parameters": result.parameters,
+        "hidden_size": result.hidden_size,
+        "lm_sees_future": bool(result.sees_future),
+        "notes": " ".join(result.notes.values()),
+        "train_tokens_per_second": result.timing["train_tokens_per_second"],
     }
 
 
@@ -165,7 +163,7 @@ class Tracker:
             # A sweep ranks by the summary, which would otherwise hold the last epoch's values.
             self._run.summary.update(kept_summary(progress.kept_epochs()))
 
-    def log_result(self, result: Record, step: int) -> None:
+    def log_result(self, result: Result, step: int) -> None:
         if self._run is None:
             return
         with self._forgiving("could not log the result"):
@@ -176,7 +174,7 @@ class Tracker:
             tables = {
                 grouping: wandb.Table(columns=[group, "metric", "test", "baseline"], data=rows)
                 for grouping, group in TABLES.items()
-                if (rows := _table_rows(result["breakdown"], grouping))
+                if (rows := _table_rows(result.breakdown, grouping))
             }
             self._run.log(tables)
             self._run.summary.update(kept_summary(self._folder.kept_epochs(result)))
@@ -243,7 +241,7 @@ class Tracker:
             warn(f"W&B {what}: {cause}. The run folder has everything.")
 
 
-def _table_rows(breakdown: Record, grouping: str) -> list[list[Any]]:
+def _table_rows(breakdown: Record, grouping: str) -> list[Any]:
     baseline = breakdown["baseline"].get(grouping, {})
     return [
         [

@@ -10,10 +10,11 @@ from pdabench.formal.files.bnf import read_productions, unused_rules
 from pdabench.formal.files.jflap import machine_from_jflap
 from pdabench.formal.files.machine import Machine
 from pdabench.formal.files.yaml_format import machine_from_yaml
-from pdabench.formal.languages import Language
+from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import Acceptance
 from pdabench.reading import Reading
-from pdabench.text import parse_yaml, read_document
+from pdabench.text import read_document
+from pdabench.yaml_text import parse_yaml
 
 _SUFFIXES = {
     ".yaml": "yaml",
@@ -37,7 +38,7 @@ def read_machine(path: Path, reading: Reading) -> Machine:
 
 def read_language(
     path: Path, depth: int | None, bottom: str | None, accept: Acceptance | None, reading: Reading
-) -> Language:
+) -> PDALanguage:
     with _naming(path):
         machine = read_machine(path, reading)
         language = machine.language(path.stem, depth, bottom, accept)

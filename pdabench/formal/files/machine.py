@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from pdabench.errors import InputError, suggest
-from pdabench.formal.languages import Language
+from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import Acceptance, Automaton, Transition, unique
 
 MAX_STATES = 1_000
@@ -93,7 +93,7 @@ class Machine:
 
     def language(
         self, name: str, depth: int | None, bottom: str | None, accept: Acceptance | None
-    ) -> Language:
+    ) -> PDALanguage:
         bottom = bottom or self.bottom
         if bottom != self.bottom and self.cells and bottom not in self.cells:
             raise InputError(
@@ -113,7 +113,12 @@ class Machine:
             bottom=bottom,
             stack_labels=self.stack_labels,
         )
-        language = Language(name, automaton, len(automaton.slot_labels) + 2, complete=self.complete)
+        language = PDALanguage(
+            name=name,
+            automaton=automaton,
+            slot_size=len(automaton.slot_labels) + 2,
+            complete=self.complete,
+        )
         language.engine  # noqa: B018  Building it finds loops of ε-moves and an empty language.
         return language
 

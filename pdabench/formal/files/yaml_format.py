@@ -11,7 +11,7 @@ from pdabench.formal.files.machine import (
     check_states,
 )
 from pdabench.formal.pda import ACCEPTANCES, Automaton, Transition, unique
-from pdabench.text import dump_yaml
+from pdabench.yaml_text import dump_yaml
 
 FORMAT = 1
 _KEYS = ("format", "start", "final", "accept", "bottom", "alphabet", "transitions")

@@ -1,5 +1,5 @@
 """Private. C kernels for narrow models on a CPU, where torch's general operators are slow.
 
-Each has a plain torch twin in the module that calls it. The twin runs on a GPU, at other
-precisions, without a C compiler, and under PDABENCH_KERNELS=0.
+Each stands in for the plain `forward` of a module, once the two have agreed. `forward` itself
+runs on a GPU, at other precisions, without a C compiler, and under PDABENCH_KERNELS=0.
 """

@@ -1,1 +1,1 @@
-"""Private. `task: algorithmic`: the problems on which the slides judge memory networks."""
+"""Private. `task: algorithmic`: copying, recall, sorting, arithmetic and text."""

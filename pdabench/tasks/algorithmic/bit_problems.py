@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from pdabench.config.task_sections import AlgorithmicConfig
 from pdabench.formal.strings import Array
+from pdabench.tasks.algorithmic.config import AlgorithmicConfig
 from pdabench.tasks.algorithmic.problem import UNSCORED, Example, Problem, question_and_answer
 
 _VECTORS_IN_AN_ITEM = 3

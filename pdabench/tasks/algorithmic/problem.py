@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdabench.config.task_sections import AlgorithmicConfig
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
+from pdabench.tasks.algorithmic.config import AlgorithmicConfig
 
 UNSCORED = -1
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pdabench.config.task_sections import AlgorithmicConfig
 from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
+from pdabench.tasks.algorithmic.config import AlgorithmicConfig
 from pdabench.tasks.algorithmic.problem import Example, Problem
 from pdabench.text import read_text
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pdabench.config.task_sections import AlgorithmicConfig
 from pdabench.formal.strings import Array
 from pdabench.tasks.algorithmic import programs
+from pdabench.tasks.algorithmic.config import AlgorithmicConfig
 from pdabench.tasks.algorithmic.problem import Example, Problem, question_and_answer
 
 _BLANK, _END = "_", "."

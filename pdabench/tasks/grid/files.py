@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pdabench.config.task_sections import GridConfig
+from pdabench.data.arrays import check_numbers, read_arrays
 from pdabench.data.files import FilesBySplit
 from pdabench.data.split_names import POOL
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.reading import VERSION, Reading
+from pdabench.tasks.grid.config import GridConfig
 from pdabench.tasks.grid.images import Image, labelled
 from pdabench.tasks.grid.pairing import Name, Pairs, pairs_by_name, pairs_of_version_1
-from pdabench.tasks.items.arrays import check_numbers, read_arrays
 from pdabench.text import decode, open_bytes
 
 MAX_PIXELS = 1_000_000

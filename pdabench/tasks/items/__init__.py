@@ -1,1 +1,1 @@
-"""Private. What the slides' tasks share: examples as Python objects, and metrics as ratios."""
+"""Private. What tasks share whose examples are Python objects, called items."""

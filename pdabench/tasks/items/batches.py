@@ -9,8 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdabench.data.batching import BatchPlan
+from pdabench.data.batching import BatchPlan, Origin
 from pdabench.formal.strings import Array
+
+ITEMS, SCORED, LOSS = "items", "scored", "loss"
+"""Sums that a task's ratios may name. It need not give the first two."""
 
 
 class Item(Protocol):
@@ -39,8 +42,22 @@ def hash_of(item: Item, seed: int = 0) -> int:
 class ItemBatch:
     """Not a dataclass, or Lightning would walk through every item of every batch."""
 
-    def __init__(self, items: Sequence[Any], device: torch.device, present: bool = True) -> None:
-        self.items, self.device, self.present = items, device, present
+    def __init__(
+        self,
+        items: Sequence[Any],
+        device: torch.device,
+        origin: Origin | None = None,
+        records: Sequence[dict[str, Any]] = (),
+        present: bool = True,
+    ) -> None:
+        self.items, self.device, self.origin = items, device, origin
+        self.records = records
+        """How a prediction names each item."""
+        self.present = present
+        """False for the stand-in that a device with no items of its own runs."""
+
+    def to(self, device: torch.device, **options: Any) -> "ItemBatch":
+        return ItemBatch(self.items, device, self.origin, self.records, self.present)
 
     def tensor(self, values: Any) -> Tensor:
         """On the device, as int64 or in the precision of the run."""
@@ -68,7 +85,8 @@ class ItemBatch:
 class ItemBatches(BatchPlan):
     items: Sequence[Item]
 
-    def _cut(self, plan: list[Array], device: torch.device) -> Iterator[ItemBatch]:
+    def cut(self, plan: list[Array], device: torch.device) -> Iterator[ItemBatch]:
         for rows in plan:
             items = [self.items[row] for row in rows.tolist()]
-            yield ItemBatch(items or self.items[:1], device, present=bool(items))
+            records = [{"example": row} for row in rows.tolist()]
+            yield ItemBatch(items or self.items[:1], device, self.origin, records, bool(items))

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from pdabench.config.schema import Config, DataConfig
+from pdabench.config.schema import Config
+from pdabench.config.sections import DataConfig
 from pdabench.data.files import FilesBySplit
 from pdabench.data.split_names import NAMES, POOL
 from pdabench.data.splitting import cut
@@ -26,7 +27,7 @@ def split_of(item: Item, seed: int) -> str:
 
 
 def rng_of(config: Config, split: str) -> np.random.Generator:
-    return np.random.default_rng([config.seed, NAMES.index(split)])
+    return np.random.default_rng([config.data_seed, NAMES.index(split)])
 
 
 def draw(
@@ -37,7 +38,7 @@ def draw(
     count = getattr(config.data, f"{split}_size") if count is None else count
     for drawer in drawers:
         tries = (drawer() for _ in range(_TRIES))
-        item = next((item for item in tries if split_of(item, config.seed) == split), None)
+        item = next((item for item in tries if split_of(item, config.data_seed) == split), None)
         items += [item] if item else []
         misses = 0 if item else misses + 1
         if len(items) == count or misses == _MOST_MISSES_IN_A_ROW:

@@ -7,68 +7,65 @@ from collections.abc import Collection
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE, Batch, Examples
 from pdabench.data.splits import Splits
-from pdabench.formal.strings import NO_SYMBOL, Array, Strings
+from pdabench.formal.strings import Array
 from pdabench.models.heads import scores_of
-from pdabench.tasks.oracle.metrics import Sums, stack_sums, symbol_sums
+from pdabench.tasks.oracle.examples import NEXT, SLOTS, STATE, TOKEN, Batch, Examples
 from pdabench.tasks.oracle.recognizers import best_recognizer
+from pdabench.tasks.oracle.scoring import stack_sums, symbol_sums
+from pdabench.tasks.ratios import Sums
 
-# The training entries that are looked at: enough to settle so few parameters.
-_MOST_ENTRIES = 2_000_000
+# The training positions that are looked at: enough to settle so few parameters.
+_MOST_POSITIONS = 2_000_000
 _BIGRAM_PRIOR = 0.01
 
 
 class Baselines:
-    def __init__(
-        self, train: Examples, splits: Splits, heads: Collection[str], closers: range
-    ) -> None:
-        self._closers = closers
-        self._symbols = symbols = train.mask_table.shape[1] - 1
-        entries, weights = _scored_entries(train)
-        pairs = entries[:, INPUT].astype(np.int64) * (symbols + 1) + entries[:, NEXT]
-        counts = np.bincount(pairs, weights, (symbols + 2) * (symbols + 1)) + _BIGRAM_PRIOR
-        self._bigram_logits = torch.from_numpy(np.log(counts).reshape(symbols + 2, -1).T).float()
-        self._state = _commonest(entries[:, STATE], weights)
+    def __init__(self, train: Examples, splits: Splits, heads: Collection[str]) -> None:
+        self._closers, self._vocabulary = train.spec.closer_classes, train.spec.vocabulary
+        tokens, classes = self._vocabulary.tokens, self._vocabulary.classes
+        positions, weights = _scored_positions(train)
+        pairs = positions[:, TOKEN].astype(np.int64) * classes + positions[:, NEXT]
+        counts = np.bincount(pairs, weights, tokens * classes) + _BIGRAM_PRIOR
+        self._bigram_logits = torch.from_numpy(np.log(counts).reshape(tokens, -1).T).float()
+        self._state = _commonest(positions[:, STATE], weights)
         # Each stack metric has a best constant of its own.
-        slots = entries[:, SLOTS:].T
+        slots = positions[:, SLOTS:].T
         self._stacks = {
             "stack_accuracy": [_commonest(slot, weights) for slot in slots],
             "stack_occupied": [_commonest(slot, weights * (slot > 0)) for slot in slots],
-            "stack_exact": _commonest_row(entries[:, SLOTS:], weights),
+            "stack_exact": _commonest_row(positions[:, SLOTS:], weights),
         }
         self.recognizer = None
         if "recognize" in heads:
-            self.recognizer = best_recognizer(splits["train"], splits["val"], symbols)
+            self.recognizer = best_recognizer(
+                splits["train"], splits["val"], len(train.spec.symbols)
+            )
 
-    def sums(self, batch: Batch, mask_table: Tensor, heads: Collection[str]) -> tuple[Sums, Sums]:
-        """The sums of a batch on the CPU, for its entries and for its strings."""
-        of_entries: Sums = {}
+    def sums(self, batch: Batch, heads: Collection[str]) -> tuple[Sums, Sums]:
+        """The sums of a batch on the CPU, for its positions and for its strings."""
+        of_positions: Sums = {}
         if "symbol" in heads:
-            logits = self._bigram_logits.index_select(1, batch.entries[INPUT])[None]
-            scores = scores_of(logits, batch.entries[None, NEXT], with_probabilities=True)
-            of_entries |= symbol_sums(scores, batch, mask_table, self._closers, True)
+            logits = self._bigram_logits.index_select(1, batch.tokens.flatten())[None]
+            scores = scores_of(logits, batch.flat_targets("symbol"), with_probabilities=True)
+            of_positions |= symbol_sums(scores, batch, self._closers, True)
         if "state" in heads:
-            of_entries["state_accuracy"] = batch.entries[STATE] == self._state
+            of_positions["state_accuracy"] = batch.targets["state"].flatten() == self._state
         if "stack" in heads:
             for name, stack in self._stacks.items():
                 sums = stack_sums(torch.tensor(stack)[:, None], batch)
-                of_entries |= sums if name == "stack_accuracy" else {name: sums[name]}
+                of_positions |= sums if name == "stack_accuracy" else {name: sums[name]}
         if self.recognizer is None or "recognize" not in heads:
-            return of_entries, {}
-        tokens = batch.inputs[:, 1:].numpy()
-        verdicts = self.recognizer.accepts(
-            Strings(np.where(tokens < self._symbols, tokens, NO_SYMBOL))
-        )
-        return of_entries, {
+            return of_positions, {}
+        verdicts = self.recognizer.accepts(self._vocabulary.decode(batch.tokens.numpy()))
+        return of_positions, {
             "classification_accuracy": torch.from_numpy(verdicts) == (batch.kinds == 0)
         }
 
     def occupied_by_slot(self, test: Examples) -> dict[str, float]:
         """`stack_occupied` for each slot, under that metric's own best constant."""
-        slots = _scored_entries(test, most=None)[0][:, SLOTS:].T
+        slots = _scored_positions(test, most=None)[0][:, SLOTS:].T
         answers = zip(slots, self._stacks["stack_occupied"], strict=True)
         return {
             str(number): float(np.mean(slot[slot > 0] == answer))
@@ -77,13 +74,15 @@ class Baselines:
         }
 
 
-def _scored_entries(examples: Examples, most: int | None = _MOST_ENTRIES) -> tuple[Array, Array]:
-    """The accepted strings' entries, then one of padding, weighted by how often each is scored."""
+def _scored_positions(
+    examples: Examples, most: int | None = _MOST_POSITIONS
+) -> tuple[Array, Array]:
+    """The accepted strings' positions, then one of padding, weighted by how often each counts."""
     real = (examples.lengths[: examples.accepted] + 1).sum()
     kept = min(real, most or real)
     padding = max(0, examples.scored.sum() - real) * kept / real
-    entries = np.vstack([examples.entries[:kept], examples.entries[-1:]])
-    return entries, np.append(np.ones(kept), padding)
+    positions = np.vstack([examples.table[:kept], examples.table[-1:]])
+    return positions, np.append(np.ones(kept), padding)
 
 
 def _commonest(values: Array, weights: Array) -> int:

@@ -9,41 +9,40 @@ from collections import Counter
 
 import numpy as np
 
-from pdabench.data.examples import INPUT, NEXT, SLOTS, STATE, Examples
 from pdabench.formal.strings import Array
+from pdabench.tasks.oracle.examples import NEXT, SLOTS, STATE, TOKEN, Examples
 
 
 def causal_ceiling(examples: Examples) -> dict[str, float]:
     """The highest accuracies and the lowest perplexity."""
     count = examples.accepted
-    starts = np.cumsum(examples.lengths + 1)[:count] - (examples.lengths[:count] + 1)
     prefixes = np.zeros(count, np.int64)
     sums: Counter[str] = Counter()
     for step in range(int(examples.scored.max())):
         rows = np.flatnonzero(examples.scored[:count] > step)
-        at = np.where(step <= examples.lengths[rows], starts[rows] + step, -1)
-        entries = examples.entries[at].astype(np.int64)
-        prefixes[rows] = groups = _pair(prefixes[rows], entries[:, INPUT])
-        slots, whole_stacks = entries[:, SLOTS:].T, np.zeros(len(rows), np.int64)
+        at = np.where(step <= examples.lengths[rows], examples.starts[rows] + step, -1)
+        labels = examples.table[at].astype(np.int64)
+        prefixes[rows] = groups = _pair(prefixes[rows], labels[:, TOKEN])
+        slots, whole_stacks = labels[:, SLOTS:].T, np.zeros(len(rows), np.int64)
         for slot in slots:
             whole_stacks = _pair(whole_stacks, slot)
             sums["stack_accuracy"] += _most_right(groups, slot)
             sums["stack_occupied"] += _most_right(groups[slot > 0], slot[slot > 0])
         sums["stack_exact"] += _most_right(groups, whole_stacks)
-        sums["state_accuracy"] += _most_right(groups, entries[:, STATE])
-        sums.update(entries=len(rows), slots=slots.size, occupied=int(np.count_nonzero(slots)))
-        followed = _pair(groups, entries[:, NEXT])
+        sums["state_accuracy"] += _most_right(groups, labels[:, STATE])
+        sums.update(positions=len(rows), slots=slots.size, occupied=int(np.count_nonzero(slots)))
+        followed = _pair(groups, labels[:, NEXT])
         shares = np.bincount(followed)[followed] / np.bincount(groups)[groups]
         sums["loss"] -= np.log(shares).sum()
-    totals = {"state_accuracy": "entries"}
+    totals = {"state_accuracy": "positions"}
     if sums["occupied"]:
         totals |= {
             "stack_accuracy": "slots",
             "stack_occupied": "occupied",
-            "stack_exact": "entries",
+            "stack_exact": "positions",
         }
     ceiling = {name: sums[name] / sums[total] for name, total in totals.items()}
-    return {"perplexity": math.exp(sums["loss"] / sums["entries"]), **ceiling}
+    return {"perplexity": math.exp(sums["loss"] / sums["positions"]), **ceiling}
 
 
 def _pair(groups: Array, values: Array) -> Array:

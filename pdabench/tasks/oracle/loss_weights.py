@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from pdabench.config.schema import ModelConfig
+from pdabench.config.sections import ModelConfig
 
 LOG_SIGMA_BOUND = 3.0
 _PUBLISHED_OFFSET = 0.1

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from pdabench.config.schema import Config
-from pdabench.models.lstm import LSTM
-from pdabench.models.recurrent import reverse, step_through
+from pdabench.models.backbones.lstm import LSTM
+from pdabench.models.backbones.recurrent import reverse, step_through
 from pdabench.tasks.parse.stack_lstm import Stacks
 from pdabench.tasks.parse.trees import FIRST_NT, REDUCE, SHIFT
 from pdabench.tasks.parse.words import ClassSoftmax, summed_by_row

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pdabench.models.lstm import LSTM
-from pdabench.models.recurrent import step_through
+from pdabench.models.backbones.lstm import LSTM
+from pdabench.models.backbones.recurrent import step_through
 
 
 class Stacks:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pdabench.config.schema import MAX_LENGTH
+from pdabench.config.sections import MAX_LENGTH
 from pdabench.errors import InputError
 from pdabench.reading import Reading
 from pdabench.tasks.parse.trees import Tree

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, pad
 
-from pdabench.models.lstm import LSTM
+from pdabench.models.backbones.lstm import LSTM
 
 
 class ClassSoftmax(nn.Module):

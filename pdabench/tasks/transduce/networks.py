@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, ctc_loss, pad
 
 from pdabench.config.schema import Config
+from pdabench.models.backbones.lstm import LSTM
+from pdabench.models.backbones.recurrent import State, reverse, step_through
 from pdabench.models.building import backbone_maker
-from pdabench.models.lstm import LSTM
-from pdabench.models.recurrent import State, reverse, step_through
 from pdabench.tasks.transduce.lattice import log_likelihood
 
 EMBEDDING = 32

@@ -1,5 +1,6 @@
 """Pairs of sequences: SCAN's, noisy frames, and a user's."""
 
+import csv
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from pdabench.config.schema import MAX_LENGTH, Config
-from pdabench.config.task_sections import TransduceConfig
+from pdabench.config.schema import Config
+from pdabench.config.sections import MAX_LENGTH
 from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError
 from pdabench.formal import scan
 from pdabench.tasks.items import splitting
+from pdabench.tasks.transduce.config import TransduceConfig
 from pdabench.text import read_document
 
 FRAME_SIZE = 16
@@ -78,7 +80,7 @@ def _actions(words: Sequence[str]) -> list[str]:
 def noisy_frames(config: Config, split: str) -> list[Pair]:
     """Symbols from a Markov chain. Each sounds for 1 to 4 frames, and a pause may follow it."""
     symbols, data = config.transduce.symbols, config.data
-    world, rng = np.random.default_rng([config.seed, 99]), splitting.rng_of(config, split)
+    world, rng = np.random.default_rng([config.data_seed, 99]), splitting.rng_of(config, split)
     sounds = np.vstack([world.normal(size=(symbols, FRAME_SIZE)), np.zeros(FRAME_SIZE)])
     # No symbol follows itself, since two short ones would sound like one long one.
     chances = world.dirichlet(np.full(symbols - 1, 0.5), symbols).cumsum(1)[:, :-1]
@@ -149,5 +151,8 @@ def units_of(cell: str, units: str, place: str) -> tuple[str, ...]:
 
 def _unquoted(cell: str) -> str:
     """As a spreadsheet quotes a cell."""
-    match = re.fullmatch(r'"((?:[^"]|"")*+)"', cell := cell.strip())
-    return match[1].replace('""', '"').strip() if match else cell
+    try:
+        (text,) = next(csv.reader([cell := cell.strip()], delimiter="\t", strict=True))
+    except (csv.Error, ValueError):
+        return cell
+    return text.strip()

@@ -1,1 +1,0 @@
-"""Private. Reports and the figures of the paper, made from run folders alone."""

@@ -1,0 +1,38 @@
+"""Finds a file that the user names, or else the one of that name that the package ships."""
+
+import os
+from pathlib import Path
+
+from pdabench.errors import InputError, suggest
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def shipped(folder: str) -> Path:
+    """A wheel has configs/, sweeps/ and languages/ inside the package; a checkout, beside it."""
+    installed = _PACKAGE / "shipped" / folder
+    return installed if installed.is_dir() else _PACKAGE.parent / folder
+
+
+def find_file(name: str, folder: str, key: str) -> Path:
+    """The user's file, or else the shipped one that `folder/NAME` stands for."""
+    path = Path(name).expanduser()
+    known = {f"{folder}/{p.relative_to(shipped(folder))}": p for p in shipped(folder).rglob("*.*")}
+    try:
+        if path.exists():
+            return path
+        beside = [str(other) for other in path.parent.glob(f"*{path.suffix}")]
+    except OSError as error:
+        raise InputError(f"{key}: cannot read {name}: {error.strerror}") from None
+    if path.as_posix() in known:
+        return known[path.as_posix()]
+    hint = suggest(name, sorted({*known, *beside}), 4)
+    raise InputError(f"{key}: no such file: {name}. {hint}".rstrip())
+
+
+def language_file(name: str) -> Path:
+    """The absolute path of `data.file`."""
+    path = find_file(name, "languages", "data.file")
+    if path.is_fifo() or path.is_char_device():
+        raise InputError(f"data.file: {name} is a pipe, and a run reads it again. Save it first.")
+    return Path(os.path.abspath(path))

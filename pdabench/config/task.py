@@ -1,0 +1,114 @@
+"""What pdabench knows of a task before it loads torch: its keys, defaults, phases and labels."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pdabench.config.fields import Section
+from pdabench.errors import InputError, warn
+
+if TYPE_CHECKING:
+    from pdabench.config.schema import Config
+
+FileKind = Literal["strings", "examples", "arrays"]
+
+
+class Draft(dict[str, Any]):
+    """A config's settings under dotted keys, while their defaults are being filled in."""
+
+    def __init__(self, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self._defaults = defaults
+
+    def reset(self, key: str) -> None:
+        self[key] = self._defaults[key]
+
+    def ignore(self, *keys: str, because: str) -> None:
+        """Put keys back to their defaults, with a warning for each that the user had set."""
+        for key in keys:
+            if self[key] != self._defaults[key]:
+                warn(f"{key} is ignored: {because}")
+                self.reset(key)
+
+    def fill_lengths(self, least: int, most: int, shortest: int = 1) -> None:
+        """The default range of lengths, as far as the user's own ends allow."""
+        low, high = self["data.min_length"], self["data.max_length"]
+        high = max(most, low or 0) if high is None else high
+        low = (high if least == most else min(least, high)) if low is None else low
+        if low < shortest:
+            raise InputError(
+                f"data.min_length and data.max_length: must be at least {shortest} here"
+            )
+        self["data.min_length"], self["data.max_length"] = low, high
+
+
+class Task:
+    """Subclass it in a task's `config.py`, and name the subclass in `config/registry.py`."""
+
+    name: ClassVar[str]
+    data_module: ClassVar[str]
+    """Its `TaskDataModule`, as `package.module:Class`. It is imported when the task runs."""
+    module: ClassVar[str]
+    """Its `TaskModule`, likewise."""
+    section: ClassVar[type[Section] | None] = None
+    """Its own keys, which a config has under the task's name."""
+    shared_keys: ClassVar[Collection[str] | None] = None
+    """The keys of `data` and `model` that it takes; None for all."""
+    test_data_keys: ClassVar[tuple[str, ...]] = ()
+    """Its own keys with which `pdabench test` may ask for other data."""
+    decoding_keys: ClassVar[tuple[str, ...]] = ()
+    """Those that change how a trained model is scored."""
+    source_keys: ClassVar[tuple[str, ...]] = ()
+    """Those that choose its built-in data, which `data.path` replaces."""
+    shaping_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of `data` on which the model's shape depends."""
+    protocols: ClassVar[tuple[str, ...]] = ("standard",)
+    file_kind: ClassVar[FileKind] = "examples"
+    pictures_run_over_time: ClassVar[bool] = False
+
+    def takes(self, key: str) -> bool:
+        is_shared = key.startswith(("data.", "model."))
+        return not is_shared or self.shared_keys is None or key in self.shared_keys
+
+    @property
+    def has_language(self) -> bool:
+        return self.takes("data.language")
+
+    @property
+    def has_decomposition(self) -> bool:
+        """Whether its runs are forced or latent."""
+        return self.takes("model.decomposition")
+
+    def implied(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings that follow from those that the user gave, and yield to them."""
+        return {}
+
+    def fill(self, settings: Draft) -> None:
+        """Fill in the defaults that depend on other keys, and refuse what does not go together."""
+
+    def phases(self, config: "Config") -> list[str]:
+        raise NotImplementedError
+
+    def objectives(self, phase: str) -> tuple[str, ...]:
+        """What a phase trains and scores: some heads of one model, or one of several systems."""
+        return (phase,)
+
+    def tested_objectives(self, phases: Sequence[str]) -> tuple[str, ...]:
+        """What is scored after the last of these phases."""
+        return self.objectives(phases[-1])
+
+    def patience(self, config: "Config", phase: str) -> int | None:
+        return config.model.patience
+
+    def data_name(self, config: "Config") -> str:
+        return self.name
+
+    def data_label(self, config: "Config") -> str:
+        """The data's name with its sizes, for tables and folder names."""
+        return self.data_name(config)
+
+    def model_label(self, config: "Config") -> str:
+        return config.model.backbone.rpartition(":")[2]
+
+    def headline_metrics(self, metrics: Iterable[str]) -> list[str]:
+        """Those of a phase's metrics that its progress lines show."""
+        return list(metrics)

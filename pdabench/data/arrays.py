@@ -1,0 +1,79 @@
+"""Reads arrays from a user's IDX, npy and npz files, gzipped or not. Nothing is unpickled."""
+
+import gzip
+import io
+import math
+import struct
+import zipfile
+import zlib
+from typing import IO
+
+import numpy as np
+
+from pdabench.errors import InputError
+from pdabench.formal.strings import Array
+
+MAX_ARRAY_BYTES = 2_000_000_000
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_NPY, _ZIP, _GZIP = b"\x93NUMPY", b"PK", b"\x1f\x8b"
+
+
+def read_arrays(stream: IO[bytes], name: str) -> dict[str, Array]:
+    """By their names in an npz file. The one array of another file has the name ""."""
+    try:
+        content = _limited(stream, name)
+        if content.startswith(_GZIP):
+            content = _limited(gzip.GzipFile(fileobj=io.BytesIO(content)), name)  # type: ignore[arg-type]
+        if not content.startswith(_ZIP):
+            return {"": _npy(content, name) if content.startswith(_NPY) else _idx(content, name)}
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            _check_size(sum(member.file_size for member in archive.infolist()), name)
+            members = (member for member in archive.namelist() if member.endswith(".npy"))
+            return {m.removesuffix(".npy"): _npy(archive.read(m), name) for m in members}
+    except InputError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{name}: damaged or unreadable: {error}") from None
+
+
+def _limited(stream: IO[bytes], name: str) -> bytes:
+    content = bytearray()
+    while piece := stream.read(1 << 24):
+        content += piece
+        _check_size(len(content), name)
+    return bytes(content)
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_ARRAY_BYTES:
+        raise InputError(f"{name}: larger than the limit of {MAX_ARRAY_BYTES:,} bytes")
+
+
+def _npy(content: bytes, name: str) -> Array:
+    try:
+        array = np.load(io.BytesIO(content), allow_pickle=False)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    except (ValueError, MemoryError) as error:
+        if "allow_pickle" in str(error):
+            message = "it holds Python objects. Save arrays of one shape instead."
+            raise InputError(f"{name}: {message}") from None
+        raise InputError(f"{name}: damaged or unreadable: {error}") from None
+
+
+def _idx(content: bytes, name: str) -> Array:
+    start = 4 + 4 * content[3] if len(content) >= 4 else 4
+    if len(content) < start or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES:
+        raise InputError(f"{name}: not an IDX, npy or npz file")
+    shape = struct.unpack(f">{content[3]}I", content[4:start])
+    kind = np.dtype(_IDX_TYPES[content[2]])
+    if (given := len(content) - start) != (needed := math.prod(shape) * kind.itemsize):
+        raise InputError(f"{name}: its shape {shape} needs {needed:,} bytes, and it has {given:,}")
+    return np.frombuffer(content, kind, offset=start).astype(kind.newbyteorder("=")).reshape(shape)
+
+
+def check_numbers(values: Array, name: str) -> None:
+    if values.dtype.kind not in "buif" or not values.size or not np.isfinite(values).all():
+        raise InputError(
+            f"{name}: expected finite numbers, not an array of shape {values.shape} and type "
+            f"{values.dtype} that is empty or holds something else"
+        )

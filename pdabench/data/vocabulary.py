@@ -1,0 +1,56 @@
+"""The tokens that a model reads and the classes that it predicts, for a language's symbols."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A symbol's token and class are its index in the alphabet. The special ones follow.
+
+    A string of T symbols has T + 1 positions: the start token's, and one after each symbol.
+    """
+
+    symbols: tuple[str, ...]
+
+    @property
+    def start(self) -> int:
+        return len(self.symbols)
+
+    @property
+    def padding(self) -> int:
+        return len(self.symbols) + 1
+
+    @property
+    def end(self) -> int:
+        """The class that follows the last symbol. It is never an input."""
+        return len(self.symbols)
+
+    @property
+    def tokens(self) -> int:
+        return len(self.symbols) + 2
+
+    @property
+    def classes(self) -> int:
+        return len(self.symbols) + 1
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return (*self.symbols, "<end>")
+
+    def encode(self, strings: Strings) -> Array:
+        """(strings, 1 + the longest) tokens: the start, the symbols, and padding."""
+        codes = strings.tokens[:, : strings.lengths.max(initial=0)].astype(np.int64)
+        padded = np.where(codes == NO_SYMBOL, self.padding, codes)
+        return np.pad(padded, ((0, 0), (1, 0)), constant_values=self.start)
+
+    def decode(self, tokens: Array) -> Strings:
+        """The inverse of `encode`."""
+        return Strings(np.where(tokens[:, 1:] < self.start, tokens[:, 1:], NO_SYMBOL))
+
+    def spell(self, tokens: Sequence[int]) -> list[str]:
+        return [self.symbols[token] for token in tokens if token < self.start]

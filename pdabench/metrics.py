@@ -1,0 +1,130 @@
+"""Public. The paper's accuracies as torchmetrics on plain tensors, for any loop.
+
+Each takes `update(preds, target, mask=None)`. `preds` are logits or probabilities with the classes
+last, or the predicted classes. `mask` is true or 1 at the positions that count, and a target of
+-100 does not count either. `compute` gives a share from 0 to 1, or NaN if nothing was counted.
+"""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from pdabench.errors import InputError, suggest
+
+__all__ = ["ClassificationAccuracy", "LMMaskAccuracy", "StackAccuracy", "StateAccuracy"]
+
+_IGNORED = -100
+_STACK_KINDS = ("slots", "occupied", "exact")
+
+
+class _Accuracy(Metric):
+    """It counts in int64, since float32 sums stop growing at 2²⁴."""
+
+    full_state_update = False
+    higher_is_better = True
+    is_differentiable = False
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # Named after the class, or a MetricCollection would take two that start alike for one.
+        self._states = [f"{self._kind()}_{name}" for name in ("right", "total")]
+        for name in self._states:
+            self.add_state(name, torch.tensor(0), dist_reduce_fx="sum")
+
+    def _kind(self) -> str:
+        return type(self).__name__
+
+    def _count(self, right: Tensor, counted: Tensor) -> None:
+        for name, amount in zip(self._states, (right & counted, counted), strict=True):
+            setattr(self, name, getattr(self, name) + amount.sum())
+
+    def compute(self) -> Tensor:
+        right, total = (getattr(self, name) for name in self._states)
+        return right / total
+
+
+class ClassificationAccuracy(_Accuracy):
+    """Strings that are rightly accepted (1) or rejected (0). `target` is (strings).
+
+    `preds` may also be one probability of acceptance for each string.
+    """
+
+    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+        if preds.is_floating_point() and preds.shape == target.shape:
+            if ((preds < 0) | (preds > 1)).any():
+                raise InputError("preds: one number for each string must be a probability")
+            preds = preds > 0.5
+        self._count(_classes(preds, target.shape) == target, _counted(target, mask))
+
+
+class StateAccuracy(_Accuracy):
+    """Positions at which the automaton's state is right. `target` is (strings, positions)."""
+
+    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+        self._count(_classes(preds, target.shape) == target, _counted(target, mask))
+
+
+class LMMaskAccuracy(_Accuracy):
+    """Positions at which the likeliest next symbol, or the end, may follow.
+
+    `target` is (strings, positions, classes), and true for what may follow. A position at which
+    nothing may does not count.
+    """
+
+    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+        if preds.ndim == target.ndim and preds.shape != target.shape:
+            raise InputError(
+                f"preds has shape {(*preds.shape,)}, and the LM mask {(*target.shape,)}"
+            )
+        allowed, best = target.bool(), _classes(preds, target.shape[:-1])
+        counted = _counted(best, mask) & allowed.any(-1)
+        self._count(allowed.gather(-1, best.clamp(min=0)[..., None].long())[..., 0], counted)
+
+
+class StackAccuracy(_Accuracy):
+    """`target` is (strings, positions, slots), with 0 for an empty slot.
+
+    `kind` is `slots` for the paper's metric over all slots, `occupied` for those that hold a
+    symbol, or `exact` for the positions at which every slot is right.
+    """
+
+    def __init__(
+        self, kind: Literal["slots", "occupied", "exact"] = "slots", **options: Any
+    ) -> None:
+        if kind not in _STACK_KINDS:
+            raise InputError(f"kind: {kind!r} is not valid. {suggest(kind, _STACK_KINDS)}")
+        self.kind = kind
+        super().__init__(**options)
+
+    def _kind(self) -> str:
+        return f"stack_{self.kind}"
+
+    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+        right, counted = _classes(preds, target.shape) == target, _counted(target, mask)
+        if self.kind == "exact":
+            right, counted = (right | ~counted).all(-1), counted.any(-1)
+        elif self.kind == "occupied":
+            counted &= target != 0
+        self._count(right, counted)
+
+
+def _classes(preds: Tensor, shape: torch.Size) -> Tensor:
+    if preds.shape[:-1] == shape:
+        return preds.argmax(-1)
+    if preds.shape != shape or preds.is_floating_point():
+        raise InputError(
+            f"preds: expected classes of shape {(*shape,)}, or scores with the classes as a "
+            f"further dimension, not {preds.dtype} of shape {(*preds.shape,)}"
+        )
+    return preds
+
+
+def _counted(target: Tensor, mask: Tensor | None) -> Tensor:
+    counted = target.long() != _IGNORED
+    if mask is None:
+        return counted
+    if mask.shape != target.shape[: mask.ndim]:
+        raise InputError(f"mask: its shape {(*mask.shape,)} does not begin {(*target.shape,)}")
+    return counted & mask.bool().reshape(*mask.shape, *[1] * (target.ndim - mask.ndim))

@@ -1,0 +1,1 @@
+"""Private. The built-in backbones, one in each file, and the parts that they share."""

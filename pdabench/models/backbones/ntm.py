@@ -1,0 +1,129 @@
+"""Graves et al.'s Neural Turing Machine. Memory is (batch, size, locations)."""
+
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from pdabench.models.backbones.lstm import lstm_update
+from pdabench.models.backbones.recurrent import Cell, Recurrent, State, zeros
+
+# A memory that starts at a small constant trains faster than a random or a learned one.
+_EMPTY = 1e-6
+_LARGEST_CONTROL = 20.0
+# Below e to this power, weights would become denormal numbers, which are very slow.
+_LEAST_LOG_WEIGHT = -25.0
+_SHIFTS = (-1, 0, 1)
+
+
+def address(memory: Tensor, before: Tensor, controls: Tensor) -> Tensor:
+    """The heads' new weights, (batch, heads, locations): by content, then by location.
+
+    A head's controls are its key, strength, gate, sharpness and shifts, before their squashing.
+    """
+    key, strength, gate, sharpness, shifts = controls.split([memory.shape[1], 1, 1, 1, 3], -1)
+    key = key.tanh()
+    scaled = key * (softplus(strength) * _inverse_length(key, -1))
+    by_content = ((scaled @ memory) * _inverse_length(memory, 1)).softmax(-1)
+    gated = before + gate.sigmoid() * (by_content - before)
+    moved = torch.stack([gated.roll(shift, -1) for shift in _SHIFTS], -2)
+    shifted = (shifts.softmax(-1)[..., None] * moved).sum(-2)
+    # As a softmax of logarithms: the power itself underflows to 0 / 0.
+    logs = (1 + softplus(sharpness)) * (shifted + 1e-12).log()
+    return (logs - logs.detach().amax(-1, keepdim=True)).clamp(min=_LEAST_LOG_WEIGHT).softmax(-1)
+
+
+def read(memory: Tensor, weights: Tensor) -> Tensor:
+    return weights @ memory.mT
+
+
+def write(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
+    """All heads erase before any adds. `erase` and `add` are (batch, heads, size)."""
+    for where, what in zip(weights.split(1, 1), erase.split(1, 1), strict=True):
+        memory = memory - memory * (what.mT * where)
+    return torch.baddbmm(memory, add.mT, weights)
+
+
+def _inverse_length(vectors: Tensor, dimension: int) -> Tensor:
+    return ((vectors * vectors).sum(dimension, keepdim=True) + 1e-6).rsqrt()
+
+
+class NTM(Recurrent, Cell):
+    """`layers` counts the controller's. Heads read the memory as it was before the step's write."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        layers: int,
+        controller: Literal["lstm", "feedforward"] = "lstm",
+        read_heads: PositiveInt = 1,
+        write_heads: PositiveInt = 1,
+        locations: PositiveInt = 16,
+        memory_size: PositiveInt = 8,
+    ) -> None:
+        super().__init__()
+        self._is_lstm, self._heads = controller == "lstm", [read_heads, write_heads]
+        self._memory_shape, self._width = (memory_size, locations), hidden_size
+        own = [f"controller {n} {p}" for n in range(1, layers + 1) for p in ("hidden", "cell")]
+        self.parts = ("reads", "weights", "memory", *(own if self._is_lstm else ()))
+        reads, recalled = read_heads * memory_size, hidden_size * self._is_lstm
+        gates = hidden_size * (4 if self._is_lstm else 1)
+        self.from_input = nn.Linear(input_size, gates)
+        self.controller = nn.ModuleList(
+            nn.Linear((hidden_size if layer else reads) + recalled, gates, bias=layer > 0)
+            for layer in range(layers)
+        )
+        self._controls = [sum(self._heads) * (memory_size + 6), *[write_heads * memory_size] * 2]
+        self.heads = nn.Linear(hidden_size, sum(self._controls))
+        self.output = nn.Linear(hidden_size + reads, hidden_size)
+
+    def cells(self) -> list[Cell]:
+        return [self]
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        return self.from_input(inputs)
+
+    def start(self, prepared: Tensor) -> State:
+        batch, (size, locations) = len(prepared), self._memory_shape
+        # Uniform weights would stay uniform, since all locations start alike.
+        weights = prepared.new_zeros(batch, sum(self._heads), locations)
+        weights[..., 0] = 1
+        memory = prepared.new_full((batch, size, locations), _EMPTY)
+        own = [zeros(prepared, self._width)] * (len(self.parts) - 3)
+        return zeros(prepared, self._heads[0] * size), weights, memory, *own
+
+    def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
+        reads, weights, memory, *own = state
+        hidden, own = self._control(prepared, reads, own)
+        controls = self.heads(hidden).clamp(-_LARGEST_CONTROL, _LARGEST_CONTROL)
+        addressing, erase, add = controls.split(self._controls, -1)
+        weights = address(memory, weights, addressing.unflatten(-1, (sum(self._heads), -1)))
+        reading, writing = weights.split(self._heads, 1)
+        reads, by_head = read(memory, reading).flatten(1), (len(memory), self._heads[1], -1)
+        memory = write(memory, writing, erase.sigmoid().view(by_head), add.tanh().view(by_head))
+        return torch.cat([hidden, reads], -1), (reads, weights, memory, *own)
+
+    def leave(self, outputs: Tensor) -> Tensor:
+        return self.output(outputs)
+
+    def head_weights(self, inputs: Tensor) -> dict[str, Tensor]:
+        """For each head, (batch, time, locations)."""
+        weights = self.trace(inputs, {})[1]["layer 1 weights"].chunk(sum(self._heads), -1)
+        kinds = zip(("read", "write"), self._heads, strict=True)
+        names = [f"{kind} head {number}" for kind, count in kinds for number in range(count)]
+        return dict(zip(names, weights, strict=True))
+
+    def _control(
+        self, prepared: Tensor, hidden: Tensor, own: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        after: list[Tensor] = []
+        for number, layer in enumerate(self.controller):
+            before = own[2 * number : 2 * number + 2]
+            gates = layer(torch.cat([hidden, *before[:1]], -1))
+            gates = gates if number else gates + prepared
+            after += lstm_update(gates, before[1]) if self._is_lstm else ()
+            hidden = after[-2] if self._is_lstm else gates.tanh()
+        return hidden, after

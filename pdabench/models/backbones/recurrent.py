@@ -1,0 +1,147 @@
+"""The unroller that every backbone which steps through time shares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+State = tuple[Tensor, ...]
+Activations = dict[str, Tensor]
+"""Named activations, each (batch, time, size)."""
+
+
+class Cell:
+    """One layer at one step. Each tensor of its state has the batch as its first dimension."""
+
+    parts: Sequence[str] = ("",)
+    """The names of the state's tensors. The layer's hidden vector has none."""
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        """The work that needs no state, done for all steps at once."""
+        return inputs
+
+    def start(self, prepared: Tensor) -> State:
+        raise NotImplementedError
+
+    def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
+        raise NotImplementedError
+
+
+def unroll(
+    cell: Cell, inputs: Tensor, shifts: Sequence[Tensor | None] = ()
+) -> tuple[Tensor, list[State]]:
+    """The outputs, and the state after each step.
+
+    `shifts[i][:, t]` is added to part i of the state that step t hands on.
+    """
+    prepared = cell.prepare(inputs)
+    state, outputs, states = cell.start(prepared), [], []
+    for time, now in enumerate(prepared.unbind(1)):
+        output, state = cell.step(now, state)
+        if shifts:
+            state = tuple(
+                part if shift is None else part + shift[:, time].view_as(part)
+                for part, shift in zip(state, shifts, strict=True)
+            )
+        outputs.append(output)
+        states.append(state)
+    return torch.stack(outputs, 1), states
+
+
+class Recurrent(nn.Module):
+    """Cells, one above the other. A subclass may give `forward` a faster way to the same result."""
+
+    causal = True
+
+    def cells(self) -> Sequence[Cell]:
+        return list(self.get_submodule("layers"))  # type: ignore[call-overload]
+
+    def enter(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def leave(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        hidden = self.enter(inputs)
+        for cell in self.cells():
+            hidden = unroll(cell, hidden)[0]
+        return self.leave(hidden)
+
+    def trace(self, inputs: Tensor, shifts: Mapping[str, Tensor]) -> tuple[Tensor, Activations]:
+        hidden, sites = self.enter(inputs), {}
+        for number, cell in enumerate(self.cells(), start=1):
+            names = [f"layer {number} {part}".rstrip() for part in cell.parts]
+            hidden, states = unroll(cell, hidden, [shifts.get(name) for name in names])
+            for name, steps in zip(names, zip(*states, strict=True), strict=True):
+                sites[name] = torch.stack(steps, 1).reshape(*inputs.shape[:2], -1)
+        return self.leave(hidden), sites
+
+
+@dataclass
+class TorchLayer(Cell):
+    """The weights of one layer of torch's RNN, GRU or LSTM, to step through by hand."""
+
+    from_input: Any
+    from_hidden: Any
+    input_bias: Any
+    hidden_bias: Any
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.from_input, self.input_bias)
+
+    def start(self, prepared: Tensor) -> State:
+        return (zeros(prepared, self.from_hidden.shape[1]),) * len(self.parts)
+
+    def recall(self, hidden: Tensor) -> Tensor:
+        return linear(hidden, self.from_hidden, self.hidden_bias)
+
+
+def run_torch(network: nn.RNNBase, inputs: Tensor) -> Tensor:
+    return without_autocast(network, inputs)[0]
+
+
+def without_autocast(network: nn.RNNBase, input: Any, hx: Any = None) -> Any:
+    """Run one of torch's RNNs in the precision of its weights.
+
+    Most processors have no half-precision RNN. cuDNN's takes float16 even under bfloat16, where no
+    loss scaling keeps small gradients from vanishing.
+    """
+    weight = network.all_weights[0][0]
+    kind = weight.device.type
+    if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
+        return type(network).forward(network, input, hx)
+    if hx is not None:
+        hx = tuple(h.type_as(weight) for h in hx) if isinstance(hx, tuple) else hx.type_as(weight)
+    with torch.autocast(kind, enabled=False):
+        return type(network).forward(network, input.to(weight.dtype), hx)
+
+
+def zeros(like: Tensor, size: int) -> Tensor:
+    return like.new_zeros(len(like), size)
+
+
+def layer_inputs(input_size: int, hidden_size: int, layers: int) -> list[int]:
+    return [input_size] + [hidden_size] * (layers - 1)
+
+
+def step_through(
+    cells: Sequence[Cell], inputs: Tensor, states: Sequence[State] | None = None
+) -> tuple[Tensor, list[State]]:
+    """One step of all layers, for a search that feeds its own choices back."""
+    after = []
+    for number, cell in enumerate(cells):
+        prepared = cell.prepare(inputs)
+        inputs, state = cell.step(prepared, states[number] if states else cell.start(prepared))
+        after.append(state)
+    return inputs, after
+
+
+def reverse(inputs: Tensor, lengths: Tensor) -> Tensor:
+    """Each sequence from its own last step to its first. The padding stays behind it."""
+    steps = torch.arange(inputs.shape[1], device=inputs.device)
+    order = torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
+    return inputs.gather(1, order[..., None].expand_as(inputs))

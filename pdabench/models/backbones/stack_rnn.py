@@ -1,0 +1,60 @@
+"""Joulin and Mikolov's RNN with differentiable stacks. A stack is (batch, stacks, depth, size)."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from pdabench.models.backbones.recurrent import Cell, Recurrent, State, layer_inputs, zeros
+
+_CELLS_READ = 2
+
+
+def update_stack(stack: Tensor, actions: Tensor, pushed: Tensor) -> Tensor:
+    """`actions` weigh push, pop and no-op. The top is first, and the deepest cell falls off."""
+    padded = torch.cat([pushed[:, :, None], stack, torch.zeros_like(stack[:, :, :1])], 2)
+    push, pop, stay = actions[..., None, None].unbind(2)
+    return push * padded[:, :, :-2] + pop * padded[:, :, 2:] + stay * stack
+
+
+class _Layer(nn.Module, Cell):
+    """Its hidden units are tanh, as `rnn`'s are, so that the stack is all that differs."""
+
+    parts = ("", "stack")
+
+    def __init__(self, input_size: int, width: int, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        stacks, depth, size = self._shape = shape
+        self.from_input = nn.Linear(input_size, width)
+        self.from_state = nn.Linear(width + stacks * min(depth, _CELLS_READ) * size, width, False)
+        self.controls = nn.Linear(width, stacks * (3 + size))
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        return self.from_input(inputs)
+
+    def start(self, prepared: Tensor) -> State:
+        return zeros(prepared, prepared.shape[2]), prepared.new_zeros(len(prepared), *self._shape)
+
+    def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
+        hidden, stack = state
+        tops = stack[:, :, :_CELLS_READ].flatten(1)
+        hidden = (prepared + self.from_state(torch.cat([hidden, tops], -1))).tanh()
+        controls = self.controls(hidden).unflatten(-1, (self._shape[0], -1))
+        stack = update_stack(stack, controls[..., :3].softmax(-1), controls[..., 3:].sigmoid())
+        return hidden, (hidden, stack)
+
+
+class StackRNN(Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        layers: int,
+        stacks: PositiveInt = 2,
+        depth: PositiveInt = 16,
+        cell_size: PositiveInt = 4,
+    ) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            _Layer(size, hidden_size, (stacks, depth, cell_size))
+            for size in layer_inputs(input_size, hidden_size, layers)
+        )

@@ -1,0 +1,111 @@
+"""From tokens to a vector for each position of a string: all of a model that is not a head."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from pdabench.config.sections import ModelConfig
+from pdabench.models.backbones.recurrent import Activations
+from pdabench.models.building import backbone_maker
+from pdabench.models.tracing import Sites, Tracer
+
+_MOST_ONE_HOT_TOKENS = 64
+
+
+class Encoder(nn.Module, ABC):
+    """`tokens` is (batch, positions), from a `Vocabulary`, and `lengths` counts the real ones.
+
+    Outputs and activations have one row for each position, where its symbol ends. An encoder that
+    spells a symbol as several tokens of its own keeps that to itself.
+    """
+
+    @property
+    @abstractmethod
+    def causal(self) -> bool:
+        """Whether no output depends on a later symbol."""
+
+    @abstractmethod
+    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        """The vectors that the heads read: (batch, positions, width)."""
+
+    @abstractmethod
+    def sites(self) -> Sites:
+        """The activations that probes may read and interventions may shift."""
+
+    @abstractmethod
+    def trace(
+        self, tokens: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
+    ) -> tuple[Tensor, Activations]:
+        """As `forward`, with each site's activations. `shifts` are added to those they name."""
+
+    @abstractmethod
+    def untrained(self) -> "Encoder":
+        """A twin with newly drawn weights, as a control for probes."""
+
+
+class BackboneEncoder(Encoder):
+    """The paper's figure 3 below its heads: an embedding and a backbone."""
+
+    def __init__(
+        self,
+        make_parts: Callable[[], tuple[nn.Embedding, nn.Module]],
+        tanh: bool = False,
+        scale: float = 1,
+    ) -> None:
+        super().__init__()
+        self.embedding, self.backbone = make_parts()
+        self._make_parts, self._tanh, self._scale = make_parts, tanh, scale
+        self._tracer: Tracer | None = None
+
+    @classmethod
+    def of(cls, config: ModelConfig, tokens: int, embedding: int, width: int) -> "BackboneEncoder":
+        make_parts = partial(_parts, config, tokens, embedding, width)
+        return cls(make_parts, config.output_tanh, config.output_scale)
+
+    @property
+    def causal(self) -> bool:
+        return bool(self.backbone.causal)
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        return self._rescale(self.backbone(self._embed(tokens), lengths))
+
+    def sites(self) -> Sites:
+        return self._traced().sites
+
+    def trace(
+        self, tokens: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
+    ) -> tuple[Tensor, Activations]:
+        output, activations = self._traced()(self.embedding(tokens), lengths, shifts)
+        return self._rescale(output), activations
+
+    def untrained(self) -> "BackboneEncoder":
+        return BackboneEncoder(self._make_parts, self._tanh, self._scale)
+
+    @torch.no_grad()
+    def _traced(self) -> Tracer:
+        if self._tracer is None:
+            example = self.embedding(torch.arange(10).view(2, 5) % self.embedding.num_embeddings)
+            self._tracer = Tracer(self.backbone, example)
+        return self._tracer
+
+    def _rescale(self, hidden: Tensor) -> Tensor:
+        if self._tanh:
+            hidden = hidden.tanh()
+        return hidden if self._scale == 1 else hidden * self._scale
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        table = self.embedding.weight
+        if len(table) > _MOST_ONE_HOT_TOKENS or not torch.is_grad_enabled():
+            return nn.functional.embedding(tokens, table)
+        # With few tokens, the gradient of a matrix product is faster than that of a lookup.
+        one_hot = torch.eye(len(table), dtype=table.dtype, device=table.device)
+        return nn.functional.embedding(tokens, one_hot) @ table
+
+
+def _parts(
+    config: ModelConfig, tokens: int, embedding: int, width: int
+) -> tuple[nn.Embedding, nn.Module]:
+    return nn.Embedding(tokens, embedding), backbone_maker(config)(embedding, width)

@@ -1,0 +1,112 @@
+"""Probes a stored run, and keeps the findings in its folder for the report."""
+
+import numpy as np
+import torch
+
+from pdabench.config.schema import Config
+from pdabench.errors import InputError
+from pdabench.probing import probes
+from pdabench.probing.interventions import intervene
+from pdabench.probing.probed_model import Labelled, ProbedModel
+from pdabench.runs.findings import add_finding, source_of
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.probing import Probing
+from pdabench.runs.result import FORMAT
+from pdabench.tasks.oracle.data import PDADataModule
+from pdabench.tasks.oracle.module import OracleModule
+from pdabench.training.seeding import seed_torch
+from pdabench.training.stored import open_data, trained_module
+
+STRINGS = 2_000
+_MOST_POSITIONS = 200_000
+_MOST_SLOTS = 100
+_PROBING_STREAM = 3
+
+
+def probe_run(
+    folder: RunFolder, phase: int | None = None, strings: int = STRINGS, trust_code: bool = False
+) -> Probing:
+    if strings < 1:
+        raise InputError(f"--strings: must be at least 1, not {strings}")
+    data, module, phase = open_oracle(folder, phase, trust_code)
+    if data.language.labels is None:
+        raise InputError(f"probes need state and stack labels, and {data.language.name} has none")
+    if data.language.slots > _MOST_SLOTS:
+        raise InputError(f"probes take stacks of at most {_MOST_SLOTS} slots")
+    train, test = (_labelled(data, split, strings) for split in ("train", "test"))
+    with torch.random.fork_rng([]):
+        symbol_head = module.float().model.network.head("symbol")
+        model = ProbedModel(module.encoder, lambda hidden: symbol_head(hidden)[0].T)
+        # From the run's own seed, the twin has the weights that the run started with.
+        seed_torch(data.config.seed)
+        untrained = model.untrained()
+        seed_torch(data.config.seed, _PROBING_STREAM)
+        obstacle = _obstacle(module, model)
+        swaps = [] if obstacle else intervene(model, train, test, len(data.language.closers))
+        records = probes.probe_all(model, untrained, train, test)
+    notes = data.cautions() | {k: text for k, text in data.notes().items() if k == "train_overlap"}
+    if not module.encoder.causal:
+        notes["sees_future"] = "The backbone sees later symbols, which give the stack away."
+    if not swaps:
+        notes["no_interventions"] = (
+            f"No interventions: {obstacle or 'no test string is deep enough'}."
+        )
+    has_states = data.language_spec.state_classes > 1
+    finding = Probing.model_validate(
+        {
+            "format": FORMAT,
+            "phase": phase,
+            "strings": {"train": len(train), "test": len(test)},
+            "probes": [record for record in records if has_states or record["target"] != "state"],
+            "interventions": swaps,
+            "notes": notes,
+            "source": source_of(folder, [phase], {"phase": phase, "strings": strings}),
+        }
+    )
+    add_finding(folder, "probes", f"phase-{phase}", finding)
+    return finding
+
+
+def open_oracle(
+    folder: RunFolder, phase: int | None = None, trust_code: bool = False
+) -> tuple[PDADataModule, OracleModule, int]:
+    """A run's data, and its module as a phase left it, with that phase."""
+    data, _ = open_data(folder, {}, trust_code)
+    if not isinstance(data, PDADataModule):
+        raise InputError(f"this needs a run of the task oracle, not of {data.config.task}")
+    phase = _usual_phase(data.config, data.language.slots > 0) if phase is None else phase
+    with torch.random.fork_rng([]):
+        module = trained_module(folder, data, phase)
+    assert isinstance(module, OracleModule)
+    return data, module, phase
+
+
+def _usual_phase(config: Config, has_stack: bool) -> int:
+    """The last phase that trained the symbol or stack heads, or else the last of all."""
+    wanted = {"symbol", "stack"} if has_stack else {"symbol"}
+    trained = map(config.definition.objectives, config.phases)
+    fitting = (index for index, heads in enumerate(trained) if wanted.intersection(heads))
+    return max(fitting, default=len(config.phases) - 1)
+
+
+def _labelled(data: PDADataModule, split: str, count: int) -> Labelled:
+    strings, rng = (
+        data.splits[split].accepted,
+        np.random.default_rng([data.config.data_seed, _PROBING_STREAM]),
+    )
+    rows = rng.permutation(len(strings))[:count]
+    fitting = np.searchsorted((strings.lengths[rows] + 1).cumsum(), _MOST_POSITIONS)
+    return Labelled.of(data.language, strings[rows[: max(1, fitting)]])
+
+
+def _obstacle(module: OracleModule, model: ProbedModel) -> str | None:
+    """Why there can be no interventions, if so."""
+    if len(module.language.closers) < 2 or module.language.slots < 3:
+        return "they need Dyck with k of at least 2 and m of at least 3"
+    if "symbol" not in module.tested_objectives:
+        return "the symbol head, which closes the brackets, has not been trained"
+    if not module.encoder.causal:
+        return "the backbone is not causal"
+    if not model.sites.patched:
+        return "the backbone has neither a `step` method nor a list of `layers`"
+    return None

@@ -1,0 +1,1 @@
+"""Private. The report, the paper's figures and the automaton's diagram."""

@@ -1,0 +1,89 @@
+"""What each name of `pdabench reproduce` draws."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from pdabench.report.page import Page, Picture, Table
+from pdabench.report.paper.grids import BEFORE_AND_AFTER, FORCED_ALONE, FORCED_AND_LATENT, Grid
+from pdabench.report.paper.scan_tables import audit, table3
+from pdabench.report.plotting import footnote, styled
+from pdabench.runs.finished import FinishedRun, load_run
+from pdabench.sweep.trials import Trial
+
+
+class Experiment(NamedTuple):
+    title: str
+    draw: Callable[[Sequence[FinishedRun]], tuple[Figure, Table]]
+    spans_protocols: bool = False
+
+
+def _tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+    from pdabench.report.paper.tsne import tsne  # It alone needs torch.
+
+    return tsne(runs)
+
+
+def _size(run: FinishedRun) -> str:
+    return f"layers = {run.config.model.layers}, α = {run.config.model.alpha}"
+
+
+_STACK = ("stack_accuracy", "stack_exact")
+_ALL = ("classification_accuracy", "lm_accuracy", "state_accuracy", *_STACK)
+
+EXPERIMENTS = {
+    "table3": Experiment("Table 3: parsing SCAN", table3),
+    "overall": Experiment("Figures 6 to 9: forced decomposition", Grid(_ALL, FORCED_ALONE)),
+    "decomposition": Experiment(
+        "Figures 10, 11 and 18: forced against latent",
+        Grid(("lm_accuracy", *_STACK), FORCED_AND_LATENT),
+    ),
+    "tsne": Experiment("Figure 12: the LSTM's hidden vectors", _tsne),
+    "scale": Experiment(
+        "Figures 13, 14, 19 and 21 to 23: larger models",
+        Grid((*_ALL[:2], *_STACK), FORCED_AND_LATENT, _size),
+    ),
+    "two_phase": Experiment(
+        "Figures 15 to 17: recognition before and after oracle training",
+        Grid(_ALL[:1], BEFORE_AND_AFTER),
+    ),
+    "loss_weights": Experiment(
+        "Figure 20: fixed against learned loss weights",
+        Grid(
+            ("lm_accuracy", *_STACK),
+            FORCED_AND_LATENT,
+            lambda run: f"{run.config.model.loss_weighting} weights",
+        ),
+    ),
+    "audit": Experiment(
+        "From the published protocol to the standard one", audit, spans_protocols=True
+    ),
+}
+
+
+def draw(name: str, trials: Sequence[Trial], stem: str, conditions: str) -> tuple[Page, Table]:
+    """Draw the finished trials. `conditions` go on the figure, to travel with it."""
+    experiment = EXPERIMENTS[name]
+    loaded = ((trial, load_run(trial.folder)) for trial in trials if trial.status == "done")
+    # A run may be shared with another name, whose labels its stored config would then carry.
+    runs = [replace(run, config=trial.config) for trial, run in loaded if run]
+    remarks = [
+        conditions,
+        "Intervals are 95% over seeds; a learning rate is picked on held-out loss.",
+    ]
+    if any(run.config.data.splits == "overlapping" for run in runs):
+        remarks.append("Published runs test on their training data and pick their epoch on test.")
+    if len(runs) < len(trials):
+        remarks.append(f"{len(trials) - len(runs)} of {len(trials)} runs failed and are missing.")
+    with styled():
+        figure, table = experiment.draw(runs)
+        if any("†" in cell for row in table.rows for cell in row):
+            remarks.append("†\xa0The encoder sees later symbols: its LM figures predict nothing.")
+        footnote(figure, " ".join(remarks))
+    table.name = stem
+    return Page(
+        experiment.title,
+        [Picture.of(figure, stem, experiment.title, png=True), table, " ".join(remarks)],
+    ), table

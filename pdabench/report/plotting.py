@@ -1,0 +1,109 @@
+"""The look that all figures share."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pdabench.report.statistics import Estimate
+
+# From Okabe and Ito's palette, safe for colour-blind readers. Shapes and dashes differ too.
+BLUE, ORANGE, GREEN, PINK, SKY, GREY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+    "#666666",
+)
+SIDES: dict[str, dict[str, Any]] = {
+    "forced": {"color": BLUE, "marker": "o", "linestyle": "-"},
+    "latent": {"color": ORANGE, "marker": "s", "linestyle": "--"},
+}
+
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eaeaea",
+    "legend.frameon": False,
+    "lines.markersize": 4.5,
+    "lines.linewidth": 1.4,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "pdabench",
+    # Labels hold users' text, in which $ is a dollar sign.
+    "text.parse_math": False,
+}
+
+
+def styled() -> Any:
+    return matplotlib.rc_context(STYLE)
+
+
+def grid(
+    rows: int, columns: int, width: float = 2.9, height: float = 2.2, **options: Any
+) -> tuple[Figure, Any]:
+    figure = Figure((max(4.5, columns * width), rows * height + 0.5), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def legend(figure: Figure) -> None:
+    """One legend for all axes, with each label once."""
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    columns = max(
+        1,
+        min(
+            len(entries),
+            int(figure.get_figwidth() / 0.075 / (max(map(len, entries), default=0) + 8)),
+        ),
+    )
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+
+
+def footnote(figure: Figure, text: str) -> None:
+    lines = textwrap.wrap(text, int(figure.get_figwidth() * 17))
+    figure.set_figheight(figure.get_figheight() + 0.14 * len(lines))
+    figure.supxlabel("\n".join(lines), fontsize=7.5, color=GREY)
+
+
+def plot_estimates(axes: Axes, points: Mapping[Any, Estimate], label: str, **style: Any) -> None:
+    """A line through the means, with a bar for each 95% interval."""
+    means = [point.mean for point in points.values()]
+    axes.plot(list(points), means, label=label, **style)
+    for x, point in points.items():
+        if point.margin is not None:
+            axes.vlines(
+                x,
+                point.mean - point.margin,
+                point.mean + point.margin,
+                style["color"],
+                linewidth=1,
+                alpha=0.6,
+            )
+
+
+def clip_to_accuracies(axes: Axes) -> None:
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, -0.02), min(high, 1 + 0.04 * (1 - max(low, 0))))
+
+
+def rendered(figure: Figure, suffix: str) -> bytes:
+    content = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(suffix)
+    with styled(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(content, format=suffix, dpi=130, metadata=undated)
+    return content.getvalue()

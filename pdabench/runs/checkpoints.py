@@ -1,0 +1,112 @@
+"""A run's checkpoints: `last.ckpt` to resume from, and the best weights of each phase."""
+
+import io
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pdabench.errors import InputError, warn
+from pdabench.runs.folder import RunFolder
+from pdabench.storage import DamagedFileError, check_format, replacing, unwritable
+
+FORMAT = 1
+
+Weights = dict[str, torch.Tensor]
+
+
+class Checkpoints:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._phase_path = folder.checkpoints, folder.phase_path
+        self._last = self._folder / "last.ckpt"
+        self._previous = self._folder / "previous.ckpt"
+
+    def save_progress(self, progress: dict[str, Any]) -> None:
+        """The checkpoint before this one is kept, in case this one is damaged later."""
+        if self._last.exists():
+            try:
+                os.replace(self._last, self._previous)
+            except OSError as error:
+                raise unwritable(self._previous, error) from None
+        _save(self._last, {"progress": progress})
+
+    def load_progress(self) -> dict[str, Any] | None:
+        damaged: list[DamagedFileError] = []
+        for path in filter(Path.exists, (self._last, self._previous)):
+            try:
+                progress = _load(path, "progress")
+            except DamagedFileError as error:
+                damaged.append(error)
+                continue
+            if damaged:
+                warn(f"{damaged[0]}. The run goes on from the checkpoint before it.")
+                # Otherwise the next save would move it over the good one.
+                os.replace(self._last, self._folder / "damaged.ckpt")
+            return progress
+        if damaged:
+            raise InputError(
+                f"{damaged[0]}, and there is no earlier checkpoint. "
+                f"Delete {self._folder} to train this run again from its start."
+            )
+        return None
+
+    def drop_previous(self) -> None:
+        if self._last.exists():
+            self._previous.unlink(missing_ok=True)
+
+    def save_phase(self, phase: int, weights: Weights) -> None:
+        _save(self._phase_path(phase), {"state_dict": weights})
+
+    def load_phase(self, phase: int) -> Weights:
+        return read_weights(self._phase_path(phase))
+
+
+def read_weights(path: Path) -> Weights:
+    if not isinstance(weights := _load(path, "state_dict"), dict):
+        raise DamagedFileError(f"{path} is damaged: it has no weights")
+    return weights
+
+
+def is_storable(value: Any) -> bool:
+    """Whether it holds only tensors and plain values, so that loading it runs no code."""
+    buffer = io.BytesIO()
+    try:
+        torch.save(value, buffer)
+        buffer.seek(0)
+        torch.load(buffer, weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError):
+        return False
+    return True
+
+
+def _save(path: Path, content: dict[str, Any]) -> None:
+    # Through memory: torch.save reports a full disk as an error that does not name it.
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, **content}, buffer)
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def _load(path: Path, key: str) -> Any:
+    try:
+        content = io.BytesIO(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        # torch.load does not verify the archive's checksums.
+        if zipfile.ZipFile(content).testzip() is not None:
+            raise zipfile.BadZipFile
+        content.seek(0)
+        loaded = torch.load(content, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(
+            f"{path} holds more than tensors and plain values, so it is not loaded"
+        ) from None
+    except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, OSError):
+        raise DamagedFileError(f"{path} is damaged or truncated") from None
+    if key not in check_format(path, loaded, FORMAT):
+        raise DamagedFileError(f"{path} is damaged: it has no {key}")
+    return loaded[key]

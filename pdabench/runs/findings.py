@@ -1,0 +1,60 @@
+"""What `test` and `probe` found, kept in a run's folder for the report.
+
+A finding names its `source`: the weights, the files and the settings that gave it.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pdabench.config.identity import digest, is_same
+from pdabench.config.keys import Settings
+from pdabench.errors import InputError, warn
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.probing import Probing
+from pdabench.runs.result import FORMAT, Result, Retest, Source
+from pdabench.storage import read_json, write_json
+
+Finding = TypeVar("Finding", Retest, Probing)
+
+
+def source_of(
+    folder: RunFolder, phases: Iterable[int], settings: Settings, files: Settings | None = None
+) -> Source:
+    """`files` has a digest for each setting that names files."""
+    return Source(weights=folder.weights_digests(phases), settings=settings | (files or {}))
+
+
+def add_finding(folder: RunFolder, kind: str, name: str, finding: Retest | Probing) -> None:
+    """It replaces only a finding with the same settings. A read-only run stays usable."""
+    assert finding.source is not None
+    settings, path = finding.source.settings, folder.path / kind / f"{name}.json"
+    with suppress(InputError):
+        there = read_json(path, FORMAT).get("source", {})
+        if not is_same(there.get("settings"), settings):
+            path = path.with_stem(f"{name}-{digest(settings)[:8]}")
+    try:
+        write_json(path, finding.stored())
+    except InputError as error:
+        warn(f"the report will not show this: {error}")
+
+
+def finding_paths(folder: RunFolder, kind: str) -> Iterator[Path]:
+    return iter(sorted((folder.path / kind).glob("[!.]*.json")))
+
+
+def read_finding(folder: RunFolder, path: Path, kind: type[Finding], result: Result) -> Finding:
+    """Refuse one that other weights gave than those of `result`."""
+    finding = kind.read(read_json(path, FORMAT), path)
+    if finding.source is not None:
+        ours = result.weights or folder.weights_digests(range(len(result.phases)))
+        theirs = finding.source.weights
+        is_own = all(ours.get(phase, value) == value for phase, value in theirs.items())
+    else:
+        # It is from before findings named their weights, and so must the result be.
+        trained_on = (getattr(finding, "data", None) or result.data).get("train")
+        is_own = not result.weights and trained_on == result.data.get("train")
+    if not is_own:
+        raise InputError("it comes from other weights than this run's")
+    return finding

@@ -1,0 +1,162 @@
+"""Finds the runs under some folders, and loads all that the finished ones have stored."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pdabench.config.identity import digest
+from pdabench.config.keys import Settings, flatten
+from pdabench.config.resolve import validate
+from pdabench.config.schema import Config
+from pdabench.errors import InputError
+from pdabench.runs.findings import Finding, finding_paths, read_finding
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.identity import later_notes
+from pdabench.runs.probing import Probing
+from pdabench.runs.result import Epoch, Result, Retest
+from pdabench.storage import read_json
+
+SWEEP_RECORD, SWEEP_FORMAT = "sweep.json", 1
+_RUN_FILES = frozenset(["run.json", "result.json", "metrics.jsonl"])
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: RunFolder
+    identity: Settings
+    config: Config
+    result: Result
+    history: list[Epoch]
+    other_tests: list[Retest]
+    probings: list[Probing]
+    left_out: dict[Path, str]
+    """Why each of its files that is not shown is left out."""
+
+    def key(self, *left_out: str) -> str:
+        return digest({key: value for key, value in self.identity.items() if key not in left_out})
+
+
+@dataclass
+class Found:
+    runs: list[FinishedRun] = field(default_factory=list)
+    problems: dict[Path, str] = field(default_factory=dict)
+    """Why each other folder is left out."""
+
+
+def load_run(folder: RunFolder) -> FinishedRun | None:
+    """None if the run has not finished."""
+    identity, stored = folder.record()["identity"], folder.result()
+    if stored is None:
+        return None
+    result, left_out = stored, dict[Path, str]()
+    result.notes |= later_notes(folder, result)
+
+    @contextmanager
+    def reading(path: Path) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            left_out[path] = str(error).removeprefix(f"{path} ").removeprefix("is ")
+
+    def findings(kind: str, model: type[Finding]) -> list[Finding]:
+        found = []
+        for path in finding_paths(folder, kind):
+            with reading(path):
+                found.append(read_finding(folder, path, model, result))
+        # One that names its source takes the place of an older one with the same settings.
+        found.sort(key=lambda finding: finding.source is not None)
+        return list({finding.key: finding for finding in found}.values())
+
+    history: list[Epoch] = []
+    with reading(folder.metrics_path):
+        history = [Epoch.read(row, folder.metrics_path) for row in folder.history()]
+        result.kept_epochs = folder.kept_epochs(result)
+    config = validate(flatten(result.config))
+    tests, probings = findings("tests", Retest), findings("probes", Probing)
+    return FinishedRun(folder, identity, config, result, history, tests, probings, left_out)
+
+
+def find_runs(roots: Sequence[Path]) -> Found:
+    found, failures, first_with = Found(), dict[Path, str](), dict[str, Path]()
+    for path, files in _walk(roots, found.problems):
+        try:
+            if SWEEP_RECORD in files:
+                failures |= _unfinished_trials(path)
+            if not _RUN_FILES.isdisjoint(files):
+                _add(found, RunFolder(path), first_with)
+        except InputError as error:
+            found.problems[path] = f"unreadable: {error}"
+    finished = {run.folder.path for run in found.runs}
+    for path, cause in failures.items():
+        if path not in finished and (cause or path not in found.problems):
+            found.problems[path] = f"failed: {cause}" if cause else "not started"
+    if not found.runs and not found.problems:
+        raise InputError(f"no runs under {', '.join(map(str, roots))}")
+    _mark_fixed_data(found.runs)
+    return found
+
+
+def run_folders(roots: Sequence[Path]) -> list[RunFolder]:
+    """Every run folder that is one of `roots` or lies under one, finished or not."""
+    found: dict[Path, RunFolder] = {}
+    for root in roots:
+        if not (paths := [path for path, files in _walk([root], {}) if "run.json" in files]):
+            raise InputError(f"{root} is not a run folder, with a run.json, and holds none")
+        found |= {path.resolve(): RunFolder(path) for path in paths}
+    return list(found.values())
+
+
+def _walk(roots: Sequence[Path], problems: dict[Path, str]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder once, with its files."""
+    seen = set()
+
+    def unreadable(error: OSError) -> None:
+        problems[Path(error.filename)] = f"unreadable: {error.strerror}"
+
+    for root in roots:
+        if not root.is_dir():
+            raise InputError(f"no such folder: {root}")
+        for name, folders, files in os.walk(root, onerror=unreadable, followlinks=True):
+            is_new = (real := Path(name).resolve()) not in seen
+            seen.add(real)
+            folders[:] = sorted(f for f in folders if is_new and f[0] != "." and f != "wandb")
+            if is_new:
+                yield Path(name), files
+
+
+def _mark_fixed_data(runs: Sequence[FinishedRun]) -> None:
+    """An identity leaves out a `data.seed` that equals `seed`, yet such a run has its siblings."""
+    families = defaultdict(list)
+    for run in runs:
+        families[run.key("seed", "data.seed")].append(run)
+    for family in families.values():
+        fixed = {run.identity["data.seed"] for run in family if "data.seed" in run.identity}
+        others = [run for run in family if "data.seed" not in run.identity]
+        for run in others:
+            if run.config.seed in fixed and (len(others) == 1 or run.config.data.seed is not None):
+                run.identity["data.seed"] = run.config.seed
+
+
+def _add(found: Found, folder: RunFolder, first_with: dict[str, Path]) -> None:
+    if (run := load_run(folder)) is None:
+        found.problems[folder.path] = f"unfinished; epochs so far: {len(folder.history())}"
+    elif (first := first_with.setdefault(run.key(), folder.path)) != folder.path:
+        found.problems[folder.path] = (
+            f"has the settings and seed of {first}, so it is not counted again"
+        )
+    else:
+        found.runs.append(run)
+
+
+def _unfinished_trials(sweep: Path) -> dict[Path, str]:
+    trials = read_json(sweep / SWEEP_RECORD, SWEEP_FORMAT).get("trials")
+    if not isinstance(trials, dict) or not all(isinstance(t, dict) for t in trials.values()):
+        raise InputError(f"{SWEEP_RECORD} is damaged")
+    return {
+        sweep / name: str(t.get("cause", ""))
+        for name, t in trials.items()
+        if t.get("status") != "done"
+    }

@@ -1,0 +1,64 @@
+"""What `pdabench probe` finds, as a run stores it. Nothing here imports torch."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from pdabench.runs.result import Noted, Source
+
+KINDS = ("linear", "mlp")
+COLUMNS = ("accuracy", "untrained", "shuffled", "last_tokens")
+SWAPS = ("slot", "random", "whole", "nothing")
+SCORES = ("success", "swapped", "others_kept")
+
+
+class ProbeScores(TypedDict):
+    site: str
+    probe: str
+    target: str
+    entries: int
+    accuracy: float
+    untrained: float
+    shuffled: float
+    last_tokens: float
+
+
+class Intervention(TypedDict):
+    site: str
+    swap: str
+    dimensions: int
+    trials: int
+    success: float
+    swapped: float
+    others_kept: float
+
+
+class Probing(Noted):
+    format: int
+    phase: int
+    strings: dict[str, int]
+    probes: list[ProbeScores]
+    interventions: list[Intervention]
+    source: Source | None = None
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """The phase and the number of strings: equal for findings that may be averaged."""
+        asked = self.source.settings["strings"] if self.source else max(self.strings.values())
+        return self.phase, asked
+
+
+def slot_means(probes: Iterable[Mapping[str, Any]]) -> dict[tuple[str, ...], dict[str, float]]:
+    """By site, probe and target, with the slots of each direction as one: their plain mean."""
+    groups = defaultdict(list)
+    for record in probes:
+        direction, *slot = record["target"].split()
+        target = f"slots from the {direction}" if slot else direction
+        groups[record["site"], record["probe"], target].append(record)
+    return {
+        key: {column: fmean(record[column] for record in records) for column in COLUMNS}
+        for key, records in groups.items()
+    }

@@ -1,0 +1,169 @@
+"""The scores that a run stores, as types that serve for writing and for reading."""
+
+import re
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from pdabench.config.identity import digest
+from pdabench.errors import Notes
+from pdabench.storage import DamagedFileError
+
+FORMAT = 1
+"""Of run.json, which also stands for config.yaml; of the other JSON files; and of their lines."""
+
+SEES_FUTURE = "The backbone sees later symbols, so its LM figures are not predictions."
+
+Record = dict[str, Any]
+Breakdown = dict[str, dict[str, dict[str, int | float]]]
+"""By grouping, then metric, then group."""
+
+
+class Stored(BaseModel):
+    """Checked as it is read, so that a bad file is named and not fatal. Nothing in it is lost."""
+
+    model_config = ConfigDict(allow_inf_nan=False, extra="allow")
+
+    @classmethod
+    def read(cls, content: Record, path: Path) -> Self:
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            raise DamagedFileError(f"{path} is damaged: {place}: {problem['msg']}") from None
+
+    def stored(self) -> Record:
+        """As the file has it."""
+        return self.model_dump(exclude_unset=True)
+
+
+class Noted(Stored):
+    """A file has its notes as a list of texts, with their keys in `note_keys`."""
+
+    notes: Notes = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _key_the_notes(cls, content: Any) -> Any:
+        if not isinstance(content, dict) or not isinstance(texts := content.get("notes"), list):
+            return content
+        others = dict(content)
+        keys = others.pop("note_keys", None)
+        if not isinstance(keys, list) or len(keys) != len(texts):
+            keys = [_key_of(str(text)) for text in texts]
+        return others | {"notes": dict(zip(map(str, keys), texts, strict=True))}
+
+    def stored(self) -> Record:
+        return super().stored() | {"notes": [*self.notes.values()], "note_keys": [*self.notes]}
+
+
+def _key_of(text: str) -> str:
+    """For a note that was stored without a key. Notes that differ in their figures share one."""
+    return "sees_future" if text == SEES_FUTURE else re.sub(r"[\d,.]+", "", text)
+
+
+class Example(Stored):
+    """A string with its stacks, or named pictures with values from 0 to 1."""
+
+    tokens: list[str] = []
+    true: list[list[str]] = []
+    predicted: list[list[str]] = []
+    pictures: dict[str, list[list[float]]] = {}
+
+
+class Epoch(Stored):
+    """A line of `metrics.jsonl`. Its other keys are the values that were logged."""
+
+    __pydantic_extra__: dict[str, int | float]
+    phase: int
+    phase_name: str
+    epoch: int
+
+    @property
+    def logged(self) -> dict[str, float]:
+        return {name: value for name, value in (self.model_extra or {}).items() if "/" in name}
+
+    def held_out(self, name: str) -> float | None:
+        """The epoch's score on the split that picks the best epoch."""
+        values = self.model_extra or {}
+        return values.get(f"val/{name}", values.get(f"test_epoch/{name}"))
+
+
+class Phase(Stored):
+    name: str
+    epochs: int
+    best_epoch: int
+    test: dict[str, float]
+    breakdown: Breakdown
+
+
+class Source(Stored):
+    """What a finding came from: a digest of each phase's weights, and its settings and files."""
+
+    weights: dict[str, str] = {}
+    settings: Record
+
+
+class Scores(Noted):
+    """A model on a test split, beside its baselines."""
+
+    format: int
+    test: dict[str, float]
+    baseline: dict[str, float]
+    ceiling: dict[str, float] = {}
+    entropy: float | None = None
+    recognition_baseline: str | None = None
+    from_phase: dict[str, int]
+    sees_future: list[str]
+    modified: Record
+    breakdown: dict[str, Breakdown]
+    """Of `test` and of `baseline`."""
+    data: dict[str, Record] = {}
+
+
+class Result(Scores):
+    """`result.json`."""
+
+    config: Record
+    hidden_size: int
+    parameters: int
+    backbone_parameters: int | None = None
+    system_parameters: dict[str, int] = {}
+    phases: list[Phase]
+    kept_epochs: list[Epoch] = []
+    weights: dict[str, str] = {}
+    examples: list[Example]
+    timing: Record
+    versions: dict[str, str]
+
+
+class Retest(Scores):
+    """What `pdabench test` found. `settings` are the keys that it was given."""
+
+    settings: Record = {}
+    source: Source | None = None
+
+    @property
+    def key(self) -> str:
+        """Equal for tests that may be averaged over seeds."""
+        if self.source is not None:
+            return digest(self.source.settings)
+        # It does not name its file's contents, for which the lengths must stand.
+        lengths = self.data.get("test", {}).get("lengths")
+        return digest([self.settings, lengths] if "data.path" in self.settings else self.settings)
+
+    @property
+    def label(self) -> str:
+        label = ", ".join(f"{k.partition('.')[2]}={value}" for k, value in self.settings.items())
+        return f"{label} ({self.key[:6]})" if "data.path" in self.settings else label
+
+    @property
+    def changes_length_alone(self) -> bool:
+        return self.settings.keys() <= {"data.min_length", "data.max_length", "data.test_size"}
+
+
+def kept_values(kept_epochs: list[Epoch]) -> dict[str, float]:
+    """Each logged value, at the kept epoch of the last phase that logs it."""
+    return {name: value for epoch in kept_epochs for name, value in epoch.logged.items()}

@@ -1,0 +1,106 @@
+"""Submits trials as Slurm job arrays, through submitit, and waits for them."""
+
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from pdabench.config.schema import Config
+from pdabench.errors import InputError, RunError, warn
+from pdabench.sweep.trials import Trial
+from pdabench.sweep.worker import run_trial
+
+_POLL_SECONDS = 5
+_MOST_TIMEOUTS = 100
+_DEFAULTS = {"time": 240, "cpus_per_task": 2, "job_name": "pdabench"}
+_NUMERIC = ("time", "cpus_per_task", "gpus_per_node")
+
+
+class _Job(submitit.helpers.Checkpointable):
+    """submitit requeues this on pre-emption or time-out, and the same call resumes the run."""
+
+    def __call__(self, config: Config) -> tuple[str, list[str]]:
+        return run_trial(config)
+
+
+def run_on_slurm(
+    trials: Sequence[Trial], jobs: int | None, out: Path, options: Mapping[str, str]
+) -> Iterator[None]:
+    """Yield whenever the trials' statuses may have changed. `options` are sbatch's."""
+    if shutil.which("sbatch") is None:
+        raise InputError("--executor: slurm needs sbatch, which is not on the PATH")
+    executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_TIMEOUTS)
+    extra: dict[str, Any] = {
+        key.lstrip("-").replace("-", "_"): value for key, value in options.items()
+    }
+    own = {key: int(extra.pop(key)) for key in _NUMERIC if extra.get(key, "").isdigit()}
+    size = _largest_array()
+    executor.update_parameters(
+        **_DEFAULTS | own,
+        array_parallelism=jobs or size,
+        additional_parameters=extra,
+        stderr_to_stdout=True,
+        # Many clusters refuse submitit's default key.
+        wckey=None,
+    )
+    # One array after another, which also keeps --jobs and a cluster's limit on queued jobs.
+    for first in range(0, len(trials), size):
+        yield from _run_array(executor, trials[first : first + size])
+
+
+def _largest_array() -> int:
+    """One below MaxArraySize, which is 1,001 unless the cluster says otherwise."""
+    with suppress(OSError):
+        command = ["scontrol", "show", "config"]
+        answer = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+        if match := re.search(r"MaxArraySize\s*=\s*(\d+)", answer):
+            return max(1, int(match[1]) - 1)
+    return 1_000
+
+
+def _run_array(executor: submitit.SlurmExecutor, trials: Sequence[Trial]) -> Iterator[None]:
+    try:
+        submitted = executor.map_array(_Job(), [trial.config for trial in trials])
+    except submitit.core.utils.FailedJobError as error:
+        raise RunError(f"Slurm refused the job array: {str(error).strip()}") from None
+    array = submitted[0].job_id.split("_")[0]
+    pending = list(zip(trials, submitted, strict=True))
+    try:
+        while pending:
+            time.sleep(_POLL_SECONDS)
+            # From squeue: submitit asks sacct, which needs accounting that not every cluster has.
+            if (queued := _queue(array)) is not None:
+                for trial, job in pending:
+                    _update(trial, job, queued.get(job.job_id))
+                pending = [(t, job) for t, job in pending if t.status in ("waiting", "running")]
+            yield
+    finally:
+        if pending:
+            subprocess.run(["scancel", array], check=False)
+
+
+def _queue(array: str) -> dict[str, str] | None:
+    """The state of each job that is still queued, or None if Slurm does not answer."""
+    command = ["squeue", "--noheader", "--array", "--format=%i %T", f"--jobs={array}"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    if answer.returncode and "Invalid job id" not in answer.stderr:
+        return None
+    return dict(line.split(maxsplit=1) for line in answer.stdout.splitlines())
+
+
+def _update(trial: Trial, job: submitit.Job[Any], state: str | None) -> None:
+    if state is not None:
+        trial.status = "running" if state == "RUNNING" else "waiting"
+        return
+    trial.cause = f"Slurm job {job.job_id} ended without a result; see {job.paths.stdout}"
+    if job.paths.result_pickle.exists() and job.exception() is None:
+        trial.cause, messages = job.result()
+        for message in messages:
+            warn(message)
+    trial.status = "failed" if trial.cause else "done"

@@ -1,0 +1,93 @@
+"""A sweep's trials: checked before any starts, each with its own run folder."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pdabench.config.identity import default_run_name, digest
+from pdabench.config.keys import Settings
+from pdabench.config.resolve import resolve
+from pdabench.config.schema import Config
+from pdabench.errors import InputError
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.identity import identify
+
+Status = Literal["waiting", "running", "done", "failed"]
+
+
+@dataclass
+class Trial:
+    parameters: Settings
+    config: Config
+    status: Status = "waiting"
+    cause: str = ""
+
+    @property
+    def folder(self) -> RunFolder:
+        assert self.config.run_dir is not None
+        return RunFolder(Path(self.config.run_dir))
+
+    @property
+    def log_path(self) -> Path:
+        return self.folder.path.parent / "logs" / f"{self.folder.path.name}.log"
+
+
+def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[Trial]:
+    """From pairs of (parameters, all settings). Points with one identity are one trial."""
+    trials: dict[str, Trial] = {}
+    for number, (parameters, settings) in enumerate(points, start=1):
+        try:
+            if "run_dir" in parameters:
+                raise InputError("run_dir: a sweep chooses each trial's folder, under --out")
+            config = resolve(settings)
+            if config.trainer.num_nodes > 1 or config.trainer.devices != 1:
+                raise InputError(
+                    "trainer.devices: a trial takes one device; --jobs shares them out"
+                )
+            identity = identify(config)
+            folder = os.path.abspath(out / default_run_name(config, identity))
+            trial = Trial(parameters, config.model_copy(update={"run_dir": folder}))
+        except InputError as error:
+            raise InputError(f"trial {number} ({describe(parameters)}): {error}") from None
+        try:
+            if trial.folder.finished_result(identity) is not None:
+                trial.status = "done"
+        except InputError as error:
+            trial.status, trial.cause = "failed", str(error)
+        trials.setdefault(folder, trial)
+    return list(trials.values())
+
+
+def check_trials(trials: Iterable[Trial]) -> None:
+    """What `resolve` cannot see: a broken or too large model, or lengths with no strings."""
+    checked: set[str] = set()
+
+    def is_new(*parts: object) -> bool:
+        known = len(checked)
+        checked.add(digest(parts))
+        return len(checked) > known
+
+    for trial in trials:
+        if trial.status != "waiting":
+            continue
+        from pdabench.tasks.data import data_module_of
+        from pdabench.training.fit import starting_module
+
+        settings = trial.config.model_dump(exclude={"seed", "run_dir", "trainer", "wandb"})
+        model = settings.pop("model") | {"lr": None}
+        try:
+            if is_new(settings, model, trial.config.trainer.callbacks):
+                starting_module(data := data_module_of(trial.config))
+                if is_new(settings):
+                    data.check_data()
+        except InputError as error:
+            raise InputError(f"trial ({describe(trial.parameters)}): {error}") from None
+
+
+def describe(parameters: Settings) -> str:
+    return ", ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in parameters.items()
+    )

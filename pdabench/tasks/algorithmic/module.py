@@ -1,0 +1,118 @@
+"""Any backbone on an algorithmic problem."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdabench.config.schema import Config
+from pdabench.formal.strings import Array
+from pdabench.models.building import backbone_maker, check_user_backbone
+from pdabench.runs import result
+from pdabench.tasks.algorithmic.problem import UNSCORED, Problem
+from pdabench.tasks.algorithmic.problems import problem_of
+from pdabench.tasks.algorithmic.scoring import best_outputs, item_losses, sums_of
+from pdabench.tasks.items.batches import ITEMS, LOSS, SCORED, ItemBatch
+from pdabench.tasks.items.data import ItemDataModule
+from pdabench.tasks.items.module import ItemModule
+from pdabench.tasks.module import Record
+from pdabench.tasks.ratios import IN_BITS, Ratio, Sums
+
+_EMBEDDING = 32
+_MOST_STEPS_SHOWN = 300
+
+
+class _Network(nn.Module):
+    def __init__(self, problem: Problem, config: Config, width: int) -> None:
+        super().__init__()
+        tokens = len(problem.alphabet)
+        self.embedding = nn.Embedding(tokens, _EMBEDDING) if tokens else nn.Identity()
+        self.backbone = backbone_maker(config.model)(_input_size(problem), width)
+        self.output = nn.Linear(width, problem.output_size)
+
+    def forward(self, batch: ItemBatch) -> Tensor:
+        inputs = self.embedding(batch.padded("inputs"))
+        return self.output(self.backbone(inputs, batch.column("size")))
+
+
+def _input_size(problem: Problem) -> int:
+    return _EMBEDDING if problem.alphabet else problem.input_size
+
+
+class AlgorithmicModule(ItemModule):
+    @cached_property
+    def problem(self) -> Problem:
+        return problem_of(self.config.algorithmic, self.spec)
+
+    def check_backbone(self) -> None:
+        check_user_backbone(self.settings, _input_size(self.problem), self.width)
+
+    def build_system(self, system: str, width: int) -> nn.Module:
+        return _Network(self.problem, self.config, width)
+
+    def losses(self, batch: ItemBatch, system: str) -> Tensor:
+        return item_losses(self.model[system](batch), batch.padded("targets", UNSCORED))
+
+    def ratios(self, system: str) -> dict[str, Ratio]:
+        right, name = Ratio("right", SCORED), self.config.algorithmic.problem
+        if name == "text":
+            return {"bits_per_character": Ratio(LOSS, SCORED, IN_BITS), "symbol_accuracy": right}
+        cost = {"bits_per_sequence": Ratio(LOSS, ITEMS, IN_BITS)}
+        if name == "ngrams":
+            return cost | {"bit_accuracy": right}
+        unit = "symbol" if self.problem.alphabet else "bit"
+        return {f"{unit}_accuracy": right, "sequence_accuracy": Ratio("exact", ITEMS)} | cost
+
+    def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
+        return sums_of(self.model[system](batch), batch)
+
+    def sees_future(self) -> Sequence[str]:
+        is_causal = self.model.get_submodule("solve.backbone").causal
+        return (
+            self.metric_names("solve") if self.problem.predicts_its_input and not is_causal else ()
+        )
+
+    def outputs(self, batch: ItemBatch, system: str) -> list[Record]:
+        logits = self.model[system](batch)
+        answers = best_outputs(logits, bool(self.problem.alphabet)).cpu().numpy()
+        costs, records = sums_of(logits, batch)[LOSS].tolist(), []
+        for example, answer, cost in zip(batch.items, answers, costs, strict=True):
+            asked = example.targets.reshape(example.size, -1)[:, 0] >= 0
+            output = self.problem.spell(answer[asked.argmax() : example.size])
+            records.append({"output": output, "bits": cost * IN_BITS})
+        return records
+
+    @torch.no_grad()
+    def examples(self, data: ItemDataModule) -> list[result.Example]:
+        """The longest test example as pictures, with the weights of the backbone's heads."""
+        fitting = [item for item in data.splits["test"] if item.size <= _MOST_STEPS_SHOWN]
+        if not fitting:
+            return []
+        (batch,) = data.in_batches([max(fitting, key=lambda item: item.length)])
+        network: Any = self.model[self.phase].to("cpu", torch.get_default_dtype()).eval()
+        pictures = {}
+        if not self.problem.alphabet:
+            targets = batch.padded("targets")
+            outputs = torch.where(targets == UNSCORED, 0.5, network(batch).sigmoid())
+            pictures["input"] = (batch.padded("inputs").clamp(-1, 1) + 1) / 2
+            pictures |= {
+                "target": torch.where(targets == UNSCORED, 0.5, targets),
+                "output": outputs,
+            }
+        if hasattr(network.backbone, "head_weights"):
+            weights = network.backbone.head_weights(network.embedding(batch.padded("inputs")))
+            pictures |= _locations_in_use(weights)
+        rounded = {n: p[0].T.double().round(decimals=2).tolist() for n, p in pictures.items()}
+        return [result.Example(pictures=rounded)] if rounded else []
+
+
+def _locations_in_use(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Memory is a ring, so it is turned until its longest unused stretch can be cut off."""
+    most: Array = torch.cat(list(weights.values())).amax((0, 1)).numpy()
+    used = np.flatnonzero(most >= 0.1 * most.max())
+    gaps = np.diff(used, append=used[0] + len(most))
+    first, count = int(used[(gaps.argmax() + 1) % len(used)]), len(most) - gaps.max() + 1
+    return {name: w.roll(-first, -1)[..., :count] for name, w in weights.items()}

@@ -1,0 +1,50 @@
+"""The keys and defaults that tasks over items share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from pdabench.config.task import Draft, Task
+
+if TYPE_CHECKING:
+    from pdabench.config.schema import Config
+
+SIZE_KEYS = ("data.train_size", "data.val_size", "data.test_size")
+LENGTH_KEYS = ("data.min_length", "data.max_length")
+BACKBONE_KEYS = ("model.backbone", "model.arguments")
+COMMON_KEYS = (
+    *SIZE_KEYS,
+    *("data.path", "data.seed", "data.batch_size", "data.batching", "data.reader_version"),
+    *("model.hidden_size", "model.parameters", "model.layers", "model.init_from"),
+    *("model.lr", "model.patience", "model.select_on"),
+)
+_WIDTH = 100
+
+
+class ItemTask(Task):
+    """A task that compares several systems lists them under `systems`, and each has a phase."""
+
+    shared_keys: ClassVar[tuple[str, ...]] = COMMON_KEYS
+
+    def fill(self, settings: Draft) -> None:
+        if not settings["model.parameters"]:
+            settings["model.hidden_size"] = settings["model.hidden_size"] or _WIDTH
+        self.fill_own(settings)
+        if not self.is_generated(settings):
+            settings.ignore(*SIZE_KEYS, because="all of the data is used")
+
+    def fill_own(self, settings: Draft) -> None:
+        """Fill in and check the task's own keys."""
+
+    def is_generated(self, settings: Draft) -> bool:
+        """Whether the examples are drawn, so that the sizes of the splits are the user's choice."""
+        return settings["data.path"] is None
+
+    def phases(self, config: "Config") -> list[str]:
+        return list(getattr(getattr(config, self.name, None), "systems", ["solve"]))
+
+    def built_in_data(self, config: "Config") -> str:
+        return ""
+
+    def data_name(self, config: "Config") -> str:
+        source = config.data.path or config.data.file or self.built_in_data(config)
+        return f"{self.name} {Path(source).stem}".strip()

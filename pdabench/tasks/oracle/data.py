@@ -1,0 +1,245 @@
+"""Strings of a language, labelled with the next symbol, the state and the stack."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import IO, Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdabench.config.resolve import resolve
+from pdabench.config.schema import Config
+from pdabench.data.batching import Request
+from pdabench.data.builder import SplitBuilder
+from pdabench.data.cache import load_splits
+from pdabench.data.language import language_of
+from pdabench.data.lines import typed_lines
+from pdabench.data.sampling import Draws, Population
+from pdabench.data.split_names import NAMES
+from pdabench.data.splits import Split, Splits, describe
+from pdabench.data.tokenizer import Tokenizer
+from pdabench.errors import InputError, Notes, suggest, warn
+from pdabench.formal.language import Language
+from pdabench.formal.strings import Strings
+from pdabench.tasks.data import TaskDataModule
+from pdabench.tasks.oracle.dataset import LabelledStrings
+from pdabench.tasks.oracle.examples import Examples, StringBatches
+from pdabench.tasks.oracle.spec import LanguageSpec
+
+DRAWS = "draws"
+"""A fourth split, of strings that no hash has filtered, for `excess_cross_entropy`."""
+
+
+class Tokens(NamedTuple):
+    """A batch with no labels."""
+
+    tokens: Tensor
+    lengths: Tensor
+
+
+class PDADataModule(TaskDataModule):
+    """The splits of a language. The arguments are the `data.*` keys of a config.
+
+    `seed` gives the splits and the order of the batches. `batch_size` is over all devices together.
+    """
+
+    keeps_spec = False
+
+    def __init__(
+        self,
+        language: str | None = None,
+        *,
+        k: int | None = None,
+        m: int | None = None,
+        batch_size: int = 256,
+        seed: int | None = 0,
+        **keys: Any,
+    ) -> None:
+        keys |= {"k": k, "m": m, "batch_size": batch_size}
+        keys |= {"language": language} if language else {}
+        given = {f"data.{name}": _plain(value) for name, value in keys.items()}
+        # Negative examples take time, and are made once a phase asks for them.
+        self._start(resolve(given | {"seed": seed or 0, "model.phases": ["oracle"]}))
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        data = cls.__new__(cls)
+        data._start(config)
+        return data
+
+    def _start(self, config: Config) -> None:
+        super().__init__(config)
+        self._has_negatives = "recognize" in config.definition.tested_objectives(config.phases)
+        self.language  # noqa: B018 - a bad file is refused now
+
+    @cached_property
+    def language(self) -> Language:
+        return language_of(self.config.data, self.reading)
+
+    @cached_property
+    def language_spec(self) -> LanguageSpec:
+        return LanguageSpec.of(self.language, self.config.data)
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        """What a model must know of the language, as plain values."""
+        return self.language_spec.model_dump()
+
+    def dataset(self, split: str, rejected: bool = False) -> LabelledStrings:
+        """The accepted strings of `train`, `val` or `test`; and after them the `rejected` ones."""
+        if split not in NAMES:
+            raise InputError(f"split: {split!r} is not valid. {suggest(split, NAMES)}")
+        objectives = self.config.definition.objectives("joint" if rejected else "oracle")
+        return LabelledStrings(self.batches(Request(split, objectives)))
+
+    def batches(self, request: Request) -> StringBatches:
+        recognizes = "recognize" in request.objectives
+        if recognizes and not self._has_negatives:
+            self._has_negatives = True
+            for name in ("splits", "longest", "record", "_examples"):
+                vars(self).pop(name, None)
+        examples = self.examples(request.split)
+        count = examples.total if recognizes else examples.accepted
+        draws = self.draws if request.split == DRAWS else None
+        return StringBatches(
+            request=request,
+            spec=self.spec,
+            examples=examples,
+            sizes=examples.sizes[:count],
+            tokens=examples.lengths[:count] + 1,
+            scored=int(examples.scored.sum()),
+            longest=draws.strings.width if draws else self.longest,
+            surprisal=draws.surprisal if draws else None,
+            batch_size=self.config.data.batch_size,
+            by_length=self.config.data.batching == "by_length",
+        )
+
+    def test_passes(self, objectives: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
+        """Recognition has a pass of its own, since it alone needs the rejected strings."""
+        others = tuple(head for head in objectives if head != "recognize")
+        passes = [("test", others)] if others else []
+        if "recognize" in objectives:
+            passes.append(("test", ("recognize",)))
+        if "symbol" in objectives and self.draws:
+            passes.append((DRAWS, ("symbol",)))
+        return passes
+
+    def read_input(self, stream: IO[bytes], name: str) -> Iterator[Tokens]:
+        """One string at a time, so that a terminal gets each answer at once."""
+        if self.config.data.score_padding or self.config.data.lookahead:
+            raise InputError("predict needs a run without data.score_padding and data.lookahead")
+        for line in typed_lines(stream, name, self.language.symbol_codes):
+            yield self.tokens_of(line.words, f"{name}:{line.number}", not line.is_whole)
+
+    def tokens_of(self, words: list[str], place: str, complete: bool = True) -> Tokens:
+        strings = Strings.from_lists([self._tokenizer.encode(words, place, complete)])
+        tokens = torch.from_numpy(self.language_spec.vocabulary.encode(strings))
+        return Tokens(tokens, torch.tensor([tokens.shape[1]]))
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.language)
+
+    def read_files(self) -> None:
+        if self.config.data.path is not None:
+            self.splits  # noqa: B018
+
+    def inputs(self, split: str) -> list[int]:
+        return self.splits[split].hashes(self.language.alphabet).tolist()
+
+    def check_data(self) -> None:
+        if self.config.data.path is None and self.language.corpus is None:
+            Population(self.language, self.config.data)
+
+    def prepare(self) -> None:
+        for split in NAMES:
+            self.examples(split)
+        super().prepare()
+
+    @cached_property
+    def splits(self) -> Splits:
+        config = self.config
+        negatives = self._has_negatives
+        splits = load_splits(self.language, config.data, config.data_seed, negatives)
+        parts, notes = dict(splits.parts), splits.notes
+        self.reading.faults.update(splits.faults)
+        if negatives and not all(len(part.rejected) for part in parts.values()):
+            raise InputError(
+                f"model.phases: recognition needs rejected strings, and none were found for "
+                f"{self.language.name}. Leave out recognize and joint."
+            )
+        if self.other_test is not None:
+            alphabet = self.language.alphabet
+            seen = np.concatenate([parts[name].hashes(alphabet) for name in ("train", "val")])
+            builder = SplitBuilder(self.language, self.other_test.data, config.data_seed, negatives)
+            is_own_path = self.other_test.data.path == config.data.path
+            other = builder.build_other_test(seen, is_own_path)
+            parts |= other.parts
+            notes = notes | other.notes if is_own_path else other.notes
+            for message in other.warnings:
+                warn(message)
+        limits = {
+            "val": config.trainer.limit_val_batches,
+            "test": config.trainer.limit_test_batches,
+        }
+        for name, limit in limits.items():
+            # Batches are sorted by length, so a limit on them would keep the short strings alone.
+            if isinstance(limit, int):
+                limit = limit * config.data.batch_size / len(parts[name].accepted)
+            parts[name] = parts[name] if limit is None else parts[name].first(limit)
+        return Splits(parts, notes=notes)
+
+    @cached_property
+    def longest(self) -> int:
+        parts = self.splits.parts.values()
+        return max(int(s.lengths.max(initial=0)) for p in parts for s in (p.accepted, p.rejected))
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return describe(self.splits, self.language)
+
+    @cached_property
+    def draws(self) -> Draws | None:
+        """None where the strings' probabilities are unknown, or the model's are not over them."""
+        data, other = (self.other_test or self.config).data, self.other_test is not None
+        if data.score_padding or data.splits == "overlapping":
+            return None
+        return SplitBuilder(self.language, data, self.config.data_seed, False).unfiltered(other)
+
+    @cached_property
+    def _examples(self) -> dict[str, Examples]:
+        return {}
+
+    def examples(self, split: str) -> Examples:
+        if split not in self._examples:
+            drawn = self.draws if split == DRAWS else None
+            part = Split(drawn.strings) if drawn else self.splits[split]
+            self._examples[split] = Examples(self.language, self.language_spec, part, self.longest)
+        return self._examples[split]
+
+    def cautions(self) -> Notes:
+        notes = self.splits.notes
+        return super().cautions() | notes
+
+    def notes(self) -> Notes:
+        notes = super().notes()
+        if self.config.data.lookahead:
+            notes["lookahead"] = "The state and stack labels look one symbol ahead."
+        if self.config.data.score_padding:
+            notes["scored_padding"] = "Padding is trained on and scored."
+        return notes
+
+
+class SCANDataModule(PDADataModule):
+    """SCAN's commands with their parses: all 20,910 cut 80/10/10, or the files in `path`."""
+
+    def __init__(self, language: str = "scan", **keys: Any) -> None:
+        if language != "scan":
+            raise InputError(f"language: for {language}, use PDADataModule")
+        super().__init__("scan", **keys)
+
+
+def _plain(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,304 @@
+"""The paper's task: predict the next symbol, the state and the stack, and recognise strings."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from pdabench.config.registry import TASKS
+from pdabench.config.resolve import resolve_model
+from pdabench.config.schema import Config
+from pdabench.config.sections import ModelConfig
+from pdabench.data.batching import Origin, Request
+from pdabench.errors import InputError, Notes, warn
+from pdabench.models.budget import parameters_of, width_for
+from pdabench.models.building import check_user_backbone, trainable
+from pdabench.models.encoder import Encoder
+from pdabench.models.importing import name_of
+from pdabench.runs.checkpoints import Weights
+from pdabench.runs.result import Example
+from pdabench.tasks.module import Record, References, TaskModule
+from pdabench.tasks.oracle.baselines import Baselines
+from pdabench.tasks.oracle.ceiling import causal_ceiling
+from pdabench.tasks.oracle.config import PHASE_HEADS
+from pdabench.tasks.oracle.data import DRAWS, PDADataModule, Tokens
+from pdabench.tasks.oracle.examples import Batch
+from pdabench.tasks.oracle.inspection import Inspector
+from pdabench.tasks.oracle.network import Network, OracleModel, embedding_size
+from pdabench.tasks.oracle.scoring import HEAD_METRICS, OracleMetrics, stack_sums, symbol_sums
+from pdabench.tasks.oracle.spec import LanguageSpec
+from pdabench.tasks.ratios import Evaluation, Sums
+
+# They steer a whole run, and so are a Trainer's business here.
+_KEYS_OF_FIT = {"phases", "patience", "pda_patience", "stopping", "select_on", "continuous_phases"}
+_COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
+
+
+class OracleModule(TaskModule):
+    """A backbone with the paper's heads, for the `spec` of a `PDADataModule`.
+
+    The arguments are the `model.*` keys of a config, and `backbone` may be a class. `phase` picks
+    the heads that are trained and scored: `oracle`, `lm`, `pda`, `recognize` or `joint`.
+    """
+
+    model: OracleModel
+
+    def __init__(
+        self,
+        spec: Mapping[str, Any],
+        backbone: str | type[nn.Module] = "lstm",
+        *,
+        phase: str = "oracle",
+        decomposition: str = "forced",
+        lr: float = 0.001,
+        init_from: str | os.PathLike[str] | None = None,
+        **keys: Any,
+    ) -> None:
+        if isinstance(backbone, nn.Module):
+            raise InputError(f"backbone: pass the class {type(backbone).__name__}, not an instance")
+        if not isinstance(spec, Mapping):
+            raise InputError(f"spec: pass a DataModule's `spec`, not a {type(spec).__name__}")
+        for key in sorted(_KEYS_OF_FIT & keys.keys()):
+            warn(
+                f"{key} is ignored: it steers `pdabench fit`. Use `phase`, and your own callbacks."
+            )
+        keys |= {"decomposition": decomposition, "lr": lr}
+        keys["backbone"] = name_of(backbone) if isinstance(backbone, type) else backbone
+        settings = resolve_model({f"model.{name}": value for name, value in keys.items()})
+        super().__init__(TASKS["oracle"], spec, settings)
+        self.save_hyperparameters({"spec": self.spec, **_keys_of(settings)}, logger=False)
+
+        self.language = LanguageSpec(**spec)
+        self.layout = self.language.layout(settings)
+        if settings.parameters is not None:
+            width = width_for(settings.parameters, self._network_at, self.layout.narrowest)
+            self.layout = replace(self.layout, total=width)
+        self._classes = self.language.head_classes(settings)
+        self.build(self.layout.width, phase)
+        if init_from is not None:
+            self.start_from(os.fspath(init_from))
+
+    @classmethod
+    def from_config(cls, spec: Mapping[str, Any], config: Config) -> Self:
+        module = cls(spec, phase=config.phases[0], **_keys_of(config.model))
+        for phase in config.phases:
+            module._refuse_if_empty(phase)
+        return module
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.model.network.encoder
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+        """Each head's logits, for `tokens` (strings, positions) that begin with the start token.
+
+        `lengths` counts each string's tokens. `symbol` and `state` are (strings, positions,
+        classes), `stack` is (strings, positions, slots, classes), and `recognize` is (strings, 2).
+        """
+        network, lengths = self.model.network, lengths.to(tokens.device)
+        hidden = network.encoder(tokens, lengths)
+        return {name: network.logits(name, hidden, lengths - 1) for name in network.heads}
+
+    # The model
+
+    def _network_at(self, width: int) -> Network:
+        return Network(self.language, replace(self.layout, total=width), self.settings)
+
+    def build_model(self) -> OracleModel:
+        return OracleModel(self.language, self.layout, self.settings)
+
+    def check_backbone(self) -> None:
+        size = embedding_size(self.language, self.settings, self.width)
+        check_user_backbone(self.settings, size, self.width)
+
+    def stored_name(self, name: str) -> str:
+        return name.replace("network.encoder.", "network.", 1)
+
+    def usable_part(self, weights: Weights) -> Weights:
+        """Loss weights are no part of the network, so either side may lack them."""
+        own = {name: w for name, w in self.weights().items() if name.startswith("loss_weights.")}
+        return own | {n: w for n, w in weights.items() if n in own or n.startswith("network.")}
+
+    def differences_from(self, spec: Mapping[str, Any]) -> list[str]:
+        return [name for name in super().differences_from(spec) if name != "language"]
+
+    def parameter_counts(self) -> Record:
+        return {
+            "parameters": parameters_of(self.model.network),
+            "backbone_parameters": parameters_of(self.encoder.get_submodule("backbone")),
+        }
+
+    # Training
+
+    def existing(self, objectives: Iterable[str]) -> tuple[str, ...]:
+        """A state with one class has no head and no loss, and is scored all the same."""
+        scored = {*self._classes, *(["state"] if self.language.states else [])}
+        return tuple(head for head in objectives if head in scored)
+
+    def start_phase(self, phase: str, after: Sequence[str] = ()) -> None:
+        self._refuse_if_empty(phase)
+        self._trained = [head for head in PHASE_HEADS[phase] if head in self._classes]
+        # Equations 5 and 6 weigh these. A phase with one task has nothing to balance.
+        balances = "stack" in PHASE_HEADS[phase]
+        self._weighted = [head for head in self._trained if balances and head != "recognize"]
+        self.hparams["phase"] = phase
+        super().start_phase(phase, after)
+
+    def _refuse_if_empty(self, phase: str) -> None:
+        if not self._classes.keys() & self.task.objectives(phase):
+            cause = "" if self.language.states else ": it has no state or stack labels"
+            raise InputError(
+                f"model.phases: {self.language.language} has nothing for {phase} to train{cause}"
+            )
+
+    def trained_parameters(self) -> Iterator[nn.Parameter]:
+        network, learned = self.model.network, self.model.loss_weights.learned
+        trained = [name for name in self._trained if name != "stack" or not self._stack_is_frozen]
+        yield from trainable(network.encoder, *map(network.head, trained))
+        yield from (learned[name] for name in self._weighted if name in learned)
+
+    @property
+    def _stack_is_frozen(self) -> bool:
+        return self.settings.freeze_latent_heads and self.settings.decomposition == "latent"
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        network, terms = self.model.network, {}
+        hidden = network.encoder(batch.tokens, batch.lengths)
+        for name in self._trained:
+            if name == "recognize":
+                shares = batch.present / batch.origin.examples_per_batch
+            else:
+                shares = batch.scored.flatten() / batch.origin.scored_per_batch
+            inputs = network.head_inputs(name, hidden, batch.verdict_at)
+            terms[name] = network.head(name).loss(inputs, batch.flat_targets(name), shares)
+        return self.model.loss_weights(terms, self._weighted), terms
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        self.model.loss_weights.keep_in_bounds()
+
+    def logged_values(self) -> dict[str, float]:
+        weights = self.model.loss_weights
+        learned = (name for name in self._weighted if name in weights.learned)
+        return {f"sigma/{name}": weights.sigma(name).item() for name in learned}
+
+    def watched_accuracies(self) -> list[str]:
+        # The paper's released code has no LM mask for SCAN, and counts exact guesses there.
+        symbol = "symbol" if self.language.published_annotation else "lm"
+        names = {"recognize": "classification", "symbol": symbol}
+        return [f"{names.get(head, head)}_accuracy" for head in self._trained]
+
+    # Scores
+
+    def metric_names(self, objective: str) -> Sequence[str]:
+        return HEAD_METRICS[objective]
+
+    def new_metrics(self, origin: Origin, **options: Any) -> OracleMetrics:
+        heads = [head for head in origin.objectives if head in self.tested_objectives]
+        if not heads:
+            raise InputError(f"these batches are not for the phase {self.phase}")
+        return OracleMetrics(heads, origin, **options)
+
+    def score(self, batch: Batch, metrics: OracleMetrics) -> None:
+        network = self.model.network
+        hidden = network.encoder(batch.tokens, batch.lengths)
+        of_positions: Sums = {}
+        of_strings: Sums = {}
+        for name in metrics.heads:
+            if name not in self._classes:
+                scored = batch.scored.flatten()
+                of_positions |= {"state_accuracy": scored, "state_loss": 0 * scored}
+                continue
+            inputs = network.head_inputs(name, hidden, batch.verdict_at)
+            targets = batch.flat_targets(name)
+            scores = network.head(name).score(inputs, targets, name == "symbol")
+            if name == "symbol":
+                is_test = batch.origin.split == "test"
+                of_positions |= symbol_sums(scores, batch, self.language.closer_classes, is_test)
+            elif name == "stack":
+                of_positions |= stack_sums(scores.best, batch)
+                of_positions["stack_loss"] = scores.losses.sum(0)
+            else:
+                sums = of_strings if name == "recognize" else of_positions
+                sums[HEAD_METRICS[name][0]] = scores.best[0] == targets[0]
+                sums[f"{name}_loss"] = scores.losses[0]
+        metrics.update(batch, of_positions, of_strings)
+
+    def part_of(self, evaluation: Evaluation, objective: str) -> Evaluation:
+        names = (*HEAD_METRICS[objective], *_COUNTS.get(objective, ("entries",)))
+        part = Evaluation({n: value for n, value in evaluation.scores.items() if n in names})
+        for grouping, table in evaluation.breakdown.items():
+            if grouping.startswith("by_slot"):
+                part.breakdown |= {grouping: table} if objective == "stack" else {}
+            elif own := {name: table[name] for name in names if name in table}:
+                part.breakdown[grouping] = own
+        return part
+
+    def predictions(self, batch: Batch | Tokens, objective: str) -> list[Record]:
+        vocabulary = self.language.vocabulary
+        records: list[Record] = [{"tokens": vocabulary.spell(row)} for row in batch.tokens.tolist()]
+        if objective not in self._classes:
+            return records
+        verdict_at = batch.verdict_at if isinstance(batch, Batch) else batch.lengths - 1
+        hidden = self.encoder(batch.tokens, batch.lengths)
+        logits = self.model.network.logits(objective, hidden, verdict_at)
+        if objective == "recognize":
+            chances = logits.softmax(-1)[:, 1].tolist()
+            return [r | {"acceptance": p} for r, p in zip(records, chances, strict=True)]
+        # A head may have classes for padding, which have no name.
+        states, cells = (
+            [*names, *"?" * logits.shape[-1]]
+            for names in (self.language.states, ["", *self.language.stack_symbols])
+        )
+        for record, row in zip(records, logits.argmax(-1).tolist(), strict=True):
+            best = row[: len(record["tokens"]) + 1]
+            if objective == "symbol":
+                record["likeliest_next"] = [vocabulary.class_names[code] for code in best]
+            elif objective == "state":
+                record["states"] = [states[code] for code in best]
+            else:
+                record["stacks"] = [[cells[code] for code in slots if code] for slots in best]
+        return records
+
+    def references(self, data: PDADataModule, objectives: Sequence[str]) -> References:
+        """The baseline, and where the labels look ahead the causal ceiling."""
+        test = data.batches(Request("test", tuple(objectives), width=self.width))
+        baselines = Baselines(data.examples("train"), data.splits, objectives)
+        draws = data.draws if "symbol" in objectives else None
+        plans = (
+            [test, data.batches(Request(DRAWS, ("symbol",), width=self.width))] if draws else [test]
+        )
+        baseline = Evaluation()
+        for plan in plans:
+            metrics = OracleMetrics(plan.origin.objectives, plan.origin, sync_on_compute=False)
+            for batch in plan.evaluation():
+                metrics.update(batch, *baselines.sums(batch, metrics.heads))
+            baseline |= metrics.compute()
+        if "stack" in objectives:
+            occupied = baselines.occupied_by_slot(test.examples)
+            baseline.breakdown["by_slot"]["stack_occupied"] = occupied
+        ceiling = causal_ceiling(test.examples) if self.language.lookahead else {}
+        return References(
+            baseline,
+            {name: value for name, value in ceiling.items() if name in baseline.scores},
+            draws.entropy if draws else None,
+            baselines.recognizer.name if baselines.recognizer else None,
+        )
+
+    def examples(self, data: PDADataModule) -> list[Example]:
+        has_stacks = "stack" in self.objectives
+        return Inspector(self.model.network, data).predicted_stacks() if has_stacks else []
+
+    def sees_future(self) -> Sequence[str]:
+        return () if self.encoder.causal else HEAD_METRICS["symbol"]
+
+    def notes(self) -> Notes:
+        if self._stack_is_frozen:
+            return {"frozen_heads": "The latent stack heads are frozen at their random start."}
+        return {}
+
+
+def _keys_of(settings: ModelConfig) -> dict[str, Any]:
+    return settings.model_dump(exclude={*_KEYS_OF_FIT, "init_from"})

@@ -1,0 +1,68 @@
+"""The paper's figure 3: an encoder, and heads that read its vectors."""
+
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from pdabench.config.sections import ModelConfig
+from pdabench.formal.layout import Layout, Windows
+from pdabench.models.building import is_published_transformer
+from pdabench.models.encoder import BackboneEncoder, Encoder
+from pdabench.models.heads import Heads
+from pdabench.tasks.oracle.loss_weights import LossWeights
+from pdabench.tasks.oracle.spec import LanguageSpec
+
+
+def embedding_size(spec: LanguageSpec, config: ModelConfig, width: int) -> int:
+    if is_published_transformer(config):
+        return width
+    return 2 * (spec.vocabulary.tokens if config.sizes == "published" else len(spec.symbols))
+
+
+class Network(nn.Module):
+    def __init__(self, spec: LanguageSpec, layout: Layout, config: ModelConfig) -> None:
+        super().__init__()
+        classes, forced = spec.head_classes(config), config.decomposition == "forced"
+        embedding = embedding_size(spec, config, layout.width)
+        self.encoder: Encoder = BackboneEncoder.of(
+            config, spec.vocabulary.tokens, embedding, layout.width
+        )
+
+        def heads(name: str, windows: Windows) -> Heads:
+            middle = 2 * max(windows.width, classes[name] if config.head_width == "max" else 0)
+            return Heads(windows, middle, classes[name], shared=forced)
+
+        # In this order, a forced and a latent run with one seed start alike up to the state head.
+        reads = {
+            "symbol": layout.whole(),
+            "recognize": layout.whole(),
+            "state": layout.state_part() if forced else layout.whole(),
+            "stack": layout.slot_parts() if forced else layout.whole(layout.slots),
+        }
+        self.heads = nn.ModuleDict({n: heads(n, w) for n, w in reads.items() if n in classes})
+
+    def head(self, name: str) -> Heads:
+        return cast(Heads, self.heads[name])
+
+    def head_inputs(self, name: str, hidden: Tensor, verdict_at: Tensor) -> Tensor:
+        """The vectors that a head reads: (strings × positions, width), or one for each string."""
+        if name != "recognize":
+            return hidden.flatten(0, 1)
+        return hidden.gather(1, verdict_at[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0]
+
+    def logits(self, name: str, hidden: Tensor, verdict_at: Tensor) -> Tensor:
+        """With the classes last, and otherwise in the shape of the head's target."""
+        logits = self.head(name)(self.head_inputs(name, hidden, verdict_at))
+        if name == "recognize":
+            return logits[0].T
+        by_position = torch.unflatten(logits.permute(2, 0, 1), 0, hidden.shape[:2])
+        return by_position if name == "stack" else by_position[:, :, 0]
+
+
+class OracleModel(nn.Module):
+    def __init__(self, spec: LanguageSpec, layout: Layout, config: ModelConfig) -> None:
+        super().__init__()
+        self.network = Network(spec, layout, config)
+        weighted = [name for name in ("symbol", "state", "stack") if name in self.network.heads]
+        self.loss_weights = LossWeights(weighted, config)

@@ -1,0 +1,194 @@
+"""The metrics, overall and by slot, depth, length, distance and kind of corruption."""
+
+from collections.abc import Collection
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pdabench.data.batching import Origin
+from pdabench.formal.corruption import KINDS
+from pdabench.models.heads import Scores
+from pdabench.tasks.oracle.examples import Batch
+from pdabench.tasks.ratios import Evaluation, Ratio, Ratios, Sums
+
+HEAD_METRICS = {
+    "recognize": ("classification_accuracy",),
+    "symbol": (
+        "lm_accuracy",
+        "lm_forbidden_mass",
+        "close_accuracy",
+        "closing_memory",
+        "symbol_accuracy",
+        "perplexity",
+        "excess_cross_entropy",
+    ),
+    "state": ("state_accuracy",),
+    "stack": ("stack_accuracy", "stack_occupied", "stack_exact"),
+}
+STRING_KINDS = ("accepted", *KINDS)
+
+# Hewitt et al.'s share of the closing brackets' probability that the right one must have.
+_CONFIDENT = 0.8
+# Each is the sum of its own name, over the sum named here.
+_DENOMINATORS = {
+    "classification_accuracy": "strings",
+    "lm_accuracy": "positions",
+    "lm_forbidden_mass": "positions",
+    "symbol_accuracy": "positions",
+    "close_accuracy": "open_positions",
+    "state_accuracy": "positions",
+    "stack_accuracy": "slots",
+    "stack_occupied": "occupied_slots",
+    "stack_exact": "positions",
+}
+_RATIOS = {name: Ratio(name, bottom) for name, bottom in _DENOMINATORS.items()}
+_RATIOS["perplexity"] = Ratio("symbol_loss", "positions", is_exponent=True)
+_LOSS_UNITS = {
+    "recognize": "strings",
+    "symbol": "positions",
+    "state": "positions",
+    "stack": "slots",
+}
+
+
+def symbol_sums(scores: Scores, batch: Batch, closers: range, with_memory: bool = False) -> Sums:
+    """`closers` are the classes of the closing brackets, in the order of the stack symbols."""
+    assert scores.probabilities is not None and batch.facts is not None
+    best, probabilities = scores.best[0], scores.probabilities[0]
+    masks, mask_table, top, _ = batch.facts
+    with torch.autocast(best.device.type, enabled=False):
+        forbidden = (~mask_table).to(probabilities.dtype) @ probabilities
+    sums = {
+        "symbol_loss": scores.losses[0],
+        "symbol_accuracy": best == batch.targets["symbol"].flatten(),
+        "lm_accuracy": mask_table.flatten().index_select(0, masks * mask_table.shape[1] + best),
+        "lm_forbidden_mass": forbidden.gather(0, masks[None])[0],
+    }
+    if closers:
+        likeliest = probabilities[None, closers.start : closers.stop].max(1).indices[0]
+        sums |= {"close_accuracy": likeliest + 1 == top, "open_positions": top > 0}
+        if with_memory:
+            sums["closings"] = _closings(
+                probabilities[closers.start : closers.stop], batch, closers
+            )
+    return sums
+
+
+def _closings(probabilities: Tensor, batch: Batch, closers: range) -> Tensor:
+    """For each closing bracket: the symbols since it opened, and whether it was foreseen."""
+    following = batch.targets["symbol"]
+    scored = batch.scored > 0
+    opens = scored & (following < closers.start)
+    closes = scored & ~opens & (following < closers.stop)
+    levels = (opens.long() - closes.long()).cumsum(1) + closes
+    # In the order of string, level and time, each bracket comes just before its match.
+    strings, times = (opens | closes).nonzero().T
+    order = (strings * following.shape[1] + levels[strings, times]).argsort(stable=True)
+    opened, closed = (strings * following.shape[1] + times)[order].view(-1, 2).T
+    right = probabilities[following.flatten()[closed] - closers.start, closed]
+    return torch.stack([closed - opened - 1, right > _CONFIDENT * probabilities[:, closed].sum(0)])
+
+
+def stack_sums(best: Tensor, batch: Batch) -> Sums:
+    """`slot_right` has a row for each slot."""
+    assert batch.facts is not None
+    targets = batch.flat_targets("stack")
+    right = (best == targets).float()
+    count = right.sum(0)
+    return {
+        "slot_right": right,
+        "stack_accuracy": count,
+        "slots": torch.full_like(count, len(targets)),
+        "stack_exact": count == len(targets),
+        "stack_occupied": (right * targets.bool()).sum(0),
+        "occupied_slots": batch.facts.depths,
+    }
+
+
+class OracleMetrics(Ratios):
+    by_depth: Tensor
+    by_distance: Tensor
+    by_slot_and_depth: Tensor
+
+    def __init__(self, heads: Collection[str], origin: Origin, **options: Any) -> None:
+        self.heads, self._surprisal, slots = heads, origin.surprisal, origin.spec["slots"]
+        self._reported = [m for head in HEAD_METRICS if head in heads for m in HEAD_METRICS[head]]
+        super().__init__(
+            {name: _RATIOS[name] for name in self._reported if name in _RATIOS},
+            {head: Ratio(f"{head}_loss", _LOSS_UNITS[head]) for head in heads},
+            # Stored results call positions entries.
+            {"entries": "positions", "strings": "strings"},
+            {
+                "by_length": range(origin.longest + 1),
+                "by_depth": range(slots + 1),
+                "by_kind": STRING_KINDS,
+            },
+            **options,
+        )
+        self.add_table("by_distance", 2, origin.longest + 1)
+        self.add_table("by_slot_and_depth", slots, slots + 1)
+
+    def update(self, batch: Batch, of_positions: Sums, of_strings: Sums) -> None:  # type: ignore[override]
+        # Matrix products do the grouping, and half precision would round their counts.
+        with torch.autocast(batch.scored.device.type, enabled=False):
+            if of_positions:
+                self._add_positions(batch, of_positions)
+            if of_strings:
+                sums = {name: value * batch.present for name, value in of_strings.items()}
+                groups = {"by_length": batch.symbol_counts, "by_depth": batch.depths}
+                super().update(sums | {"strings": batch.present}, by_kind=batch.kinds, **groups)
+
+    def _add_positions(self, batch: Batch, sums: Sums) -> None:
+        assert batch.facts is not None
+        scored = batch.scored.flatten().float()
+        if (closings := sums.get("closings")) is not None:
+            counts = torch.stack([torch.ones_like(closings[1]), closings[1]])
+            self.by_distance.index_add_(1, closings[0], counts.double())
+        rows, values = self.stack({"positions": scored, **sums}, torch.float32)
+        at_depth = scored.new_zeros(self.by_depth.shape[1], len(scored))
+        at_depth.scatter_(0, batch.facts.depths[None], scored[None])
+        self.by_depth.index_add_(0, rows, (values @ at_depth.T).double())
+        if "slot_right" in sums:
+            self.by_slot_and_depth += sums["slot_right"] @ at_depth.T
+        of_strings = values.mul_(scored).view(len(rows), *batch.tokens.shape).sum(2)
+        self.add("by_length", rows, batch.symbol_counts, of_strings.double())
+
+    def compute(self) -> Evaluation:
+        evaluation = Ratios.compute(self)
+        if self._surprisal is not None:
+            excess = evaluation.losses["symbol"] - self._surprisal
+            return Evaluation({"excess_cross_entropy": excess})
+        scores = evaluation.scores
+        if by_distance := self._by_distance():
+            evaluation.breakdown["by_distance"] = by_distance
+            scores["closing_memory"] = fmean(by_distance["closing_memory"].values())
+        if "stack" in self.heads:
+            evaluation.breakdown |= self._by_slot()
+        evaluation.scores = {name: scores[name] for name in self._reported if name in scores}
+        return evaluation
+
+    def _by_distance(self) -> dict[str, dict[str, float]]:
+        seen = {str(d): pair for d, pair in enumerate(self.by_distance.T.tolist()) if pair[0]}
+        table = {
+            "closing_memory": {d: confident / count for d, (count, confident) in seen.items()},
+            "closings": {d: round(count) for d, (count, _) in seen.items()},
+        }
+        return table if seen else {}
+
+    def _by_slot(self) -> dict[str, dict[str, Any]]:
+        """Slot s, counted from 0 at the bottom, holds a symbol at depths above s."""
+        positions = self.by_depth[self.names.index("positions")].tolist()
+        accuracy, occupied, grid = {}, {}, {}
+        for slot, right in enumerate(self.by_slot_and_depth.tolist()):
+            accuracy[str(slot)] = sum(right) / sum(positions)
+            if held := sum(positions[slot + 1 :]):
+                occupied[str(slot)] = sum(right[slot + 1 :]) / held
+            grid[str(slot)] = {
+                str(d): right[d] / count for d, count in enumerate(positions) if count
+            }
+        return {
+            "by_slot": {"stack_accuracy": accuracy, "stack_occupied": occupied},
+            "by_slot_and_depth": grid,
+        }

@@ -1,0 +1,82 @@
+"""What a model must know of a language. It needs no torch."""
+
+from pydantic import BaseModel, ConfigDict
+
+from pdabench.config.sections import DataConfig, ModelConfig
+from pdabench.data.vocabulary import Vocabulary
+from pdabench.errors import InputError
+from pdabench.formal.language import Labels, Language
+from pdabench.formal.layout import Layout
+
+
+class LanguageSpec(BaseModel):
+    """`PDADataModule.spec` is this, as plain values."""
+
+    model_config = ConfigDict(frozen=True)
+
+    language: str
+    symbols: list[str]
+    states: list[str]
+    """Empty for a language with no state and stack labels."""
+    stack_symbols: list[str]
+    slots: int
+    slot_size: int
+    closers: list[str]
+    padding_state: bool
+    lookahead: bool
+    score_padding: bool
+    published_annotation: bool
+
+    @classmethod
+    def of(cls, language: Language, data: DataConfig) -> "LanguageSpec":
+        labels = language.labels or Labels((), (), 0)
+        return cls(
+            language=language.name,
+            symbols=list(language.alphabet),
+            states=list(labels.states),
+            stack_symbols=list(labels.stack_symbols),
+            slots=labels.slots,
+            slot_size=language.slot_size,
+            closers=list(language.closers),
+            padding_state=language.padding_state,
+            lookahead=data.lookahead,
+            score_padding=data.score_padding,
+            published_annotation=data.scan_annotation == "published",
+        )
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(tuple(self.symbols))
+
+    @property
+    def closer_classes(self) -> range:
+        """Of the closing brackets, in the order of the stack symbols that they close."""
+        first = self.symbols.index(self.closers[0]) if self.closers else 0
+        return range(first, first + len(self.closers))
+
+    @property
+    def state_classes(self) -> int:
+        return len(self.states) + (self.padding_state and (self.lookahead or self.score_padding))
+
+    def layout(self, model: ModelConfig) -> Layout:
+        states, slot_size = max(1, self.state_classes), self.slot_size
+        if model.sizes == "published" and self.padding_state:
+            states, slot_size = len(self.states) + 1, len(self.stack_symbols) + 1
+        layout = Layout(states, self.slots, slot_size, model.alpha, model.hidden_size)
+        if layout.width < layout.narrowest:
+            raise InputError(
+                f"model.hidden_size: the state and each slot need a dimension, so it must be at "
+                f"least {layout.narrowest}, not {layout.width}"
+            )
+        return layout
+
+    def head_classes(self, model: ModelConfig) -> dict[str, int]:
+        """For each head that exists. A state with one class needs none."""
+        classes = {"symbol": self.vocabulary.classes, "recognize": 2}
+        if self.state_classes > 1:
+            classes["state"] = self.state_classes
+        if self.slots:
+            # One for each symbol that can be on the stack, and one for "empty".
+            usual = len(self.stack_symbols) + 1
+            classes["stack"] = self.layout(model).slot_size if model.sizes == "published" else usual
+        return classes

@@ -1,0 +1,61 @@
+"""The keys of `task: parse`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
+from pdabench.config.shipped import language_file
+from pdabench.config.task import Draft
+from pdabench.errors import InputError
+from pdabench.tasks.items.config import COMMON_KEYS, LENGTH_KEYS, ItemTask
+
+if TYPE_CHECKING:
+    from pdabench.config.schema import Config
+
+
+class ParseConfig(Section):
+    systems: Annotated[list[Literal["discriminative", "generative", "lstm"]], *SYSTEMS] = key(
+        ["discriminative", "generative", "lstm"], "trained one after another"
+    )
+    tags: Literal["auto", "drop", "keep"] = key(
+        "auto", "part-of-speech tags; auto drops them if every word has one"
+    )
+    max_open: Integer = key(100, "most constituents that are open at once", ge=1, le=200)
+    samples: Integer = key(100, "trees proposed for each test sentence", ge=1, le=100_000)
+    flattening: Number = key(0.8, "the exponent on the proposal's probabilities", gt=0, le=1)
+    clusters: Integer | None = key(None, "Brown clusters; √words if unset", ge=1, le=500)
+    min_count: Integer = key(1, "rarer training words become the unknown word", ge=1)
+    dropout: Number = key(0.0, "on embeddings and on the parser's state", ge=0, lt=1)
+
+
+class ParseTask(ItemTask):
+    name = "parse"
+    data_module = "pdabench.tasks.parse.data:ParseDataModule"
+    module = "pdabench.tasks.parse.module:ParseModule"
+    section = ParseConfig
+    shared_keys = (*COMMON_KEYS, *LENGTH_KEYS, "data.file")
+    decoding_keys = ("parse.samples", "parse.flattening")
+    source_keys = ("data.file",)
+
+    def fill_own(self, settings: Draft) -> None:
+        systems = settings["parse.systems"]
+        if (
+            "generative" in systems
+            and "discriminative" not in systems[: systems.index("generative")]
+        ):
+            raise InputError(
+                "parse.systems: generative needs discriminative before it, for proposals"
+            )
+        if settings["data.path"] is not None:
+            settings.ignore("data.file", because="the trees come from data.path")
+        if settings["data.file"] is not None:
+            settings["data.file"] = str(language_file(settings["data.file"]))
+            settings.fill_lengths(1, 40)
+
+    def is_generated(self, settings: Draft) -> bool:
+        return settings["data.file"] is not None
+
+    def built_in_data(self, config: "Config") -> str:
+        return "scan"
+
+    def model_label(self, config: "Config") -> str:
+        return "rnng"

@@ -1,0 +1,133 @@
+"""The one kind of metric that tasks report: a ratio of two sums, overall and by group."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+IN_BITS = 1 / math.log(2)
+
+Sums = dict[str, Tensor]
+"""What each example, or each position, adds to each named sum."""
+
+
+class Ratio(NamedTuple):
+    top: str
+    bottom: str
+    scale: float = 1
+    is_exponent: bool = False
+
+    def of(self, sums: Mapping[str, float]) -> float:
+        value = self.scale * sums[self.top] / sums[self.bottom]
+        return value if not self.is_exponent else math.inf if value > 700 else math.exp(value)
+
+
+@dataclass
+class Evaluation:
+    scores: dict[str, float] = field(default_factory=dict)
+    losses: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    breakdown: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    """By grouping, then metric, then group."""
+
+    def __or__(self, other: "Evaluation") -> "Evaluation":
+        return Evaluation(**_merged(vars(self), vars(other)))
+
+
+def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    return first | {
+        key: _merged(first.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in second.items()
+    }
+
+
+class Ratios(Metric):
+    """Sums in float64, where counts stay exact up to 2⁵³, and divides only in `compute`.
+
+    A ratio whose top was never given is absent. `counts` names the sums to report as they are.
+    Every sum must go to the first of the `groupings`, which gives the overall figures.
+    """
+
+    full_state_update = False
+    given: Tensor
+
+    def __init__(
+        self,
+        scores: Mapping[str, Ratio],
+        losses: Mapping[str, Ratio],
+        counts: Mapping[str, str],
+        groupings: Mapping[str, Sequence[object]],
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self._scores, self._losses, self._counts = scores, losses, counts
+        self._groupings = groupings
+        used = (name for ratio in (*scores.values(), *losses.values()) for name in ratio[:2])
+        self.names = list(dict.fromkeys([*counts.values(), *map(str, used)]))
+        self._rows: dict[tuple[str, ...], Tensor] = {}
+        self.add_table("given", len(self.names))
+        for grouping, groups in groupings.items():
+            self.add_table(grouping, len(self.names), len(groups))
+
+    def add_table(self, name: str, *shape: int) -> None:
+        self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
+
+    def update(self, sums: Sums, **groups: Tensor) -> None:
+        """Each keyword is a grouping, with the index of each example's group."""
+        rows, values = self.stack(sums, torch.float64)
+        for grouping, indices in groups.items():
+            self.add(grouping, rows, indices, values)
+
+    def stack(self, sums: Sums, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The rows of those sums that some ratio needs, and their values as one matrix."""
+        names = tuple(name for name in sums if name in self.names)
+        first = sums[names[0]]
+        if names not in self._rows:
+            self._rows[names] = torch.tensor(
+                list(map(self.names.index, names)), device=first.device
+            )
+            self.given.index_fill_(0, self._rows[names], 1)
+        values = first.new_empty(len(names), len(first), dtype=dtype)
+        for row, name in zip(values, names, strict=True):
+            row.copy_(sums[name])
+        return self._rows[names], values
+
+    def add(self, grouping: str, rows: Tensor, groups: Tensor, values: Tensor) -> None:
+        table = getattr(self, grouping)
+        grouped = table.new_zeros(len(rows), table.shape[1]).index_add_(1, groups, values)
+        table.index_add_(0, rows, grouped)
+
+    def reset(self) -> None:
+        super().reset()
+        self._rows = {}
+
+    def compute(self) -> Evaluation:
+        given = [name for name, seen in zip(self.names, self.given.tolist(), strict=True) if seen]
+
+        def named(column: Sequence[float]) -> dict[str, float]:
+            return {n: value for n, value in zip(self.names, column, strict=True) if n in given}
+
+        overall = named(getattr(self, next(iter(self._groupings))).sum(1).tolist())
+        evaluation = Evaluation(
+            _divided(self._scores, overall), _divided(self._losses, overall), self._counted(overall)
+        )
+        for grouping, groups in self._groupings.items():
+            if grouping == "by_length" and len(groups) == 1:
+                continue
+            for group, column in zip(groups, getattr(self, grouping).T.tolist(), strict=True):
+                sums = named(column) if any(column) else {}
+                for name, value in (_divided(self._scores, sums) | self._counted(sums)).items():
+                    table = evaluation.breakdown.setdefault(grouping, {})
+                    table.setdefault(name, {})[str(group)] = value
+        return evaluation
+
+    def _counted(self, sums: Mapping[str, float]) -> dict[str, int]:
+        return {count: round(sums[name]) for count, name in self._counts.items() if sums.get(name)}
+
+
+def _divided(ratios: Mapping[str, Ratio], sums: Mapping[str, float]) -> dict[str, float]:
+    return {n: r.of(sums) for n, r in ratios.items() if r.top in sums and sums.get(r.bottom)}

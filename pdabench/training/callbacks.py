@@ -1,0 +1,178 @@
+"""What `pdabench fit` adds to a Trainer: resuming, stopping, and a record of each epoch."""
+
+import copy
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from pdabench.data.batching import Request
+from pdabench.errors import InputError
+from pdabench.runs.checkpoints import Weights, is_storable
+from pdabench.tasks.data import TaskDataModule
+from pdabench.tasks.module import TaskModule, named_values
+from pdabench.training.progress import Progress
+
+
+class KeepSignalHandler(Callback):
+    """Puts back the SIGTERM handler that Lightning replaces: its own exits with 0."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._handler)
+
+    on_train_start = on_test_start = on_fit_start
+
+
+class SharedBuffers(Callback):
+    """Each rank has updated its buffers on its own examples, and rank 0's are the ones saved."""
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for buffer in pl_module.buffers() if trainer.world_size > 1 else ():
+            torch.distributed.broadcast(buffer, 0)
+
+
+class ValidateAtLastStep(Callback):
+    """At `max_steps` Lightning would end an epoch without validating it."""
+
+    def on_train_batch_end(self, trainer: Trainer, *arguments: Any, **named: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True
+
+
+class Resuming(Callback):
+    """Puts a new Trainer where `progress` stands. `others` are the user's callbacks."""
+
+    def __init__(self, progress: Progress, others: Sequence[Callback]) -> None:
+        self._progress, self._others = progress, others
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        progress, loop = self._progress, trainer.fit_loop
+        counts = dict.fromkeys(("ready", "started", "processed", "completed"), progress.epochs)
+        loop.epoch_progress.load_state_dict({"total": counts, "current": counts})
+        steps = loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step
+        steps.total.completed = progress.phase_steps
+        # A logger's steps go on across phases.
+        loop.epoch_loop.on_load_checkpoint({"_batches_that_stepped": progress.steps})
+        for callback, state in zip(self._others, progress.callbacks, strict=False):
+            if state:
+                callback.load_state_dict(copy.deepcopy(state))
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._progress.optimizer is not None:
+            trainer.optimizers[0].load_state_dict(copy.deepcopy(self._progress.optimizer))
+        if self._progress.scaler:
+            trainer.precision_plugin.load_state_dict(self._progress.scaler)
+
+
+class EpochRecord(Checkpoint):
+    """Adds each epoch to `progress`, decides whether the phase is over, and calls `save`.
+
+    As a `Checkpoint` it runs last, when the user's callbacks have had their say.
+    """
+
+    def __init__(
+        self,
+        module: TaskModule,
+        data: TaskDataModule,
+        progress: Progress,
+        others: Sequence[Callback],
+        save: Callable[[], None],
+    ) -> None:
+        self._module, self._data, self._config = module, data, data.config
+        self._progress, self._others, self._save = progress, others, save
+        validated = data.batches(Request(data.config.model.select_on, module.objectives))
+        self._validated_tokens = int(validated.tokens.sum())
+        self._validated_weights: Weights | None = None
+        self._clock = self._started_at = self._trained_at = 0.0
+        self._batches = 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._clock = time.perf_counter()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._started_at = time.perf_counter()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if pl_module.device.type == "cuda":
+            torch.cuda.synchronize()
+        self._trained_at = time.perf_counter()
+        self._batches = trainer.fit_loop.epoch_loop.batch_progress.current.completed
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A callback may validate other weights than it trains, such as their moving average.
+        self._validated_weights = self._module.weights() if self._others else None
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        validated_at, progress, module = time.perf_counter(), self._progress, self._module
+        row = self._row(progress.steps + trainer.global_step - progress.phase_steps)
+        progress.history.append(row)
+        progress.steps, progress.phase_steps = row["step"], trainer.global_step
+        progress.weights = module.weights()
+        progress.optimizer = _on_cpu(trainer.optimizers[0].state_dict())
+        progress.scaler = trainer.precision_plugin.state_dict()
+        progress.callbacks = list(map(_state_of, self._others))
+        evaluation = module.evaluation
+        progress.judge_epoch(
+            sum(evaluation.losses.values()),
+            [evaluation.scores[name] for name in module.watched_accuracies()],
+            self._config,
+            self._validated_weights,
+            asked_to_stop=trainer.should_stop,
+        )
+        now = time.perf_counter()
+        progress.timings.append(
+            {
+                # From one epoch's end to the next, so checkpoints and logging are counted.
+                "seconds": now - self._clock,
+                "step_seconds": self._trained_at - self._started_at,
+                "eval_seconds": validated_at - self._trained_at,
+                "tokens": sum(self._data.epoch_tokens[: self._batches]),
+                "eval_tokens": self._validated_tokens,
+            }
+        )
+        self._clock = now
+        self._save()
+        trainer.should_stop = progress.stopped
+
+    def _row(self, step: int) -> dict[str, Any]:
+        module, progress = self._module, self._progress
+        split = "val" if self._config.model.select_on == "val" else "test_epoch"
+        values = module.training_values | named_values(split, module.evaluation)
+        where = f"epoch {progress.epochs} of phase {progress.phase} ({module.phase})"
+        refuse_divergence(values, where, self._config.model.lr)
+        place = {"phase": progress.phase, "phase_name": module.phase, "epoch": progress.epochs}
+        return {**place, "step": step, **values}
+
+
+def _state_of(callback: Callback) -> dict[str, Any]:
+    if (state := callback.state_dict()) and not is_storable(state):
+        raise InputError(
+            f"trainer.callbacks: the state_dict() of {type(callback).__name__} must hold only "
+            "tensors and plain values, so that resuming runs no code"
+        )
+    return copy.deepcopy(_on_cpu(state))
+
+
+def refuse_divergence(values: dict[str, float], where: str, lr: float) -> None:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            raise InputError(
+                f"training diverged: {name} is {'NaN' if math.isnan(value) else 'infinite'} in "
+                f"{where}. Lower model.lr from {lr:g}, or set trainer.gradient_clip_val."
+            )
+
+
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    return value.to("cpu", copy=True) if isinstance(value, torch.Tensor) else value

@@ -1,0 +1,203 @@
+"""The processes of one run, and the Lightning Trainers that they share work through."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from pdabench.config.identity import differences
+from pdabench.config.schema import Config
+from pdabench.config.user_class import UserClass
+from pdabench.errors import InputError, RunError, warn
+from pdabench.training.launcher import Children, exit_with_parent
+
+T = TypeVar("T")
+
+_NOT_DETERMINISTIC = " does not have a deterministic implementation"
+# Lightning's warnings that a user of `fit` can do nothing about, or has chosen.
+_BESIDE_THE_POINT = (
+    "GPU available but not used",  # trainer.accelerator is cpu
+    "The `srun` command is available",  # one process on a cluster needs none
+    "The number of training batches .* is smaller than the logging interval",  # epochs are logged
+    "Using `DistributedSampler` with the dataloaders",  # ours repeat no example
+    r".*isinstance\(treespec, LeafSpec\)",  # Lightning's own use of torch
+    "Checkpoint directory .* exists and is not empty",  # the run is resuming
+)
+
+
+class Ranks:
+    """Rank 0 alone touches the run folder, W&B and the terminal."""
+
+    def __init__(self, whole: Config) -> None:
+        self._config = config = whole.trainer
+        # A user's class may skip layers in some steps, as stochastic depth does.
+        self._may_skip_parameters = UserClass.named(whole.model.backbone) is not None
+        self.on_gpu = config.accelerator != "cpu" and torch.cuda.is_available()
+        if config.accelerator in ("gpu", "cuda") and not self.on_gpu:
+            raise InputError("trainer.accelerator: torch finds no CUDA GPU. Use cpu or auto.")
+        self._devices = config.devices
+        if self._devices == "auto":
+            self._devices = torch.cuda.device_count() if self.on_gpu else 1
+        if isinstance(self._devices, list) and not self.on_gpu:
+            raise InputError("trainer.devices: a list names GPUs. On the CPU, give a count.")
+        per_node = len(self._devices) if isinstance(self._devices, list) else self._devices
+        self.size: int = per_node * config.num_nodes
+        self.rank = 0
+        self._children: Children | None = None
+        self._deterministic: Any = config.deterministic
+        if config.deterministic is None and self.on_gpu:
+            # Not "warn", under which the gradient of fused attention stays nondeterministic.
+            self._deterministic = True
+        if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) != self.size:
+            raise InputError(
+                f"trainer.devices × trainer.num_nodes is {self.size}, "
+                f"but torchrun started {os.environ['WORLD_SIZE']} processes"
+            )
+        for name in ("lightning.pytorch", "lightning.fabric"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        for message in _BESIDE_THE_POINT:
+            warnings.filterwarnings("ignore", message)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
+        """It has no logger, checkpoints or progress bar but those that it is given."""
+        config, arguments = self._config, {"logger": False} | arguments
+        try:
+            return Trainer(
+                accelerator="cuda" if self.on_gpu else "cpu",
+                devices=self._devices,
+                num_nodes=config.num_nodes,
+                strategy=self._strategy(),
+                plugins=[self._environment()],
+                precision=config.precision,
+                callbacks=list(callbacks),
+                enable_checkpointing=any(isinstance(one, Checkpoint) for one in callbacks),
+                enable_progress_bar=any(isinstance(one, ProgressBar) for one in callbacks),
+                log_every_n_steps=config.log_every_n_steps,
+                enable_model_summary=False,
+                num_sanity_val_steps=config.num_sanity_val_steps,
+                benchmark=config.benchmark,
+                use_distributed_sampler=False,
+                deterministic=self._deterministic,
+                **arguments,
+            )
+        except (MisconfigurationException, ValueError, RuntimeError) as error:
+            raise InputError(f"trainer: {' '.join(str(error).split())}") from None
+
+    def deterministically(self, work: Callable[[], T]) -> T:
+        """Run `work`; and again, with a warning, if a GPU cannot do it deterministically."""
+        try:
+            return work()
+        except RuntimeError as error:
+            operation, found, _ = str(error).partition(_NOT_DETERMINISTIC)
+            if not found:
+                raise
+        if self._config.deterministic:
+            raise InputError(f"trainer.deterministic: {operation}{found}. Leave the key unset.")
+        warn(f"{operation}{found}, so this run does not repeat or resume bit for bit")
+        self._deterministic = "warn"
+        return work()
+
+    def _strategy(self) -> DDPStrategy | str:
+        if self.size == 1:
+            return "auto"
+        # Broadcasting buffers would hang when ranks evaluate unequal numbers of batches.
+        return DDPStrategy(
+            broadcast_buffers=False, find_unused_parameters=self._may_skip_parameters
+        )
+
+    def _environment(self) -> ClusterEnvironment:
+        if self.size > 1 and TorchElasticEnvironment.detect():
+            return TorchElasticEnvironment()
+        if self.size > 1 and SLURMEnvironment.detect() and os.environ["SLURM_NTASKS"] != "1":
+            return SLURMEnvironment(auto_requeue=False)
+        return LightningEnvironment()
+
+    @contextmanager
+    def connected(self, command: Sequence[str]) -> Iterator[None]:
+        """Start or meet the other processes, before any of them has looked at the run folder.
+
+        Those that this one starts run `pdabench` with `command`.
+        """
+        if self.size == 1:
+            yield
+            return
+        exit_with_parent()
+        try:
+            self._connect(command)
+            self.rank = dist.get_rank()
+            yield
+            dist.barrier()
+            dist.destroy_process_group()
+            if self._children:
+                self._children.wait()
+        except RuntimeError as error:
+            if not isinstance(error, dist.DistError) and "gloo" not in str(error):
+                raise
+            cause = self._children and self._children.failure()
+            cause = cause or str(error).splitlines()[0][-200:]
+            raise RunError(f"the processes of this run lost contact: {cause}") from None
+        finally:
+            self.terminate_children()
+
+    def _connect(self, command: Sequence[str]) -> None:
+        cluster, per_node = self._environment(), self.size // self._config.num_nodes
+        if not cluster.creates_processes_externally:
+            self._children = Children(command, per_node - 1, cluster)
+        try:
+            cluster.validate_settings(per_node, self._config.num_nodes)
+        except ValueError as error:
+            raise InputError(f"trainer.devices and trainer.num_nodes: {error}") from None
+        self.trainer().strategy.setup_environment()
+
+    def terminate_children(self) -> None:
+        """End the processes that this one started."""
+        if self._children:
+            self._children.terminate()
+
+    def agree(self, what: str, value: Any) -> None:
+        """Refuse to go on unless every rank has rank 0's `value`."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        for rank, other in enumerate(values):
+            if different := differences({what: values[0]}, {what: other}):
+                different = differences(values[0], other) if isinstance(other, dict) else different
+                raise InputError(
+                    f"rank {rank} has other {what} than rank 0: {different}. Each process reads "
+                    "the config and the data for itself, so they must be the same files, not pipes."
+                )
+
+    def from_rank_0(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0, and give every rank its value or its complaint."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.is_first:
+            try:
+                outcome[0] = work()
+            except InputError as error:
+                outcome[0] = error
+        dist.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        value: T = outcome[0]
+        return value

@@ -1,0 +1,75 @@
+"""A whole task in one file: does a row of numbers add up to more than 0?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from pdabench.config.fields import Integer, Section, key
+from pdabench.tasks.items.config import ItemTask
+
+
+class ToyConfig(Section):
+    numbers: Integer = key(4, "in a row", ge=1)
+
+
+class ToyTask(ItemTask):
+    name = "toy"
+    section = ToyConfig
+    data_module = "toy_task:ToyDataModule"
+    module = "toy_task:ToyModule"
+
+    def model_label(self, config):
+        return "linear"
+
+
+@dataclass(frozen=True)
+class Row:
+    numbers: np.ndarray
+    length = size = scored = 1
+
+    @property
+    def key(self):
+        return self.numbers.tobytes()
+
+    @property
+    def is_positive(self):
+        return int(self.numbers.sum() > 0)
+
+
+def __getattr__(name):
+    """A config is read before the rest of pdabench can be imported, so these two come later."""
+    if name not in ("ToyDataModule", "ToyModule"):
+        raise AttributeError(name)
+    from pdabench.tasks.items.data import ItemDataModule
+    from pdabench.tasks.items.module import ItemModule
+    from pdabench.tasks.ratios import Ratio
+
+    class ToyDataModule(ItemDataModule):
+        def make_splits(self):
+            rng, data = np.random.default_rng(self.config.data_seed), self.config.data
+            sizes = {"train": data.train_size, "val": data.val_size, "test": data.test_size}
+            width = self.config.toy.numbers
+            return {name: list(map(Row, rng.normal(size=(n, width)))) for name, n in sizes.items()}
+
+        def reference_sums(self, reference, batch):
+            return {"right": batch.column("is_positive")} if reference == "baseline" else {}
+
+    class ToyModule(ItemModule):
+        def build_system(self, system, width):
+            return nn.Linear(self.config.toy.numbers, 2)
+
+        def losses(self, batch, system):
+            logits = self.model[system](batch.column("numbers"))
+            return nn.functional.cross_entropy(
+                logits, batch.column("is_positive"), reduction="none"
+            )
+
+        def ratios(self, system):
+            return {"sign_accuracy": Ratio("right", "items")}
+
+        def sums(self, batch, system, is_test):
+            losses = self.losses(batch, system)
+            return {"loss": losses, "right": losses < np.log(2)}
+
+    return ToyDataModule if name == "ToyDataModule" else ToyModule
