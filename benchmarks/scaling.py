@@ -13,7 +13,7 @@ from pdabench.data.language import language_of
 
 data = resolve(json.loads(sys.argv[1])).data
 language = language_of(data)
-for split in SplitBuilder(language, data, 0, partners=True).build().parts.values():
+for split in SplitBuilder(language, data, 0, negatives=True).build().parts.values():
     language.engine.run(split.accepted)
 """
 

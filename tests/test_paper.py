@@ -179,7 +179,7 @@ def figures_for(name, row, results):
     if name == "tsne":
         return {"stack_accuracy": f"{only(row['decomposition'])['test']['stack_accuracy']:.3f}"}
     if name == "audit":
-        found = {side: only(side, step=row["step"]) for side in ("forced", "latent")}
+        found = {side: only(side, step=row["step"].lstrip("'")) for side in ("forced", "latent")}
         return {f"{side}, %": percent(result) for side, result in found.items() if result}
     if name == "table3":
         result = only(row["decomposition"], model=row["model"].upper())

@@ -128,7 +128,7 @@ def test_the_page_works_offline_in_chromium(cli, runs, tmp_path):
         for cause in (
             "unfinished; epochs so far: 1",
             "not counted again",
-            "unreadable: parameters",
+            "result.json is damaged",
             "newer pdabench",
         ):
             assert cause in left_out

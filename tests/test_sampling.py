@@ -23,7 +23,7 @@ SIZES = {"data.train_size": 3000, "data.val_size": 500, "data.test_size": 3000}
 def build(language, seed=0, **changes):
     sizes = {} if language == "scan" else SIZES
     data = resolve({"data.language": language, **sizes, **dotted(changes)}).data
-    return language_of(data), SplitBuilder(language_of(data), data, seed, partners=True).build()
+    return language_of(data), SplitBuilder(language_of(data), data, seed, negatives=True).build()
 
 
 @pytest.mark.parametrize("sampling", ["depth", "length"])
@@ -75,7 +75,7 @@ def test_counts_past_the_range_of_a_float_are_exact():
         ("parity", {"wrong_symbol"}),
     ],
 )
-def test_splits_are_disjoint_and_each_string_has_a_hard_partner(name, kinds):
+def test_splits_are_disjoint_and_each_string_has_a_hard_negative(name, kinds):
     language, splits = build(name)
     alphabet, seen = language.automaton.alphabet, set()
     for split in splits.parts.values():
@@ -117,7 +117,7 @@ def test_each_kind_of_corruption_is_what_it_says():
 
 def test_splits_share_their_distribution_of_depths():
     language, splits = build("dyck")
-    record = describe(splits, language.engine)
+    record = describe(splits, language)
     for name in splits.parts:
         assert list(record[name]["depths"]) == list("12345")
         assert chisquare(list(record[name]["depths"].values())).pvalue > 0.001

@@ -12,7 +12,7 @@ from second_device import DEVICE, Remote, second_device
 from test_every_task import TASKS
 
 from pdabench.config.backbones import BACKBONES
-from pdabench.models import rnn
+from pdabench.models.backbones import rnn
 from pdabench.training.ranks import Ranks
 
 FEW = {"data__train_size": 20, "data__val_size": 6, "data__test_size": 6, "data__batch_size": 20}
@@ -61,7 +61,7 @@ def stepped(monkeypatch):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_is_stopped_resumed_and_tested_there(cli, stepped, tmp_path, name):
     assert stop_at_rename(tmp_path / "run", 8, run=RUNS[name])
-    assert (tmp_path / "run/checkpoints/last.ckpt").exists()
+    assert list(tmp_path.glob("run/checkpoints/*.ckpt"))
     result = RUNS[name](tmp_path / "run")
     assert len(stepped) > 1 and set(stepped) == {Remote}
     assert json.loads(cli("test", "run", "--json").out)["test"] == result["test"]

@@ -59,7 +59,7 @@ def test_the_table_spans_tasks_names_what_it_leaves_out_and_needs_no_torch(resul
     (tmp_path / "runs/b/result.json").unlink()
     with pytest.warns(PdabenchWarning, match="runs/b is left out: unfinished"):
         table = pdabench.results("runs", tmp_path / "runs/a")
-    assert table.groupby(["task", "model.phases"])["run"].nunique().tolist() == [1, 2]
+    assert table.groupby(["task", "model.phases"], dropna=False)["run"].nunique().tolist() == [1, 2]
     script = "import sys, pdabench; pdabench.results('runs'); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True)
 

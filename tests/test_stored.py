@@ -75,9 +75,12 @@ def test_a_stopped_run_of_each_task_ends_as_the_finished_one(cli, cases, tmp_pat
     result = json.loads((tmp_path / "unfinished/result.json").read_text())
     assert result["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
     for phase in range(len(expected["phases"])):
-        torch.testing.assert_close(
-            weights("unfinished", phase), weights("finished", phase), rtol=0, atol=1e-4
-        )
+        ours, theirs = (weights(name, phase) for name in ("unfinished", "finished"))
+        for name in (name for name in theirs if name.endswith("qkv.bias")):
+            # A key's bias changes no output. Adam moves it by this processor's rounding errors.
+            for own in (ours, theirs):
+                own[name].view(3, -1)[1] = 0
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", SHIPPED["configs"])

@@ -12,6 +12,7 @@ from helpers import fit_small, fit_tiny, stop_at_rename
 
 from pdabench.config.sections import WandbConfig
 from pdabench.errors import PdabenchWarning
+from pdabench.runs.result import Result
 from pdabench.training import dashboard, tracking
 
 RUN = {"wandb__mode": "offline", "data__language": "wcwr", "model__loss_weighting": "uncertainty"}
@@ -127,7 +128,7 @@ def test_every_key_of_the_dashboard_is_one_that_a_run_logs(cli, resumed):
     panels = [panel for section in shown["sections"].values() for panel in section]
     metrics = {metric for panel in panels for metric in panel["metrics"]}
     # The run is on wcwr, for its σ of the state. Only Dyck has brackets to close.
-    dyck = tracking.logged_summary(fit_tiny("dyck"))
+    dyck = tracking.logged_summary(Result(**fit_tiny("dyck")))
     assert len(metrics) > 15
     assert metrics <= {key for row in logged.rows for key in row} | dyck.keys()
     assert {

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pdabench.config.identity import affects_result, model_label
-from pdabench.config.keys import Settings, settings_of, spread_arguments
+from pdabench.config.keys import Settings, flatten, spread_arguments
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Record, Scores, kept_values
 
@@ -35,8 +35,8 @@ def results_table(runs: Sequence[FinishedRun]) -> pd.DataFrame:
 
 
 def _settings_of(run: FinishedRun) -> Settings:
-    """Each value can be grouped by."""
-    given = spread_arguments(settings_of(run.config))
+    """The keys that its task takes. Each value can be grouped by."""
+    given = spread_arguments(flatten(run.config.stored()))
     return {
         key: _cell(value) for key, value in given.items() if affects_result(key) and key != "seed"
     }
