@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+BACKBONES ?= lstm gru transformer transformer_decoder stack_rnn
 
-.PHONY: install run test lint bench kill-test
+.PHONY: install run test lint bench kill-test results
 
 install: $(INSTALLED)
 
@@ -26,10 +27,18 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/release.py
+	$(BIN)/python benchmarks/time_to_answer.py
 	$(BIN)/python benchmarks/stock_trainer.py
+	$(BIN)/python benchmarks/long_strings.py
 	$(BIN)/python benchmarks/backbones.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/sweep.py
 
 kill-test: $(INSTALLED)
 	$(BIN)/python benchmarks/kill_and_resume.py
+
+results: $(INSTALLED)
+	set -e; for backbone in $(BACKBONES); do \
+	  $(BIN)/pdabench compare --suite stack --backbones $$backbone --out runs/stack --jobs 2 \
+	    --retrain --store suites/results/stack-quick-$$backbone.json; \
+	done

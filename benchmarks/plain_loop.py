@@ -71,8 +71,25 @@ class Decoder(nn.Module):
         return (hidden[..., : self.width],)
 
 
+class Transformer(nn.Module):
+    """Two of torch's own pre-norm layers, with 4 heads, GELU and no dropout. 44 wide for 41."""
+
+    def __init__(self, inputs: int, width: int, max_length: int) -> None:
+        super().__init__()
+        self.width, wide = width, -(-width // 4) * 4
+        self.widen = nn.Linear(inputs, wide)
+        layer = nn.TransformerEncoderLayer(
+            wide, 4, 2 * wide, 0.0, "gelu", batch_first=True, norm_first=True
+        )
+        self.encoder = nn.TransformerEncoder(layer, 2, nn.LayerNorm(wide), False)
+        self.positions = nn.Parameter(torch.randn(max_length + 1, wide))
+        self.future = nn.Transformer.generate_square_subsequent_mask(max_length + 1)
+
+    forward = Decoder.forward
+
+
 class Model(nn.Module):
-    """One layer of width |Q| + m|S|, with |Q| = 1 and |S| = 2k + 2."""
+    """Of width |Q| + m|S|, with |Q| = 1 and |S| = 2k + 2."""
 
     def __init__(self, k: int, m: int, forced: bool, backbone: str, max_length: int) -> None:
         super().__init__()
@@ -82,7 +99,7 @@ class Model(nn.Module):
         self.backbone = (
             nn.LSTM(4 * k, width, batch_first=True)
             if backbone == "lstm"
-            else Decoder(4 * k, width, max_length)
+            else (Transformer if backbone == "transformer" else Decoder)(4 * k, width, max_length)
         )
         self.symbol = mlp(width, 2 * k + 1)
         self.state = mlp(1 if forced else width, 1)
@@ -105,18 +122,31 @@ class Model(nn.Module):
             + cross_entropy(torch.stack(slots, 2).flatten(0, 2), stacks.flatten())
         )
 
+    @torch.no_grad()
+    def stack_exact(self, inputs: Tensor, symbols: Tensor, stacks: Tensor) -> float:
+        """Under forced decomposition."""
+        parts = self.backbone(self.embed(inputs))[0][..., 1:].unflatten(-1, (self.m, self.slot))
+        right = (self.stack[0](parts).argmax(-1) == stacks).all(-1)
+        return right[symbols != IGNORE].float().mean().item()
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--decomposition", choices=["forced", "latent"], default="forced")
-    parser.add_argument("--backbone", choices=["lstm", "transformer_decoder"], default="lstm")
+    parser.add_argument(
+        "--backbone", choices=["lstm", "transformer_decoder", "transformer"], default="lstm"
+    )
+    parser.add_argument("--until", type=float, help="stop at this held-out stack_exact")
     defaults = {"k": 3, "m": 5, "max_length": 40, "train_size": 50_000, "epochs": 3}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    data = dyck(args.k, args.m, args.max_length, args.train_size)
+    strings = dyck(args.k, args.m, args.max_length, args.train_size + 2_000)
+    data, held_out = zip(
+        *(column.split([args.train_size, 2_000]) for column in strings), strict=True
+    )
     model = Model(args.k, args.m, args.decomposition == "forced", args.backbone, args.max_length)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     seconds = []
@@ -128,6 +158,8 @@ def main() -> None:
             loss.backward()
             optimizer.step()
         seconds.append(time.perf_counter() - start)
+        if args.until and model.stack_exact(*held_out) >= args.until:
+            break
     tokens = int((data[1] != IGNORE).sum())
     report = {
         "train_tokens_per_second": tokens / statistics.median(seconds),

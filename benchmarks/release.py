@@ -21,7 +21,8 @@ def checkout(commit: str, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commit", default=LAST_RELEASE)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    released = [name for name in CASES if name != "transformer"]
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=released)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     print(f"Against {options.commit}; medians of {options.rounds}\n")

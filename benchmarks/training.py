@@ -28,6 +28,7 @@ CASES = {
     "lstm-forced": Case("lstm", "forced", 3, 5, 50_000, 10_240, 3),
     "lstm-latent": Case("lstm", "latent", 3, 5, 50_000, 10_240, 3),
     "decoder": Case("transformer_decoder", "forced", 3, 5, 25_000, 3_072, 2),
+    "transformer": Case("transformer", "forced", 3, 5, 25_000, 3_072, 3),
     "lstm-large": Case("lstm", "forced", 10, 20, 2_560, 768, 1.6),
 }
 EPOCHS = 3
@@ -38,6 +39,8 @@ def operations_per_token(case: Case, width: int) -> int:
     embedding, slot, inner = 4 * case.k, 2 * case.k + 2, -(-width // 8) * 8
     if case.backbone == "lstm":
         backbone = 4 * width * (embedding + width)
+    elif case.backbone == "transformer":
+        backbone = width * (embedding + 2 * (4 * inner + 4 * width))
     else:
         backbone = width * (embedding + 4 * inner + 2 * 32)
     read = slot if case.decomposition == "forced" else width
@@ -47,10 +50,12 @@ def operations_per_token(case: Case, width: int) -> int:
 
 def settings_of(case: Case) -> dict[str, Any]:
     sizes = {"train_size": case.strings, "val_size": case.strings // 10, "test_size": 256}
+    # The size of the plain loop's own.
+    size = {"layers": 2, "hidden_size": 44} if case.backbone == "transformer" else {}
     # The plain loop's strings have uniform lengths, so ours do too.
     return {
         "data": _shape(case) | sizes | {"sampling": "length"},
-        "model": _model(case) | {"phases": ["oracle"]},
+        "model": _model(case) | size | {"phases": ["oracle"]},
         "trainer": {"max_epochs": EPOCHS, "accelerator": "cpu"},
     }
 

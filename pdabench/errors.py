@@ -7,6 +7,9 @@ from collections.abc import Iterable
 Notes = dict[str, str]
 """What a reader must know of some scores: a text under a key that names its kind."""
 
+DIVERGED = "training diverged"
+"""Begins the message of a run that the same settings would only make diverge again."""
+
 
 class InputError(ValueError):
     """Bad input. The command line prints the message alone and exits with 2."""

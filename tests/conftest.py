@@ -81,3 +81,38 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("set PUBLIC_TEST_DATA to a folder with the SCAN, FLaRe and JFLAP files")
     return folder
+
+
+@pytest.fixture(params=["kernels", "kernels on three threads", "torch"])
+def path(request, monkeypatch):
+    """Each way in which a module with a C kernel can run."""
+    import torch
+
+    from pdabench.models.kernels import library
+
+    if request.param == "torch":
+        monkeypatch.setenv("PDABENCH_KERNELS", "0")
+    elif not library.available():
+        pytest.skip("the kernels need Linux and a C compiler")
+    torch.manual_seed(0)
+    torch.set_num_threads(3 if "three" in request.param else 1)
+    yield request.param
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def trials_run_here(monkeypatch):
+    """In this process, to spare starting workers. The list gets each trial that runs."""
+    from pdabench.sweep import runner, worker
+
+    ran = []
+
+    def run_here(trials, jobs):
+        for trial in trials:
+            ran.append(trial)
+            trial.cause = worker.run_trial(trial)[0]
+            trial.status = "failed" if trial.cause else "done"
+            yield
+
+    monkeypatch.setattr(runner, "run_locally", run_here)
+    return ran

@@ -120,3 +120,15 @@ def small(task, **changes):
 
 def fit_small(folder, task, **changes):
     return fit(small(task, run_dir=str(folder), **changes))[1].stored()
+
+
+def assert_same(ours, our_leaves, plain, plain_leaves):
+    direction = torch.randn_like(ours)
+    torch.testing.assert_close(ours, plain.float(), rtol=1e-4, atol=1e-5)
+    gradients = torch.autograd.grad(plain, plain_leaves, direction.to(plain.dtype))
+    for got, wanted in zip(
+        torch.autograd.grad(ours, our_leaves, direction), gradients, strict=True
+    ):
+        torch.testing.assert_close(
+            got, wanted.float(), rtol=1e-4, atol=2e-5 * wanted.abs().max().item()
+        )

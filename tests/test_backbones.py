@@ -231,7 +231,9 @@ def test_eigenvalues_are_negative_only_if_allowed(negative):
     assert (layer._terms(torch.randn(50, 15))[0] < 0).any() == negative
 
 
-@pytest.mark.parametrize("name", list(BACKBONES)[3:])
+@pytest.mark.parametrize(
+    "name", [name for name in BACKBONES if not name.startswith(("lstm", "trans"))]
+)
 def test_each_trains_forced_and_latent_and_can_be_probed(cli, monkeypatch, name):
     monkeypatch.setattr(probe_all, "__defaults__", (3,))
     for side in ("forced", "latent"):

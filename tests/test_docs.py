@@ -64,3 +64,10 @@ def test_the_examples_of_lightning_run(cli, tmp_path):
     (tmp_path / "more.yaml").write_text(blocks("lightning.md", "yaml")[0])
     assert cli("fit", *tiny_flags(), "--config", "more.yaml").status == 0
     assert list(tmp_path.glob("logs/**/metrics.csv"))
+
+
+def test_the_example_of_a_suite_runs(cli, tmp_path, trials_run_here):
+    (tmp_path / "mine.yaml").write_text(blocks("compare.md", "yaml")[0])
+    done = cli("compare", "--suite", "mine.yaml", "--backbones", "alibi", "--out", "out", "--json")
+    (cell,) = json.loads(done.out)["cells"]
+    assert "warning" not in done.err and cell["tests"]["long"]["lengths"][1] > 70

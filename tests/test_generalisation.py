@@ -9,8 +9,8 @@ import pytest
 import torch
 from helpers import built, fit_tiny, tiny, weights
 
-from pdabench.models.backbones.layers import _rotate
-from pdabench.models.backbones.transformer import TransformerDecoder
+from pdabench.models.backbones.paper_transformer import TransformerDecoder
+from pdabench.models.backbones.positions import rotate
 from pdabench.tasks.data import data_module_of
 
 
@@ -104,7 +104,7 @@ def test_a_run_on_shallow_stacks_is_tested_on_deep_ones(cli):
 
 def test_rotary_attention_depends_on_the_distance_alone():
     qkv = torch.randn(1, 1, 3, 2, 6, dtype=torch.float64).repeat(1, 9, 1, 1, 1)
-    query, key, value = _rotate(qkv)[0, :, :, 0].unbind(1)
+    query, key, value = rotate(qkv)[0, :, :, 0].unbind(1)
     scores = query @ key.T
     torch.testing.assert_close(scores[:-3, :-3], scores[3:, 3:], atol=1e-5, rtol=0)
     assert scores[0].std() > 0.01 and value.equal(qkv[0, :, 2, 0])

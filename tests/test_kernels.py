@@ -4,42 +4,19 @@ import copy
 
 import pytest
 import torch
-from helpers import built, tiny
+from helpers import assert_same, built, tiny
 from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
 from pdabench.data.batching import Request
 from pdabench.errors import PdabenchWarning
 from pdabench.formal.layout import Layout
-from pdabench.models.backbones.layers import Dropout, SelfAttention, sinusoids
+from pdabench.models.backbones.attention import Dropout, SelfAttention
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.models.backbones.transformer import TransformerDecoder, TransformerEncoder
+from pdabench.models.backbones.paper_transformer import TransformerDecoder, TransformerEncoder
+from pdabench.models.backbones.positions import sinusoids
 from pdabench.models.heads import Heads
 from pdabench.models.kernels import functions, library
-
-
-@pytest.fixture(params=["kernels", "kernels on three threads", "torch"])
-def path(request, monkeypatch):
-    if request.param == "torch":
-        monkeypatch.setenv("PDABENCH_KERNELS", "0")
-    elif not library.available():
-        pytest.skip("the kernels need Linux and a C compiler")
-    torch.manual_seed(0)
-    torch.set_num_threads(3 if "three" in request.param else 1)
-    yield request.param
-    torch.set_num_threads(1)
-
-
-def assert_same(ours, our_leaves, plain, plain_leaves):
-    direction = torch.randn_like(ours)
-    torch.testing.assert_close(ours, plain.float(), rtol=1e-4, atol=1e-5)
-    gradients = torch.autograd.grad(plain, plain_leaves, direction.to(plain.dtype))
-    for got, wanted in zip(
-        torch.autograd.grad(ours, our_leaves, direction), gradients, strict=True
-    ):
-        torch.testing.assert_close(
-            got, wanted.float(), rtol=1e-4, atol=2e-5 * wanted.abs().max().item()
-        )
 
 
 @pytest.mark.parametrize(
@@ -143,12 +120,12 @@ def test_attention_dropout_equals_a_mask_on_the_weights(path):
 
 def test_dropout_drops_a_tenth_and_keeps_the_mean(path):
     inputs = torch.ones(333, 301, requires_grad=True)
-    outputs = Dropout()(inputs)
+    outputs = Dropout(0.1)(inputs)
     assert outputs.unique().tolist() == pytest.approx([0, 1 / 0.9], abs=1e-4)
     for offset in range(4):
         assert (outputs.flatten()[offset::4] == 0).float().mean() == pytest.approx(0.1, abs=0.01)
     assert torch.equal(torch.autograd.grad(outputs.sum(), inputs)[0], outputs)
-    assert torch.equal(Dropout().eval()(inputs), inputs)
+    assert torch.equal(Dropout(0.1).eval()(inputs), inputs)
 
 
 def test_the_training_step_can_be_traced_for_compilation():
@@ -188,9 +165,9 @@ EDITS = {
     "late steps": lambda self, output: output * (torch.arange(output.shape[1]) < 40)[:, None],
 }
 MODULES = {
-    LSTM: (5, 7, 2),
-    SelfAttention: (5, 2, True),
-    Heads: (Layout(1, 1, 4).whole(), 4, 50),
+    LSTM: lambda: LSTM(5, 7, 2),
+    SelfAttention: lambda: SelfAttention(5, 8, causal=True, dropout=0.1, head_size=2),
+    Heads: lambda: Heads(Layout(1, 1, 4).whole(), 4, 50),
 }
 
 
@@ -210,7 +187,7 @@ def output_of(module, plain=False):
 def test_an_unedited_module_runs_its_kernel(monkeypatch, kind):
     if not library.available():
         pytest.skip("the kernels need Linux and a C compiler")
-    module, calls, call = kind(*MODULES[kind]), [], functions.call
+    module, calls, call = MODULES[kind](), [], functions.call
     output_of(module)
     monkeypatch.setattr(functions, "call", lambda *given: calls.append(call(*given)))
     output_of(module)
@@ -222,7 +199,7 @@ def test_an_unedited_module_runs_its_kernel(monkeypatch, kind):
 def test_an_edit_of_forward_is_what_gets_trained(monkeypatch, kind, edit):
     if not library.available():
         pytest.skip("the kernels need Linux and a C compiler")
-    module, forward = kind(*MODULES[kind]), kind.forward
+    module, forward = MODULES[kind](), kind.forward
     output_of(module)
     monkeypatch.setattr(kind, "forward", lambda self, *x: EDITS[edit](self, forward(self, *x)))
     with pytest.warns(PdabenchWarning, match="differs from its forward"):

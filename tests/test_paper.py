@@ -15,7 +15,6 @@ from pdabench.report.paper.experiments import EXPERIMENTS
 from pdabench.report.paper.selection import Measure, scores_of
 from pdabench.report.paper.tsne import separation
 from pdabench.runs.finished import find_runs
-from pdabench.sweep import runner, worker
 from pdabench.sweep.spec import read_sweep
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.oracle.loss_weights import LossWeights
@@ -202,16 +201,9 @@ def figures_for(name, row, results):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_every_name_runs_and_draws(cli, monkeypatch, tmp_path, name):
-    """Cut down to a step or two. Its trials run in this process, to spare starting workers."""
+def test_every_name_runs_and_draws(cli, trials_run_here, tmp_path, name):
+    """Cut down to a step or two."""
 
-    def run_here(trials, jobs):
-        for trial in trials:
-            trial.cause = worker.run_trial(trial.config)[0]
-            trial.status = "failed" if trial.cause else "done"
-            yield
-
-    monkeypatch.setattr(runner, "run_locally", run_here)
     protocol = "published" if name in ("table3", "two_phase") else "standard"
     small = {"seed": 0, "model.lr": 0.01, "trainer.max_steps": 1, "protocol": protocol}
     if name in ("table3", "audit"):

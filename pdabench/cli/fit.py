@@ -6,6 +6,7 @@ from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.keys import FIELDS
 from pdabench.config.resolve import resolve
+from pdabench.start_up import heavy_imports
 from pdabench.yaml_text import dump_yaml
 
 
@@ -24,9 +25,10 @@ def run(arguments: Sequence[str], summary: str) -> None:
         print(dump_yaml(config.stored()), end="")
         return
 
-    from pdabench.cli.tables import print_result
-    from pdabench.runs.identity import later_notes
-    from pdabench.training.fit import fit
+    with heavy_imports():
+        from pdabench.cli.tables import print_result
+        from pdabench.runs.identity import later_notes
+        from pdabench.training.fit import fit
 
     with prints_to_stderr():
         finished = fit(config, parser.layers.stored_run)

@@ -19,6 +19,7 @@ _SECONDS_FOR_RANK_0 = 5
 
 COMMANDS = {
     "fit": "Train, test and write a run folder. The same command again resumes it.",
+    "compare": "Compare backbones on a suite of languages, with equal size and search.",
     "test": "Evaluate a run, on its own test split or on other data.",
     "probe": "Probe and intervene on a frozen model.",
     "predict": "Apply a trained model to your own input.",

@@ -11,6 +11,7 @@ from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import Parser
 from pdabench.config.keys import DECODING_KEYS
 from pdabench.runs.folder import RunFolder
+from pdabench.start_up import heavy_imports
 from pdabench.text import open_bytes
 
 
@@ -23,7 +24,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     folder, piped = RunFolder.existing(options.run), options.file in (None, "-")
     name = "standard input" if piped else options.file
     with nullcontext(sys.stdin.buffer) if piped else open_bytes(Path(options.file)) as stream:
-        from pdabench.training.predict import predict
+        with heavy_imports():
+            from pdabench.training.predict import predict
 
         records = predict(folder, stream, name, parser.settings, options.trust_code)
         while True:

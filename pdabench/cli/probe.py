@@ -7,6 +7,7 @@ from pdabench.cli.parsing import Parser
 from pdabench.cli.several_runs import for_each_run
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.probing import COLUMNS, SCORES, Probing, slot_means
+from pdabench.start_up import heavy_imports
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -28,7 +29,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     options = parser.read(arguments)
 
     def probe(folder: RunFolder) -> Probing:
-        from pdabench.probing.run import probe_run
+        with heavy_imports():
+            from pdabench.probing.run import probe_run
 
         return probe_run(folder, options.phase, options.strings, options.trust_code)
 

@@ -8,6 +8,7 @@ from pdabench.cli.tables import print_result
 from pdabench.config.keys import DECODING_KEYS, FIELDS, OTHER_DATA_KEYS
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.result import Retest
+from pdabench.start_up import heavy_imports
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -23,7 +24,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
     def test(folder: RunFolder) -> Retest | None:
         folder.config()  # A damaged run is refused before torch is loaded.
-        from pdabench.training.evaluate import evaluate
+        with heavy_imports():
+            from pdabench.training.evaluate import evaluate
 
         return evaluate(folder, parser.settings, options.phase, options.trust_code)
 

@@ -2,8 +2,9 @@
 
 BACKBONES = {
     "lstm": "lstm:LSTM",
-    "transformer_decoder": "transformer:TransformerDecoder",
-    "transformer_encoder": "transformer:TransformerEncoder",
+    "transformer": "transformer:Transformer",
+    "transformer_decoder": "paper_transformer:TransformerDecoder",
+    "transformer_encoder": "paper_transformer:TransformerEncoder",
     "rnn": "rnn:RNN",
     "gru": "gru:GRU",
     "grid_lstm": "grid_lstm:GridLSTM",

@@ -25,7 +25,7 @@ from pdabench.config.schema import TASK_SECTIONS, Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Draft
 from pdabench.config.user_class import UserClass
-from pdabench.errors import InputError, suggest
+from pdabench.errors import InputError, suggest, warn
 
 _BOUNDS = {
     "greater_than_equal": ("ge", "at least"),
@@ -76,7 +76,7 @@ def validate(settings: Mapping[str, Any]) -> Config:
     try:
         return Config.model_validate(nest({**settings, **as_text}))
     except ValidationError as error:
-        raise InputError(_describe(error.errors()[0])) from None
+        raise InputError(describe_error(error.errors()[0])) from None
 
 
 def check_known(key: str) -> None:
@@ -103,7 +103,7 @@ def _check_numbers(settings: Mapping[str, Any]) -> None:
             raise InputError(f"{key}: must be a whole count or a share up to 1.0, not {value!r}")
 
 
-def _describe(error: Mapping[str, Any]) -> str:
+def describe_error(error: Mapping[str, Any]) -> str:
     key = ".".join(map(str, error["loc"][:2]))
     value, kind, context = error["input"], error["type"], error.get("ctx", {})
     shown = repr(value)[:80]
@@ -113,6 +113,8 @@ def _describe(error: Mapping[str, Any]) -> str:
     if kind in _BOUNDS:
         name, words = _BOUNDS[kind]
         return f"{key}: must be {words} {context[name]}, not {shown}"
+    if kind == "extra_forbidden":
+        return f"{key}: unknown key"
     if kind == "too_short":
         return f"{key}: must not be empty"
     wanted = {"int": "a whole number", "float": "a number", "finite": "a finite number"}
@@ -137,6 +139,8 @@ def _fill_model(settings: Draft) -> None:
         settings.ignore(
             "model.alpha", because="model.parameters or model.hidden_size sets the width"
         )
+    if settings["model.schedule"] != "plateau":
+        settings.ignore("model.plateau_patience", because="model.schedule is not plateau")
 
 
 def _locate_files(settings: Settings) -> None:
@@ -160,3 +164,10 @@ def _check_together(settings: Settings) -> None:
         )
     if settings["trainer.max_steps"] == 0:
         raise InputError("trainer.max_steps: must be at least 1, or -1 for no limit, not 0")
+    patience, before_halving = settings["model.patience"], settings["model.plateau_patience"]
+    stops_first = patience is not None and patience <= before_halving
+    if settings["model.schedule"] == "plateau" and stops_first:
+        warn(
+            f"model.patience is {patience}, so a phase stops before it has trained at a lower "
+            f"rate. Raise it above model.plateau_patience, {before_halving}."
+        )

@@ -97,7 +97,17 @@ class ModelConfig(Section):
     )
     layers: Integer = key(1, "layers of the backbone", ge=1, le=1_000)
     loss_weighting: Literal["fixed", "uncertainty"] = key("fixed", "equation 5 or equation 6")
-    lr: Number = key(0.001, "Adam's learning rate", gt=0)
+    lr: Number = key(0.001, "the learning rate; under a schedule, its peak", gt=0)
+    optimizer: Literal["adam", "adamw"] = key("adam", "adamw decouples the weight decay")
+    weight_decay: Number = key(0.0, "as in torch's Adam and AdamW", ge=0)
+    beta2: Number = key(0.999, "the decay of Adam's second moment", ge=0, lt=1)
+    schedule: Literal["constant", "cosine", "plateau"] = key(
+        "constant", "the learning rate after the warm-up"
+    )
+    warmup: Number = key(0.0, "the share of a phase's steps in which the rate rises", ge=0, le=1)
+    plateau_patience: Integer = key(
+        2, "plateau: halve the rate after this many epochs without a better loss", ge=1
+    )
     patience: Integer | None = key(10, "epochs without improvement; null never stops early", ge=0)
     phases: Annotated[list[Phase], BeforeValidator(as_list)] = key(
         ["oracle", "recognize"], "the phases, in order", min_length=1

@@ -9,7 +9,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def shipped(folder: str) -> Path:
-    """A wheel has configs/, sweeps/ and languages/ inside the package; a checkout, beside it."""
+    """A wheel has configs/, suites/ and the like inside the package; a checkout, beside it."""
     installed = _PACKAGE / "shipped" / folder
     return installed if installed.is_dir() else _PACKAGE.parent / folder
 

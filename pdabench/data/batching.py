@@ -16,6 +16,8 @@ _EVALUATION_BATCH_FACTOR = 4
 # In strings × width². Below this, the overhead of a batch costs more than its padding would.
 _WORK_OF_A_CALL = 1_000_000
 _FEWEST_STRINGS = 16
+# It bounds the memory that testing on long strings takes.
+_MOST_POSITIONS = 2**17
 _CPU = torch.device("cpu")
 
 
@@ -104,7 +106,8 @@ class BatchPlan(ABC):
         while (start := ends[-1]) < len(rows):
             # Take enough strings to be worth a call, and the others that need no more padding.
             longest = sizes[min(start + enough, len(rows)) - 1]
-            ends.append(min(start + most, int(np.searchsorted(sizes, longest, side="right"))))
+            count = min(most, max(1, _MOST_POSITIONS // max(1, int(longest))))
+            ends.append(min(start + count, int(np.searchsorted(sizes, longest, side="right"))))
         batches = np.split(rows, ends[1:-1])
         return batches[self._share] or [rows[:0]]
 

@@ -13,7 +13,7 @@ from pdabench.errors import InputError, warn
 # A class may take only some widths, such as multiples of its number of heads.
 _LARGEST_GAP = 64
 _WIDEST = 2**20
-_NEAR_ENOUGH = 0.1
+NEAR_ENOUGH = 0.1
 
 
 def count_parameters(build: Callable[[], nn.Module]) -> int:
@@ -47,6 +47,6 @@ def width_for(budget: int, build: Callable[[int], nn.Module], narrowest: int = 1
     miss = f"model.parameters: the nearest to {budget:,} is {count:,}, at width {width:,}"
     if not budget / 2 <= count <= 2 * budget:
         raise InputError(miss)
-    if abs(count - budget) > _NEAR_ENOUGH * budget:
+    if abs(count - budget) > NEAR_ENOUGH * budget:
         warn(miss)
     return width

@@ -18,7 +18,7 @@ Curve = dict[int, np.ndarray]
 """For each bin, its mean length and score."""
 
 _FEWEST_CLOSINGS = 20
-_LOOKS = [
+LOOKS = [
     {"color": colour, "linestyle": dashes}
     for dashes in ("-", "--")
     for colour in (BLUE, ORANGE, GREEN, PINK, SKY, "black")
@@ -36,8 +36,8 @@ def length_section(pairs: Sequence[Pair]) -> Section:
     )
     sides = [(pair, side) for pair in pairs for side, runs in pair.sides.items() if runs]
     for data, same in by_key([((pair.names[0], (pair, side)) for pair, side in sides)]).items():
-        for first in range(0, len(same), len(_LOOKS)):
-            if (figure := length_figure(same[first : first + len(_LOOKS)])) is not None:
+        for first in range(0, len(same), len(LOOKS)):
+            if (figure := length_figure(same[first : first + len(LOOKS)])) is not None:
                 number = len(section.blocks)
                 picture = Picture.of(figure, f"lengths_{number}", f"Scores by length on {data}")
                 section.blocks.append(Section(data, [picture], folded=True, open=number == 1))
@@ -84,22 +84,22 @@ def length_figure(sides: Sequence[tuple[Pair, str]]) -> Figure | None:
     """Settings on the same data, side by side. Each is a pair and one of its decompositions."""
     runs = [pair.sides[side] for pair, side in sides]
     names = dict.fromkeys(name for own in runs for name in _metrics_of(own[0]))
-    metrics = [name for name in names if any(len(_curve(own[0], name)) > 1 for own in runs)]
+    metrics = [name for name in names if any(len(curve_of(own[0], name)) > 1 for own in runs)]
     if not metrics:
         return None
     figure, (panels,) = grid(1, len(metrics), max(3.5, 7 / len(metrics)), 2.3 + 0.06 * len(sides))
     spans = [list(map(int, own[0].result.data.get("train", {}).get("lengths", ()))) for own in runs]
     for axes, metric in zip(panels, metrics, strict=True):
-        for (pair, side), own, look in zip(sides, runs, cycle(_LOOKS)):
-            lines = [line for run in own if (line := _curve(run, metric))]
+        for (pair, side), own, look in zip(sides, runs, cycle(LOOKS)):
+            lines = [line for run in own if (line := curve_of(run, metric))]
             for line in lines if len(lines) > 1 else ():
                 axes.plot(*np.array(list(line.values())).T, linewidth=0.5, alpha=0.45, **look)
             means = _mean_curve(lines)
             label = pair.side_label(side).removeprefix(f"{pair.names[0]}, ")
             label += " †" * bool(pair.first.result.sees_future)
             axes.plot(*means.T, label=label, linewidth=1.8, **look)
-        scored = next(own for own in runs if _curve(own[0], metric))
-        baselines = _mean_curve([_curve(run, metric, "baseline") for run in scored])
+        scored = next(own for own in runs if curve_of(own[0], metric))
+        baselines = _mean_curve([curve_of(run, metric, "baseline") for run in scored])
         axes.plot(*baselines.T, ":", color=GREY, label="baseline" if len(baselines) else None)
         by_length = metric != "closing_memory"
         if by_length and all(span and max(span) == max(spans[0]) for span in spans):
@@ -116,7 +116,7 @@ def _mean_curve(lines: Sequence[Curve]) -> np.ndarray:
     return np.array([np.mean(ps, 0) for _, ps in bins if len(ps) == len(lines)]).reshape(-1, 2)
 
 
-def _curve(run: FinishedRun, metric: str, of: str = "test") -> Curve:
+def curve_of(run: FinishedRun, metric: str, of: str = "test") -> Curve:
     """Points from the run's own test split and its tests at other lengths, pooled in bins."""
     grouping = "by_distance" if metric == "closing_memory" else "by_length"
     counted = {"closing_memory": "closings", "classification_accuracy": "strings"}

@@ -4,7 +4,7 @@ import base64
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,9 @@ class Table:
     text_columns: int = 1
     records: Sequence[dict[str, Any]] = ()
     """For the CSV file, with every number in a column of its own. By default, the rows."""
+    bold: Collection[tuple[int, int]] = ()
+    """As (row, column)."""
+    caption: str = ""
     kind = "table"
 
     def files(self) -> dict[str, bytes]:
@@ -70,9 +73,18 @@ class Table:
     def _latex(self) -> str:
         header, *rows = (list(map(_as_latex, row)) for row in (self.columns, *self.rows))
         alignment = "l" * self.text_columns + "r" * (len(header) - self.text_columns)
+        for row, column in self.bold:
+            rows[row][column] = f"\\textbf{{{rows[row][column]}}}"
         style = pd.DataFrame(rows, columns=header, dtype=object).style.hide()
-        return "% Needs \\usepackage{booktabs}\n" + style.to_latex(
-            column_format=alignment, hrules=True
+        if not self.caption:
+            return "% Needs \\usepackage{booktabs}\n" + style.to_latex(
+                column_format=alignment, hrules=True
+            )
+        return "% Needs \\usepackage{booktabs,longtable}\n" + style.to_latex(
+            column_format=alignment,
+            hrules=True,
+            environment="longtable",
+            caption=(_as_latex(self.caption), self.name),
         )
 
 

@@ -72,10 +72,18 @@ def varying(trials: Sequence[Trial]) -> list[str]:
 
 def _record(trials: Sequence[Trial], out: Path) -> None:
     """For the report, which would not otherwise see a trial that never made its folder."""
-    path = out / SWEEP_RECORD
-    known = read_json(path, SWEEP_FORMAT).get("trials", {}) if path.exists() else {}
     ours = {t.folder.path.name: {"status": t.status, "cause": t.cause} for t in trials}
-    write_json(path, {"format": SWEEP_FORMAT, "trials": known | ours})
+    write_json(out / SWEEP_RECORD, {"format": SWEEP_FORMAT, "trials": _recorded(out) | ours})
+
+
+def _recorded(out: Path) -> dict[str, dict[str, str]]:
+    path = out / SWEEP_RECORD
+    return read_json(path, SWEEP_FORMAT).get("trials", {}) if path.exists() else {}
+
+
+def recorded_causes(out: Path) -> dict[str, str]:
+    """By its folder's name, why each trial failed when it last ran."""
+    return {name: trial.get("cause", "") for name, trial in _recorded(out).items()}
 
 
 def _progress_table(trials: Sequence[Trial]) -> Table:

@@ -11,7 +11,6 @@ from typing import Any
 
 import submitit
 
-from pdabench.config.schema import Config
 from pdabench.errors import InputError, RunError, warn
 from pdabench.sweep.trials import Trial
 from pdabench.sweep.worker import run_trial
@@ -25,8 +24,8 @@ _NUMERIC = ("time", "cpus_per_task", "gpus_per_node")
 class _Job(submitit.helpers.Checkpointable):
     """submitit requeues this on pre-emption or time-out, and the same call resumes the run."""
 
-    def __call__(self, config: Config) -> tuple[str, list[str]]:
-        return run_trial(config)
+    def __call__(self, trial: Trial) -> tuple[str, list[str]]:
+        return run_trial(trial)
 
 
 def run_on_slurm(
@@ -66,7 +65,7 @@ def _largest_array() -> int:
 
 def _run_array(executor: submitit.SlurmExecutor, trials: Sequence[Trial]) -> Iterator[None]:
     try:
-        submitted = executor.map_array(_Job(), [trial.config for trial in trials])
+        submitted = executor.map_array(_Job(), trials)
     except submitit.core.utils.FailedJobError as error:
         raise RunError(f"Slurm refused the job array: {str(error).strip()}") from None
     array = submitted[0].job_id.split("_")[0]

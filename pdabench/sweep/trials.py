@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +13,7 @@ from pdabench.config.schema import Config
 from pdabench.errors import InputError
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import identify
+from pdabench.start_up import heavy_imports
 
 Status = Literal["waiting", "running", "done", "failed"]
 
@@ -23,6 +24,8 @@ class Trial:
     config: Config
     status: Status = "waiting"
     cause: str = ""
+    tests: list[Settings] = field(default_factory=list)
+    """Other data to test it on once it is trained, each as the keys for `pdabench test`."""
 
     @property
     def folder(self) -> RunFolder:
@@ -72,8 +75,9 @@ def check_trials(trials: Iterable[Trial]) -> None:
     for trial in trials:
         if trial.status != "waiting":
             continue
-        from pdabench.tasks.data import data_module_of
-        from pdabench.training.fit import starting_module
+        with heavy_imports():
+            from pdabench.tasks.data import data_module_of
+            from pdabench.training.fit import starting_module
 
         settings = trial.config.model_dump(exclude={"seed", "run_dir", "trainer", "wandb"})
         model = settings.pop("model") | {"lr": None}

@@ -8,33 +8,39 @@ import threading
 import traceback
 import warnings
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 
 from pdabench import interrupts
 from pdabench.config.identity import default_run_name
-from pdabench.config.schema import Config
 from pdabench.errors import InputError, PdabenchWarning, RunError
 from pdabench.runs.identity import identify
+from pdabench.start_up import heavy_imports
 from pdabench.sweep.trials import Trial
 
+TEST_FAILED = "The test on other data failed"
 
-def run_trial(config: Config) -> tuple[str, list[str]]:
+
+def run_trial(trial: Trial) -> tuple[str, list[str]]:
     """Return the cause of a failure, or an empty one; and the warnings for the user."""
-    from pdabench.training.fit import fit
+    with heavy_imports():
+        from pdabench.training.evaluate import evaluate
+        from pdabench.training.fit import fit
 
+    config, stage = trial.config, ""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PdabenchWarning)
         try:
-            planned = Path(config.run_dir or "").name
-            if default_run_name(config, identify(config)) != planned:
+            if default_run_name(config, identify(config)) != trial.folder.path.name:
                 raise InputError("a file that it names has changed since the sweep began")
             fit(config)
+            stage = f"{TEST_FAILED}: "
+            for settings in trial.tests:
+                evaluate(trial.folder, settings, None)
             cause = ""
         except (InputError, RunError) as error:
-            cause = str(error)
+            cause = stage + str(error)
         except Exception as error:
             traceback.print_exc()
-            cause = traceback.format_exception_only(error)[0].strip()
+            cause = stage + traceback.format_exception_only(error)[0].strip()
     print(cause or "finished", file=sys.stderr, flush=True)
     return cause, [str(w.message) for w in caught if issubclass(w.category, PdabenchWarning)]
 
@@ -51,7 +57,7 @@ def serve(connection: Connection, environment: dict[str, str]) -> None:
             with trial.log_path.open("a") as log:
                 for stream in (sys.stdout, sys.stderr):
                     os.dup2(log.fileno(), stream.fileno())
-            connection.send(run_trial(trial.config))
+            connection.send(run_trial(trial))
     except (interrupts.Interrupted, EOFError):
         sys.exit(128 + signal.SIGTERM)
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from pdabench.config.schema import Config
@@ -23,9 +24,12 @@ from pdabench.runs.checkpoints import Weights, read_weights
 from pdabench.runs.folder import starting_checkpoint
 from pdabench.runs.result import Example
 from pdabench.tasks.ratios import Evaluation, Ratios
+from pdabench.tasks.schedule import Schedule
 from pdabench.tasks.weights import misfits
 
 Record = dict[str, Any]
+
+_OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
 @dataclass
@@ -61,7 +65,7 @@ class TaskModule(LightningModule, ABC):
         self.training_values: dict[str, float] = {}
         """What the last epoch logged of its training."""
         self.loss_sums: dict[str, Tensor] = {}
-        self._batches = 0
+        self._batches, self._rate = 0, settings.lr
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
         self._fitting_origin: Origin | None = None
 
@@ -127,6 +131,10 @@ class TaskModule(LightningModule, ABC):
     def parameter_counts(self) -> Record:
         """`parameters`, and any counts of parts."""
 
+    def undecayed_parameters(self) -> Iterable[nn.Parameter]:
+        """Those that `model.weight_decay` leaves alone."""
+        return ()
+
     def part_of(self, evaluation: Evaluation, objective: str) -> Evaluation:
         """The scores that belong to one objective."""
         return evaluation
@@ -183,13 +191,36 @@ class TaskModule(LightningModule, ABC):
 
     # Lightning's hooks
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        settings = self.settings
         precision, clips = self.trainer.precision, bool(self.trainer.gradient_clip_val)
         # Under mixed precision Lightning refuses to clip the gradients of a fused optimizer.
         fused = precision != "16-mixed" and not (precision == "bf16-mixed" and clips)
         self.model.zero_grad()
-        # All parameters, frozen or not: a stored run has Adam's state by their positions.
-        return torch.optim.Adam(self.model.parameters(), self.settings.lr, fused=fused)
+        optimizer = _OPTIMIZERS[settings.optimizer](
+            self._parameter_groups(),
+            settings.lr,
+            betas=(0.9, settings.beta2),
+            weight_decay=settings.weight_decay,
+            fused=fused,
+        )
+        if settings.schedule == "constant" and not settings.warmup:
+            return optimizer
+        schedule = Schedule(optimizer, settings, self.trainer.estimated_stepping_batches)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _parameter_groups(self) -> list[Record]:
+        """All parameters, frozen or not: a stored run has Adam's state by their positions."""
+        spared = list(self.undecayed_parameters()) if self.settings.weight_decay else []
+        others = [p for p in self.model.parameters() if not any(p is own for own in spared)]
+        groups: list[Record] = [{"params": others}]
+        return [*groups, {"params": spared, "weight_decay": 0.0}] if spared else groups
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """That of the Trainer's present `fit`. A constant rate has none."""
+        schedulers = (config.scheduler for config in self.trainer.lr_scheduler_configs)
+        return next((one for one in schedulers if isinstance(one, Schedule)), None)
 
     def on_train_epoch_start(self) -> None:
         self.loss_sums, self._batches = {}, 0
@@ -198,6 +229,7 @@ class TaskModule(LightningModule, ABC):
         self._check_origin(batch.origin, self.objectives)
         loss, terms = self.loss(batch)
         self._batches += 1
+        self._rate = self.trainer.optimizers[0].param_groups[0]["lr"]
         for name, term in terms.items():
             self.loss_sums[name] = self.loss_sums.get(name, 0) + term.detach()
         # Logging costs a good part of a step, so it happens only when a logger would write.
@@ -214,7 +246,7 @@ class TaskModule(LightningModule, ABC):
         )
         losses = dict(zip(self.loss_sums, (sums / self._batches).tolist(), strict=True))
         self.training_values = named_values("train", Evaluation(losses=losses))
-        self.training_values |= self.logged_values()
+        self.training_values |= {"train/lr": float(self._rate)} | self.logged_values()
         self.log_dict(self.training_values, sync_dist=True)
 
     def on_validation_start(self) -> None:
@@ -233,6 +265,9 @@ class TaskModule(LightningModule, ABC):
     def on_validation_epoch_end(self) -> None:
         on_test = self.trainer.state.fn == "fit" and any(s == "test" for s, _ in self._metrics)
         self._log_evaluation("test_epoch" if on_test else "val")
+        is_training = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+        if is_training and self.schedule is not None:
+            self.schedule.note_validation(sum(self.evaluation.losses.values()))
 
     on_test_start = on_validation_start
     test_step = validation_step

@@ -13,7 +13,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from pdabench.data.batching import Request
-from pdabench.errors import InputError
+from pdabench.errors import DIVERGED, InputError
 from pdabench.runs.checkpoints import Weights, is_storable
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule, named_values
@@ -67,9 +67,13 @@ class Resuming(Callback):
             if state:
                 callback.load_state_dict(copy.deepcopy(state))
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if self._progress.optimizer is not None:
             trainer.optimizers[0].load_state_dict(copy.deepcopy(self._progress.optimizer))
+        if (schedule := pl_module.schedule) is not None:
+            schedule.load_state_dict(self._progress.schedule)
+            # An optimizer that goes on from the phase before has that phase's last rate.
+            schedule.apply()
         if self._progress.scaler:
             trainer.precision_plugin.load_state_dict(self._progress.scaler)
 
@@ -119,6 +123,7 @@ class EpochRecord(Checkpoint):
         progress.steps, progress.phase_steps = row["step"], trainer.global_step
         progress.weights = module.weights()
         progress.optimizer = _on_cpu(trainer.optimizers[0].state_dict())
+        progress.schedule = module.schedule.state_dict() if module.schedule else {}
         progress.scaler = trainer.precision_plugin.state_dict()
         progress.callbacks = list(map(_state_of, self._others))
         evaluation = module.evaluation
@@ -167,7 +172,7 @@ def refuse_divergence(values: dict[str, float], where: str, lr: float) -> None:
     for name, value in values.items():
         if not math.isfinite(value):
             raise InputError(
-                f"training diverged: {name} is {'NaN' if math.isnan(value) else 'infinite'} in "
+                f"{DIVERGED}: {name} is {'NaN' if math.isnan(value) else 'infinite'} in "
                 f"{where}. Lower model.lr from {lr:g}, or set trainer.gradient_clip_val."
             )
 

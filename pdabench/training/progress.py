@@ -29,6 +29,7 @@ class Progress:
     # The current phase
     epochs: int = 0
     phase_steps: int = 0
+    schedule: dict[str, Any] = field(default_factory=dict)
     stopped: bool = False
     best_epoch: int = -1
     best_loss: float = math.inf

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from pdabench.models.backbones.layers import FEED_FORWARD, Dropout, SelfAttention, sinusoids
+from pdabench.models.backbones.attention import Dropout, DropoutRate, SelfAttention
+from pdabench.models.backbones.paper_transformer import DROPOUT, FEED_FORWARD, HEADS
+from pdabench.models.backbones.positions import sinusoids
 
 _HEAD_SIZE = 2
 
@@ -21,16 +24,31 @@ class PublishedEncoder(nn.Module):
 
     causal = False
 
-    def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        layers: int,
+        heads: PositiveInt = HEADS,
+        feed_forward: PositiveInt = FEED_FORWARD,
+        dropout: DropoutRate = DROPOUT,
+    ) -> None:
         super().__init__()
         self.layers = nn.ModuleList(_Pass() for _ in range(layers))
-        self.attention = SelfAttention(hidden_size, _HEAD_SIZE, self.causal, bias=False)
+        self.attention = SelfAttention(
+            hidden_size,
+            heads,
+            causal=self.causal,
+            dropout=dropout,
+            head_size=_HEAD_SIZE,
+            bias=False,
+        )
         self.feed_forward = nn.Sequential(
-            *(nn.Linear(hidden_size, FEED_FORWARD), nn.ReLU(), Dropout()),
-            *(nn.Linear(FEED_FORWARD, hidden_size), nn.ReLU(), Dropout()),
+            *(nn.Linear(hidden_size, feed_forward), nn.ReLU(), Dropout(dropout)),
+            *(nn.Linear(feed_forward, hidden_size), nn.ReLU(), Dropout(dropout)),
         )
         self.norm1, self.norm2 = nn.LayerNorm(hidden_size), nn.LayerNorm(hidden_size)
-        self.dropout = Dropout()
+        self.dropout = Dropout(dropout)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         hidden: Tensor = self.dropout(inputs)

@@ -1,52 +1,133 @@
-"""The Transformer of the paper's text: `nn.TransformerEncoderLayer`, at any width."""
+"""A causal Transformer as it is built today: pre-norm, GELU, and a choice of positions."""
 
-from typing import Literal
+from typing import Literal, cast, get_args
 
+import torch
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from pdabench.models.backbones.layers import FEED_FORWARD, HEADS, Dropout, SelfAttention, sinusoids
+from pdabench.errors import InputError
+from pdabench.models.backbones.attention import Dropout, DropoutRate, Relative, SelfAttention
+from pdabench.models.backbones.positions import (
+    alibi_slopes,
+    random_positions,
+    sinusoids,
+    sinusoids_at,
+)
+from pdabench.models.kernels import functions
+from pdabench.models.kernels.agreement import WithKernel
+
+Positions = Literal[
+    "rotary", "sinusoidal", "none", "alibi", "scalar", "randomized", "stick_breaking"
+]
+Norm = Literal["pre", "rms", "post"]
+
+# Yao et al.'s position is one feature: the index over this.
+_SCALAR_UNIT = 6_000
+# Past this, torch's matrix products are faster than the kernel's.
+_WIDEST_FOR_KERNEL = 128
 
 
-class _Layer(nn.Module):
-    def __init__(self, width: int, causal: bool, rotary: bool) -> None:
+def _norm(kind: Norm, width: int) -> nn.Module:
+    return nn.RMSNorm(width, eps=1e-5) if kind == "rms" else nn.LayerNorm(width)
+
+
+class Block(WithKernel):
+    """Attention and a feed-forward layer, each added to the residual stream."""
+
+    def __init__(
+        self, attention: SelfAttention, width: int, expansion: float, dropout: float, norm: Norm
+    ) -> None:
         super().__init__()
-        head_size = -(-width // HEADS)
-        head_size += head_size % 2 if rotary else 0
-        self.attention = SelfAttention(width, head_size, causal, rotary=rotary)
+        self._width, self._middle = width, max(1, round(expansion * width))
+        self._norms_last = norm == "post"
+        self._has_kernel = norm == "pre" and not dropout and width <= _WIDEST_FOR_KERNEL
+        self.norm1, self.attention, self.norm2 = _norm(norm, width), attention, _norm(norm, width)
         self.feed_forward = nn.Sequential(
-            nn.Linear(width, FEED_FORWARD), nn.ReLU(), Dropout(), nn.Linear(FEED_FORWARD, width)
+            *(nn.Linear(width, self._middle), nn.GELU(), Dropout(dropout)),
+            nn.Linear(self._middle, width),
         )
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.dropout = Dropout()
+        self.dropout = Dropout(dropout)
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
-        hidden = self.norm1(hidden + self.dropout(self.attention(hidden, lengths)))
-        return self.norm2(hidden + self.dropout(self.feed_forward(hidden)))
+        if self._norms_last:
+            hidden = self.norm1(hidden + self.dropout(self.attention(hidden, lengths)))
+            return self.norm2(hidden + self.dropout(self.feed_forward(hidden)))
+        hidden = hidden + self.dropout(self.attention(self.norm1(hidden), lengths))
+        return hidden + self.dropout(self.feed_forward(self.norm2(hidden)))
+
+    def __call__(self, hidden: Tensor, lengths: Tensor) -> Tensor:
+        if self._has_kernel and self.may_use_kernel(hidden, hidden.shape[1]):
+            return self._kernel(hidden)
+        return super().__call__(hidden, lengths)
+
+    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
+        # Small, or else the stream would hide what the block adds to it.
+        hidden = (0.1 * torch.randn(3, time, self._width)).requires_grad_()
+        return [hidden], self.forward(hidden, torch.full((3,), time)), self._kernel(hidden)
+
+    def _kernel(self, hidden: Tensor) -> Tensor:
+        heads, size, relative = (
+            self.attention.heads,
+            self.attention.head_size,
+            self.attention.relative,
+        )
+        breaks_stick = relative == "stick_breaking"
+        return functions.transformer_block(
+            functions.BlockSizes(*hidden.shape, heads, size, self._middle, breaks_stick),
+            hidden,
+            sinusoids(hidden.shape[1], hidden.new_empty(size)) if relative == "rotary" else None,
+            alibi_slopes(heads, hidden.device) if relative == "alibi" else None,
+            *self.parameters(),
+        )
 
 
-class TransformerEncoder(nn.Module):
-    causal = False
+class Transformer(nn.Module):
+    causal = True
 
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
         layers: int,
-        positions: Literal["sinusoidal", "rotary", "none"] = "sinusoidal",
+        heads: PositiveInt = 4,
+        expansion: PositiveFloat = 2,
+        dropout: DropoutRate = 0.0,
+        norm: Norm = "pre",
+        positions: Positions = "rotary",
     ) -> None:
         super().__init__()
-        self._adds_sinusoids, rotary = positions == "sinusoidal", positions == "rotary"
-        self.widen = nn.Linear(input_size, hidden_size)
-        self.layers = nn.ModuleList(_Layer(hidden_size, self.causal, rotary) for _ in range(layers))
+        if positions == "scalar" and hidden_size < 2:
+            raise InputError(
+                "model.hidden_size: a scalar position takes a dimension, so 1 is too few"
+            )
+        self.positions = positions
+        self.widen = nn.Linear(
+            input_size, hidden_size - 1 if positions == "scalar" else hidden_size
+        )
+        relative = cast(Relative, positions) if positions in get_args(Relative) else None
+        attentions = (
+            SelfAttention(hidden_size, heads, causal=True, dropout=dropout, relative=relative)
+            for _ in range(layers)
+        )
+        self.layers = nn.ModuleList(
+            Block(attention, hidden_size, expansion, dropout, norm) for attention in attentions
+        )
+        self.final_norm = nn.Identity() if norm == "post" else _norm(norm, hidden_size)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        hidden: Tensor = self.widen(inputs)
-        if self._adds_sinusoids:
-            hidden = hidden + sinusoids(hidden.shape[1], hidden)
+        hidden = self._with_positions(self.widen(inputs))
         for layer in self.layers:
             hidden = layer(hidden, lengths)
+        return self.final_norm(hidden)
+
+    def _with_positions(self, hidden: Tensor) -> Tensor:
+        strings, time, _ = hidden.shape
+        if self.positions == "randomized" and self.training:
+            return hidden + sinusoids_at(random_positions(strings, time, hidden.device), hidden)
+        if self.positions in ("sinusoidal", "randomized"):
+            return hidden + sinusoids(time, hidden)
+        if self.positions == "scalar":
+            steps = torch.arange(time, device=hidden.device) / _SCALAR_UNIT
+            return torch.cat([hidden, steps[:, None].expand(strings, -1, 1)], -1)
         return hidden
-
-
-class TransformerDecoder(TransformerEncoder):
-    causal = True

@@ -103,23 +103,38 @@ class _HeadsLoss(Function):
         return None, None, None, *gradients
 
 
-def attention(qkv: Tensor, lengths: Tensor, causal: bool, dropout: float) -> Tensor:
-    """From (batch, time, 3, heads, size) to (batch, time, heads * size)."""
+def attention(
+    qkv: Tensor,
+    lengths: Tensor,
+    causal: bool,
+    dropout: float,
+    slopes: Tensor | None = None,
+    breaks_stick: bool = False,
+) -> Tensor:
+    """From (batch, time, 3, heads, size) to (batch, time, heads * size). `slopes` are ALiBi's."""
     output: Tensor = _Attention.apply(
-        qkv.contiguous(), lengths.long().contiguous(), causal, dropout
+        qkv.contiguous(), lengths.long().contiguous(), slopes, causal, breaks_stick, dropout
     )
     return output
 
 
 class _Attention(Function):
     @staticmethod
-    def forward(ctx: Any, qkv: Tensor, lengths: Tensor, causal: bool, dropout: float) -> Tensor:
+    def forward(
+        ctx: Any,
+        qkv: Tensor,
+        lengths: Tensor,
+        slopes: Tensor | None,
+        causal: bool,
+        breaks_stick: bool,
+        dropout: float,
+    ) -> Tensor:
         batch, time, _, heads, size = qkv.shape
-        ctx.sizes = (batch, time, heads, size, int(causal), int(dropout * 2**32))
+        ctx.sizes = (batch, time, heads, size, int(causal), int(breaks_stick), int(dropout * 2**32))
         streams = torch.randint(2**32, (batch,)) if dropout else None
         output = qkv.new_empty(batch, time, heads * size)
-        call("attention", *ctx.sizes, qkv, lengths, streams, None, output)
-        ctx.save_for_backward(qkv, lengths, streams)
+        call("attention", *ctx.sizes, qkv, lengths, slopes, streams, None, output)
+        ctx.save_for_backward(qkv, lengths, slopes, streams)
         return output
 
     @staticmethod
@@ -127,4 +142,61 @@ class _Attention(Function):
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         d_qkv = torch.empty_like(ctx.saved_tensors[0])
         call("attention", *ctx.sizes, *ctx.saved_tensors, d_output.contiguous(), d_qkv)
-        return d_qkv, None, None, None
+        return d_qkv, None, None, None, None, None
+
+
+class BlockSizes(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in ("batch", "time", "width", "heads", "size", "middle", "breaks_stick")
+    )
+
+    @property
+    def parameters(self) -> int:
+        inner = self.heads * self.size
+        return self.width * (4 * inner + 2 * self.middle + 6) + 3 * inner + self.middle
+
+    @property
+    def kept_rows(self) -> int:
+        """For each position, as in `rows_in`."""
+        return (4 * self.width + 2 + 4 * self.heads * self.size + 2 * self.middle) | 1
+
+
+def transformer_block(
+    sizes: BlockSizes, hidden: Tensor, turns: Tensor | None, slopes: Tensor | None, *weights: Tensor
+) -> Tensor:
+    """`weights` are those of the first norm, attention, the second norm and the feed-forward."""
+    keep = torch.is_grad_enabled()
+    output: Tensor = _Block.apply(sizes, keep, turns, slopes, hidden.contiguous(), *weights)
+    return output
+
+
+class _Block(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        sizes: BlockSizes,
+        keep: bool,
+        turns: Tensor | None,
+        slopes: Tensor | None,
+        hidden: Tensor,
+        *weights: Tensor,
+    ) -> Tensor:
+        flat, output = torch.cat([weight.flatten() for weight in weights]), torch.empty_like(hidden)
+        if len(flat) != sizes.parameters:
+            raise RuntimeError("the block has other parameters than its kernel")
+        padded_batch = -(-sizes.batch // lanes()) * lanes()
+        kept = hidden.new_empty(padded_batch * sizes.time * sizes.kept_rows) if keep else None
+        call("block_forward", sizes, hidden, flat, turns, slopes, output, kept)
+        ctx.sizes, ctx.shapes = sizes, [weight.shape for weight in weights]
+        ctx.save_for_backward(flat, turns, slopes, kept)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        d_output = d_output.contiguous()
+        d_hidden, d_flat = torch.empty_like(d_output), _per_thread(ctx.saved_tensors[0])
+        call("block_backward", ctx.sizes, d_output, *ctx.saved_tensors, d_hidden, d_flat)
+        parts = d_flat.sum(0).split([shape.numel() for shape in ctx.shapes])
+        return None, None, None, None, d_hidden, *map(Tensor.view, parts, ctx.shapes)

@@ -15,7 +15,9 @@ COMMON_KEYS = (
     *SIZE_KEYS,
     *("data.path", "data.seed", "data.batch_size", "data.batching", "data.reader_version"),
     *("model.hidden_size", "model.parameters", "model.layers", "model.init_from"),
-    *("model.lr", "model.patience", "model.select_on"),
+    *("model.lr", "model.optimizer", "model.weight_decay", "model.beta2"),
+    *("model.schedule", "model.warmup", "model.plateau_patience"),
+    *("model.patience", "model.select_on"),
 )
 _WIDTH = 100
 

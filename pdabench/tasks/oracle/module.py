@@ -159,6 +159,10 @@ class OracleModule(TaskModule):
         yield from trainable(network.encoder, *map(network.head, trained))
         yield from (learned[name] for name in self._weighted if name in learned)
 
+    def undecayed_parameters(self) -> Iterable[nn.Parameter]:
+        """Decay would be a further term of equation 6."""
+        return self.model.loss_weights.parameters()
+
     @property
     def _stack_is_frozen(self) -> bool:
         return self.settings.freeze_latent_heads and self.settings.decomposition == "latent"

@@ -1,0 +1,23 @@
+# A Transformer on Dyck-(3,5), with a recipe chosen on validation.
+data:
+  language: dyck
+  k: 3
+  m: 5
+  val_size: 2000
+  test_size: 10000
+  batch_size: 64
+model:
+  backbone: transformer
+  layers: 2
+  phases: [oracle]
+  optimizer: adamw
+  lr: 0.01
+  weight_decay: 0.01
+  beta2: 0.98
+  schedule: cosine
+  warmup: 0.05
+  patience: null
+trainer:
+  max_epochs: 20
+  limit_train_batches: 200
+  gradient_clip_val: 1

@@ -1,0 +1,25 @@
+# A Transformer on parity, with a recipe chosen on validation.
+# It gets only short prefixes right.
+data:
+  language: parity
+  val_size: 2000
+  test_size: 10000
+  batch_size: 64
+  batching: random
+model:
+  backbone: transformer
+  layers: 2
+  parameters: 30000
+  arguments: {positions: stick_breaking}
+  phases: [oracle]
+  optimizer: adamw
+  lr: 0.01
+  weight_decay: 0.01
+  beta2: 0.98
+  schedule: cosine
+  warmup: 0.05
+  patience: null
+trainer:
+  max_epochs: 20
+  limit_train_batches: 200
+  gradient_clip_val: 1

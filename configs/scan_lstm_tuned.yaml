@@ -1,0 +1,18 @@
+# An LSTM on shift-reduce parsing of SCAN's commands, with a recipe chosen on validation.
+data:
+  language: scan
+  batch_size: 64
+model:
+  backbone: lstm
+  phases: [oracle]
+  optimizer: adamw
+  lr: 0.04
+  weight_decay: 0.01
+  beta2: 0.98
+  schedule: cosine
+  warmup: 0.05
+  patience: null
+trainer:
+  max_epochs: 6
+  limit_train_batches: 100
+  gradient_clip_val: 1

@@ -1,0 +1,20 @@
+# A Transformer on shift-reduce parsing of SCAN's commands, with a recipe chosen on validation.
+data:
+  language: scan
+  batch_size: 64
+model:
+  backbone: transformer
+  layers: 2
+  parameters: 30000
+  phases: [oracle]
+  optimizer: adamw
+  lr: 0.01
+  weight_decay: 0.01
+  beta2: 0.98
+  schedule: cosine
+  warmup: 0.05
+  patience: null
+trainer:
+  max_epochs: 4
+  limit_train_batches: 200
+  gradient_clip_val: 1

@@ -1,0 +1,217 @@
+"""Reads a suite: the languages of a comparison, and how each backbone is trained on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
+
+from pdabench.compare.search import rates_around
+from pdabench.config.fields import Integer, Number, Section
+from pdabench.config.identity import digest
+from pdabench.config.keys import Settings, nest
+from pdabench.config.resolve import describe_error, resolve
+from pdabench.config.schema import Config
+from pdabench.config.sections import MAX_LENGTH
+from pdabench.config.shipped import find_file, shipped
+from pdabench.config.sources import settings_from
+from pdabench.errors import InputError, suggest
+from pdabench.runs.identity import identify
+from pdabench.text import read_document
+from pdabench.yaml_text import parse_yaml
+
+SCALES = ("quick", "full")
+MOST_SEEDS = 100
+
+Metric = Literal[
+    "stack_exact",
+    "stack_accuracy",
+    "stack_occupied",
+    "state_accuracy",
+    "lm_accuracy",
+    "close_accuracy",
+    "symbol_accuracy",
+    "classification_accuracy",
+]
+"""Each runs from 0 to 1, is better when higher, and is scored at every validation."""
+
+_OF_A_BACKBONE = ("model.backbone", "model.arguments", "model.layers")
+_SET_BY_COMPARE = {
+    "run_dir": "runs go under --out",
+    "model.backbone": "name it with --backbones",
+    "model.hidden_size": "model.parameters sets each backbone's width",
+    "model.alpha": "model.parameters sets each backbone's width",
+    "model.init_from": "every backbone starts untrained",
+}
+
+
+def _three_or_more(rates: list[float]) -> list[float]:
+    if len(set(rates)) < 3:
+        raise ValueError("must list at least three different learning rates")
+    return sorted(set(rates))
+
+
+class Long(Section):
+    """The test on strings from just past the longest of training up to `times` that length."""
+
+    times: Number = Field(default=5, gt=1)
+    strings: Integer | None = Field(default=None, ge=1)
+
+
+class Method(Section):
+    """The keys of a suite that are not those of a config."""
+
+    metric: Metric = "stack_exact"
+    rates: Annotated[list[Annotated[Number, Field(gt=0)]], AfterValidator(_three_or_more)] = Field(
+        [0.001, 0.003, 0.01], max_length=100
+    )
+    seeds: Integer = Field(3, ge=1, le=MOST_SEEDS)
+    long: Long = Long()
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    """One backbone on one language."""
+
+    language: str
+    backbone: str
+    method: Method
+    settings: Settings
+    config: Config
+    """Of `settings`: the first seed, with the learning rate left at its default."""
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(range(self.config.seed, self.config.seed + self.method.seeds))
+
+    @property
+    def long_test(self) -> Settings:
+        """The keys for `pdabench test`. Empty where training had no bound on the length."""
+        longest, long = self.config.data.max_length, self.method.long
+        if longest is None or longest >= MAX_LENGTH:
+            return {}
+        most = min(MAX_LENGTH, max(longest + 1, round(long.times * longest)))
+        size = {"data.test_size": long.strings} if long.strings else {}
+        return {"data.min_length": longest + 1, "data.max_length": most, **size}
+
+    @property
+    def key(self) -> str:
+        """Equal for cells that are made in the same way, whatever their number of seeds."""
+        return digest(
+            [identify(self.config), self.method.metric, self.method.rates, self.long_test]
+        )
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    scale: str
+    description: str
+    languages: dict[str, Settings]
+    """For each, all that the file sets at this scale."""
+    backbones: dict[str, Settings]
+    """The file's own names for backbones with arguments."""
+
+    def chosen_languages(self, names: Sequence[str]) -> list[str]:
+        for name in names:
+            if name not in self.languages:
+                hint = suggest(name, self.languages, 20)
+                raise InputError(f"--languages: the suite {self.name} has no {name!r}. {hint}")
+        return list(names or self.languages)
+
+    def plan(self, language: str, backbone: str, given: Settings) -> CellPlan:
+        """What the user has `given` wins over the file."""
+        if "data.language" in given or "data.file" in given:
+            raise InputError("the suite names the languages: pick among them with --languages")
+        shared = {"wandb.group": f"compare-{self.name}"} | self.languages[language]
+        if key := next((key for key in _SET_BY_COMPARE if key in shared | given), None):
+            raise InputError(f"{key}: cannot be set in a comparison: {_SET_BY_COMPARE[key]}")
+        settings = shared | {"model.backbone": backbone} | self.backbones.get(backbone, {}) | given
+        own = [key for key in settings if key.partition(".")[0] in Method.model_fields]
+        method = _method_of({key: settings.pop(key) for key in own})
+        if "model.lr" in settings:
+            middle = resolve({"model.lr": settings.pop("model.lr")}).model.lr
+            method = method.model_copy(update={"rates": rates_around(middle)})
+        config = resolve(settings)
+        _check_is_fair(config)
+        return CellPlan(language, backbone, method, settings, config)
+
+
+def _method_of(settings: Settings) -> Method:
+    try:
+        return Method.model_validate(nest(settings))
+    except ValidationError as error:
+        raise InputError(describe_error(error.errors()[0])) from None
+
+
+def _check_is_fair(config: Config) -> None:
+    if not config.definition.has_language:
+        raise InputError(f"task: a comparison needs a language, and {config.task} has none")
+    if config.model.parameters is None:
+        raise InputError("model.parameters: a comparison needs a budget that all backbones share")
+    if config.model.select_on != "val" or config.data.splits != "disjoint":
+        raise InputError(
+            "a comparison picks on validation strings that the test does not have, so it needs "
+            "model.select_on: val and data.splits: disjoint, as under the standard protocol"
+        )
+
+
+def read_suite(name: str, scale: str) -> Suite:
+    path = _find_suite(name)
+    content = parse_yaml(read_document(path), name)
+    try:
+        return _suite_of(content, path.stem, scale)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _find_suite(name: str) -> Path:
+    if Path(name).suffix or Path(name).is_file():
+        return find_file(name, "suites", "--suite")
+    known = {path.stem: path for path in sorted(shipped("suites").glob("*.yaml"))}
+    if name not in known:
+        raise InputError(f"--suite: {name!r} is no suite or file. {suggest(name, known)}")
+    return known[name]
+
+
+def _suite_of(content: Any, name: str, scale: str) -> Suite:
+    """Later layers win: the file's top, the scale, the language, and the language in the scale."""
+    top = _mapping(content, "a suite")
+    scales = {own: _mapping(top.pop(own, None), own) for own in SCALES}
+    layer, backbones = scales[scale], _layers(top.pop("backbones", None), "backbones")
+    languages = _layers(top.pop("languages", None), "languages")
+    scaled = _layers(layer.pop("languages", None), f"{scale}.languages")
+    if not languages:
+        raise InputError("`languages` must name at least one language, with its settings")
+    if unknown := next((language for language in scaled if language not in languages), None):
+        raise InputError(
+            f"{scale}.languages: {unknown!r} is not listed. {suggest(unknown, languages)}"
+        )
+    for language, settings in languages.items():
+        if not {"data.language", "data.file"} & settings.keys():
+            settings["data.language"] = language
+    for backbone, settings in backbones.items():
+        if key := next((key for key in settings if not key.startswith(_OF_A_BACKBONE)), None):
+            raise InputError(
+                f"backbones.{backbone}: {key} must be the same for all backbones. "
+                f"One may set only {', '.join(_OF_A_BACKBONE)}."
+            )
+    descriptions = (str(own.pop("description", None) or "") for own in (top, layer))
+    description = " ".join(descriptions).strip()
+    shared = settings_from(top) | settings_from(layer)
+    merged = {own: shared | settings | scaled.get(own, {}) for own, settings in languages.items()}
+    return Suite(name, scale, description, merged, backbones)
+
+
+def _layers(content: Any, place: str) -> dict[str, Settings]:
+    if isinstance(content, list) and all(isinstance(name, str) for name in content):
+        content = dict.fromkeys(content)
+    named = _mapping(content, place).items()
+    return {name: settings_from(_mapping(own, f"{place}.{name}")) for name, own in named}
+
+
+def _mapping(content: Any, place: str) -> dict[str, Any]:
+    if not isinstance(content, Mapping | None):
+        raise InputError(f"{place} must be a mapping of keys to values")
+    return {str(key): value for key, value in (content or {}).items()}

@@ -1,0 +1,123 @@
+"""The self-attention and the dropout that the Transformers share."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import dropout, logsigmoid, scaled_dot_product_attention
+
+from pdabench.models.backbones.positions import alibi_slopes, rotate
+from pdabench.models.kernels import functions, library
+from pdabench.models.kernels.agreement import WithKernel
+
+DropoutRate = Annotated[float, Field(ge=0, le=0.99)]
+Relative = Literal["rotary", "alibi", "stick_breaking"]
+"""The kinds of position that act inside attention. The last two need a causal model."""
+
+# Past this, torch's attention is faster than the kernel's.
+_LARGEST_HEAD_FOR_KERNEL = 64
+_MOST_SCORES_AT_ONCE = 2**23
+
+
+class SelfAttention(WithKernel):
+    """Heads of any size, so that the model's width need not be a multiple of their number."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        *,
+        causal: bool,
+        dropout: float,
+        relative: Relative | None = None,
+        head_size: int | None = None,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.heads, self.causal, self.dropout, self.relative = heads, causal, dropout, relative
+        self.head_size = head_size or -(-width // heads)
+        if relative == "rotary":
+            self.head_size += self.head_size % 2
+        self.qkv = nn.Linear(width, 3 * heads * self.head_size, bias)
+        self.out = nn.Linear(heads * self.head_size, width, bias)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        """Positions from `lengths` on are hidden from those before them."""
+        query, key, value = self._project(inputs).permute(2, 0, 3, 1, 4)
+        if self.relative in ("alibi", "stick_breaking"):
+            heads = self._attend_by_distance(query, key, value)
+        else:
+            real = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
+            mask = None if self.causal else real[:, None, None]
+            heads = scaled_dot_product_attention(query, key, value, mask, self._rate, self.causal)
+        return self.out(heads.transpose(1, 2).flatten(2))
+
+    def _attend_by_distance(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """A few queries at a time, so that a long string's scores are never all in memory."""
+        steps, parts = torch.arange(key.shape[2], device=key.device), []
+        at_once = max(1, _MOST_SCORES_AT_ONCE // key.shape[:3].numel())
+        for first in range(0, len(steps), at_once):
+            end = first + at_once
+            scores = query[:, :, first:end] @ key[:, :, :end].mT * self.head_size**-0.5
+            distances = steps[first:end, None] - steps[:end]
+            weigh = _alibi_weights if self.relative == "alibi" else _stick_breaking_weights
+            weights = dropout(weigh(scores, distances), self._rate)
+            parts.append(weights.to(value.dtype) @ value[:, :, :end])
+        return torch.cat(parts, 2)
+
+    def __call__(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        is_narrow = self.head_size <= _LARGEST_HEAD_FOR_KERNEL
+        if is_narrow and self.may_use_kernel(inputs, inputs.shape[1]):
+            return self._kernel(inputs, lengths)
+        return super().__call__(inputs, lengths)
+
+    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
+        self.dropout = 0.0  # The two draw other random numbers.
+        inputs = (3 * torch.randn(3, time, self.qkv.in_features)).requires_grad_()
+        lengths = torch.tensor([time, time // 2, 1])
+        real = torch.arange(time) < lengths[:, None]
+        return [inputs], self.forward(inputs, lengths)[real], self._kernel(inputs, lengths)[real]
+
+    @property
+    def _rate(self) -> float:
+        return self.dropout if self.training else 0.0
+
+    def _project(self, inputs: Tensor) -> Tensor:
+        """(batch, time, query or key or value, heads, size)"""
+        qkv = self.qkv(inputs).unflatten(-1, (3, self.heads, self.head_size))
+        return rotate(qkv) if self.relative == "rotary" else qkv
+
+    def _kernel(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        qkv, breaks_stick = self._project(inputs), self.relative == "stick_breaking"
+        slopes = alibi_slopes(self.heads, inputs.device) if self.relative == "alibi" else None
+        return self.out(
+            functions.attention(qkv, lengths, self.causal, self._rate, slopes, breaks_stick)
+        )
+
+
+def _alibi_weights(scores: Tensor, distances: Tensor) -> Tensor:
+    """`scores` is (batch, heads, queries, keys), and `distances` (queries, keys)."""
+    penalties = alibi_slopes(scores.shape[1], scores.device)[:, None, None] * distances
+    return (scores - penalties.masked_fill(distances < 0, torch.inf)).softmax(-1)
+
+
+def _stick_breaking_weights(scores: Tensor, distances: Tensor) -> Tensor:
+    """Tan et al.: from the nearest earlier key back, each takes sigmoid(score) of what is left."""
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    is_earlier = distances > 0
+    log_left = (logsigmoid(-scores) * is_earlier).flip(-1).cumsum(-1).flip(-1)
+    # A key's own factor of 1 - sigmoid, times exp(score), is its sigmoid.
+    return (scores + log_left).masked_fill(~is_earlier, -torch.inf).exp()
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, random numbers are most of dropout's cost, so each one serves four values."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not (self.training and self.p and library.usable(inputs)):
+            return dropout(inputs, self.p, self.training)
+        bits = torch.empty(-(-inputs.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: inputs.numel()].view(inputs.shape).float()
+        dropped = round(self.p * 2**16)
+        return inputs * draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))

@@ -1,0 +1,67 @@
+"""The Transformer of the paper's text: `nn.TransformerEncoderLayer`, at any width."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from pdabench.models.backbones.attention import Dropout, DropoutRate, SelfAttention
+from pdabench.models.backbones.positions import sinusoids
+
+HEADS = 8
+FEED_FORWARD = 32
+DROPOUT = 0.1
+
+
+class _Layer(nn.Module):
+    def __init__(self, attention: SelfAttention, width: int, middle: int, dropout: float) -> None:
+        super().__init__()
+        self.attention = attention
+        self.feed_forward = nn.Sequential(
+            nn.Linear(width, middle), nn.ReLU(), Dropout(dropout), nn.Linear(middle, width)
+        )
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
+        hidden = self.norm1(hidden + self.dropout(self.attention(hidden, lengths)))
+        return self.norm2(hidden + self.dropout(self.feed_forward(hidden)))
+
+
+class TransformerEncoder(nn.Module):
+    causal = False
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        layers: int,
+        positions: Literal["sinusoidal", "rotary", "none"] = "sinusoidal",
+        heads: PositiveInt = HEADS,
+        feed_forward: PositiveInt = FEED_FORWARD,
+        dropout: DropoutRate = DROPOUT,
+    ) -> None:
+        super().__init__()
+        self._adds_sinusoids = positions == "sinusoidal"
+        self.widen, self.layers = nn.Linear(input_size, hidden_size), nn.ModuleList()
+        for _ in range(layers):
+            attention = SelfAttention(
+                hidden_size,
+                heads,
+                causal=self.causal,
+                dropout=dropout,
+                relative="rotary" if positions == "rotary" else None,
+            )
+            self.layers.append(_Layer(attention, hidden_size, feed_forward, dropout))
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        hidden: Tensor = self.widen(inputs)
+        if self._adds_sinusoids:
+            hidden = hidden + sinusoids(hidden.shape[1], hidden)
+        for layer in self.layers:
+            hidden = layer(hidden, lengths)
+        return hidden
+
+
+class TransformerDecoder(TransformerEncoder):
+    causal = True
