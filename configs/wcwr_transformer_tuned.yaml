@@ -20,6 +20,6 @@ model:
   warmup: 0.05
   patience: null
 trainer:
-  max_epochs: 20
+  max_epochs: 40
   limit_train_batches: 200
   gradient_clip_val: 1
