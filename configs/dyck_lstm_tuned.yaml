@@ -3,20 +3,22 @@ data:
   language: dyck
   k: 3
   m: 5
-  val_size: 2000
+  train_size: 25000
+  val_size: 1000
   test_size: 10000
   batch_size: 64
 model:
   backbone: lstm
   phases: [oracle]
+  loss_weighting: uncertainty
   optimizer: adamw
-  lr: 0.04
-  weight_decay: 0.01
+  lr: 0.06
+  weight_decay: 0.05
   beta2: 0.98
   schedule: cosine
   warmup: 0.05
   patience: null
 trainer:
-  max_epochs: 15
+  max_epochs: 6
   limit_train_batches: 100
   gradient_clip_val: 1

@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import shutil
@@ -20,6 +21,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The collector would otherwise visit all of torch's objects again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

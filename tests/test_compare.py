@@ -10,10 +10,11 @@ import yaml
 from helpers import ROOT
 
 from pdabench import OracleModule, PDADataModule
-from pdabench.compare import stored
+from pdabench.compare import runner, stored
 from pdabench.compare.suite import SCALES, read_suite
 from pdabench.config.resolve import resolve
 from pdabench.config.sources import read_settings
+from pdabench.sweep.runner import run_sweep
 
 SUITE = {
     "seeds": 2,
@@ -171,6 +172,17 @@ def test_divergence_is_a_result_and_a_model_that_fails_stops_no_other(compare, t
     again = compare(names, *flags)
     assert again.status == 0 and again.cells[0] == brittle and again.cells[1]["tests"]["long"]
     assert not any("Brittle" in trial.folder.path.name for trial in trials_run_here)
+
+
+def test_a_class_that_is_edited_meanwhile_gives_no_result(compare, trials_run_here, monkeypatch):
+    def then_edit(*arguments):
+        run_sweep(*arguments)
+        Path("my.py").write_text(MODELS.replace("batch_first=True", "batch_first=True, bias=False"))
+
+    monkeypatch.setattr(runner, "run_sweep", then_edit)
+    done = compare("my.py:Mine", "--languages", "dyck", "--json")
+    assert done.status == 1 and "has changed" in done.cells[0]["error"]
+    assert len(trials_run_here) == 3
 
 
 def test_workers_run_it_and_stored_results_serve_only_the_same_settings(

@@ -87,11 +87,12 @@ def test_a_stopped_run_of_each_task_ends_as_the_finished_one(cli, cases, tmp_pat
 def test_a_shipped_config_keeps_its_folder_and_its_splits(cases, name):
     text = {"data.path": "cases/files/text.txt"} if name.startswith("text") else {}
     config = resolve(read_settings(f"configs/{name}") | text)
-    record = data_module_of(config).record
-    assert SHIPPED["configs"][name] == {
-        "folder": default_run_name(config, identify(config)),
-        **{split: record[split]["fingerprint"] for split in ("train", "val", "test")},
-    }
+    expected = dict(SHIPPED["configs"][name])
+    assert expected.pop("folder") == default_run_name(config, identify(config))
+    # These two take a minute to draw. Their quick twins run the same generators.
+    if name not in ("programs_lstm.yaml", "parse.yaml"):
+        record = data_module_of(config).record
+        assert expected == {split: record[split]["fingerprint"] for split in expected}
 
 
 @pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")

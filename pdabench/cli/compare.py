@@ -159,6 +159,8 @@ def _report(
 
     changed = {key: value for key, value in given.items() if affects_result(key)}
     changes = f"In place of the suite's settings: {describe(changed)}." if changed else ""
+    if changed and not any(cell.is_stored for cell in cells):
+        changes += " No shipped result was made that way."
     summary = _summary(suite, cells) | {"changed": changed}
     page_of(suite, cells, changes).write(out / "compare.html", out)
     write_json(out / "compare.json", summary)

@@ -12,10 +12,11 @@ from pdabench.config.keys import settings_of
 from pdabench.errors import DIVERGED, InputError
 from pdabench.report.lengths import curve_of
 from pdabench.runs.finished import FinishedRun, load_run
+from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores
 from pdabench.sweep.runner import Executor, recorded_causes, run_sweep
 from pdabench.sweep.trials import Trial, plan_trials
-from pdabench.sweep.worker import TEST_FAILED
+from pdabench.sweep.worker import FILE_CHANGED, TEST_FAILED
 
 
 class CellRuns:
@@ -43,7 +44,7 @@ class CellRuns:
             elif (best := search.best_rate(tried)) is None:
                 break
             elif not any(map(_has_diverged, seeds := self._seed_trials(best))):
-                return _waiting(seeds)
+                return [] if self._failure() else _waiting(seeds)
         return []
 
     def runs_left(self) -> int:
@@ -93,6 +94,9 @@ class CellRuns:
             cause = self._causes.get(trial.folder.path.name, "")
             if trial.status == "waiting" and cause.startswith(DIVERGED):
                 trial.status, trial.cause = "failed", cause
+            if identify(self.plan.config) != self.plan.identity:
+                # Or else one cell would mix the runs of two versions of a model.
+                trial.status, trial.cause = "failed", FILE_CHANGED
             self._trials[rate, seed] = trial
         return self._trials[rate, seed]
 
@@ -119,7 +123,7 @@ class CellRuns:
             trial = self._trial(rate, self.plan.seeds[0])
             if rate in diverged:
                 tried[rate] = None
-            elif trial.status == "done" or trial.tests:
+            elif trial.folder.result_path.exists():
                 run = _finished(trial)
                 phase = run.result.phases[run.result.from_phase[self.plan.method.metric]]
                 kept = validation_curve(run, self.plan.method.metric)[phase.best_epoch]

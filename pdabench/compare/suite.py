@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -95,12 +96,15 @@ class CellPlan:
         size = {"data.test_size": long.strings} if long.strings else {}
         return {"data.min_length": longest + 1, "data.max_length": most, **size}
 
+    @cached_property
+    def identity(self) -> Settings:
+        """With the files and the code as they were when the command began."""
+        return identify(self.config)
+
     @property
     def key(self) -> str:
         """Equal for cells that are made in the same way, whatever their number of seeds."""
-        return digest(
-            [identify(self.config), self.method.metric, self.method.rates, self.long_test]
-        )
+        return digest([self.identity, self.method.metric, self.method.rates, self.long_test])
 
 
 @dataclass(frozen=True)

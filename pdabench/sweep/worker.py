@@ -16,6 +16,7 @@ from pdabench.runs.identity import identify
 from pdabench.start_up import heavy_imports
 from pdabench.sweep.trials import Trial
 
+FILE_CHANGED = "a file that it names has changed since the sweep began"
 TEST_FAILED = "The test on other data failed"
 
 
@@ -30,7 +31,7 @@ def run_trial(trial: Trial) -> tuple[str, list[str]]:
         warnings.simplefilter("always", PdabenchWarning)
         try:
             if default_run_name(config, identify(config)) != trial.folder.path.name:
-                raise InputError("a file that it names has changed since the sweep began")
+                raise InputError(FILE_CHANGED)
             fit(config)
             stage = f"{TEST_FAILED}: "
             for settings in trial.tests:
