@@ -184,8 +184,8 @@ def test_it_trains_forced_and_latent_and_can_be_probed(cli, monkeypatch):
 
 
 def test_long_strings_are_tested_in_batches_of_bounded_size():
-    sizes = {"train_size": 10, "val_size": 10, "test_size": 300}
-    data = PDADataModule("parity", min_length=1999, max_length=2000, **sizes)
+    sizes = {"train_size": 10, "val_size": 10, "test_size": 900}
+    data = PDADataModule("parity", min_length=199, max_length=200, **sizes)
     plan = data.batches(Request("test", ("state",))).plan_evaluation()
-    assert sorted(row for rows in plan for row in rows) == list(range(300))
-    assert max(map(len, plan)) * 2000 <= 2**17
+    assert sorted(row for rows in plan for row in rows) == list(range(900))
+    assert max(map(len, plan)) * 200 <= 2**17 < 900 * 200

@@ -29,8 +29,6 @@ from pdabench.tasks.weights import misfits
 
 Record = dict[str, Any]
 
-_OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-
 
 @dataclass
 class References:
@@ -197,7 +195,8 @@ class TaskModule(LightningModule, ABC):
         # Under mixed precision Lightning refuses to clip the gradients of a fused optimizer.
         fused = precision != "16-mixed" and not (precision == "bf16-mixed" and clips)
         self.model.zero_grad()
-        optimizer = _OPTIMIZERS[settings.optimizer](
+        kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+        optimizer = kind(
             self._parameter_groups(),
             settings.lr,
             betas=(0.9, settings.beta2),
