@@ -1,5 +1,4 @@
 # A Transformer on parity, with a recipe chosen on validation.
-# It gets only short prefixes right.
 data:
   language: parity
   val_size: 2000
