@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 from typing import get_args
 
 from measure import PDABENCH, fit, run, scratch
@@ -9,16 +10,27 @@ from measure import PDABENCH, fit, run, scratch
 from pdabench.models.backbones.transformer import Positions
 
 SIZES = {"train_size": 256, "val_size": 64, "test_size": 64}
-LONG = ["--data.min_length", 2_000, "--data.max_length", 2_000]
+LENGTH = 2_000
+
+
+def long_string(rng: random.Random) -> str:
+    """Of Dyck-(3,5). Exact sampling at this length would take minutes."""
+    symbols: list[str] = []
+    while len(symbols) < LENGTH:
+        kinds = rng.choices(range(3), k=5)
+        symbols += [*(f"({kind}" for kind in kinds), *(f"){kind}" for kind in kinds[::-1])]
+    return " ".join(symbols) + "\n"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--positions", nargs="+", default=get_args(Positions))
-    parser.add_argument("--strings", type=int, default=200)
+    parser.add_argument("--strings", type=int, default=70)
     options = parser.parse_args()
     print("| positions | GB with the C kernels | GB on plain torch | target |\n|---|---|---|---|")
     with scratch() as folder:
+        strings, rng = folder / "long.txt", random.Random(0)
+        strings.write_text("".join(long_string(rng) for _ in range(options.strings)))
         for positions in options.positions:
             model = {"backbone": "transformer", "layers": 2, "arguments": {"positions": positions}}
             trainer = {"max_epochs": 1, "accelerator": "cpu"}
@@ -26,8 +38,7 @@ def main() -> None:
             run_dir, peaks = fit(folder, settings)[1]["config"]["run_dir"], []
             for kernels in "10":
                 os.environ["PDABENCH_KERNELS"] = kernels
-                command = [*PDABENCH, "test", run_dir, *LONG, "--data.test_size", options.strings]
-                peaks.append(run(command).peak_gb)
+                peaks.append(run([*PDABENCH, "test", run_dir, "--data.path", strings]).peak_gb)
             print(f"| {positions} | {peaks[0]:.2f} | {peaks[1]:.2f} | 2 |", flush=True)
 
 

@@ -17,7 +17,7 @@ Relative = Literal["rotary", "alibi", "stick_breaking"]
 
 # Past this, torch's attention is faster than the kernel's.
 _LARGEST_HEAD_FOR_KERNEL = 64
-_MOST_SCORES_AT_ONCE = 2**23
+_MOST_SCORES_AT_ONCE = 2**22
 
 
 class SelfAttention(WithKernel):
@@ -57,14 +57,15 @@ class SelfAttention(WithKernel):
         """A few queries at a time, so that a long string's scores are never all in memory."""
         steps, parts = torch.arange(key.shape[2], device=key.device), []
         at_once = max(1, _MOST_SCORES_AT_ONCE // key.shape[:3].numel())
-        for first in range(0, len(steps), at_once):
+        # The last queries have the most keys. Going backwards, each part fits where the last was.
+        for first in reversed(range(0, len(steps), at_once)):
             end = first + at_once
             scores = query[:, :, first:end] @ key[:, :, :end].mT * self.head_size**-0.5
             distances = steps[first:end, None] - steps[:end]
             weigh = _alibi_weights if self.relative == "alibi" else _stick_breaking_weights
             weights = dropout(weigh(scores, distances), self._rate)
             parts.append(weights.to(value.dtype) @ value[:, :, :end])
-        return torch.cat(parts, 2)
+        return torch.cat(parts[::-1], 2)
 
     def __call__(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         is_narrow = self.head_size <= _LARGEST_HEAD_FOR_KERNEL
