@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from pdabench.compare import convergence, verdicts
 from pdabench.compare.cells import Cell
@@ -88,6 +89,8 @@ def _over_rates(axes: Axes, cell: Cell, look: dict[str, Any]) -> None:
     scores = np.array([searched.val for searched in cell.search], float)
     axes.plot(rates, scores, marker="o", markevery=[rate == cell.lr for rate in rates], **look)
     axes.set(xlabel="learning rate", xscale="log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.tick_params(axis="x", labelsize=7, labelrotation=45)
     # The usual labels of a logarithmic axis are formulas, which the style switches off.
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="x", which="minor", labelbottom=False)

@@ -56,7 +56,7 @@ def verdict(cells: Sequence[Cell]) -> str:
         sentences.append(f"Not decided for {listed(unsettled)}, which did not converge.")
     if failed := [cell.backbone for cell in cells if cell.error]:
         sentences.append(f"No result for {listed(failed)}.")
-    return " ".join(sentences) or "There is nothing to compare it with."
+    return " ".join(sentences) or "No two backbones can be compared."
 
 
 def listed(names: Sequence[str]) -> str:
