@@ -154,8 +154,7 @@ def _report(
     suite: Suite, cells: Sequence["Cell"], given: Settings, out: Path, as_json: bool
 ) -> None:
     from pdabench.compare.page import page_of
-    from pdabench.compare.table import by_language, notes_of, table_of
-    from pdabench.compare.verdicts import verdict
+    from pdabench.compare.table import answers_of, notes_of, table_of
 
     changed = {key: value for key, value in given.items() if affects_result(key)}
     changes = f"In place of the suite's settings: {describe(changed)}." if changed else ""
@@ -174,8 +173,7 @@ def _report(
         styles = ("bold" if (number, column) in table.bold else "" for column in range(len(row)))
         shown.add_row(*map(Text, row, styles))
     console.print(shown)
-    answers = [f"{language}: {verdict(own)}" for language, own in by_language(cells).items()]
     files = f"The page is {out / 'compare.html'}, beside the table as JSON, CSV and LaTeX."
-    for paragraph in ([table.caption, changes], answers, notes_of(cells), [files]):
+    for paragraph in ([table.caption, changes], answers_of(cells), notes_of(cells), [files]):
         if text := "\n".join(filter(None, paragraph)):
             console.print(f"\n{text}", soft_wrap=True)

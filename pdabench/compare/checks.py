@@ -21,7 +21,7 @@ from pdabench.tasks.module import TaskModule
 from pdabench.training.fit import starting_module
 
 _TIMED_STEPS = 8
-# What a step costs beside the model, and a run beside its steps. From docs/performance.md.
+# Rough guesses at what a step costs beside the model, and a run beside its steps.
 _SECONDS_A_STEP, _SECONDS_A_RUN = 0.002, 4
 
 
@@ -98,21 +98,17 @@ def run_seconds(config: Config, module: TaskModule) -> float:
     threads, trainer, seconds = torch.get_num_threads(), config.trainer, float(_SECONDS_A_RUN)
     torch.set_num_threads(1)
     with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
+        whole, sample = data_module_of(config), _sample(config)
         for phase in config.phases:
             module.train().start_phase(phase)
             request = Request("train", module.objectives)
-            batches, limit = (
-                len(data_module_of(config).batches(request)),
-                trainer.limit_train_batches,
-            )
+            batches, limit = len(whole.batches(request)), trainer.limit_train_batches
             if limit is not None:
                 batches = min(batches, limit if isinstance(limit, int) else int(limit * batches))
             batches *= trainer.max_epochs
             if trainer.max_steps > 0:
                 batches = min(batches, trainer.max_steps * trainer.accumulate_grad_batches)
-            seconds += batches * (
-                _SECONDS_A_STEP + _batch_seconds(_sample(config), request, module)
-            )
+            seconds += batches * (_SECONDS_A_STEP + _batch_seconds(sample, request, module))
     torch.set_num_threads(threads)
     return seconds
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator
 from pdabench.compare import convergence, verdicts
 from pdabench.compare.cells import Cell
 from pdabench.compare.suite import Suite
-from pdabench.compare.table import NOT_CONVERGED, by_language, notes_of, table_of
+from pdabench.compare.table import NOT_CONVERGED, answers_of, by_language, notes_of, table_of
 from pdabench.report.lengths import LOOKS
 from pdabench.report.page import Page, Picture, Section
 from pdabench.report.plotting import GREY, grid, legend, styled
@@ -26,10 +26,12 @@ Draw = Callable[[Axes, Cell, dict[str, Any]], None]
 
 def page_of(suite: Suite, cells: Sequence[Cell], changes: str) -> Page:
     """`changes` says which of the suite's settings the user replaced."""
-    answers = [f"{name}: {verdicts.verdict(own)}" for name, own in by_language(cells).items()]
     page = Page(f"Backbones on the suite {suite.name}, at the scale {suite.scale}")
     page.blocks += filter(None, [suite.description, changes])
-    page.blocks += [Section("Who is ahead", [*answers]), Section("Scores", [table_of(cells)])]
+    page.blocks += [
+        Section("Who is ahead", [*answers_of(cells)]),
+        Section("Scores", [table_of(cells)]),
+    ]
     if notes := notes_of(cells):
         page.blocks.append(Section("Notes", [*notes]))
     if drawn := [cell for cell in cells if cell.seeds]:

@@ -10,7 +10,7 @@ from pdabench.compare.suite import CellPlan, Suite
 from pdabench.config.keys import Settings
 from pdabench.config.shipped import shipped
 from pdabench.errors import PdabenchWarning
-from pdabench.storage import read_json, replacing
+from pdabench.storage import read_json, write_text
 from pdabench.version import __version__
 
 
@@ -31,9 +31,10 @@ class StoredCells:
     def others(self, suite: Suite, asked: Sequence[CellPlan], given: Settings) -> list[Cell]:
         """On the languages of `asked`, those of the backbones that it does not name."""
         keys, found = {plan.key for plan in asked}, []
+        named = {plan.backbone for plan in asked}
+        backbones = dict.fromkeys(cell.backbone for cell in self._by_key.values())
         for language in dict.fromkeys(plan.language for plan in asked):
-            named = {plan.backbone for plan in asked}
-            for backbone in dict.fromkeys(cell.backbone for cell in self._by_key.values()):
+            for backbone in backbones:
                 with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
                     plan = suite.plan(language, backbone, given)
                 if backbone not in named and plan.key not in keys and (cell := self.find(plan)):
@@ -46,5 +47,4 @@ def store(cells: Sequence[Cell], path: Path) -> None:
     kept = (cell.model_dump(exclude={"runs", "is_stored"}) for cell in cells if cell.seeds)
     lines = ",\n".join(json.dumps(cell, separators=(",", ":")) for cell in kept)
     text = f'{{"format": {FORMAT}, "pdabench": "{__version__}", "cells": [\n{lines}\n]}}\n'
-    with replacing(path) as file:
-        file.write(text.encode())
+    write_text(path, text)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pdabench.compare.cells import TESTS, Cell
-from pdabench.compare.verdicts import ahead_of, leads, listed
+from pdabench.compare.verdicts import ahead_of, leads, listed, verdict
 from pdabench.report.page import Table
 from pdabench.report.statistics import by_key
 
@@ -13,6 +13,10 @@ NOT_CONVERGED = "*"
 
 def by_language(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
     return by_key([((cell.language, cell) for cell in cells)])
+
+
+def answers_of(cells: Sequence[Cell]) -> list[str]:
+    return [f"{language}: {verdict(own)}" for language, own in by_language(cells).items()]
 
 
 def label(cell: Cell) -> str:
