@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from pdabench.probing.probed_model import Labelled, ProbedModel
+from pdabench.probing.progress import with_bar
 from pdabench.probing.readouts import Readout, margins_of
 from pdabench.probing.subspaces import MeanSubspaces, TrainedSubspaces
 from pdabench.probing.trials import Trials
@@ -53,7 +54,8 @@ def intervene(
     """A record for each place that is patched and each kind of swap. All is fitted to `strings`."""
     ours, fresh = (_Swapper(own, strings, experiment, head_steps) for own in (model, untrained))
     records, nothing = [], ours.without_a_swap()
-    for place, sites in model.sites.patched.items():
+    description = "swaps of the state" if experiment.of_state else "swaps of a slot"
+    for place, sites in with_bar(list(model.sites.patched.items()), description):
         means = ours.mean_subspaces(sites)
         swaps = {
             "slot": ours.outcomes(sites, _along(means)),

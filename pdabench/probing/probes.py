@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from pdabench.probing.probed_model import Labelled, ProbedModel, whitening
+from pdabench.probing.progress import with_bar
 from pdabench.runs.probing import KINDS
 
 LAST_TOKENS = 3
@@ -45,7 +46,7 @@ def probe_all(
     from_tokens = {kind: accuracies(kind, recent, train_labels) for kind in KINDS}
     ours, fresh = ([s.vectors(part, sites) for part in (train, test)] for s in (trained, untrained))
     records = []
-    for site in sites:
+    for site in with_bar(sites, "probes"):
         vectors, fresh_vectors = (tuple(part[site] for part in pair) for pair in (ours, fresh))
         for kind in KINDS:
             columns = {
