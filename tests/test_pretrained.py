@@ -93,14 +93,16 @@ def test_labels_attach_where_a_symbol_ends_and_the_twin_is_random(folder):
 
 def test_as_it_is_it_is_scored_tested_probed_and_reported(cli, folder):
     flags = tiny_flags(model__pretrained=folder, **SMALL, **ONE_TOKEN)
-    assert cli("fit", *flags, "--model.phases", "[]", "--run_dir", "run").status == 0
+    fitted = cli("fit", *flags, "--model.phases", "[]", "--run_dir", "run")
+    assert fitted.status == 0 and "as it is, seed 0" in fitted.out
     result = pdabench.load("run").result
     assert "close_accuracy" in result["baseline"] and result["phases"][0]["epochs"] == 0
     assert json.loads(cli("test", "run", "--json").out)["test"] == result["test"]
     found = json.loads(cli("probe", "run", "--json").out)
     assert {row["site"] for row in found["interventions"]} == {"layer 0", "layer 1"}
     assert cli("report", "run", "--out", "page.html").status == 0
-    assert "history is missing" not in Path("page.html").read_text()
+    page = Path("page.html").read_text()
+    assert "history is missing" not in page and "(as it is)" in page and "(latent)" not in page
     assert len(pdabench.results("run"))
 
 

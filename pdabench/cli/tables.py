@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from pdabench.config.identity import data_label, model_label
+from pdabench.config.identity import data_label, decomposition_label, model_label
 from pdabench.config.schema import Config
 from pdabench.runs.result import Scores
 
@@ -28,8 +28,8 @@ def table(*columns: str, text_columns: int = 1) -> Table:
 
 
 def title(config: Config) -> str:
-    side = f", {config.model.decomposition}" if config.definition.has_decomposition else ""
-    return f"{data_label(config)}: {model_label(config)}{side}, seed {config.seed}"
+    parts = [model_label(config), decomposition_label(config), f"seed {config.seed}"]
+    return f"{data_label(config)}: {', '.join(filter(None, parts))}"
 
 
 def print_result(result: Scores, config: Config, last_line: str = "") -> None:

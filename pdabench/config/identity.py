@@ -57,9 +57,16 @@ def model_label(config: Config) -> str:
     return config.definition.model_label(config)
 
 
+def decomposition_label(config: Config) -> str:
+    """A model that is scored as it is has no heads, and so is neither forced nor latent."""
+    if not any(map(config.definition.trains, config.phases)):
+        return "as it is"
+    return config.model.decomposition if config.definition.has_decomposition else ""
+
+
 def default_run_name(config: Config, identity: Settings) -> str:
     data = re.sub(r"[^A-Za-z0-9_]+", "-", data_label(config).replace("=", "")).strip("-")
     parts = [data[:60], model_label(config).replace(":", "-")[:60]]
-    if config.definition.has_decomposition:
-        parts.append(config.model.decomposition)
+    if side := decomposition_label(config):
+        parts.append(side.replace(" ", "-"))
     return "-".join([*parts, f"s{config.seed}", digest(identity)[:8]])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pdabench.config.identity import data_label, model_label
+from pdabench.config.identity import data_label, decomposition_label, model_label
 from pdabench.config.keys import DEFAULTS, Settings
 from pdabench.report.statistics import grouped_by
 from pdabench.runs.finished import FinishedRun
@@ -53,7 +53,7 @@ def sides_with_runs(pairs: Iterable[Pair]) -> list[tuple[Pair, str]]:
 def side_name(run: FinishedRun, side: str) -> str:
     """A model that was never shown a stack is not called forced."""
     matters = side == "latent" or "state_accuracy" in run.result.test
-    return side if run.config.definition.has_decomposition and matters else ""
+    return decomposition_label(run.config) if matters else ""
 
 
 def grouped(runs: Iterable[FinishedRun], *left_out: str) -> list[list[FinishedRun]]:

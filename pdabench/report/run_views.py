@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pdabench.config.identity import decomposition_label
 from pdabench.config.keys import flatten
 from pdabench.report import figures, lengths, probes
 from pdabench.report.chart import Chart
@@ -59,7 +60,7 @@ def _keywords(run: FinishedRun) -> str:
 def _run_record(pair: Pair, run: FinishedRun, picked: Collection[str] | None) -> dict[str, Any]:
     record: dict[str, Any] = {
         "setting": view_link(run, pair.label),
-        "decomposition": run.config.model.decomposition if pair.has_sides else "",
+        "decomposition": decomposition_label(run.config),
         "folder": str(run.folder.path),
         "seed": run.config.seed,
     }
