@@ -12,7 +12,7 @@ model:
   phases: [pda]
   decomposition: latent
   hidden_size: 32
-  lr: 0.01
+  lr: 0.03
   beta2: 0.98
   schedule: cosine
   warmup: 0.05

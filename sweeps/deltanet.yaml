@@ -4,7 +4,8 @@ project: pdabench
 method: grid
 command: ["${env}", pdabench, fit, --config, configs/group_deltanet.yaml, --config, "${args_json}"]
 parameters:
-  seed: {values: [0, 1, 2]}
+  seed: {values: [3, 4, 5]}
+  model.lr: {values: [0.01, 0.03]}
   settings:
     values:
       - {data.group: Z2}
