@@ -74,6 +74,14 @@ def test_probes_on_other_numbers_of_strings_are_not_averaged(cli, monkeypatch):
     assert {row["seeds"] for row in exported(cli, "probes", "runs")} == {"1"}
 
 
+def test_a_probe_does_not_claim_more_strings_than_it_had(cli, monkeypatch):
+    monkeypatch.setattr("pdabench.probing.probes.probe_all.__defaults__", (2,))
+    cli(*FIT, "--data.test_size", 30, "--run_dir", "run")
+    cli("probe", "run", "--strings", 50)
+    (row,) = exported(cli, "probe_verdicts", "run")
+    assert row["strings"] == "30" and row["setting"].endswith("on at most 50 strings")
+
+
 def test_two_beams_are_two_findings(cli):
     small = ("--transduce.systems", "transducer", "--model.hidden_size", 4)
     data = ("--task", "transduce", "--data.path", f"{N}/tr/p.tsv", "--trainer.max_steps", 1)

@@ -53,9 +53,12 @@ _SWAP_TERMS = {
 
 def probed_settings(sides: Sequence[tuple[Pair, str]]) -> Probed:
     return [
-        (f"{pair.side_label(side)}, after phase {phase} ({name}), on {strings:,} strings", findings)
+        (
+            f"{pair.side_label(side)}, after phase {phase} ({name}), on at most {asked:,} strings",
+            findings,
+        )
         for pair, side in sides
-        for (phase, strings), findings in probe_verdicts.probings_of(pair.sides[side]).items()
+        for (phase, asked), findings in probe_verdicts.probings_of(pair.sides[side]).items()
         for name in [pair.first.config.phases[phase]]
     ]
 
