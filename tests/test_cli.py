@@ -168,3 +168,10 @@ def test_the_wheel_runs_the_main_job_from_any_folder(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert len(list(tmp_path.glob("runs/dyck-k2-m3-lstm-forced-s0-*/result.json"))) == 1
+
+
+def test_a_table_in_a_log_keeps_its_names_whole(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    flags = ("--suite", "stack", "--languages", "dyck", "--backbones", "lstm", "--out", "out")
+    rows = [line.split() for line in cli("compare", *flags).out.splitlines()]
+    assert any(row[:1] == ["transformer_decoder"] and "±" in row for row in rows)

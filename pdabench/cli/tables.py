@@ -1,5 +1,7 @@
 """The closing table of `fit` and `test`."""
 
+import sys
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -12,10 +14,13 @@ _DETAILS = (
     ("by_depth", "stack_exact", "depth"),
     ("by_kind", "classification_accuracy", "kind of string"),
 )
+# A log has no edge, and a name that is folded over two lines cannot be searched for.
+_WIDTH_OF_A_LOG = 10_000
 
 
 def console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+    width = None if sys.stdout.isatty() else _WIDTH_OF_A_LOG
+    return Console(width=width, markup=False, highlight=False, emoji=False)
 
 
 def table(*columns: str, text_columns: int = 1) -> Table:
