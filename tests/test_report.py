@@ -11,7 +11,11 @@ from scipy import stats
 
 from pdabench.cli.main import main
 from pdabench.report.chart_pdf import COLUMN_WIDTH, TEXT_WIDTH
+from pdabench.report.lengths import length_charts
+from pdabench.report.pairs import pairs_of, sides_with_runs
+from pdabench.report.run_views import run_views
 from pdabench.report.table import Table
+from pdabench.runs.finished import find_runs
 from pdabench.runs.probing import wilson_interval
 
 HOSTILE = "=cmd<img src=x onerror=alert(1)>$\\frac_&%"
@@ -191,3 +195,11 @@ def test_a_report_overwrites_only_its_own_kind(cli, runs, tmp_path):
         0,
     ]
     assert "no such folder" in cli("report", "nowhere", "--out", "page.html").err
+
+
+def test_forced_and_latent_runs_of_one_setting_keep_their_own_names_and_curves(runs):
+    (pair,) = pairs_of(find_runs([runs / "forced1", runs / "latent1"]).runs)
+    (chart,) = length_charts(sides_with_runs([pair]))
+    assert {"lstm, forced", "lstm, latent"} <= {line.label for line in chart.panels[0].lines}
+    titles = [view.title for view in run_views([pair]).values()]
+    assert titles == [f"{pair.label}, forced, seed 1", f"{pair.label}, latent, seed 1"]

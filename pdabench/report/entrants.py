@@ -103,7 +103,7 @@ class Entrant:
 
     @property
     def name(self) -> str:
-        return self._named(self.details, side_name(self.first, self.side))
+        return self._named(self.details, side_name(self.first))
 
     def _named(self, *details: str) -> str:
         return f"{self.backbone} ({', '.join(filter(None, details))})".removesuffix(" ()")

@@ -42,7 +42,7 @@ def score_chart(contest: Contest) -> Chart:
         marks = [NOT_CONVERGED] * (not all(e.converged for e in own)) + ["†"] * own[0].sees_future
         names.append(" ".join([own[0].model, *marks]))
         for entrant in sorted(own, key=lambda entrant: entrant.side):
-            label = side_name(entrant.first, entrant.side) or "mean over seeds"
+            label = side_name(entrant.first) or "mean over seeds"
             dots.append(Dot(label, row, entrant.test, SIDES[entrant.side]))
         dots += _baseline_dot(row, own[0].baseline)
     panel = Dots(names, f"test {contest.metric}", dots, _range_of(contest.meaning))
@@ -85,7 +85,7 @@ def learning_curves(label: str, runs: Sequence[FinishedRun], ranges: LossRanges)
                 side = run.config.model.decomposition
                 kept = [own.best_epoch for own in run.result.phases[index : index + 1]]
                 line = Line(
-                    side_name(run, side) or "validation",
+                    side_name(run) or "validation",
                     [row.epoch + 1 for row in rows],
                     [row.held_out(name) for row in rows],
                     SIDES[side],

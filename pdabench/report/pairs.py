@@ -43,16 +43,16 @@ class Pair:
         return ", ".join(filter(None, [*self.names, self.details]))
 
     def side_label(self, side: str) -> str:
-        return ", ".join(filter(None, [self.label, side_name(self.first, side)]))
+        return ", ".join(filter(None, [self.label, side_name(self.sides[side][0])]))
 
 
 def sides_with_runs(pairs: Iterable[Pair]) -> list[tuple[Pair, str]]:
     return [(pair, side) for pair in pairs for side, runs in pair.sides.items() if runs]
 
 
-def side_name(run: FinishedRun, side: str) -> str:
+def side_name(run: FinishedRun) -> str:
     """A model that was never shown a stack is not called forced."""
-    matters = side == "latent" or "state_accuracy" in run.result.test
+    matters = run.config.model.decomposition == "latent" or "state_accuracy" in run.result.test
     return decomposition_label(run.config) if matters else ""
 
 
