@@ -1,0 +1,102 @@
+task: oracle
+protocol: standard
+seed: 0
+run_dir: null
+data:
+  language: dyck
+  k: 2
+  m: 3
+  n: null
+  group: null
+  file: null
+  bottom: null
+  accept: null
+  path: null
+  sampling: depth
+  min_length: 1
+  max_length: 12
+  min_depth: 0
+  max_depth: null
+  train_size: 96
+  val_size: 24
+  test_size: 12
+  batch_size: 32
+  batching: by_length
+  lookahead: false
+  score_padding: false
+  splits: disjoint
+  scan_annotation: standard
+  seed: null
+  reader_version: 2
+model:
+  backbone: cases/models/complex_lru.py:ComplexParameter
+  arguments: {}
+  decomposition: forced
+  alpha: 1
+  hidden_size: 8
+  parameters: null
+  layers: 1
+  slots: 5
+  loss_weighting: fixed
+  lr: 0.01
+  optimizer: adam
+  weight_decay: 0.0
+  beta2: 0.999
+  schedule: constant
+  warmup: 0.0
+  plateau_patience: 2
+  patience: 10
+  phases:
+  - oracle
+  init_from: null
+  pretrained: null
+  finetune: false
+  revision: null
+  spelling: {}
+  separator: ' '
+  trust_remote_code: false
+  freeze_latent_heads: false
+  select_on: val
+  eval_dropout: false
+  continuous_phases: false
+  stopping: loss
+  pda_patience: null
+  head_width: input
+  sizes: standard
+  transformer: standard
+  loss_scale: standard
+  output_scale: 1.0
+  output_tanh: false
+trainer:
+  max_epochs: 2
+  min_epochs: 0
+  max_steps: -1
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: norm
+  precision: 32-true
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  compile: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+  benchmark: null
+  num_sanity_val_steps: 0
+  callbacks: []
+  logger: []
+  enable_progress_bar: false
+  enable_model_summary: false
+  log_every_n_steps: 50
+wandb:
+  mode: disabled
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: []
