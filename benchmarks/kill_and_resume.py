@@ -44,7 +44,7 @@ def finish(process: subprocess.Popen[bytes], folder: Path) -> dict[str, Any]:
     if process.wait():
         raise SystemExit(folder.with_suffix(".log").read_text())
     outcome: dict[str, Any] = json.loads((folder / "result.json").read_text())
-    del outcome["timing"], outcome["config"]["run_dir"]
+    del outcome["timing"], outcome["provenance"], outcome["config"]["run_dir"]
     outcome["history"] = (folder / "metrics.jsonl").read_text()
     for path in (folder / "checkpoints").glob("phase-*.ckpt"):
         weights = torch.load(path)["state_dict"]

@@ -2,7 +2,8 @@
 
 Each takes `update(preds, target, mask=None)`. `preds` are logits or probabilities with the classes
 last, or the predicted classes. `mask` is true or 1 at the positions that count, and a target of
--100 does not count either. `compute` gives a share from 0 to 1, or NaN if nothing was counted.
+-100 does not count either. `compute` gives a share from 0 to 1, or NaN if nothing was counted
+or a prediction that counts is NaN.
 """
 
 from typing import Any, Literal
@@ -29,20 +30,22 @@ class _Accuracy(Metric):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         # Named after the class, or a MetricCollection would take two that start alike for one.
-        self._states = [f"{self._kind()}_{name}" for name in ("right", "total")]
+        self._states = [f"{self._kind()}_{name}" for name in ("right", "total", "nans")]
         for name in self._states:
             self.add_state(name, torch.tensor(0), dist_reduce_fx="sum")
 
     def _kind(self) -> str:
         return type(self).__name__
 
-    def _count(self, right: Tensor, counted: Tensor) -> None:
-        for name, amount in zip(self._states, (right & counted, counted), strict=True):
+    def _count(self, preds: Tensor, right: Tensor, counted: Tensor) -> None:
+        is_nan = preds.isnan().reshape(*counted.shape, -1 if preds.numel() else 0).any(-1)
+        amounts = (right & counted, counted, is_nan & counted)
+        for name, amount in zip(self._states, amounts, strict=True):
             setattr(self, name, getattr(self, name) + amount.sum())
 
     def compute(self) -> Tensor:
-        right, total = (getattr(self, name) for name in self._states)
-        return right / total
+        right, total, nans = (getattr(self, name) for name in self._states)
+        return torch.where(nans > 0, torch.nan, right / total)
 
 
 class ClassificationAccuracy(_Accuracy):
@@ -55,15 +58,15 @@ class ClassificationAccuracy(_Accuracy):
         if preds.is_floating_point() and preds.shape == target.shape:
             if ((preds < 0) | (preds > 1)).any():
                 raise InputError("preds: one number for each string must be a probability")
-            preds = preds > 0.5
-        self._count(_classes(preds, target.shape) == target, _counted(target, mask))
+            preds = torch.stack([1 - preds, preds], -1)
+        self._count(preds, _classes(preds, target.shape) == target, _counted(target, mask))
 
 
 class StateAccuracy(_Accuracy):
     """Positions at which the automaton's state is right. `target` is (strings, positions)."""
 
     def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
-        self._count(_classes(preds, target.shape) == target, _counted(target, mask))
+        self._count(preds, _classes(preds, target.shape) == target, _counted(target, mask))
 
 
 class LMMaskAccuracy(_Accuracy):
@@ -80,7 +83,8 @@ class LMMaskAccuracy(_Accuracy):
             )
         allowed, best = target.bool(), _classes(preds, target.shape[:-1])
         counted = _counted(best, mask) & allowed.any(-1)
-        self._count(allowed.gather(-1, best.clamp(min=0)[..., None].long())[..., 0], counted)
+        right = allowed.gather(-1, best.clamp(min=0)[..., None].long())[..., 0]
+        self._count(preds, right, counted)
 
 
 class StackAccuracy(_Accuracy):
@@ -107,7 +111,7 @@ class StackAccuracy(_Accuracy):
             right, counted = (right | ~counted).all(-1), counted.any(-1)
         elif self.kind == "occupied":
             counted &= target != 0
-        self._count(right, counted)
+        self._count(preds, right, counted)
 
 
 def _classes(preds: Tensor, shape: torch.Size) -> Tensor:

@@ -6,10 +6,12 @@ from typing import Any
 from torch import nn
 
 from pdabench.errors import InputError
-from pdabench.models.checks import check
+from pdabench.models.checks import check, check_long_inputs
 from pdabench.models.importing import blamed_on
 
 __all__ = ["check_backbone"]
+
+_LONGEST = 140
 
 
 def check_backbone(
@@ -33,3 +35,4 @@ def check_backbone(
             return backbone(input_size, hidden_size, layers, **arguments)
 
     check(make, input_size, hidden_size)
+    check_long_inputs(make, input_size, _LONGEST)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, cast
 
-from pdabench.errors import InputError
+from pdabench.errors import InputError, warn
 
 MAX_DOCUMENT_BYTES = 5_000_000
 MAX_LINE_CHARACTERS = 1_000_000
@@ -21,12 +21,18 @@ _CHUNK_BYTES = 1 << 16
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
-def decode(content: bytes) -> str:
-    """The text in UTF-8, UTF-16, UTF-32 or Windows-1252."""
+def decode(content: bytes, name: str) -> str:
+    """Return the text in UTF-8, UTF-16 or UTF-32; or with a warning, in another encoding."""
     from bs4 import UnicodeDammit
 
     encodings = [json.detect_encoding(content), "windows-1252"]
-    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
+    decoded = UnicodeDammit(content, user_encodings=encodings)
+    if content and not (chosen := decoded.original_encoding or "").startswith("utf"):
+        warn(
+            f"{name} is not valid Unicode, and is read as {chosen}. If that garbles its letters, "
+            "mend the file and save it as UTF-8."
+        )
+    return decoded.unicode_markup or ""
 
 
 def open_bytes(path: Path) -> io.BufferedReader:
@@ -42,7 +48,7 @@ def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
         start, end = stream.tell(), stream.seek(0, io.SEEK_END)
         stream.seek(start)
         if end - start <= _LARGEST_FILE_READ_WHOLE and not stream.isatty():
-            return lines_of([decode(stream.read())], name)
+            return lines_of([decode(stream.read(), name)], name)
     return lines_of(_streamed(stream, name), name)
 
 
@@ -57,12 +63,16 @@ def unpacking(stream: IO[bytes], name: str) -> Iterator[IO[bytes]]:
 
 
 def corpus_lines(stream: IO[bytes], name: str, most_bytes: int) -> Iterator[tuple[str, str]]:
-    """Each line's place and text."""
+    """Yield each line's place, as NAME:NUMBER, and its text."""
     with unpacking(stream, name) as unpacked:
         content = unpacked.read(most_bytes + 1)
     if len(content) > most_bytes:
         raise InputError(f"{name}: larger than the limit of {most_bytes:,} bytes")
-    lines = enumerate(lines_of([decode(content)], name), start=1)
+    text = re.sub("\r+\n", "\n", decode(content, name))
+    # In a file whose lines end otherwise, a carriage return is a stray one inside a sentence.
+    if text.count("\r") < text.count("\n"):
+        text = text.replace("\r", " ")
+    lines = enumerate(lines_of([text], name), start=1)
     return ((f"{name}:{number}", line) for number, line in lines)
 
 
@@ -100,7 +110,7 @@ def read_text(path: Path, most_bytes: int) -> str:
         content = b"" if too_large else file.read(most_bytes + 1)
     if too_large or len(content) > most_bytes:
         raise InputError(f"{path}: larger than the limit of {most_bytes:,} bytes")
-    return re.sub("\r\n?", "\n", decode(content))
+    return re.sub("\r\n?", "\n", decode(content, str(path)))
 
 
 def read_document(path: Path, most_bytes: int = MAX_DOCUMENT_BYTES) -> str:

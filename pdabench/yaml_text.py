@@ -1,13 +1,11 @@
-"""Reading and writing YAML. ruamel.yaml reads it, within limits on its size and nesting."""
+"""Reading and writing YAML. PyYAML does both, within limits on its size and nesting."""
 
 import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import yaml as pyyaml
-from ruamel.yaml import events, nodes
-from ruamel.yaml.cyaml import CSafeLoader
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+import yaml
+from yaml import CSafeLoader, MarkedYAMLError, YAMLError, events, nodes
 
 from pdabench.errors import InputError
 from pdabench.text import MAX_NESTING
@@ -38,7 +36,6 @@ def _text_of(loader: CSafeLoader, node: nodes.ScalarNode) -> Text:
 
 
 class _TypedLoader(CSafeLoader):
-    processing_version = (1, 2)
     yaml_implicit_resolvers: ClassVar = {}  # type: ignore[misc]
 
 
@@ -58,7 +55,7 @@ def parse_yaml(text: str, name: str, typed: bool = True) -> Any:
     level = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
     text = text.expandtabs(min(level, 8))
     try:
-        _check_nesting(text)
+        _check_nesting(text, name)
         loader = (_TypedLoader if typed else _TextLoader)(text)
         if (root := loader.get_single_node()) is None:
             return None
@@ -73,20 +70,21 @@ def parse_yaml(text: str, name: str, typed: bool = True) -> Any:
         raise InputError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
 
 
-def _check_nesting(text: str) -> None:
+def _check_nesting(text: str, name: str) -> None:
     """On the flat stream of events, before anything recurses into the document."""
     loader, depth = CSafeLoader(text), 0
     for count, event in enumerate(iter(loader.get_event, None)):
         depth += isinstance(event, events.CollectionStartEvent)
         depth -= isinstance(event, events.CollectionEndEvent)
+        place = f"{name}:{event.start_mark.line + 1}" if event.start_mark else name
         if depth > MAX_NESTING:
-            raise MarkedYAMLError(None, None, f"nested deeper than {MAX_NESTING}", event.start_mark)
+            raise InputError(f"{place}: not valid YAML: nested deeper than {MAX_NESTING}")
         if count > MAX_VALUES:
-            raise MarkedYAMLError(None, None, f"over {MAX_VALUES:,} values", event.start_mark)
+            raise InputError(f"{place}: not valid YAML: over {MAX_VALUES:,} values")
 
 
 def _check_nodes(node: nodes.Node, name: str, budget: Iterator[int], depth: int = 0) -> None:
-    """The limits with aliases expanded; and repeated keys, which ruamel misses beside a `<<`."""
+    """The limits with aliases expanded; and repeated keys, of which PyYAML keeps the last."""
     if next(budget, None) is None or depth > MAX_NESTING:
         place = f"{name}:{node.start_mark.line + 1}"
         raise InputError(f"{place}: too many values, or too deep, once aliases are expanded")
@@ -105,10 +103,10 @@ def _check_nodes(node: nodes.Node, name: str, budget: Iterator[int], depth: int 
         _check_nodes(child, name, budget, depth + 1)
 
 
-class _Dumper(pyyaml.SafeDumper):
+class _Dumper(yaml.SafeDumper):
     """Its output reads the same under YAML 1.1, as in PyYAML, and under 1.2."""
 
-    def represent_str(self, data: str) -> pyyaml.ScalarNode:
+    def represent_str(self, data: str) -> yaml.ScalarNode:
         is_typed = any(pattern.match(data) for pattern in _SCALARS.values())
         return self.represent_scalar(f"{_TAG}str", data, "'" if is_typed else None)
 
@@ -117,4 +115,4 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump_yaml(value: Any) -> str:
-    return pyyaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

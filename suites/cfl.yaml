@@ -1,4 +1,5 @@
 # DuSell and Chiang, "Stack Attention" (ICLR 2024).
+version: 1
 description: >-
   Five context-free languages, each drawn from a PCFG. Each model learns the next symbol, and is
   scored by its cross-entropy above the true distribution's, in nats a symbol.

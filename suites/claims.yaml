@@ -1,4 +1,5 @@
 # The comparisons behind conclusions 1, 4 and 5 of docs/paper.md, and behind docs/stack.md.
+version: 1
 description: >-
   Dyck-(3,5) under the recipe of the suite stack. Each row is one way to train on it.
 

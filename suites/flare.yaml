@@ -1,4 +1,5 @@
 # Butoi et al., "Training Neural Networks as Recognizers of Formal Languages" (ICLR 2025).
+version: 1
 description: >-
   FLaRe's 18 languages. Each model learns to recognise strings of up to 40 symbols, half of which
   are rejected.

@@ -1,4 +1,5 @@
 # A suite for `pdabench compare`. Copy it to make your own; docs/compare.md has the keys.
+version: 1
 description: >-
   The five languages of Shi et al. Each model learns the next symbol, the state and the stack,
   under forced decomposition.

@@ -1,5 +1,6 @@
 # The four automata of Delétang et al. (ICLR 2023) that work on state tracking reports, and the
 # word problems of Merrill et al. (ICML 2024).
+version: 1
 description: >-
   Each model learns the state of a finite automaton after every symbol of strings of up to 40
   symbols, and is tested on strings of up to 256.

@@ -63,6 +63,10 @@ def csv_rows(path):
         return list(csv.DictReader(file))
 
 
+def contents_of(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def weights(folder, phase):
     return torch.load(Path(folder, "checkpoints", f"phase-{phase}.ckpt"))["state_dict"]
 

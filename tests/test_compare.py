@@ -13,7 +13,7 @@ from pdabench import OracleModule, PDADataModule
 from pdabench.compare import runner, stored
 from pdabench.compare.suite import SCALES, read_suite
 from pdabench.config.resolve import resolve
-from pdabench.config.sources import read_settings
+from pdabench.runs.config_files import read_settings
 from pdabench.sweep.runner import run_sweep
 
 SUITE = {
@@ -160,17 +160,13 @@ def test_divergence_is_a_result_and_a_model_that_fails_stops_no_other(compare, t
         brittle["tests"]["long"]["values"]
     ) == 2
     assert all(entry["val"] is not None for entry in short["search"])
-    assert (
-        short["tests"]["same"]
-        and not short["tests"]["long"]
-        and "other data failed" in short["notes"][0]
-    )
+    assert short["tests"]["same"] and "other data failed" in short["tests"]["long"]["error"]
     assert "planted &lt;b&gt;" in Path("out/compare.html").read_text()
 
     Path("mended").touch()
     trials_run_here.clear()
     again = compare(names, *flags)
-    assert again.status == 0 and again.cells[0] == brittle and again.cells[1]["tests"]["long"]
+    assert again.status == 1 and again.cells[0] == brittle and again.cells[1]["tests"]["long"]
     assert not any("Brittle" in trial.folder.path.name for trial in trials_run_here)
 
 

@@ -17,7 +17,7 @@ from pdabench.tasks.dependency.arc_standard import (
     ArcStandard,
     moves_of,
 )
-from pdabench.tasks.dependency.conllu import read_sentences
+from pdabench.tasks.dependency.treebank import read_sentences
 from pdabench.tasks.items.corpus import lines_in
 
 SPANISH = """# sent_id = 1

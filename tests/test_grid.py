@@ -10,7 +10,6 @@ from helpers import fit_small, small
 
 from pdabench.data.files import find_files
 from pdabench.errors import InputError
-from pdabench.reading import Reading
 from pdabench.tasks.grid import files, images
 from pdabench.tasks.grid.config import GridConfig
 from pdabench.tasks.grid.mdrnn import MDRNN
@@ -102,7 +101,7 @@ def test_a_mask_lines_up_with_its_image_whatever_the_patch(dimensions):
 
 def read_images(path):
     found = find_files(str(path), come_in_pairs=True)
-    return files.read_images(str(path), found, GridConfig(), Reading())
+    return files.read_images(str(path), found, GridConfig())
 
 
 def idx(array):

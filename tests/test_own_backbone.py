@@ -108,8 +108,8 @@ def test_only_a_run_made_here_imports_its_class(cli, tmp_path, monkeypatch):
     assert cli("fit", *flags).status == 0
     result = json.loads((tmp_path / "run/result.json").read_text())
 
-    (tmp_path / "net.py").write_text(FILE.read_text() + "# edited\n")
-    assert "holds another run: model.backbone" in cli("fit", *flags).err
+    (tmp_path / "net.py").write_text(FILE.read_text() + "EDITED = True\n")
+    assert "holds another run: net.py has changed" in cli("fit", *flags).err
     (tmp_path / "net.py").unlink()
     shutil.move("run", "moved")
     assert json.loads(cli("test", "moved", "--json").out)["test"] == result["test"]
@@ -124,7 +124,7 @@ def test_only_a_run_made_here_imports_its_class(cli, tmp_path, monkeypatch):
         pdabench.load("edited").backbone()
     assert cli("report", "edited", "--out", "page.html").status == 0 and not witness.exists()
     done = cli("test", "edited", "--trust_code")
-    assert done.status == 0 and "has changed" in done.err and witness.exists()
+    assert done.status == 0 and witness.exists()
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another-machine"))
     assert "--trust_code" in cli("test", "moved").err
@@ -146,10 +146,11 @@ def test_the_python_api_agrees_with_the_commands(cli, tmp_path):
 def test_a_class_redefined_in_a_notebook_is_another_run():
     script = """
 from pdabench.config.user_class import UserClass
+from pdabench.user_code.code import code_of
 seen = []
 for factor in ("2", "2", "3"):
     exec(f"def helper(x): return {factor} * x\\nclass Net:\\n  def forward(s, x): return helper(x)")
-    seen.append(UserClass("__main__", "Net").identity())
+    seen.append(code_of(UserClass("__main__", "Net")).identity)
 assert seen[0] == seen[1] != seen[2]
 import sys; assert "torch" not in sys.modules
 """

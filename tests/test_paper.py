@@ -48,9 +48,7 @@ def test_published_labels_look_ahead_and_cover_the_padding():
     row = task.splits[split].accepted.spell(automaton.alphabet).index(wanted)
     batch = task.dataset(split).collate([{"index": row}])
     names = ["", *automaton.slot_labels]
-    stacks = [
-        " ".join(names[code] for code in slots).strip() for slots in batch.targets["stack"][0]
-    ]
+    stacks = [" ".join(names[code] for code in slots).strip() for slots in batch.labels["stack"][0]]
     assert stacks[:10] == ["U", "D", "V", "S", "CP", "CP U", "", "", "", ""]
     assert batch.targets["state"][0, :10].tolist() == [0] * 6 + [1] * 4
     assert batch.scored[0].tolist() == [1] * 10 + [0] and batch.lengths.item() == 11

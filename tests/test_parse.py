@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.reading import Reading
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.parse import trees
 from pdabench.tasks.parse.clusters import brown_clusters
@@ -38,7 +37,7 @@ TREES = nodes(st.recursive(st.sampled_from(["a", "b", "-LRB-"]), nodes, max_leav
 
 
 def parsed(text):
-    return [tree for _, tree in read_trees(text, "file", Reading())]
+    return [tree for _, tree in read_trees(text, "file")]
 
 
 def test_the_slides_eleven_actions():
@@ -88,7 +87,7 @@ def test_a_malformed_tree_is_refused_with_its_line(text, cause):
 def test_a_pcfg_draws_by_its_probabilities_and_refuses_bad_rules(tmp_path):
     path, rng = tmp_path / "g.pcfg", np.random.default_rng(0)
     path.write_text("# grammar\nS -> 'a' S [0.25] # more\n  | \"'s\" [.75]\n")
-    grammar = PCFG(path, Reading())
+    grammar = PCFG(path)
     lengths = [len(list(grammar.draw(1, 50, 99, rng).words())) for _ in range(2000)]
     assert np.mean(lengths) == pytest.approx(4 / 3, abs=0.05)
     assert str(grammar.draw(2, 2, 99, rng)) == "(S a (S 's))"
@@ -100,8 +99,8 @@ def test_a_pcfg_draws_by_its_probabilities_and_refuses_bad_rules(tmp_path):
     ]:
         path.write_text(text)
         with pytest.raises(InputError, match=f"g.pcfg:{cause}"):
-            PCFG(path, Reading())
-    assert trees.is_tagged(PCFG(ROOT / "languages/english.pcfg", Reading()).draw(12, 20, 99, rng))
+            PCFG(path)
+    assert trees.is_tagged(PCFG(ROOT / "languages/english.pcfg").draw(12, 20, 99, rng))
     assert "(C (S (V (D (U jump) left)) twice) and (S (V turn around left)))" in map(
         str, scan_trees()
     )

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import pdabench
 from pdabench.config.pretrained import hugging_face_library
 from pdabench.errors import InputError
+from pdabench.models.spelling import spell
 from pdabench.probing.probes import probe_all
 
 transformers = hugging_face_library("transformers", "tests")
@@ -172,6 +173,21 @@ def test_its_own_code_runs_only_if_allowed(cli, folder, monkeypatch, tmp_path):
 def test_bad_settings_are_refused_before_a_run_begins(cli, folder, changes, cause):
     done = cli("fit", *tiny_flags(**{"model__pretrained": folder} | changes), "--run_dir", "run")
     assert done.status == 2 and cause in done.err and not Path("run").exists()
+
+
+def test_a_chat_model_gets_each_string_as_its_reply(folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.chat_template = "<s>a\n<s>{{ 'b\n' if add_generation_prompt }}"
+
+    def start(**changes):
+        tokens = spell(tokenizer, {"open": "(", "close": ")"}, tiny(**changes).model).start
+        return "".join(CHARACTERS[token] for token in tokens)
+
+    assert start(model__pretrained=folder) == "<s>a\n<s>b\n"
+    assert start(model__pretrained=folder, model__chat_template=False) == "<s>"
+    # Here the start token begins the whole text, as in pretraining.
+    tokenizer.chat_template = "<s>a\nb\n"
+    assert start(model__pretrained=folder) == "<s>"
 
 
 def test_a_masked_language_model_is_refused(tmp_path):

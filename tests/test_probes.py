@@ -56,8 +56,8 @@ class LookBack(torch.nn.Module):
 
     def forward(self, inputs, lengths):
         stream = self.layers[0](inputs)
-        opens, steps = inputs[..., :K].sum(-1), torch.arange(inputs.shape[1])
-        depths = (opens - inputs[..., K : 2 * K].sum(-1)).cumsum(1)
+        opens, closes = (stream[..., at : at + K].sum(-1).round() for at in (0, K))
+        depths, steps = (opens - closes).cumsum(1), torch.arange(inputs.shape[1])
         fits = ((depths[:, :, None] == depths[:, None]) * opens[:, None]).tril()
         return stream.gather(1, (fits * steps).argmax(-1)[..., None].expand_as(stream))
 
@@ -114,10 +114,10 @@ def test_a_users_steps_and_layers_are_found():
     example = torch.randn(2, 5, 3)
     with torch.no_grad():
         assert Tracer(own.Stepper(3, 8, 1), example).sites.patched == {"state": ["layer 1 state 0"]}
-        assert list(Tracer(own.Stock(3, 8, 2).eval(), example).sites.patched) == [
-            "layer 0",
-            "layer 1",
-        ]
+        chained = own.Plain(3, 8, 1)
+        chained.layers = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Linear(8, 8))
+        chained.forward = lambda inputs, lengths: chained.layers(inputs)
+        assert list(Tracer(chained, example).sites.patched) == ["layer 0", "layer 1"]
         plain = Tracer(own.Plain(3, 8, 1), example).sites
         assert plain.probed == ["output"] and not plain.patched
         liar = own.Plain(3, 8, 1)

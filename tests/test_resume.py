@@ -109,7 +109,7 @@ def test_a_failed_write_is_named_and_loses_nothing(tmp_path, unbroken, code):
 
 @pytest.mark.parametrize("damage", ["truncated", "flipped"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, unbroken, damage):
-    assert stop_at_rename(tmp_path, 9, **RUN)
+    assert stop_at_rename(tmp_path, 11, **RUN)
     last = tmp_path / "checkpoints/last.ckpt"
     content = bytearray(last.read_bytes())
     middle = slice(len(content) // 2, len(content) // 2 + 200)
@@ -155,8 +155,8 @@ def test_a_newer_format_is_refused(cli, tmp_path, name):
     fit_tiny("run", model__phases=["lm"])
     path = tmp_path / "run" / name
     if name.endswith(".json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     else:
-        torch.save(torch.load(path) | {"format": 2}, path)
+        torch.save(torch.load(path) | {"format": 3}, path)
     done = cli("test", "run")
     assert done.status == 2 and "newer pdabench" in done.err

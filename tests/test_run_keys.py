@@ -100,17 +100,18 @@ def test_weights_that_do_not_fit_are_named():
     assert not Path("run").exists()
 
 
-def test_weights_from_other_splits_get_a_note(cli):
+def test_weights_of_unknown_origin_get_a_note(cli):
     fit_tiny("source", **QUICK)
+    Path("source/checkpoints/phase-0.ckpt").rename("loose.ckpt")
     with pytest.warns(PdabenchWarning, match="may have seen its test"):
-        fit_tiny("run", model__init_from="source", seed=1, **QUICK)
+        fit_tiny("run", model__init_from="loose.ckpt", seed=1, **QUICK)
     assert "may have seen its test" in cli("test", "run").out
 
 
 def test_a_callback_acts_and_resumes_with_its_state():
     settings = {"trainer__callbacks": DECAY, "trainer__max_epochs": 4}
     assert fit_tiny("whole", **settings)["test"] != fit_tiny("plain", trainer__max_epochs=4)["test"]
-    assert stop_at_rename("cut", 11, **settings)
+    assert stop_at_rename("cut", 13, **settings)
     assert 0 < len(Path("cut/metrics.jsonl").read_text().splitlines()) < 4
     fit_tiny("cut", **settings)
     assert_same_run("cut", "whole")
@@ -139,7 +140,7 @@ def test_callbacks_are_part_of_the_identity_and_loggers_are_not(cli):
         folder_of(cli, trainer__logger=logger),
         folder_of(cli, trainer__callbacks=DECAY),
     )
-    Path("decay.py").write_text(f"{CALLBACK}# edited\n")
+    Path("decay.py").write_text(f"{CALLBACK}EDITED = True\n")
     assert folder_of(cli) == plain != decayed != folder_of(cli, trainer__callbacks=DECAY)
 
 

@@ -60,7 +60,7 @@ def stepped(monkeypatch):
 @pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_is_stopped_resumed_and_tested_there(cli, stepped, tmp_path, name):
-    assert stop_at_rename(tmp_path / "run", 8, run=RUNS[name])
+    assert stop_at_rename(tmp_path / "run", 10, run=RUNS[name])
     assert list(tmp_path.glob("run/checkpoints/*.ckpt"))
     result = RUNS[name](tmp_path / "run")
     assert len(stepped) > 1 and set(stepped) == {Remote}

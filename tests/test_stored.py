@@ -2,15 +2,19 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, weights
+from helpers import ROOT, contents_of, csv_rows, weights
 
+import pdabench
+from pdabench.compare.stored import read_cells
 from pdabench.config.identity import default_run_name, digest
 from pdabench.config.resolve import resolve
-from pdabench.config.sources import read_settings
+from pdabench.errors import InputError
+from pdabench.runs.config_files import read_settings
 from pdabench.runs.identity import identify
 from pdabench.sweep.spec import read_sweep
 from pdabench.sweep.trials import plan_trials
@@ -115,22 +119,97 @@ def test_generated_data_is_known_again_and_read(cli, tmp_path):
     assert "train: 12 accepted and 12 rejected" in done.out and not done.err
 
 
-MISREAD = sorted(ROOT.glob("tests/stored/format-1/misread/*"))
+OLD = ROOT / "tests/stored/5dcd0bc"
+COMMANDS = json.loads((OLD / "commands.json").read_text())
+MISREAD = sorted([*ROOT.glob("tests/stored/format-1/misread/*"), *OLD.glob("misread/*")])
 
 
+def named(state):
+    return [name for name, own in COMMANDS.items() if (OLD / state / own["folder"]).exists()]
+
+
+@pytest.fixture
+def old_run(cases, monkeypatch):
+    """Put a run of 5dcd0bc where its command left it. Return its settings and its folder."""
+    monkeypatch.syspath_prepend("cases/runs")
+
+    def copy(name, state):
+        folder = COMMANDS[name]["folder"]
+        return COMMANDS[name]["settings"], shutil.copytree(
+            OLD / state / folder, Path("runs", folder)
+        )
+
+    yield copy
+    for name in ("model", "cell"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("name", named("finished"))
+def test_a_run_of_format_1_is_scored_and_found_again(old_run, name):
+    settings, folder = old_run(name, "finished")
+    before, run = contents_of(folder), pdabench.load(folder, trust_code=True)
+    assert run.test()["test"] == pytest.approx(run.result["test"], rel=1e-3, abs=1e-3)
+    assert pdabench.fit(folder / "config.yaml").path == run.path
+    # Today these settings give a model with attention, and the stored one has none.
+    if "hf:" not in settings.get("model.backbone", ""):
+        assert pdabench.fit(settings).path == run.path
+    assert contents_of(folder) == before
+
+
+@pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("name", named("unfinished"))
+def test_a_run_of_format_1_is_resumed_by_its_command(old_run, name):
+    settings, folder = old_run(name, "unfinished")
+    first_epoch = (folder / "metrics.jsonl").read_text().partition('"phase"')[2].strip()
+    run = pdabench.fit(settings)
+    expected = json.loads((OLD / "finished" / folder.name / "result.json").read_text())
+    assert run.path.name == folder.name and first_epoch in (folder / "metrics.jsonl").read_text()
+    assert run.result["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("state", ["finished", "unfinished"])
+def test_a_run_of_format_1_is_not_reused_after_an_import_was_edited(old_run, state):
+    settings, folder = old_run("imports", state)
+    Path("cases/runs/cell.py").write_text("def squash(hidden):\n    return -hidden.tanh()\n")
+    assert pdabench.fit(settings).path.name != folder.name
+    with pytest.raises(InputError, match="its weights had a val/"):
+        pdabench.load(folder, trust_code=True).test()
+
+
+def test_the_findings_of_format_1_are_reported(cli, old_run):
+    _, folder = old_run("dyck", "finished")
+    assert not cli("report", folder, "--out", "page.html", "--export", "files").err
+    assert csv_rows("files/probes.csv") and csv_rows("files/other_tests.csv")
+
+
+def test_a_comparison_of_format_1_goes_on_without_training(cli, trials_run_here):
+    shutil.copytree(OLD / "compared", "compared")
+    flags = ["--suite", "compared/suite.yaml", "--backbones", "gru", "--out", "compared", "--json"]
+    (cell,) = json.loads(cli("compare", *flags).out)["cells"]
+    assert (
+        cell["tests"]
+        == json.loads((OLD / "compared/compare.json").read_text())["cells"][0]["tests"]
+    )
+    assert not trials_run_here and read_cells(OLD / "compared/stored.json")[0].lr == cell["lr"]
+
+
+@pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 @pytest.mark.parametrize("stored", MISREAD, ids=lambda path: path.name)
-def test_a_run_on_misread_files_opens_as_it_was_and_says_what_was_wrong(cli, cases, stored):
-    run = shutil.copytree(stored, Path("run"))
-    expected = json.loads((run / "result.json").read_text())
-    tested = json.loads(cli("test", run, "--json").out)
-    assert tested["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
-    assert tested["data"]["test"]["fingerprint"] == expected["data"]["test"]["fingerprint"]
-    assert any("was misread" in note for note in tested["notes"])
-    assert "compares 1 runs" in cli("report", run, "--out", "page.html").out
+def test_a_run_on_misread_files_opens_but_is_neither_scored_nor_resumed(cli, cases, stored):
+    folder = shutil.copytree(stored, Path("run"))
+    run = pdabench.load(folder)
+    assert run.result == json.loads((folder / "result.json").read_text())
+    assert "compares 1 runs" in cli("report", folder, "--out", "page.html").out
     assert "was misread" in Path("page.html").read_text()
+    if run.config["task"] == "oracle":
+        theirs = weights(folder, len(run.result["phases"]) - 1)
+        ours = run.backbone(phase=len(run.result["phases"]) - 1).state_dict()
+        assert all(torch.equal(theirs[f"network.backbone.{name}"], ours[name]) for name in ours)
 
-    corrected = cli("fit", "--config", run / "config.yaml", "--run_dir", run)
-    assert corrected.status == 2
+    tested = cli("test", folder)
+    assert tested.status == 2 and "was misread" in tested.err
+    assert cli("fit", "--config", folder / "config.yaml", "--run_dir", folder).status == 2
 
 
 @pytest.mark.parametrize("stored", RESUMED, ids=lambda path: path.name)

@@ -46,6 +46,8 @@ def __getattr__(name):
     from pdabench.tasks.ratios import Ratio
 
     class ToyDataModule(ItemDataModule):
+        item_type = Row
+
         def make_splits(self):
             rng, data = np.random.default_rng(self.config.data_seed), self.config.data
             sizes = {"train": data.train_size, "val": data.val_size, "test": data.test_size}

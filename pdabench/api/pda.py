@@ -18,7 +18,6 @@ from pdabench.formal.files.yaml_format import yaml_of
 from pdabench.formal.language import Language
 from pdabench.formal.pda import ACCEPTANCES, Acceptance, Transition
 from pdabench.formal.strings import Strings
-from pdabench.reading import Reading
 from pdabench.storage import write_text
 
 Symbols = str | Sequence[str]
@@ -61,9 +60,7 @@ class PDA:
     ) -> "PDA":
         """Read anything that `data.file` takes: an automaton or a grammar."""
         found = find_file(os.fspath(path), "languages", "path")
-        language = read_language(
-            found, _checked(m, accept), bottom, accept, Reading(), m != UNBOUNDED
-        )
+        language = read_language(found, _checked(m, accept), bottom, accept, m != UNBOUNDED)
         return cls.__new__(cls)._use(language)
 
     @classmethod
@@ -90,7 +87,9 @@ class PDA:
         return self
 
     def _encode(self, string: Symbols) -> Strings:
-        return Strings.from_lists([self._tokenizer.encode(list(_symbols(string)), "the string")])
+        words = string.split() if isinstance(string, str) else map(str, string)
+        own = [w for w in words if w not in EPSILONS or w in self._language.symbol_codes]
+        return Strings.from_lists([self._tokenizer.encode(own, "the string")])
 
 
 def _symbols(value: Symbols | None) -> tuple[str, ...]:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from pdabench.config.keys import Settings
 from pdabench.config.resolve import resolve
-from pdabench.config.sources import Layers, settings_from
+from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, warn
+from pdabench.runs.config_files import Layers
 from pdabench.runs.finished import find_runs
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.identity import misreading_note
+from pdabench.runs.misreading import misreading_note
 from pdabench.runs.result import FORMAT
 from pdabench.storage import read_json
 
@@ -110,10 +111,9 @@ class Run:
 
     def backbone(self, *, phase: int | None = None) -> "nn.Module":
         """The trained backbone, on the CPU and in evaluation mode; by default `probe`'s phase."""
-        from pdabench.probing.run import open_oracle
+        from pdabench.probing.run import trained_backbone
 
-        _, module, _ = open_oracle(self._folder, phase, self._trust_code)
-        return module.encoder.get_submodule("backbone")
+        return trained_backbone(self._folder, phase, self._trust_code)
 
     def hidden(self, string: str | list[str], *, phase: int | None = None) -> Any:
         """The vectors that the heads read, as a tensor (1 + symbols, width)."""

@@ -15,7 +15,10 @@ from pdabench.compare.suite import SCALES, CellPlan, Suite, read_suite
 from pdabench.config.fields import as_list
 from pdabench.config.identity import affects_result
 from pdabench.config.keys import Settings
-from pdabench.errors import InputError
+from pdabench.errors import InputError, warn
+from pdabench.provenance import provenance
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.trust import foreign_code
 from pdabench.start_up import heavy_imports
 from pdabench.storage import write_json
 from pdabench.sweep.trials import describe
@@ -53,29 +56,39 @@ def run(arguments: Sequence[str], summary: str) -> int:
     seeds = positive("--seeds", options.seeds)
     suite = read_suite(options.suite, options.scale)
     given = parser.settings | ({"seeds": seeds} if seeds else {})
-    plans = _plans(suite, options, given)
-
-    from pdabench.compare import stored
-    from pdabench.compare.runner import CellRuns, run_cells
-
-    shipped, runs = stored.StoredCells(), out / "runs"
-    known = {} if options.retrain else {plan.key: shipped.find(plan) for plan in plans}
-    others = [] if options.retrain else shipped.others(suite, plans, given)
     with prints_to_stderr():
-        trained = {plan.key: CellRuns(plan, runs) for plan in plans if not known.get(plan.key)}
-        cost = _check(list(trained.values()), options.dry_run)
-        if not options.dry_run:
-            run_cells(list(trained.values()), runs, executor)
-    asked = [known.get(plan.key) or trained[plan.key].cell() for plan in plans]
-    languages = list(dict.fromkeys(plan.language for plan in plans))
+        plans = _plans(suite, options, given)
+        with heavy_imports():
+            from pdabench.compare import stored
+            from pdabench.compare.runner import CellRuns, run_cells
+            from pdabench.training.rehearsal import remembering
+
+        shipped, earlier, runs = stored.StoredCells(), stored.EarlierCells(out), out / "runs"
+        with remembering():
+            known = {} if options.retrain else {plan.key: shipped.find(plan) for plan in plans}
+            others = earlier.beside(suite, plans, given)
+            shown = {(cell.language, cell.backbone) for cell in others}
+            for cell in [] if options.retrain else shipped.others(suite, plans, given):
+                others += [] if (cell.language, cell.backbone) in shown else [cell]
+            for backbone, change in shipped.outdated.items():
+                warn(f"the shipped results of {backbone} are not used: {change}")
+            trained = {plan.key: CellRuns(plan, runs) for plan in plans if not known.get(plan.key)}
+            cost = _check(list(trained.values()), options.dry_run)
+            if not options.dry_run:
+                run_cells(list(trained.values()), runs, executor)
+            asked = [known.get(plan.key) or trained[plan.key].cell() for plan in plans]
+        if reused := sum(cell.reused for cell in trained.values()):
+            print(f"{reused} finished runs in {runs} are reused: today's code would repeat them")
+    languages = list(dict.fromkeys(cell.language for cell in (*asked, *others)))
     cells = sorted([*asked, *others], key=lambda cell: languages.index(cell.language))
     if options.dry_run:
         _print_plan(suite, cells, cost, executor.jobs or 1, options.json)
         return 0
     if options.store:
         stored.store(asked, Path(options.store).expanduser())
+    earlier.add([cell for cell in asked if not cell.is_stored])
     _report(suite, cells, parser.settings, out, options.json)
-    return 1 if any(cell.error for cell in cells) else 0
+    return 1 if any(cell.error or cell.failed_tests for cell in asked) else 0
 
 
 def _plans(suite: Suite, options: Any, given: Settings) -> list[CellPlan]:
@@ -86,10 +99,15 @@ def _plans(suite: Suite, options: Any, given: Settings) -> list[CellPlan]:
     if not backbones:
         raise InputError("--backbones: name at least one, such as lstm or my_model.py:MyModel")
     plans: dict[str, CellPlan] = {}
+    announced: set[str] = set()
     for language in suite.chosen_languages(languages):
         for backbone in backbones:
             try:
                 plan = suite.plan(language, backbone, given)
+                for code in foreign_code(plan.config):
+                    if code not in announced:
+                        print(f"pdabench: this runs {code}")
+                        announced.add(code)
                 same = plans.setdefault(plan.key, plan)
             except InputError as error:
                 raise InputError(f"{backbone} on {language}: {error}") from None
@@ -121,7 +139,16 @@ def _summary(suite: Suite, cells: Sequence["Cell"]) -> dict[str, Any]:
     from pdabench.compare.verdicts import ahead_of
 
     summaries = [cell.summary(ahead_of(cell, cells)) for cell in cells]
-    return {"format": FORMAT, "suite": suite.name, "scale": suite.scale, "cells": summaries}
+    made_by = provenance(_devices(cells)) | {"suite_version": suite.version}
+    about = {"format": FORMAT, "suite": suite.name, "scale": suite.scale, "provenance": made_by}
+    return about | {"cells": summaries}
+
+
+def _devices(cells: Sequence["Cell"]) -> str:
+    """Name the devices that trained the table's runs. The shipped results are from CPUs."""
+    results = (RunFolder(Path(cell.runs[0])).finished_result() for cell in cells if cell.runs)
+    devices = {result.provenance.get("device", "cpu") for result in results if result}
+    return ", ".join(sorted(devices)) or "cpu"
 
 
 def _print_plan(

@@ -28,14 +28,12 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
     with heavy_imports():
         from pdabench.cli.tables import print_result
-        from pdabench.runs.identity import later_notes
         from pdabench.training.fit import fit
 
     with prints_to_stderr():
         finished = fit(config, parser.layers.stored_run)
     if finished is not None:
         folder, result = finished
-        result.notes |= later_notes(folder, result)
         print_result(result, config, f"The result is in {folder.result_path}")
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pdabench.cli.parsing import Parser, data_keys
-from pdabench.config.sections import DataConfig
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
 from pdabench.data.splits import describe
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
+from pdabench.runs.migrations import current_dataset_keys
 from pdabench.storage import json_text, read_json, replacing_together
 
 
@@ -57,8 +57,8 @@ def _refuse_other_data(out: Path, about: dict[str, object]) -> None:
     if not (taken := [name for name in names if (out / name).exists()]):
         return
     there = read_json(out / "dataset.json", export.FORMAT) if "dataset.json" in taken else {}
-    # A key that is newer than the folder was at its default when the folder was written.
-    there["data"] = DataConfig().model_dump(exclude={"seed"}) | (there.get("data") or {})
+    there["data"] = current_dataset_keys(there.get("data") or {})
+    del there["data"]["seed"]
     if any(there.get(key) != value for key, value in about.items()):
         raise InputError(
             f"--out: {out / taken[0]} holds other data. Use another folder, or --overwrite."

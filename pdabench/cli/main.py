@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shlex
 import signal
 import sys
 import time
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from pdabench import interrupts
+from pdabench import interrupts, provenance
 from pdabench.errors import InputError, PdabenchWarning, RunError, suggest
 from pdabench.version import __version__
 
@@ -58,7 +59,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     elif name not in COMMANDS:
         raise InputError(f"{name!r} is not a command. {suggest(name, COMMANDS)}")
     else:
-        return import_module(f"pdabench.cli.{name}").run(arguments[1:], COMMANDS[name]) or 0
+        with provenance.carrying_out(shlex.join(["pdabench", *arguments])):
+            return import_module(f"pdabench.cli.{name}").run(arguments[1:], COMMANDS[name]) or 0
     return 0
 
 
@@ -83,7 +85,10 @@ def _status_of(error: BaseException) -> int:
         return 0
     # torch's own errors are named by their text, so that this module need not import it.
     if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
-        _say("error: out of memory. Lower data.batch_size, data.max_length or model.alpha.", True)
+        _say(
+            "error: out of memory. Lower data.batch_size, data.max_length or the model's size.",
+            True,
+        )
         return 2
     if isinstance(error, InputError | RunError | OSError):
         if _rank() and isinstance(error, InputError):

@@ -11,8 +11,9 @@ from jsonargparse import ArgumentParser, DefaultHelpFormatter
 from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS
 from pdabench.config.resolve import check_known, resolve
 from pdabench.config.schema import Config
-from pdabench.config.sources import Layers, flag_settings
+from pdabench.config.sources import flag_settings
 from pdabench.errors import InputError, suggest
+from pdabench.runs.config_files import Layers
 
 
 class _Formatter(DefaultHelpFormatter):

@@ -103,11 +103,6 @@ def report_failures(trials: Sequence[Trial]) -> int:
 def _score(trial: Trial, metric: str) -> str:
     if trial.status != "done" or (result := trial.folder.result()) is None:
         return ""
-    try:
-        kept = trial.folder.kept_epochs(result)
-    except InputError as error:
-        warn(str(error))
-        kept = []
-    value = (kept_summary(kept) | logged_summary(result)).get(metric)
+    value = (kept_summary(result.kept_epochs) | logged_summary(result)).get(metric)
     mark = " †" if metric.rpartition("/")[2] in result.sees_future else ""
     return f"{value:.4f}{mark}" if isinstance(value, int | float) else ""

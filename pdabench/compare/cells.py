@@ -7,9 +7,10 @@ from typing import Any
 from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
 from pdabench.report.statistics import Estimate, estimate
+from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.result import Stored
 
-FORMAT = 1
+FORMAT = 2
 """Of compare.json and of stored results."""
 TESTS = ("same", "long")
 
@@ -55,6 +56,13 @@ class Cell(Stored):
     sees_future: bool = False
     notes: list[str] = []
     error: str = ""
+    """Why it has no result."""
+    failed_tests: dict[str, str] = {}
+    """Why each test that failed did so. The scores of the other test stand."""
+    behaviour: Behaviour | None = None
+    """What pdabench's code computed when the cell was trained."""
+    conditions: str = ""
+    """Equal for the cells of one language that were trained and tested alike."""
     runs: list[str] = []
     is_stored: bool = False
 
@@ -91,12 +99,12 @@ class Cell(Stored):
             "tests": {test: self._test_summary(test, ahead_of[test]) for test in TESTS},
             "sees_future": self.sees_future,
             "notes": self.notes,
-            "error": self.error or None,
+            "error": self.error or next(iter(self.failed_tests.values()), None),
         }
 
     def _test_summary(self, test: str, ahead_of: Sequence[str]) -> dict[str, Any]:
         if (found := self.estimate(test)) is None:
-            return {}
+            return {"error": self.failed_tests[test]} if test in self.failed_tests else {}
         mean, margin, _ = found
         return {
             "mean": mean,

@@ -26,6 +26,8 @@ class CellRuns:
         self.plan, self._out = plan, out
         self.long_test = plan.long_test
         self.parameters: int | None = None
+        self.reused = 0
+        """How many of its runs had finished before this command."""
         self._rates = list(plan.method.rates)
         self._trials: dict[tuple[float, int], Trial] = {}
         self._causes = recorded_causes(out)
@@ -62,6 +64,8 @@ class CellRuns:
             backbone=plan.backbone,
             metric=plan.method.metric,
             parameters=self.parameters,
+            behaviour=plan.behaviour,
+            conditions=plan.conditions,
         )
         if self.waiting():
             return cell
@@ -84,7 +88,9 @@ class CellRuns:
             lengths = [int(n) for own, t in tests if own == name for n in t.data["test"]["lengths"]]
             cell.lengths[name] = (min(lengths), max(lengths))
         notes = {k: text for _, t in tests for k, text in t.notes.items() if k != "sees_future"}
-        cell.notes = [*notes.values(), *{trial.cause for trial in trials if trial.cause}]
+        cell.notes = list(notes.values())
+        if cause := next((trial.cause for trial in trials if trial.cause), ""):
+            cell.failed_tests = {"long": cause}
         if search.wider_rate(tried):
             cell.notes.append(f"Its best learning rate, {rate:g}, is at the search's limit.")
         return cell
@@ -99,7 +105,12 @@ class CellRuns:
             names = {"language": self.plan.language, "backbone": self.plan.backbone}
             (trial,) = plan_trials([(names | own, self.plan.settings | own)], self._out)
             cause = self._causes.get(trial.folder.path.name, "")
-            if trial.status == "waiting" and cause.startswith(DIVERGED):
+            trial.name = f"{self.plan.backbone} on {self.plan.language}"
+            trial.behaviour = self.plan.behaviour
+            self.reused += trial.status == "done"
+            # Without a rehearsal, nothing says that today's code would diverge as well.
+            has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()
+            if trial.status == "waiting" and has_diverged and trial.folder.behaviour():
                 trial.status, trial.cause = "failed", cause
             if identify(self.plan.config) != self.plan.identity:
                 # Or else one cell would mix the runs of two versions of a model.

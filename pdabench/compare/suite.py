@@ -9,16 +9,18 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from pdabench.compare.search import rates_around
+from pdabench.config.backbones import BACKBONES
 from pdabench.config.fields import Integer, Number, Section
 from pdabench.config.identity import digest
-from pdabench.config.keys import Settings, nest
-from pdabench.config.resolve import describe_error, resolve
+from pdabench.config.keys import DEFAULTS, Settings, nest, settings_of
+from pdabench.config.resolve import describe_error, resolve, validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.config.shipped import find_file, shipped
 from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, suggest
-from pdabench.runs.identity import identify
+from pdabench.runs.behaviour import Behaviour
+from pdabench.start_up import heavy_imports
 from pdabench.text import read_document
 from pdabench.yaml_text import parse_yaml
 
@@ -100,7 +102,19 @@ class CellPlan:
     @cached_property
     def identity(self) -> Settings:
         """With the files and the code as they were when the command began."""
-        return identify(self.config)
+        return _identity_of(self.config)
+
+    @cached_property
+    def behaviour(self) -> Behaviour | None:
+        """What pdabench's own code computes for this cell."""
+        return behaviour_of(self.config)
+
+    @property
+    def conditions(self) -> str:
+        """Equal for the cells of one language that are trained and tested alike."""
+        without = {key: DEFAULTS[key] for key in _OF_A_BACKBONE}
+        others = _identity_of(validate(settings_of(self.config) | without))
+        return digest([others, self.method.metric, self.method.rates, self.long_test])[:16]
 
     @property
     def key(self) -> str:
@@ -108,11 +122,27 @@ class CellPlan:
         return digest([self.identity, self.method.metric, self.method.rates, self.long_test])
 
 
+def _identity_of(config: Config) -> Settings:
+    with heavy_imports():
+        from pdabench.runs.identity import identify
+
+    return identify(config)
+
+
+def behaviour_of(config: Config) -> Behaviour | None:
+    with heavy_imports():
+        from pdabench.tasks.data import data_module_of
+        from pdabench.training.rehearsal import rehearse
+
+    return rehearse(data_module_of(config))
+
+
 @dataclass(frozen=True)
 class Suite:
     name: str
     scale: str
     description: str
+    version: int | None
     languages: dict[str, Settings]
     """For each, all that the file sets at this scale."""
     backbones: dict[str, Settings]
@@ -202,11 +232,19 @@ def _suite_of(content: Any, name: str, scale: str) -> Suite:
                 f"backbones.{backbone}: {key} must be the same for all backbones. "
                 f"One may set only {', '.join(_OF_A_BACKBONE)}."
             )
+        is_taken = backbone in BACKBONES or ":" in backbone
+        if is_taken and (other := settings.get("model.backbone", backbone)) != backbone:
+            raise InputError(
+                f"backbones.{backbone}: this name means another backbone than {other}, and a "
+                "table would show one's scores as the other's. Choose another name."
+            )
+    if (version := top.pop("version", None)) is not None and type(version) is not int:
+        raise InputError(f"version: must be a whole number, not {version!r}")
     descriptions = (str(own.pop("description", None) or "") for own in (top, layer))
     description = " ".join(descriptions).strip()
     shared = settings_from(top) | settings_from(layer)
     merged = {own: shared | settings | scaled.get(own, {}) for own, settings in languages.items()}
-    return Suite(name, scale, description, merged, backbones)
+    return Suite(name, scale, description, version, merged, backbones)
 
 
 def _layers(content: Any, place: str) -> dict[str, Settings]:

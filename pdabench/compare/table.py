@@ -36,13 +36,16 @@ def table_of(cells: Sequence[Cell]) -> Table:
     columns = ["language", "backbone", "parameters", "rate", *TESTS]
     records = [_record(cell, cells) for cell in cells]
     caption = _caption(cells, bool(bold))
-    return Table("compare", columns, rows, 2, records, bold, caption, is_sortable=False)
+    table = Table("compare", columns, rows, 2, records, bold, caption, is_sortable=False)
+    table.footnotes = notes_of(cells)
+    return table
 
 
 def _figures(cell: Cell) -> list[str]:
     if not cell.seeds:
         return ["", "", "no result", ""]
-    scores = (found.text(3) if (found := cell.estimate(test)) else "" for test in TESTS)
+    missing = dict.fromkeys(cell.failed_tests, "failed")
+    scores = (e.text(3) if (e := cell.estimate(test)) else missing.get(test, "") for test in TESTS)
     return [f"{cell.parameters:,}", f"{cell.lr:g}", *scores]
 
 
@@ -61,7 +64,7 @@ def _record(cell: Cell, cells: Sequence[Cell]) -> dict[str, Any]:
         record[f"{name}_baseline"] = test.get("baseline")
     return record | {
         "sees_future": cell.sees_future,
-        "notes": " ".join([*cell.notes, cell.error]).strip(),
+        "notes": " ".join([*cell.notes, *cell.failed_tests.values(), cell.error]).strip(),
     }
 
 
@@ -100,6 +103,7 @@ def notes_of(cells: Sequence[Cell]) -> list[str]:
         reasons = (seed.why_not_converged for seed in cell.seeds if seed.why_not_converged)
         own = [f"Not converged: {reason}." for reason in list(reasons)[:1]]
         own += [f"No result: {cell.error}"] if cell.error else []
+        own += [cause.rstrip(".") + "." for cause in cell.failed_tests.values()]
         own += ["Shipped with pdabench, and not trained here."] if cell.is_stored else []
         for note in (*own, *cell.notes):
             about.setdefault(note, []).append(cell)

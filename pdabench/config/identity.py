@@ -4,17 +4,22 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from pdabench.config.keys import DEFAULTS, Settings, settings_of
+from pdabench.config.keys import Settings, flatten
 from pdabench.config.schema import Config
 
 _DOES_NOT_AFFECT_THE_RESULT = re.compile(
     r"run_dir|wandb\..*|trainer\.(accelerator|devices|num_nodes|strategy|compile|deterministic"
     r"|logger|benchmark|num_sanity_val_steps|detect_anomaly|profiler|enable_.*|log_every_n_steps)"
 )
-CORRECTIONS = "data.corrections"
-"""In an identity: the misreadings of reader version 1 that this run's files are spared."""
+UNSTATED: Settings = json.loads(Path(__file__).with_name("unstated.json").read_bytes())
+"""The value of each key that an identity or a stored config does not state.
+
+These never change, though defaults may. So a changed default gives new runs another identity, and
+stored runs keep theirs.
+"""
 
 
 def affects_result(key: str) -> bool:
@@ -22,13 +27,18 @@ def affects_result(key: str) -> bool:
 
 
 def identity_of(config: Config, contents: Mapping[str, Any]) -> Settings:
-    """`contents` has a digest for each key that names a file. Defaults are left out."""
-    settings = settings_of(config) | dict(contents)
-    # Only the corrections that a version makes to these very files count.
-    del settings["data.reader_version"]
+    """Return the settings that affect a run's result, but for those that may go unstated.
+
+    `contents` has a digest for each key that names a file, which takes the name's place.
+    """
+    settings = flatten(config.stored()) | dict(contents)
     if config.data_seed == config.seed:
-        del settings["data.seed"]
-    return {k: v for k, v in settings.items() if affects_result(k) and v != DEFAULTS.get(k)}
+        settings.pop("data.seed", None)
+    return {
+        key: value
+        for key, value in settings.items()
+        if affects_result(key) and (key not in UNSTATED or value != UNSTATED[key])
+    }
 
 
 def digest(value: Any) -> str:
@@ -42,8 +52,8 @@ def is_same(first: Any, second: Any) -> bool:
 
 def differences(theirs: Settings, ours: Settings) -> str:
     return "; ".join(
-        f"{key} is {json.dumps(theirs.get(key, DEFAULTS.get(key)))} there and "
-        f"{json.dumps(ours.get(key, DEFAULTS.get(key)))} here"
+        f"{key} is {json.dumps(theirs.get(key, UNSTATED.get(key)))} there and "
+        f"{json.dumps(ours.get(key, UNSTATED.get(key)))} here"
         for key in sorted({*theirs, *ours})
         if not is_same(theirs.get(key), ours.get(key))
     )
@@ -64,9 +74,14 @@ def decomposition_label(config: Config) -> str:
     return config.model.decomposition if config.definition.has_decomposition else ""
 
 
-def default_run_name(config: Config, identity: Settings) -> str:
+def run_label(config: Config) -> str:
+    """Return the part of a folder's name that a person can read: its data, model and seed."""
     data = re.sub(r"[^A-Za-z0-9_]+", "-", data_label(config).replace("=", "")).strip("-")
     parts = [data[:60], model_label(config).replace(":", "-")[:60]]
     if side := decomposition_label(config):
         parts.append(side.replace(" ", "-"))
-    return "-".join([*parts, f"s{config.seed}", digest(identity)[:8]])
+    return "-".join([*parts, f"s{config.seed}"])
+
+
+def default_run_name(config: Config, identity: Settings) -> str:
+    return f"{run_label(config)}-{digest(identity)[:8]}"

@@ -17,7 +17,7 @@ _SHAPED_BY_THE_MODEL = (
 )
 _FOR_A_PRETRAINED_MODEL = (
     *("model.finetune", "model.revision", "model.spelling", "model.separator"),
-    "model.trust_remote_code",
+    *("model.chat_template", "model.trust_remote_code"),
 )
 
 

@@ -1,6 +1,6 @@
 """The config keys that tasks share, each with its type, limits, default and help.
 
-A default never changes once released: a run's identity lists only the keys that differ from it.
+A new key also gets a line in `unstated.json`, with the value under which older runs were made.
 """
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 from pdabench.config.backbones import BACKBONES
 from pdabench.config.fields import Integer, Number, Section, as_list, key
 from pdabench.config.languages import LANGUAGES, OTHER_NAMES
-from pdabench.reading import VERSION
 
 
 def _precision(value: Any) -> Any:
@@ -105,9 +104,6 @@ class DataConfig(Section):
     splits: Literal["disjoint", "overlapping"] = key("disjoint", "whether test holds train")
     scan_annotation: Variant = key("standard", "how SCAN's commands are parsed")
     seed: Integer | None = key(None, "seeds the splits alone; `seed` if unset", ge=0, lt=2**63)
-    reader_version: Integer = key(
-        VERSION, "1 reads files as older runs did, misreadings included", ge=1, le=VERSION
-    )
 
     @property
     def bound(self) -> int | None:
@@ -156,6 +152,7 @@ class ModelConfig(Section):
         {}, "pretrained: the text of each symbol, and of <start> and <end>"
     )
     separator: str = key(" ", "pretrained: the text before each symbol")
+    chat_template: bool = key(True, "pretrained: give a chat model each string as its own reply")
     trust_remote_code: bool = key(False, "pretrained: let it run the code that comes with it")
     freeze_latent_heads: bool = key(False, "leave the latent stack heads at their random start")
     select_on: Literal["val", "test"] = key(

@@ -11,7 +11,7 @@ from pdabench.errors import InputError, warn
 if TYPE_CHECKING:
     from pdabench.config.schema import Config
 
-FileKind = Literal["strings", "examples", "arrays", "parallel"]
+FileKind = Literal["strings", "examples", "arrays", "parallel", "conllu"]
 
 
 class Draft(dict[str, Any]):

@@ -1,10 +1,12 @@
 """Which examples share a batch, and which device takes which."""
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ _FEWEST_STRINGS = 16
 # It bounds the memory that testing on long strings takes.
 _MOST_POSITIONS = 2**17
 _CPU = torch.device("cpu")
+_plans: "WeakValueDictionary[str, BatchPlan]" = WeakValueDictionary()
 
 
 class Request(NamedTuple):
@@ -47,6 +50,13 @@ class Origin:
         shares = len(plan) * plan.request.world_size
         self.scored_per_batch = plan.scored / shares
         self.examples_per_batch = plan.count / shares
+        self.name = uuid.uuid4().hex
+        _plans[self.name] = plan
+
+    @property
+    def plan(self) -> "BatchPlan | None":
+        """The plan that made the batch. It is looked up, since a DataLoader pickles each batch."""
+        return _plans.get(self.name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +78,12 @@ class BatchPlan(ABC):
     surprisal: float | None = None
     """What the true distribution pays for a prediction, in nats, where that is known."""
     surprisal_by_length: Mapping[int, float] | None = None
+    hashes: Array
+    """Of the inputs of this split."""
+    training_hashes: Array
+    """Of the inputs of the training split of the same data."""
+    further_passes: tuple["BatchPlan", ...] = ()
+    """What else a test scores. No loader serves it, since a user's loop would score it too."""
 
     @property
     def count(self) -> int:

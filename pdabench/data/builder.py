@@ -11,16 +11,14 @@ from pdabench.config.sections import DataConfig
 from pdabench.data import readers, splitting
 from pdabench.data.drawn import DrawnPopulation, population_of
 from pdabench.data.draws import Draws
-from pdabench.data.files import FilesBySplit, held_out_part, listed
+from pdabench.data.files import FilesBySplit, find_files, held_out_part, listed
 from pdabench.data.sampling import Population
 from pdabench.data.split_names import NAMES, POOL
 from pdabench.data.splits import Split, Splits, in_band, overlaps
-from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError, Notes
 from pdabench.formal.corruption import Filter
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
-from pdabench.reading import Reading
 
 _MOST_UNFILTERED_DRAWS = 10_000
 # Up to this share of a file, rejected strings are strays and not its negative examples.
@@ -35,7 +33,6 @@ class SplitBuilder:
             zip(NAMES, (data.train_size, data.val_size, data.test_size), strict=True)
         )
         self._is_sampled = data.path is None and language.corpus is None
-        self._reading = Reading(data.reader_version)
         self._warnings: list[str] = []
         self._notes: Notes = {}
         self._with_strays: set[str] = set()
@@ -75,8 +72,7 @@ class SplitBuilder:
         )
 
     def _splits(self, parts: dict[str, Split]) -> Splits:
-        faults = sorted(self._reading.faults)
-        return Splits(parts, (*self._warnings, *self._notes.values()), self._notes, tuple(faults))
+        return Splits(parts, (*self._warnings, *self._notes.values()), self._notes)
 
     def build_other_test(self, seen: Array, is_own_path: bool) -> Splits:
         """A test split for a trained run. `seen` has the hashes of its train and val strings.
@@ -94,7 +90,7 @@ class SplitBuilder:
             files = self._files()
             part = self._read(held_out_part(files) if not is_own_path else _tested(files), ["test"])
             if is_own_path and "test" not in files:
-                part = _rows_of(part, unseen(part.accepted), unseen(part.rejected))
+                part = part.rows(unseen(part.accepted), unseen(part.rejected))
         elif self._is_sampled and self._population.size >= 2 * self._sizes["test"]:
             self._check_cost(self._sizes["test"])
             part = Split(self._draw("test", self._sizes["test"], usable) or Strings.blank(0, 0))
@@ -221,7 +217,7 @@ class SplitBuilder:
 
     def _files(self) -> FilesBySplit:
         assert self._data.path is not None
-        return files_as_read(self._data.path, self._reading, "strings")
+        return find_files(self._data.path)
 
     def _corpus(self) -> Strings:
         assert self._language.corpus is not None
@@ -237,9 +233,9 @@ class SplitBuilder:
 
     def _read(self, files: list[Path], splits: Sequence[str]) -> Split:
         """The strings from which `splits` will be taken."""
-        given = readers.read_split(files, self._language, self._reading)
+        given = readers.read_split(files, self._language)
         whole = given.split
-        part = _rows_of(whole, self._fits(whole.accepted), self._fits(whole.rejected))
+        part = whole.rows(self._fits(whole.accepted), self._fits(whole.rejected))
         if left_out := len(whole.hashes(self._alphabet)) - len(part.hashes(self._alphabet)):
             self._warnings.append(
                 f"{files[0].name}: {left_out:,} strings are outside data.min_length and "
@@ -254,7 +250,7 @@ class SplitBuilder:
             bound = f" within data.m = {m}" if (m := self._language.bound) else ""
             message = f"{self._language.name} rejects {strays:,} of {total:,} strings{bound}: "
             message += f"{listed(places)}."
-            if self._negatives and self._reading.mends("stray_lines"):
+            if self._negatives:
                 self._with_strays.update(splits)
                 message += " Corrupted strings are added to them, to balance recognition."
             self._warnings.append(message)
@@ -275,14 +271,14 @@ class SplitBuilder:
         for strings in (pool.accepted, pool.rejected):
             hashes, firsts = np.unique(strings.hashes(self._alphabet, self._seed), True)
             rows.append({name: firsts[own] for name, own in splitting.cut(hashes, NAMES).items()})
-        return {name: _rows_of(pool, rows[0][name], rows[1][name]) for name in NAMES}
+        return {name: pool.rows(rows[0][name], rows[1][name]) for name in NAMES}
 
     def _hold_out(self, part: Split) -> tuple[Split, Split]:
         held = [
             splitting.rarest_tenth(strings.hashes(self._alphabet, self._seed))
             for strings in (part.accepted, part.rejected)
         ]
-        return _rows_of(part, ~held[0], ~held[1]), _rows_of(part, *held)
+        return part.rows(~held[0], ~held[1]), part.rows(*held)
 
     def _with_negatives(self, part: Split, name: str, usable: Filter) -> Split:
         """Given rejected strings stay alone, but for strays, which replace as many negatives."""
@@ -312,8 +308,3 @@ def _tested(files: FilesBySplit) -> list[Path]:
 
 def _any(strings: Strings) -> Array:
     return np.ones(len(strings), bool)
-
-
-def _rows_of(part: Split, accepted: Array, rejected: Array) -> Split:
-    kinds = part.kinds[rejected]
-    return Split(part.accepted[accepted], part.rejected[rejected], kinds, np.full(len(kinds), -1))

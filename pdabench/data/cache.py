@@ -11,29 +11,26 @@ from pdabench.config.identity import digest
 from pdabench.config.sections import DataConfig
 from pdabench.config.task import FileKind
 from pdabench.data.builder import SplitBuilder
-from pdabench.data.files import contents_digest
-from pdabench.data.split_names import NAMES
-from pdabench.data.splits import Split, Splits
-from pdabench.data.version_1 import files_as_read
+from pdabench.data.files import contents_digest, find_files
+from pdabench.data.splits import Splits
 from pdabench.errors import InputError, warn
+from pdabench.formal.files.loader import imported_files
 from pdabench.formal.language import Language
-from pdabench.formal.strings import Strings
-from pdabench.reading import Reading
+from pdabench.provenance import source_digest
 from pdabench.storage import cache_folder, replacing
 
-FORMAT = 1
-"""Part of each file's name. Raise it when the layout, or the strings that a seed gives, change."""
-_TEXTS = ("warnings", "note_keys", "notes", "faults")
+# After any edit to the code that makes strings, they are made again.
+_CODE = source_digest("formal/**/*.py", "data/*.py", "text.py", "yaml_text.py")
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding"}
 
 
 def file_contents(data: DataConfig, kind: FileKind = "strings") -> dict[str, str]:
-    """A digest for each key that names files."""
+    """Return a digest for each key that names files. A grammar's covers the files it imports."""
     contents = {}
     if data.file is not None:
-        contents["data.file"] = contents_digest([Path(data.file)])
+        contents["data.file"] = contents_digest([Path(data.file), *imported_files(Path(data.file))])
     if data.path is not None:
-        files = files_as_read(data.path, Reading(data.reader_version), kind)
+        files = find_files(data.path, kind)
         digests = {split: contents_digest(files[split]) for split in sorted(files)}
         listing = " ".join(f"{split}:{value}" for split, value in digests.items())
         contents["data.path"] = listing if kind == "strings" else digest(digests)
@@ -41,15 +38,11 @@ def file_contents(data: DataConfig, kind: FileKind = "strings") -> dict[str, str
 
 
 def load_splits(language: Language, data: DataConfig, seed: int, negatives: bool) -> Splits:
-    settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "path", "seed"})
-    if data.file is None and data.path is None:
-        del settings["reader_version"]
-    elif data.path is not None:
-        # Warnings name the files, and a folder is warned of a missing test split.
-        settings["path"] = data.path
+    # The path counts beside its contents, since the warnings name it.
+    settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "seed"})
     # NumPy does not promise the same random numbers from one version to the next.
-    key = digest([settings, file_contents(data), seed, negatives, np.__version__])
-    path = cache_folder() / "splits" / f"v{FORMAT}-{key[:32]}.npz"
+    key = digest([settings, file_contents(data), seed, negatives, _CODE, np.__version__])
+    path = cache_folder() / "splits" / f"{key[:32]}.npz"
     with ExitStack() as stack:
         # The lock only saves work: a file appears whole, and equal keys give equal contents.
         with suppress(OSError, NotImplementedError):
@@ -66,19 +59,7 @@ def load_splits(language: Language, data: DataConfig, seed: int, negatives: bool
 def _read(path: Path) -> Splits | None:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            parts = {
-                name: Split(
-                    Strings(stored[f"{name}.accepted"].astype(np.int16)),
-                    Strings(stored[f"{name}.rejected"].astype(np.int16)),
-                    stored[f"{name}.kinds"],
-                    stored[f"{name}.sources"],
-                )
-                for name in NAMES
-            }
-            warnings, keys, notes, faults = (stored.get(n, np.array([])).tolist() for n in _TEXTS)
-            return Splits(
-                parts, tuple(warnings), dict(zip(keys, notes, strict=True)), tuple(faults)
-            )
+            return Splits.from_arrays(stored)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile):
@@ -87,16 +68,8 @@ def _read(path: Path) -> Splits | None:
 
 
 def _write(path: Path, splits: Splits) -> None:
-    arrays = {"format": np.array(FORMAT)}
-    texts = [[*splits.warnings], [*splits.notes], [*splits.notes.values()], [*splits.faults]]
-    arrays |= {name: np.array(own, dtype=str) for name, own in zip(_TEXTS, texts, strict=True)}
-    for name, split in splits.parts.items():
-        for label, strings in (("accepted", split.accepted), ("rejected", split.rejected)):
-            narrow = strings.tokens.max(initial=0) < 128
-            arrays[f"{name}.{label}"] = strings.tokens.astype(np.int8 if narrow else np.int16)
-        arrays |= {f"{name}.kinds": split.kinds, f"{name}.sources": split.sources}
     try:
         with replacing(path) as file:
-            np.savez(file, allow_pickle=False, **arrays)
+            np.savez(file, allow_pickle=False, **splits.to_arrays())
     except InputError as error:
         warn(f"the data is not cached: {error} Set PDABENCH_CACHE to use another folder.")

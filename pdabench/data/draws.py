@@ -1,5 +1,6 @@
 """Strings with their true probabilities, against which `excess_cross_entropy` sets a model's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,19 @@ class Draws:
     log_probabilities: Array
     entropy: float | None = None
     """Of the whole population, where it can be counted."""
+
+    def to_arrays(self) -> dict[str, Array]:
+        entropy = np.array([] if self.entropy is None else [self.entropy])
+        numbers = {"draws.log_probabilities": self.log_probabilities, "draws.entropy": entropy}
+        return self.strings.to_arrays("draws") | numbers
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Draws | None":
+        """Read what `to_arrays` gave, or return None if the arrays hold no draws."""
+        if "draws.entropy" not in arrays:
+            return None
+        strings = Strings.from_arrays(arrays, "draws")
+        return cls(strings, arrays["draws.log_probabilities"], *arrays["draws.entropy"].tolist())
 
     @property
     def surprisal(self) -> float:

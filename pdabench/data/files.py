@@ -10,6 +10,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from pdabench.config.task import FileKind
 from pdabench.data.split_names import HELD_OUT, NAMES, POOL, held_out_as, split_named_in
 from pdabench.errors import InputError, suggest, warn
 from pdabench.text import open_bytes
@@ -22,6 +23,7 @@ FLARE_SPLITS = {"val": ("validation-short", "validation-long", "validation"), "t
 NEVER_DATA = (".", "readme", "license", "licence", "thumbs.db", "desktop.ini")
 
 _BACKUP = re.compile(r".*(~|\.bak|\.orig|\.swp)|~\$.*")
+_BESIDE_DATA = re.compile(r"(?i)\.(log|py|pyc|ipynb|sh|md|pdf|html|png|jpg|svg|dot|ini|toml)$")
 _ABOUT_THE_DATA = re.compile(r"(?i)notes?\b|vocab|alphabet|symbols|classes|meta|info|stats|config")
 
 FilesBySplit = dict[str, list[Path]]
@@ -35,7 +37,7 @@ class _Named(NamedTuple):
     """The file or folder whose name gives the split."""
 
 
-def find_files(name: str, come_in_pairs: bool = False) -> FilesBySplit:
+def find_files(name: str, kind: FileKind = "strings") -> FilesBySplit:
     """The files by split, or under POOL where their names give at most one.
 
     Each file that is left out is named in a warning. Where files come in pairs, such as images and
@@ -54,7 +56,7 @@ def find_files(name: str, come_in_pairs: bool = False) -> FilesBySplit:
         hint = suggest(name, beside, 3) if beside and not path.is_dir() else ""
         raise InputError(f"data.path: no such file, or no files in it: {name}. {hint}".strip())
     root = Path(*takewhile(lambda part: path.is_dir() or not glob.has_magic(part), path.parts))
-    named = _named_files([file for file in files if not _BACKUP.fullmatch(file.name)], root)
+    named = _named_files(_likely_data(files, kind), root)
     if any(file.split for file in named):
         chosen = _one_data_set(named, root)
         _refuse_unnamed_test(chosen, [file.path for file in named if not file.split])
@@ -62,13 +64,20 @@ def find_files(name: str, come_in_pairs: bool = False) -> FilesBySplit:
         chosen = {POOL: [file for file in named if not _ABOUT_THE_DATA.match(file.path.name)]}
         if not chosen[POOL]:
             raise InputError(f"data.path: no file in {name} has train, val or test in its name")
-    if not come_in_pairs:
+    if kind not in ("arrays", "parallel"):
         chosen = {split: _without_copies(own) for split, own in chosen.items()}
         refuse_rivals(name, {s: [f.source.name for f in _sources(o)] for s, o in chosen.items()})
     found = {split: [file.path for file in own] for split, own in chosen.items()}
     ours = [file for file in files if file.name != "dataset.json"]
     _name_unread(ours, found, "they name no split, or are copies or parts of another data set")
     return found if len(found) > 1 else {POOL: next(iter(found.values()))}
+
+
+def _likely_data(files: Sequence[Path], kind: FileKind) -> list[Path]:
+    """Leave out backups; and scripts, logs and the like, unless the folder has nothing else."""
+    files = [file for file in files if not _BACKUP.fullmatch(file.name)]
+    of_its_kind = [file for file in files if kind == "conllu" and ".conllu" in file.suffixes]
+    return of_its_kind or [file for file in files if not _BESIDE_DATA.search(file.name)] or files
 
 
 def held_out_part(parts: Mapping[str, T]) -> T:

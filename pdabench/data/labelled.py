@@ -1,18 +1,23 @@
 """A user's strings with their labels, and no automaton behind them."""
 
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from pdabench.data.files import find_files
+from pdabench.data.lines import Line
 from pdabench.data.readers import lines_in
-from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter
 from pdabench.formal.files.machine import MAX_SYMBOLS
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
 from pdabench.formal.trace import Trace
-from pdabench.reading import Reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,21 +41,49 @@ class LabelledLanguage(Language):
         return Strings.blank(len(accepted), 0), np.full(len(accepted), -1, np.int8)
 
 
-def labelled_language(path: str, reading: Reading) -> LabelledLanguage:
-    """Its symbols are the words of its files, or their characters if no string has a space."""
-    words, has_spaces = set[str](), False
-    for files in files_as_read(path, reading, "strings").values():
-        for line in (line for file in files for line in lines_in(file, (), reading)):
-            words.update(line.words)
-            has_spaces |= len(line.words) > 1 or line.is_whole
-    symbols = words if has_spaces else set("".join(words))
+def _lines_of(path: str) -> Iterator[tuple[Path, Line]]:
+    files = (file for own in find_files(path).values() for file in own)
+    return ((file, line) for file in files for line in lines_in(file, ()))
+
+
+def has_only_accepted_strings(path: str) -> bool:
+    """Return whether every string is labelled as accepted, as those for a language model are."""
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        return all(line.accepted for _, line in _lines_of(path))
+    return False
+
+
+def symbols_in(path: str) -> tuple[str, ...]:
+    """Return the words of the files, or their characters if no string has a space."""
+    spaced, alone = set[str](), Counter[str]()
+    spaced_places = []
+    for file, line in _lines_of(path):
+        if len(line.words) > 1 or line.is_whole:
+            spaced.update(line.words)
+            spaced_places.append(f"{file}:{line.number}")
+        else:
+            alone.update(line.words)
+    unknown = [word for word in alone if word not in spaced]
+    if not spaced_places or set("".join(unknown)) <= spaced:
+        symbols = spaced | set("".join(unknown))
+    elif sum(alone[word] for word in unknown) > len(spaced_places):
+        raise InputError(
+            f"{spaced_places[0]}: this string has a space and most have none, so it is not clear "
+            "what a symbol is. Put spaces between the symbols of all strings, or of none."
+        )
+    else:
+        symbols = spaced | set(unknown)
     if not 1 <= len(symbols) <= MAX_SYMBOLS:
         raise InputError(
             f"data.path: {path} has {len(symbols):,} different symbols, and must have 1 to "
             f"{MAX_SYMBOLS:,}. Put spaces between the symbols of all strings, or of none."
         )
+    return tuple(sorted(symbols))
+
+
+def labelled_language(symbols: Sequence[str]) -> LabelledLanguage:
     return LabelledLanguage(
         name="labelled",
         no_labels_because="it has strings and no automaton",
-        symbols=tuple(sorted(symbols)),
+        symbols=tuple(symbols),
     )

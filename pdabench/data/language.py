@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pdabench.config.keys import DEFAULTS
 from pdabench.config.sections import UNBOUNDED, DataConfig
-from pdabench.data.labelled import labelled_language
+from pdabench.data.labelled import labelled_language, symbols_in
 from pdabench.formal import languages
 from pdabench.formal.files.loader import read_language
 from pdabench.formal.flare.automata import flare_automaton
@@ -13,23 +13,20 @@ from pdabench.formal.groups import group
 from pdabench.formal.language import Language
 from pdabench.formal.scan import scan
 from pdabench.formal.scan_published import scan_published
-from pdabench.reading import Reading
 
 
-def language_of(
-    data: DataConfig, reading: Reading | None = None, slots: int = DEFAULTS["model.slots"]
-) -> Language:
+def language_of(data: DataConfig, slots: int = DEFAULTS["model.slots"]) -> Language:
     """`slots` are labelled of a stack that has no bound."""
-    reading, is_bounded = reading or Reading(data.reader_version), data.m != UNBOUNDED
+    is_bounded = data.m != UNBOUNDED
     (family, _, name), depth = data.language.partition("/"), data.bound or slots
     match family:
         case "file":
             assert data.file is not None
             path = Path(data.file)
-            return read_language(path, depth, data.bottom, data.accept, reading, is_bounded)
+            return read_language(path, depth, data.bottom, data.accept, is_bounded)
         case "labelled":
             assert data.path is not None
-            return labelled_language(data.path, reading)
+            return labelled_language(symbols_in(data.path))
         case "group":
             assert data.group is not None
             return group(data.group)

@@ -1,6 +1,6 @@
 """Reads the strings of a split from a user's files, and checks their labels."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from pdabench.errors import InputError
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
-from pdabench.reading import Reading
 from pdabench.text import lines_of, read_text
 
 MAX_PADDED_SYMBOLS = 500_000_000
@@ -29,16 +28,17 @@ class GivenStrings(NamedTuple):
     has_labels: bool
 
 
-def read_split(files: list[Path], language: Language, reading: Reading) -> GivenStrings:
+def read_split(files: list[Path], language: Language) -> GivenStrings:
     """Read the files, and check each label in them against the language."""
     tokenizer = Tokenizer(language)
-    places, rows, labels, kinds = [], [], [], []
+    places, rows, labels, kinds, states = [], [], [], [], []
     for path in files:
-        for line in lines_in(path, language.symbol_codes if language.is_defined else (), reading):
+        for line in lines_in(path, language.symbol_codes if language.is_defined else ()):
             places.append(f"{path}:{line.number}")
             rows.append(_encoded(line, places[-1], tokenizer))
             labels.append(-1 if line.accepted is None else line.accepted)
             kinds.append(KINDS.index(line.kind))
+            states.append(line.states)
     if len(rows) * max(map(len, rows), default=0) > MAX_PADDED_SYMBOLS:
         raise InputError(f"{files[0]}: strings × longest string passes {MAX_PADDED_SYMBOLS:,}")
     strings = Strings.from_lists(rows)
@@ -53,12 +53,30 @@ def read_split(files: list[Path], language: Language, reading: Reading) -> Given
             f"{bound}. {len(wrong):,} of {len(rows):,} labels disagree with the automaton. "
             + _OWN_LABELS
         )
+    if any(states):
+        _check_states(language, strings, states, places)
     given = np.array(kinds, np.int8)[~accepted]
     return GivenStrings(
         Split(strings[accepted], strings[~accepted], given, np.full(len(given), -1)),
         [Path(places[row]).name for row in np.flatnonzero(~accepted)],
         has_labels=0 in labels,
     )
+
+
+def _check_states(
+    language: Language, strings: Strings, given: list[Sequence[str]], places: list[str]
+) -> None:
+    """Refuse a file whose states after the last symbols are not those of the automaton."""
+    if language.labels is None:
+        raise InputError(f"{places[0]}: the table gives states, and {language.name} has none")
+    trace, names = language.run(strings), language.labels.states
+    for place, theirs, start, count in zip(places, given, trace.starts, trace.entries, strict=True):
+        ours = [names[state] for state in trace.states[start : start + count]]
+        if theirs and ours[-len(theirs) :] != list(theirs):
+            raise InputError(
+                f"{place}: the target is {' '.join(theirs)[:60]}, but the states of "
+                f"{language.name} are {' '.join(ours[1:])[:60]}"
+            )
 
 
 def _encoded(line: Line, place: str, tokenizer: Tokenizer) -> list[int]:
@@ -87,10 +105,10 @@ def _texts_in(path: Path) -> Iterator[str]:
     return lines_of([read_text(path, MAX_FILE_BYTES)], str(path))
 
 
-def lines_in(path: Path, symbols: Collection[str], reading: Reading) -> Iterator[Line]:
+def lines_in(path: Path, symbols: Collection[str]) -> Iterator[Line]:
     if (labels := labels_beside(path)) is not None:
         return _flare_lines(path, labels)
-    return parse_lines(_without_blank_end(_texts_in(path)), str(path), symbols, reading)
+    return parse_lines(_without_blank_end(_texts_in(path)), str(path), symbols)
 
 
 def _without_blank_end(texts: Iterable[str]) -> Iterator[str]:

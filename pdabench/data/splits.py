@@ -2,12 +2,14 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from pdabench.data.split_names import NAMES
 from pdabench.errors import Notes
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
@@ -30,6 +32,12 @@ class Split:
     def hashes(self, alphabet: tuple[str, ...], seed: int = 0) -> Array:
         return np.concatenate([s.hashes(alphabet, seed) for s in (self.accepted, self.rejected)])
 
+    def rows(self, accepted: Array, rejected: Array) -> "Split":
+        """Return these rows of each kind of string. The rejected ones lose their sources."""
+        kinds = self.kinds[rejected]
+        sources = np.full(len(kinds), -1)
+        return Split(self.accepted[accepted], self.rejected[rejected], kinds, sources)
+
     def first(self, share: float) -> "Split":
         accepted = max(1, int(len(self.accepted) * share))
         rejected = slice(max(1, int(len(self.rejected) * share)))
@@ -46,11 +54,35 @@ class Splits:
     """What the user is told each time that these splits are used."""
     notes: Notes = field(default_factory=dict)
     """What a reader of the scores is told."""
-    faults: tuple[str, ...] = ()
-    """Those of `Reading`."""
 
     def __getitem__(self, name: str) -> Split:
         return self.parts[name]
+
+    def to_arrays(self) -> dict[str, Array]:
+        """Return all that it holds as named arrays, which a run folder and the cache store."""
+        texts = {"warnings": self.warnings, "note_keys": self.notes, "notes": self.notes.values()}
+        arrays = {name: np.array(list(own), dtype=str) for name, own in texts.items()}
+        for name, split in self.parts.items():
+            arrays |= split.accepted.to_arrays(f"{name}.accepted")
+            arrays |= split.rejected.to_arrays(f"{name}.rejected")
+            # The steps between the sources are nearly all 1, and so take no room once compressed.
+            steps = np.diff(split.sources, prepend=0).astype(np.int32)
+            arrays |= {f"{name}.kinds": split.kinds, f"{name}.source_steps": steps}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Splits":
+        parts = {
+            name: Split(
+                Strings.from_arrays(arrays, f"{name}.accepted"),
+                Strings.from_arrays(arrays, f"{name}.rejected"),
+                arrays[f"{name}.kinds"],
+                arrays[f"{name}.source_steps"].cumsum(dtype=np.int64),
+            )
+            for name in NAMES
+        }
+        notes = dict(zip(arrays["note_keys"].tolist(), arrays["notes"].tolist(), strict=True))
+        return cls(parts, tuple(arrays["warnings"].tolist()), notes)
 
 
 def in_band(hashes: Array, name: str) -> Array:

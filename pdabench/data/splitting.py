@@ -1,6 +1,6 @@
 """Cuts the splits that a user's files lack, for every task, by a seeded hash of each example."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -42,11 +42,20 @@ def lacks_its_test_split(path: str, given: Collection[str]) -> bool:
     return "test" not in given and not (Path(path).is_file() and set(given) == {POOL})
 
 
-def overlap_note(test: Sequence[Hashable], seen: Collection[Hashable], split: str) -> str:
-    """How much of a test split is in `seen`, the inputs of the training or validation split."""
-    if not (shared := [example for example in test if example in seen]):
+def leaked(test: Array, seen: Array, own_training: Array) -> Array:
+    """Return the test's hashes that a model has `seen` in other data.
+
+    Those that are in the data's own training split too are left to `overlap_note`.
+    """
+    shared = test[np.isin(test, seen)]
+    return shared[~np.isin(shared, own_training)] if len(shared) else shared
+
+
+def overlap_note(test: Array, seen: Array, split: str) -> str:
+    """Say how much of a test split is in the training or validation split. Both are hashes."""
+    if not len(shared := test[np.isin(test, seen)]):
         return ""
-    share, distinct = len(shared) / len(test), len(set(shared))
+    share, distinct = len(shared) / len(test), len(np.unique(shared))
     opening = f"This run tests on its {split} data: " if share >= _MUCH_OVERLAP else ""
     repeats = f", {distinct:,} distinct ones," if distinct < len(shared) else ""
     return (

@@ -1,7 +1,7 @@
 """Many strings over one alphabet, as one array."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -38,6 +38,20 @@ class Strings:
         return cls(
             np.concatenate([part.widened(width).tokens for part in parts or [cls.blank(0, 0)]])
         )
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], name: str) -> "Strings":
+        """Read what `to_arrays` gave."""
+        lengths = arrays[f"{name}.lengths"]
+        tokens = cls.blank(len(lengths), int(lengths.max(initial=0))).tokens
+        tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = arrays[f"{name}.symbols"]
+        return cls(tokens)
+
+    def to_arrays(self, name: str) -> dict[str, Array]:
+        """Return the symbols end to end, and the lengths, as arrays whose names begin `name`."""
+        kind = np.int8 if self.tokens.max(initial=0) < 128 else np.int16
+        symbols = self.tokens[self.tokens != NO_SYMBOL].astype(kind)
+        return {f"{name}.symbols": symbols, f"{name}.lengths": self.lengths.astype(np.int16)}
 
     @cached_property
     def lengths(self) -> Array:

@@ -12,14 +12,17 @@ from pdabench.errors import InputError, warn
 
 # A class may take only some widths, such as multiples of its number of heads.
 _LARGEST_GAP = 64
+# Up to here, to build a model is quicker than to outline it on the meta device.
+_WIDEST_TO_BUILD = 128
 _WIDEST = 2**20
 NEAR_ENOUGH = 0.1
 
 
-def count_parameters(build: Callable[[], nn.Module]) -> int:
-    """Without allocating them, where the model allows that."""
-    with suppress(InputError), torch.device("meta"):
-        return parameters_of(build())
+def count_parameters(build: Callable[[], nn.Module], width: int) -> int:
+    """Count a model's parameters. A wide one is only outlined, where its class allows that."""
+    if width > _WIDEST_TO_BUILD:
+        with suppress(InputError), torch.device("meta"):
+            return parameters_of(build())
     with torch.random.fork_rng([]):
         return parameters_of(build())
 
@@ -34,8 +37,8 @@ def width_for(budget: int, build: Callable[[int], nn.Module], narrowest: int = 1
         """The first width from `least` on that the model takes, and its parameters there."""
         for width in range(least, least + _LARGEST_GAP):
             with suppress(InputError):
-                return width, count_parameters(lambda: build(width))  # noqa: B023
-        return least, count_parameters(lambda: build(least))
+                return width, count_parameters(lambda: build(width), width)  # noqa: B023
+        return least, count_parameters(lambda: build(least), least)
 
     enough = narrowest
     while from_width(enough)[1] < budget and enough < _WIDEST:

@@ -21,7 +21,7 @@ from pdabench.errors import InputError, suggest
 from pdabench.models.backbones.hugging_face import HuggingFace
 from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
 from pdabench.models.backbones.recurrent import without_autocast
-from pdabench.models.checks import check
+from pdabench.models.checks import check, check_long_inputs
 from pdabench.models.importing import blamed_on, import_class, in_its_folder
 
 PUBLISHED_TRANSFORMERS: dict[str, type[nn.Module]] = {
@@ -72,6 +72,13 @@ def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> Non
     if config.backbone not in BACKBONES:
         make = backbone_maker(config)
         check(lambda: make(input_size, width), input_size, width)
+
+
+def check_user_backbone_at(length: int, config: ModelConfig, input_size: int, width: int) -> None:
+    """Refuse a user's class that is not causal on inputs of `length` steps, though it says so."""
+    if UserClass.named(config.backbone):
+        make = backbone_maker(config)
+        check_long_inputs(lambda: make(input_size, width), input_size, length)
 
 
 def trainable(*modules: nn.Module) -> Iterator[nn.Parameter]:

@@ -15,6 +15,9 @@ _LENGTHS = (11, 4, 1, 8)
 _TOLERANCE = 2e-5
 # A string alone goes through other matrix routines than a batch does.
 _TOLERANCE_ACROSS_SHAPES = 5e-4
+# Every step up to this one is tried, and beyond it the multiples of it and a few others.
+_ALL_CUTS_UP_TO = 128
+_POSITIONS_AT_ONCE = 2**14
 
 
 def check(make: Callable[[], nn.Module], input_size: int, hidden_size: int) -> None:
@@ -24,6 +27,58 @@ def check(make: Callable[[], nn.Module], input_size: int, hidden_size: int) -> N
         backbone = make()
         if fault := next(_Checks(backbone, input_size, hidden_size).faults(), None):
             raise InputError(f"model.backbone: {type(backbone).__name__} {fault}")
+
+
+def check_long_inputs(make: Callable[[], nn.Module], input_size: int, length: int) -> None:
+    """Refuse a backbone that says it is causal and, within `length` steps, reads a later input.
+
+    Such a leak often begins at the end of a first chunk. If the backbone fails on so many steps,
+    as one with a table of positions does, it is tried on half as many.
+    """
+    with torch.random.fork_rng([]), torch.inference_mode(False), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        _open_gates(backbone := make())
+        while backbone.causal and length > max(_LENGTHS):
+            try:
+                step = _first_leak(backbone, input_size, length)
+            except InputError:
+                length //= 2
+                continue
+            if step is None:
+                return
+            raise InputError(
+                f"model.backbone: {type(backbone).__name__} says that it is causal, but on "
+                f"{length} steps its outputs before step {step} depend on later symbols"
+            )
+
+
+def _first_leak(backbone: nn.Module, input_size: int, length: int) -> int | None:
+    """Each row of a batch has its inputs changed from another step on."""
+    steps = torch.arange(length)
+    cuts = steps[1:][(steps[1:] <= _ALL_CUTS_UP_TO) | (steps[1:] % _ALL_CUTS_UP_TO == 0)]
+    cuts = torch.cat([cuts, steps[-1:], torch.randint(1, length, (8,))]).unique()
+    for own in cuts.split(max(2, _POSITIONS_AT_ONCE // length)):
+        inputs, others = torch.randn(2, len(own), length, input_size)
+        is_later, lengths = steps >= own[:, None], torch.full_like(own, length)
+        for training in (False, True):
+            outputs = []
+            for given in (inputs, torch.where(is_later[..., None], 3 * others, inputs)):
+                torch.default_generator.manual_seed(0)
+                with blamed_on("forward(inputs, lengths)"):
+                    outputs.append(backbone.train(training)(given.clone(), lengths.clone()))
+            moved = ((outputs[0] - outputs[1]).abs().amax(2) * ~is_later).amax(1)
+            leaks = moved > _TOLERANCE_ACROSS_SHAPES * outputs[0].abs().max()
+            if leaks.any():
+                return int(own[leaks][0])
+    return None
+
+
+@torch.no_grad()
+def _open_gates(backbone: nn.Module) -> None:
+    """A gate that starts at 0 would hide whatever is behind it."""
+    for parameter in backbone.parameters():
+        if parameter.is_floating_point() and not parameter.any():
+            parameter.normal_(std=0.1)
 
 
 class _Checks:
@@ -39,11 +94,7 @@ class _Checks:
             yield "needs an attribute `causal`: True if no output depends on a later input"
         yield from self._lazy_layers()
         yield from self._hidden_layers()
-        with torch.no_grad():
-            for parameter in self._backbone.parameters():
-                # A gate that starts at 0 would hide whatever is behind it.
-                if parameter.is_floating_point() and not parameter.any():
-                    parameter.normal_(std=0.1)
+        _open_gates(self._backbone)
         yield from self._shape()
         yield from self._gradients()
         with torch.no_grad():

@@ -1,34 +1,46 @@
 """Imports a user's class. Whether the user asked for it is the caller's to settle."""
 
+import contextlib
 import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
-from functools import cache
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from pdabench.config.identity import digest
-from pdabench.config.user_class import UserClass, search_in
+from pdabench.config.sections import ModelConfig
+from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, suggest
+from pdabench.user_code.code import module_file
+from pdabench.user_code.namespace import namespace_of, search_in
 
-_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<frozen")
+NOT_DETERMINISTIC = " does not have a deterministic implementation"
+"""Part of an error of torch's, which `fit` mends by trying again."""
+
+_LIBRARIES = (
+    str(Path(torch.__file__).parent),
+    str(Path(__file__).parents[1]),
+    "<frozen",
+    contextlib.__file__,
+)
 _chosen_folders: dict[str, Path] = {}
 _unnamed_classes: dict[str, type] = {}
 
 
-def import_class(user_class: UserClass, base: type = nn.Module) -> type:
-    """The class that a config names, which must be a subclass of `base`."""
+def import_source(user_class: UserClass) -> ModuleType:
+    """Import the file or the module that defines a user's class."""
     source, key = user_class.source, user_class.key
-    if (found := _unnamed_classes.get(str(user_class))) is not None:
-        return found
-    search_in(Path(source).parent if user_class.is_file else Path.cwd())
+    if not user_class.is_file and source not in sys.modules:
+        module_file(user_class)
+    elif user_class.is_file and not namespace_of(Path(source).parent).copied_from:
+        # For libraries that import a module by its name, as Hydra does.
+        search_in(Path(source).parent)
     # Whatever the module draws as it loads must not move the seeded weights.
     with (
         blamed_on(f"importing {source}", key),
@@ -36,8 +48,16 @@ def import_class(user_class: UserClass, base: type = nn.Module) -> type:
         torch.random.fork_rng([]),
         in_its_folder(source),
     ):
-        is_file = user_class.is_file
-        module = _run_file(source, Path(source).read_bytes()) if is_file else import_module(source)
+        if user_class.is_file:
+            return namespace_of(Path(source).parent).load(Path(source))
+        return import_module(source)
+
+
+def import_class(user_class: UserClass, base: type = nn.Module) -> type:
+    """Return the class that a config names, which must be a subclass of `base`."""
+    if (found := _unnamed_classes.get(str(user_class))) is not None:
+        return found
+    source, key, module = user_class.source, user_class.key, import_source(user_class)
     try:
         found = attrgetter(user_class.name)(module)
     except AttributeError:
@@ -76,14 +96,21 @@ def _is_subclass(value: object, base: type) -> bool:
     return isinstance(value, type) and issubclass(value, base)
 
 
-@cache
-def _run_file(path: str, code: bytes) -> ModuleType:
-    """From the source, since cached bytecode beside it could hold anything."""
-    module = ModuleType(f"_pdabench_user_{digest([path, code.hex()])[:12]}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module
-    exec(compile(code, path, "exec"), vars(module))
-    return module
+@contextmanager
+def blamed_on_backbone(config: ModelConfig) -> Iterator[None]:
+    """Turn a failure inside a user's backbone into a short error with the length and the line."""
+    try:
+        yield
+    except Exception as error:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        theirs = (frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES))
+        frame, named = next(theirs, None), UserClass.named(config.backbone)
+        if frame is None or named is None or NOT_DETERMINISTIC in str(error):
+            raise
+        given = (v for v in frame.f_locals.values() if isinstance(v, Tensor) and v.ndim == 3)
+        steps = next((f" at a length of {inputs.shape[1]} steps" for inputs in given), "")
+        with blamed_on(f"{named.name}{steps}"):
+            raise
 
 
 @contextmanager

@@ -77,7 +77,7 @@ class PretrainedEncoder(Encoder):
     @classmethod
     def of(cls, config: ModelConfig, default_texts: Mapping[str, str]) -> Self:
         tokenizer = _load("AutoTokenizer", config)
-        spelling = spell(tokenizer, default_texts, config.spelling, config.separator)
+        spelling = spell(tokenizer, default_texts, config)
         model, report = _load(
             "AutoModelForCausalLM", config, dtype=torch.float32, output_loading_info=True
         )

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from itertools import permutations
 from typing import Any, NamedTuple
 
+from pdabench.config.sections import ModelConfig
 from pdabench.errors import InputError, suggest
 
 START, END = "<start>", "<end>"
+_REQUEST = "Write a sequence of symbols."
 _BRACKETS = ("()", "[]", "{}", "<>")
 
 
@@ -25,10 +27,9 @@ def default_texts(symbols: Sequence[str], pairs: Sequence[tuple[str, str]]) -> d
     return texts
 
 
-def spell(
-    tokenizer: Any, defaults: Mapping[str, str], given: Mapping[str, str], separator: str
-) -> Spelling:
+def spell(tokenizer: Any, defaults: Mapping[str, str], config: ModelConfig) -> Spelling:
     """Each symbol is cut into tokens by itself, so that no token holds a part of the next one."""
+    given, separator = config.spelling, config.separator
     known = [*defaults, START, END]
     for symbol in given:
         if symbol not in known:
@@ -51,10 +52,26 @@ def spell(
             )
     marks = (tokenizer.bos_token_id, tokenizer.eos_token_id)
     start = [mark for mark in marks if mark is not None][:1]
+    if start and config.chat_template:
+        start = _start_of_a_reply(tokenizer, start[0]) or start
     start += tokenizer.encode(given.get(START, ""), add_special_tokens=False)
     if not start:
         raise InputError(f"model.spelling: the tokenizer has no start of text, so spell {START}")
     return Spelling(start, list(classes.values()))
+
+
+def _start_of_a_reply(tokenizer: Any, mark: int) -> list[int]:
+    """Return a chat up to the model's reply, if its `mark` of a text's start is that of a turn.
+
+    Such a model has never seen a bare `<|im_start|>` before a text, but always a role.
+    """
+    if not getattr(tokenizer, "chat_template", None):
+        return []
+    chat = tokenizer.apply_chat_template(
+        [{"role": "user", "content": _REQUEST}], add_generation_prompt=True, tokenize=False
+    )
+    tokens: list[int] = tokenizer.encode(chat, add_special_tokens=False)
+    return tokens if mark in tokens[1:] else []
 
 
 def _tokens(tokenizer: Any, symbol: str, text: str) -> list[int]:

@@ -1,6 +1,6 @@
 """Reads, and shifts, what a backbone computes on the way to its output."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,8 +36,13 @@ class Tracer:
             with blamed_on("step(inputs, state)"):
                 self._recurrent = _UsersSteps(backbone, example)
         layers = getattr(backbone, "layers", None)
-        self._layers = list(layers) if isinstance(layers, nn.ModuleList | nn.Sequential) else []
+        is_list = isinstance(layers, nn.ModuleList | nn.Sequential)
+        # A block that is listed several times is hooked once, and each of its passes is a layer.
+        self._layers = list(dict.fromkeys(layers)) if is_list else []  # type: ignore[arg-type]
+        self._adds_to_stream = False
         lengths = torch.full((len(example),), example.shape[1])
+        if self._recurrent is None and self._layers:
+            self._find_the_stream(example, lengths)
         output, sites = self(example, lengths)
         if not torch.allclose(output, backbone(example, lengths), rtol=1e-3, atol=1e-3):
             raise InputError(f"{type(backbone).__name__}: step() and forward() give other outputs")
@@ -66,20 +71,91 @@ class Tracer:
     ) -> tuple[Tensor, Activations]:
         sites: Activations = {}
 
-        def visit(name: str, *hook_arguments: Any) -> Any:
-            passed = hook_arguments[-1]
-            value = passed[0] if isinstance(passed, tuple) and passed else passed
-            if not isinstance(value, Tensor) or value.ndim != 3:
+        def before(passes: int, given: Tensor) -> Tensor:
+            if passes == 0:
+                sites[INPUT] = given = given + shifts.get(INPUT, 0)
+            return given
+
+        def after(passes: int, given: Tensor, output: Tensor) -> Tensor:
+            name = f"layer {passes + 1}"
+            output = output + shifts.get(name, 0)
+            sites[name] = given + output if self._adds_to_stream else output
+            # The stream that the backbone adds this to has not been shifted at the input.
+            return output + shifts.get(INPUT, 0) if self._adds_to_stream and not passes else output
+
+        return self._hooked(inputs, lengths, after, before), sites
+
+    def _find_the_stream(self, example: Tensor, lengths: Tensor) -> None:
+        """Settle whether the layers give the stream, or what is added to it, or neither."""
+        seen: list[tuple[Tensor, Tensor]] = []
+
+        def note(passes: int, given: Tensor, output: Tensor) -> Tensor:
+            seen.append((given.clone(), output.clone()))
+            return output
+
+        usual = self._hooked(example, lengths, note)
+        may_add = all(given.shape == output.shape for given, output in seen)
+        for adds in (False, True) if may_add else (False,):
+            self._adds_to_stream = adds
+            streams = [given + output if adds else output for given, output in seen]
+            is_handed_on = map(_is_close, streams, (given for given, _ in seen[1:]))
+            if (len(seen) > 1 and all(is_handed_on)) or self._carries_all(streams, example, usual):
+                return
+        self._layers, self._adds_to_stream = [], False
+
+    def _carries_all(self, streams: list[Tensor], example: Tensor, usual: Tensor) -> bool:
+        """Return whether other inputs give the `usual` output, once any one stream is put back."""
+        lengths = torch.full((len(example),), example.shape[1])
+
+        def put_back(at: int, passes: int, given: Tensor, output: Tensor) -> Tensor:
+            if passes != at:
+                return output
+            return streams[at] - given if self._adds_to_stream else streams[at].clone()
+
+        cuts = (partial(put_back, at) for at in range(len(streams)))
+        return all(_is_close(self._hooked(example.flip(0), lengths, cut), usual) for cut in cuts)
+
+    def _hooked(
+        self,
+        inputs: Tensor,
+        lengths: Tensor,
+        after: Callable[[int, Tensor, Tensor], Tensor],
+        before: Callable[[int, Tensor], Tensor] = lambda passes, given: given,
+    ) -> Tensor:
+        """Run the backbone, and let two functions replace what each pass takes and gives.
+
+        Their first argument counts the passes through a layer so far.
+        """
+        passes = 0
+
+        def on_entry(layer: nn.Module, arguments: tuple[Any, ...]) -> Any:
+            if arguments and _is_sequence(arguments[0]):
+                return (before(passes, arguments[0]), *arguments[1:])
+            return None
+
+        def on_exit(layer: nn.Module, arguments: Any, named: dict[str, Any], passed: Any) -> Any:
+            nonlocal passes
+            output = passed[0] if isinstance(passed, tuple) and passed else passed
+            given = next(filter(_is_sequence, (*arguments, *named.values())), None)
+            if given is None or not _is_sequence(output):
                 return None
-            sites[name] = value = value + shifts.get(name, 0)
-            return (value, *passed[1:]) if isinstance(passed, tuple) else value
+            output, passes = after(passes, given, output), passes + 1
+            return (output, *passed[1:]) if isinstance(passed, tuple) else output
 
         with ExitStack() as hooks:
-            for number, layer in enumerate(self._layers, start=1):
-                if number == 1:
-                    hooks.enter_context(layer.register_forward_pre_hook(partial(visit, INPUT)))
-                hooks.enter_context(layer.register_forward_hook(partial(visit, f"layer {number}")))
-            return self._backbone(inputs, lengths), sites
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_pre_hook(on_entry))
+                hooks.enter_context(layer.register_forward_hook(on_exit, with_kwargs=True))
+            output: Tensor = self._backbone(inputs, lengths)
+        return output
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, Tensor) and value.ndim == 3
+
+
+def _is_close(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and torch.allclose(first, second, rtol=1e-3, atol=1e-4)
 
 
 class _UsersSteps(Recurrent, Cell):

@@ -4,23 +4,30 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.errors import InputError, Notes
 from pdabench.formal.language import Language
+from pdabench.models.building import backbone_maker
 from pdabench.models.pretrained import OwnProbabilities
 from pdabench.probing import probes
 from pdabench.probing.experiments import NoSwapError, slot_experiment, state_experiment
 from pdabench.probing.interventions import intervene
 from pdabench.probing.probed_model import Labelled, ProbedModel, Read
+from pdabench.runs.checkpoints import Checkpoints
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
+from pdabench.runs.misreading import misreading_note
+from pdabench.runs.opening import stored_settings
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import FORMAT
 from pdabench.tasks.oracle.data import PDADataModule
 from pdabench.tasks.oracle.module import OracleModule
+from pdabench.training.phase import set_precision
 from pdabench.training.seeding import seed_torch
-from pdabench.training.stored import open_data, trained_module
+from pdabench.training.stored import check_phase, open_data, trained_module
 
 STRINGS = 2_000
 _MOST_POSITIONS = 200_000
@@ -44,7 +51,8 @@ def probe_run(
     if data.language.slots > _MOST_SLOTS:
         raise InputError(f"probes take stacks of at most {_MOST_SLOTS} slots")
     with torch.random.fork_rng([]):
-        module.float().requires_grad_(False)
+        set_precision(module, torch.float32)
+        module.requires_grad_(False)
         model = ProbedModel(module.encoder, _head(module, "symbol"), _head(module, "state"))
         train, test = (_labelled(data, split, strings, model) for split in ("train", "test"))
         # From the run's own seed, the twin has the weights that the run started with.
@@ -118,6 +126,25 @@ def open_oracle(
     return data, module, phase
 
 
+def trained_backbone(folder: RunFolder, phase: int | None, trust_code: bool) -> nn.Module:
+    """Return a run's backbone. It opens even where the run's data cannot be made again."""
+    result = folder.finished_result()
+    if not misreading_note(folder) or result is None or folder.config().model.pretrained:
+        return open_oracle(folder, phase, trust_code)[1].encoder.get_submodule("backbone")
+    config = validate(stored_settings(folder, trust_code))
+    if not config.definition.has_language:
+        raise InputError(f"this needs a run of the task oracle, not of {config.task}")
+    check_phase(config, phase)
+    phase = _usual_phase(config, "stack_exact" in result.test) if phase is None else phase
+    weights, prefix = Checkpoints(folder).load_phase(phase), "network.backbone."
+    with torch.random.fork_rng([]):
+        size = weights["network.embedding.weight"].shape[1]
+        backbone = backbone_maker(config.model)(size, result.hidden_size)
+    own = {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
+    backbone.load_state_dict(own)
+    return backbone.eval()
+
+
 def _usual_phase(config: Config, has_stack: bool) -> int:
     """The last phase that trained the symbol or stack heads, or else the last of all."""
     wanted = {"symbol", "stack"} if has_stack else {"symbol"}
@@ -147,5 +174,5 @@ def _obstacle(module: OracleModule, model: ProbedModel) -> str | None:
     if not module.encoder.causal:
         return "the backbone is not causal"
     if not model.sites.patched:
-        return "the backbone has neither a `step` method nor a list of `layers`"
+        return "the backbone has neither a `step` method nor `layers` that hand on one stream"
     return None

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
-from pdabench.config.identity import data_label, digest, model_label
-from pdabench.config.keys import DEFAULTS, Settings
+from pdabench.config.identity import UNSTATED, data_label, digest, model_label
+from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.report.comparison import by_seed, headline_metric, reference, system_of
 from pdabench.report.convergence import validation_curve, why_not_converged
@@ -236,7 +236,7 @@ def _entrants_of(
         return digest({k: v for k, v in identity.items() if k != "seed" and k not in searched})
 
     def candidate_of(identity: Settings, known: dict[str, Candidate]) -> Candidate:
-        values = {key: identity.get(key, DEFAULTS[key]) for key in searched}
+        values = {key: identity.get(key, UNSTATED.get(key)) for key in searched}
         return known.setdefault(digest(values), Candidate(values))
 
     failures, entrants = grouped_by(diverged, key_of), list[Entrant]()

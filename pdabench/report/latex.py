@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
+from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 _TEXT_WIDTH = 6.5 * 72
 """In points."""
@@ -44,6 +45,12 @@ _ESCAPES = {
     "α": r"$\alpha$",
     "−": r"$-$",
 }
+_BEYOND_ASCII = UnicodeToLatexEncoder(
+    non_ascii_only=True,
+    replacement_latex_protection="braces-all",
+    unknown_char_policy="unihex",
+    unknown_char_warning=False,
+)
 
 
 def latex_table(
@@ -125,4 +132,5 @@ def _breakable(word: str, longest: float) -> str:
 
 def escaped(text: str) -> str:
     """pandas' own escaping leaves brackets, angle brackets and our symbols as they are."""
-    return re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_ESCAPES)))
+    text = re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_ESCAPES)))
+    return _BEYOND_ASCII.unicode_to_latex(text)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pdabench.config.identity import data_label, decomposition_label, model_label
+from pdabench.config.identity import UNSTATED, data_label, decomposition_label, model_label
 from pdabench.config.keys import DEFAULTS, Settings
 from pdabench.report.statistics import grouped_by
 from pdabench.runs.finished import FinishedRun
@@ -97,7 +97,7 @@ def distinguishing(runs: Sequence[FinishedRun], ignored: Collection[str] = ()) -
 
 
 def settings_text(identity: Settings, keys: Iterable[str]) -> str:
-    values = {key: identity.get(key, DEFAULTS.get(key)) for key in sorted(keys)}
+    values = {key: identity.get(key, UNSTATED.get(key)) for key in sorted(keys)}
     return ", ".join(w for key, v in values.items() for w in _words(key.rpartition(".")[2], v))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Self
 
-from pdabench.report.latex import latex_table
+from pdabench.report.latex import escaped, latex_table
 from pdabench.report.statistics import Estimate
 
 _FIGURE = re.compile(r"([+-]?\d+(?:\.\d+)?)(?: ± (\d+(?:\.\d+)?))?( †)?")
@@ -45,6 +45,8 @@ class Table:
     keywords: Sequence[str] = ()
     """For each row, further words that the filter finds it by."""
     is_sortable: bool = True
+    footnotes: Sequence[str] = ()
+    """The LaTeX has them under the table. A page shows its notes by itself."""
     kind = "table"
 
     @classmethod
@@ -71,6 +73,9 @@ class Table:
     def files(self) -> dict[str, bytes]:
         words = list(map(self.holds_words, range(len(self.columns))))
         latex = latex_table(self.columns, self.rows, words, self.bold, self.caption, self.name)
+        latex += "".join(
+            f"\\par\\noindent{{\\footnotesize {escaped(n)}\\par}}\n" for n in self.footnotes
+        )
         return {
             f"{self.name}.csv": self._csv().encode("utf-8-sig", errors="replace"),
             f"{self.name}.tex": latex.encode(errors="replace"),

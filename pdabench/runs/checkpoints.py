@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,13 @@ def read_weights(path: Path) -> Weights:
     if not isinstance(weights := _load(path, "state_dict"), dict):
         raise DamagedFileError(f"{path} is damaged: it has no weights")
     return weights
+
+
+def phase_of_checkpoint(path: Path) -> int | None:
+    """Return I for a run's `checkpoints/phase-I.ckpt`, and None for any other file."""
+    match = re.fullmatch(r"phase-(\d+)\.ckpt", path.name)
+    is_of_a_run = RunFolder(path.absolute().parent.parent).record_path.exists()
+    return int(match[1]) if match and is_of_a_run else None
 
 
 def is_storable(value: Any) -> bool:

@@ -12,6 +12,7 @@ from pdabench.config.identity import digest, is_same
 from pdabench.config.keys import Settings
 from pdabench.errors import InputError, warn
 from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations import current_finding
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import FORMAT, Result, Retest, Source
 from pdabench.storage import read_json, write_json
@@ -28,7 +29,6 @@ def source_of(
 
 def add_finding(folder: RunFolder, kind: str, name: str, finding: Retest | Probing) -> None:
     """It replaces only a finding with the same settings. A read-only run stays usable."""
-    assert finding.source is not None
     settings, path = finding.source.settings, folder.path / kind / f"{name}.json"
     with suppress(InputError):
         there = read_json(path, FORMAT).get("source", {})
@@ -46,17 +46,13 @@ def finding_paths(folder: RunFolder, kind: str) -> Iterator[Path]:
 
 def read_finding(folder: RunFolder, path: Path, kind: type[Finding], result: Result) -> Finding:
     """Refuse one that other weights gave than those of `result`."""
-    finding = kind.read(read_json(path, FORMAT), path)
+    stored = current_finding(
+        read_json(path, FORMAT), result.model_dump(include={"data", "weights"})
+    )
+    finding = kind.read(stored, path)
     if isinstance(finding, Probing) and finding.phase >= len(result.phases):
         raise InputError(f"it is of phase {finding.phase}, which this run does not have")
-    if finding.source is not None:
-        ours = result.weights or folder.weights_digests(range(len(result.phases)))
-        theirs = finding.source.weights
-        is_own = all(ours.get(phase, value) == value for phase, value in theirs.items())
-    else:
-        # It is from before findings named their weights, and so must the result be.
-        trained_on = (getattr(finding, "data", None) or result.data).get("train")
-        is_own = not result.weights and trained_on == result.data.get("train")
-    if not is_own:
+    ours = result.weights or folder.weights_digests(range(len(result.phases)))
+    if any(ours.get(phase, value) != value for phase, value in finding.source.weights.items()):
         raise InputError("it comes from other weights than this run's")
     return finding

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import product, starmap
 from pathlib import Path
 
 from pdabench.config.identity import digest
@@ -12,9 +13,10 @@ from pdabench.config.keys import Settings, flatten
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.errors import DIVERGED, InputError
+from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.findings import Finding, finding_paths, read_finding
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.identity import later_notes
+from pdabench.runs.misreading import misreading_note
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import Epoch, Record, Result, Retest
 from pdabench.storage import read_json
@@ -34,6 +36,9 @@ class FinishedRun:
     probings: list[Probing]
     left_out: dict[Path, str]
     """Why each of its files that is not shown is left out."""
+    source: str = ""
+    """A short name for the version of pdabench's code that trained it."""
+    behaviour: Behaviour | None = None
 
     def key(self, *left_out: str) -> str:
         return digest({key: value for key, value in self.identity.items() if key not in left_out})
@@ -50,11 +55,12 @@ class Found:
 
 def load_run(folder: RunFolder) -> FinishedRun | None:
     """None if the run has not finished."""
-    identity, stored = folder.record()["identity"], folder.result()
+    record, stored = folder.record(), folder.result()
     if stored is None:
         return None
     result, left_out = stored, dict[Path, str]()
-    result.notes |= later_notes(folder, result)
+    if note := misreading_note(folder):
+        result.notes["misread"] = note
 
     @contextmanager
     def reading(path: Path) -> Iterator[None]:
@@ -68,29 +74,32 @@ def load_run(folder: RunFolder) -> FinishedRun | None:
         for path in finding_paths(folder, kind):
             with reading(path):
                 found.append(read_finding(folder, path, model, result))
-        # One that names its source takes the place of an older one with the same settings.
-        found.sort(key=lambda finding: finding.source is not None)
+        # Of two with the same settings, the one that names its weights is kept.
+        found.sort(key=lambda finding: bool(finding.source.weights))
         return list({finding.key: finding for finding in found}.values())
 
     history: list[Epoch] = []
     with reading(folder.metrics_path):
         history = [Epoch.read(row, folder.metrics_path) for row in folder.history()]
-        result.kept_epochs = folder.kept_epochs(result)
     config = validate(flatten(result.config))
     tests, probings = findings("tests", Retest), findings("probes", Probing)
-    return FinishedRun(folder, identity, config, result, history, tests, probings, left_out)
+    source = str(record.get("source") or record.get("pdabench"))[:8]
+    parts = (config, result, history, tests, probings, left_out, source, folder.behaviour())
+    return FinishedRun(folder, record["identity"], *parts)
 
 
 def find_runs(roots: Sequence[Path]) -> Found:
-    found, trials, first_with = Found(), dict[Path, Record](), dict[str, Path]()
+    found, trials = Found(), dict[Path, Record]()
     for path, files in _walk(roots, found.problems):
         try:
             if SWEEP_RECORD in files:
                 trials |= _trials_of(path)
             if not _RUN_FILES.isdisjoint(files):
-                _add(found, RunFolder(path), first_with)
+                _add(found, RunFolder(path))
         except InputError as error:
             found.problems[path] = f"unreadable: {error}"
+    _mark_other_code(found.runs)
+    _leave_out_repeats(found)
     _account_for(trials, found)
     if not found.runs and not found.problems:
         raise InputError(f"no runs under {', '.join(map(str, roots))}")
@@ -156,15 +165,54 @@ def _mark_fixed_data(runs: Sequence[FinishedRun]) -> None:
                 run.identity["data.seed"] = run.config.seed
 
 
-def _add(found: Found, folder: RunFolder, first_with: dict[str, Path]) -> None:
+def _add(found: Found, folder: RunFolder) -> None:
     if (run := load_run(folder)) is None:
         found.problems[folder.path] = f"unfinished; epochs so far: {len(folder.history())}"
-    elif (first := first_with.setdefault(run.key(), folder.path)) != folder.path:
-        found.problems[folder.path] = (
-            f"has the settings and seed of {first}, so it is not counted again"
-        )
     else:
         found.runs.append(run)
+
+
+def _leave_out_repeats(found: Found) -> None:
+    firsts: dict[str, FinishedRun] = {}
+    for run in found.runs:
+        if (first := firsts.setdefault(run.key(), run)) is not run:
+            found.problems[run.folder.path] = (
+                f"has the settings and seed of {first.folder.path}, so it is not counted again"
+            )
+    found.runs = list(firsts.values())
+
+
+def _mark_other_code(runs: Sequence[FinishedRun]) -> None:
+    """Add `code` to the identities of a model whose runs come from code that behaves otherwise.
+
+    They are then shown side by side, and never averaged.
+    """
+    families: dict[str, dict[str, list[FinishedRun]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        families[run.key("seed", "data.seed", "model.lr")][run.source].append(run)
+    for by_source in families.values():
+        versions: dict[str, list[FinishedRun]] = {}
+        for source, own in by_source.items():
+            alike = (
+                name
+                for name, others in versions.items()
+                if not any(starmap(_differ_in_code, product(own, others)))
+            )
+            versions.setdefault(next(alike, source), []).extend(own)
+        for name, own in versions.items() if len(versions) > 1 else ():
+            for run in own:
+                run.identity["code"] = name
+
+
+def _differ_in_code(run: FinishedRun, other: FinishedRun) -> bool:
+    ours, theirs = run.behaviour, other.behaviour
+    if ours and theirs and ours.is_comparable_to(theirs) and ours.change_since(theirs):
+        return True
+    if run.identity != other.identity:
+        return False
+    if run.result.data != other.result.data:
+        return True
+    return not (ours and theirs) and run.result.test != other.result.test
 
 
 def _trials_of(sweep: Path) -> dict[Path, Record]:

@@ -13,13 +13,15 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pdabench.config.identity import CORRECTIONS, default_run_name, differences, identity_of
-from pdabench.config.keys import Settings, flatten, settings_of
+from pdabench.config.identity import differences, identity_of
+from pdabench.config.keys import flatten, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError
-from pdabench.runs.result import FORMAT, Epoch, Record, Result
+from pdabench.runs.behaviour import Behaviour
+from pdabench.runs.migrations import current_config, current_record, current_result
+from pdabench.runs.result import FORMAT, Record, Result
 from pdabench.storage import (
     PARTIAL_SUFFIX,
     DamagedFileError,
@@ -35,11 +37,6 @@ from pdabench.version import __version__
 from pdabench.yaml_text import dump_yaml, parse_yaml
 
 _KEYS_THAT_NAME_FILES = ("data.file", "data.path", "model.init_from", "trainer.callbacks")
-
-
-def kept_rows(history: Sequence[Record], best_epochs: Sequence[int]) -> list[Record]:
-    kept = set(enumerate(best_epochs))
-    return [row for row in history if (row["phase"], row["epoch"]) in kept]
 
 
 @contextmanager
@@ -71,12 +68,6 @@ def exclusive(folder: Path) -> Iterator[None]:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-
-    @classmethod
-    def of(cls, config: Config, identity: Settings) -> "RunFolder":
-        return cls(
-            Path(config.run_dir or f"runs/{default_run_name(config, identity)}").expanduser()
-        )
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
@@ -111,15 +102,9 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    def language_copy(self, file: str) -> Path:
-        """A run keeps its automaton, so that it opens after the original has moved or changed."""
-        return self.path / "language" / Path(file).name
-
-    def backbone_copy(self, file: str) -> Path:
-        return self.path / "backbone" / Path(file).name
-
-    def callback_copy(self, number: int, file: str) -> Path:
-        return self.path / "callbacks" / str(number) / Path(file).name
+    @property
+    def data_path(self) -> Path:
+        return self.path / "data.npz"
 
     def phase_path(self, phase: int) -> Path:
         return self.checkpoints / f"phase-{phase}.ckpt"
@@ -133,11 +118,16 @@ class RunFolder:
         return digests
 
     def record(self) -> Record:
-        """The format, the identity and the id that W&B knows the run by."""
+        """Return `run.json`: the format, the identity, what the code did, and the id for W&B."""
         record = read_json(self.record_path, FORMAT)
         if not isinstance(record.get("identity"), dict) or not isinstance(record.get("id"), str):
             raise DamagedFileError(f"{self.record_path} is damaged: it has no identity")
-        return record
+        return current_record(record, self.path)
+
+    def behaviour(self) -> Behaviour | None:
+        """Return the rehearsal of the code that trained the run, if it has one."""
+        stored = self.record().get("behaviour")
+        return Behaviour.read(stored, self.record_path) if stored else None
 
     def config(self) -> Config:
         self.record()
@@ -147,20 +137,23 @@ class RunFolder:
         return self._own_config(content, self.config_path)
 
     def _own_config(self, stored: Mapping[str, Any], path: Path) -> Config:
-        """A stored config, if it is the one that `run.json` records."""
-        identity = self.record()["identity"]
+        """Check a stored config, and refuse it unless it is the one that `run.json` records."""
+        record = self.record()
+        identity, stated = record["identity"], current_config(flatten(stored), record["format"])
         try:
-            config = validate({"data.reader_version": 1} | flatten(stored))
+            config = validate(stated)
         except InputError as error:
             raise DamagedFileError(f"{path}: {error}") from None
         # These stand in an identity by their contents, which are checked when they are read.
         settings, user_class = settings_of(config), UserClass.named(config.model.backbone)
-        keys = (*_KEYS_THAT_NAME_FILES, *config.definition.file_keys)
-        named = {key: settings[key] for key in keys} | {CORRECTIONS: True}
+        named = {
+            key: settings[key] for key in (*_KEYS_THAT_NAME_FILES, *config.definition.file_keys)
+        }
         recorded = identity.get("model.backbone", "")
         named["model.backbone"] = user_class and f":{user_class.name} " in recorded
         contents = {key: identity[key] for key, given in named.items() if given and key in identity}
-        if different := differences(identity, identity_of(config, contents)):
+        own = {k: v for k, v in identity_of(config, contents).items() if k in stated}
+        if different := differences(identity, own):
             raise DamagedFileError(
                 f"{path} differs from {self.record_path.name}, which records how the run was "
                 f"trained: {different}. Undo the edit. To train with it, give `fit` a new run_dir."
@@ -168,11 +161,29 @@ class RunFolder:
         return config
 
     def result(self) -> Result | None:
+        """Return `result.json`, or None if the run has not finished."""
         if not self.result_path.exists():
             return None
-        result = Result.read(read_json(self.result_path, FORMAT), self.result_path)
-        self._own_config(result.config, self.result_path)
+        stored = current_result(read_json(self.result_path, FORMAT), self.history)
+        result = Result.read(stored, self.result_path)
+        result.config = self._own_config(result.config, self.result_path).stored()
         return result
+
+    def finished_result(self) -> Result | None:
+        """Return the result, or None if `fit` has yet to write it, or must write it again."""
+        try:
+            return self.result()
+        except DamagedFileError:
+            return None
+
+    def spec(self) -> Record | None:
+        """Return what the run's model was built to know of its data, if the run has stored it."""
+        if not self.vocabulary_path.exists():
+            return None
+        return {k: v for k, v in read_json(self.vocabulary_path, FORMAT).items() if k != "format"}
+
+    def has_trained(self) -> bool:
+        return self.result_path.exists() or any(self.checkpoints.glob("*.ckpt"))
 
     def history(self) -> list[Record]:
         if not self.metrics_path.exists():
@@ -183,70 +194,36 @@ class RunFolder:
         except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise DamagedFileError(f"{self.metrics_path} is damaged: {error}") from None
 
-    def kept_epochs(self, result: Result) -> list[Epoch]:
-        """For each phase, the line of `metrics.jsonl` for the epoch whose weights were kept."""
-        if result.kept_epochs:
-            return result.kept_epochs
-        rows = kept_rows(self.history(), [phase.best_epoch for phase in result.phases])
-        return [Epoch.read(row, self.metrics_path) for row in rows]
-
     def write_history(self, rows: Sequence[Record]) -> None:
         # Rewritten whole from the checkpoint's copy, so a kill never loses or repeats an epoch.
         lines = (json.dumps({"format": FORMAT, **row}) + "\n" for row in rows)
         write_text(self.metrics_path, "".join(lines))
 
-    def finished_result(self, identity: Settings) -> Result | None:
-        """The result if this run has finished. A folder that holds anything else is refused."""
+    def refuse_other_files(self) -> None:
+        """Refuse a place that is no run folder, and has files which a run would overwrite."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir: {self.path} is a file, not a folder")
-        if not self.record_path.exists():
-            ours = (self.config_path, self.metrics_path, self.result_path, self.checkpoints)
-            if taken := [path.name for path in ours if path.exists()]:
-                raise InputError(
-                    f"run_dir: {self.path} is not a run folder, and a run would overwrite its "
-                    f"{taken[0]}. Choose another run_dir."
-                )
-            return None
-        if different := differences(self.record()["identity"], identity):
-            message = (
-                f"run_dir: {self.path} holds another run: {different}. Choose another run_dir."
+        ours = (self.config_path, self.metrics_path, self.result_path, self.checkpoints)
+        taken = [path.name for path in (*ours, self.data_path) if path.exists()]
+        if taken and not self.record_path.exists():
+            raise InputError(
+                f"run_dir: {self.path} is not a run folder, and a run would overwrite its "
+                f"{taken[0]}. Choose another run_dir."
             )
-            if "data.path" in different or CORRECTIONS in different:
-                message += " If an older pdabench misread these files, `pdabench test` says how."
-            raise InputError(message)
-        try:
-            return self.result()
-        except DamagedFileError:
-            # The last checkpoint has all that is needed to write it again.
-            return None
 
-    @contextmanager
-    def claim(self, config: Config, identity: Settings) -> Iterator[None]:
-        """Lock the folder for a run with this identity, and write what describes the run."""
-        with exclusive(self.path):
-            self.finished_result(identity)
-            if not self.record_path.exists():
-                record = {"format": FORMAT, "pdabench": __version__, "id": uuid.uuid4().hex[:12]}
-                write_json(self.record_path, record | {"identity": identity})
-            for folder in (self.path, self.checkpoints):
-                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                    leftover.unlink()
-            for file, place in self._copies(config):
-                with replacing(place) as copy:
-                    copy.write(Path(file).read_bytes())
-            write_text(self.config_path, dump_yaml(config.stored()))
-            yield
+    def begin(self, config: Config, record: Record, files: Mapping[Path, bytes]) -> None:
+        """Write all that describes a new run. `files` are given by their places in the folder."""
+        own = {"format": FORMAT, "pdabench": __version__, "id": uuid.uuid4().hex[:12]}
+        write_json(self.record_path, own | record)
+        for place, content in files.items():
+            with replacing(self.path / place) as file:
+                file.write(content)
+        write_text(self.config_path, dump_yaml(config.stored()))
 
-    def _copies(self, config: Config) -> Iterator[tuple[str, Path]]:
-        """The user's files that a run keeps, each with its place."""
-        if config.data.file is not None:
-            yield config.data.file, self.language_copy(config.data.file)
-        if (backbone := UserClass.named(config.model.backbone)) and backbone.is_file:
-            yield backbone.source, self.backbone_copy(backbone.source)
-        for number, named in enumerate(config.trainer.callbacks):
-            callback = UserClass.of_class_path(str(named["class_path"]), "trainer.callbacks")
-            if callback and callback.is_file:
-                yield callback.source, self.callback_copy(number, callback.source)
+    def remove_partial_files(self) -> None:
+        for folder in (self.path, self.checkpoints):
+            for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
 
 
 def starting_checkpoint(source: str) -> Path:

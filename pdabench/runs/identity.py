@@ -1,85 +1,77 @@
-"""A run's identity, which takes in the files and the code that it names and how they are read."""
+"""A run's identity: its settings, with the contents of the files and the code that they name."""
 
-import pkgutil
-import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pdabench.config.identity import CORRECTIONS, digest, identity_of
-from pdabench.config.keys import DEFAULTS, Settings, settings_of
-from pdabench.config.resolve import validate
+from pdabench.config.identity import identity_of
+from pdabench.config.keys import Settings, settings_of
 from pdabench.config.schema import Config
-from pdabench.config.user_class import UserClass
 from pdabench.data.cache import file_contents
 from pdabench.data.files import contents_digest
-from pdabench.errors import InputError, Notes
-from pdabench.reading import VERSION, Reading
+from pdabench.formal.files.loader import imported_files
+from pdabench.models.importing import import_source
+from pdabench.runs.copies import BACKBONE, ENTRY, LANGUAGE, callback_place, named_classes
 from pdabench.runs.folder import RunFolder, starting_checkpoint
-from pdabench.runs.result import Result
-
-WEAK_BASELINE = (
-    "The stored baseline for recognition looks at symbol counts alone, and may be too low. "
-    "`pdabench test` gives the best of all rules."
-)
-
-_readings: dict[str, Reading] = {}
+from pdabench.user_code.code import Code, code_of, meaning_of
 
 
-def identify(config: Config) -> Settings:
+def identify(config: Config, exact: bool = False) -> Settings:
+    """Return the identity of the run that `config` makes. This imports the user's classes.
+
+    An `exact` identity names each file of the user's by its very bytes, and follows no imports.
+    """
     contents: Settings = file_contents(config.data, config.definition.file_kind)
-    if contents and config.data.reader_version == VERSION:
-        contents[CORRECTIONS] = sorted(_reading_of(config, contents).faults) or None
-    if backbone := UserClass.named(config.model.backbone):
-        contents["model.backbone"] = backbone.identity()
+    if exact and config.data.file:
+        contents["data.file"] = contents_digest([Path(config.data.file)])
     if config.model.init_from is not None:
         contents["model.init_from"] = contents_digest([starting_checkpoint(config.model.init_from)])
-    contents |= own_file_contents(config)
-    if config.trainer.callbacks:
-        contents["trainer.callbacks"] = list(map(_with_its_code, config.trainer.callbacks))
-    return identity_of(config, contents)
+    named = named_code(config).items()
+    classes = {place: code.exact_identity if exact else code.identity for place, code in named}
+    if BACKBONE in classes:
+        contents["model.backbone"] = classes[BACKBONE]
+    contents["trainer.callbacks"] = [
+        callback | {"class_path": classes.get(callback_place(number), callback["class_path"])}
+        for number, callback in enumerate(config.trainer.callbacks)
+    ]
+    return identity_of(config, contents | own_file_contents(config))
 
 
 def own_file_contents(config: Config) -> Settings:
-    """A digest for each file that a key of the config's task names."""
+    """Return a digest for each file that a key of the config's task names."""
     paths = {key: settings_of(config)[key] for key in config.definition.file_keys}
     return {key: contents_digest([Path(path)]) for key, path in paths.items() if path}
 
 
-def _with_its_code(callback: Settings) -> Settings:
-    user_class = UserClass.of_class_path(callback["class_path"], "trainer.callbacks")
-    return callback | {"class_path": user_class.identity()} if user_class else callback
+def named_code(config: Config) -> dict[Path, Code]:
+    """Import the user's classes, and return their code as it is now."""
+    found = {}
+    for place, user_class in named_classes(config).items():
+        import_source(user_class)
+        found[place] = code_of(user_class, config.model.arguments if place == BACKBONE else {})
+    return found
 
 
-def _reading_of(config: Config, contents: Settings) -> Reading:
-    """Read once for all of a sweep's seeds and models. No class of the user's is imported."""
-    settings = settings_of(config)
-    others = [k for k in settings if k.startswith(("model.", "trainer.", "wandb.", "run_dir"))]
-    settings |= {key: DEFAULTS[key] for key in others if key != "model.phases"}
-    if (key := digest([settings | {"seed": 0, "data.seed": None}, contents])) not in _readings:
-        data = pkgutil.resolve_name(config.definition.data_module).from_config(validate(settings))
-        data.read_files()
-        _readings[key] = data.reading
-    return _readings[key]
+def files_to_keep(config: Config) -> dict[Path, bytes]:
+    """Return the contents of the user's language and classes, by their places in a run folder."""
+    files = {}
+    if config.data.file is not None:
+        language = Path(config.data.file)
+        for file in (language, *imported_files(language)):
+            files[LANGUAGE / file.relative_to(language.parent)] = file.read_bytes()
+    for place, code in named_code(config).items():
+        files |= {place / name: source for name, source in code.files.items()}
+        named = code.user_class
+        if code.files and not named.is_file and named.source != "__main__":
+            line = f"from {named.source} import {named.name.partition('.')[0]}\n"
+            files[place / ENTRY] = line.encode()
+    return files
 
 
-def misreading_note(folder: RunFolder) -> str:
-    """What an older reader got wrong of a run's files. Empty, too, if they are gone or changed."""
-    with suppress(InputError), warnings.catch_warnings(action="ignore"):
-        config, identity = folder.config(), folder.record()["identity"]
-        if config.data.reader_version == VERSION:
-            return ""
-        if config.data.file and (copy := folder.language_copy(config.data.file)).is_file():
-            config = validate(settings_of(config) | {"data.file": str(copy)})
-        contents = file_contents(config.data, config.definition.file_kind)
-        if contents and contents.items() <= identity.items():
-            return _reading_of(config, contents).note()
-    return ""
-
-
-def later_notes(folder: RunFolder, result: Result) -> Notes:
-    """What has come to light about a result since it was stored."""
-    is_current = result.config["data"].get("reader_version") == VERSION
-    notes = {"misread": note} if not is_current and (note := misreading_note(folder)) else {}
-    if "classification_accuracy" in result.baseline and result.recognition_baseline is None:
-        notes["weak_baseline"] = WEAK_BASELINE
-    return notes
+def edited_files(folder: RunFolder, config: Config) -> Iterator[str]:
+    """Name the files of `config` that differ from the run's copies of them."""
+    for place, content in files_to_keep(config).items():
+        with suppress(OSError):
+            kept = (folder.path / place).read_bytes()
+            if kept != content and meaning_of(kept) != meaning_of(content):
+                yield Path(*place.parts[2 if place.parts[0] == "callbacks" else 1 :]).as_posix()

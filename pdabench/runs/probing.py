@@ -51,13 +51,12 @@ class Probing(Noted):
     strings: dict[str, PositiveInt] = Field(min_length=1)
     probes: list[ProbeScores]
     interventions: list[Intervention]
-    source: Source | None = None
+    source: Source
 
     @property
     def key(self) -> tuple[int, int]:
         """The phase and the number of strings: equal for findings that may be averaged."""
-        asked = self.source.settings.get("strings") if self.source else None
-        return self.phase, asked if isinstance(asked, int) else max(self.strings.values())
+        return self.phase, self.source.settings.get("strings", 0)
 
 
 def interval_key(score: str) -> str:

@@ -1,6 +1,6 @@
 """The scores that a run stores, as types that serve for writing and for reading."""
 
-import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from pdabench.config.identity import digest
 from pdabench.errors import Notes
 from pdabench.storage import DamagedFileError
 
-FORMAT = 1
+FORMAT = 2
 """Of run.json, which also stands for config.yaml; of the other JSON files; and of their lines."""
 
 SEES_FUTURE = "The backbone sees later symbols, so its LM figures are not predictions."
@@ -52,16 +52,11 @@ class Noted(Stored):
         others = dict(content)
         keys = others.pop("note_keys", None)
         if not isinstance(keys, list) or len(keys) != len(texts):
-            keys = [_key_of(str(text)) for text in texts]
+            keys = texts
         return others | {"notes": dict(zip(map(str, keys), texts, strict=True))}
 
     def stored(self) -> Record:
         return super().stored() | {"notes": [*self.notes.values()], "note_keys": [*self.notes]}
-
-
-def _key_of(text: str) -> str:
-    """For a note that was stored without a key. Notes that differ in their figures share one."""
-    return "sees_future" if text == SEES_FUTURE else re.sub(r"[\d,.]+", "", text)
 
 
 class Example(Stored):
@@ -140,22 +135,19 @@ class Result(Scores):
     examples: list[Example]
     timing: Record
     versions: dict[str, str]
+    provenance: Record = {}
 
 
 class Retest(Scores):
     """What `pdabench test` found. `settings` are the keys that it was given."""
 
     settings: Record = {}
-    source: Source | None = None
+    source: Source
 
     @property
     def key(self) -> str:
         """Equal for tests that may be averaged over seeds."""
-        if self.source is not None:
-            return digest(self.source.settings)
-        # It does not name its file's contents, for which the lengths must stand.
-        lengths = self.data.get("test", {}).get("lengths")
-        return digest([self.settings, lengths] if "data.path" in self.settings else self.settings)
+        return digest(self.source.settings)
 
     @property
     def label(self) -> str:
@@ -165,6 +157,12 @@ class Retest(Scores):
     @property
     def changes_length_alone(self) -> bool:
         return self.settings.keys() <= {"data.min_length", "data.max_length", "data.test_size"}
+
+
+def kept_rows(history: Sequence[Record], best_epochs: Sequence[int]) -> list[Record]:
+    """Return each phase's line of `metrics.jsonl` for the epoch whose weights were kept."""
+    kept = set(enumerate(best_epochs))
+    return [row for row in history if (row["phase"], row["epoch"]) in kept]
 
 
 def kept_values(kept_epochs: list[Epoch]) -> dict[str, float]:

@@ -7,51 +7,41 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
 from pathlib import Path
 
 from pdabench.config.identity import digest
-from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
-from pdabench.config.user_class import UserClass, search_in
+from pdabench.config.user_class import UserClass
+from pdabench.data.files import contents_digest
 from pdabench.errors import InputError, warn
+from pdabench.runs.copies import BACKBONE, callback_place, kept_class, named_classes
 from pdabench.runs.folder import RunFolder
 from pdabench.storage import write_text
+from pdabench.text import open_bytes
+from pdabench.user_code.code import Code
 
 _from_a_checkpoint = ContextVar("from_a_checkpoint", default=False)
 
 
 def record(folder: RunFolder) -> None:
-    if _named_code(config := folder.config()):
+    if foreign_code(config := folder.config()):
         try:
             write_text(_mark_of_run(folder, config), "")
         except InputError as error:
             warn(f"opening this run will need --trust_code: {error}")
 
 
-def code_to_load(folder: RunFolder, config: Config, trust_code: bool) -> Settings:
-    """The keys that name classes, as a stored run opens with them. Nothing is run before this."""
-    if (names := _named_code(config)) and not (trust_code or _mark_of_run(folder, config).exists()):
+def check_run(folder: RunFolder, config: Config, trust_code: bool) -> None:
+    """Refuse a stored run that names code and is not trusted. Nothing is run before this."""
+    if (names := foreign_code(config)) and not (
+        trust_code or _mark_of_run(folder, config).exists()
+    ):
         raise InputError(
             f"{folder.path} names {', '.join(names)}, and was not made here or has been "
             "edited. Opening it may run that code. If you trust it, pass --trust_code "
             "(trust_code=True in Python)."
         )
-    settings: Settings = {
-        "trainer.callbacks": [named for named, _ in _kept_callbacks(folder, config)]
-    }
-    for named in config.trainer.callbacks:
-        if (file := str(named["class_path"]).rpartition(":")[0]).endswith(".py"):
-            search_in(Path(file).parent)
-    if (backbone := UserClass.named(config.model.backbone)) is not None:
-        kept = _kept(backbone, folder.backbone_copy(backbone.source))
-        if kept.identity() != folder.record()["identity"].get("model.backbone"):
-            warn(f"{kept.source} has changed since this run trained, so its scores may differ")
-        if backbone.is_file:
-            search_in(Path(backbone.source).parent)
-        settings["model.backbone"] = str(kept)
-    return settings
 
 
 def record_class(model: ModelConfig) -> None:
@@ -91,7 +81,8 @@ def check_class(model: ModelConfig) -> None:
         )
 
 
-def _named_code(config: Config) -> list[str]:
+def foreign_code(config: Config) -> list[str]:
+    """Describe the code, other than pdabench's, that a run with this config imports."""
     backbone = [config.model.backbone] if UserClass.named(config.model.backbone) else []
     others = (*config.trainer.callbacks, *config.trainer.logger)
     classes = [*backbone, *(str(named["class_path"]) for named in others)]
@@ -105,40 +96,39 @@ def _remote_code(model: ModelConfig) -> list[str]:
     return [f"the code of {model.pretrained} at {model.revision}"]
 
 
-def _kept(user_class: UserClass, copy: Path) -> UserClass:
-    """A file's class is read from the run's copy, so later edits do not change the run."""
-    if user_class.is_file and copy.is_file():
-        return replace(user_class, source=os.path.abspath(copy))
-    return user_class
-
-
-def _kept_callbacks(folder: RunFolder, config: Config) -> Iterator[tuple[Settings, str]]:
-    """Each callback as it is loaded, with the digest of its file if it has one."""
-    for number, named in enumerate(config.trainer.callbacks):
-        user_class = UserClass.of_class_path(str(named["class_path"]), "trainer.callbacks")
-        if user_class and user_class.is_file:
-            kept = _kept(user_class, folder.callback_copy(number, user_class.source))
-            yield named | {"class_path": str(kept)}, kept.identity()
-        else:
-            yield named, ""
-
-
 def _mark_of_run(folder: RunFolder, config: Config) -> Path:
-    model, trainer, code = config.model, config.trainer, ""
-    if (backbone := UserClass.named(model.backbone)) and backbone.is_file:
-        code = _kept(backbone, folder.backbone_copy(backbone.source)).identity()
-    # A file beside a copy could be imported by it.
+    """Name the mark after the run's id, the code that it names, and all that its copies hold."""
+    model, trainer = config.model, config.trainer
+    kept = {p: kept_class(folder, p, named) for p, named in named_classes(config).items()}
+    codes = {place: _exact_identity(named) for place, named in kept.items()}
     copies = (*folder.path.glob("backbone/[!.]*"), *folder.path.glob("callbacks/*/[!.]*"))
     beside = sorted(path.name for path in copies)
-    parts = [folder.record()["id"], model.backbone, model.arguments, code, beside]
+    parts = [
+        folder.record()["id"],
+        model.backbone,
+        model.arguments,
+        codes.get(BACKBONE, ""),
+        beside,
+    ]
     if trainer.callbacks or trainer.logger:
-        codes = [code for _, code in _kept_callbacks(folder, config)]
-        parts += [trainer.callbacks, trainer.logger, codes]
+        places = map(callback_place, range(len(trainer.callbacks)))
+        parts += [trainer.callbacks, trainer.logger, [codes.get(place, "") for place in places]]
+    named = {Path(user_class.source) for user_class in kept.values()}
+    for file in sorted(file for copy in copies for file in (copy, *copy.rglob("*"))):
+        if file.is_file() and Path(os.path.abspath(file)) not in named:
+            parts.append([file.relative_to(folder.path).as_posix(), contents_digest([file])])
     return _mark([*parts, *_remote_code(model)])
 
 
 def _mark_of_class(backbone: UserClass, model: ModelConfig) -> Path:
-    return _mark([str(backbone), model.arguments, backbone.is_file and backbone.identity()])
+    return _mark([str(backbone), model.arguments, backbone.is_file and _exact_identity(backbone)])
+
+
+def _exact_identity(user_class: UserClass) -> str:
+    if not user_class.is_file:
+        return ""
+    with open_bytes(Path(user_class.source)) as file:
+        return Code(user_class, file.read()).exact_identity
 
 
 def _mark(parts: list[object]) -> Path:

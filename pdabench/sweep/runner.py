@@ -1,7 +1,8 @@
 """Runs what is unfinished of a sweep, shows its progress and records how each trial ended."""
 
+import time
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,7 @@ from pdabench.storage import read_json, write_json
 from pdabench.sweep.local import run_locally
 from pdabench.sweep.trials import Trial, describe
 
+SECONDS_OF_SILENCE = 30
 _LIVE_ROWS = 20
 
 
@@ -43,6 +45,7 @@ def run_sweep(trials: Sequence[Trial], out: Path, executor: Executor) -> None:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     console.print(f"{len(trials)} trials, of which {len(waiting)} are to run")
     live = Live(console=console, auto_refresh=False, transient=True)
+    silence = _Silence()
     with exclusive(out), live, closing(executor.run(waiting, out)) as ticks:
         _record(trials, out)
         for _ in ticks:
@@ -54,8 +57,37 @@ def run_sweep(trials: Sequence[Trial], out: Path, executor: Executor) -> None:
                     f"{trial.status}: {trial.folder.path.name} ({len(waiting)} left) {trial.cause}"
                 )
                 console.print(line.rstrip(), soft_wrap=True)
+            for line in silence.of_running(waiting):
+                console.print(line, soft_wrap=True)
             if console.is_terminal:
                 live.update(_progress_table(trials), refresh=True)
+
+
+class _Silence:
+    """Notices a trial that runs and takes no step, as one that hangs does."""
+
+    def __init__(self) -> None:
+        self._since: dict[Path, tuple[float, float, float]] = {}
+        """By heartbeat: when it last changed, when that was seen, and how long to wait."""
+
+    def of_running(self, trials: Sequence[Trial]) -> Iterator[str]:
+        now = time.monotonic()
+        for trial in trials:
+            path, beat = trial.heartbeat_path, 0.0
+            if trial.status != "running":
+                self._since.pop(path, None)
+                continue
+            with suppress(OSError):
+                beat = path.stat().st_mtime
+            if path not in self._since or self._since[path][0] != beat:
+                self._since[path] = beat, now, SECONDS_OF_SILENCE
+            _, seen, patience = self._since[path]
+            if now - seen > patience:
+                self._since[path] = beat, seen, 4 * patience
+                yield (
+                    f"{trial.name} has taken no step for {now - seen:.0f} s, and may hang. "
+                    f"Ctrl-C stops it, and the same command resumes. It is {trial.folder.path}."
+                )
 
 
 def varying(trials: Sequence[Trial]) -> list[str]:

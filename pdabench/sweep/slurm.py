@@ -16,6 +16,8 @@ from pdabench.sweep.trials import Trial
 from pdabench.sweep.worker import run_trial
 
 _POLL_SECONDS = 5
+# NFS caches the absence of a file for up to a minute.
+_SECONDS_FOR_FILES = 90
 _MOST_TIMEOUTS = 100
 _DEFAULTS = {"time": 240, "cpus_per_task": 2, "job_name": "pdabench"}
 _NUMERIC = ("time", "cpus_per_task", "gpus_per_node")
@@ -70,13 +72,19 @@ def _run_array(executor: submitit.SlurmExecutor, trials: Sequence[Trial]) -> Ite
         raise RunError(f"Slurm refused the job array: {str(error).strip()}") from None
     array = submitted[0].job_id.split("_")[0]
     pending = list(zip(trials, submitted, strict=True))
+    ended_at: dict[str, float] = {}
     try:
         while pending:
             time.sleep(_POLL_SECONDS)
             # From squeue: submitit asks sacct, which needs accounting that not every cluster has.
             if (queued := _queue(array)) is not None:
                 for trial, job in pending:
-                    _update(trial, job, queued.get(job.job_id))
+                    state = queued.get(job.job_id)
+                    if state is not None:
+                        ended_at.pop(job.job_id, None)
+                        trial.status = "running" if state == "RUNNING" else "waiting"
+                    elif _is_settled(trial, job, ended_at.setdefault(job.job_id, time.monotonic())):
+                        _collect(trial, job)
                 pending = [(t, job) for t, job in pending if t.status in ("waiting", "running")]
             yield
     finally:
@@ -93,10 +101,17 @@ def _queue(array: str) -> dict[str, str] | None:
     return dict(line.split(maxsplit=1) for line in answer.stdout.splitlines())
 
 
-def _update(trial: Trial, job: submitit.Job[Any], state: str | None) -> None:
-    if state is not None:
-        trial.status = "running" if state == "RUNNING" else "waiting"
-        return
+def _is_settled(trial: Trial, job: submitit.Job[Any], ended_at: float) -> bool:
+    """A shared file system may show the files of a job only some time after it has ended."""
+    if time.monotonic() - ended_at > _SECONDS_FOR_FILES:
+        return True
+    if not job.paths.result_pickle.exists():
+        return False
+    has_failed = job.exception() is not None or bool(job.result()[0])
+    return has_failed or trial.folder.result_path.exists()
+
+
+def _collect(trial: Trial, job: submitit.Job[Any]) -> None:
     trial.cause = f"Slurm job {job.job_id} ended without a result; see {job.paths.stdout}"
     if job.paths.result_pickle.exists() and job.exception() is None:
         trial.cause, messages = job.result()

@@ -14,6 +14,7 @@ from pdabench.config.keys import FIELDS, Settings
 from pdabench.config.shipped import find_file
 from pdabench.config.sources import flag_settings, settings_from
 from pdabench.errors import InputError, suggest
+from pdabench.runs.config_files import read_settings
 from pdabench.sweep.distributions import Parameter
 from pdabench.text import read_document
 from pdabench.yaml_text import parse_yaml
@@ -153,7 +154,8 @@ def _command_settings(command: Any) -> tuple[Settings, Settings]:
         if _ARGUMENT_MACROS.fullmatch(value or word):
             sides.append({})
         elif flag.startswith("--") and not value.startswith("${"):
-            sides[-1] |= flag_settings(flag[2:], value)
+            is_file = flag == "--config"
+            sides[-1] |= read_settings(value) if is_file else flag_settings(flag[2:], value)
         else:
             raise InputError(
                 f"command: {value or word} is not supported. Use --config ${{args_json}}."

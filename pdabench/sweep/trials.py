@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pdabench.config.identity import default_run_name, digest
+from pdabench.config.identity import data_label, default_run_name, digest, model_label
 from pdabench.config.keys import Settings
 from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.errors import InputError
+from pdabench.provenance import current_command
+from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.identity import identify
 from pdabench.start_up import heavy_imports
 
 Status = Literal["waiting", "running", "done", "failed"]
@@ -22,6 +23,12 @@ Status = Literal["waiting", "running", "done", "failed"]
 class Trial:
     parameters: Settings
     config: Config
+    identity: Settings
+    name: str
+    """How messages name it."""
+    command: str = field(default_factory=current_command)
+    behaviour: Behaviour | None = None
+    """What pdabench's code must still compute when the trial starts, if that is to be checked."""
     status: Status = "waiting"
     cause: str = ""
     tests: list[Settings] = field(default_factory=list)
@@ -36,9 +43,23 @@ class Trial:
     def log_path(self) -> Path:
         return self.folder.path.parent / "logs" / f"{self.folder.path.name}.log"
 
+    @property
+    def heartbeat_path(self) -> Path:
+        return self.log_path.with_suffix(".step")
+
 
 def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[Trial]:
     """From pairs of (parameters, all settings). Points with one identity are one trial."""
+    with heavy_imports():
+        from pdabench.training.rehearsal import remembering
+
+    with remembering():
+        return _planned_trials(points, out)
+
+
+def _planned_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[Trial]:
+    from pdabench.training.reuse import PlannedRun
+
     trials: dict[str, Trial] = {}
     for number, (parameters, settings) in enumerate(points, start=1):
         try:
@@ -49,17 +70,19 @@ def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[
                 raise InputError(
                     "trainer.devices: a trial takes one device; --jobs shares them out"
                 )
-            identity = identify(config)
-            folder = os.path.abspath(out / default_run_name(config, identity))
-            trial = Trial(parameters, config.model_copy(update={"run_dir": folder}))
+            planned = PlannedRun(config)
         except InputError as error:
             raise InputError(f"trial {number} ({describe(parameters)}): {error}") from None
+        folder, cause = RunFolder(out / default_run_name(config, planned.identity)), ""
         try:
-            if trial.folder.finished_result(identity) is not None:
-                trial.status = "done"
+            (folder := planned.folder_under(out)).refuse_other_files()
+            status: Status = "waiting" if folder.finished_result() is None else "done"
         except InputError as error:
-            trial.status, trial.cause = "failed", str(error)
-        trials.setdefault(folder, trial)
+            status, cause = "failed", str(error)
+        config = config.model_copy(update={"run_dir": os.path.abspath(folder.path)})
+        name = f"{model_label(config)} on {data_label(config)}"
+        trial = Trial(parameters, config, planned.identity, name, status=status, cause=cause)
+        trials.setdefault(folder.path.name, trial)
     return list(trials.values())
 
 

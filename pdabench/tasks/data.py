@@ -1,21 +1,25 @@
 """The LightningDataModule that each task's own derives from."""
 
+import copy
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 
+from pdabench.config.identity import digest
 from pdabench.config.schema import Config
 from pdabench.data.batching import BatchPlan, Request
-from pdabench.data.splitting import overlap_note
-from pdabench.errors import Notes, warn
-from pdabench.reading import Reading
+from pdabench.data.split_names import NAMES
+from pdabench.data.splitting import leaked, overlap_note
+from pdabench.errors import InputError, Notes, warn
+from pdabench.formal.strings import Array
 
 TRAINING_STREAM = 1
 """Keeps the random numbers of training apart from the others that a seed gives."""
@@ -41,20 +45,24 @@ class TaskDataModule(LightningDataModule, ABC):
     Without a Trainer, a loader serves `phase`, by default the config's first.
     """
 
-    keeps_spec = True
-    """Whether a run stores `spec`, since `predict` could not make it again without the data."""
+    shared_properties: ClassVar[tuple[str, ...]] = ("own_splits", "spec")
+    """The cached properties that depend on the data's source alone, which a `variant` shares."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        self.reading = Reading(config.data.reader_version)
+        self.seen_elsewhere: Array = np.zeros(0, np.uint64)
+        """The hashes of the inputs that the model was trained on before it met this data. The test
+        leaves them out. Set it before use."""
         self.other_test: Config | None = None
         """The config of other data, to take the place of the test split. Set it before use."""
+        self.is_redrawn = False
+        """Whether it stands for a stored run's data, whose seed gave other examples."""
         self.phase_index = 0
         """With the seed and the epoch's number, it seeds the order of the batches."""
         self.epoch_tokens: list[int] = []
         """The real tokens in each batch of this epoch, over all devices."""
-        self._has_warned = False
+        self._has_warned, self._left_out = False, 0
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
@@ -76,15 +84,57 @@ class TaskDataModule(LightningDataModule, ABC):
         """For each split a `fingerprint` and its sizes; and the `overlap` of each two."""
 
     @abstractmethod
-    def inputs(self, split: str) -> Sequence[Hashable]:
-        """A key for each example, equal where the inputs are."""
+    def input_hashes(self, split: str) -> Array:
+        """Return a uint64 for each example, which is equal where the inputs are."""
+
+    @abstractmethod
+    def to_arrays(self) -> dict[str, Array]:
+        """Return the data's own splits as named arrays, for a run to keep."""
+
+    @abstractmethod
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        """Take the splits from what `to_arrays` gave, and not from their source."""
+
+    @property
+    @abstractmethod
+    def contents_digest(self) -> str:
+        """A digest of the data's own splits that also covers their labels."""
 
     @abstractmethod
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[Any]:
         """Batches of a user's own input, for `pdabench predict`."""
 
-    def read_files(self) -> None:
-        """Read the files that the config names, so that `reading` has their faults."""
+    # What they share
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.record[split]["fingerprint"] for split in NAMES])
+
+    def variant(self, config: Config) -> Self:
+        """Return the same data under a config that batches or limits it otherwise."""
+        variant = copy.copy(self)
+        vars(variant).update({name: getattr(self, name) for name in self.shared_properties})
+        variant.config = config
+        return variant
+
+    @property
+    def has_seen_elsewhere(self) -> bool:
+        """Overlapping splits are meant to test on what was trained on."""
+        return len(self.seen_elsewhere) > 0 and self.config.data.splits == "disjoint"
+
+    def unseen_rows(self, test: Array, train: Array) -> Array:
+        """Mark the test's examples that are not `seen_elsewhere`.
+
+        Both arguments are the hashes of this data's own splits.
+        """
+        is_seen = np.isin(test, leaked(test, self.seen_elsewhere, train))
+        if is_seen.all():
+            raise InputError(
+                "the model has already been trained on every example of this test split. "
+                "Give both the same data.seed and sizes, or test on other data."
+            )
+        self._left_out = int(is_seen.sum())
+        return ~is_seen
 
     def check_data(self) -> None:
         """Refuse data that cannot be made, if possible at less cost than making it."""
@@ -100,7 +150,12 @@ class TaskDataModule(LightningDataModule, ABC):
 
     def cautions(self) -> Notes:
         """What is wrong with the data: a warning when it is used, and a note on the scores."""
-        notes = {"misread": self.reading.note()}
+        notes = {}
+        if self.record and self._left_out:
+            notes["seen_elsewhere"] = (
+                f"{self._left_out:,} test examples are left out, since the model was trained on "
+                "them before it met this data."
+            )
         if self.config.data.splits == "disjoint":
             notes["train_overlap"] = self._overlap("train", "training")
             notes["val_overlap"] = self._overlap("val", "validation")
@@ -127,7 +182,7 @@ class TaskDataModule(LightningDataModule, ABC):
     def _overlap(self, split: str, name: str) -> str:
         if not self.record["overlap"][f"{split}_test"]:
             return ""
-        return overlap_note(self.inputs("test"), set(self.inputs(split)), name)
+        return overlap_note(self.input_hashes("test"), self.input_hashes(split), name)
 
     # Lightning's hooks
 
@@ -152,10 +207,17 @@ class TaskDataModule(LightningDataModule, ABC):
         return Loader(len(usual), one_epoch)
 
     def val_dataloader(self, phase: str | None = None) -> Loader:
-        return self._evaluation([(self.config.model.select_on, self._objectives(phase))])
+        request = self._request(self.config.model.select_on, self._objectives(phase))
+        return self._evaluation(self.batches(request))
 
     def test_dataloader(self, phase: str | None = None) -> Loader:
-        return self._evaluation(self.test_passes(self._objectives(phase, "tested_objectives")))
+        """The test split, with each example once, but for any that the model was trained on."""
+        data, objectives = self._for_the_model(), self._objectives(phase, "tested_objectives")
+        first, *others = (data.batches(self._request(*p)) for p in data.test_passes(objectives))
+        if self.trainer is None or not hasattr(self.trainer.lightning_module, "trained_on"):
+            first = data.batches(self._request("test", objectives))
+            others = [plan for plan in others if plan.request.split != "test"]
+        return self._evaluation(replace(first, further_passes=tuple(others)))
 
     def predict_dataloader(self, phase: str | None = None) -> Loader:
         """The test split, in its own order."""
@@ -173,12 +235,20 @@ class TaskDataModule(LightningDataModule, ABC):
         made = {n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)}
         return {name: value for name, value in vars(self).items() if name not in made}
 
-    def _evaluation(self, passes: Sequence[tuple[str, tuple[str, ...]]]) -> Loader:
-        plans = [self.batches(self._request(*one)) for one in passes]
-        return Loader(
-            sum(len(plan.plan_evaluation()) for plan in plans),
-            lambda: (batch for plan in plans for batch in plan.evaluation(self._device())),
-        )
+    def _evaluation(self, plan: BatchPlan) -> Loader:
+        return Loader(len(plan.plan_evaluation()), lambda: plan.evaluation(self._device()))
+
+    def _for_the_model(self) -> Self:
+        """Return this data without the test examples that the Trainer's module was trained on."""
+        seen = getattr(self.trainer and self.trainer.lightning_module, "trained_on", None)
+        if seen is None or self.config.data.splits == "overlapping":
+            return self
+        if not len(leaked(self.input_hashes("test"), seen, self.input_hashes("train"))):
+            return self
+        data = self.variant(self.config)
+        data.seen_elsewhere = np.union1d(self.seen_elsewhere, seen)
+        warn(data.cautions()["seen_elsewhere"])
+        return data
 
     def _objectives(self, phase: str | None, attribute: str = "objectives") -> tuple[str, ...]:
         module = self.trainer.lightning_module if self.trainer and phase is None else None

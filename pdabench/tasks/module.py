@@ -1,29 +1,42 @@
 """The LightningModule that each task's own derives from."""
 
+import math
+import os
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
+from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from pdabench.config.keys import FIELDS
+from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Task
-from pdabench.data.batching import Origin
+from pdabench.data.batching import BatchPlan, Origin
+from pdabench.data.splitting import leaked
 from pdabench.errors import InputError, Notes
+from pdabench.formal.strings import Array
+from pdabench.models.building import check_user_backbone, check_user_backbone_at
+from pdabench.models.importing import blamed_on_backbone, name_of
 from pdabench.models.memory import check_model_fits
 from pdabench.runs import trust
-from pdabench.runs.checkpoints import Weights, read_weights
-from pdabench.runs.folder import starting_checkpoint
+from pdabench.runs.checkpoints import Weights, phase_of_checkpoint, read_weights
+from pdabench.runs.folder import RunFolder, starting_checkpoint
+from pdabench.runs.opening import stored_settings
 from pdabench.runs.result import Example
+from pdabench.tasks.data import data_module_of
 from pdabench.tasks.ratios import Evaluation, Ratios
+from pdabench.tasks.run_data import trained_on
 from pdabench.tasks.schedule import Schedule
 from pdabench.tasks.weights import misfits
 
@@ -62,10 +75,16 @@ class TaskModule(LightningModule, ABC):
         """Of the last validation or test, with its breakdown."""
         self.training_values: dict[str, float] = {}
         """What the last epoch logged of its training."""
+        self.has_listeners = True
+        """Whether a callback or a logger may read what it logs. Each value costs a millisecond."""
         self.loss_sums: dict[str, Tensor] = {}
         self._batches, self._rate = 0, settings.lr
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
-        self._fitting_origin: Origin | None = None
+        self.trained_on: Array = np.zeros(0, np.uint64)
+        """The hashes of the inputs that these weights have been trained on. No test scores them."""
+        self._checked_origin, self._checked_length = "", 0
+        self._trained_origins: set[str] = set()
+        self._further_passes: Sequence[BatchPlan] = ()
 
     @classmethod
     @abstractmethod
@@ -74,9 +93,17 @@ class TaskModule(LightningModule, ABC):
     def build(self, width: int, phase: str) -> None:
         self.width = width
         check_model_fits(self.settings, width, self.build_model)
-        self.check_backbone()
+        if (size := self.backbone_input_size()) is not None:
+            check_user_backbone(self.settings, size, width)
         self.model = self.build_model()
         self.start_phase(phase)
+
+    def check_lengths(self, plan: BatchPlan) -> None:
+        """Refuse a user's backbone that sees later symbols on strings as long as these."""
+        length, size = int(plan.sizes.max(initial=0)), self.backbone_input_size()
+        if size is not None and length > self._checked_length:
+            check_user_backbone_at(length, self.settings, size, self.width)
+            self._checked_length = length
 
     def start_phase(self, phase: str, after: Sequence[str] = ()) -> None:
         """Train `phase` from now on. A test also scores what the phases `after` have left."""
@@ -93,8 +120,9 @@ class TaskModule(LightningModule, ABC):
     @abstractmethod
     def build_model(self) -> nn.Module: ...
 
-    def check_backbone(self) -> None:
-        """Refuse a user's class that would give wrong numbers."""
+    def backbone_input_size(self) -> int | None:
+        """Return the size of the vectors that `model.backbone` reads, if the task has one."""
+        return None
 
     def check_strings(self, data: Any) -> None:
         """Refuse data that the model cannot read, before it trains."""
@@ -189,6 +217,7 @@ class TaskModule(LightningModule, ABC):
         """Load the weights of a run folder's last phase, or of a phase's checkpoint."""
         path = starting_checkpoint(source)
         self.load_weights(self.usable_part(read_weights(path)), f"model.init_from: {path}")
+        self.trained_on = trained_on(source)
 
     # Lightning's hooks
 
@@ -197,6 +226,7 @@ class TaskModule(LightningModule, ABC):
         precision, clips = self.trainer.precision, bool(self.trainer.gradient_clip_val)
         # Under mixed precision Lightning refuses to clip the gradients of a fused optimizer.
         fused = precision != "16-mixed" and not (precision == "bf16-mixed" and clips)
+        fused = fused and not any(weight.is_complex() for weight in self.parameters())
         self.model.zero_grad()
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
         optimizer = kind(
@@ -229,14 +259,15 @@ class TaskModule(LightningModule, ABC):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._check_origin(batch.origin, self.objectives)
-        loss, terms = self.loss(batch)
+        with blamed_on_backbone(self.settings):
+            loss, terms = self.loss(batch)
         self._batches += 1
         self._rate = self.trainer.optimizers[0].param_groups[0]["lr"]
         for name, term in terms.items():
             self.loss_sums[name] = self.loss_sums.get(name, 0) + term.detach()
         # Logging costs a good part of a step, so it happens only when a logger would write.
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        if every and (self.global_step + 1) % every == 0:
+        if self.has_listeners and every and (self.global_step + 1) % every == 0:
             self.log("train/step_loss", loss.detach(), prog_bar=True, batch_size=1)
         return loss
 
@@ -249,7 +280,7 @@ class TaskModule(LightningModule, ABC):
         losses = dict(zip(self.loss_sums, (sums / self._batches).tolist(), strict=True))
         self.training_values = named_values("train", Evaluation(losses=losses))
         self.training_values |= {"train/lr": float(self._rate)} | self.logged_values()
-        self.log_dict(self.training_values, sync_dist=True)
+        self._log(self.training_values)
 
     def on_validation_start(self) -> None:
         self._metrics = {}
@@ -262,7 +293,8 @@ class TaskModule(LightningModule, ABC):
         self._check_origin(origin)
         if (key := (origin.split, origin.objectives)) not in self._metrics:
             self._metrics[key] = self.new_metrics(origin).to(self.device)
-        self.score(batch, self._metrics[key])
+        with blamed_on_backbone(self.settings):
+            self.score(batch, self._metrics[key])
 
     def on_validation_epoch_end(self) -> None:
         on_test = self.trainer.state.fn == "fit" and any(s == "test" for s, _ in self._metrics)
@@ -272,33 +304,78 @@ class TaskModule(LightningModule, ABC):
             self.schedule.note_validation(sum(self.evaluation.losses.values()))
 
     on_test_start = on_validation_start
-    test_step = validation_step
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if batch_idx == 0:
+            plan = batch.origin.plan
+            self._further_passes = plan.further_passes if plan else ()
+            self._random_state = torch.get_rng_state()
+            if plan and len(seen := leaked(plan.hashes, self.trained_on, plan.training_hashes)):
+                raise InputError(
+                    f"this model was trained on {len(seen):,} of these test examples. Give the "
+                    "Trainer the DataModule and not its loader, and they are left out."
+                )
+        self.validation_step(batch, batch_idx, dataloader_idx)
 
     def on_test_epoch_end(self) -> None:
+        for plan in self._further_passes:
+            # With dropout in evaluation, no pass depends on those before it.
+            torch.set_rng_state(self._random_state)
+            with self.trainer.precision_plugin.test_step_context():
+                for number, batch in enumerate(plan.evaluation(self.device)):
+                    self.validation_step(batch, number)
+        self._further_passes = ()
         self._log_evaluation("test")
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[Record]:
         """A record for each example, as `pdabench predict --json` prints them."""
         self._check_origin(batch.origin)
-        parts = [self.predictions(batch, objective) for objective in self.objectives]
+        with blamed_on_backbone(self.settings):
+            parts = [self.predictions(batch, objective) for objective in self.objectives]
         return [reduce(or_, records) for records in zip(*parts, strict=True)]
 
     def on_save_checkpoint(self, checkpoint: Record) -> None:
         trust.record_class(self.settings)
+        checkpoint["trained_on"] = torch.from_numpy(self.trained_on.view(np.int64))
+
+    def on_load_checkpoint(self, checkpoint: Record) -> None:
+        if "trained_on" in checkpoint:
+            self.trained_on = checkpoint["trained_on"].cpu().numpy().view(np.uint64)
 
     @classmethod
     def load_from_checkpoint(
         cls, checkpoint_path: Any, *arguments: Any, trust_code: bool = False, **options: Any
     ) -> Self:
-        """As in Lightning. A backbone class that the checkpoint names is imported only if it was
-        trained on this machine, or `trust_code` is true.
+        """Load one of Lightning's checkpoints, or `checkpoints/phase-I.ckpt` of a run folder.
+
+        A backbone class that it names is imported only if it was trained on this machine, or if
+        `trust_code` is true.
         """
+        is_file = isinstance(checkpoint_path, str | os.PathLike)
+        if is_file and (phase := phase_of_checkpoint(Path(checkpoint_path))) is not None:
+            return cls._of_run(Path(checkpoint_path), phase, trust_code, options)
         options.setdefault("weights_only", True)
         with trust.only_known_classes(not trust_code and "backbone" not in options):
             return super().load_from_checkpoint(checkpoint_path, *arguments, **options)
 
+    @classmethod
+    def _of_run(cls, path: Path, phase: int, trust_code: bool, options: Record) -> Self:
+        folder = RunFolder.existing(path.absolute().parent.parent)
+        keys = {f"model.{k}": v for k, v in options.items() if f"model.{k}" in FIELDS}
+        if isinstance(backbone := keys.get("model.backbone"), type):
+            keys["model.backbone"] = name_of(backbone)
+        config = validate(stored_settings(folder, trust_code or backbone is not None) | keys)
+        module = module_of(folder.spec() or data_module_of(config).spec, config)
+        if not isinstance(module, cls):
+            raise InputError(f"{path} is of the task {config.task}, which is no {cls.__name__}")
+        module.load_weights(read_weights(path), str(path))
+        module.start_phase(options.get("phase", config.phases[phase]), after=config.phases[:phase])
+        module.trained_on = trained_on(str(path))
+        return module
+
     def _check_origin(self, origin: Origin, needed: Iterable[str] = ()) -> None:
-        if origin is self._fitting_origin:
+        """`needed` are the objectives that the batch is about to train."""
+        if self._checked_origin == (checked := f"{origin.name} {needed}"):
             return
         if different := self.differences_from(origin.spec):
             raise InputError(
@@ -309,14 +386,26 @@ class TaskModule(LightningModule, ABC):
                 f"these batches are not for the phase {self.phase}. Give the Trainer the "
                 f"DataModule, or ask it for `train_dataloader(phase={self.phase!r})`."
             )
-        self._fitting_origin = origin
+        if (plan := origin.plan) is not None:
+            self.check_lengths(plan)
+            if needed and origin.name not in self._trained_origins:
+                self._trained_origins.add(origin.name)
+                self.trained_on = np.union1d(self.trained_on, plan.hashes)
+        self._checked_origin = checked
 
     def _log_evaluation(self, prefix: str) -> None:
         # Each `compute` sums over the ranks, so all of them log the same values.
         parts = (metrics.compute() for metrics in self._metrics.values())
         self.evaluation, self._metrics = reduce(or_, parts, Evaluation()), {}
+        if any(map(math.isnan, self.evaluation.losses.values())):
+            # The likeliest of some NaNs is the first class, which is often right.
+            self.evaluation.scores = dict.fromkeys(self.evaluation.scores, math.nan)
         counts = {f"{prefix}/{name}": float(n) for name, n in self.evaluation.counts.items()}
-        self.log_dict(named_values(prefix, self.evaluation) | counts, sync_dist=True)
+        self._log(named_values(prefix, self.evaluation) | counts)
+
+    def _log(self, values: Mapping[str, float]) -> None:
+        if self.has_listeners:
+            self.log_dict(values, sync_dist=True)
 
 
 def named_values(prefix: str, evaluation: Evaluation) -> dict[str, float]:

@@ -30,7 +30,7 @@ class KeepSignalHandler(Callback):
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._handler)
 
-    on_train_start = on_test_start = on_fit_start
+    on_train_start = on_validation_start = on_test_start = on_fit_start
 
 
 class SharedBuffers(Callback):

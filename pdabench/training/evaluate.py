@@ -75,17 +75,5 @@ def _compare_with_result(folder: RunFolder, found: Retest) -> None:
         warn(str(error))
         return
     found.notes |= {key: text for key, text in result.notes.items() if key.startswith("init_")}
-    if result.data.get("train", {}).get("fingerprint") not in (
-        None,
-        found.data["train"]["fingerprint"],
-    ):
-        warn(
-            "the seed gives other strings here than it gave this run, as happens with another "
-            "version of NumPy. They come from the same splits, so scores differ by sampling alone."
-        )
-    if (
-        result.weights
-        and found.source
-        and not found.source.weights.items() <= result.weights.items()
-    ):
+    if result.weights and not found.source.weights.items() <= result.weights.items():
         warn(f"the checkpoints of {folder.path} are not those that its result.json came from")

@@ -7,21 +7,22 @@ from pathlib import Path
 
 import torch
 
-from pdabench.config.identity import differences, digest
-from pdabench.config.keys import Settings
+from pdabench.config.identity import differences
 from pdabench.config.schema import Config
+from pdabench.data.batching import Request
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of
 from pdabench.models.memory import check_training_fits
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import Checkpoints
-from pdabench.runs.folder import RunFolder
-from pdabench.runs.identity import identify
+from pdabench.runs.folder import RunFolder, exclusive
+from pdabench.runs.identity import files_to_keep, identify
 from pdabench.runs.result import FORMAT, Result
-from pdabench.storage import write_json
-from pdabench.tasks.data import TaskDataModule, data_module_of
+from pdabench.storage import json_text, write_json
+from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule, module_of
+from pdabench.tasks.run_data import file_to_keep
 from pdabench.training import user_objects
 from pdabench.training.display import Display
 from pdabench.training.memory import keep_freed_memory
@@ -29,34 +30,51 @@ from pdabench.training.phase import Phases
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.result import result_of, starting_notes
+from pdabench.training.reuse import PlannedRun
 from pdabench.training.seeding import seed_torch
 from pdabench.training.tracking import Tracker, logged_summary, under_sweep_agent
+from pdabench.user_code.namespace import edits_ignored
 
 
-def fit(config: Config, stored_run: Path | None = None) -> tuple[RunFolder, Result] | None:
+@edits_ignored()
+def fit(config: Config, stored_run: RunFolder | None = None) -> tuple[RunFolder, Result] | None:
     """Return the folder and the result; or None on any rank but 0.
 
     `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
     """
-    ranks, identity = Ranks(config), identify(config)
-    if stored_run and not differences(RunFolder(stored_run).record()["identity"], identity):
-        config = config.model_copy(update={"run_dir": str(stored_run)})
-    folder, data = RunFolder.of(config, identity), data_module_of(config)
-    module = starting_module(data, ranks.size, ranks.on_gpu)
+    ranks, planned = Ranks(config), PlannedRun(config)
+    module = starting_module(planned.data, ranks.size, ranks.on_gpu)
+    # A rehearsal cannot wait until the ranks have met: its metrics would then be summed over them.
+    folder = _folder_of(planned, stored_run)
+    if folder == stored_run:
+        config = planned.data.config = config.model_copy(update={"run_dir": str(folder.path)})
+    known = folder.record()["id"] if folder.record_path.exists() else None
     command = ["fit", "--config", json.dumps(config.stored(), ensure_ascii=False)]
     with ranks.connected(command), ExitStack() as stack:
-        ranks.agree("settings", identity)
-        result = ranks.from_rank_0(lambda: folder.finished_result(identity))
+        ranks.agree("settings", planned.identity)
+        folder, result = ranks.from_rank_0(lambda: (folder, folder.finished_result()))
         # A sweep's agent needs the scores of a run that had finished before the sweep, too.
         if result is None or under_sweep_agent():
             display = stack.enter_context(Display(config, ranks.is_first))
-            training = _Training(data, module, ranks, folder, display)
+            training = _Training(planned, module, ranks, folder, display)
             fresh = training.prepare()
-            progress = ranks.from_rank_0(partial(training.open_folder, stack, identity, fresh))
+            progress = ranks.from_rank_0(partial(training.open_folder, stack, known, fresh))
             # Closing W&B takes a while, in which the children would report the same error.
             stack.push(lambda kind, *_: ranks.terminate_children() if kind else None)
             result = training.finish(progress, result)
     return (folder, result) if ranks.is_first else None
+
+
+def _folder_of(planned: PlannedRun, stored_run: RunFolder | None) -> RunFolder:
+    planned.behaviour  # noqa: B018 - a new run records it
+    if stored_run is not None and not planned.change_since(stored_run):
+        return stored_run
+    if planned.config.run_dir is None:
+        folder = planned.folder_under(Path("runs"))
+        folder.refuse_other_files()
+    else:
+        planned.refuse_another_run(folder := RunFolder(Path(planned.config.run_dir).expanduser()))
+    return folder
 
 
 def starting_module(data: TaskDataModule, devices: int = 1, on_gpu: bool = False) -> TaskModule:
@@ -76,12 +94,13 @@ def starting_module(data: TaskDataModule, devices: int = 1, on_gpu: bool = False
 class _Training:
     def __init__(
         self,
-        data: TaskDataModule,
+        planned: PlannedRun,
         module: TaskModule,
         ranks: Ranks,
         folder: RunFolder,
         display: Display,
     ) -> None:
+        self._planned, data = planned, planned.data
         self._data, self._module, self._config = data, module, data.config
         self._ranks, self._folder, self._display = ranks, folder, display
         self._phases = Phases(data, module, ranks, folder.path / "lightning")
@@ -92,24 +111,31 @@ class _Training:
     def prepare(self) -> Progress:
         """Make the data, so that bad input shows before the run folder exists."""
         self._display.busy("making the data")
-        fingerprint = digest([self._data.record[split]["fingerprint"] for split in NAMES])
-        self._ranks.agree("data", fingerprint)
+        self._ranks.agree("data", fingerprint := self._data.fingerprint)
         self._data.prepare()
         self._module.check_strings(self._data)
+        for split in NAMES:
+            self._module.check_lengths(self._data.batches(Request(split, self._module.objectives)))
         for note in starting_notes(self._data, self._module).values():
             warn(note)
         keep_freed_memory()
         return Progress(self._module.weights(), fingerprint)
 
-    def open_folder(self, stack: ExitStack, identity: Settings, fresh: Progress) -> Progress:
-        """Lock the run folder and load its last checkpoint, if there is one."""
-        folder = self._folder
-        if different := differences(identity, identify(self._config)):
+    def open_folder(self, stack: ExitStack, known: str | None, fresh: Progress) -> Progress:
+        """Lock the run folder and load its last checkpoint, if there is one.
+
+        `known` is the id of the run that the folder held when it was checked.
+        """
+        folder, planned = self._folder, self._planned
+        if different := differences(planned.identity, identify(self._config)):
             raise InputError(f"a file changed while the run was starting: {different}")
-        stack.enter_context(folder.claim(self._config, identity))
-        trust.record(folder)
-        if self._data.keeps_spec and self._data.spec:
-            write_json(folder.vocabulary_path, {"format": FORMAT, **self._data.spec})
+        stack.enter_context(exclusive(folder.path))
+        if folder.record_path.exists() and folder.record()["id"] != known:
+            raise InputError(f"another process has just used {folder.path}. Try again.")
+        folder.remove_partial_files()
+        if not folder.has_trained():
+            folder.begin(self._config, planned.record(), self._files_to_keep())
+            trust.record(folder)
         stored = self._checkpoints.load_progress()
         progress = fresh if stored is None else Progress(**stored)
         if progress.data_fingerprint != fresh.data_fingerprint:
@@ -119,13 +145,21 @@ class _Training:
             )
         for phase in range(progress.phase):
             self._checkpoints.load_phase(phase)
-        folder.write_history(progress.history)
+        if folder.finished_result() is None:
+            folder.write_history(progress.history)
         verb = f"resuming after {len(progress.history)} epochs" if progress.history else "training"
         if not self._config.definition.trains(self._config.phases[0]):
             verb = "scoring"
-        self._display.say(f"{folder.path}: {verb}, at width {self._module.width}")
+        width = self._module.width
+        self._display.say(f"{folder.path}: {verb}, at width {width}, on {self._ranks.device}")
         stack.enter_context(self._tracker.running(progress))
         return progress
+
+    def _files_to_keep(self) -> dict[Path, bytes]:
+        folder = self._folder
+        spec = json_text({"format": FORMAT, **self._data.spec}).encode()
+        own = {folder.vocabulary_path: spec, folder.data_path: file_to_keep(self._data)}
+        return files_to_keep(self._config) | {Path(path.name): own[path] for path in own}
 
     def finish(self, progress: Progress, result: Result | None) -> Result:
         """Train and test the phases that are left, and write the result if there is none."""
@@ -171,8 +205,7 @@ class _Training:
     def _write_result(self, progress: Progress, result: Result | None) -> Result:
         if result is None:
             self._display.busy("scoring the baselines")
-            devices = f"{self._ranks.size} {'cuda' if self._ranks.on_gpu else 'cpu'}"
-            result = result_of(self._data, self._module, progress, self._folder, devices)
+            result = result_of(self._planned, self._module, progress, self._folder, self._ranks)
             write_json(self._folder.result_path, result.stored())
             self._checkpoints.drop_previous()
         self._tracker.log_result(result, progress.steps)

@@ -22,8 +22,20 @@ from pdabench.training.ranks import Ranks
 from pdabench.training.seeding import Seeding
 
 
+def set_precision(module: TaskModule, dtype: torch.dtype) -> None:
+    """Cast the weights. Unlike `module.to(dtype)`, this keeps a complex tensor complex."""
+    if dtype == torch.float64:
+        module.double()
+    else:
+        module.float()
+    for tensor in (*module.parameters(), *module.buffers()):
+        if tensor.is_complex():
+            tensor.data = tensor.data.to(dtype.to_complex())
+
+
 def enter_phase(module: TaskModule, config: Config, index: int, weights: Weights) -> None:
-    module.to(torch.float64 if config.trainer.precision == "64-true" else torch.float32)
+    set_precision(module, torch.float64 if config.trainer.precision == "64-true" else torch.float32)
+    module.has_listeners = bool(config.trainer.callbacks or config.trainer.logger)
     module.load_weights(weights)
     module.start_phase(config.phases[index], after=config.phases[:index])
 
@@ -80,6 +92,17 @@ class Phases:
             trainer.fit(module.train(), datamodule=data)
         if config.trainer.profiler:
             display.say(trainer.profiler.summary())  # type: ignore[attr-defined]
+
+    def validate(self, index: int, weights: Weights) -> Evaluation:
+        """Score a phase's weights as the end of an epoch does."""
+        enter_phase(self.module, self.data.config, index, weights)
+
+        def run() -> None:
+            trainer = self.ranks.trainer([callbacks.KeepSignalHandler()], inference_mode=False)
+            trainer.validate(self.module, self.data, verbose=False)
+
+        self.ranks.deterministically(run)
+        return self.module.evaluation
 
     def test(self, index: int, weights: Weights) -> Evaluation:
         """Score all that the phases up to `index` have trained."""

@@ -9,14 +9,18 @@ import torch
 
 from pdabench.config.resolve import validate
 from pdabench.errors import InputError
+from pdabench.models.importing import blamed_on_backbone
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.result import FORMAT, Record
-from pdabench.storage import read_json
+from pdabench.runs.kept_data import kept_arrays
+from pdabench.runs.opening import stored_settings
+from pdabench.runs.result import Record
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.module import module_of
+from pdabench.tasks.run_data import data_of_run, keeps_its_splits
 from pdabench.training.result import source_phases
 from pdabench.training.seeding import seed_torch
-from pdabench.training.stored import stored_settings, trained_module
+from pdabench.training.stored import check_further_files, trained_module
+from pdabench.training.stored_scores import refuse_other_scores
 
 
 @torch.no_grad()
@@ -32,12 +36,16 @@ def predict(
     for key in overrides:
         if not key.startswith(f"{stored['task']}."):
             raise InputError(f"{key}: the task of this run is {stored['task']}")
+    check_further_files(folder, validate(stored))
+    if keeps_its_splits(kept_arrays(folder)):
+        refuse_other_scores(folder, data_of_run(folder, validate(stored)))
     data = data_module_of(validate({**stored, **overrides, "trainer.precision": "32-true"}))
-    if folder.vocabulary_path.exists():
-        data.spec = read_json(folder.vocabulary_path, FORMAT)
+    if (spec := folder.spec()) is not None:
+        data.spec = spec
     sources = source_phases(module_of(data.spec, data.config), data.config)
     modules = {phase: trained_module(folder, data, phase) for phase in set(sources.values())}
     seed_torch(data.config.seed)
     for batch in data.read_input(stream, name):
-        parts = [modules[phase].predictions(batch, one) for one, phase in sources.items()]
+        with blamed_on_backbone(data.config.model):
+            parts = [modules[phase].predictions(batch, one) for one, phase in sources.items()]
         yield from (reduce(or_, records) for records in zip(*parts, strict=True))

@@ -7,8 +7,7 @@ from typing import Any
 
 from pdabench.config.schema import Config
 from pdabench.runs.checkpoints import Weights
-from pdabench.runs.folder import kept_rows
-from pdabench.runs.result import Epoch
+from pdabench.runs.result import Epoch, kept_rows
 
 
 @dataclass

@@ -24,11 +24,12 @@ from pdabench.config.identity import differences
 from pdabench.config.schema import Config
 from pdabench.errors import InputError, RunError, warn
 from pdabench.models.building import is_foreign
+from pdabench.models.importing import NOT_DETERMINISTIC
+from pdabench.training.heartbeat import heartbeats
 from pdabench.training.launcher import Children, exit_with_parent
 
 T = TypeVar("T")
 
-_NOT_DETERMINISTIC = " does not have a deterministic implementation"
 # Lightning's warnings that a user of `fit` can do nothing about, or has chosen.
 _BESIDE_THE_POINT = (
     "GPU available but not used",  # trainer.accelerator is cpu
@@ -43,8 +44,10 @@ _BESIDE_THE_POINT = (
 class Ranks:
     """Rank 0 alone touches the run folder, W&B and the terminal."""
 
-    def __init__(self, whole: Config) -> None:
-        self._config = config = whole.trainer
+    def __init__(self, whole: Config, alone: bool = False) -> None:
+        """With `alone`, this process works by itself, however many the run has."""
+        one_device = {"devices": 1, "num_nodes": 1} if alone else {}
+        self._config = config = whole.trainer.model_copy(update=one_device)
         # Other people's code may skip layers in some steps, as stochastic depth does.
         self._may_skip_parameters = is_foreign(whole.model)
         self.on_gpu = config.accelerator != "cpu" and torch.cuda.is_available()
@@ -63,7 +66,8 @@ class Ranks:
         if config.deterministic is None and self.on_gpu:
             # Not "warn", under which the gradient of fused attention stays nondeterministic.
             self._deterministic = True
-        if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) != self.size:
+        is_under_torchrun = TorchElasticEnvironment.detect() and not alone
+        if is_under_torchrun and int(os.environ["WORLD_SIZE"]) != self.size:
             raise InputError(
                 f"trainer.devices × trainer.num_nodes is {self.size}, "
                 f"but torchrun started {os.environ['WORLD_SIZE']} processes"
@@ -77,6 +81,12 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    @property
+    def device(self) -> str:
+        """Such as `cpu`, `cuda (NVIDIA H100)` or `2 × cpu`."""
+        name = f"cuda ({torch.cuda.get_device_name()})" if self.on_gpu else "cpu"
+        return name if self.size == 1 else f"{self.size} × {name}"
+
     def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
         """It has no logger, checkpoints or progress bar but those that it is given."""
         config, arguments = self._config, {"logger": False} | arguments
@@ -88,7 +98,7 @@ class Ranks:
                 strategy=self._strategy(),
                 plugins=[self._environment()],
                 precision=config.precision,
-                callbacks=list(callbacks),
+                callbacks=[*heartbeats(), *callbacks],
                 enable_checkpointing=any(isinstance(one, Checkpoint) for one in callbacks),
                 enable_progress_bar=any(isinstance(one, ProgressBar) for one in callbacks),
                 log_every_n_steps=config.log_every_n_steps,
@@ -107,7 +117,7 @@ class Ranks:
         try:
             return work()
         except RuntimeError as error:
-            operation, found, _ = str(error).partition(_NOT_DETERMINISTIC)
+            operation, found, _ = str(error).partition(NOT_DETERMINISTIC)
             if not found:
                 raise
         if self._config.deterministic:

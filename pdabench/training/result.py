@@ -9,14 +9,15 @@ from pdabench.config.protocols import modified_switches
 from pdabench.config.schema import Config
 from pdabench.errors import InputError, Notes
 from pdabench.models.kernels import library
+from pdabench.provenance import provenance
 from pdabench.runs.folder import RunFolder, starting_checkpoint
 from pdabench.runs.result import FORMAT, SEES_FUTURE, Phase, Record, Result
-from pdabench.storage import read_json
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule
 from pdabench.tasks.ratios import Evaluation
 from pdabench.training.progress import Progress
-from pdabench.version import __version__
+from pdabench.training.ranks import Ranks
+from pdabench.training.reuse import PlannedRun
 
 
 def source_phases(module: TaskModule, config: Config) -> dict[str, int]:
@@ -54,8 +55,9 @@ def score_fields(
 
 
 def result_of(
-    data: TaskDataModule, module: TaskModule, progress: Progress, folder: RunFolder, devices: str
+    planned: PlannedRun, module: TaskModule, progress: Progress, folder: RunFolder, ranks: Ranks
 ) -> Result:
+    data = planned.data
     phases = [Phase(**{k: v for k, v in p.items() if k != "examples"}) for p in progress.finished]
     evaluations = {i: Evaluation(p.test, breakdown=p.breakdown) for i, p in enumerate(phases)}
     epochs = list(zip(progress.timings, progress.history, strict=True))
@@ -71,11 +73,12 @@ def result_of(
         timing={
             **_speeds(progress.timings),
             "phases": [_speeds([t for t, row in epochs if row["phase"] == i]) for i in evaluations],
-            "devices": devices,
+            "devices": f"{ranks.size} {'cuda' if ranks.on_gpu else 'cpu'}",
             "threads": torch.get_num_threads(),
-            "cpu_kernels": "cpu" in devices and library.available(),
+            "cpu_kernels": not ranks.on_gpu and library.available(),
         },
-        versions={"pdabench": __version__, "torch": str(torch.__version__)},
+        versions=planned.versions,
+        provenance=provenance(ranks.device),
     )
     result.notes |= starting_notes(data, module)
     return result
@@ -86,21 +89,14 @@ def starting_notes(data: TaskDataModule, module: TaskModule) -> Notes:
     if (config := data.config).model.init_from is None:
         return {}
     source = RunFolder(starting_checkpoint(config.model.init_from).parent.parent)
-    notes = {
-        "init_from": "This run starts from weights that were trained on other splits, "
-        "so it may have seen its test examples."
-    }
-    with suppress(InputError):
-        theirs, result = source.config(), source.result()
-        # Where strings are sampled, the seed alone decides which split each belongs to.
-        splittings = {(c.data_seed, c.data.path, c.data.splits) for c in (config, theirs)}
-        is_same_data = result is not None and all(
-            result.data[split]["fingerprint"] == data.record[split]["fingerprint"]
-            for split in ("train", "test")
+    notes = {}
+    if not len(data.seen_elsewhere):
+        notes["init_from"] = (
+            "It is not known what this run's starting weights were trained on, "
+            "so it may have seen its test examples."
         )
-        if is_same_data or splittings == {(config.data_seed, None, "disjoint")}:
-            notes = {}
-        if different := module.differences_from(read_json(source.vocabulary_path, FORMAT)):
+    with suppress(InputError):
+        if different := module.differences_from(source.spec() or {}):
             notes["init_spec"] = (
                 f"Its starting weights were trained with other {', '.join(different)}."
             )

@@ -1,7 +1,5 @@
 """Torch's random numbers restart at each epoch and test, so that resuming changes nothing."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -18,15 +16,10 @@ def seed_torch(*parts: int) -> None:
 class Seeding(Callback):
     def __init__(self, seed: int, phase: int) -> None:
         self._seed, self._phase = seed, phase
-        self._test_pass: object = None
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         epoch, rank = trainer.current_epoch, trainer.global_rank
         seed_torch(self._seed, TRAINING_STREAM, self._phase, epoch, rank)
 
-    def on_test_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *indices: int, **named: int
-    ) -> None:
-        if batch.origin is not self._test_pass:
-            self._test_pass = batch.origin
-            seed_torch(self._seed, _TESTING_STREAM, self._phase, trainer.global_rank)
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        seed_torch(self._seed, _TESTING_STREAM, self._phase, trainer.global_rank)

@@ -10,15 +10,19 @@ from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve, validate
 from pdabench.config.schema import TASK_SECTIONS, Config
 from pdabench.data.cache import file_contents
+from pdabench.data.files import list_files
 from pdabench.errors import InputError
-from pdabench.reading import VERSION
 from pdabench.runs.checkpoints import Checkpoints, Weights
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import own_file_contents
-from pdabench.runs.trust import code_to_load
-from pdabench.tasks.data import TaskDataModule, data_module_of
+from pdabench.runs.kept_data import kept_arrays
+from pdabench.runs.misreading import misread_message
+from pdabench.runs.opening import stored_settings
+from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule, module_of
+from pdabench.tasks.run_data import data_of_run, keeps_its_splits
 from pdabench.training.phase import enter_phase
+from pdabench.training.stored_scores import refuse_other_scores
 
 _FREE_KEYS = ("data.batch_size", "trainer.precision", "trainer.limit_test_batches", *DECODING_KEYS)
 _RELOCATABLE_KEYS = ("data.file", "data.path")
@@ -49,21 +53,6 @@ def phase_weights(folder: RunFolder, module: TaskModule, index: int) -> Weights:
     return weights
 
 
-def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
-    config = folder.config()
-    stored = settings_of(config) | code_to_load(folder, config, trust_code)
-    for key, contents in own_file_contents(config).items():
-        if contents != folder.record()["identity"][key]:
-            raise InputError(f"{key}: {stored[key]} has changed since this run trained on it")
-    # The devices are those of this machine and this command, not those that trained the run.
-    stored |= {key: DEFAULTS[key] for key in stored if not affects_result(key)}
-    if stored["data.file"] and (copy := folder.language_copy(stored["data.file"])).is_file():
-        stored["data.file"] = str(copy)
-    if stored["data.path"]:
-        stored["data.path"] = os.path.abspath(stored["data.path"])
-    return stored
-
-
 class Changes(NamedTuple):
     """The overrides that bear on the scores."""
 
@@ -77,7 +66,12 @@ class Changes(NamedTuple):
 def open_data(
     folder: RunFolder, overrides: Mapping[str, Any], trust_code: bool = False
 ) -> tuple[TaskDataModule, Changes]:
-    identity, stored = folder.record()["identity"], stored_settings(folder, trust_code)
+    """Return a stored run's data, with another test split if `overrides` ask for one.
+
+    A run is refused if today's code does not give its weights the scores that they had.
+    """
+    record, stored = folder.record(), stored_settings(folder, trust_code)
+    identity = record["identity"]
     checked = settings_of(validate({**stored, **overrides}))
     changed = {key: checked[key] for key in overrides if not is_same(checked[key], stored[key])}
     # A path to the run's own files, where they are now, is not other data.
@@ -99,11 +93,15 @@ def open_data(
             raise InputError(
                 f"{key}: cannot change in a test: {why}. These can: {', '.join(free)}."
             )
-    for key in _RELOCATABLE_KEYS:
-        if stored[key] is not None and _digest(stored, key, stored[key]) != identity.get(key):
-            raise InputError(f"{key}: {stored[key]} has changed since this run trained on it")
     other = {key: changed.pop(key) for key in OTHER_DATA_KEYS if key in changed}
-    data = data_module_of(validate(stored | changed))
+    is_kept = keeps_its_splits(kept_arrays(folder))
+    if stored["data.path"] and not (is_kept and ("data.path" in other or not other)):
+        _check_own_files(folder, stored)
+    if other or not is_kept:
+        check_further_files(folder, validate(stored))
+    own = data_of_run(folder, validate(stored))
+    refuse_other_scores(folder, own, changed)
+    data = own.variant(validate(stored | changed))
     files = {}
     if other:
         data.other_test = _other_data(stored | changed, other)
@@ -115,9 +113,31 @@ def open_data(
     return data, Changes(other, scoring, files)
 
 
+def check_further_files(folder: RunFolder, config: Config) -> None:
+    """Refuse a run if a file that its task names, such as its word vectors, has changed."""
+    for key, contents in own_file_contents(config).items():
+        if contents != folder.record()["identity"][key]:
+            path = settings_of(config)[key]
+            raise InputError(f"{key}: {path} has changed since this run trained on it")
+
+
+def _check_own_files(folder: RunFolder, stored: Settings) -> None:
+    record, path = folder.record(), stored["data.path"]
+    try:
+        if _has_contents(stored, "data.path", path, record["identity"].get("data.path")):
+            return
+    except InputError:
+        if not list_files(path):
+            raise
+    if record["data"] is None and not os.path.isfile(path):
+        cause = misread_message(folder, f"today's reader takes other files from {path}")
+        raise InputError(f"{folder.path}: {cause}")
+    raise InputError(f"data.path: {path} has changed since this run trained on it")
+
+
 def _digest(stored: Settings, key: str, path: str) -> str:
-    given = {key: os.path.expanduser(path), "data.reader_version": stored["data.reader_version"]}
-    return file_contents(validate(given).data, TASKS[stored["task"]].file_kind)[key]
+    given = validate({key: os.path.expanduser(path)}).data
+    return file_contents(given, TASKS[stored["task"]].file_kind)[key]
 
 
 def _has_contents(stored: Settings, key: str, path: str, contents: str | None) -> bool:
@@ -130,7 +150,4 @@ def _other_data(stored: Settings, other: Settings) -> Config:
         reset = [*OTHER_DATA_KEYS, "data.train_size", "data.val_size"]
         reset += TASKS[stored["task"]].source_keys
         stored = stored | {key: DEFAULTS[key] for key in reset}
-    config = resolve(stored | other)
-    if "data.path" not in other:
-        return config
-    return validate(settings_of(config) | {"data.reader_version": VERSION})
+    return resolve(stored | other)

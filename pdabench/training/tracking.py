@@ -177,7 +177,7 @@ class Tracker:
                 if (rows := _table_rows(result.breakdown, grouping))
             }
             self._run.log(tables)
-            self._run.summary.update(kept_summary(self._folder.kept_epochs(result)))
+            self._run.summary.update(kept_summary(result.kept_epochs))
             artifact = wandb.Artifact(f"result-{self._run.id}", type="result")
             for path in (self._folder.result_path, self._folder.config_path):
                 artifact.add_file(str(path), skip_cache=True, policy="immutable")

@@ -13,7 +13,11 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 def machine_from_att(text: str) -> tuple[Machine, list[str]]:
     """The machine, and warnings. The first line's state starts."""
-    rows = [(n, _cells(line)) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
+    lines = enumerate(map(_cells, text.split("\n")), start=1)
+    rows = [(number, cells) for number, cells in lines if cells]
+    initial = rows[0][1][0] if rows else ""
+    # In OpenFst this weight says that a state is not final, or that a move is impossible.
+    rows = [(number, cells) for number, cells in rows if not _has_infinite_weight(cells)]
     check_limit(len(rows), 2 * MAX_TRANSITIONS, "lines")
     arcs = [(number, cells) for number, cells in rows if len(cells) > 2]
     for number, cells in rows:
@@ -44,12 +48,22 @@ def machine_from_att(text: str) -> tuple[Machine, list[str]]:
         for number, cells in arcs
     )
     final = frozenset(cells[0] for _, cells in rows if len(cells) <= 2)
-    return Machine(transitions=transitions, initial=rows[0][1][0], final=final), warnings
+    return Machine(transitions=transitions, initial=initial, final=final), warnings
 
 
 def _cells(line: str) -> list[str]:
-    """Between tabs, a space is a symbol."""
-    return re.sub(r"(?<=\t) (?=\t|$)", "␣", line).split()
+    """Between tabs, a space is a symbol. So is # where a move's input or output stands."""
+    cells = re.sub(r"(?<=\t) (?=\t|$)", "␣", line).split()
+    for at, cell in enumerate(cells):
+        is_symbol = at == 2 or (at == 3 and cell == cells[2])
+        if cell.startswith(("#", "//")) and not is_symbol:
+            return cells[:at]
+    return cells
+
+
+def _has_infinite_weight(cells: list[str]) -> bool:
+    has_weight = len(cells) in (2, 5) or (len(cells) == 4 and cells[3] != cells[2])
+    return has_weight and cells[-1].lower().lstrip("+") in ("inf", "infinity")
 
 
 def _symbol(label: str, number: int) -> str | None:

@@ -8,26 +8,23 @@ from pdabench.formal.files.bnf_doubts import doubts
 from pdabench.formal.files.bnf_words import Alternative, Word, alternatives_of, unglued
 from pdabench.formal.files.machine import EPSILONS, MAX_SYMBOLS_IN_A_MOVE, check_limit
 from pdabench.formal.grammars.rules import Production, Symbol
-from pdabench.reading import Reading
 
 MAX_RULES = 300
 
 _EPSILON_WORDS = ("epsilon", "eps", "lambda", "%empty", "\\epsilon", "\\lambda", "ɛ", "𝜀", "𝜖")
 
 
-def read_productions(text: str, reading: Reading, is_gbnf: bool = False) -> list[Production]:
+def read_productions(text: str, is_gbnf: bool = False) -> list[Production]:
     alternatives = list(islice(alternatives_of(text), MAX_RULES + 1))
     check_limit(len(alternatives), MAX_RULES, "rules or more")
     if not alternatives:
         raise InputError('no rules. A rule looks like: <list> ::= <list> "," "x" | "x"')
     # What no reading can make sense of is refused first, with the plainer cause.
-    productions = _productions(alternatives)
+    _productions(alternatives)
     as_meant = _as_meant(alternatives, is_gbnf)
     if doubt := next(doubts(as_meant, text), None):
-        reading.refuse("grammar", doubt)
-    elif as_meant != alternatives and reading.mends("grammar"):
-        return _productions(as_meant)
-    return productions
+        raise InputError(doubt)
+    return _productions(as_meant)
 
 
 def _as_meant(alternatives: list[Alternative], is_gbnf: bool) -> list[Alternative]:

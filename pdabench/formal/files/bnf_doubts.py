@@ -86,8 +86,9 @@ class _Grammar:
     def in_alternative(self, alternative: Alternative) -> Iterator[str]:
         words = alternative.words
         for word in words:
-            if word.text == "λ" and word.kind != "name" and len(words) > 1:
-                yield "λ stands for nothing, but here it seems to be a terminal. Rename it."
+            is_mark = word.text == "λ" or (word.text in ("ε", "ϵ") and word.kind == "quoted")
+            if is_mark and word.kind != "name" and len(words) > 1:
+                yield f"{word.text} stands for nothing, but here it may be a terminal. Rename it."
             elif word.kind == "quoted" and re.search(r"\\[nrtsdwxu\\\"']", word.text):
                 yield f'"{word.text}" has an escape, and those are not read. Give it a plain name.'
             elif word.kind == "bare" and not self.quotes_terminals:

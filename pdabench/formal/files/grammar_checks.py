@@ -14,11 +14,23 @@ _ROUNDING = 0.01
 
 
 def terminal(text: str) -> tuple[Symbol, ...]:
-    """Nothing for ε. Strings are cut at white space, so a terminal of that alone gets a name."""
-    if text in EPSILONS:
+    """Strings are cut at white space, so a terminal of that alone gets a name."""
+    if not text:
         return ()
     name = " ".join(text.split()) or repr(text)[1:-1].replace(" ", "␣")
     return (Symbol(name, True),)
+
+
+def without_empty_marks(productions: Sequence[Production]) -> tuple[list[Production], list[str]]:
+    """Read ε or λ as nothing if it only ever stands alone. Return the rules, and a warning."""
+    in_sequences = {symbol for p in productions if len(p.right) > 1 for symbol in p.right}
+    marks = {(Symbol(text, True),) for text in EPSILONS if Symbol(text, True) not in in_sequences}
+    warnings = {
+        f"'{p.right[0].text}' is a whole alternative, so it is taken for nothing and no symbol"
+        for p in productions
+        if p.right in marks
+    }
+    return [replace(p, right=()) if p.right in marks else p for p in productions], sorted(warnings)
 
 
 def check_size(productions: Sequence[Production]) -> None:

@@ -10,13 +10,16 @@ from pdabench.formal.files.machine import EPSILONS, MAX_TRANSITIONS, Machine, ch
 from pdabench.formal.files.xml_tree import line_of, parse_xml
 from pdabench.formal.grammars.rules import Production, Symbol, starting_with
 from pdabench.formal.pda import Transition
-from pdabench.reading import Reading
 
 _KINDS = ("fa", "fsa", "pda", "grammar")
 _WRAPPERS = ("editor_panel", "transition_graph")
 _RANGE = re.compile(r"\[(.)-(.)\]")
-# JFLAP reads each of these as a string, but its writer meant a choice, a range or ε.
-_DOUBTFUL = re.compile(r"(?i)[^,]+,.*|\w+(\s*[|;+/]\s*\w+)+|\w(-|\.\.+)\w|\[.+\]|eps(ilon)?|lambda")
+# JFLAP reads each of these as a string, but its writer meant a choice, a range, a regular
+# expression or ε.
+_DOUBTFUL = re.compile(
+    r"(?i)[^,]+,.*|\w+(\s*[;/]\s*\w+)+|\w(-|\.\.+)\w|.*\[.+\].*|eps(ilon)?|lambda"
+    r"|.*[\w)][*+?∗⁺].*|.+[|∪].+"
+)
 
 
 class _Labels(NamedTuple):
@@ -34,7 +37,7 @@ class _Labels(NamedTuple):
         return () if label.strip() in EPSILONS else tuple(self.pattern.findall(label))
 
 
-def read_jflap(text: str, reading: Reading) -> Machine | list[Production]:
+def read_jflap(text: str) -> Machine | list[Production]:
     root = parse_xml(text)
     kinds = (node.get("type") for node in root.iter("structure"))
     kind = (
@@ -44,7 +47,7 @@ def read_jflap(text: str, reading: Reading) -> Machine | list[Production]:
         raise InputError(
             f"its JFLAP type is {kind or 'missing'}, and only fa, pda and grammar can be read"
         )
-    return _productions(root) if kind == "grammar" else _machine(root, reading)
+    return _productions(root) if kind == "grammar" else _machine(root)
 
 
 def _part(root: Element, name: str) -> Element | None:
@@ -57,7 +60,7 @@ def _text_in(root: Element, name: str) -> str:
     return "" if part is None else " ".join(part.itertext()).strip()
 
 
-def _machine(root: Element, reading: Reading) -> Machine:
+def _machine(root: Element) -> Machine:
     if (state_set := _part(root, "state_set")) is None:
         nodes, moves = list(root.iter("state")), list(root.iter("transition"))
         initial, final = (
@@ -77,7 +80,7 @@ def _machine(root: Element, reading: Reading) -> Machine:
         raise InputError(f"{starts[0]} and {starts[1]} are both initial states. Keep one.")
     transitions: list[Transition] = []
     for node in moves:
-        transitions += _transitions(node, names, labels, reading)
+        transitions += _transitions(node, names, labels)
         check_limit(len(transitions), MAX_TRANSITIONS, "transitions or more")
     cells = {symbol for move in transitions for symbol in move.pop + move.push}
     return Machine(
@@ -113,9 +116,7 @@ def _state_names(nodes: list[Element]) -> dict[str, str]:
     return names
 
 
-def _transitions(
-    node: Element, names: dict[str, str], labels: _Labels, reading: Reading
-) -> Iterator[Transition]:
+def _transitions(node: Element, names: dict[str, str], labels: _Labels) -> Iterator[Transition]:
     """A range gives a move for each symbol, and a string a chain of moves through new states."""
     place = f"line {line_of(node)}"
     source, target = (
@@ -126,10 +127,9 @@ def _transitions(
     for tag, label in texts.items():
         # White space with a line break in it is the layout of the XML.
         if label.isspace() and "\n" not in label:
-            reading.refuse(
-                "grammar",
+            raise InputError(
                 f"{place}: the transition's `{tag}` is a space, which JFLAP takes for a symbol. "
-                "Strings are cut at spaces: use another symbol, or for ε leave the field empty.",
+                "Strings are cut at spaces: use another symbol, or for ε leave the field empty."
             )
     read, pop, push = (texts["read"] or texts["input"]).strip(), texts["pop"], texts["push"]
     popped, pushed, symbols = labels.cut(pop), labels.cut(push), labels.cut(read)

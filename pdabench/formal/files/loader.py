@@ -11,15 +11,15 @@ from pdabench.errors import InputError, warn
 from pdabench.formal.determinising import determinised
 from pdabench.formal.files.att import machine_from_att
 from pdabench.formal.files.bnf import read_productions
-from pdabench.formal.files.grammar_checks import check_size, unused_rules
+from pdabench.formal.files.grammar_checks import check_size, unused_rules, without_empty_marks
 from pdabench.formal.files.jflap import read_jflap
 from pdabench.formal.files.machine import LimitError, Machine
+from pdabench.formal.files.pautomac import productions_from_pautomac
 from pdabench.formal.files.weighted_rules import productions_from_weights
 from pdabench.formal.files.yaml_format import machine_from_yaml
 from pdabench.formal.grammars.rules import Production
 from pdabench.formal.language import Language
 from pdabench.formal.pda import Acceptance
-from pdabench.reading import Reading
 from pdabench.text import read_document
 from pdabench.yaml_text import parse_yaml
 
@@ -28,9 +28,10 @@ _SUFFIXES = {
     "JFLAP": (".jff", ".jflap", ".xml"),
     "BNF": (".bnf",),
     "GBNF": (".gbnf",),
-    "NLTK": (".cfg", ".pcfg"),
+    "NLTK": (".cfg", ".pcfg", ".fcfg"),
     "Lark": (".lark",),
     "AT&T": (".att",),
+    "Graphviz": (".dot", ".gv"),
     "weighted rules": (".gr",),
 }
 _NO_AUTOMATON = "it is a grammar and not an automaton"
@@ -45,13 +46,23 @@ class Source(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def read_source(path: Path, reading: Reading) -> Source:
+def read_source(path: Path) -> Source:
     with _naming(path):
-        source, faults = _source_of(read_document(path), path, reading.version)
-    reading.faults |= faults
+        source = _source_of(read_document(path), path)
     for message in source.warnings:
         warn(f"{path.name}: {message}")
     return source
+
+
+def imported_files(path: Path) -> list[Path]:
+    """Return the local files that a grammar imports, directly or through others."""
+    text = read_document(path)
+    if "%import" not in text or _kind_of(text, path) != "Lark":
+        return []
+    from pdabench.formal.files.lark_format import files_imported_by
+
+    with _naming(path):
+        return files_imported_by(text, path)
 
 
 def is_deterministic(path: Path, machine: Machine, bottom: str | None, accept: Acceptance) -> bool:
@@ -64,11 +75,10 @@ def read_language(
     depth: int | None,
     bottom: str | None,
     accept: Acceptance | None,
-    reading: Reading,
     is_bounded: bool = True,
 ) -> Language:
     """Without a bound, `depth` is the number of slots that are labelled."""
-    source = read_source(path, reading)
+    source = read_source(path)
     with _naming(path):
         if (machine := source.machine) is None:
             return _grammar_language(path, source)
@@ -90,18 +100,29 @@ def _grammar_language(path: Path, source: Source) -> Language:
     return GrammarLanguage.of(path.stem, grammar, source.no_labels_because)
 
 
+def _source_of(text: str, path: Path) -> Source:
+    imported = tuple(map(read_document, imported_files(path)))
+    return _parsed(text, path, imported)
+
+
 @lru_cache(maxsize=8)
-def _source_of(text: str, path: Path, version: int) -> tuple[Source, set[str]]:
-    """With the faults that its reading met. Lark and NLTK are imported only where needed."""
-    reading, warnings = Reading(version), list[str]()
+def _parsed(text: str, path: Path, imported_texts: tuple[str, ...]) -> Source:
+    """Parse the file. The texts that it imports are given only to keep the cache up to date."""
+    warnings: list[str] = []
     read: Machine | list[Production]
     match kind := _kind_of(text, path):
         case "YAML":
             read = machine_from_yaml(parse_yaml(text, str(path), typed=False))
         case "JFLAP":
-            read = read_jflap(text, reading)
+            read = read_jflap(text)
         case "AT&T":
             read, warnings = machine_from_att(text)
+        case "Graphviz":
+            from pdabench.formal.files.dot import machine_from_dot
+
+            read = machine_from_dot(text)
+        case "PAutomaC":
+            read = productions_from_pautomac(text)
         case "weighted rules":
             read = productions_from_weights(text)
         case "NLTK":
@@ -113,12 +134,14 @@ def _source_of(text: str, path: Path, version: int) -> tuple[Source, set[str]]:
 
             read, warnings = productions_from_lark(text, path)
         case _:
-            productions = read_productions(text, reading, is_gbnf=kind == "GBNF")
-            return _shift_reduce_source(productions), reading.faults
+            productions = read_productions(text, is_gbnf=kind == "GBNF")
+            return _shift_reduce_source(productions)
     if isinstance(read, Machine):
-        return Source(read, warnings=tuple(warnings)), reading.faults
+        return Source(read, warnings=tuple(warnings))
     check_size(read)
-    return Source(None, tuple(read), warnings=(*warnings, *unused_rules(read))), reading.faults
+    read, about_marks = without_empty_marks(read)
+    warnings += about_marks
+    return Source(None, tuple(read), warnings=(*warnings, *unused_rules(read)))
 
 
 def _shift_reduce_source(productions: list[Production]) -> Source:
@@ -145,6 +168,10 @@ def _kind_of(text: str, path: Path) -> str:
         return named[0]
     if "<structure" in text:
         return "JFLAP"
+    if re.search(r"(?im)^\s*(strict\s+)?digraph\b[^{\n]*\s*\{", text):
+        return "Graphviz"
+    if re.match(r"\s*I: *\(state\)", text):
+        return "PAutomaC"
     if "::=" in text:
         return "BNF"
     if re.search(r"""(^|[{,])[ \t]*["']?transitions["']?[ \t]*:""", text, re.MULTILINE):

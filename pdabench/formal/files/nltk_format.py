@@ -15,6 +15,7 @@ _MENDED = re.compile(rf"({_QUOTED})|(#.*)|(→)|\[\s*([\d.]+(?:[eE]-?\d+)?)\s*\]
 def productions_from_nltk(text: str) -> list[Production]:
     lines = _as_nltk_takes_them(text)
     is_weighted = any(re.search(r"\[[\d.]+\]", re.sub(_QUOTED, "", line)) for line in lines)
+    _refuse_what_nltk_misreads(lines, is_weighted)
     try:
         start, rules = read_grammar(lines, standard_nonterm_parser, probabilistic=is_weighted)
     except ValueError as error:
@@ -36,6 +37,28 @@ def productions_from_nltk(text: str) -> list[Production]:
         raise InputError(f"%start names {start}, which has no rule")
     productions = starting_with(start.symbol(), productions)
     return normalised(productions, are_shares=True) if is_weighted else productions
+
+
+def _refuse_what_nltk_misreads(lines: list[str], is_weighted: bool) -> None:
+    rule = ""
+    for number, line in enumerate(lines, start=1):
+        if (rule := f"{rule} {line}").endswith("\\"):
+            rule = rule.removesuffix("\\")
+            continue
+        if re.search(r"\w\[[^\]]*[=+][^\]]*\]", re.sub(_QUOTED, "", rule)):
+            raise InputError(
+                f"line {number}: it has features, and feature grammars are not read. Give each "
+                "combination of values a name of its own, such as N_sg and N_pl."
+            )
+        # NLTK gives an alternative without a probability one of 0.
+        alternatives = re.findall(rf"(?:{_QUOTED}|[^|])+", rule.partition("->")[2])
+        for alternative in alternatives if is_weighted else ():
+            if not re.search(r"\[[\d.]+\]", re.sub(_QUOTED, "", alternative)):
+                raise InputError(
+                    f"line {number}: the alternative {alternative.strip()[:60]} has no "
+                    "[probability], though others have"
+                )
+        rule = ""
 
 
 def _symbols(part: str | Nonterminal) -> tuple[Symbol, ...]:

@@ -1,5 +1,6 @@
 """`hf:MODEL_TYPE`: a model of the library `transformers`, with fresh weights and at our size."""
 
+from itertools import cycle, islice
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,6 +12,9 @@ _HEADS = 4
 _FEED_FORWARD_SIZES = (
     *("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"),
     *("moe_intermediate_size", "shared_expert_intermediate_size"),
+)
+_PATTERN_KEYS = (
+    *("layer_types", "layers_block_type", "block_types", "attn_layer_period", "attn_layer_offset"),
 )
 
 
@@ -52,13 +56,21 @@ class HuggingFace(HuggingFaceBody):
     """Its own width is the next that its heads divide, with a linear layer on either side."""
 
     def __init__(
-        self, model_type: str, input_size: int, hidden_size: int, layers: int, **arguments: Any
+        self,
+        model_type: str,
+        input_size: int,
+        hidden_size: int,
+        layers: int,
+        every_kind_of_layer: bool = True,
+        **arguments: Any,
     ) -> None:
         transformers = hugging_face_library("transformers", "model.backbone")
         usual = _usual_config(transformers, model_type)
         given = _known_arguments(usual, arguments)
         sizes = _sizes(usual, hidden_size, layers, given)
         config = type(usual)(**sizes | given)
+        if every_kind_of_layer and given.keys().isdisjoint(_PATTERN_KEYS):
+            config = type(usual)(**sizes | _with_every_kind(usual, config, layers) | given)
         # Its other code for experts takes only some widths.
         options = {"trust_remote_code": False, "experts_implementation": "eager"}
         super().__init__(
@@ -84,6 +96,37 @@ def _usual_config(transformers: Any, model_type: str) -> Any:
     if config.is_encoder_decoder or config.get_text_config() is not config:
         raise InputError(f"model.backbone: hf:{model_type} is more than a decoder of text")
     return config
+
+
+def _kinds_of_layer(config: Any) -> dict[str, str]:
+    """Return the first layer type of each family that a model has. All attention is one family."""
+    types = getattr(config, "layers_block_type", None) or getattr(config, "layer_types", None)
+    families: dict[str, str] = {}
+    for name in types or ():
+        is_attention = name.endswith("attention") and name != "linear_attention"
+        families.setdefault("attention" if is_attention else name.partition("_")[0], name)
+    return families
+
+
+def _with_every_kind(usual: Any, config: Any, layers: int) -> dict[str, Any]:
+    """Return the arguments that make a shallow hybrid alternate its kinds of layer.
+
+    Its own pattern has attention in every fourth or eighth layer, and so here in none.
+    """
+    kinds = _kinds_of_layer(usual)
+    if len(_kinds_of_layer(config)) >= len(kinds):
+        return {}
+    if layers < len(kinds):
+        raise InputError(
+            f"model.layers: hf:{usual.model_type} has {len(kinds)} kinds of layer, so it needs as "
+            "many layers. For its first kind alone, set model.arguments.every_kind_of_layer false."
+        )
+    patterns: dict[str, dict[str, Any]] = {
+        "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+        "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
+    }
+    alternating = {"layer_types": list(islice(cycle(kinds.values()), layers))}
+    return patterns.get(usual.model_type, alternating)
 
 
 def _known_arguments(usual: Any, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
@@ -128,8 +129,8 @@ def run_torch(network: nn.RNNBase, inputs: Tensor) -> Tensor:
     return without_autocast(network, inputs)[0]
 
 
-def without_autocast(network: nn.RNNBase, input: Any, hx: Any = None) -> Any:
-    """Run one of torch's RNNs in the precision of its weights.
+def without_autocast(network: nn.RNNBase, *arguments: Any, **options: Any) -> Any:
+    """Run one of torch's RNNs, or a subclass with any `forward`, in the precision of its weights.
 
     Most processors have no half-precision RNN. cuDNN's takes float16 even under bfloat16, where no
     loss scaling keeps small gradients from vanishing.
@@ -137,11 +138,12 @@ def without_autocast(network: nn.RNNBase, input: Any, hx: Any = None) -> Any:
     weight = network.all_weights[0][0]
     kind = weight.device.type
     if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
-        return type(network).forward(network, input, hx)
-    if hx is not None:
-        hx = tuple(h.type_as(weight) for h in hx) if isinstance(hx, tuple) else hx.type_as(weight)
+        return type(network).forward(network, *arguments, **options)
+    arguments, options = apply_to_collection(
+        (arguments, options), Tensor, lambda x: x.to(weight.dtype) if x.is_floating_point() else x
+    )
     with torch.autocast(kind, enabled=False):
-        return type(network).forward(network, input.to(weight.dtype), hx)
+        return type(network).forward(network, *arguments, **options)
 
 
 def zeros(like: Tensor, size: int) -> Tensor:

@@ -31,6 +31,12 @@ _MOST_SYMBOLS_FOR_BIGRAMS = 5_000
 
 
 class AlgorithmicDataModule(ItemDataModule):
+    kept_properties = (*ItemDataModule.kept_properties, "_texts")
+
+    @property
+    def item_type(self) -> type:
+        return text.Piece if self._is_text else Example
+
     @cached_property
     def problem(self) -> Problem:
         return problem_of(self.config.algorithmic, self.spec)
@@ -49,6 +55,8 @@ class AlgorithmicDataModule(ItemDataModule):
     @cached_property
     def _texts(self) -> dict[str, str]:
         """A split that the files lack is cut from the end of the training text."""
+        if not self._is_text:
+            return {}
         files = self.files_of(self.config)
         texts = {"train" if n == POOL else n: text.text_of(paths) for n, paths in files.items()}
         held = round(_HELD_OUT_TEXT * len(texts.setdefault("train", "")))
@@ -57,9 +65,6 @@ class AlgorithmicDataModule(ItemDataModule):
                 end = len(texts["train"]) - held
                 texts["train"], texts[name] = texts["train"][:end], texts["train"][end:]
         return {name: texts[name] for name in NAMES}
-
-    def read_files(self) -> None:
-        self.files_of(self.config)
 
     def cautions(self) -> Notes:
         """Pieces of the training text are not among its own pieces if they are cut elsewhere."""

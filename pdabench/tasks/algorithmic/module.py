@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pdabench.config.schema import Config
 from pdabench.formal.strings import Array
-from pdabench.models.building import backbone_maker, check_user_backbone
+from pdabench.models.building import backbone_maker
 from pdabench.runs import result
 from pdabench.tasks.algorithmic.problem import UNSCORED, Problem
 from pdabench.tasks.algorithmic.problems import problem_of
@@ -47,8 +47,8 @@ class AlgorithmicModule(ItemModule):
     def problem(self) -> Problem:
         return problem_of(self.config.algorithmic, self.spec)
 
-    def check_backbone(self) -> None:
-        check_user_backbone(self.settings, _input_size(self.problem), self.width)
+    def backbone_input_size(self) -> int:
+        return _input_size(self.problem)
 
     def build_system(self, system: str, width: int) -> nn.Module:
         return _Network(self.problem, self.config, width)

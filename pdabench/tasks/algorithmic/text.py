@@ -32,7 +32,7 @@ class Text(Problem):
         inputs = np.roll(codes, 1)
         inputs[::length] = _START
         spans = (slice(first, first + length) for first in range(0, len(codes), length))
-        return [_Piece(inputs[s], codes[s], len(codes[s]), len(codes[s])) for s in spans]
+        return [Piece(inputs[s], codes[s], len(codes[s]), len(codes[s])) for s in spans]
 
     def read(self, line: str) -> Example:
         return self.pieces(line, len(line))[0]
@@ -41,7 +41,7 @@ class Text(Problem):
         return "".join(self.alphabet[code] for code in outputs.tolist())
 
 
-class _Piece(Example):
+class Piece(Example):
     @property
     def key(self) -> bytes:
         return self.targets.tobytes()

@@ -17,6 +17,7 @@ class DependencyConfig(Section):
 
 class DependencyTask(CorpusTask):
     name = "dependency"
+    file_kind = "conllu"
     data_module = "pdabench.tasks.dependency.data:DependencyDataModule"
     module = "pdabench.tasks.dependency.module:DependencyModule"
     section = DependencyConfig

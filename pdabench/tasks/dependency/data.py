@@ -8,7 +8,7 @@ from typing import IO, Any
 from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError, Notes
 from pdabench.models.words import word_spec
-from pdabench.tasks.dependency.conllu import Sentence, read_sentences, sentence_of
+from pdabench.tasks.dependency.treebank import Sentence, read_sentences, sentence_of
 from pdabench.tasks.items.batches import ItemBatch
 from pdabench.tasks.items.corpus import CorpusDataModule, commonest, lines_in, within_limit
 from pdabench.tasks.ratios import Sums
@@ -30,6 +30,7 @@ def attachment_sums(batch: ItemBatch, trees: Iterable[Tree]) -> Sums:
 
 
 class DependencyDataModule(CorpusDataModule):
+    item_type = Sentence
     needs = "a treebank in CoNLL-U"
 
     def read(self, files: Sequence[Path]) -> list[Sentence]:
@@ -91,7 +92,7 @@ class DependencyDataModule(CorpusDataModule):
         """CoNLL-U; or if it has no tabs, a sentence on each line."""
         lines = list(corpus_lines(stream, name, MAX_TEXT_BYTES))
         if any("\t" in text.strip() for _, text in lines):
-            given = read_sentences(lines, with_trees=False)
+            given: Iterable[Sentence] = read_sentences(lines, with_trees=False)
         else:
             given = (sentence_of(within_limit(t.split(), at)) for at, t in lines if t.strip())
         sentences = self._tagged(given, name)

@@ -13,7 +13,7 @@ from pdabench.models.words import Words
 from pdabench.tasks.dependency import arc_standard
 from pdabench.tasks.dependency.arc_standard import LEFT, RIGHT, ROOT, SHIFT, SWAP, ArcStandard, Move
 from pdabench.tasks.dependency.config import DependencyConfig
-from pdabench.tasks.dependency.conllu import Sentence
+from pdabench.tasks.dependency.treebank import Sentence
 
 
 class StackLSTMParser(nn.Module):

@@ -36,6 +36,7 @@ def entity_sums(batch: ItemBatch, found: Iterable[Sequence[Entity]]) -> Sums:
 
 
 class EntitiesDataModule(CorpusDataModule):
+    item_type = Sentence
     needs = "sentences in CoNLL's columns"
 
     def read(self, paths: Sequence[Path]) -> list[Sentence]:
@@ -70,7 +71,10 @@ class EntitiesDataModule(CorpusDataModule):
 
     def prepare(self) -> None:
         if not self.spec["types"]:
-            raise InputError("data.path: the training sentences have no entities")
+            raise InputError(
+                "data.path: the training sentences have no entities. If their tags are not in the "
+                "last column, name the word's and the tag's with entities.columns."
+            )
         super().prepare()
 
     def notes(self) -> Notes:

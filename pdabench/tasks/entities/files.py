@@ -1,6 +1,6 @@
 """Reads CoNLL's columns, and word vectors."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
+from pdabench.tasks.entities.columns import refuse_nested_tags, table_of
 from pdabench.tasks.entities.config import EntitiesConfig
 from pdabench.tasks.entities.tags import TAG, Entity, check_scheme, entities_of
-from pdabench.tasks.items.corpus import Line, blocks_of, within_limit
+from pdabench.tasks.items.corpus import Line, within_limit
 from pdabench.text import open_bytes, read_lines, unpacking
 
 
@@ -32,11 +33,11 @@ class Sentence:
 
 
 def read_sentences(lines: Iterable[Line], config: EntitiesConfig) -> list[Sentence]:
-    word_at, tag_at = (number - 1 for number in config.columns or (1, 0))
+    blocks, word_at, tag_at = table_of(list(lines), config.columns)
     sentences, tagged = [], []
-    for rows in _rows_by_sentence(lines):
+    for rows in blocks:
         for place, cells in rows:
-            if len(cells) < max(config.columns or [2]):
+            if len(cells) < max(2, word_at + 1, tag_at + 1) or not cells[word_at]:
                 raise InputError(
                     f"{place}: expected a word and its tag, not {' '.join(cells)[:40]!r}"
                 )
@@ -52,6 +53,8 @@ def read_sentences(lines: Iterable[Line], config: EntitiesConfig) -> list[Senten
         tagged.append([(place, cells[tag_at]) for place, cells in rows])
         words = within_limit((cells[word_at] for _, cells in rows), rows[0][0])
         sentences.append(Sentence(words, entities_of(tag for _, tag in tagged[-1])))
+    if not config.columns and tag_at == -1:
+        refuse_nested_tags(blocks)
     if not config.lenient:
         check_scheme(tagged)
     return sentences
@@ -59,31 +62,14 @@ def read_sentences(lines: Iterable[Line], config: EntitiesConfig) -> list[Senten
 
 def read_untagged(lines: Sequence[Line], config: EntitiesConfig) -> list[Sentence]:
     """Columns, if each line has one word or ends in a tag; or else a sentence on each line."""
-    word_at, tag_at = (number - 1 for number in config.columns or (1, 0))
-    blocks, least = list(_rows_by_sentence(lines)), max(config.columns or [2])
+    blocks, word_at, tag_at = table_of(lines, config.columns)
+    least = max(2, word_at + 1, tag_at + 1)
     rows = [cells for block in blocks for _, cells in block]
     if all(len(cells) == 1 for cells in rows):
         word_at = 0
     elif not all(len(cells) >= least and TAG.fullmatch(cells[tag_at]) for cells in rows):
         return [Sentence(within_limit(text.split(), at)) for at, text in lines if text.strip()]
     return [Sentence(within_limit((c[word_at] for _, c in block), block[0][0])) for block in blocks]
-
-
-def _rows_by_sentence(lines: Iterable[Line]) -> Iterator[list[tuple[str, list[str]]]]:
-    """Without the marks of documents, and the comments above a sentence. A word may be #."""
-    for block in blocks_of(lines):
-        rows: list[tuple[str, list[str]]] = []
-        for place, text in block:
-            cells = (
-                [c.strip() for c in text.rstrip().split("\t")]
-                if "\t" in text.strip(" ")
-                else text.split()
-            )
-            is_comment = not rows and text.startswith("# ") and not TAG.fullmatch(cells[-1])
-            if not is_comment and cells[0] != "-DOCSTART-":
-                rows.append((place, cells))
-        if rows:
-            yield rows
 
 
 def read_vectors(path: Path, wanted: Collection[str]) -> tuple[dict[str, Array], int]:

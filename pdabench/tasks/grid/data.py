@@ -1,6 +1,6 @@
 """Labelled images, from files, scikit-learn's digits or generated shapes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import IO, Any
 
@@ -11,9 +11,7 @@ from pdabench.config.schema import Config
 from pdabench.data.arrays import read_arrays
 from pdabench.data.files import held_out_part, listed
 from pdabench.data.split_names import NAMES, POOL
-from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError, Notes, warn
-from pdabench.reading import Reading
 from pdabench.tasks.grid import files, images
 from pdabench.tasks.grid.batches import by_image, targets_of, warped
 from pdabench.tasks.grid.images import Image
@@ -28,20 +26,19 @@ _OTHER_SCALE = 3
 
 
 class GridDataModule(ItemDataModule):
-    def _read(self, config: Config, reading: Reading) -> dict[str, list[Image]]:
+    item_type = Image
+
+    def _read(self, config: Config) -> dict[str, list[Image]]:
         assert config.data.path is not None
-        found = files_as_read(config.data.path, reading, "arrays")
-        return files.read_images(config.data.path, found, self.config.grid, reading)
+        return files.read_images(config.data.path, self.files_of(config), self.config.grid)
 
     @cached_property
     def _given(self) -> dict[str, list[Image]]:
-        return self._read(self.config, self.reading)
+        return self._read(self.config)
 
-    def read_files(self) -> None:
-        self._given  # noqa: B018
-
-    def given_splits(self) -> Collection[str]:
-        return self._given.keys()
+    @cached_property
+    def given_splits(self) -> list[str]:
+        return list(self._given) if self.config.data.path else []
 
     def make_splits(self) -> dict[str, list[Image]]:
         config = self.config
@@ -56,7 +53,7 @@ class GridDataModule(ItemDataModule):
         if other.data.path == self.config.data.path:
             is_drawn = other.data.path is None and other.grid.source == "shapes"
             return images.shapes(other, "test") if is_drawn else self.own_splits["test"]
-        given = held_out_part(self._read(other, Reading()))
+        given = held_out_part(self._read(other))
         self._check_channels(given[0], "data.path")
         if new := set(_classes_of(given)) - set(self.spec["classes"]):
             raise InputError(f"data.path: the run has no class {min(new)!r}")

@@ -1,9 +1,7 @@
 """A user's images and labels, from IDX, npy or npz files."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +11,12 @@ from pdabench.data.files import FilesBySplit
 from pdabench.data.split_names import POOL
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
-from pdabench.reading import VERSION, Reading
 from pdabench.tasks.grid.config import GridConfig
 from pdabench.tasks.grid.images import Image, labelled
 from pdabench.tasks.grid.pairing import (
     Name,
-    Pairs,
     chosen_arrays,
     pairs_by_name,
-    pairs_of_version_1,
     plainly_named,
 )
 from pdabench.text import decode, open_bytes
@@ -30,9 +25,7 @@ MAX_PIXELS = 1_000_000
 _MOST_CHANNELS = 4
 
 
-def read_images(
-    path: str, files: FilesBySplit, config: GridConfig, reading: Reading
-) -> dict[str, list[Image]]:
+def read_images(path: str, files: FilesBySplit, config: GridConfig) -> dict[str, list[Image]]:
     """By split, which an array's name or else its file's may give. With one or none, a POOL."""
     arrays: dict[Name, Array] = {}
     for own in files.values():
@@ -47,25 +40,11 @@ def read_images(
             for pixels, labels in pairs
             for image in _paired(str(pixels), arrays[pixels], str(labels), arrays[labels], config)
         ]
-        for split, pairs in _pairs(path, files, arrays, reading).items()
+        for split, pairs in pairs_by_name(path, files, arrays).items()
     }
     if len(shapes := {image.pixels.shape for part in parts.values() for image in part}) > 1:
         raise InputError(f"data.path: the images must have one shape, not {sorted(shapes)}")
     return {POOL: parts.popitem()[1]} if len(parts) == 1 else parts
-
-
-def _pairs(path: str, files: FilesBySplit, arrays: dict[Name, Array], reading: Reading) -> Pairs:
-    then = pairs_of_version_1(files, arrays)
-    is_old = reading.version != VERSION and then is not None
-    try:
-        with warnings.catch_warnings(action="ignore") if is_old else nullcontext():
-            today = pairs_by_name(path, files, arrays)
-    except InputError as error:
-        if then is None:
-            raise
-        reading.refuse("arrays", str(error))
-        return then
-    return then if then not in (None, today) and not reading.mends("arrays") and then else today
 
 
 def images_in(arrays: Mapping[str, Array], name: str, shape: Sequence[int]) -> Array:
@@ -121,7 +100,7 @@ def _paired(
         )
     if labels.dtype.kind == "S":
         names, codes = np.unique(labels, return_inverse=True)
-        labels = np.array([decode(name) for name in names.tolist()])[codes]
+        labels = np.array([decode(name, label_name) for name in names.tolist()])[codes]
     if labels.dtype.kind == "U":
         return labelled(pixels, labels.reshape(wanted))
     check_numbers(labels, label_name)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdabench.data import version_1
 from pdabench.data.files import FilesBySplit, listed, refuse_rivals
 from pdabench.data.split_names import HELD_OUT, POOL, held_out_as, split_named_in, words_of
 from pdabench.errors import InputError, suggest, warn
@@ -167,18 +166,3 @@ def _sources(split: str, pairs: Sequence[tuple[Name, Name]]) -> list[str]:
     if len(folders) == 1 and split_named_in(min(folders)) == split:
         return list(folders)
     return [f"{name.file.name} {name.key}".strip() for name, _ in pairs]
-
-
-def pairs_of_version_1(files: FilesBySplit, arrays: Mapping[Name, Array]) -> Pairs | None:
-    """Frozen, for stored runs: by their order. None where that version refused the files."""
-    images = re.compile(r"(?<![a-z])(x|images?|data|inputs?|arr_0)(?![a-z])")
-    labels = re.compile(r"(?<![a-z])(y|labels?|targets?|masks?|arr_1)(?![a-z_]*names)(?![a-z])")
-    found: dict[str, tuple[list[Name], list[Name]]] = defaultdict(lambda: ([], []))
-    for split, own in files.items():
-        for name in (name for name in arrays if name.file in own):
-            is_label = bool(labels.search(name.short.lower()))
-            if is_label or images.search(name.short.lower()):
-                found[version_1.split_named_in(name.key) or split][is_label].append(name)
-    if not found or any(len(one) != len(other) for one, other in found.values()):
-        return None
-    return {split: list(zip(*both, strict=True)) for split, both in found.items()}

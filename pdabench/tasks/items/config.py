@@ -13,7 +13,7 @@ LENGTH_KEYS = ("data.min_length", "data.max_length")
 BACKBONE_KEYS = ("model.backbone", "model.arguments")
 COMMON_KEYS = (
     *SIZE_KEYS,
-    *("data.path", "data.seed", "data.batch_size", "data.batching", "data.reader_version"),
+    *("data.path", "data.seed", "data.batch_size", "data.batching"),
     *("model.hidden_size", "model.parameters", "model.layers", "model.init_from"),
     *("model.lr", "model.optimizer", "model.weight_decay", "model.beta2"),
     *("model.schedule", "model.warmup", "model.plateau_patience"),

@@ -9,13 +9,11 @@ from typing import Any, ClassVar
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.data.files import MAX_TEXT_BYTES
+from pdabench.data.tables import Line
 from pdabench.errors import InputError
 from pdabench.tasks.items import splitting
 from pdabench.tasks.items.data import ItemDataModule
 from pdabench.text import corpus_lines, open_bytes
-
-Line = tuple[str, str]
-"""Its place, as FILE:NUMBER, and its text."""
 
 
 class CorpusDataModule(ItemDataModule):

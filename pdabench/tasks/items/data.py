@@ -1,33 +1,42 @@
 """The DataModule of a task over lists of items."""
 
 import hashlib
+import json
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, compress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar, Self
 
 import numpy as np
 import torch
 
 from pdabench.config.schema import Config
 from pdabench.data.batching import BatchPlan, Request
-from pdabench.data.files import FilesBySplit, held_out_part
-from pdabench.data.split_names import POOL
+from pdabench.data.files import FilesBySplit, find_files, held_out_part
+from pdabench.data.split_names import NAMES, POOL
 from pdabench.data.splitting import NO_TEST_FILE, lacks_its_test_split
-from pdabench.data.version_1 import files_as_read
 from pdabench.errors import InputError, Notes, warn
-from pdabench.reading import Reading
+from pdabench.formal.strings import Array
 from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.items.batches import Item, ItemBatch, ItemBatches
+from pdabench.tasks.items.batches import Item, ItemBatch, ItemBatches, hash_of
+from pdabench.tasks.items.columns import from_columns, to_columns
 from pdabench.tasks.ratios import Sums
 
 
 class ItemDataModule(TaskDataModule):
+    kept_properties: ClassVar[tuple[str, ...]] = ("given_splits", "lacks_its_test_split")
+    """The cached properties that a run keeps beside the items. Their values are plain."""
+
     # What each task defines
+
+    @property
+    @abstractmethod
+    def item_type(self) -> type:
+        """The dataclass of its items. A run stores their fields by name, so those must stay."""
 
     @abstractmethod
     def make_splits(self) -> dict[str, list[Any]]:
@@ -44,9 +53,15 @@ class ItemDataModule(TaskDataModule):
         """Equal for items whose inputs are equal as the user wrote them."""
         return item.key
 
-    def given_splits(self) -> Collection[str]:
+    @cached_property
+    def given_splits(self) -> list[str]:
         """The splits that `data.path` has."""
-        return self.files_of(self.config).keys()
+        return list(self.files_of(self.config)) if self.config.data.path else []
+
+    @cached_property
+    def lacks_its_test_split(self) -> bool:
+        path = self.config.data.path
+        return path is not None and lacks_its_test_split(path, self.given_splits)
 
     def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[Any] | None:
         """New training items, as many as before; or None to keep those."""
@@ -60,13 +75,49 @@ class ItemDataModule(TaskDataModule):
 
     def files_of(self, config: Config) -> FilesBySplit:
         assert config.data.path is not None
-        is_own = config.data.path == self.config.data.path
-        return files_as_read(
-            config.data.path, self.reading if is_own else Reading(), config.definition.file_kind
-        )
+        return find_files(config.data.path, config.definition.file_kind)
 
-    def inputs(self, split: str) -> list[bytes]:
-        return list(map(self.input_of, self.splits[split]))
+    def input_hashes(self, split: str) -> Array:
+        if split not in self._hashes:
+            self._hashes[split] = self._hashes_of(self.splits[split])
+        return self._hashes[split]
+
+    @cached_property
+    def _hashes(self) -> dict[str, Array]:
+        return {}
+
+    def _hashes_of(self, items: Sequence[Any]) -> Array:
+        return np.array([hash_of(self.input_of(item)) for item in items], np.uint64)
+
+    def to_arrays(self) -> dict[str, Array]:
+        facts = {name: getattr(self, name) for name in self.kept_properties}
+        return self._columns | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
+
+    @cached_property
+    def _columns(self) -> dict[str, Array]:
+        return {
+            f"{split}.{name}": column
+            for split, items in self.own_splits.items()
+            for name, column in to_columns(self.item_type, items).items()
+        }
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        facts = json.loads(arrays["facts"].tobytes())
+        vars(self).update({name: facts[name] for name in self.kept_properties})
+        self.own_splits = {name: from_columns(self.item_type, arrays, f"{name}.") for name in NAMES}
+
+    @property
+    def contents_digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, column in sorted(self._columns.items()):
+            # An item's place in its file changes when the file is moved.
+            digest.update(b"" if name.endswith(".place") else column.tobytes())
+        return digest.hexdigest()[:16]
+
+    def variant(self, config: Config) -> Self:
+        variant = super().variant(config)
+        vars(variant).update({name: getattr(self, name) for name in self.kept_properties})
+        return variant
 
     @cached_property
     def own_splits(self) -> dict[str, list[Any]]:
@@ -83,6 +134,9 @@ class ItemDataModule(TaskDataModule):
             splits["test"] = self.make_other_test(self.other_test)
             if not splits["test"]:
                 raise InputError("the other data has no example within these lengths")
+        if self.has_seen_elsewhere:
+            unseen = self.unseen_rows(*map(self._hashes_of, (splits["test"], splits["train"])))
+            splits["test"] = list(compress(splits["test"], unseen))
         for name, limit in (
             ("val", trainer.limit_val_batches),
             ("test", trainer.limit_test_batches),
@@ -99,7 +153,7 @@ class ItemDataModule(TaskDataModule):
 
     def cautions(self) -> Notes:
         path, other = self.config.data.path, self.other_test or self.config
-        if path and other.data.path == path and lacks_its_test_split(path, self.given_splits()):
+        if other.data.path == path and self.lacks_its_test_split:
             return super().cautions() | NO_TEST_FILE
         return super().cautions()
 
@@ -113,14 +167,14 @@ class ItemDataModule(TaskDataModule):
     def without_own_training(self, items: list[Any], other: Config) -> list[Any]:
         """Another file is scored as it is. Of the run's own data, only what it has not seen."""
         path = self.config.data.path
-        if other.data.path != path or (path is not None and "test" in self.given_splits()):
+        if other.data.path != path or (path is not None and "test" in self.given_splits):
             return items
         seen = {self.input_of(item) for name in ("train", "val") for item in self.own_splits[name]}
         return [item for item in items if self.input_of(item) not in seen]
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        keys = {name: set(self.inputs(name)) for name in self.splits}
+        keys = {name: set(self.input_hashes(name).tolist()) for name in self.splits}
         record: dict[str, Any] = {
             name: {
                 "examples": len(items),
@@ -147,6 +201,8 @@ class ItemDataModule(TaskDataModule):
             longest=max(item.length for item in items),
             batch_size=self.config.data.batch_size,
             by_length=self.config.data.batching == "by_length",
+            hashes=self.input_hashes(request.split),
+            training_hashes=self.input_hashes("train"),
         )
 
     def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:

@@ -51,7 +51,7 @@ class Baselines:
             scores = scores_of(logits, batch.flat_targets("symbol"), with_probabilities=True)
             of_positions |= symbol_sums(scores, batch, self._closers, True)
         if "state" in heads:
-            of_positions["state_accuracy"] = batch.targets["state"].flatten() == self._state
+            of_positions["state_accuracy"] = batch.labels["state"].flatten() == self._state
         if "stack" in heads:
             for name, stack in self._stacks.items():
                 sums = stack_sums(torch.tensor(stack)[:, None], batch)

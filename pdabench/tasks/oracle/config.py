@@ -1,5 +1,6 @@
 """`task: oracle` takes all keys of `data` and `model`. Their defaults follow the language."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,6 @@ from pdabench.config.task import Draft, Task
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.files.loader import is_deterministic, read_source
 from pdabench.formal.groups import group_name
-from pdabench.reading import Reading
 from pdabench.tasks.oracle.meanings import MEANINGS
 
 if TYPE_CHECKING:
@@ -122,6 +122,13 @@ def _implied_by_data(given: Mapping[str, Any]) -> dict[str, Any]:
     if language == "group":
         # A group rejects no word, so there is nothing to recognise.
         return {"data.language": language, "model.phases": ["oracle"]}
+    is_open = language in ("labelled", "labeled") and "model.phases" not in given
+    if is_open and given.get("data.path"):
+        # The readers import the config, which imports this module.
+        from pdabench.data.labelled import has_only_accepted_strings
+
+        if has_only_accepted_strings(os.path.expanduser(str(given["data.path"]))):
+            return {"model.phases": ["lm"]}
     return {} if given.get("data.path") else _SIZES.get(_family(language), {})
 
 
@@ -165,7 +172,7 @@ def _fill_from_file(settings: Draft) -> None:
     if settings["data.file"] is None:
         raise InputError("data.file: the language `file` needs the path of an automaton")
     path = language_file(settings["data.file"])
-    machine = read_source(path, Reading(settings["data.reader_version"])).machine
+    machine = read_source(path).machine
     if machine is None or machine.stack_labels:
         settings.ignore("data.bottom", "data.accept", because="a grammar settles it")
     else:

@@ -1,7 +1,8 @@
 """Strings of a language, labelled with the next symbol, the state and the stack."""
 
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import IO, Any, NamedTuple, Self
 
@@ -11,11 +12,13 @@ from torch import Tensor
 
 from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
+from pdabench.config.sections import DataConfig
 from pdabench.data.batching import Request
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.cache import load_splits
 from pdabench.data.drawn import population_of
 from pdabench.data.draws import Draws
+from pdabench.data.labelled import labelled_language
 from pdabench.data.language import language_of
 from pdabench.data.lines import typed_lines
 from pdabench.data.split_names import NAMES
@@ -23,7 +26,7 @@ from pdabench.data.splits import Split, Splits, describe
 from pdabench.data.tokenizer import Tokenizer
 from pdabench.errors import InputError, Notes, suggest, warn
 from pdabench.formal.language import Language
-from pdabench.formal.strings import Strings
+from pdabench.formal.strings import Array, Strings
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.oracle.dataset import LabelledStrings
 from pdabench.tasks.oracle.examples import Examples, StringBatches
@@ -33,6 +36,10 @@ DRAWS = "draws"
 """A fourth split, of strings that no hash has filtered, for `excess_cross_entropy`."""
 _LABELLED_SLOTS = 16
 """Of a stack with no bound, where no config says how many a model predicts."""
+_WITHOUT_NEGATIVES = (
+    *("own_splits", "splits", "longest", "record", "_examples", "_validation", "_hashes"),
+)
+"""The cached properties that are made again once a phase asks for rejected strings."""
 
 
 class Tokens(NamedTuple):
@@ -49,7 +56,7 @@ class PDADataModule(TaskDataModule):
     `slots` is the most that a model may predict of a stack with no bound, 16 by default.
     """
 
-    keeps_spec = False
+    shared_properties = ("own_splits", "spec", "language")
 
     def __init__(
         self,
@@ -70,6 +77,7 @@ class PDADataModule(TaskDataModule):
             {"model.slots": slots} if slots else {}
         )
         self._start(resolve(given), slots or _LABELLED_SLOTS)
+        self.language  # noqa: B018 - a bad file is refused now
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
@@ -81,11 +89,12 @@ class PDADataModule(TaskDataModule):
         super().__init__(config)
         self._slots, self._shows_training_masks = slots, False
         self._has_negatives = "recognize" in config.definition.tested_objectives(config.phases)
-        self.language  # noqa: B018 - a bad file is refused now
 
     @cached_property
     def language(self) -> Language:
-        return language_of(self.config.data, self.reading, self._slots)
+        if self.config.data.language == "labelled" and "spec" in vars(self):
+            return labelled_language(self.spec["symbols"])
+        return language_of(self.config.data, self._slots)
 
     @cached_property
     def language_spec(self) -> LanguageSpec:
@@ -110,7 +119,7 @@ class PDADataModule(TaskDataModule):
         recognizes = "recognize" in request.objectives
         if recognizes and not self._has_negatives:
             self._has_negatives = True
-            for name in ("splits", "longest", "record", "_examples", "_validation"):
+            for name in _WITHOUT_NEGATIVES:
                 vars(self).pop(name, None)
         examples = self.examples(request.split)
         count = examples.total if recognizes else examples.accepted
@@ -130,6 +139,8 @@ class PDADataModule(TaskDataModule):
             surprisal_by_length=draws.surprisal_by_length if draws else None,
             batch_size=self.config.data.batch_size,
             by_length=self.config.data.batching == "by_length",
+            hashes=self.input_hashes(request.split)[:count],
+            training_hashes=self.input_hashes("train"),
         )
 
     def test_passes(self, objectives: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
@@ -158,12 +169,41 @@ class PDADataModule(TaskDataModule):
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer(self.language)
 
-    def read_files(self) -> None:
-        if self.config.data.path is not None:
-            self.splits  # noqa: B018
+    def input_hashes(self, split: str) -> Array:
+        if split not in self._hashes:
+            part = self.splits[split] if split != DRAWS else Split(Strings.blank(0, 0))
+            self._hashes[split] = part.hashes(self.language.alphabet)
+        return self._hashes[split]
 
-    def inputs(self, split: str) -> list[int]:
-        return self.splits[split].hashes(self.language.alphabet).tolist()
+    @cached_property
+    def _hashes(self) -> dict[str, Array]:
+        return {}
+
+    def to_arrays(self) -> dict[str, Array]:
+        scores_symbols = "symbol" in self.config.definition.tested_objectives(self.config.phases)
+        draws = self._own_draws if scores_symbols else None
+        return self.own_splits.to_arrays() | (draws.to_arrays() if draws else {})
+
+    def variant(self, config: Config) -> Self:
+        variant = super().variant(config)
+        # They are drawn only if a test asks for them, and then once for all variants.
+        variant._lazily_drawn = self._lazily_drawn
+        return variant
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        self.own_splits = Splits.from_arrays(arrays)
+        self._lazily_drawn.append(Draws.from_arrays(arrays))
+
+    @property
+    def contents_digest(self) -> str:
+        """The labels of the validation split stand for those of the others."""
+        language, digest = self.language, hashlib.sha256()
+        for part in self.own_splits.parts.values():
+            digest.update(part.hashes(language.alphabet).tobytes())
+        if language.labels:
+            trace = language.run(self.own_splits["val"].accepted)
+            digest.update(np.column_stack([trace.states, trace.stacks]).astype("<i4").tobytes())
+        return digest.hexdigest()[:16]
 
     def check_data(self) -> None:
         if self.config.data.path is None and self.language.corpus is None:
@@ -175,19 +215,21 @@ class PDADataModule(TaskDataModule):
         super().prepare()
 
     @cached_property
-    def splits(self) -> Splits:
+    def own_splits(self) -> Splits:
+        """The splits before another test takes the place of theirs, and before any limit."""
         config = self.config
-        negatives = self._has_negatives
-        splits = load_splits(self.language, config.data, config.data_seed, negatives)
-        parts, notes = dict(splits.parts), splits.notes
-        self.reading.faults.update(splits.faults)
+        return load_splits(self.language, config.data, config.data_seed, self._has_negatives)
+
+    @cached_property
+    def splits(self) -> Splits:
+        config, negatives, alphabet = self.config, self._has_negatives, self.language.alphabet
+        parts, notes = dict(self.own_splits.parts), self.own_splits.notes
         if negatives and not all(len(part.rejected) for part in parts.values()):
             raise InputError(
                 f"model.phases: recognition needs rejected strings, and none were found for "
                 f"{self.language.name}. Leave out recognize and joint."
             )
         if self.other_test is not None:
-            alphabet = self.language.alphabet
             seen = np.concatenate([parts[name].hashes(alphabet) for name in ("train", "val")])
             builder = SplitBuilder(self.language, self.other_test.data, config.data_seed, negatives)
             is_own_path = self.other_test.data.path == config.data.path
@@ -196,6 +238,10 @@ class PDADataModule(TaskDataModule):
             notes = notes | other.notes if is_own_path else other.notes
             for message in other.warnings:
                 warn(message)
+        if self.has_seen_elsewhere:
+            unseen = self.unseen_rows(*(parts[name].hashes(alphabet) for name in ("test", "train")))
+            if not unseen.all():
+                parts["test"] = parts["test"].rows(*np.split(unseen, [len(parts["test"].accepted)]))
         limits = {
             "val": config.trainer.limit_val_batches,
             "test": config.trainer.limit_test_batches,
@@ -219,10 +265,22 @@ class PDADataModule(TaskDataModule):
     @cached_property
     def draws(self) -> Draws | None:
         """None where the strings' probabilities are unknown, or the model's are not over them."""
-        data, other = (self.other_test or self.config).data, self.other_test is not None
+        return self._draws_for(self.other_test.data, True) if self.other_test else self._own_draws
+
+    @cached_property
+    def _lazily_drawn(self) -> list[Draws | None]:
+        return []
+
+    @property
+    def _own_draws(self) -> Draws | None:
+        if not self._lazily_drawn:
+            self._lazily_drawn.append(self._draws_for(self.config.data, False))
+        return self._lazily_drawn[0]
+
+    def _draws_for(self, data: DataConfig, is_other: bool) -> Draws | None:
         if data.score_padding or data.splits == "overlapping":
             return None
-        return SplitBuilder(self.language, data, self.config.data_seed, False).unfiltered(other)
+        return SplitBuilder(self.language, data, self.config.data_seed, False).unfiltered(is_other)
 
     @cached_property
     def _validation(self) -> Draws | None:
@@ -249,8 +307,7 @@ class PDADataModule(TaskDataModule):
         return self._examples[split]
 
     def cautions(self) -> Notes:
-        notes = self.splits.notes
-        return super().cautions() | notes
+        return super().cautions() | self.splits.notes
 
     def notes(self) -> Notes:
         notes = super().notes()

@@ -15,6 +15,9 @@ from pdabench.formal.strings import NO_SYMBOL, Array, Strings
 from pdabench.formal.trace import Trace
 from pdabench.tasks.oracle.spec import LanguageSpec
 
+IGNORED = -100
+"""The target that torch's losses and `pdabench.metrics` pass over."""
+
 TOKEN, NEXT, MASK, TOP, DEPTH, STATE, SLOTS = range(7)
 """The table's columns. TOP is the stack's top; the slots run from SLOTS on."""
 
@@ -34,9 +37,8 @@ class Batch(NamedTuple):
     """(strings, positions): the start token, the symbols, and padding."""
     lengths: Tensor
     """The positions that the encoder sees of each string."""
-    targets: dict[str, Tensor]
-    """`symbol` and `state` are (strings, positions), `stack` (strings, positions, slots), and
-    `recognize` (strings). One is absent if the phase does not need it, or the language has none."""
+    labels: dict[str, Tensor]
+    """As `targets`, but with a class at the positions that are not scored, too."""
     scored: Tensor
     """(strings, positions): 1 where the symbol, state and stack heads count, else 0."""
     present: Tensor
@@ -52,22 +54,33 @@ class Batch(NamedTuple):
     origin: Origin
 
     @property
+    def targets(self) -> dict[str, Tensor]:
+        """Each head's right classes, with -100 wherever `scored` is 0.
+
+        `symbol` and `state` are (strings, positions), `stack` is (strings, positions, slots), and
+        `recognize` is (strings). One is absent if the phase or the language does not have it.
+        """
+        unscored = {2: self.scored == 0, 3: (self.scored == 0)[..., None], 1: self.present == 0}
+        return {head: t.masked_fill(unscored[t.ndim], IGNORED) for head, t in self.labels.items()}
+
+    @property
     def allowed(self) -> Tensor:
-        """(strings, positions, classes): the LM mask."""
+        """The LM mask, (strings, positions, classes). It allows nothing where `scored` is 0."""
         assert self.facts is not None
-        return self.facts.mask_table[self.facts.masks].unflatten(0, self.tokens.shape)
+        masks = self.facts.mask_table[self.facts.masks].unflatten(0, self.tokens.shape)
+        return masks & (self.scored > 0)[..., None]
 
     def with_slots(self, slots: int) -> "Batch":
         """Only the first slots. A deeper stack counts as one that just fills them."""
         if not self.origin.spec.get("from_top") or self.origin.spec["slots"] == slots:
             return self
-        targets = {h: t[..., :slots] if h == "stack" else t for h, t in self.targets.items()}
+        labels = {h: t[..., :slots] if h == "stack" else t for h, t in self.labels.items()}
         facts = self.facts and self.facts._replace(depths=self.facts.depths.clamp(max=slots))
-        return self._replace(targets=targets, facts=facts, depths=self.depths.clamp(max=slots))
+        return self._replace(labels=labels, facts=facts, depths=self.depths.clamp(max=slots))
 
     def flat_targets(self, head: str) -> Tensor:
         """As `Heads` takes them: (classifiers, strings × positions), or (1, strings)."""
-        target = self.targets[head]
+        target = self.labels[head]
         return target.permute(2, 0, 1).flatten(1) if target.ndim == 3 else target.reshape(1, -1)
 
 

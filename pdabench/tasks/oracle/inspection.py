@@ -62,6 +62,6 @@ class Inspector:
         names = np.array(["", *self.data.language_spec.stack_symbols, *"?" * logits.shape[-1]])
         upwards = slice(None, None, -1 if self.data.language_spec.from_top else 1)
         true, predicted = (
-            names[s.numpy()][..., upwards] for s in (batch.targets["stack"], logits.argmax(-1))
+            names[s.numpy()][..., upwards] for s in (batch.labels["stack"], logits.argmax(-1))
         )
         return hidden, true, predicted

@@ -15,7 +15,7 @@ from pdabench.config.sections import ModelConfig
 from pdabench.data.batching import Origin, Request
 from pdabench.errors import InputError, Notes, warn
 from pdabench.models.budget import parameters_of, width_for
-from pdabench.models.building import check_user_backbone, trainable
+from pdabench.models.building import trainable
 from pdabench.models.encoder import Encoder
 from pdabench.models.importing import name_of
 from pdabench.models.pretrained import pretrained_width
@@ -36,6 +36,9 @@ from pdabench.tasks.ratios import Evaluation, Sums
 # They steer a whole run, and so are a Trainer's business here.
 _KEYS_OF_FIT = {"phases", "patience", "pda_patience", "stopping", "select_on", "continuous_phases"}
 _COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
+# By Markov's inequality, a causal model beats the true distribution by this many nats in all with
+# a chance below e^-20, however few strings are drawn.
+_UNLIKELY, _ROUNDING = 20, 0.01
 
 
 class OracleModule(TaskModule):
@@ -121,9 +124,8 @@ class OracleModule(TaskModule):
         network = Network(self.language, self.layout, self.settings, self._is_as_is)
         return OracleModel(network, self.settings)
 
-    def check_backbone(self) -> None:
-        size = embedding_size(self.language, self.settings, self.width)
-        check_user_backbone(self.settings, size, self.width)
+    def backbone_input_size(self) -> int:
+        return embedding_size(self.language, self.settings, self.width)
 
     def check_strings(self, data: PDADataModule) -> None:
         for split in data.splits.parts.values():
@@ -258,6 +260,16 @@ class OracleModule(TaskModule):
                 sums[f"{name}_loss"] = scores.losses[0]
         metrics.update(batch, of_positions, of_strings)
 
+    def on_test_epoch_end(self) -> None:
+        draws = [plan for plan in self._further_passes if plan.request.split == DRAWS]
+        super().on_test_epoch_end()
+        excess = self.evaluation.scores.get("excess_cross_entropy", 0)
+        if draws and self.encoder.causal and -excess > max(_ROUNDING, _UNLIKELY / draws[0].scored):
+            raise InputError(
+                f"model.backbone: its cross-entropy is {-excess:.3f} nats below the language's "
+                "entropy, which no causal model can reach. So it sees later symbols."
+            )
+
     def part_of(self, evaluation: Evaluation, objective: str) -> Evaluation:
         names = (*HEAD_METRICS[objective], *_COUNTS.get(objective, ("entries",)))
         part = Evaluation({n: value for n, value in evaluation.scores.items() if n in names})
@@ -276,6 +288,8 @@ class OracleModule(TaskModule):
         verdict_at = batch.verdict_at if isinstance(batch, Batch) else batch.lengths - 1
         hidden = self.encoder(batch.tokens, batch.lengths)
         logits = self.model.network.logits(objective, hidden, verdict_at)
+        if logits.isnan().any():
+            raise InputError("the model gives NaN, so it predicts nothing")
         if objective == "recognize":
             chances = logits.softmax(-1)[:, 1].tolist()
             return [r | {"acceptance": p} for r, p in zip(records, chances, strict=True)]

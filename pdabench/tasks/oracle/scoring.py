@@ -64,7 +64,7 @@ def symbol_sums(scores: Scores, batch: Batch, closers: range, with_memory: bool 
         forbidden = (~mask_table).to(probabilities.dtype) @ probabilities
     sums = {
         "symbol_loss": scores.losses[0],
-        "symbol_accuracy": best == batch.targets["symbol"].flatten(),
+        "symbol_accuracy": best == batch.labels["symbol"].flatten(),
         "lm_accuracy": mask_table.flatten().index_select(0, masks * mask_table.shape[1] + best),
         "lm_forbidden_mass": forbidden.gather(0, masks[None])[0],
     }
@@ -80,7 +80,7 @@ def symbol_sums(scores: Scores, batch: Batch, closers: range, with_memory: bool 
 
 def _closings(probabilities: Tensor, batch: Batch, closers: range) -> Tensor:
     """For each closing bracket: the symbols since it opened, and whether it was foreseen."""
-    following = batch.targets["symbol"]
+    following = batch.labels["symbol"]
     scored = batch.scored > 0
     opens = scored & (following < closers.start)
     closes = scored & ~opens & (following < closers.stop)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
@@ -18,7 +18,6 @@ from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.strings import Array
-from pdabench.reading import Reading
 from pdabench.tasks.items import splitting
 from pdabench.tasks.items.batches import ItemBatch
 from pdabench.tasks.items.corpus import commonest
@@ -67,15 +66,17 @@ class Sentence:
 
 
 class ParseDataModule(ItemDataModule):
+    item_type = Sentence
+    kept_properties = (*ItemDataModule.kept_properties, "_tagging")
+
     @cached_property
     def _given(self) -> dict[str, list[Sentence]]:
         """The splits of `data.path`, before the missing ones are cut."""
-        read = partial(_read, reading=self.reading)
-        return splitting.given_splits(self.config, self.files_of(self.config), read)
+        return splitting.given_splits(self.config, self.files_of(self.config), _read)
 
     @cached_property
     def _grammar(self) -> PCFG:
-        return PCFG(Path(self.config.data.file or ""), self.reading)
+        return PCFG(Path(self.config.data.file or ""))
 
     @cached_property
     def _sentences(self) -> dict[str, list[Sentence]]:
@@ -86,9 +87,6 @@ class ParseDataModule(ItemDataModule):
             return splitting.completed(self._given, config.data_seed)
         fitting = splitting.within_lengths(list(map(Sentence.of, scan_trees())), config.data)
         return splitting.completed({"train": fitting}, config.data_seed)
-
-    def read_files(self) -> None:
-        self._tagging  # noqa: B018
 
     @cached_property
     def _tagging(self) -> tuple[bool, str]:
@@ -105,8 +103,6 @@ class ParseDataModule(ItemDataModule):
         if choice != "auto" or len(odd) in (0, len(sample)):
             return choice == "drop" or (choice == "auto" and not odd), ""
         drops = len(odd) <= max(_FEW_TREES, len(sample) / 10) and len(odd) < len(sample) / 2
-        if drops and not self.reading.mends("tags"):
-            return all(trees.is_tagged(s.tree) for s in self._sentences["train"]), ""
         return drops, (
             f"parse.tags: auto {'drops' if drops else 'keeps'} the part-of-speech tags, since "
             f"{len(sample) - len(odd):,} of {len(sample):,} trees have one on every word. "
@@ -161,8 +157,7 @@ class ParseDataModule(ItemDataModule):
         if other.data.file is not None:
             given = _draw(self._grammar, other, "test")
         elif other.data.path is not None:
-            reading = self.reading if other.data.path == self.config.data.path else Reading()
-            given = splitting.within_lengths(_read(self.tested_files(other), reading), other.data)
+            given = splitting.within_lengths(_read(self.tested_files(other)), other.data)
         else:
             given = splitting.within_lengths(list(map(Sentence.of, scan_trees())), other.data)
         return self.without_own_training(self._encoded(given), other)
@@ -204,11 +199,11 @@ def _coded(text: Sequence[str], codes: dict[str, int]) -> Array:
     return np.array([codes.get(word, _UNKNOWN) for word in text])
 
 
-def _read(files: Sequence[Path], reading: Reading) -> list[Sentence]:
+def _read(files: Sequence[Path]) -> list[Sentence]:
     sentences = []
     for file in files:
         try:
-            read = read_trees(read_document(file, MAX_TEXT_BYTES), str(file), reading)
+            read = read_trees(read_document(file, MAX_TEXT_BYTES), str(file))
         except InputError as error:
             if not (suffixes := {other.suffix for other in files} - {file.suffix}):
                 raise

@@ -10,14 +10,12 @@ import numpy as np
 
 from pdabench.errors import InputError
 from pdabench.formal import scan
-from pdabench.reading import Reading
 from pdabench.tasks.parse.trees import Tree
 from pdabench.text import read_document
 
-_TOKEN = re.compile(r"""'[^'\s]+'|"[^"\s]+"|\[[^\]]*\]|\||#.*|[^\s|\[]+|\S""")
-_TOKEN_OR_PHRASE = re.compile(rf"""'[^'|\[]+'|"[^"|\[]+"|{_TOKEN.pattern}""")
+_TOKEN = re.compile(r"""'[^'|\[]+'|"[^"|\[]+"|'[^'\s]+'|"[^"\s]+"|\[[^\]]*\]|\||#.*|[^\s|\[]+|\S""")
 _TRIES = 10_000
-_EMPTY = ("''", '""', "'ε'", '"ε"')
+_EMPTY = ("''", '""')
 
 
 def scan_trees() -> list[Tree]:
@@ -45,12 +43,13 @@ class PCFG:
     The first rule's left side starts, unless a line `%start NAME` names another.
     """
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self._name, self._reading = str(path), reading
+    def __init__(self, path: Path) -> None:
+        self._name = str(path)
         self._rules: dict[str, list[tuple[list[str], float]]] = {}
         used, defined, left, start = dict[str, int](), dict[str, int](), "", ""
         for number, line in enumerate(read_document(path).split("\n"), start=1):
-            tokens = self._tokens(re.sub("->|→", " -> ", line, count=1))
+            spaced = re.sub("->|→", " -> ", line, count=1)
+            tokens = [token for token in _TOKEN.findall(spaced) if token[0] != "#"]
             if tokens[:1] == ["%start"] and len(tokens) == 2:
                 start, used[tokens[1]] = tokens[1], number
                 continue
@@ -75,13 +74,6 @@ class PCFG:
                     f"{path}:{defined[left]}: {left}'s rules sum to {bounds[-1]:g}, not 1"
                 )
 
-    def _tokens(self, line: str) -> list[str]:
-        words, phrases = (
-            [token for token in pattern.findall(line) if token[0] != "#"]
-            for pattern in (_TOKEN, _TOKEN_OR_PHRASE)
-        )
-        return phrases if phrases != words and self._reading.mends("grammar") else words
-
     def _add(self, left: str, tokens: list[str], place: str) -> None:
         starts = [at for at, token in enumerate(tokens) if token == "|"]
         for start, end in zip(starts, [*starts[1:], len(tokens)], strict=False):
@@ -89,12 +81,11 @@ class PCFG:
             match = re.fullmatch(r"\[\s*((\d+\.?\d*|\.\d+)([eE]-?\d+)?)\s*\]", weight)
             if not match or any(symbol[0] == "[" for symbol in right):
                 raise InputError(f"{place}: each choice must end in a [probability]")
-            words = [symbol for symbol in right if symbol not in _EMPTY]
-            if len(words) < len(right) and self._reading.mends("empty_word"):
-                right = words
+            nothing = (*_EMPTY, "'ε'", '"ε"') if len(right) == 1 else _EMPTY
+            words = [symbol for symbol in right if symbol not in nothing]
             if odd := [s for s in words if s[0] in "'\"" and (len(s) < 3 or s[-1] != s[0])]:
-                self._reading.refuse("grammar", f"{place}: {odd[0]} has no closing quote")
-            self._rules.setdefault(left, []).append((right, float(match[1])))
+                raise InputError(f"{place}: {odd[0]} has no closing quote")
+            self._rules.setdefault(left, []).append((words, float(match[1])))
 
     def draw(self, shortest: int, longest: int, deepest: int, rng: np.random.Generator) -> Tree:
         words = 0

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.errors import InputError
-from pdabench.reading import Reading
 from pdabench.tasks.parse.trees import Tree
 
 MAX_DEPTH = 200
@@ -31,20 +30,18 @@ class _Open:
     is_empty: bool = True
 
 
-def read_trees(text: str, name: str, reading: Reading) -> list[tuple[str, Tree]]:
+def read_trees(text: str, name: str) -> list[tuple[str, Tree]]:
     """Each tree with its place, and without an outer bracket, function tags, indices and traces."""
     try:
-        return list(_trees(text, name, reading, _TOKEN))
+        return list(_trees(text, name, _TOKEN))
     except InputError:
         # A backslash may be a word of its own, so it escapes only where the trees need that.
         if not _ESCAPE.search(text):
             raise
-        return list(_trees(text, name, reading, _TOKEN_WITH_ESCAPES))
+        return list(_trees(text, name, _TOKEN_WITH_ESCAPES))
 
 
-def _trees(
-    text: str, name: str, reading: Reading, tokens: re.Pattern[str]
-) -> Iterator[tuple[str, Tree]]:
+def _trees(text: str, name: str, tokens: re.Pattern[str]) -> Iterator[tuple[str, Tree]]:
     opened: list[_Open] = []
     for number, line in enumerate(text.split("\n"), start=1):
         if not opened and line.lstrip().startswith(_BETWEEN_TREES):
@@ -58,7 +55,7 @@ def _trees(
                 _add_word(opened[-1], _ESCAPE.sub("", token))
             else:
                 node = opened.pop()
-                tree = _closed(node, name, reading)
+                tree = _closed(node, name)
                 if opened:
                     opened[-1].children += [tree] if tree else []
                 elif tree:
@@ -90,7 +87,7 @@ def _add_word(node: _Open, token: str) -> None:
         node.is_empty = False
 
 
-def _closed(node: _Open, name: str, reading: Reading) -> Tree | None:
+def _closed(node: _Open, name: str) -> Tree | None:
     """None for a trace, and for a constituent that held only traces."""
     if node.is_empty or node.label is None:
         raise InputError(f"{name}:{node.line}: ({node.label or ''}) needs a label and a child")
@@ -100,9 +97,7 @@ def _closed(node: _Open, name: str, reading: Reading) -> Tree | None:
     label = node.label if node.label[:1] in "-=|" else re.split("[-=|]", node.label)[0]
     children = node.children
     kept = [child for at, child in enumerate(children) if not _is_trace(label, children, at)]
-    if len(kept) < len(children) and reading.mends("traces"):
-        children = kept
-    return Tree(label, tuple(children)) if children else None
+    return Tree(label, tuple(kept)) if kept else None
 
 
 def _is_trace(label: str, children: list[Tree | str], at: int) -> bool:

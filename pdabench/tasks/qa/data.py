@@ -16,6 +16,7 @@ from pdabench.text import corpus_lines
 
 
 class QADataModule(CorpusDataModule):
+    item_type = Question
     needs = "stories in bAbI's format"
 
     def read(self, files: Sequence[Path]) -> list[Question]:

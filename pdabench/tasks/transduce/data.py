@@ -9,19 +9,22 @@ import numpy as np
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.data.arrays import check_numbers, read_arrays
+from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, Notes, warn
 from pdabench.tasks.items import splitting
 from pdabench.tasks.items.batches import ItemBatch
 from pdabench.tasks.items.data import ItemDataModule
-from pdabench.tasks.transduce import pairs
+from pdabench.tasks.transduce import files, pairs
 from pdabench.tasks.transduce.pairs import Pair
-from pdabench.text import read_lines
+from pdabench.text import corpus_lines
 
 _FEW_UNKNOWN = 0.2
 
 
 class TransduceDataModule(ItemDataModule):
+    item_type = Pair
+
     @property
     def _of_frames(self) -> bool:
         return self.config.data.path is None and self.config.transduce.source == "frames"
@@ -32,7 +35,7 @@ class TransduceDataModule(ItemDataModule):
         if self._of_frames:
             return {name: pairs.noisy_frames(config, name) for name in NAMES}
         if config.data.path is not None:
-            read = partial(pairs.read_pairs, config=config.transduce)
+            read = partial(files.read_pairs, config=config.transduce)
             given = splitting.given_splits(config, self.files_of(config), read)
             for name, part in given.items():
                 _refuse_without_outputs(part, name)
@@ -65,11 +68,8 @@ class TransduceDataModule(ItemDataModule):
                 raise InputError(f"data.path: the run has no output symbol {min(new)!r}")
             source = np.array([inputs.get(t, 0) for t in pair.source]) if inputs else pair.source
             target = np.array([outputs[token] for token in pair.target], np.int64)
-            encoded.append(Pair(source, target, pair.key))
+            encoded.append(Pair(source, target, pair.key, pair.place))
         return encoded
-
-    def read_files(self) -> None:
-        self.files_of(self.config)
 
     def input_of(self, item: Pair) -> bytes:
         return item.written
@@ -85,7 +85,7 @@ class TransduceDataModule(ItemDataModule):
         if other.data.path is None:
             given = splitting.within_lengths(pairs.scan_pairs(), other.data)
         else:
-            read = pairs.read_pairs(self.tested_files(other), other.transduce)
+            read = files.read_pairs(self.tested_files(other), other.transduce)
             given = splitting.within_lengths(read, other.data)
             _refuse_without_outputs(given, "test")
         return self.without_own_training(self._encoded(given), other)
@@ -129,8 +129,9 @@ class TransduceDataModule(ItemDataModule):
 
     def _given_inputs(self, stream: IO[bytes], name: str) -> list[Pair]:
         if not self._of_frames:
-            rows = pairs.rows_of(read_lines(stream, name), name, self.config.transduce.columns)
-            given = [Pair(pairs.source_of(c[0], self.config.transduce, at), ()) for at, c in rows]
+            lines = list(corpus_lines(stream, name, MAX_TEXT_BYTES))
+            rows = files.rows_of(lines, self.config.transduce.columns)
+            given = [Pair(files.source_of(c[0], self.config.transduce, at), ()) for at, c in rows]
             if new := {token for pair in given for token in pair.source} - self._codes[0].keys():
                 warn(f"{name}: the run has never seen {', '.join(map(repr, sorted(new)[:5]))}")
             return given

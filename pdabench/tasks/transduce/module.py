@@ -4,12 +4,13 @@ import torch
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
 
-from pdabench.models.building import check_user_backbone
 from pdabench.tasks.items.batches import ITEMS, LOSS, ItemBatch
+from pdabench.tasks.items.data import ItemDataModule
 from pdabench.tasks.items.module import ItemModule
 from pdabench.tasks.module import Record
 from pdabench.tasks.ratios import IN_BITS, Ratio, Sums
 from pdabench.tasks.transduce import networks, pairs, search
+from pdabench.tasks.transduce.memory import check_pairs_fit
 
 _HYPOTHESES_AT_ONCE = 1_024
 
@@ -19,8 +20,12 @@ class TransduceModule(ItemModule):
     def _features(self) -> int:
         return networks.EMBEDDING if self.spec["inputs"] else pairs.FRAME_SIZE
 
-    def check_backbone(self) -> None:
-        check_user_backbone(self.settings, self._features, self.width)
+    def check_strings(self, data: ItemDataModule) -> None:
+        if "transducer" in self.config.phases:
+            check_pairs_fit(data, "transducer", 2 * len(self.spec["outputs"]))
+
+    def backbone_input_size(self) -> int:
+        return self._features
 
     def build_system(self, system: str, width: int) -> nn.Module:
         tokens, classes = len(self.spec["inputs"]), len(self.spec["outputs"])

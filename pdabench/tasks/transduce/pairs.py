@@ -1,39 +1,33 @@
-"""Pairs of sequences: SCAN's, noisy frames, and a user's."""
+"""Pairs of sequences: their type, SCAN's, and noisy frames."""
 
-import csv
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pdabench.config.schema import Config
-from pdabench.config.sections import MAX_LENGTH
-from pdabench.data.files import MAX_TEXT_BYTES
-from pdabench.errors import InputError
 from pdabench.formal import scan
 from pdabench.tasks.items import splitting
-from pdabench.tasks.transduce.config import Units
-from pdabench.text import read_document
 
 FRAME_SIZE = 16
 _LONGEST_SOUND, _CHANCE_OF_A_PAUSE = 4, 0.3
-_MOST_TITLES = 10
-_SCAN_LINE = re.compile(r"\s*IN:(.*?)(?:\bOUT:(.*))?")
-_HEADERS = {("input", "output"), ("source", "target"), ("src", "tgt"), ("src", "trg")}
+
+if TYPE_CHECKING:
+    _TokensOrArray = Any
+else:
+    _TokensOrArray = tuple[str, ...] | np.ndarray
 
 
 @dataclass(frozen=True)
 class Pair:
-    source: Any
+    source: _TokensOrArray
     """Tokens or their codes, or an array of frames."""
-    target: Any
+    target: _TokensOrArray
     written: bytes = b""
     """The key of the tokens, once `source` has their codes. Unknown tokens all have one code."""
+    place: str = field(default="", compare=False)
+    """Its file and line, if it was read from one."""
 
     @property
     def key(self) -> bytes:
@@ -98,93 +92,3 @@ def noisy_frames(config: Config, split: str) -> list[Pair]:
 
     # No two draws of the noise are equal, so the splits need no hash to keep them apart.
     return [pair() for _ in range(getattr(data, f"{split}_size"))]
-
-
-class PairFormat(Protocol):
-    """The keys that say how a file of pairs is read."""
-
-    @property
-    def columns(self) -> list[int] | None: ...
-
-    @property
-    def input_units(self) -> Units: ...
-
-    @property
-    def output_units(self) -> Units: ...
-
-
-def read_pairs(files: Sequence[Path], config: PairFormat) -> list[Pair]:
-    pairs = []
-    for file in files:
-        lines = read_document(file, MAX_TEXT_BYTES).split("\n")
-        pairs += [pair for _, pair in pairs_in(lines, str(file), config, "transduce")]
-    return pairs
-
-
-def pairs_in(
-    lines: Iterable[str], name: str, config: PairFormat, task: str
-) -> Iterator[tuple[str, Pair]]:
-    """Each with its place."""
-    for place, cells in rows_of(iter(lines), name, config.columns):
-        if len(cells) < 2 or any(cells[2:]):
-            raise InputError(
-                f"{place}: expected an input, a tab and an output, not {len(cells)} "
-                f"column{'s' * (len(cells) > 1)}: {cells[0][:40]!r}"
-                + (f". Choose two with {task}.columns, such as 1,2." if len(cells) > 2 else "")
-            )
-        target = units_of(cells[1], config.output_units, place)
-        yield place, Pair(source_of(cells[0], config, place), target)
-
-
-def rows_of(
-    lines: Iterator[str], name: str, columns: Sequence[int] | None = None
-) -> Iterator[tuple[str, list[str]]]:
-    """The cells of each line, input first, without empty lines, a header and titles above it."""
-    numbered = ((f"{name}:{number}", _cells(line)) for number, line in enumerate(lines, start=1))
-    rows = ((place, cells) for place, cells in numbered if any(cells))
-    if columns:
-        # A shorter row is a title, or in `predict` an input alone.
-        rows = (
-            (p, [c[n - 1] for n in columns] if len(c) >= max(columns) else c[:1]) for p, c in rows
-        )
-    first, is_reversed = list(islice(rows, _MOST_TITLES + 1)), False
-    for at, (_, cells) in enumerate(first):
-        names = tuple(cell.lower() for cell in cells[:2])
-        if names in _HEADERS or names[::-1] in _HEADERS:
-            first, is_reversed = first[at + 1 :], names not in _HEADERS and not columns
-            break
-        if any(cells[1:]):
-            break
-    for place, cells in chain(first, rows):
-        yield place, [*cells[1::-1], *cells[2:]] if is_reversed else cells
-
-
-def is_a_pair(line: str) -> bool:
-    return len(_cells(line)) > 1
-
-
-def _cells(line: str) -> list[str]:
-    match = _SCAN_LINE.fullmatch(line := unicodedata.normalize("NFC", line))
-    given = [cell for cell in match.groups() if cell is not None] if match else line.split("\t")
-    return list(map(_unquoted, given))
-
-
-def source_of(cell: str, config: PairFormat, place: str) -> tuple[str, ...]:
-    if not cell:
-        raise InputError(f"{place}: the input is empty")
-    return units_of(cell, config.input_units, place)
-
-
-def units_of(cell: str, units: str, place: str) -> tuple[str, ...]:
-    if len(pieces := tuple(cell.split() if units == "words" else cell)) > MAX_LENGTH:
-        raise InputError(f"{place}: longer than the limit of {MAX_LENGTH:,} {units}")
-    return pieces
-
-
-def _unquoted(cell: str) -> str:
-    """As a spreadsheet quotes a cell."""
-    try:
-        (text,) = next(csv.reader([cell := cell.strip()], delimiter="\t", strict=True))
-    except (csv.Error, ValueError):
-        return cell
-    return text.strip()

@@ -18,6 +18,7 @@ from pdabench.tasks.items.batches import ItemBatch, hash_of
 from pdabench.tasks.items.corpus import CorpusDataModule, commonest
 from pdabench.tasks.ratios import Sums
 from pdabench.tasks.transduce import pairs
+from pdabench.tasks.transduce.files import rows_of, source_of
 from pdabench.tasks.transduce.pairs import Pair
 from pdabench.tasks.translate import files
 from pdabench.tasks.translate.scoring import Scorer
@@ -28,6 +29,8 @@ _SPECIAL_WORDS = ("<end>", "<unk>")
 
 
 class TranslateDataModule(CorpusDataModule):
+    item_type = Pair
+
     def read(self, paths: Sequence[Path]) -> list[Pair]:
         return files.read_pairs(paths, self.config.translate)
 
@@ -90,7 +93,7 @@ class TranslateDataModule(CorpusDataModule):
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self.config.translate)
+        return Scorer(self.config.translate, self.spec["outputs"])
 
     @cached_property
     def _commonest_output(self) -> tuple[str, ...]:
@@ -98,6 +101,6 @@ class TranslateDataModule(CorpusDataModule):
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
         own, lines = self.config.translate, corpus_lines(stream, name, MAX_TEXT_BYTES)
-        rows = pairs.rows_of((text for _, text in lines), name, own.columns)
-        given = [Pair(pairs.source_of(cells[0], own, place), ()) for place, cells in rows]
+        rows = rows_of(list(lines), own.columns)
+        given = [Pair(source_of(cells[0], own, place), ()) for place, cells in rows]
         return self.in_batches(given, [{"input": list(pair.source)} for pair in given])

@@ -8,29 +8,29 @@ from pathlib import Path
 from pdabench.data.split_names import words_of
 from pdabench.errors import InputError, warn
 from pdabench.tasks.items.corpus import lines_in
-from pdabench.tasks.transduce.pairs import Pair, is_a_pair, pairs_in, units_of
+from pdabench.tasks.transduce import files as pair_files
+from pdabench.tasks.transduce.pairs import Pair
 from pdabench.tasks.translate.config import TranslateConfig
 
 _SOURCE_MARKS = {"src", "source", "sources", "in", "input", "inputs"}
 
 
 def read_pairs(files: Sequence[Path], config: TranslateConfig) -> list[Pair]:
-    texts = {file: [text for _, text in lines_in(file)] for file in files}
     if are_parallel(files):
-        return _parallel_pairs(texts, config)
-    pairs = []
-    for file, lines in texts.items():
-        for place, pair in pairs_in(lines, str(file), config, "translate"):
-            if not pair.target:
-                raise InputError(f"{place}: the output is empty. If this is a title, remove it.")
-            pairs.append(pair)
+        texts = {file: [text for _, text in lines_in(file)] for file in files}
+        pairs = _parallel_pairs(texts, config)
+        pair_files.refuse_whole_sentences_as_words(pairs, config, "translate")
+        return pairs
+    pairs = pair_files.read_pairs(files, config, "translate")
+    for pair in pairs:
+        if not pair.target:
+            raise InputError(f"{pair.place}: the output is empty. If this is a title, remove it.")
     return pairs
 
 
 def are_parallel(files: Sequence[Path]) -> bool:
-    """Two files, in each of which most lines are no pair."""
-    texts = ([text for _, text in lines_in(file) if text.strip()] for file in files)
-    return len(files) == 2 and all(2 * sum(map(is_a_pair, t)) <= len(t) for t in texts)
+    """Return whether they are two files, in each of which most lines are no pair."""
+    return len(files) == 2 and not any(pair_files.is_a_table([*lines_in(file)]) for file in files)
 
 
 def _parallel_pairs(texts: dict[Path, list[str]], config: TranslateConfig) -> list[Pair]:
@@ -45,8 +45,9 @@ def _parallel_pairs(texts: dict[Path, list[str]], config: TranslateConfig) -> li
     for number, lines in enumerate(zip(inputs, outputs, strict=True), start=1):
         given, wanted = (unicodedata.normalize("NFC", line.strip()) for line in lines)
         if given and wanted:
-            units = units_of(given, config.input_units, f"{source}:{number}")
-            pairs.append(Pair(units, units_of(wanted, config.output_units, f"{target}:{number}")))
+            units = pair_files.units_of(given, config.input_units, place := f"{source}:{number}")
+            written = pair_files.units_of(wanted, config.output_units, f"{target}:{number}")
+            pairs.append(Pair(units, written, place=place))
         elif given or wanted:
             halves.append(f"{target if given else source}:{number}")
     if halves:

@@ -6,9 +6,11 @@ from torch import Tensor, nn
 
 from pdabench.models.encoder_decoder import AttentionDecoder
 from pdabench.tasks.items.batches import LOSS, ItemBatch
+from pdabench.tasks.items.data import ItemDataModule
 from pdabench.tasks.items.module import ItemModule
 from pdabench.tasks.module import Record
 from pdabench.tasks.ratios import Score, Sums
+from pdabench.tasks.transduce.memory import check_pairs_fit
 from pdabench.tasks.translate.data import UNKNOWN
 from pdabench.tasks.translate.grid import GridDecoder
 from pdabench.tasks.translate.scoring import SCORES, Scorer
@@ -20,6 +22,11 @@ class TranslateModule(ItemModule):
         sizes = len(self.spec["inputs"]), len(self.spec["outputs"])
         return kind(*sizes, width, self.settings.layers, self.config.translate.dropout)
 
+    def check_strings(self, data: ItemDataModule) -> None:
+        if "grid_lstm" in self.config.phases:
+            # Each block keeps its gates, their activations and what it passes on.
+            check_pairs_fit(data, "grid_lstm", 24 * self.width * 2 * self.settings.layers)
+
     @cached_property
     def _codes(self) -> dict[str, dict[str, int]]:
         """Without the end's, so that a text which spells it is an unknown word."""
@@ -28,7 +35,7 @@ class TranslateModule(ItemModule):
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self.config.translate)
+        return Scorer(self.config.translate, self.spec["outputs"])
 
     def _coded(self, batch: ItemBatch, side: str) -> tuple[Tensor, Tensor]:
         rows = (getattr(pair, side) for pair in batch.items)

@@ -1,11 +1,13 @@
 """Exact match and BLEU. BLEU's counts are summed like any others, and sacrebleu does the rest."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from sacrebleu.metrics.bleu import BLEU
 
 from pdabench.tasks.items.batches import ITEMS, ItemBatch
 from pdabench.tasks.ratios import Formula, Ratio, Score, Sums
+from pdabench.tasks.transduce.files import WITHOUT_SPACES
 from pdabench.tasks.translate.config import TranslateConfig
 
 _ORDERS = range(1, 5)
@@ -24,9 +26,24 @@ def _bleu(sums: Mapping[str, float]) -> float:
 SCORES: dict[str, Score] = {"exact_match": Ratio("exact", ITEMS), "bleu": Formula(_COUNTS, _bleu)}
 
 
+def _tokenizer(config: TranslateConfig, outputs: Sequence[str]) -> str:
+    """`13a` cuts at spaces, so it would take a Chinese sentence for one word and give it 0."""
+    unspaced = [unit for unit in outputs if WITHOUT_SPACES.fullmatch(unit)]
+    if (
+        config.tokenize != "13a"
+        or config.output_units == "words"
+        or 4 * len(unspaced) < len(outputs)
+    ):
+        return config.tokenize
+    return (
+        "zh" if all(unicodedata.name(unit, "").startswith("CJK") for unit in unspaced) else "char"
+    )
+
+
 class Scorer:
-    def __init__(self, config: TranslateConfig) -> None:
-        self._bleu = BLEU(tokenize=config.tokenize, force=True)
+    def __init__(self, config: TranslateConfig, outputs: Sequence[str]) -> None:
+        """`outputs` is the vocabulary of the outputs."""
+        self._bleu = BLEU(tokenize=_tokenizer(config, outputs), force=True)
         self._separator = " " if config.output_units == "words" else ""
 
     @property

@@ -1,0 +1,37 @@
+"""The target machines of the PAutomaC competition: probabilistic automata, read as PCFGs."""
+
+import re
+
+from pdabench.errors import InputError
+from pdabench.formal.files.grammar_checks import normalised
+from pdabench.formal.grammars.rules import Production, Symbol
+
+_PARTS = {"I": 1, "F": 1, "S": 2, "T": 3}
+"""The tables of starting, stopping, emitting and moving, each with the size of its keys."""
+_ENTRY = re.compile(r"\(([\w, ]+)\)\s+(\d*\.?\d+(?:[eE][-+]?\d+)?)")
+
+
+def productions_from_pautomac(text: str) -> list[Production]:
+    """A state stops with F; or else emits a symbol by S, and then moves by T."""
+    tables: dict[str, dict[tuple[str, ...], float]] = {part: {} for part in _PARTS}
+    part = "I"
+    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+        if line[:1] in _PARTS and line[1:2] == ":":
+            part = line[0]
+        elif (entry := _ENTRY.fullmatch(line)) and entry[1].count(",") + 1 == _PARTS[part]:
+            tables[part][tuple(map(str.strip, entry[1].split(",")))] = float(entry[2])
+        elif line:
+            raise InputError(f"line {number}: expected an entry of {part}, such as (0) 0.5")
+    if not tables["I"] or not tables["F"]:
+        raise InputError("it needs a state under I to start in, and one under F to stop in")
+
+    def state(number: str) -> Symbol:
+        return Symbol(f"q{number}", False)
+
+    productions = [Production("start", (state(q),), 0, p) for (q,), p in tables["I"].items()]
+    productions += [Production(state(q).text, (), 0, p) for (q,), p in tables["F"].items()]
+    for (source, symbol, target), moving in tables["T"].items():
+        chance = (1 - tables["F"].get((source,), 0)) * tables["S"].get((source, symbol), 0) * moving
+        right = (Symbol(symbol, True), state(target))
+        productions += [Production(state(source).text, right, 0, chance)] if chance else []
+    return normalised(productions, are_shares=True)

@@ -1,0 +1,66 @@
+"""Reads the files that `--config` names, among them the `config.yaml` of a stored run."""
+
+from pathlib import Path
+
+from pdabench.config.keys import Settings, gather_arguments, spread_arguments
+from pdabench.config.shipped import find_file
+from pdabench.config.sources import settings_from
+from pdabench.config.user_class import UserClass
+from pdabench.errors import InputError
+from pdabench.runs.copies import BACKBONE, kept_class, kept_language
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations import current_config, without_removed_keys
+from pdabench.text import read_document
+from pdabench.yaml_text import parse_yaml
+
+
+def read_settings(source: str) -> Settings:
+    """Read the value of one --config: a file, or the JSON that a W&B agent passes."""
+    if source.lstrip().startswith("{"):
+        name, text = "--config", source
+    else:
+        name, text = source, read_document(find_file(source, "configs", "--config"))
+    content = parse_yaml(text, name)
+    if not isinstance(content, dict | None):
+        raise InputError(f"{name}: a config is a mapping of keys to values")
+    settings = without_removed_keys(settings_from(content or {}))
+    if (folder := _run_of(source)) is None:
+        return settings
+    settings = current_config(gather_arguments(settings), folder.record()["format"])
+    return spread_arguments(settings | _copies_of_missing_files(folder, settings))
+
+
+def _run_of(source: str) -> RunFolder | None:
+    if not source.endswith("config.yaml"):
+        return None
+    path = Path(source).expanduser()
+    folder = RunFolder(path.parent)
+    return folder if path == folder.config_path and folder.record_path.is_file() else None
+
+
+def _copies_of_missing_files(folder: RunFolder, settings: Settings) -> Settings:
+    copies = {}
+    if isinstance(file := settings.get("data.file"), str) and not Path(file).exists():
+        copies["data.file"] = kept_language(folder, file)
+    backbone = UserClass.named(str(settings.get("model.backbone")))
+    if backbone and backbone.is_file and not Path(backbone.source).exists():
+        copies["model.backbone"] = str(kept_class(folder, BACKBONE, backbone))
+    return copies
+
+
+class Layers:
+    """Settings from several sources, of which later ones win."""
+
+    def __init__(self) -> None:
+        self.settings: Settings = {}
+        self.stored_run: RunFolder | None = None
+        """The run folder whose `config.yaml` was given, unless something later set `run_dir`."""
+
+    def add(self, settings: Settings) -> None:
+        self.settings |= settings
+        if "run_dir" in settings:
+            self.stored_run = None
+
+    def add_config(self, source: str) -> None:
+        self.add(read_settings(source))
+        self.stored_run = _run_of(source) or self.stored_run

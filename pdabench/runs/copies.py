@@ -1,0 +1,74 @@
+"""The copies that a run keeps of the user's files, so that it opens after these have changed."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pdabench.config.keys import Settings
+from pdabench.config.schema import Config
+from pdabench.config.user_class import UserClass
+from pdabench.errors import InputError
+from pdabench.formal.files.loader import imported_files
+from pdabench.runs.folder import RunFolder
+from pdabench.user_code.code import code_of
+from pdabench.user_code.namespace import namespace_of
+
+LANGUAGE, BACKBONE = Path("language"), Path("backbone")
+ENTRY = "_named_class.py"
+"""Beside the copy of a package or module, a file that imports the run's class from it."""
+
+
+def callback_place(number: int) -> Path:
+    return Path("callbacks", str(number))
+
+
+def named_classes(config: Config) -> dict[Path, UserClass]:
+    """Return the user's backbone and callbacks, each under the place of its copies in a run."""
+    named = {BACKBONE: UserClass.named(config.model.backbone)}
+    for number, callback in enumerate(config.trainer.callbacks):
+        path = str(callback["class_path"])
+        named[callback_place(number)] = UserClass.of_class_path(path, "trainer.callbacks")
+    return {place: user_class for place, user_class in named.items() if user_class}
+
+
+def kept_class(folder: RunFolder, place: Path, user_class: UserClass) -> UserClass:
+    """Return the class in the run's copy; or the class itself, if the run has no copy of it."""
+    copy = folder.path / place / (Path(user_class.source).name if user_class.is_file else ENTRY)
+    return replace(user_class, source=os.path.abspath(copy)) if copy.is_file() else user_class
+
+
+def kept_language(folder: RunFolder, file: str) -> str:
+    """Return the run's copy of `data.file`, or the file itself if the copy cannot be read."""
+    with suppress(InputError):
+        imported_files(copy := folder.path / LANGUAGE / Path(file).name)
+        return os.path.abspath(copy)
+    return file
+
+
+def classes_to_open(folder: RunFolder, config: Config) -> Settings:
+    """Return the keys that name classes, as a stored run opens with them. Check trust first."""
+    paths = {}
+    for place, user_class in named_classes(config).items():
+        kept = kept_class(folder, place, user_class)
+        if kept is not user_class and not _is_loaded_unchanged(folder, place, user_class):
+            original = Path(user_class.source).parent if user_class.is_file else Path.cwd()
+            namespace_of(Path(kept.source).parent).copied_from = original
+            paths[place] = str(kept)
+    callbacks = [
+        callback | {"class_path": paths.get(callback_place(number), callback["class_path"])}
+        for number, callback in enumerate(config.trainer.callbacks)
+    ]
+    backbone = paths.get(BACKBONE, config.model.backbone)
+    return {"model.backbone": backbone, "trainer.callbacks": callbacks}
+
+
+def _is_loaded_unchanged(folder: RunFolder, place: Path, user_class: UserClass) -> bool:
+    """A program that has imported the module expects the run's backbone to be of its class."""
+    with suppress(InputError, OSError):
+        if user_class.source in sys.modules:
+            files = code_of(user_class).files.items()
+            copies = ((folder.path / place / name).read_bytes() for name, _ in files)
+            return bool(files) and list(copies) == [source for _, source in files]
+    return False

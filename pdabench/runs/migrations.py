@@ -1,0 +1,139 @@
+"""Brings what an earlier release stored into today's shape, as it is loaded. No file is rewritten.
+
+This is the one module that knows old formats. Format 1 is that of pdabench 0.1.0, whose runs kept
+neither their data, nor the files that a class imports, nor a rehearsal of their code.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pdabench.config.backbones import hf_type
+from pdabench.config.identity import UNSTATED, digest
+from pdabench.config.keys import DEFAULTS, Settings
+from pdabench.config.user_class import UserClass
+from pdabench.errors import InputError
+from pdabench.runs.result import SEES_FUTURE, Record, kept_rows
+from pdabench.user_code.code import Code
+
+_WEAK_BASELINE = (
+    "The stored baseline for recognition looks at symbol counts alone, and may be too low. "
+    "`pdabench test` gives the best of all rules."
+)
+_ANOTHER_MODEL = {"0": "unknown"}
+_LAYERS_FOR_EVERY_KIND = {
+    **dict.fromkeys(("lara_mini", "minimax"), 2),
+    **dict.fromkeys(("lfm3", "recurrent_gemma"), 3),
+    **dict.fromkeys(("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"), 4),
+    **dict.fromkeys(("qwen4_text", "qwen4_moe_text"), 4),
+    **dict.fromkeys(("jamba", "kimi_linear"), 5),
+    "bailing_hybrid": 6,
+}
+
+
+def without_removed_keys(settings: Settings) -> Settings:
+    """Take a config of any release, which may have been copied out of its run folder."""
+    return {key: value for key, value in settings.items() if key != "data.reader_version"}
+
+
+def current_config(settings: Settings, run_format: int) -> Settings:
+    """Take a run's stored config. A key that it lacks has the value under which it ran."""
+    earlier = {key: value for key, value in UNSTATED.items() if value != DEFAULTS[key]}
+    return earlier | _with_own_layers(without_removed_keys(settings), run_format)
+
+
+def settings_for_its_weights(run_format: int) -> Settings:
+    """Return the further settings under which a run's weights mean what they meant."""
+    return {"model.chat_template": False} if run_format == 1 else {}
+
+
+def current_record(record: Record, folder: Path) -> Record:
+    """Take `run.json`.
+
+    Format 1 named a class by the very bytes of its own file. That stays as `exact_identity`, by
+    which the run's command finds it.
+    """
+    if record["format"] > 1:
+        return record
+    identity = {k: v for k, v in record["identity"].items() if k != "data.corrections"}
+    identity = _with_own_layers(identity, 1)
+    unknown = {"source": None, "data": None, "behaviour": None, "exact_identity": identity}
+    return record | unknown | {"identity": identity | _backbone_by_meaning(identity, folder)}
+
+
+def _with_own_layers(settings: Settings, run_format: int) -> Settings:
+    """In format 1 a shallow hybrid from `transformers` had layers of one kind only."""
+    enough = _LAYERS_FOR_EVERY_KIND.get(hf_type(settings.get("model.backbone", "")) or "", 1)
+    if run_format > 1 or settings.get("model.layers", 1) >= enough:
+        return settings
+    arguments = settings.get("model.arguments", {}) | {"every_kind_of_layer": False}
+    return settings | {"model.arguments": arguments}
+
+
+def _backbone_by_meaning(identity: Settings, folder: Path) -> Settings:
+    """With this, a report pools an old run of a class in one file with its new seeds."""
+    exact = identity.get("model.backbone", "")
+    with suppress(InputError, OSError):
+        if (named := UserClass.named(exact.rpartition(" ")[0])) and named.is_file:
+            source = (folder / "backbone" / named.source).read_bytes()
+            if (code := Code(named, source, {named.source: source})).exact_identity == exact:
+                return {"model.backbone": code.identity}
+    return {}
+
+
+def current_result(result: Record, history: Callable[[], Sequence[Record]]) -> Record:
+    """Take `result.json`. `history` gives the lines of `metrics.jsonl`."""
+    if result["format"] > 1:
+        return result
+    result = _with_note_keys(result)
+    # The reader names whatever is damaged.
+    with suppress(InputError, KeyError, TypeError):
+        if "classification_accuracy" in result["baseline"] and "recognition_baseline" not in result:
+            result["notes"] = [*result["notes"], _WEAK_BASELINE]
+            result["note_keys"] = [*result["note_keys"], "weak_baseline"]
+        if "kept_epochs" not in result:
+            best = [phase["best_epoch"] for phase in result["phases"]]
+            result["kept_epochs"] = kept_rows(history(), best)
+    return result
+
+
+def current_finding(finding: Record, result: Record) -> Record:
+    """Take a file of `tests` or `probes`. Early ones named neither their weights nor their data."""
+    if finding["format"] > 1:
+        return finding
+    finding = _with_note_keys(finding)
+    if finding.get("source") is None:
+        with suppress(KeyError, TypeError, AttributeError, ValueError):
+            trained_on = (finding.get("data") or result["data"]).get("train")
+            is_own = not result["weights"] and trained_on == result["data"].get("train")
+            weights = {} if is_own else _ANOTHER_MODEL
+            finding["source"] = {"weights": weights, "settings": _settings_of(finding)}
+    return finding
+
+
+def _settings_of(finding: Record) -> Settings:
+    if "probes" in finding:
+        return {"phase": finding["phase"], "strings": max(finding["strings"].values())}
+    settings: Settings = finding.get("settings", {})
+    if "data.path" not in settings:
+        return settings
+    # The lengths must stand for the file's contents.
+    lengths = finding.get("data", {}).get("test", {}).get("lengths")
+    return settings | {"data.path": digest([settings["data.path"], lengths])}
+
+
+def _with_note_keys(stored: Record) -> Record:
+    """Notes that differ only in their figures get one key."""
+    notes = stored.get("notes", [])
+    if "note_keys" in stored or not isinstance(notes, list):
+        return dict(stored)
+    keys = ["sees_future" if n == SEES_FUTURE else re.sub(r"[\d,.]+", "", str(n)) for n in notes]
+    return stored | {"notes": notes, "note_keys": keys}
+
+
+def current_dataset_keys(stored: Mapping[str, Any]) -> Settings:
+    """Take `data` of a `dataset.json`, as `generate` writes it."""
+    settings = current_config({f"data.{name}": value for name, value in stored.items()}, 1)
+    return {key[5:]: v for key, v in (UNSTATED | settings).items() if key.startswith("data.")}

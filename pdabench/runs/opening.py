@@ -1,0 +1,34 @@
+"""The settings with which a stored run opens on this machine, from its own copies of its files."""
+
+import os
+
+from pdabench.config.identity import affects_result
+from pdabench.config.keys import DEFAULTS, Settings, settings_of
+from pdabench.config.user_class import UserClass
+from pdabench.errors import warn
+from pdabench.runs.copies import classes_to_open, kept_language
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations import settings_for_its_weights
+from pdabench.runs.trust import check_run
+from pdabench.user_code.code import code_of
+
+
+def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
+    """Return a run's settings. One that names code is refused unless it is trusted."""
+    config, record = folder.config(), folder.record()
+    check_run(folder, config, trust_code)
+    stored = settings_of(config) | classes_to_open(folder, config)
+    named = UserClass.named(config.model.backbone)
+    if named and stored["model.backbone"] == config.model.backbone:
+        code = code_of(named, config.model.arguments)
+        if record["identity"]["model.backbone"] not in (code.identity, code.exact_identity):
+            warn(f"{named} has changed since this run trained, and the run has no copy of it")
+    if config.model.pretrained:
+        stored |= settings_for_its_weights(record["format"])
+    # The devices are those of this machine and this command, not those that trained the run.
+    stored |= {key: DEFAULTS[key] for key in stored if not affects_result(key)}
+    if stored["data.file"]:
+        stored["data.file"] = kept_language(folder, stored["data.file"])
+    if stored["data.path"]:
+        stored["data.path"] = os.path.abspath(stored["data.path"])
+    return stored

@@ -1,0 +1,208 @@
+"""Rehearses a run, to learn what pdabench's own code computes for it.
+
+A rehearsal is a whole run in miniature, through the code that trains and tests: four steps a phase
+on a few examples, from a fixed seed and at a fixed learning rate. It runs on the CPU in float64,
+where no kernel is used and where processors and numbers of threads agree to many digits.
+"""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from pdabench.config.identity import affects_result, digest
+from pdabench.config.keys import DEFAULTS, Settings, settings_of
+from pdabench.config.resolve import validate
+from pdabench.config.schema import Config
+from pdabench.config.user_class import UserClass
+from pdabench.data.cache import file_contents
+from pdabench.errors import InputError
+from pdabench.models.encoder import BackboneEncoder
+from pdabench.runs.behaviour import Behaviour
+from pdabench.tasks.data import TaskDataModule, data_module_of
+from pdabench.tasks.module import TaskModule, module_of, named_values
+from pdabench.training.display import Display
+from pdabench.training.phase import Phases
+from pdabench.training.progress import Progress
+from pdabench.training.ranks import Ranks
+from pdabench.training.seeding import seed_torch
+
+RECIPE = 1
+"""Raise it with any change here that moves the numbers. Older runs are then checked by score."""
+
+_FIXED: Settings = {
+    "seed": 0,
+    "data.batch_size": 4,
+    "model.lr": 0.01,
+    "model.init_from": None,
+    "model.finetune": False,
+    "trainer.max_epochs": 2,
+    "trainer.min_epochs": 2,
+    "trainer.max_steps": -1,
+    "trainer.limit_train_batches": 2,
+    "trainer.limit_val_batches": 1,
+    "trainer.limit_test_batches": 1,
+    "trainer.accelerator": "cpu",
+    "trainer.callbacks": [],
+}
+_SAMPLE: Settings = {
+    "data.seed": None,
+    "data.train_size": 16,
+    "data.val_size": 4,
+    "data.test_size": 4,
+}
+_AT_MOST: Settings = {
+    "model.alpha": 4,
+    "model.hidden_size": 128,
+    "model.parameters": 300_000,
+    "model.layers": 4,
+    "trainer.accumulate_grad_batches": 2,
+}
+_TOLERANCE, _TOLERANCE_IN_FLOAT32 = 1e-5, 2e-3
+_NOT_OF_THE_DATA = ("model.backbone", "model.arguments", "model.layers", "model.parameters")
+_LONG_STRING = 150
+
+
+@dataclass
+class _Memory:
+    behaviours: dict[str, Behaviour | None] = field(default_factory=dict)
+    samples: dict[str, TaskDataModule] = field(default_factory=dict)
+
+
+_memory: ContextVar[_Memory | None] = ContextVar("rehearsals", default=None)
+
+
+class StandIn(nn.Module):
+    """Takes the place of a user's backbone, whose code is part of the run's identity."""
+
+    causal = True
+
+    def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
+        super().__init__()
+        self.mix = nn.Linear(input_size, hidden_size)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        return self.mix(inputs).cumsum(1).sin()
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """Meanwhile, runs that differ only in their seeds, rates and sizes share one rehearsal."""
+    token = _memory.set(_memory.get() or _Memory())
+    try:
+        yield
+    finally:
+        _memory.reset(token)
+
+
+def rehearse(data: TaskDataModule) -> Behaviour | None:
+    """Return the behaviour for the config of `data`, or None if it cannot run in miniature."""
+    settings, memory = _in_miniature(data.config), _memory.get() or _Memory()
+    if data.config.data.path:
+        # Here their warnings and errors reach the user.
+        data.variant(data.config)
+    files = file_contents(data.config.data, data.config.definition.file_kind)
+    if (key := digest([settings, files])) not in memory.behaviours:
+        behaviour = None
+        smaller = {k: min(settings[k], most) for k, most in _AT_MOST.items() if settings[k]}
+        of_data = {k: v for k, v in settings.items() if not k.startswith(_NOT_OF_THE_DATA)}
+        # A backbone's arguments may need its full width.
+        for config in map(validate, [settings | smaller, settings]):
+            with suppress(InputError), _isolated(config):
+                sample = data if config.data.path else data_module_of(config)
+                sample = memory.samples.setdefault(digest([of_data, files]), sample)
+                behaviour = _rehearsed(sample.variant(config))
+                break
+        memory.behaviours[key] = behaviour
+    return memory.behaviours[key]
+
+
+def _in_miniature(config: Config) -> Settings:
+    settings = {k: v if affects_result(k) else DEFAULTS[k] for k, v in settings_of(config).items()}
+    # A user's files are not read a second time, so there the run's own splits serve.
+    settings |= _FIXED | ({"data.seed": config.data_seed} if config.data.path else _SAMPLE)
+    settings["model.warmup"] = 0.5 if config.model.warmup else 0.0
+    settings["trainer.precision"] = "32-true" if config.model.pretrained else "64-true"
+    if UserClass.named(config.model.backbone):
+        settings |= {"model.backbone": f"{__name__}:StandIn", "model.arguments": {}}
+    return settings
+
+
+@contextmanager
+def _isolated(config: Config) -> Iterator[None]:
+    usual = torch.get_default_dtype()
+    # Weights that are drawn in float32 differ in their last bits from processor to processor.
+    torch.set_default_dtype(torch.float64 if config.trainer.precision == "64-true" else usual)
+    try:
+        with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        torch.set_default_dtype(usual)
+
+
+def _rehearsed(data: TaskDataModule) -> Behaviour:
+    config, spec = data.config, data.spec
+    seed_torch(config.seed)
+    module = module_of(spec, config)
+    values = {"the width": float(module.width), **_on_a_long_string(module)}
+    phases = Phases(data, module, Ranks(config), Path())
+    progress, display = Progress(module.weights(), ""), Display(config, enabled=False)
+    for index, phase in enumerate(config.phases):
+        if config.definition.trains(phase):
+            start = progress.weights
+            phases.train(progress, display, [], save=lambda: None)
+            values |= _prefixed(f"phase {index}", _of_training(progress, start))
+        tested = phases.test(index, progress.weights)
+        values |= _prefixed(f"phase {index}", named_values("test", tested))
+        progress = progress.after_phase({"best_epoch": 0}, config.model.continuous_phases)
+    # The rule for recognition takes seconds to import and to fit.
+    objectives = [objective for objective in module.tested_objectives if objective != "recognize"]
+    if objectives and not config.data.path:
+        values |= _prefixed("the baseline", module.references(data, objectives).baseline.scores)
+    return Behaviour(
+        recipe=RECIPE,
+        data_seed=config.data_seed,
+        data="" if config.data.path else data.fingerprint[:16],
+        tolerance=_TOLERANCE if config.trainer.precision == "64-true" else _TOLERANCE_IN_FLOAT32,
+        values={name: float(f"{value:.8g}") for name, value in values.items()},
+    )
+
+
+def _of_training(progress: Progress, start: Mapping[str, Tensor]) -> dict[str, float]:
+    """The optimizer's settings show in its moments long before they show in a loss."""
+    assert progress.optimizer is not None
+    states, last = progress.optimizer["state"].values(), progress.history[-1]
+    moved = (weight - start[name] for name, weight in progress.weights.items())
+    return {
+        **{name: value for name, value in last.items() if name.endswith("/loss")},
+        "size of the weights": _norm(progress.weights.values()),
+        "change in the weights": _norm(moved),
+        "first moment": _norm(state["exp_avg"] for state in states),
+        "second moment": _norm(state["exp_avg_sq"].sqrt() for state in states),
+    }
+
+
+def _norm(tensors: Iterable[Tensor]) -> float:
+    return math.hypot(*(float(tensor.abs().double().norm()) for tensor in tensors))
+
+
+@torch.no_grad()
+def _on_a_long_string(module: TaskModule) -> dict[str, float]:
+    """An edit may matter only past the lengths of training, where a run is also tested."""
+    if not isinstance(encoder := getattr(module, "encoder", None), BackboneEncoder):
+        return {}
+    tokens = torch.arange(_LONG_STRING)[None] ** 2 // 3 % encoder.embedding.num_embeddings
+    with suppress(InputError):
+        hidden = encoder.eval()(tokens, torch.tensor([_LONG_STRING]))
+        return {"the output on a long string": float(hidden[0, _LONG_STRING // 2 :].abs().mean())}
+    return {}
+
+
+def _prefixed(prefix: str, values: Mapping[str, float]) -> dict[str, float]:
+    return {f"{prefix}'s {name}": value for name, value in values.items()}

@@ -1,0 +1,87 @@
+"""Checks that today's code gives a run's weights the validation scores that the run stored."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from pdabench import provenance
+from pdabench.config.keys import settings_of
+from pdabench.config.resolve import validate
+from pdabench.errors import InputError
+from pdabench.models.building import is_foreign
+from pdabench.runs.checkpoints import Checkpoints, Weights
+from pdabench.runs.folder import RunFolder
+from pdabench.tasks.data import TaskDataModule
+from pdabench.tasks.module import module_of, named_values
+from pdabench.training.phase import Phases
+from pdabench.training.progress import Progress
+from pdabench.training.ranks import Ranks
+
+# Rounding moves a loss by far less than the first. Dropout, half precision or a GPU's shorter
+# matrix products may move it by nearly the second.
+_EXACT, _ROUGH = 1e-3, 0.1
+
+
+def refuse_other_scores(
+    folder: RunFolder, data: TaskDataModule, given: Mapping[str, Any] | None = None
+) -> None:
+    """Refuse to score old weights under code that computes something else with them.
+
+    `data` is the run's own, and `given` may name the accelerator to use.
+    """
+    record = folder.record()
+    is_same_code = record["source"] == provenance.SOURCE and not is_foreign(data.config.model)
+    if is_same_code or data.is_redrawn:
+        return
+    if change := other_scores(folder, data, (given or {}).get("trainer.accelerator", "auto")):
+        raise InputError(
+            f"{folder.path} was trained by other code, so its scores here would be wrong: "
+            f"{change}. Open it with the code that trained it, which was pdabench "
+            f"{record.get('pdabench')}, or train it again."
+        )
+
+
+def other_scores(folder: RunFolder, data: TaskDataModule, accelerator: str) -> str:
+    """Name a stored score that the run's weights no longer get, or return "" if there is none."""
+    own = {"trainer.callbacks": [], "trainer.logger": [], "trainer.accelerator": accelerator}
+    config = validate(settings_of(data.config) | own)
+    result, ranks = folder.finished_result(), Ranks(config, alone=True)
+    used_a_gpu = ranks.on_gpu or (result is not None and "cuda" in result.timing["devices"])
+    is_rough = used_a_gpu or config.model.eval_dropout or "mixed" in config.trainer.precision
+    tolerance = _ROUGH if is_rough else _EXACT
+    with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+        module = module_of(data.spec, config)
+        phases = Phases(data.variant(config), module, ranks, folder.path / "lightning")
+        for index, weights, stored in _stored(folder):
+            try:
+                module.load_weights(weights, "its checkpoint")
+            except InputError as error:
+                return str(error)
+            split = next(iter(stored)).partition("/")[0]
+            score = phases.test if split == "test" else phases.validate
+            for name, value in named_values(split, score(index, weights)).items():
+                # One prediction near a tie moves an accuracy by much more than it moves a loss.
+                slack = tolerance / 10 if name.endswith("loss") else 0.05
+                before = stored.get(name, value)
+                if not math.isclose(value, before, rel_tol=tolerance, abs_tol=slack):
+                    return f"its weights had a {name} of {before:.4g}, and now get {value:.4g}"
+    return ""
+
+
+def _stored(folder: RunFolder) -> Iterator[tuple[int, Weights, dict[str, float]]]:
+    """Yield each phase so far, with its best weights and the scores that they had."""
+    checkpoints, result = Checkpoints(folder), folder.finished_result()
+    saved = None if result else checkpoints.load_progress()
+    progress = Progress(**saved) if saved else None
+    kept = result.kept_epochs if result else progress.kept_epochs() if progress else []
+    for epoch in kept:
+        scores = {n: v for n, v in epoch.logged.items() if n.startswith(("val/", "test_epoch/"))}
+        if progress and epoch.phase == progress.phase:
+            yield epoch.phase, progress.best_weights, scores
+        elif folder.phase_path(epoch.phase).exists():
+            yield epoch.phase, checkpoints.load_phase(epoch.phase), scores
+    if result and not result.phases[0].epochs:
+        yield 0, checkpoints.load_phase(0), {f"test/{n}": v for n, v in result.test.items()}

@@ -1,0 +1,1 @@
+"""Finds, imports and identifies the files of a user's own classes. It needs no torch."""

@@ -1,0 +1,143 @@
+"""Follows the imports in a user's files, and so finds all the local code that a class may run.
+
+It reads the source and does not watch the imports happen, since many are made only inside a method.
+"""
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import NamedTuple
+
+# Where a file calls one of these, any text in it may be the name of a module.
+_IMPORT_BY_NAME = (
+    *("import_module", "__import__", "spec_from_file_location", "SourceFileLoader", "run_path"),
+    *("resolve_name", "locate", "instantiate", "exec"),
+)
+_FALSE_ON_IMPORT = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+
+class LocalFiles:
+    """Gathers files under the paths at which one folder would hold them all.
+
+    `find` gives the spec of a local top-level module, and `read` a file's bytes. `hints` are
+    further texts that may name a module, such as the arguments of the class.
+    """
+
+    def __init__(
+        self,
+        find: Callable[[str], ModuleSpec | None],
+        read: Callable[[Path], bytes],
+        hints: Iterable[str] = (),
+    ) -> None:
+        self.paths: dict[str, Path] = {}
+        self.other_modules: set[str] = set()
+        """The top-level modules that the files import, and that are not local."""
+        self._find, self._read, self._hints = find, read, list(hints)
+
+    def add_file(self, place: Path, path: Path) -> None:
+        """Add a file, to be kept at the relative path `place`, and all that it imports."""
+        if place.as_posix() in self.paths:
+            return
+        self.paths[place.as_posix()] = path
+        if path.suffix != ".py":
+            return
+        found, package = _imports_in(self._read(path)), place.parent.parts
+        for name in found.modules:
+            self.add_module(_absolute(name, package))
+            self.other_modules |= set() if name[0] == "." else {name.partition(".")[0]}
+        if found.imports_by_name:
+            for text in [*found.texts, *self._hints]:
+                self._add_what_may_be_named(text, place, path)
+            for beginning in found.beginnings:
+                self._add_modules_beginning(beginning, place, path)
+
+    def add_module(self, name: str) -> ModuleSpec | None:
+        """Add a module, if it is local, with the packages above it. Return its spec."""
+        spec, place = None, Path()
+        for depth, part in enumerate(name.split(".")):
+            if not part.isidentifier() or (
+                depth and not (spec and spec.submodule_search_locations)
+            ):
+                return None
+            folders = list(spec.submodule_search_locations or ()) if spec else None
+            if (spec := PathFinder.find_spec(part, folders) if depth else self._find(part)) is None:
+                return None
+            place /= part
+            if spec.has_location:
+                file, is_package = Path(str(spec.origin)), bool(spec.submodule_search_locations)
+                self.add_file((place if is_package else place.parent) / file.name, file)
+        return spec
+
+    def _add_what_may_be_named(self, text: str, place: Path, path: Path) -> None:
+        if not text.endswith(".py"):
+            name = text.partition(":")[0]
+            self.add_module(_absolute(name, place.parent.parts))
+            self.add_module(_absolute(f".{name}", place.parent.parts))
+            return
+        for file in sorted(path.parent.glob(f"**/{Path(text).name}")):
+            self.add_file(place.parent / file.relative_to(path.parent), file)
+
+    def _add_modules_beginning(self, beginning: str, place: Path, path: Path) -> None:
+        """Add each module that a name such as f"cells.{kind}" may stand for."""
+        package, _, start = _absolute(beginning, place.parent.parts).rpartition(".")
+        spec = self.add_module(package) if package else None
+        folders = spec.submodule_search_locations if spec else [] if package else [str(path.parent)]
+        for module in iter_modules(list(folders or ())) if package or start else ():
+            if module.name.startswith(start):
+                self.add_module(f"{package}.{module.name}".lstrip("."))
+
+
+def _absolute(name: str, package: tuple[str, ...]) -> str:
+    if not (level := len(name) - len(name.lstrip("."))):
+        return name
+    return ".".join([*package[: max(0, len(package) - level + 1)], name[level:]])
+
+
+class _Imports(NamedTuple):
+    modules: list[str]
+    """As they are written, so a relative one begins with dots."""
+    imports_by_name: bool
+    texts: list[str]
+    beginnings: list[str]
+    """The fixed first part of each text that is put together as the code runs."""
+
+
+@cache
+def _imports_in(source: bytes) -> _Imports:
+    try:
+        nodes = list(_nodes_that_run(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        nodes = []
+    modules, texts, beginnings, imports_by_name = [], [], [], False
+    for node in nodes:
+        match node:
+            case ast.Import(names):
+                modules += [alias.name for alias in names]
+            case ast.ImportFrom(module, names, level):
+                base = "." * level + (f"{module}." if module else "")
+                modules += [base + alias.name for alias in names]
+            case ast.Assign([ast.Name("__all__")], ast.List(items) | ast.Tuple(items)):
+                modules += [f".{item.value!s}" for item in items if isinstance(item, ast.Constant)]
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
+                imports_by_name |= name in _IMPORT_BY_NAME
+                beginnings += ["."] if name in ("iter_modules", "walk_packages") else []
+            case ast.Constant(str(text)) if 0 < len(text) < 200:
+                texts.append(text)
+            case ast.JoinedStr([ast.Constant(str(text)), *_]) | ast.BinOp(ast.Constant(str(text))):
+                beginnings.append(text.partition("%")[0])
+            case ast.JoinedStr([ast.FormattedValue(ast.Name("__name__" | "__package__")), *_]):
+                beginnings.append(".")
+    return _Imports(modules, imports_by_name, texts, beginnings)
+
+
+def _nodes_that_run(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield every node but those that run only in a script or in a type checker."""
+    yield node
+    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
+    if isinstance(node, ast.If) and ast.unparse(node.test) in _FALSE_ON_IMPORT:
+        children = node.orelse
+    for child in children:
+        yield from _nodes_that_run(child)

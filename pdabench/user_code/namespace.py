@@ -1,0 +1,210 @@
+"""Imports the local modules of a user's file under names of their own.
+
+Python keeps one module for each name. So it would go on running a `cell.py` that has been edited,
+and would give two models, or a model and a run's copy of it, the same `cell`.
+"""
+
+import builtins
+import importlib
+import importlib.util
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pdabench.text import open_bytes
+
+_NEVER_LOCAL = sys.stdlib_module_names | {"__main__", "pdabench"}
+_INSTALLED_IN = frozenset(["site-packages", "dist-packages"])
+_PREFIX = "_pdabench_user_"
+_numbers = itertools.count()
+_by_folder: dict[Path, "Namespace"] = {}
+_pins = 0
+
+
+def find_local(name: str) -> ModuleSpec | None:
+    """Return the spec that Python finds for a top-level module, unless it is an installed one."""
+    spec = None if name in _NEVER_LOCAL else _usual_spec(name)
+    return spec if spec and _is_local(spec) else None
+
+
+def _usual_spec(name: str) -> ModuleSpec | None:
+    with suppress(ImportError, ValueError):
+        return importlib.util.find_spec(name)
+    return None
+
+
+def _is_local(spec: ModuleSpec) -> bool:
+    places = [str(spec.origin)] if spec.has_location else spec.submodule_search_locations or ()
+    return any(_INSTALLED_IN.isdisjoint(Path(place).parts) for place in places)
+
+
+def search_in(folder: Path) -> None:
+    """Let Python's own imports find a folder's modules. It comes last, so it hides no package."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+
+
+def namespace_of(folder: Path) -> "Namespace":
+    """Return the namespace for a folder's files: a new one if any that it has read was edited."""
+    known = _by_folder.get(folder)
+    if known is None or (not _pins and known.is_outdated()):
+        _by_folder[folder] = Namespace(folder, known)
+    return _by_folder[folder]
+
+
+@contextmanager
+def edits_ignored() -> Iterator[None]:
+    """Meanwhile each file stays as it was first read, so that one run has one version of it."""
+    global _pins
+    for folder in list(_by_folder):
+        namespace_of(folder)
+    _pins += 1
+    try:
+        yield
+    finally:
+        _pins -= 1
+
+
+class Namespace(MetaPathFinder, Loader):
+    """The modules that the files of one folder import, other than installed ones."""
+
+    def __init__(self, folder: Path, replaced: "Namespace | None" = None) -> None:
+        self.folder = folder
+        self.copied_from: Path | None = replaced.copied_from if replaced else None
+        """For a run's copies, the folder of the originals. A copy wins over any other module."""
+        # What the files themselves have put on `sys.path`, at its front and at its end.
+        self._first: list[str] = list(replaced._first) if replaced else []
+        self._last: list[str] = list(replaced._last) if replaced else []
+        self._known_path = list(sys.path)
+        self._running = 0
+        self._sources: dict[Path, bytes] = {}
+        self._found: dict[str, ModuleSpec | None] = {}
+        self._named_files: dict[str, Path] = {}
+        self._package = ModuleType(f"{_PREFIX}{next(_numbers)}")
+        self._package.__path__ = []
+        self._importlib = ModuleType("importlib")
+        vars(self._importlib).update(
+            import_module=self._import_module, __getattr__=lambda name: getattr(importlib, name)
+        )
+        self._builtins = vars(builtins) | {"__import__": self._import}
+        sys.modules[self._package.__name__] = self._package
+        sys.meta_path.insert(0, self)
+
+    def read(self, path: Path) -> bytes:
+        """Return a file as it was when this namespace first read it."""
+        if path not in self._sources:
+            with open_bytes(path) as file:
+                self._sources[path] = file.read()
+        return self._sources[path]
+
+    def is_outdated(self) -> bool:
+        """Return whether a file that it read has changed, or a module that it missed is there."""
+        missed = (name for name, spec in self._found.items() if spec is None)
+        with suppress(OSError):
+            edited = any(path.read_bytes() != source for path, source in self._sources.items())
+            return edited or any(map(self._search, missed))
+        return True
+
+    def load(self, path: Path) -> ModuleType:
+        """Import one of the folder's files, whose name need not be that of a module."""
+        name = path.stem.replace(".", "_")
+        importlib.invalidate_caches()
+        self._named_files[name] = path
+        return importlib.import_module(f"{self._package.__name__}.{name}")
+
+    def find_local(self, name: str) -> ModuleSpec | None:
+        """Return the spec of a top-level module, or None if it is installed or missing."""
+        if self._running:
+            self._note_added_paths()
+        if name not in self._found:
+            self._found[name] = self._search(name)
+        return self._found[name]
+
+    def _search(self, name: str) -> ModuleSpec | None:
+        if name in _NEVER_LOCAL or name.startswith(_PREFIX):
+            return None
+        first = [*([str(self.folder)] if self.copied_from else []), *self._first]
+        if (spec := PathFinder.find_spec(name, first)) and spec.has_location:
+            return spec if _is_local(spec) else None
+        if (usual := _usual_spec(name)) and not _is_local(usual):
+            return None
+        others = [self.folder, *self._last, *filter(None, [self.copied_from]), *sys.path]
+        return PathFinder.find_spec(name, [*first, *map(str, others)]) or usual
+
+    # Python's import system calls these two.
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, name = fullname.partition(".")
+        if package != self._package.__name__:
+            return None
+        if file := self._named_files.get(name):
+            return importlib.util.spec_from_file_location(fullname, file, loader=self)
+        inner = name.rpartition(".")[2]
+        found = PathFinder.find_spec(inner, path) if "." in name else self.find_local(name)
+        if found is None:
+            return None
+        folders = found.submodule_search_locations
+        if not found.has_location:
+            spec = ModuleSpec(fullname, None, is_package=True)
+            spec.submodule_search_locations = list(folders or ())
+            return spec
+        return importlib.util.spec_from_file_location(
+            fullname,
+            found.origin,
+            loader=self if isinstance(found.loader, SourceFileLoader) else None,
+            submodule_search_locations=folders and list(folders),
+        )
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Run the module from its source, since cached bytecode beside it could hold anything."""
+        path = str(module.__file__)
+        vars(module)["__builtins__"] = self._builtins
+        if not self._running:
+            self._known_path = list(sys.path)
+        self._running += 1
+        writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            exec(compile(self.read(Path(path)), path, "exec", dont_inherit=True), vars(module))
+        finally:
+            self._note_added_paths()
+            self._running -= 1
+            sys.dont_write_bytecode = writes_none
+
+    def _note_added_paths(self) -> None:
+        for entry in Counter(sys.path) - Counter(self._known_path):
+            is_first = sys.path[-1] != entry and sys.path.index(entry) < len(self._known_path) / 2
+            (self._first if is_first else self._last).append(str(Path(entry).absolute()))
+            self._found = {name: spec for name, spec in self._found.items() if spec}
+        self._known_path = list(sys.path)
+
+    # The user's modules have these two in place of Python's own.
+
+    def _import(
+        self,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> ModuleType:
+        top = name.partition(".")[0]
+        if level or self.find_local(top) is None:
+            module = builtins.__import__(name, globals, locals, fromlist, level)
+            return self._importlib if module is importlib else module
+        module = builtins.__import__(f"{self._package.__name__}.{name}", fromlist=fromlist)
+        return module if fromlist else sys.modules[f"{self._package.__name__}.{top}"]
+
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        name = importlib.util.resolve_name(name, package)
+        is_local = self.find_local(name.partition(".")[0]) is not None
+        return importlib.import_module(f"{self._package.__name__}.{name}" if is_local else name)

@@ -1,0 +1,157 @@
+"""A comparison shows only rows that today's code would give, and says what went wrong."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from pdabench.compare.suite import read_suite
+from pdabench.models.backbones.lstm import LSTM
+from pdabench.sweep import runner, worker
+from pdabench.sweep.trials import plan_trials
+from pdabench.training import evaluate
+
+pytestmark = pytest.mark.usefixtures("trials_run_here")
+
+
+@pytest.fixture
+def compare(cli, cases, monkeypatch):
+    monkeypatch.chdir("cases/runs")
+    monkeypatch.setattr("pdabench.compare.search.MOST_WIDENINGS", 0)
+
+    def run(backbones, *flags, suite="tiny_suite.yaml"):
+        sizes = ("--trainer.max_epochs", 1, "--data.train_size", 150) * suite.endswith("suite.yaml")
+        done = cli(
+            "compare", "--suite", suite, "--backbones", backbones, "--out", "out", *sizes, *flags
+        )
+        summary = Path("out/compare.json")
+        done.summary = json.loads(summary.read_text()) if summary.exists() else {}
+        done.cells = {cell["backbone"]: cell for cell in done.summary.get("cells", [])}
+        return done
+
+    return run
+
+
+def test_an_edited_models_row_is_replaced_and_other_rows_stay(compare, trials_run_here):
+    mine = "model.py:TwoFiles"
+    first = compare(mine)
+    both = compare("gru")
+    assert (
+        both.cells.keys() == {"gru", mine}
+        and both.cells[mine]["tests"] == first.cells[mine]["tests"]
+    )
+
+    count = len(trials_run_here)
+    assert "3 finished runs in out/runs are reused" in compare("gru", "--retrain").err
+    assert len(trials_run_here) == count
+
+    Path("cell.py").write_text("def squash(hidden):\n    return -hidden.tanh()\n")
+    assert "cell.py has been edited" in compare("gru").cells[mine]["notes"][-1]
+    edited = compare(mine)
+    assert edited.cells[mine]["runs"] != first.cells[mine]["runs"]
+    assert "has been edited" not in str(edited.cells[mine]["notes"])
+    assert edited.cells["gru"]["tests"] == both.cells["gru"]["tests"] and len(edited.cells) == 2
+    assert compare("lstm", "--model.layers", 2, "--data.k", 3).cells.keys() == {"lstm"}
+    assert {
+        "version",
+        "commit",
+        "modified",
+        "python",
+        "torch",
+        "device",
+        "command",
+        "suite_version",
+    } <= (edited.summary["provenance"].keys())
+
+
+def test_shipped_results_are_not_used_for_edited_code(compare, monkeypatch):
+    flags = ("--languages", "dyck", "--dry_run", "--json")
+    cells = json.loads(compare("lstm", *flags, suite="stack").out)["cells"]
+    assert all(cell["stored"] for cell in cells)
+    usual = LSTM.__call__
+    monkeypatch.setattr(LSTM, "__call__", lambda *given: 0 * usual(*given))
+    done = compare("lstm", *flags, suite="stack")
+    assert "the shipped results of lstm are not used" in done.err
+    stored = {cell["backbone"]: cell["stored"] for cell in json.loads(done.out)["cells"]}
+    assert stored == {cell["backbone"]: cell["backbone"] != "lstm" for cell in cells}
+
+
+def test_a_run_that_diverged_is_tried_again_after_an_edit(compare, monkeypatch, trials_run_here):
+    usual = LSTM.__call__
+    with monkeypatch.context() as patch:
+        # Only a batch of training, and not one of a rehearsal, is this large.
+        poison = lambda self, x, n: usual(self, x, n) * (torch.nan if len(x) == 50 else 0.5)  # noqa: E731
+        patch.setattr(LSTM, "__call__", poison)
+        assert "diverged at every" in compare("lstm").cells["lstm"]["error"]
+        count = len(trials_run_here)
+        assert compare("lstm").status == 1 and len(trials_run_here) == count
+    assert compare("lstm").status == 0
+
+
+def test_a_failed_long_test_fails_the_command_and_keeps_the_other_score(compare):
+    done = compare("../models/position_table.py:PositionTable", suite="../models/tiny_suite.yaml")
+    (cell,) = done.cells.values()
+    assert done.status == 1 and "PositionTable at a length" in cell["error"]
+    assert cell["tests"]["same"]["mean"] > 0 and cell["tests"]["long"] == {"error": cell["error"]}
+    assert "position\\_table.py:17" in Path("out/compare.tex").read_text()
+
+
+def test_a_suite_says_whose_code_it_runs_before_it_does(compare):
+    Path("noisy.py").write_text("print('it ran')\n" + Path("noisy.py").read_text())
+    done = compare("plain", "--dry_run", suite="names_a_class.yaml")
+    assert re.search(r"this runs the class \S*noisy.py:Noisy\nit ran", done.err)
+
+
+def test_a_suite_may_not_give_a_built_in_name_to_another_backbone(compare):
+    done = compare("lstm", suite="false_lstm.yaml")
+    assert done.status == 2 and "backbones.lstm: this name means another backbone" in done.err
+
+
+def test_a_colon_needs_no_quotes_in_flow_style(compare):
+    assert read_suite("flow_style.yaml", "quick").backbones["llama"] == {
+        "model.backbone": "hf:llama"
+    }
+
+
+def test_the_latex_has_greek_names_and_the_notes(compare, monkeypatch):
+    overlap = {"train_overlap": "9 of the test examples are in the training split too."}
+    monkeypatch.setattr("pdabench.tasks.data.TaskDataModule.cautions", lambda data: overlap)
+    compare("μ-rule", "--trainer.max_epochs", 1, suite="greek_name.yaml")
+    latex = Path("out/compare.tex").read_text()
+    assert latex.isascii() and "\\mu" in latex and overlap["train_overlap"] in latex
+
+
+def test_a_models_warning_is_passed_on_once_with_its_name(cases, capsys):
+    settings = {"model.backbone": "cases/runs/noisy.py:Noisy", "model.phases": "lm"}
+    sizes = {"data.train_size": 500, "data.val_size": 9, "data.test_size": 9, "data.batch_size": 20}
+    (trial,) = plan_trials([({}, settings | sizes | {"trainer.max_epochs": 1})], Path("out"))
+    cause, messages = worker.run_trial(trial)
+    assert not cause and messages == ["Noisy on dyck k=3 m=5: NOISY: the state was clipped"]
+    assert "NOISY" in capsys.readouterr().err
+
+
+def test_the_long_test_runs_on_the_device_that_was_asked_for(compare, monkeypatch):
+    devices, usual = [], evaluate.Ranks
+    monkeypatch.setattr(
+        evaluate, "Ranks", lambda c: devices.append(c.trainer.accelerator) or usual(c)
+    )
+    compare("gru", "--trainer.accelerator", "cpu")
+    assert devices == ["cpu"]
+
+
+def test_a_trial_that_takes_no_step_is_pointed_out(cases, monkeypatch, capsys):
+    def hanging(trials, jobs):
+        trials[0].status = "running"
+        for _ in range(3):
+            time.sleep(0.01)
+            yield
+        trials[0].status = "failed"
+        yield
+
+    monkeypatch.setattr(runner, "run_locally", hanging)
+    monkeypatch.setattr(runner, "SECONDS_OF_SILENCE", 0.005)
+    runner.run_sweep(plan_trials([({}, {})], Path("out")), Path("out"), runner.Executor())
+    assert "lstm on dyck k=3 m=5 has taken no step" in capsys.readouterr().err

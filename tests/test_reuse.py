@@ -1,0 +1,303 @@
+"""A run is reused only if today's code, settings and data would make it again."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import PDABENCH, ROOT, TINY, contents_of, small, tiny
+
+import pdabench
+from pdabench import provenance
+from pdabench.config.identity import UNSTATED, affects_result
+from pdabench.config.keys import DEFAULTS
+from pdabench.data import batching, sampling
+from pdabench.errors import InputError
+from pdabench.models.backbones.lstm import LSTM
+from pdabench.models.heads import Heads
+from pdabench.tasks import schedule
+from pdabench.tasks.data import data_module_of
+from pdabench.tasks.oracle.loss_weights import LossWeights
+from pdabench.training.rehearsal import rehearse
+
+QUICK = TINY | {"model.phases": ["oracle"], "trainer.max_epochs": 1}
+MODEL = """
+{top}
+from torch import nn
+
+class Net(nn.Module):
+    causal = True
+
+    def __init__(self, input_size, hidden_size, layers, kind="cell"):
+        super().__init__()
+        self.rnn, self.kind = nn.GRU(input_size, hidden_size, batch_first=True), kind
+
+    def forward(self, inputs, lengths):
+        {inside}
+        return squash(self.rnn(inputs)[0])
+"""
+CELL = "def squash(hidden):\n    return hidden.tanh()\n"
+BY_PATH = """
+import importlib.util, pathlib
+spec = importlib.util.spec_from_file_location("x", pathlib.Path(__file__).parent / "cell.py")
+spec.loader.exec_module(cell := importlib.util.module_from_spec(spec))
+squash = cell.squash
+"""
+# Each way to import a cell: the model's first lines, a line in its forward, and the other files.
+IMPORTS = {
+    "plain": ("from cell import squash", "", {"cell.py": CELL}),
+    "lazy": ("", "from cell import squash", {"cell.py": CELL}),
+    "in turn": ("from mid import *", "", {"mid.py": "from cell import squash", "cell.py": CELL}),
+    "package": (
+        "import parts.deep\nsquash = parts.deep.squash",
+        "",
+        {
+            "parts/__init__.py": "",
+            "parts/deep.py": "from .cell import squash",
+            "parts/cell.py": CELL,
+        },
+    ),
+    "namespace": ("from parts import cell\nsquash = cell.squash", "", {"parts/cell.py": CELL}),
+    "by name": (
+        "import importlib",
+        "squash = importlib.import_module(f'parts.{self.kind}').squash",
+        {"parts/cell.py": CELL},
+    ),
+    "sys.path": (
+        "import os, sys\nsys.path.append(os.path.abspath('lib'))\nfrom cell import squash",
+        "",
+        {"../lib/cell.py": CELL},
+    ),
+    "by path": (BY_PATH, "", {"cell.py": CELL}),
+}
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def write_model(way, folder="mine"):
+    """Return the cell's file."""
+    top, inside, files = IMPORTS[way]
+    for name, text in {"model.py": MODEL.format(top=top, inside=inside), **files}.items():
+        (path := Path(os.path.normpath(f"{folder}/{name}"))).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        path.write_text(text)
+    return path
+
+
+def fit(**settings):
+    return pdabench.fit(QUICK, settings)
+
+
+@pytest.mark.parametrize("way", IMPORTS)
+def test_an_imported_file_is_part_of_the_model(way):
+    cell, mine = write_model(way), {"model.backbone": "mine/model.py:Net"}
+    first = fit(**mine)
+    before = contents_of(first.path)
+    cell.write_text(f'"""A docstring."""\n\n# A comment\n{CELL}')
+    assert fit(**mine).path == first.path
+
+    cell.write_text(CELL.replace("return ", "return -"))
+    second = fit(**mine)
+    assert second.path != first.path and second.result["test"] != first.result["test"]
+    with pytest.raises(InputError, match=r"cell\.py has changed"):
+        fit(**mine, run_dir=first.path)
+    assert contents_of(first.path) == before
+
+    shutil.rmtree("mine")
+    moved = pdabench.load(shutil.move(first.path, "moved"))
+    for run in (moved, second, moved):
+        assert run.test()["test"] == run.result["test"]
+
+
+def test_two_folders_may_each_have_a_module_of_one_name():
+    write_model("lazy", "a")
+    write_model("lazy", "b").write_text(CELL.replace("tanh", "sin"))
+    runs = [fit(**{"model.backbone": f"{folder}/model.py:Net"}) for folder in "ab"]
+    assert runs[0].result["test"] != runs[1].result["test"]
+    assert "cell" not in sys.modules
+
+
+def test_a_module_opens_from_its_copies_in_another_process(cli):
+    write_model("package", "mine")
+    flags = ["--config", json.dumps(QUICK), "--model.backbone", "model:Net", "--run_dir", "../run"]
+    subprocess.run([*PDABENCH, "fit", *flags], cwd="mine", check=True, capture_output=True)
+    shutil.rmtree("mine")
+    assert (
+        json.loads(cli("test", "run", "--json").out)["test"] == pdabench.load("run").result["test"]
+    )
+
+    Path("run/backbone/parts/cell.py").write_text("raise SystemExit('it ran')")
+    assert "--trust_code" in cli("test", "run").err
+
+
+def test_a_class_in_a_script_takes_in_the_files_that_it_uses():
+    Path("cell.py").write_text(CELL)
+    script = MODEL.format(top="from cell import squash", inside="") + (
+        "from pdabench.config.user_class import UserClass\n"
+        "from pdabench.user_code.code import code_of\n"
+        "print(*code_of(UserClass('__main__', 'Net')).files)"
+    )
+    Path("script.py").write_text(
+        script.replace("from torch import nn", "class nn: Module = object")
+    )
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
+    assert done.stdout == "cell.py\n"
+
+
+def test_a_config_whose_model_is_gone_goes_on_from_the_runs_copy(cli):
+    write_model("plain")
+    run = fit(**{"model.backbone": "mine/model.py:Net"})
+    shutil.rmtree("mine")
+    assert pdabench.fit(run.path / "config.yaml").path == run.path
+
+
+def scaled(owner, name, factor):
+    usual = getattr(owner, name)
+    return owner, name, lambda *given, **named: factor * usual(*given, **named)
+
+
+def with_other_options(kind, **options):
+    usual = kind.__init__
+    return kind, "__init__", lambda self, *given, **named: usual(self, *given, **named | options)
+
+
+def past_the_lengths_of_training():
+    usual = LSTM.__call__
+    return (
+        LSTM,
+        "__call__",
+        lambda s, x, n: usual(s, x, n) * (torch.arange(x.shape[1]) < 99)[:, None],
+    )
+
+
+def in_reverse():
+    usual = batching.BatchPlan.plan_epoch
+    return batching.BatchPlan, "plan_epoch", lambda plan, rng: usual(plan, rng)[::-1]
+
+
+EDITS = {
+    "backbone": lambda: scaled(LSTM, "__call__", 0.99),
+    "long strings": past_the_lengths_of_training,
+    "heads": lambda: scaled(Heads, "forward", 1.01),
+    "loss": lambda: scaled(LossWeights, "forward", 1.01),
+    "momentum": lambda: with_other_options(torch.optim.AdamW, betas=(0.89, 0.999)),
+    "second moment": lambda: with_other_options(torch.optim.AdamW, betas=(0.9, 0.998)),
+    "epsilon": lambda: with_other_options(torch.optim.AdamW, eps=1e-6),
+    "weight decay": lambda: with_other_options(torch.optim.AdamW, weight_decay=0),
+    "schedule": lambda: scaled(schedule.Schedule, "_share", 0.99),
+    "batches": in_reverse,
+    "sampler": lambda: (sampling, "_DRAWS_A_ROUND", 1_000),
+}
+RECIPE = {"model__optimizer": "adamw", "model__weight_decay": 0.01, "model__schedule": "cosine"}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_rehearsal_shows_a_small_edit(monkeypatch, edit):
+    config = tiny(model__phases=["oracle"], **RECIPE)
+    before = rehearse(data_module_of(config))
+    monkeypatch.setenv("PDABENCH_CACHE", "another")
+    assert not rehearse(data_module_of(config)).change_since(before)
+    monkeypatch.setenv("PDABENCH_CACHE", "a third")
+    monkeypatch.setattr(*EDITS[edit]())
+    assert rehearse(data_module_of(config)).change_since(before)
+
+
+@pytest.mark.parametrize(
+    "task",
+    ["algorithmic", "transduce", "parse", "grid", "translate", "dependency", "entities", "qa"],
+)
+def test_each_task_is_rehearsed_alike_on_any_number_of_threads(task):
+    state, found = torch.get_rng_state(), []
+    for threads in (3, 1):
+        torch.set_num_threads(threads)
+        found.append(rehearse(data_module_of(small(task))))
+    assert found[0].values and not found[0].change_since(found[1])
+    assert torch.equal(state, torch.get_rng_state()) and torch.get_default_dtype() == torch.float32
+
+
+def test_an_edited_backbone_gets_a_folder_of_its_own(cli, monkeypatch):
+    first = fit()
+    before = contents_of(first.path)
+    with monkeypatch.context() as patch:
+        patch.setattr(*scaled(LSTM, "__call__", 0))
+        patch.setattr(provenance, "SOURCE", "edited")
+        second = fit()
+        assert second.path != first.path and fit().path == second.path
+        with pytest.raises(InputError, match="code now computes something else"):
+            fit(run_dir=first.path)
+        for command in ("test", "probe", "predict"):
+            done = cli(command, first.path, stdin="(0")
+            assert done.status == 2 and "was trained by other code" in done.err
+    monkeypatch.setattr(provenance, "SOURCE", "a comment was edited")
+    assert fit().path == first.path and contents_of(first.path) == before
+    assert first.test()["test"] == first.result["test"]
+
+    fit(seed=1)
+    cli("report", "runs", "--out", "page.html", "--export", "files")
+    assert Path("files/comparison.csv").read_text().count("code=") == 2
+
+
+def test_edits_to_a_copy_of_the_package_are_told_apart():
+    for folder in ("pdabench", "suites"):
+        shutil.copytree(ROOT / folder, f"src/{folder}")
+    script = """
+import json, sys, pdabench
+settings = json.loads(sys.argv[1])
+for _ in range(2):
+    run = pdabench.fit(settings)
+    print(run.path.name, run.config["model"]["lr"], run.result["data"]["test"]["fingerprint"])
+    settings["model.lr"] = 0.001
+print(json.dumps([pdabench.load(path).config["model"]["lr"] for path in sys.argv[2:]]))
+print(json.dumps(run.result["provenance"]))
+"""
+    settings = {key: value for key, value in QUICK.items() if key != "model.lr"}
+    first = pdabench.fit(settings)
+    for name, old, new in [
+        ("config/sections.py", "lr: Number = key(0.001", "lr: Number = key(0.03"),
+        ("data/sampling.py", "import math", "import math  # A comment"),
+    ]:
+        path = Path("src/pdabench", name)
+        path.write_text(path.read_text().replace(old, new))
+    command = [sys.executable, "-c", script, json.dumps(settings), first.path]
+    environment = os.environ | {"PYTHONPATH": "src"}
+    lines = subprocess.check_output(command, env=environment, text=True).splitlines()
+    (new_name, new_rate, _), (old_name, _, _) = map(str.split, lines[:2])
+    assert new_name != first.path.name == old_name and new_rate == "0.03" and lines[2] == "[0.001]"
+    assert json.loads(lines[3]) == first.result["provenance"]
+
+
+def test_the_cache_does_not_outlive_the_sampler(monkeypatch):
+    monkeypatch.setenv("PDABENCH_CACHE", "cache")
+    first = fit()
+    monkeypatch.setattr(sampling, "_DRAWS_A_ROUND", 1_000)
+    monkeypatch.setattr("pdabench.data.cache._CODE", "edited")
+    monkeypatch.setattr(provenance, "SOURCE", "edited")
+    second = fit()
+    assert second.result["data"] != first.result["data"]
+    assert first.test()["test"] == first.result["test"]
+
+
+def test_every_key_has_a_value_for_runs_that_do_not_state_it():
+    assert UNSTATED.keys() == set(filter(affects_result, DEFAULTS))
+
+
+def test_a_result_names_what_made_it(cli):
+    flags = ["--config", json.dumps(QUICK), "--run_dir", "run"]
+    assert ", on cpu" in cli("fit", *flags).err.splitlines()[0]
+    found = pdabench.load("run").result["provenance"]
+    head = subprocess.run(["git", "-C", ROOT, "rev-parse", "HEAD"], capture_output=True, text=True)
+    assert found["commit"] == (head.stdout.strip() or None) and "modified" in found
+    assert (found["version"], found["torch"]) == (pdabench.__version__, torch.__version__)
+    assert found["device"] == "cpu" and found["python"] == sys.version.split()[0]
+    assert found["command"].startswith("pdabench fit --config")
+    assert pdabench.load("run").result["versions"]["numpy"] == np.__version__
