@@ -86,6 +86,16 @@ def test_it_does_so_as_windows_saves_it(settings, path, clean, encoding):
     assert read(settings, path)[0] == read(settings, clean)[0]
 
 
+@pytest.mark.parametrize(
+    ("settings", "path", "separator"),
+    [(ENTITIES, "entities/header.tsv", "\t"), (LABELLED, "labelled/index.csv", ",")],
+)
+def test_named_columns_may_stand_in_any_order(settings, path, separator):
+    rows = (line.split(separator)[::-1] for line in Path(path).read_text().splitlines())
+    turned = written(f"turned{Path(path).suffix}", "\n".join(map(separator.join, rows)))
+    assert read(settings, turned) == read(settings, path)
+
+
 def test_germevals_comments_are_passed_over():
     ours = read(ENTITIES | {"entities.columns": "2,3"}, "entities/comments.tsv")
     assert ours[0] == read(ENTITIES, "entities/clean.tsv")[0]

@@ -101,6 +101,8 @@ def _wide_table(
         named = [cell for cell in header if cell not in symbols]
         if len(header) < 2 or not any(map(_is_heading, named)):
             continue
+        if body and {len(cells) for cells in body} == {len(header) + 1}:
+            header = [*header, ""]  # An index with no heading may stand last, too.
         labels = sorted(_label_columns(body), key=lambda at: not _has(LABEL_HEADING, header, at))
         labels = [at for at in labels if not _has(STRING_HEADING, header, at)]
         labels = [at for at in labels if at < len(header) and not is_index_heading(header[at])]

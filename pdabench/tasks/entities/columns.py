@@ -66,10 +66,10 @@ def _is_filled(row: Row) -> bool:
 
 
 def _is_header(cells: Sequence[str]) -> bool:
-    has_no_tag = len(cells) > 1 and not any(map(TAG.fullmatch, cells[1:]))
-    return (
-        has_no_tag and not cells[0].startswith("#") and any(map(_TAG_HEADING.fullmatch, cells[1:]))
-    )
+    if len(cells) < 2 or cells[0].startswith("#") or any(map(TAG.fullmatch, cells[1:])):
+        return False
+    is_tag_first = _TAG_HEADING.fullmatch(cells[0]) and any(map(_WORD_HEADING.fullmatch, cells))
+    return bool(is_tag_first) or any(map(_TAG_HEADING.fullmatch, cells[1:]))
 
 
 def _column_of(heading: re.Pattern[str], names: Sequence[str]) -> int | None:
