@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 SUITES ?= stack state-tracking flare cfl
 
-.PHONY: install run test lint bench kill-test results
+.PHONY: install run test test-slow test-all api lint bench kill-test results
 
 install: $(INSTALLED)
 
@@ -16,7 +17,15 @@ run: $(INSTALLED)
 	$(BIN)/pdabench fit --config configs/dyck_lstm.yaml
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
+
+test-all: test test-slow
+
+api: $(INSTALLED)
+	$(BIN)/python docs/write_api.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

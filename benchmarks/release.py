@@ -8,7 +8,7 @@ from statistics import median
 from measure import ROOT, fit, scratch
 from training import CASES, settings_of
 
-LAST_RELEASE = "f6ee836"
+LAST_RELEASE = "5dcd0bc"
 
 
 def checkout(commit: str, folder: Path) -> Path:
@@ -21,8 +21,7 @@ def checkout(commit: str, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commit", default=LAST_RELEASE)
-    released = [name for name in CASES if name != "transformer"]
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=released)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     print(f"Against {options.commit}; medians of {options.rounds}\n")
@@ -31,7 +30,8 @@ def main() -> None:
         sources = (ROOT, checkout(options.commit, folder / "release"))
         for name in options.cases:
             settings, speeds, times = settings_of(CASES[name]), [], []
-            fit(folder, settings)  # It fills the cache.
+            for source in sources:
+                fit(folder, settings, source)  # It fills the cache.
             for _ in range(options.rounds):
                 ours, theirs = (fit(folder, settings, source) for source in sources)
                 rates = [

@@ -1,4 +1,4 @@
-"""Times the tuned LSTM against the last release's command, and against the plain loop."""
+"""Times the tuned LSTM against the plain loop, until each reaches a validation score of 0.99."""
 
 import argparse
 import json
@@ -8,21 +8,21 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from measure import PDABENCH, ROOT, run, scratch
-from release import LAST_RELEASE, checkout
+from measure import PDABENCH, run, scratch
 
 FLAGS = ["--model.phases", "oracle", "--data.test_size", 2_000, "--trainer.accelerator", "cpu"]
 
 
-def fit(config: str, seed: int, folder: Path, source: Path = ROOT) -> tuple[float, Path]:
-    """The whole command's seconds, and its run folder."""
-    run_dir = Path(tempfile.mkdtemp(dir=folder))
-    command = [*PDABENCH, "fit", "--config", config, *FLAGS, "--seed", seed, "--run_dir", run_dir]
-    return run(command, source=source).seconds, run_dir
+def fit(seed: int, folder: Path, *flags: object) -> Path:
+    run_dir, config = Path(tempfile.mkdtemp(dir=folder)), "configs/dyck_lstm_tuned.yaml"
+    run(
+        [*PDABENCH, "fit", "--config", config, *FLAGS, *flags, "--seed", seed, "--run_dir", run_dir]
+    )
+    return run_dir
 
 
 def seconds_until(score: float, run_dir: Path) -> float:
-    """Of whole epochs, with their validation and checkpoints."""
+    """Return the seconds of whole epochs, with their validation and checkpoints."""
     progress = torch.load(run_dir / "checkpoints/last.ckpt")["progress"]
     seconds = 0.0
     for row, timing in zip(progress["history"], progress["timings"], strict=True):
@@ -36,17 +36,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     seeds = range(parser.parse_args().seeds)
-    tuned, shares, scores, sooner = "configs/dyck_lstm_tuned.yaml", [], [], []
+    scores, sooner = [], []
     with scratch() as folder:
-        release = checkout(LAST_RELEASE, folder / "release")
+        fit(0, folder, "--trainer.max_steps", 1)  # It compiles the kernels.
         for seed in seeds:
-            # One step of each, to fill the cache and compile the kernels.
-            for config, source in ((tuned, ROOT), ("configs/dyck_lstm.yaml", release)):
-                flags = [*FLAGS, "--seed", seed, "--trainer.max_steps", 1]
-                out = ["--run_dir", tempfile.mkdtemp(dir=folder)]
-                run([*PDABENCH, "fit", "--config", config, *flags, *out], source=source)
-            ours, run_dir = fit(tuned, seed, folder)
-            shares.append(ours / fit("configs/dyck_lstm.yaml", seed, folder, release)[0])
+            run_dir = fit(seed, folder)
             scores.append(json.loads((run_dir / "result.json").read_text())["test"]["stack_exact"])
             sooner.append(seconds_until(0.99, run_dir))
         script = Path(__file__).with_name("plain_loop.py")
@@ -54,7 +48,6 @@ def main() -> None:
     ratios = [sum(plain["epoch_seconds"]) / seconds for seconds in sooner]
     print("| the tuned LSTM | median (range) | target |\n|---|---|---|")
     for name, values, digits, target in (
-        (f"whole command, as a share of {LAST_RELEASE}'s `dyck_lstm.yaml`", shares, 2, 0.4),
         ("its test `stack_exact`", scores, 4, 0.999),
         ("times sooner at 0.99 than the plain loop", ratios, 0, 30),
     ):

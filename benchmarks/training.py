@@ -3,14 +3,13 @@
 import argparse
 import json
 import sys
+import time
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import torch
 from measure import fit, run, scratch
-
-from pdabench.sweep.cost import matrix_product_rate
 
 
 class Case(NamedTuple):
@@ -84,6 +83,16 @@ def one_round(case: Case, folder: Path) -> dict[str, float]:
         "peak": measured.peak_gb,
         "share": speed * operations_per_token(case, result["hidden_size"]) / matrix_product_rate(),
     }
+
+
+def matrix_product_rate() -> float:
+    """Return the best rate of a large float32 product, in operations a second."""
+    matrix, seconds = torch.randn(1024, 1024), []
+    for _ in range(20):
+        start = time.perf_counter()
+        matrix @ matrix
+        seconds.append(time.perf_counter() - start)
+    return 2 * 1024**3 / min(seconds)
 
 
 def main() -> None:

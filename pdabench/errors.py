@@ -12,7 +12,7 @@ DIVERGED = "training diverged"
 
 
 class InputError(ValueError):
-    """Bad input. The command line prints the message alone and exits with 2."""
+    """Bad input, with its cause. The command line prints the message and exits with 2."""
 
 
 class RunError(RuntimeError):

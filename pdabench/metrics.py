@@ -1,9 +1,9 @@
-"""Public. The paper's accuracies as torchmetrics on plain tensors, for any loop.
+"""The paper's accuracies as torchmetrics, for any training loop.
 
 Each takes `update(preds, target, mask=None)`. `preds` are logits or probabilities with the classes
 last, or the predicted classes. `mask` is true or 1 at the positions that count, and a target of
--100 does not count either. `compute` gives a share from 0 to 1, or NaN if nothing was counted
-or a prediction that counts is NaN.
+-100 does not count either. `compute` gives a share from 0 to 1. It gives NaN if nothing was
+counted, or if a prediction that counts is NaN.
 """
 
 from typing import Any, Literal
@@ -49,9 +49,9 @@ class _Accuracy(Metric):
 
 
 class ClassificationAccuracy(_Accuracy):
-    """Strings that are rightly accepted (1) or rejected (0). `target` is (strings).
+    """The share of strings that are rightly accepted (1) or rejected (0).
 
-    `preds` may also be one probability of acceptance for each string.
+    `target` is (strings,). `preds` may also be one probability of acceptance for each string.
     """
 
     def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
@@ -63,17 +63,17 @@ class ClassificationAccuracy(_Accuracy):
 
 
 class StateAccuracy(_Accuracy):
-    """Positions at which the automaton's state is right. `target` is (strings, positions)."""
+    """The share of positions at which the state is right. `target` is (strings, positions)."""
 
     def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
         self._count(preds, _classes(preds, target.shape) == target, _counted(target, mask))
 
 
 class LMMaskAccuracy(_Accuracy):
-    """Positions at which the likeliest next symbol, or the end, may follow.
+    """The share of positions at which the likeliest next symbol, or the end, may follow.
 
     `target` is (strings, positions, classes), and true for what may follow. A position at which
-    nothing may does not count.
+    nothing may follow does not count.
     """
 
     def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
@@ -88,10 +88,11 @@ class LMMaskAccuracy(_Accuracy):
 
 
 class StackAccuracy(_Accuracy):
-    """`target` is (strings, positions, slots), with 0 for an empty slot.
+    """The share of stack slots, or of whole stacks, that are right.
 
-    `kind` is `slots` for the paper's metric over all slots, `occupied` for those that hold a
-    symbol, or `exact` for the positions at which every slot is right.
+    `target` is (strings, positions, slots), with 0 for an empty slot. `kind` is `slots` for the
+    paper's metric over all slots, `occupied` for those that hold a symbol, or `exact` for the
+    positions at which every slot is right.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """They make a million objects that last. The collector would visit them again and again."""
+    """Meanwhile, keep the garbage collector off the million lasting objects that they make."""
     if "torch" in sys.modules or not gc.isenabled():
         yield
         return

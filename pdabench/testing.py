@@ -21,11 +21,18 @@ def check_backbone(
     layers: int = 2,
     **arguments: Any,
 ) -> None:
-    """Build `backbone(input_size, hidden_size, layers, **arguments)`, and try it on the CPU.
+    """Build a backbone and try it on random inputs, as `fit` does before it trains.
 
-    Raises `pdabench.InputError`, with the cause, for layers that are not registered, parameters
-    that get no gradient, a causal model that sees later symbols, outputs that depend on padding or
-    on the rest of the batch, and wrong shapes.
+    Args:
+        backbone: The class. It is called with the next three arguments and `arguments`.
+        input_size: The size of each input vector.
+        hidden_size: The size of each output vector.
+        layers: The number of layers.
+
+    Raises:
+        InputError: With the cause, for layers that are not registered, parameters that get no
+            gradient, a causal model that sees later symbols, outputs that depend on padding or on
+            the rest of the batch, and wrong shapes.
     """
     if isinstance(backbone, nn.Module):
         raise InputError(f"pass the class {type(backbone).__name__}, not an instance of it")

@@ -1,5 +1,6 @@
 """Reading text as people save it."""
 
+import codecs
 import gzip
 import io
 import json
@@ -7,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import IO, cast
 
@@ -43,7 +45,7 @@ def open_bytes(path: Path) -> io.BufferedReader:
 
 
 def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
-    """The lines of a file or pipe, without their endings. A pipe or a large file is streamed."""
+    """Yield the lines of a file or pipe, without their endings. A large one is streamed."""
     if stream.seekable():
         start, end = stream.tell(), stream.seek(0, io.SEEK_END)
         stream.seek(start)
@@ -54,7 +56,7 @@ def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
 
 @contextmanager
 def unpacking(stream: IO[bytes], name: str) -> Iterator[IO[bytes]]:
-    """The stream, through gzip if its name ends in .gz."""
+    """Yield the stream, through gzip if its name ends in .gz."""
     try:
         with gzip.open(stream) if name.lower().endswith(".gz") else nullcontext(stream) as unpacked:
             yield cast(IO[bytes], unpacked)
@@ -77,11 +79,11 @@ def corpus_lines(stream: IO[bytes], name: str, most_bytes: int) -> Iterator[tupl
 
 
 def _streamed(stream: IO[bytes], name: str) -> Iterator[str]:
-    import webencodings
-
+    """Decode a stream as it comes. Only its first bytes can tell its encoding."""
     chunks = iter(lambda: stream.read1(_CHUNK_BYTES), b"")  # type: ignore[attr-defined]
+    first = next(chunks, b"")
     try:
-        yield from webencodings.iter_decode(chunks, "utf-8", errors="strict")[0]
+        yield from codecs.iterdecode(chain([first], chunks), json.detect_encoding(first))
     except UnicodeDecodeError:
         raise InputError(
             f"{name}: it is neither UTF-8 nor marked UTF-16, as a pipe or a file of over "
@@ -104,7 +106,7 @@ def lines_of(pieces: Iterable[str], name: str) -> Iterator[str]:
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """With every line ending as a newline."""
+    """Return a file's text, with every line ending as a newline."""
     with open_bytes(path) as file:
         too_large = path.stat().st_size > most_bytes
         content = b"" if too_large else file.read(most_bytes + 1)
@@ -114,4 +116,5 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def read_document(path: Path, most_bytes: int = MAX_DOCUMENT_BYTES) -> str:
+    """Return the text of a config or a grammar, without invisible characters."""
     return read_text(path, most_bytes).translate(_INVISIBLE).replace("\xa0", " ")

@@ -23,14 +23,14 @@ _SCALARS = {
 }
 
 
-class Text(str):
+class PlacedText(str):
     """A YAML scalar that remembers its line."""
 
     line: int
 
 
-def _text_of(loader: CSafeLoader, node: nodes.ScalarNode) -> Text:
-    text = Text(node.value)
+def _text_of(loader: CSafeLoader, node: nodes.ScalarNode) -> PlacedText:
+    text = PlacedText(node.value)
     text.line = node.start_mark.line + 1
     return text
 
@@ -50,7 +50,7 @@ _TextLoader.add_constructor(f"{_TAG}str", _text_of)
 
 
 def parse_yaml(text: str, name: str, typed: bool = True) -> Any:
-    """With numbers, booleans and null if `typed`, or else with `Text` scalars. Keys are text."""
+    """Return the content. Unless `typed`, every scalar is `PlacedText`. Keys are always text."""
     # YAML forbids tabs. One stands for a level of the file's own indentation.
     level = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
     text = text.expandtabs(min(level, 8))
@@ -71,7 +71,7 @@ def parse_yaml(text: str, name: str, typed: bool = True) -> Any:
 
 
 def _check_nesting(text: str, name: str) -> None:
-    """On the flat stream of events, before anything recurses into the document."""
+    """Refuse deep nesting from the flat stream of events, before anything recurses."""
     loader, depth = CSafeLoader(text), 0
     for count, event in enumerate(iter(loader.get_event, None)):
         depth += isinstance(event, events.CollectionStartEvent)
@@ -84,7 +84,7 @@ def _check_nesting(text: str, name: str) -> None:
 
 
 def _check_nodes(node: nodes.Node, name: str, budget: Iterator[int], depth: int = 0) -> None:
-    """The limits with aliases expanded; and repeated keys, of which PyYAML keeps the last."""
+    """Check the limits with aliases expanded. Refuse repeated keys, of which PyYAML keeps one."""
     if next(budget, None) is None or depth > MAX_NESTING:
         place = f"{name}:{node.start_mark.line + 1}"
         raise InputError(f"{place}: too many values, or too deep, once aliases are expanded")

@@ -109,16 +109,16 @@ def path(request, monkeypatch):
 @pytest.fixture
 def trials_run_here(monkeypatch):
     """In this process, to spare starting workers. The list gets each trial that runs."""
-    from pdabench.sweep import runner, worker
+    from pdabench.execution import executor, worker
 
     ran = []
 
     def run_here(trials, jobs):
-        for trial in trials:
+        while trial := next((trial for trial in trials if trial.status == "waiting"), None):
             ran.append(trial)
             trial.cause = worker.run_trial(trial)[0]
             trial.status = "failed" if trial.cause else "done"
             yield
 
-    monkeypatch.setattr(runner, "run_locally", run_here)
+    monkeypatch.setattr(executor, "run_locally", run_here)
     return ran

@@ -9,10 +9,10 @@ import pytest
 from helpers import fit_small, small
 from scipy.special import betaln
 
+from pdabench.runs.result import Example
 from pdabench.tasks.algorithmic import programs
 from pdabench.tasks.algorithmic.bit_problems import NGrams
 from pdabench.tasks.algorithmic.config import AlgorithmicConfig
-from pdabench.tasks.algorithmic.problem import Example
 from pdabench.tasks.data import data_module_of
 
 

@@ -111,5 +111,4 @@ def test_a_jflap_move_that_reads_a_space_is_no_empty_move(cli):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("languages/*")), ids=lambda path: path.name)
 def test_the_shipped_languages_raise_no_doubt(path):
     with warnings.catch_warnings(action="error"):
-        if path.suffix != ".pcfg":
-            pdabench.PDA.from_file(path)
+        assert pdabench.PDA.from_file(path).annotate([])["next"][0]

@@ -238,6 +238,7 @@ def test_eigenvalues_are_negative_only_if_allowed(negative):
 @pytest.mark.parametrize(
     "name", [name for name in BACKBONES if not name.startswith(("lstm", "trans"))]
 )
+@pytest.mark.slow
 def test_each_trains_forced_and_latent_and_can_be_probed(cli, monkeypatch, name):
     monkeypatch.setattr(probe_all, "__defaults__", (3,))
     for side in ("forced", "latent"):

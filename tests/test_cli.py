@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -8,7 +9,9 @@ import pytest
 import yaml
 from helpers import ROOT, tiny, tiny_flags
 
+from pdabench.cli.main import COMMANDS
 from pdabench.config.identity import identity_of
+from pdabench.config.keys import FIELDS
 
 
 @pytest.mark.parametrize(
@@ -154,6 +157,7 @@ def test_light_commands_do_not_import_torch(arguments):
     assert done.returncode == 0 and done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_the_main_job_from_any_folder(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
@@ -175,3 +179,16 @@ def test_a_table_in_a_log_keeps_its_names_whole(cli, monkeypatch):
     flags = ("--suite", "stack", "--languages", "dyck", "--backbones", "lstm", "--out", "out")
     rows = [line.split() for line in cli("compare", *flags).out.splitlines()]
     assert any(row[:1] == ["transformer_decoder"] and "±" in row for row in rows)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_commands_help_is_short_and_begins_with_an_example(cli, command):
+    lines = cli(command, "--help").out.splitlines()
+    assert lines[0].startswith("example: ") and f"pdabench {command}" in lines[0]
+    assert len(lines) < 50 and max(map(len, lines[3:])) <= 100
+
+
+def test_the_keys_that_a_help_leaves_out_can_be_listed(cli):
+    assert "pdabench keys" in cli("compare", "--help").out
+    assert re.findall(r"(?m)^--(\S+)", cli("keys").out) == list(FIELDS)
+    assert "Did you mean model.lr?" in cli("keys", "model.rl").err

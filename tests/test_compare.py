@@ -10,11 +10,12 @@ import yaml
 from helpers import ROOT
 
 from pdabench import OracleModule, PDADataModule
-from pdabench.compare import runner, stored
-from pdabench.compare.suite import SCALES, read_suite
 from pdabench.config.resolve import resolve
+from pdabench.execution import worker
+from pdabench.experiments import stored_cells
+from pdabench.experiments.suite import SCALES, read_suite
+from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.config_files import read_settings
-from pdabench.sweep.runner import run_sweep
 
 SUITE = {
     "seeds": 2,
@@ -151,6 +152,7 @@ def test_every_figure_is_that_of_its_runs_and_a_second_call_trains_nothing(
     assert compare("my.py:Mine,alibi", "--json").cells == done.cells and len(trials_run_here) == 2
 
 
+@pytest.mark.slow
 def test_divergence_is_a_result_and_a_model_that_fails_stops_no_other(compare, trials_run_here):
     names, flags = "my.py:Brittle,my.py:Crashes,my.py:Short", ("--languages", "dyck", "--json")
     done = compare(names, *flags)
@@ -171,23 +173,26 @@ def test_divergence_is_a_result_and_a_model_that_fails_stops_no_other(compare, t
 
 
 def test_a_class_that_is_edited_meanwhile_gives_no_result(compare, trials_run_here, monkeypatch):
-    def then_edit(*arguments):
-        run_sweep(*arguments)
-        Path("my.py").write_text(MODELS.replace("batch_first=True", "batch_first=True, bias=False"))
+    def then_edit(trial, run_trial=worker.run_trial):
+        outcome = run_trial(trial)
+        if len(trials_run_here) == 3:
+            Path("my.py").write_text(MODELS.replace("first=True", "first=True, bias=False"))
+        return outcome
 
-    monkeypatch.setattr(runner, "run_sweep", then_edit)
+    monkeypatch.setattr(worker, "run_trial", then_edit)
     done = compare("my.py:Mine", "--languages", "dyck", "--json")
     assert done.status == 1 and "has changed" in done.cells[0]["error"]
-    assert len(trials_run_here) == 3
+    assert len(list(Path("out/runs").glob("*/result.json"))) == 3
 
 
+@pytest.mark.slow
 def test_workers_run_it_and_stored_results_serve_only_the_same_settings(
     compare, monkeypatch, tmp_path
 ):
     flags = ("--languages", "dyck", "--json")
     (trained,) = compare("lstm", *flags, "--jobs", 2, "--store", "suites/results/a.json").cells
     shutil.rmtree("out")
-    monkeypatch.setattr(stored, "shipped", lambda folder: tmp_path / folder)
+    monkeypatch.setattr(stored_cells, "shipped", lambda folder: tmp_path / folder)
     (cell,) = compare("lstm", *flags).cells
     assert cell == trained | {"stored": True, "runs": []} and not Path("out/runs").exists()
     (first,) = compare("lstm", *flags, "--seeds", 1).cells
@@ -212,7 +217,7 @@ def test_workers_run_it_and_stored_results_serve_only_the_same_settings(
 
 def test_a_dry_run_counts_the_runs_and_writes_nothing(compare):
     done = compare("lstm,gru", "--dry_run", "--seeds", 4, "--jobs", 2)
-    assert done.status == 0 and "24 runs are left" in done.out and not Path("out").exists()
+    assert done.status == 0 and "cost of 24 runs" in done.out and not Path("out").exists()
 
     def minutes(epochs):
         flags = ("--dry_run", "--json", "--trainer.max_epochs", epochs)
@@ -266,9 +271,11 @@ def test_the_suite_stack_has_the_papers_languages_each_with_longer_strings(scale
 @pytest.mark.parametrize("path", sorted(ROOT.glob("suites/results/*.json")), ids=lambda p: p.stem)
 def test_shipped_results_are_those_of_todays_suite_and_models(path):
     name, scale, _ = path.stem.rsplit("-", 2)
-    for cell in json.loads(path.read_text())["cells"]:
+    for cell in (cells := json.loads(path.read_text())["cells"]):
         plan = read_suite(name, scale).plan(cell["language"], cell["backbone"], {})
         assert cell["key"] == plan.key and len(cell["seeds"]) == plan.method.seeds
+        if cell["language"] == cells[0]["language"]:
+            assert plan.behaviour.change_since(Behaviour(**cell["behaviour"])) == ""
         spec, model = PDADataModule.from_config(plan.config).spec, plan.config.model
         sizes = {"layers": model.layers, "parameters": model.parameters}
         module = OracleModule(spec, model.backbone, decomposition=model.decomposition, **sizes)

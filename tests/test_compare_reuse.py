@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from pdabench.compare.suite import read_suite
+from pdabench.execution import executor, progress, worker
+from pdabench.execution.trials import plan_trials
+from pdabench.experiments.suite import read_suite
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.sweep import runner, worker
-from pdabench.sweep.trials import plan_trials
 from pdabench.training import evaluate
 
 pytestmark = pytest.mark.usefixtures("trials_run_here")
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("trials_run_here")
 @pytest.fixture
 def compare(cli, cases, monkeypatch):
     monkeypatch.chdir("cases/runs")
-    monkeypatch.setattr("pdabench.compare.search.MOST_WIDENINGS", 0)
+    monkeypatch.setattr("pdabench.experiments.search.MOST_WIDENINGS", 0)
 
     def run(backbones, *flags, suite="tiny_suite.yaml"):
         sizes = ("--trainer.max_epochs", 1, "--data.train_size", 150) * suite.endswith("suite.yaml")
@@ -35,6 +35,7 @@ def compare(cli, cases, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_an_edited_models_row_is_replaced_and_other_rows_stay(compare, trials_run_here):
     mine = "model.py:TwoFiles"
     first = compare(mine)
@@ -151,7 +152,8 @@ def test_a_trial_that_takes_no_step_is_pointed_out(cases, monkeypatch, capsys):
         trials[0].status = "failed"
         yield
 
-    monkeypatch.setattr(runner, "run_locally", hanging)
-    monkeypatch.setattr(runner, "SECONDS_OF_SILENCE", 0.005)
-    runner.run_sweep(plan_trials([({}, {})], Path("out")), Path("out"), runner.Executor())
+    monkeypatch.setattr(executor, "run_locally", hanging)
+    monkeypatch.setattr(progress, "SECONDS_OF_SILENCE", 0.005)
+    trials = plan_trials([({}, {})], Path("out"))
+    executor.Executor().run(lambda: trials, Path("out"))
     assert "lstm on dyck k=3 m=5 has taken no step" in capsys.readouterr().err

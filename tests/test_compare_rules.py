@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pdabench.compare import search, verdicts
-from pdabench.compare.cells import Cell, SeedResult
-from pdabench.compare.table import table_of
-from pdabench.report.convergence import Point, validation_curve, why_not_converged
+from pdabench.analysis import selection
+from pdabench.analysis.cells import Cell, LanguageResults, SeedResult
+from pdabench.analysis.convergence import Point, validation_curve, why_not_converged
+from pdabench.experiments.search import RunKey, search
+from pdabench.pages.suite.sentences import verdict
+from pdabench.pages.suite.table import suite_table
 from pdabench.runs.finished import load_run
 from pdabench.runs.folder import RunFolder
 
@@ -22,21 +24,39 @@ LADDER = [float(f"{digit}e{power}") for power in range(-6, 2) for digit in (1, 3
 def test_the_search_widens_until_it_has_the_best_rate_inside(best, diverges_above):
     def result(rate):
         has_diverged = diverges_above and rate > best
-        return None if has_diverged else search.Validated(-abs(math.log(rate / best)), 1)
+        return None if has_diverged else selection.Validation(-abs(math.log(rate / best)), 1)
 
     tried = {rate: result(rate) for rate in (0.003, 0.01, 0.03)}
-    while wider := search.wider_rate(tried):
+    while wider := selection.wider_rate(tried):
         tried[wider] = result(wider)
     at = LADDER.index(best)
-    assert search.best_rate(tried) == best
+    assert selection.best_rate(tried) == best
     assert sorted(tried) == LADDER[min(at - 1, 7) : max(at + 1, 9) + 1]
 
 
 def test_a_tie_does_not_widen_the_search_and_the_score_comes_before_the_loss():
-    tied = {rate: search.Validated(1, rate) for rate in (1, 2, 3, 4)}
-    assert (search.best_rate(tied), search.wider_rate(tied)) == (2, None)
-    assert search.best_rate(tied | {2: search.Validated(0.9, 0)}) == 3
-    assert search.rates_around(0.02) == [0.01, 0.02, 0.03]
+    tied = {rate: selection.Validation(1, rate) for rate in (1, 2, 3, 4)}
+    assert (selection.best_rate(tied), selection.wider_rate(tied)) == (2, None)
+    assert selection.best_rate(tied | {2: selection.Validation(0.9, 0)}) == 3
+    assert selection.rates_around(0.02) == [0.01, 0.02, 0.03]
+
+
+def test_a_tie_goes_to_more_seeds_and_with_no_score_the_loss_decides():
+    found = selection.Validation
+    assert selection.pick({"few": found(0.9, 0.1, 1), "many": found(0.9, 0.2, 3)}) == "many"
+    assert selection.pick({"low": found(None, 0.1, 1), "high": found(None, 0.2, 3)}) == "low"
+    assert selection.pick({"diverged": None}) is None
+
+
+def test_a_rate_at_which_a_later_seed_diverges_gives_way_to_the_next_best():
+    scores, ended = {0.001: 0.5, 0.003: 0.8, 0.01: 0.9, 0.03: 0.6}, {}
+    while missing := set((state := search(ended, [0.001, 0.003, 0.01], [0, 1])).needed) - set(
+        ended
+    ):
+        ended |= {key: selection.Validation(scores[key.rate], 1) for key in missing}
+        ended |= dict.fromkeys(missing & {RunKey(0.01, 1)})
+    assert state.picked == 0.003 and state.tried[0.01] is None
+    assert set(ended) == {(rate, 0) for rate in scores} | {(0.01, 1), (0.003, 1)}
 
 
 def simulated(score_after, rate_at, epochs=30, steps=200):
@@ -101,6 +121,10 @@ def cell(backbone, scores, why="", **fields):
     )
 
 
+def ahead_of(cells):
+    return [LanguageResults(cells).summary(one)["tests"]["same"]["ahead_of"] for one in cells]
+
+
 SCORES = st.lists(st.integers(0, 100).map(lambda n: n / 101), min_size=3, max_size=3)
 
 
@@ -109,7 +133,7 @@ SCORES = st.lists(st.integers(0, 100).map(lambda n: n / 101), min_size=3, max_si
 def test_ahead_is_scipys_paired_t_test_and_a_gap_that_matters(first, second):
     gap = (sum(first) - sum(second)) / 3
     expected = gap > 0.01 and stats.ttest_rel(first, second).pvalue < 0.05
-    assert verdicts.is_ahead(cell("a", first), cell("b", second), "same") == expected
+    assert (ahead_of([cell("a", first), cell("b", second)])[0] == ["b"]) == expected
 
 
 def test_a_cell_that_has_not_converged_is_marked_and_wins_or_loses_nothing():
@@ -120,14 +144,14 @@ def test_a_cell_that_has_not_converged_is_marked_and_wins_or_loses_nothing():
         cell("stuck", [0.2, 0.2, 0.21], "it is too short to tell"),
         cell("peeks", [1, 1, 1], sees_future=True),
     ]
-    assert [verdicts.ahead_of(one, cells)["same"] for one in cells] == [[], ["poor"], [], [], []]
-    assert verdicts.verdict(cells) == (
+    assert ahead_of(cells) == [[], ["poor"], [], [], []]
+    assert verdict(LanguageResults(cells)) == (
         "At the lengths of training, good is ahead of poor. "
         "Not decided for rising and stuck, which did not converge."
     )
-    files = {name: text.decode() for name, text in table_of(cells).files().items()}
+    files = {name: text.decode() for name, text in suite_table(cells).files().items()}
     assert files["compare.tex"].count("textbf") == 1 and "textbf{0.903" in files["compare.tex"]
     assert "rising {*}" in files["compare.tex"] and "good {*}" not in files["compare.tex"]
     converged = [line.split(",")[5] for line in files["compare.csv"].splitlines()]
     assert converged == ["converged", "False", "True", "True", "False", "True"]
-    assert "one seed decides nothing" in verdicts.verdict([cell("a", [1]), cell("b", [0])])
+    assert "one seed decides nothing" in verdict(LanguageResults([cell("a", [1]), cell("b", [0])]))

@@ -17,7 +17,7 @@ from pdabench.tasks.dependency.arc_standard import (
     ArcStandard,
     moves_of,
 )
-from pdabench.tasks.dependency.treebank import read_sentences
+from pdabench.tasks.dependency.treebank import read_treebank
 from pdabench.tasks.items.corpus import lines_in
 
 SPANISH = """# sent_id = 1
@@ -32,7 +32,7 @@ SPANISH = """# sent_id = 1
 
 
 def sentences_in(text):
-    return list(read_sentences((f"f:{n}", line) for n, line in enumerate(text.split("\n"), 1)))
+    return list(read_treebank((f"f:{n}", line) for n, line in enumerate(text.split("\n"), 1)))
 
 
 def replayed(heads, relations):
@@ -62,7 +62,7 @@ def test_every_small_tree_survives_the_trip_and_swaps_only_where_arcs_cross():
 
 def test_every_tree_of_ewt_is_read_as_conllu_reads_it_and_survives(public_data):
     path = public_data / "ud-ewt/en_ewt-ud-train.conllu.gz"
-    ours = list(read_sentences(lines_in(path)))
+    ours = list(read_treebank(lines_in(path)))
     assert sum(SWAP in replayed(one.heads, one.relations) for one in ours) > 100
     first = gzip.decompress(path.read_bytes()).decode().split("\n\n")[:1_000]
     for one, theirs in zip(ours, conllu.parse("\n\n".join(first)), strict=False):

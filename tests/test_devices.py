@@ -13,6 +13,8 @@ import pytest
 import torch
 from helpers import PDABENCH, assert_same_run, fit_tiny, tiny_flags, weights
 
+pytestmark = pytest.mark.slow
+
 # 193 strings leave a batch of one, in which the second rank has no string. The validation split
 # is one batch, so there it has none either. The test split is odd.
 RUN = {

@@ -2,6 +2,9 @@ import json
 import re
 import shlex
 
+import lightning as L
+import pytest
+import write_api
 from helpers import ROOT, tiny_flags
 
 from pdabench.config.keys import FIELDS
@@ -11,6 +14,7 @@ def blocks(page, kind):
     return re.findall(rf"```{kind}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_written(cli, tmp_path):
     for name, text in zip(
         ("tags.yaml", "tags_lstm.yaml"), blocks("tutorial.md", "yaml"), strict=True
@@ -25,6 +29,7 @@ def test_the_tutorial_runs_as_written(cli, tmp_path):
         assert json.loads(path.read_text())["test"]["stack_exact"] > 0.95
 
 
+@pytest.mark.slow
 def test_a_users_model_plugs_in_as_written(cli, tmp_path, monkeypatch):
     model, script = blocks("own-model.md", "python")
     (tmp_path / "my_model.py").write_text(model)
@@ -49,18 +54,26 @@ def test_the_examples_of_languages_load(cli, tmp_path):
         assert ": accepted" in cli("annotate", "--data.file", name, stdin=string).out
 
 
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_every_key_is_documented_and_every_link_leads_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), ROOT / "CHANGELOG.md"]
     text = "".join(page.read_text() for page in pages)
     assert [key for key in FIELDS if f"`{key}`" not in text] == []
     for page in pages:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (target := page.parent / name if name else page).exists(), (page, name)
+            assert not anchor or anchor in anchors_of(target), (page, name, anchor)
 
 
 def test_the_examples_of_lightning_run(cli, tmp_path):
     exec(blocks("lightning.md", "python")[0], scope := {})
-    assert 0 <= scope["exact"].compute() < 0.5
+    trainer = L.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    (logged,) = trainer.validate(scope["model"], scope["data"], verbose=False)
+    assert 0.5 < scope["exact"].compute() == pytest.approx(logged["val/stack_exact"])
     (tmp_path / "more.yaml").write_text(blocks("lightning.md", "yaml")[0])
     assert cli("fit", *tiny_flags(), "--config", "more.yaml").status == 0
     assert list(tmp_path.glob("logs/**/metrics.csv"))
@@ -71,3 +84,7 @@ def test_the_example_of_a_suite_runs(cli, tmp_path, trials_run_here):
     done = cli("compare", "--suite", "mine.yaml", "--backbones", "alibi", "--out", "out", "--json")
     (cell,) = json.loads(done.out)["cells"]
     assert "warning" not in done.err and cell["tests"]["long"]["lengths"][1] > 70
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    assert write_api.PAGE.read_text() == write_api.reference(), "run `make api`"

@@ -43,6 +43,7 @@ def runs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit_and_tests_again(cli, runs, tmp_path, task):
     run = partial(fit_small, task=task, **TASKS[task])
     assert stop_at_rename(tmp_path / "run", 9, run=run)
@@ -79,6 +80,7 @@ def test_the_devices_shares_add_up_to_one_devices_gradient(task):
         torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_processes_train_each_task_as_one_does(runs, tmp_path):
     """One start of torchrun serves them all."""
     configs = [
@@ -101,6 +103,7 @@ def test_two_processes_train_each_task_as_one_does(runs, tmp_path):
         assert {name: both["test"][name] for name in exact} == pytest.approx(exact, rel=0.01)
 
 
+@pytest.mark.slow
 def test_one_report_shows_every_task(cli, runs, tmp_path):
     fit_tiny("oracle", model__phases=["oracle", "recognize"], trainer__max_epochs=1)
     assert cli("report", runs[0], "oracle", "--out", "page.html", "--export", "files").status == 0
@@ -117,6 +120,7 @@ def test_one_report_shows_every_task(cli, runs, tmp_path):
     ("precision", "computed", "kept"),
     [("64-true", torch.float64, torch.float64), ("bf16-mixed", torch.bfloat16, torch.float32)],
 )
+@pytest.mark.slow
 def test_other_precisions_train(tmp_path, runs, task, precision, computed, kept):
     seen = set()
 

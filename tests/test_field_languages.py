@@ -12,7 +12,7 @@ from helpers import fit_tiny
 from sympy.combinatorics import Permutation
 
 import pdabench
-from pdabench.compare.suite import read_suite
+from pdabench.experiments.suite import read_suite
 
 QUICK = ("--trainer.max_epochs", 1, "--model.hidden_size", 12, "--run_dir", "run")
 SIZES = ("--data.train_size", 100, "--data.val_size", 30, "--data.test_size", 60)
@@ -59,6 +59,7 @@ def test_a_module_scores_as_many_slots_as_it_asks_for():
         pdabench.OracleModule(narrow.spec, slots=3)
 
 
+@pytest.mark.slow
 def test_a_test_goes_deeper_than_training_did(cli):
     fit_tiny("run", data__m="unbounded", data__max_depth=3, model__slots=2, trainer__max_epochs=1)
     deeper = ("--data.min_depth", 6, "--data.max_depth", 9, "--data.max_length", 30)

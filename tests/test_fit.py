@@ -8,6 +8,7 @@ from helpers import assert_same_run, built, fit_tiny, tiny, tiny_flags, weights
 
 from pdabench.data.batching import Request
 from pdabench.tasks.data import data_module_of
+from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
 
 
@@ -38,7 +39,7 @@ def test_a_phase_changes_every_parameter_that_it_should_and_no_other(
         "trainer__max_epochs": 1,
     }
     fit_tiny(tmp_path, **changes)
-    before = built(tiny(**changes))[1].weights()
+    before = weights_of(built(tiny(**changes))[1].model)
     assert len(before["network.heads.stack.weight1"]) == (3 if decomposition == "latent" else 1)
     for phase, heads in enumerate(trains.values()):
         after = weights(tmp_path, phase)

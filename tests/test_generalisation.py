@@ -12,6 +12,7 @@ from helpers import built, fit_tiny, tiny, weights
 from pdabench.models.backbones.paper_transformer import TransformerDecoder
 from pdabench.models.backbones.positions import rotate
 from pdabench.tasks.data import data_module_of
+from pdabench.tasks.weights import load_weights
 
 
 def depth_of(string, k):
@@ -65,7 +66,7 @@ def test_closing_memory_and_the_excess_equal_a_plain_loop(tmp_path):
     settings = {"model__phases": ["lm"], "trainer__max_epochs": 12}
     result = fit_tiny(tmp_path, **settings)
     task, model = built(tiny(**settings))
-    model.eval().load_weights(weights(tmp_path, 0))
+    load_weights(model.eval().model, weights(tmp_path, 0))
 
     @torch.no_grad()
     def probabilities(string):

@@ -140,9 +140,11 @@ def test_a_column_of_labels_is_not_a_symbol(cli, row, header):
     assert (sum(record["accepted"] for record in records), len(records)) == (128, 256)
 
 
-def test_a_table_with_further_columns_is_refused(cli):
+def test_a_tables_further_columns_are_passed_over_if_the_strings_are_named(cli):
     done = cli("annotate", "--data.language", "parity", stdin="id,string,label\n7,0011,1\n")
-    assert refused(done, "not 3 columns")
+    assert done.out.startswith("0 0 1 1: accepted")
+    done = cli("annotate", "--data.language", "parity", stdin="old,new,label\n01,0011,1\n")
+    assert refused(done, "one must be named string")
 
 
 def test_inputs_that_are_all_unknown_point_to_their_units(fit):

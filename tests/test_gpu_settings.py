@@ -8,8 +8,8 @@ import torch
 from helpers import TINY, fit_tiny, tiny, weights
 
 from pdabench.errors import InputError, PdabenchWarning
+from pdabench.execution import slurm
 from pdabench.models.building import backbone_maker
-from pdabench.sweep import slurm
 from pdabench.tasks.grid.networks import AveragePool
 from pdabench.training.ranks import Ranks
 
@@ -76,6 +76,7 @@ def test_torchs_rnns_stay_in_full_precision_under_autocast(cases, name):
     torch.testing.assert_close(mixed, backbone(inputs, lengths))
 
 
+@pytest.mark.slow
 def test_a_trial_that_fails_leaves_the_next_a_fresh_process(cli, tmp_path):
     """After a device assert, every later CUDA call in that process fails."""
     (tmp_path / "poisons.py").write_text(
@@ -109,5 +110,12 @@ def test_a_large_sweep_goes_to_slurm_in_arrays_that_it_takes(
         (tmp_path / name).write_text(f"#!/bin/sh\necho '{configured}'\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(slurm, "_run_array", lambda executor, trials: [len(trials)])
-    assert list(slurm.run_on_slurm([SimpleNamespace()] * 2500, None, tmp_path, {})) == arrays
+
+    def run_array(executor, trials):
+        for trial in trials:
+            trial.status = "done"
+        yield len(trials)
+
+    monkeypatch.setattr(slurm, "_run_array", run_array)
+    trials = [SimpleNamespace(status="waiting") for _ in range(2500)]
+    assert list(slurm.run_on_slurm(trials, None, tmp_path, {})) == arrays

@@ -100,7 +100,7 @@ def test_a_mask_lines_up_with_its_image_whatever_the_patch(dimensions):
 
 
 def read_images(path):
-    found = find_files(str(path), come_in_pairs=True)
+    found = find_files(str(path), "arrays")
     return files.read_images(str(path), found, GridConfig())
 
 

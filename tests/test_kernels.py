@@ -145,6 +145,7 @@ def test_dropout_drops_a_tenth_and_keeps_the_mean(path):
     assert torch.equal(Dropout(0.1).eval()(inputs), inputs)
 
 
+@pytest.mark.slow
 def test_the_training_step_can_be_traced_for_compilation():
     """With the backend that traces forward and backward, but generates no code."""
     changes = {"model__backbone": "transformer_decoder", "model__loss_weighting": "uncertainty"}

@@ -187,7 +187,7 @@ READS_A = "<transition><from>0</from><to>1</to><read>a</read></transition>"
         ("x.att", "0 1 a\n1\n--\n0 1 b", "line 3: a second automaton"),
         ("x.att", NTH_FROM_THE_END, "more than 1,000 states"),
         ("x.gr", "1 S a\nS b", "line 2: expected a weight"),
-        ("x.dot", "digraph { a }", "NLTK (.cfg, .pcfg); Lark (.lark)"),
+        ("x.tex", "\\node (a) {};", "NLTK (.cfg, .pcfg, .fcfg);"),
         ("x.bnf", '<list> ::= "x" <lsit> | ε', "<lsit> has no rule. Did you mean list?"),
         ("x.bnf", "<n> ::= <d>+\n<d> ::= 0 | 1", "EBNF"),
     ],

@@ -19,6 +19,7 @@ import pdabench
 from pdabench import InputError, OracleModule, PDADataModule, SCANDataModule, metrics
 from pdabench.formal import languages
 from pdabench.formal.language import PDALanguage
+from pdabench.tasks.weights import weights_of
 from pdabench.training.seeding import seed_torch
 
 DATA = {key[5:]: value for key, value in TINY.items() if key.startswith("data.")}
@@ -38,6 +39,7 @@ def trainer(**arguments):
     return L.Trainer(**{"max_epochs": 2, "accelerator": "cpu"} | arguments)
 
 
+@pytest.mark.slow
 def test_the_readmes_script_learns_the_stack(capsys):
     (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     L.seed_everything(0)
@@ -52,7 +54,7 @@ def test_a_stock_trainer_ends_where_fit_does():
     seed_torch(0)
     module = OracleModule(data.spec, lr=TINY["model.lr"])
     trainer().fit(module, data)
-    torch.testing.assert_close(module.weights(), weights("run", 0), rtol=0, atol=0)
+    torch.testing.assert_close(weights_of(module.model), weights("run", 0), rtol=0, atol=0)
     (scores,) = trainer().test(module, data)
     assert {name: scores[f"test/{name}"] for name in result["test"]} == pytest.approx(
         result["test"]
@@ -76,7 +78,7 @@ def test_a_trainer_resumes_from_its_own_checkpoint(data):
         torch.manual_seed(0)
         module, fitting = OracleModule(data.spec), trainer(max_epochs=epochs)
         fitting.fit(module, data, **resumed)
-        return module.weights(), fitting.checkpoint_callback.best_model_path
+        return weights_of(module.model), fitting.checkpoint_callback.best_model_path
 
     resumed = trained(3, ckpt_path=trained(1)[1])[0]
     torch.testing.assert_close(resumed, trained(3)[0], rtol=0, atol=0)
@@ -94,6 +96,7 @@ def test_accumulated_batches_have_the_gradient_of_one_large_batch():
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+@pytest.mark.slow
 def test_two_processes_count_each_test_string_once(data, tmp_path, strategy):
     (tmp_path / "two.py").write_text(
         "import json, lightning as L, pdabench\n"

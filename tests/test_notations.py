@@ -9,7 +9,7 @@ import pytest
 from brute_force import all_strings
 
 from pdabench import PDA
-from pdabench.sweep.spec import read_sweep
+from pdabench.experiments.sweep import read_sweep
 
 QUICK = ("--trainer.max_steps", 1, "--model.hidden_size", 4, "--run_dir", "run")
 

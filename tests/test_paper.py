@@ -7,17 +7,18 @@ import pytest
 import torch
 from helpers import ROOT, built, fit_tiny, tiny, weights
 
+from pdabench.analysis.paper import scores_at_best_rate
 from pdabench.config.identity import identity_of
 from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
 from pdabench.config.resolve import resolve
 from pdabench.data.batching import Request
-from pdabench.report.paper.experiments import EXPERIMENTS
-from pdabench.report.paper.selection import Measure, scores_of
-from pdabench.report.paper.tsne import separation
+from pdabench.experiments.sweep import read_sweep
+from pdabench.pages.paper.page import FIGURES
+from pdabench.probing.separation import separation
 from pdabench.runs.finished import find_runs
-from pdabench.sweep.spec import read_sweep
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.oracle.loss_weights import LossWeights
+from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
@@ -74,7 +75,7 @@ def test_the_ceiling_equals_a_table_of_prefixes():
 def test_a_published_run_freezes_its_latent_heads_and_says_what_it_does(tmp_path):
     settings = {"protocol": "published", "model__decomposition": "latent", "trainer__max_epochs": 1}
     result = fit_tiny(tmp_path, **settings)
-    start, end = built(tiny(**settings))[1].weights(), weights(tmp_path, 4)
+    start, end = weights_of(built(tiny(**settings))[1].model), weights(tmp_path, 4)
     unchanged = {name for name in start if torch.equal(start[name], end[name])}
     assert unchanged == {name for name in start if "heads.stack" in name} != set()
     notes = " ".join(result["notes"])
@@ -134,7 +135,7 @@ def test_the_learning_rate_is_picked_on_validation(tmp_path):
         fit_tiny(tmp_path / str(rate), model__lr=rate, model__phases=["oracle"])
     runs = find_runs([tmp_path]).runs
     next(run for run in runs if run.config.model.lr < 0.01).result.phases[0].test["stack_exact"] = 1
-    assert [run.config.model.lr for run in scores_of(runs, Measure("stack_exact")).runs] == [0.01]
+    assert [run.config.model.lr for run in scores_at_best_rate(runs, "stack_exact").runs] == [0.01]
 
 
 def test_separation_tells_clusters_from_noise():
@@ -198,7 +199,8 @@ def figures_for(name, row, results):
     return {side: score(side) for side in ("forced", "latent") if side in row}
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.slow
 def test_every_name_runs_and_draws(cli, trials_run_here, tmp_path, name):
     """Cut down to a step or two."""
 

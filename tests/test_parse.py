@@ -91,14 +91,16 @@ def test_a_pcfg_draws_by_its_probabilities_and_refuses_bad_rules(tmp_path):
     lengths = [len(list(grammar.draw(1, 50, 99, rng).words())) for _ in range(2000)]
     assert np.mean(lengths) == pytest.approx(4 / 3, abs=0.05)
     assert str(grammar.draw(2, 2, 99, rng)) == "(S a (S 's))"
+    path.write_text("S -> PRP$ , [1]\nPRP$ -> 'my' [1]\n, -> ',' [1]")
+    assert str(PCFG(path).draw(1, 9, 9, rng)) == "(S (PRP$ my) (, ,))"
     for text, cause in [
-        ("S -> 'a' [0.5]", "1: S's rules sum"),
+        ("S -> 'a' [0.5]", "1: the rules of S sum"),
         ("\nS -> a [1]", "2: a has no rule"),
         ("S -> 'a'", "1: each choice"),
-        ("S 'a'", "1: expected a rule"),
+        ("S 'a'", "1: S 'a': Expected an arrow"),
     ]:
         path.write_text(text)
-        with pytest.raises(InputError, match=f"g.pcfg:{cause}"):
+        with pytest.raises(InputError, match=f"g.pcfg: line {cause}"):
             PCFG(path)
     assert trees.is_tagged(PCFG(ROOT / "languages/english.pcfg").draw(12, 20, 99, rng))
     assert "(C (S (V (D (U jump) left)) twice) and (S (V turn around left)))" in map(

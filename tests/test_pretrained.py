@@ -216,6 +216,7 @@ def test_a_fresh_model_trains_with_its_own_arguments(cli):
     assert pdabench.load("run").test()["test"] == result["test"]
 
 
+@pytest.mark.slow
 def test_distilgpt2_is_pinned_to_a_commit_and_knows_its_brackets(cli):
     name = "distilbert/distilgpt2"
     try:

@@ -165,6 +165,7 @@ def test_probe_covers_every_site(cli, few_steps, changes, phase, sites, patched)
     assert any("No interventions" in note for note in found["notes"]) == (not patched)
 
 
+@pytest.mark.slow
 def test_probes_repeat_and_reach_the_report(cli, few_steps, tmp_path):
     for seed in (0, 1):
         fit_tiny(f"runs/{seed}", seed=seed, model__phases=["lm"])

@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import PDABENCH, tiny_flags, weights
 
-pytestmark = pytest.mark.usefixtures("cases")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cases")]
 
 RANKS = "cases/numbers/ranks"
 FIT = ["fit", *tiny_flags(model__phases=["oracle"])]

@@ -16,7 +16,7 @@ from torch.optim import lr_scheduler
 from pdabench import InputError, OracleModule, PDADataModule
 from pdabench.config.sections import ModelConfig
 from pdabench.errors import PdabenchWarning
-from pdabench.tasks.schedule import Schedule
+from pdabench.tasks.optimizer import Schedule
 
 RECIPE = {"model__optimizer": "adamw", "model__weight_decay": 0.1, "model__warmup": 0.3}
 

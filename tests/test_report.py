@@ -9,12 +9,12 @@ import pytest
 from helpers import csv_rows, fit_tiny, stop_at_rename
 from scipy import stats
 
+from pdabench.analysis.settings import settings_among, sides_with_runs
 from pdabench.cli.main import main
-from pdabench.report.chart_pdf import COLUMN_WIDTH, TEXT_WIDTH
-from pdabench.report.lengths import length_charts
-from pdabench.report.pairs import pairs_of, sides_with_runs
-from pdabench.report.run_views import run_views
-from pdabench.report.table import Table
+from pdabench.pages.chart_pdf import COLUMN_WIDTH, TEXT_WIDTH
+from pdabench.pages.report.lengths import length_charts
+from pdabench.pages.report.run_views import run_views
+from pdabench.pages.table import Table
 from pdabench.runs.finished import find_runs
 from pdabench.runs.probing import wilson_interval
 
@@ -143,9 +143,9 @@ def test_figures_have_a_papers_width_and_telling_names(files):
 def compiled(folder, tables):
     """TeX's log, for the tables in a text block of 6.5 by 9 in."""
     if not shutil.which("pdflatex"):
-        pytest.skip("needs pdflatex, with booktabs and longtable")
+        pytest.skip("needs pdflatex, with booktabs and graphicx")
     preamble = (
-        r"\documentclass{article}\usepackage{booktabs,longtable}\hfuzz=0pt"
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\hfuzz=0pt"
         r"\setlength{\textwidth}{6.5in}\setlength{\textheight}{9in}\begin{document}"
     )
     (folder / "all.tex").write_text("\n\\clearpage\n".join([preamble, *tables, r"\end{document}"]))
@@ -198,7 +198,7 @@ def test_a_report_overwrites_only_its_own_kind(cli, runs, tmp_path):
 
 
 def test_forced_and_latent_runs_of_one_setting_keep_their_own_names_and_curves(runs):
-    (pair,) = pairs_of(find_runs([runs / "forced1", runs / "latent1"]).runs)
+    (pair,) = settings_among(find_runs([runs / "forced1", runs / "latent1"]).runs)
     (chart,) = length_charts(sides_with_runs([pair]))
     assert {"lstm, forced", "lstm, latent"} <= {line.label for line in chart.panels[0].lines}
     titles = [view.title for view in run_views([pair]).values()]

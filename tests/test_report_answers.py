@@ -10,9 +10,9 @@ from made_up_runs import make_up
 
 from pdabench.cli.main import main
 from pdabench.config.registry import TASKS
-from pdabench.report.building import build_report
-from pdabench.report.page import Answer
-from pdabench.report.table import Table
+from pdabench.pages.page import Answer
+from pdabench.pages.report.page import build_report
+from pdabench.pages.table import Table
 from pdabench.runs.finished import find_runs
 
 STORED = Path(__file__).with_name("stored") / "format-1"

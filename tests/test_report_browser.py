@@ -12,7 +12,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from pdabench.cli.main import main
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH"),
+]
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'<!--{{7*7}}"
 SCRIPT = "</script></template><script>alert(1)</script><b>bold</b>"

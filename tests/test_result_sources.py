@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import csv_rows, tiny_flags
 
-pytestmark = pytest.mark.usefixtures("cases")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cases")]
 
 N = "cases/numbers"
 FIT = ("fit", *tiny_flags(model__phases=["oracle"], trainer__max_epochs=1))

@@ -23,6 +23,7 @@ def unbroken(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_run_stopped_before_any_one_of_its_writes_ends_as_an_unbroken_one(tmp_path, unbroken):
     number = 1
     while stop_at_rename(tmp_path / str(number), number, **RUN):
@@ -40,6 +41,7 @@ def test_adams_state_survives_a_stop_between_continuous_phases(tmp_path):
     assert_same_run(tmp_path / "cut", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_runs_killed_at_random_moments_end_as_an_unbroken_one():
     script = [sys.executable, ROOT / "benchmarks/kill_and_resume.py", "--runs", "1", "--seed", "1"]
     done = subprocess.run(script, capture_output=True, text=True)
@@ -47,6 +49,7 @@ def test_runs_killed_at_random_moments_end_as_an_unbroken_one():
 
 
 @pytest.mark.parametrize("number, status", [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.slow
 def test_a_signal_gives_its_status_and_the_folder_is_held_until_then(cli, tmp_path, number, status):
     flags = ["fit", *tiny_flags(trainer__max_epochs=25, model__patience=None), "--run_dir"]
     process = subprocess.Popen([*PDABENCH, *flags, "run"], stderr=subprocess.PIPE, text=True)

@@ -127,6 +127,7 @@ def test_two_folders_may_each_have_a_module_of_one_name():
     assert "cell" not in sys.modules
 
 
+@pytest.mark.slow
 def test_a_module_opens_from_its_copies_in_another_process(cli):
     write_model("package", "mine")
     flags = ["--config", json.dumps(QUICK), "--model.backbone", "model:Net", "--run_dir", "../run"]
@@ -247,6 +248,7 @@ def test_an_edited_backbone_gets_a_folder_of_its_own(cli, monkeypatch):
     assert Path("files/comparison.csv").read_text().count("code=") == 2
 
 
+@pytest.mark.slow
 def test_edits_to_a_copy_of_the_package_are_told_apart():
     for folder in ("pdabench", "suites"):
         shutil.copytree(ROOT / folder, f"src/{folder}")

@@ -15,6 +15,8 @@ from pdabench.config.backbones import BACKBONES
 from pdabench.models.backbones import rnn
 from pdabench.training.ranks import Ranks
 
+pytestmark = pytest.mark.slow
+
 FEW = {"data__train_size": 20, "data__val_size": 6, "data__test_size": 6, "data__batch_size": 20}
 STRINGS = FEW | {"data__max_length": 8, "model__phases": ["joint"]}
 RUNS = {

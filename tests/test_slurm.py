@@ -9,10 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import PDABENCH, ROOT, TINY, assert_same_run, fit_tiny
+from helpers import PDABENCH, ROOT, TINY, assert_same_run, fit_tiny, tiny
 
 import pdabench
-from pdabench.sweep import slurm
+from pdabench.execution import slurm
+from pdabench.execution.trials import Trial
 
 COMMAND = shlex.join(PDABENCH)
 
@@ -41,6 +42,7 @@ def sweep_over(seeds, **settings):
     return f"{COMMAND} sweep sweep.yaml --out out --executor slurm"
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_what_it_gives_here(with_slurm):
     with_slurm(sweep_over([0, 1]))
     for seed in (0, 1):
@@ -48,6 +50,7 @@ def test_a_sweep_gives_what_it_gives_here(with_slurm):
         assert_same_run(*Path("out").glob(f"*-s{seed}-*"), f"here/{seed}")
 
 
+@pytest.mark.slow
 def test_a_pre_empted_job_is_requeued_and_resumes(with_slurm):
     settings = {"trainer.max_epochs": 150, "model.patience": None, "model.phases": ["lm"]}
     with_slurm(
@@ -63,7 +66,7 @@ def test_a_pre_empted_job_is_requeued_and_resumes(with_slurm):
 
 def test_a_result_that_the_file_system_shows_late_is_waited_for(tmp_path, monkeypatch):
     pickle, result = tmp_path / "result.pkl", tmp_path / "result.json"
-    trial = SimpleNamespace(status="waiting", cause="", folder=SimpleNamespace(result_path=result))
+    trial = Trial({}, tiny(run_dir=str(tmp_path)), {}, "late")
     job = SimpleNamespace(
         job_id="7_0",
         paths=SimpleNamespace(result_pickle=pickle, stdout="log"),
@@ -80,6 +83,7 @@ def test_a_result_that_the_file_system_shows_late_is_waited_for(tmp_path, monkey
     assert len(list(polls)) == 1 and trial.status == "done"
 
 
+@pytest.mark.slow
 def test_one_run_trains_on_two_nodes(with_slurm):
     config = shlex.quote(json.dumps(TINY | {"trainer.num_nodes": 2, "run_dir": "run"}))
     with_slurm(f"srun --nodes 2 --ntasks-per-node 1 {COMMAND} fit --config {config}")

@@ -10,14 +10,14 @@ import torch
 from helpers import ROOT, contents_of, csv_rows, weights
 
 import pdabench
-from pdabench.compare.stored import read_cells
 from pdabench.config.identity import default_run_name, digest
 from pdabench.config.resolve import resolve
 from pdabench.errors import InputError
+from pdabench.execution.trials import plan_trials
+from pdabench.experiments.stored_cells import read_cells
+from pdabench.experiments.sweep import read_sweep
 from pdabench.runs.config_files import read_settings
 from pdabench.runs.identity import identify
-from pdabench.sweep.spec import read_sweep
-from pdabench.sweep.trials import plan_trials
 from pdabench.tasks.data import data_module_of
 
 FORMATS = sorted((ROOT / "tests/stored").glob("format-*"))
@@ -37,7 +37,7 @@ def test_stored_runs_are_tested_resumed_and_reported(cli, tmp_path, stored):
     assert resumed.status == 0 and "resuming after 1 epochs" in resumed.err
     result = json.loads((tmp_path / "runs/unfinished/result.json").read_text())
     assert result["test"]["perplexity"] == pytest.approx(expected["perplexity"], abs=1e-3)
-    assert "compares 1 runs" in cli("report", "runs/finished", "--out", "page.html").out
+    assert "compares 1 run" in cli("report", "runs/finished", "--out", "page.html").out
 
 
 @pytest.mark.parametrize("stored", TASKS, ids=lambda path: path.name)
@@ -53,6 +53,7 @@ def test_stored_runs_of_other_tasks_and_backbones_score_as_they_did(cli, tmp_pat
 
 
 @pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_stored_probes_and_tests_are_reported(cli, tmp_path, stored):
     done = cli("report", stored / "tasks", "--out", "page.html", "--export", "files")
     assert "compares 5 runs" in done.out and not done.err
@@ -88,6 +89,7 @@ def test_a_stopped_run_of_each_task_ends_as_the_finished_one(cli, cases, tmp_pat
 
 
 @pytest.mark.parametrize("name", SHIPPED["configs"])
+@pytest.mark.slow
 def test_a_shipped_config_keeps_its_folder_and_its_splits(cases, name):
     text = {"data.path": "cases/files/text.txt"} if name.startswith("text") else {}
     config = resolve(read_settings(f"configs/{name}") | text)
@@ -101,6 +103,7 @@ def test_a_shipped_config_keeps_its_folder_and_its_splits(cases, name):
 
 @pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 @pytest.mark.parametrize("name", SHIPPED["sweeps"])
+@pytest.mark.slow
 def test_a_shipped_sweep_keeps_its_folders(tmp_path, name):
     sweep = read_sweep(f"sweeps/{name}")
     trials = plan_trials(sweep.overridden(sweep.points(1), {}), tmp_path)
@@ -196,11 +199,12 @@ def test_a_comparison_of_format_1_goes_on_without_training(cli, trials_run_here)
 
 @pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 @pytest.mark.parametrize("stored", MISREAD, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_run_on_misread_files_opens_but_is_neither_scored_nor_resumed(cli, cases, stored):
     folder = shutil.copytree(stored, Path("run"))
     run = pdabench.load(folder)
     assert run.result == json.loads((folder / "result.json").read_text())
-    assert "compares 1 runs" in cli("report", folder, "--out", "page.html").out
+    assert "compares 1 run" in cli("report", folder, "--out", "page.html").out
     assert "was misread" in Path("page.html").read_text()
     if run.config["task"] == "oracle":
         theirs = weights(folder, len(run.result["phases"]) - 1)
@@ -213,6 +217,21 @@ def test_a_run_on_misread_files_opens_but_is_neither_scored_nor_resumed(cli, cas
 
 
 @pytest.mark.parametrize("stored", RESUMED, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_run_on_rightly_read_files_has_no_such_note(cli, cases, stored):
     cli("report", stored / "finished", "--out", "page.html")
     assert "was misread" not in Path("page.html").read_text()
+
+
+FORMAT_2 = ROOT / "tests/stored/0.2.0"
+
+
+@pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("stored", sorted(FORMAT_2.glob("*/")), ids=lambda path: path.name)
+def test_a_run_of_format_2_is_scored_from_its_own_data_and_found_again(cases, stored):
+    folder = shutil.copytree(stored, Path("runs", stored.name))
+    run, before = pdabench.load(folder, trust_code=True), contents_of(folder)
+    settings = json.loads((FORMAT_2 / "commands.json").read_text())[stored.name]
+    assert pdabench.fit(settings).path == run.path and contents_of(folder) == before
+    shutil.rmtree("cases")
+    assert run.test()["test"] == pytest.approx(run.result["test"], rel=1e-3, abs=1e-3)

@@ -9,7 +9,7 @@ from scipy import stats
 from torch import nn
 from torch.nn.functional import one_hot
 
-from pdabench.models.backbones.recurrent import Cell, Recurrent
+from pdabench.models.backbones.recurrent import Recurrence, Recurrent
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.probing.automaton_trials import automaton_trials
 from pdabench.probing.probed_model import Labelled, ProbedModel
@@ -34,7 +34,7 @@ def labelled(name, count=400):
     return data.language, strings
 
 
-class Table(Recurrent, Cell):
+class Table(Recurrent, Recurrence):
     """Its vector is the state and each slot, one-hot and rotated. It moves by a table of the
     configurations that `strings` show, from the nearest one."""
 

@@ -13,9 +13,9 @@ from scipy import stats
 from wandb import wandb_agent
 
 from pdabench.config.resolve import resolve
-from pdabench.sweep.distributions import Parameter
-from pdabench.sweep.local import worker_environments
-from pdabench.sweep.spec import read_sweep
+from pdabench.execution.local import worker_environments
+from pdabench.experiments.distributions import Parameter
+from pdabench.experiments.sweep import read_sweep
 
 SHIPPED = sorted((ROOT / "sweeps").rglob("*.yaml"))
 
@@ -144,6 +144,7 @@ def test_jobs_share_out_cores_and_gpus(monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_a_failed_or_killed_trial_stops_no_other_and_the_same_command_finishes_it(cli, tmp_path):
     rates = {
         "model.lr": {"values": [0.01, 1e37, 0.02]},

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from helpers import ROOT, assert_same_run
 
 from pdabench.config.registry import TASKS
@@ -28,6 +29,7 @@ assert main(["report", "swept", "whole", "--out", "page.html", "--export", "file
 """
 
 
+@pytest.mark.slow
 def test_a_task_in_one_file_is_fitted_resumed_tested_swept_and_reported(tmp_path):
     environment = {"PDABENCH_TASKS": "toy_task:ToyTask", "PYTHONPATH": str(ROOT / "tests")}
     done = subprocess.run(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pdabench.errors import InputError
 from pdabench.tasks.transduce import networks, pairs, search
 from pdabench.tasks.transduce.config import TransduceConfig
+from pdabench.tasks.transduce.files import read_pairs
 
 JOINTS = ["additive", "tanh"]
 
@@ -99,7 +100,7 @@ def test_ctc_fits_exactly_the_pairs_that_torch_can_score():
 
 
 def test_scans_actions_equal_the_published_ones(public_data):
-    published = pairs.read_pairs(sorted((public_data / "scan").glob("*.txt")), TransduceConfig())
+    published = read_pairs(sorted((public_data / "scan").glob("*.txt")), TransduceConfig())
     assert set(published) == set(pairs.scan_pairs()) and len(published) == 20_910
 
 
@@ -114,7 +115,7 @@ def test_scans_actions_equal_the_published_ones(public_data):
 )
 def test_pairs_read_alike_however_they_are_saved(tmp_path, content):
     (tmp_path / "pairs.tsv").write_bytes(content)
-    read = pairs.read_pairs([tmp_path / "pairs.tsv"], TransduceConfig())
+    read = read_pairs([tmp_path / "pairs.tsv"], TransduceConfig())
     assert read == [pairs.Pair(("a", "b"), ("x",)), pairs.Pair(("é",), ())]
 
 
@@ -130,7 +131,7 @@ def test_pairs_read_alike_however_they_are_saved(tmp_path, content):
 def test_a_malformed_pair_is_refused_with_its_line(tmp_path, line, cause):
     (tmp_path / "pairs.tsv").write_text(f"a\tb\n\n{line}\n")
     with pytest.raises(InputError, match=f"pairs.tsv:3: .*{cause}"):
-        pairs.read_pairs([tmp_path / "pairs.tsv"], TransduceConfig())
+        read_pairs([tmp_path / "pairs.tsv"], TransduceConfig())
 
 
 def test_the_transducer_doubles_letters_where_ctc_cannot(cli, tmp_path):
@@ -161,5 +162,5 @@ def test_the_transducer_doubles_letters_where_ctc_cannot(cli, tmp_path):
 )
 def test_a_table_reads_as_its_plain_form(tmp_path, text):
     (path := tmp_path / "pairs.tsv").write_text(text)
-    read = pairs.read_pairs([path], small("transduce").transduce)
+    read = read_pairs([path], small("transduce").transduce)
     assert read == [pairs.Pair(("café", "go"), ("A", "B")), pairs.Pair(("x",), ())]

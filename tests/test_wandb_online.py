@@ -13,6 +13,8 @@ import yaml
 from helpers import PDABENCH, ROOT, TINY, tiny_flags
 from wandb_stand_in import KEY, StandIn
 
+pytestmark = pytest.mark.slow
+
 WANDB = [sys.executable, "-m", "wandb"]
 FIT = [*PDABENCH, "fit", *tiny_flags(model__phases=["oracle"]), "--run_dir", "run"]
 

@@ -25,11 +25,17 @@ Symbols = str | Sequence[str]
 
 
 class PDA:
-    """A pushdown automaton whose stack holds at most `m` symbols, or any number if `unbounded`.
+    """A pushdown automaton. One that is not deterministic gives no state and stack labels.
 
-    A transition is (state, read, pop, next state, push). `read` is None or "" for an ε-move, and
-    the leftmost symbol of `pop` and `push` is the top. Bad input raises `InputError`.
-    One that is not deterministic has no bound, and no state and stack labels.
+    Args:
+        transitions: Tuples of (state, read, pop, next state, push). `read` is None or "" for an
+            ε-move. The leftmost symbol of `pop` and of `push` is the top.
+        start: The initial state.
+        final: The accepting states.
+        m: The most symbols that the stack may hold, or "unbounded".
+        bottom: The marker that the stack starts with.
+        accept: `final_state`, `empty_stack` or `either`. By default a machine with no final state
+            accepts by empty stack.
     """
 
     def __init__(
@@ -58,22 +64,23 @@ class PDA:
         bottom: str | None = None,
         accept: Acceptance | None = None,
     ) -> "PDA":
-        """Read anything that `data.file` takes: an automaton or a grammar."""
+        """Read an automaton or a grammar, in any format that `data.file` takes."""
         found = find_file(os.fspath(path), "languages", "path")
         language = read_language(found, _checked(m, accept), bottom, accept, m != UNBOUNDED)
         return cls.__new__(cls)._use(language)
 
     @classmethod
     def from_automata_lib(cls, automaton: Any, *, m: int | str = 5) -> "PDA":
-        """Convert a DPDA, an NPDA, a DFA or an NFA."""
+        """Convert a DPDA, NPDA, DFA or NFA of the package automata-lib."""
         machine = machine_from_automata_lib(automaton)
         return cls.__new__(cls)._use(_language_of(machine, m, None))
 
     def accepts(self, string: Symbols) -> bool:
+        """Return whether a string, as a list of symbols or as text, is in the language."""
         return bool(self._language.accepts(self._encode(string))[0])
 
     def annotate(self, string: Symbols) -> dict[str, Any]:
-        """The object that `pdabench annotate --json` prints."""
+        """Return a string's states, stacks and valid next symbols, as `annotate --json` does."""
         return json.loads(next(json_lines(self._language, self._encode(string))))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -26,10 +26,14 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def fit(*configs: Source) -> "Run":
-    """Train, test and write a run folder, or resume it, as `pdabench fit` does.
+    """Train, test and write a run folder, as `pdabench fit` does. The same call again resumes.
 
-    Each config is a YAML file or a mapping with nested or dotted keys, and later ones win.
-    `model.backbone` may be a class.
+    Args:
+        *configs: YAML files, or mappings with nested or dotted keys. Later ones win.
+            `model.backbone` may be a class, also one that is defined in a notebook.
+
+    Returns:
+        The finished run. It trains on one device; the command takes several.
     """
     from pdabench.training.fit import fit as fit_config
 
@@ -45,18 +49,28 @@ def fit(*configs: Source) -> "Run":
 
 
 def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> "Run":
-    """Open a run folder. `trust_code` lets a run from elsewhere import the class that it names."""
+    """Open a run folder.
+
+    Args:
+        path: The folder.
+        trust_code: Whether to import a class that the run names, although the run was trained
+            on another machine.
+    """
     return Run(path, trust_code=trust_code)
 
 
 def results(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
-    """The finished runs under the folders, with a row for each run, test and metric.
+    """Return a DataFrame of finished runs, with a row for each run, test and metric.
 
-    The columns are `run`, `language`, `backbone`, `seed`, `test`, `metric`, `value`, `baseline`,
-    each config key that varies, `sees_future` and `notes`. `test` is `val` for the kept epoch's
-    validation scores, `test`, or the settings of a test on other data.
+    Args:
+        *folders: Where to look for runs, at any depth. The default is `runs`.
+
+    Returns:
+        The columns `run`, `language`, `backbone`, `seed`, `test`, `metric`, `value`, `baseline`,
+        each config key that varies, `sees_future` and `notes`. `test` is `val` for the kept
+        epoch's validation scores, `test` for the test split, or the settings of another test.
     """
-    from pdabench.runs.table import results_table
+    from pdabench.analysis.data_frame import results_table
 
     found = find_runs([Path(folder).expanduser() for folder in folders or ["runs"]])
     left_out = found.problems | {p: why for run in found.runs for p, why in run.left_out.items()}
@@ -66,7 +80,7 @@ def results(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
 
 
 class Run:
-    """A run folder. `fit` and `load` return one."""
+    """A run folder, as `fit` and `load` return it."""
 
     def __init__(self, path: str | os.PathLike[str], *, trust_code: bool = False) -> None:
         self._folder = RunFolder.existing(os.path.abspath(os.path.expanduser(path)))
@@ -77,15 +91,17 @@ class Run:
 
     @property
     def path(self) -> Path:
+        """The run's folder."""
         return self._folder.path
 
     @property
     def config(self) -> dict[str, Any]:
+        """The run's resolved config, as nested plain values."""
         return self._folder.config().stored()
 
     @property
     def result(self) -> dict[str, Any]:
-        """What `result.json` holds."""
+        """The contents of `result.json`."""
         if self._folder.result() is None:
             raise InputError(f"{self.path} has not finished. The same `fit` again resumes it.")
         if note := misreading_note(self._folder):
@@ -95,7 +111,13 @@ class Run:
     def test(
         self, settings: Mapping[str, Any] | None = None, *, phase: int | None = None
     ) -> dict[str, Any]:
-        """What `pdabench test --json` prints. `settings` has `data` and `trainer` keys."""
+        """Score the run again, and return what `pdabench test --json` prints.
+
+        Args:
+            settings: `data.*` keys that choose other test data, and `trainer.*` keys.
+            phase: The phase whose weights are scored, from 0. By default each head is scored after
+                the last phase that trained it.
+        """
         from pdabench.training.evaluate import evaluate
 
         given = _checked(settings_from(settings or {}))
@@ -104,19 +126,36 @@ class Run:
         return scores.stored()
 
     def probe(self, *, phase: int | None = None, strings: int = 2_000) -> dict[str, Any]:
-        """What `pdabench probe --json` prints."""
+        """Probe the frozen model, and return what `pdabench probe --json` prints.
+
+        Args:
+            phase: The phase whose weights are probed. The default is the last that trained the
+                symbol or stack heads.
+            strings: How many strings the probes are fitted on. As many others are scored.
+        """
         from pdabench.probing.run import probe_run
 
         return probe_run(self._folder, phase, strings, self._trust_code).stored()
 
     def backbone(self, *, phase: int | None = None) -> "nn.Module":
-        """The trained backbone, on the CPU and in evaluation mode; by default `probe`'s phase."""
+        """Return the trained backbone, on the CPU and in evaluation mode.
+
+        `phase` has the same default as in `probe`.
+        """
         from pdabench.probing.run import trained_backbone
 
         return trained_backbone(self._folder, phase, self._trust_code)
 
     def hidden(self, string: str | list[str], *, phase: int | None = None) -> Any:
-        """The vectors that the heads read, as a tensor (1 + symbols, width)."""
+        """Return the vectors that the heads read for one string.
+
+        Args:
+            string: A list of symbols, or a text with spaces between them.
+            phase: As in `probe`.
+
+        Returns:
+            A tensor of shape (1 + symbols, width): for the start, and after each symbol.
+        """
         import torch
 
         from pdabench.probing.run import open_oracle

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pdabench.cli.parsing import Parser, data_keys
+from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
 from pdabench.data.language import language_of
 from pdabench.data.lines import typed_lines
 from pdabench.data.records import json_lines
@@ -21,12 +21,17 @@ _SYMBOLS_AT_ONCE = 200_000
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser(
-        "annotate", "--data.language NAME [--data.KEY VALUE]... [FILE] [--json]", summary
+    parser = CommandParser(
+        "annotate",
+        "--data.language NAME [--data.KEY VALUE]... [FILE] [--json]",
+        summary,
+        'echo "(0 (1 )1 )0" | pdabench annotate --data.language dyck',
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help="standard input if left out")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
-    parser.add_settings(data_keys("path", "lookahead", "score_padding"), with_config=True)
+    parser.add_settings(
+        data_keys("path", "lookahead", "score_padding"), LANGUAGE_KEYS, with_config=True
+    )
     options = parser.read(arguments)
     language = language_of(parser.language_config().data)
     tokenizer = Tokenizer(language)

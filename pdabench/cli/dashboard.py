@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
-from pdabench.cli.parsing import Parser
+from pdabench.cli.parsing import CommandParser
 from pdabench.training import dashboard
 from pdabench.training.tracking import DEFAULT_PROJECT, project_name, wandb_settings
 from pdabench.yaml_text import dump_yaml
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser(
-        "dashboard", "[--entity NAME] [--project NAME] [--url URL] [--dry_run]", summary
+    parser = CommandParser(
+        "dashboard",
+        "[--entity NAME] [--project NAME] [--url URL] [--dry_run]",
+        summary,
+        "pdabench dashboard --project pdabench",
     )
     parser.add_argument("--entity", metavar="NAME", help="WANDB_ENTITY, or else your default one")
     parser.add_argument(

@@ -4,22 +4,33 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pdabench.cli.output import prints_to_stderr
-from pdabench.cli.parsing import Parser
+from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
 from pdabench.config.keys import FIELDS
 from pdabench.config.resolve import resolve
 from pdabench.start_up import heavy_imports
 from pdabench.yaml_text import dump_yaml
 
+_COMMON_KEYS = (
+    *("task", "seed", "run_dir", *LANGUAGE_KEYS, "data.path", "data.max_length", "data.batch_size"),
+    *("model.backbone", "model.arguments", "model.layers", "model.parameters"),
+    *("model.decomposition", "model.phases", "model.lr", "trainer.max_epochs", "trainer.devices"),
+)
+
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser("fit", "--config FILE [--KEY VALUE]...", summary)
+    parser = CommandParser(
+        "fit",
+        "--config FILE [--KEY VALUE]...",
+        summary,
+        "pdabench fit --config configs/dyck_lstm.yaml --model.backbone gru --seed 1",
+    )
     parser.add_argument(
         "--print_config",
         dest="only_print",
         action="store_true",
         help="print the resolved config and stop",
     )
-    parser.add_settings(FIELDS, with_config=True)
+    parser.add_settings(FIELDS, _COMMON_KEYS, with_config=True)
     options = parser.read(list(_as_flags(arguments)))
     config = resolve(parser.settings)
     if options.only_print:
@@ -38,7 +49,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
 
 def _as_flags(arguments: Sequence[str]) -> Iterator[str]:
-    """W&B's macros also pass `KEY=VALUE`, Hydra's `+KEY=VALUE`, and a bare `--KEY` for true."""
+    """Turn what W&B's macros pass into flags: `KEY=VALUE`, `+KEY=VALUE` and a bare `--KEY`."""
     is_value = False
     for word, following in zip(arguments, [*arguments[1:], "--"], strict=False):
         if is_value:

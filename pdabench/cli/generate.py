@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pdabench.cli.parsing import Parser, data_keys
+from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
@@ -15,15 +15,22 @@ from pdabench.storage import json_text, read_json, replacing_together
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser(
-        "generate", "--data.language NAME [--data.KEY VALUE]... [--seed N] --out DIR", summary
+    parser = CommandParser(
+        "generate",
+        "--data.language NAME [--data.KEY VALUE]... [--seed N] --out DIR",
+        summary,
+        "pdabench generate --data.language dyck --data.train_size 1000 --out dyck",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
     parser.add_argument(
         "--format", choices=["jsonl", "flare"], default="jsonl", help="default: jsonl"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace other data in DIR")
-    parser.add_settings(["seed", *data_keys("lookahead", "score_padding")], with_config=True)
+    parser.add_settings(
+        ["seed", *data_keys("lookahead", "score_padding")],
+        [*LANGUAGE_KEYS, "data.max_length", "data.train_size", "seed"],
+        with_config=True,
+    )
     options = parser.read(arguments)
     config, out = parser.language_config(), Path(options.out)
     language = language_of(config.data)

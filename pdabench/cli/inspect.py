@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pdabench.cli import tables
-from pdabench.cli.parsing import Parser
+from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
 from pdabench.config.schema import Config
 from pdabench.config.sections import UNBOUNDED
 from pdabench.data.drawn import population_of
@@ -31,7 +31,12 @@ _PICTURES = ("svg", "pdf", "png")
 
 def run(arguments: Sequence[str], summary: str) -> None:
     usage = "--data.language NAME [--data.KEY VALUE]... [--draw FILE] [--json]"
-    parser = Parser("inspect", usage, summary)
+    parser = CommandParser(
+        "inspect",
+        usage,
+        summary,
+        "pdabench inspect --data.file languages/majority.yaml --draw majority.svg",
+    )
     parser.add_argument("--draw", metavar="FILE", help="draw the automaton, as .svg, .pdf or .png")
     parser.add_argument("--json", action="store_true", help="print JSON, with exact counts")
     keys = [
@@ -42,7 +47,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
         "data.max_length",
         "model.alpha",
     ]
-    parser.add_settings(keys, with_config=True)
+    parser.add_settings(keys, [*LANGUAGE_KEYS, "data.max_length"], with_config=True)
     options = parser.read(arguments)
     config = parser.language_config()
     if config.data.language == "labelled":
@@ -63,7 +68,7 @@ def _draw(language: Language, path: Path) -> None:
     if path.suffix[1:].lower() not in _PICTURES:
         raise InputError(f"--draw: {path} must end in .svg, .pdf or .png")
 
-    from pdabench.report.diagram import draw_automaton
+    from pdabench.pages.diagram import draw_automaton
 
     picture = draw_automaton(language.automaton, path.suffix[1:].lower())
     with replacing(path) as file:
@@ -71,7 +76,7 @@ def _draw(language: Language, path: Path) -> None:
 
 
 def _facts(language: Language, config: Config) -> dict[str, Any]:
-    """Counts are left out where the strings are drawn and not counted."""
+    """Return what `--json` prints. It has no counts for a language whose strings are only drawn."""
     data, spec = config.data, LanguageSpec.of(language, config.data)
     if data.max_length is None:
         data = data.model_copy(update={"max_length": default_max_length(None)})

@@ -24,11 +24,12 @@ COMMANDS = {
     "test": "Evaluate a run, on its own test split or on other data.",
     "probe": "Probe and intervene on a frozen model.",
     "predict": "Apply a trained model to your own input.",
-    "annotate": "Run the automaton over strings, one a line.",
+    "annotate": "Label strings, one a line, with the automaton's states and stacks.",
     "inspect": "Show a language's size, counts and examples, and draw its automaton.",
     "generate": "Write train.jsonl, val.jsonl and test.jsonl.",
     "sweep": "Run a W&B sweep file without a W&B server.",
     "report": "Compare the runs found under the folders, on one page.",
+    "keys": "List the config keys, with their meanings and defaults.",
     "dashboard": "Create or update the W&B workspace.",
     "reproduce": "Run and draw one of the paper's tables or figures.",
 }
@@ -67,9 +68,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
 def _help() -> str:
     lines = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
     return (
+        "example: pdabench fit --config configs/dyck_lstm.yaml\n\n"
         "usage: pdabench COMMAND [options]\n\nDoes this sequence model learn a stack?\n\n"
-        f"{lines}\n\nStart with: pdabench fit --config configs/dyck_lstm.yaml\n"
-        "Each command has its own --help."
+        f"{lines}\n\nEach command has its own --help."
     )
 
 

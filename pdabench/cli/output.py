@@ -10,7 +10,7 @@ _OUT, _ERR = 1, 2
 
 @contextmanager
 def prints_to_stderr() -> Iterator[None]:
-    """Whatever a user's class or its libraries print meanwhile goes to standard error."""
+    """Meanwhile, send whatever a user's class or its libraries print to standard error."""
     sys.stdout.flush()
     kept = os.dup(_OUT)
     os.dup2(_ERR, _OUT)

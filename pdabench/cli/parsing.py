@@ -3,10 +3,9 @@
 import argparse
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
-
-from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
 from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS
 from pdabench.config.resolve import check_known, resolve
@@ -15,25 +14,22 @@ from pdabench.config.sources import flag_settings
 from pdabench.errors import InputError, suggest
 from pdabench.runs.config_files import Layers
 
-
-class _Formatter(DefaultHelpFormatter):
-    """Our help texts state their own defaults."""
-
-    def _get_help_string(self, action: argparse.Action) -> str:
-        return action.help or ""
+LANGUAGE_KEYS = ("data.language", "data.k", "data.m", "data.file")
+_WIDTH = 100
 
 
-class Parser(ArgumentParser):
-    def __init__(self, command: str, usage: str, description: str) -> None:
+class CommandParser(argparse.ArgumentParser):
+    """Parses one command. Its help begins with `example`, and lists only the commonest keys."""
+
+    def __init__(self, command: str, usage: str, description: str, example: str) -> None:
         super().__init__(
             prog=f"pdabench {command}",
             usage=f"pdabench {command} {usage}",
-            description=description,
-            formatter_class=_Formatter,
+            description=textwrap.fill(description, _WIDTH),
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, 2, 32, _WIDTH),
             allow_abbrev=False,
-            print_config=None,
         )
-        layers = Layers()
+        self._example, layers = example, Layers()
 
         class Store(argparse.Action):
             def __call__(self, parser: Any, namespace: Any, text: Any, option: Any = None) -> None:
@@ -44,27 +40,30 @@ class Parser(ArgumentParser):
 
         self.layers, self.settings, self._store = layers, layers.settings, Store
 
-    def add_settings(self, keys: Iterable[str], with_config: bool = False) -> None:
-        """Add a flag for each config key. Their values gather in `settings`; later ones win."""
+    def format_help(self) -> str:
+        return f"example: {self._example}\n\n{super().format_help()}"
+
+    def add_settings(
+        self, keys: Iterable[str], shown: Sequence[str] = (), with_config: bool = False
+    ) -> None:
+        """Add a flag for each config key. Their values gather in `settings`, and later ones win.
+
+        The help lists those that are `shown`.
+        """
+        keys, group = list(keys), self.add_argument_group("config keys")
         if with_config:
             help = "a YAML file, configs/NAME.yaml from the package, or inline JSON; it may repeat"
-            self.add_argument("--config", action=self._store, metavar="FILE", help=help)
-        groups: dict[str, Any] = {"": self}
-        for key in keys:
-            section, field = key.rpartition(".")[0], FIELDS[key]
-            if section not in groups:
-                groups[section] = self.add_argument_group(section)
-                self.add_argument(
-                    f"--{section}",
-                    dest=f"all_{section}",
-                    action=self._store,
-                    help=argparse.SUPPRESS,
-                )
-            choices = " | ".join(re.findall(r"'([^']+)'", str(field.annotation)))
-            help = field.description + (f": {choices}" if choices else "")  # type: ignore[operator]
-            if field.default is not None:
-                help += f" (default: {json.dumps(field.default).replace(chr(34), '')})"
-            groups[section].add_argument(f"--{key}", action=self._store, metavar="V", help=help)
+            group.add_argument("--config", action=self._store, metavar="FILE", help=help)
+        sections = (key.partition(".")[0] for key in keys if "." in key)
+        for key in dict.fromkeys([*shown, *keys, *sections]):
+            help = explanation(key).replace("%", "%%") if key in shown else argparse.SUPPRESS
+            group.add_argument(
+                f"--{key}", action=self._store, dest=f"_{key}", metavar="V", help=help
+            )
+        if len(keys) > len(shown):
+            self.epilog = (
+                "It takes further keys. `pdabench keys` lists them, as does docs/config.md."
+            )
 
     def add_run(self, several: bool = False) -> None:
         if several:
@@ -81,6 +80,7 @@ class Parser(ArgumentParser):
         self.add_argument("--json", action="store_true", help="print JSON instead of text")
 
     def read(self, arguments: Sequence[str]) -> Any:
+        """Parse the arguments. An unknown flag is refused with the nearest known one."""
         known = self._option_string_actions
         for argument in arguments:
             flag = argument.partition("=")[0]
@@ -107,7 +107,7 @@ class Parser(ArgumentParser):
             raise InputError(f"`{self.prog}` needs a language, and the task {config.task} has none")
         return config
 
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+    def error(self, message: str) -> NoReturn:
         raise InputError(f"{message.splitlines()[0]}. See `{self.prog} --help`.")
 
 
@@ -119,3 +119,14 @@ def positive(flag: str, value: int | None) -> int | None:
     if value is not None and value < 1:
         raise InputError(f"{flag}: must be at least 1, not {value}")
     return value
+
+
+def explanation(key: str) -> str:
+    """Return what a config key means, with its choices and its default."""
+    field = FIELDS[key]
+    choices = re.findall(r"(?<!class )'([\w/-]+)'", str(field.annotation))
+    listed = " | ".join(dict.fromkeys(re.sub("/.*", "/NAME", choice) for choice in choices))
+    default = json.dumps(field.default).replace('"', "")
+    return f"{field.description}{listed and ': '}{listed}" + f" (default: {default})" * (
+        field.default is not None
+    )

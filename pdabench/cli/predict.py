@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.cli.output import prints_to_stderr
-from pdabench.cli.parsing import Parser
+from pdabench.cli.parsing import CommandParser
 from pdabench.config.keys import DECODING_KEYS
 from pdabench.runs.folder import RunFolder
 from pdabench.start_up import heavy_imports
@@ -16,10 +16,12 @@ from pdabench.text import open_bytes
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser("predict", "RUN [FILE] [--json]", summary)
+    parser = CommandParser(
+        "predict", "RUN [FILE] [--json]", summary, 'echo "(0 (1 )1" | pdabench predict runs/NAME'
+    )
     parser.add_run()
     parser.add_argument("file", nargs="?", metavar="FILE", help="standard input if left out")
-    parser.add_settings(DECODING_KEYS)
+    parser.add_settings(DECODING_KEYS, DECODING_KEYS)
     options = parser.read(arguments)
     folder, piped = RunFolder.existing(options.run), options.file in (None, "-")
     name = "standard input" if piped else options.file

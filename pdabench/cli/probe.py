@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pdabench.cli import tables
-from pdabench.cli.parsing import Parser
+from pdabench.cli.parsing import CommandParser
 from pdabench.cli.several_runs import for_each_run
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.probing import COLUMNS, SCORES, Probing, interval_key, slot_means
@@ -12,7 +12,9 @@ from pdabench.start_up import heavy_imports
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser("probe", "RUN... [--phase I] [--strings N] [--json]", summary)
+    parser = CommandParser(
+        "probe", "RUN... [--phase I] [--strings N] [--json]", summary, "pdabench probe runs/NAME"
+    )
     parser.add_run(several=True)
     parser.add_argument(
         "--phase",

@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pdabench.cli.parsing import Parser
+from pdabench.cli.parsing import CommandParser
 from pdabench.config.keys import DEFAULTS
 from pdabench.errors import InputError, suggest, warn
+from pdabench.wording import counted
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
-    parser = Parser("report", "DIR... --out FILE.html [--export DIR]", summary)
+    parser = CommandParser(
+        "report",
+        "DIR... --out FILE.html [--export DIR]",
+        summary,
+        "pdabench report runs --out report.html",
+    )
     parser.add_argument("folders", nargs="+", metavar="DIR", help="searched for runs, at any depth")
     parser.add_argument("--out", required=True, metavar="FILE.html", help="the page to write")
     parser.add_argument(
@@ -29,8 +35,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
     )
     options = parser.read(arguments)
 
-    from pdabench.report.building import build_report
-    from pdabench.report.entrants import SEARCHED
+    from pdabench.analysis.comparisons import SEARCHED
+    from pdabench.pages.report.page import build_report
     from pdabench.runs.finished import find_runs
 
     searched = SEARCHED if options.searched is None else _keys(options.searched)
@@ -41,7 +47,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
         for path, why in run.left_out.items():
             warn(f"{path} is left out: {why}")
     left_out = f"; {len(found.problems)} others are listed as left out" if found.problems else ""
-    print(f"{options.out} compares {len(found.runs)} runs{left_out}")
+    print(f"{options.out} compares {counted(len(found.runs), 'run')}{left_out}")
 
 
 def _keys(text: str) -> list[str]:

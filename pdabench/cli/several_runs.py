@@ -19,7 +19,7 @@ def for_each_run(
     work: Callable[[RunFolder], Found | None],
     show: Callable[[Found, RunFolder], None],
 ) -> None:
-    """One run's JSON is an object. Otherwise it is a list, and a run that fails stops no other."""
+    """Apply `work` to each run, and print what it finds. A run that fails stops no other."""
     roots = [Path(name).expanduser() for name in options.runs]
     for root in roots:
         if not root.is_dir():

@@ -1,14 +1,19 @@
-"""The closing table of `fit` and `test`."""
+"""Prints tables in the terminal."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from pdabench.config.identity import data_label, decomposition_label, model_label
 from pdabench.config.schema import Config
 from pdabench.runs.result import Scores
+
+if TYPE_CHECKING:
+    from pdabench.pages.table import Table as PageTable
 
 _DETAILS = (
     ("by_depth", "stack_exact", "depth"),
@@ -70,3 +75,13 @@ def print_result(result: Scores, config: Config, last_line: str = "") -> None:
         switches = ", ".join(f"{key} = {value}" for key, value in result.modified.items())
         notes.append(f"Differs from the {config.protocol} protocol in: {switches}.")
     out.print("\n".join(["", *notes, last_line]).rstrip(), soft_wrap=True)
+
+
+def print_table(shown: "PageTable") -> None:
+    """Print one of a page's tables, with its bold cells."""
+    printed = table(*shown.columns, text_columns=shown.text_columns)
+    printed.padding = (0, 0, 0, 1)
+    for number, row in enumerate(shown.rows):
+        styles = ("bold" if (number, column) in shown.bold else "" for column in range(len(row)))
+        printed.add_row(*map(Text, row, styles))
+    console().print(printed)

@@ -20,6 +20,6 @@ BACKBONES = {
 
 
 def hf_type(backbone: str) -> str | None:
-    """The MODEL_TYPE of `hf:MODEL_TYPE`. `hf:Class` is a class in a user's module named hf."""
+    """Return the type in `hf:MODEL_TYPE`, or None. `hf:Class` is in a user's module `hf`."""
     prefix, _, name = backbone.partition(":")
     return name if prefix == "hf" and not name[:1].isupper() else None

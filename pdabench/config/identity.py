@@ -46,7 +46,7 @@ def digest(value: Any) -> str:
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Unlike `==`, it tells one batch, 1, from all of them, 1.0."""
+    """Return whether two values are equal. Unlike `==`, it tells 1 batch from the share 1.0."""
     return digest(first) == digest(second)
 
 
@@ -68,7 +68,7 @@ def model_label(config: Config) -> str:
 
 
 def decomposition_label(config: Config) -> str:
-    """A model that is scored as it is has no heads, and so is neither forced nor latent."""
+    """Return `forced` or `latent`, or `as it is` for a model that has no heads to train."""
     if not any(map(config.definition.trains, config.phases)):
         return "as it is"
     return config.model.decomposition if config.definition.has_decomposition else ""

@@ -22,8 +22,7 @@ def _fields(section: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
     return fields
 
 
-# In the order of `--help`, where the tasks' sections follow the keys that all tasks have.
-FIELDS = dict(sorted(_fields(Config).items(), key=lambda item: item[0].partition(".")[0] in TASKS))
+FIELDS = {"task": Config.model_fields["task"]} | _fields(Config)
 SECTIONS = tuple(dict.fromkeys(key.split(".")[0] for key in FIELDS if "." in key))
 DEFAULTS: Settings = {key: field.default for key, field in FIELDS.items()}
 TEXT_KEYS = frozenset(key for key, field in FIELDS.items() if field.annotation in (str, str | None))
@@ -69,7 +68,7 @@ def spread_arguments(settings: Settings) -> Settings:
 
 
 def gather_arguments(settings: Mapping[str, Any]) -> Settings:
-    """The inverse. An argument set to null is left to the class's default."""
+    """Undo `spread_arguments`. An argument that is null is left to the class's default."""
     spread, prefix = spread_arguments(dict(settings)), f"{ARGUMENTS}."
     others = {key: value for key, value in spread.items() if not key.startswith(prefix)}
     arguments = {

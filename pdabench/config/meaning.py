@@ -12,12 +12,12 @@ class Meaning(NamedTuple):
 
     @classmethod
     def of_cost(cls, text: str) -> "Meaning":
-        """Such as a cross-entropy: lower is better, and there is no upper bound."""
+        """Describe a metric such as a cross-entropy: lower is better, with no upper bound."""
         return cls(text, higher_is_better=False, is_share=False)
 
     @classmethod
     def guessed(cls, metric: str) -> "Meaning":
-        """For a metric that its task does not explain."""
+        """Guess from its name the direction of a metric that its task does not explain."""
         if metric.endswith("accuracy"):
             return cls("")
         if metric.endswith(("loss", "perplexity", "error")):

@@ -53,7 +53,7 @@ def preset(protocol: object, language: object) -> Settings:
 
 
 def modified_switches(config: Config) -> Settings:
-    """The switches that differ from the config's protocol."""
+    """Return the switches that differ from the config's protocol."""
     settings = settings_of(config)
     expected = preset(config.protocol, config.data.language)
     if "published" not in config.definition.protocols:

@@ -37,7 +37,7 @@ _BOUNDS = {
 
 
 def resolve(given: Mapping[str, Any]) -> Config:
-    """Explicit settings win over the protocol's, which win over the defaults."""
+    """Return the whole config. Given settings win over the protocol's, and those over defaults."""
     given = gather_arguments(given)
     for key in given:
         check_known(key)
@@ -62,7 +62,7 @@ def resolve(given: Mapping[str, Any]) -> Config:
 
 
 def resolve_model(given: Mapping[str, Any]) -> ModelConfig:
-    """The `model` keys alone, which need no data."""
+    """Return the `model` keys alone, which need no data."""
     settings = Draft(settings_of(validate(gather_arguments(given))), DEFAULTS)
     _fill_model(settings)
     return validate(settings).model
@@ -88,12 +88,12 @@ def check_known(key: str) -> None:
     moved = [known for known in FIELDS if known.split(".")[-1] == key.split(".")[-1]]
     hint = f"Did you mean {moved[0]}?" if moved else suggest(key, FIELDS, 6)
     if key.startswith("trainer."):
-        hint = f"pdabench takes the Trainer arguments that `pdabench fit --help` lists. {hint}"
+        hint = f"pdabench takes the Trainer arguments that `pdabench keys trainer` lists. {hint}"
     raise InputError(f"{key}: unknown key. {hint}")
 
 
 def _check_numbers(settings: Mapping[str, Any]) -> None:
-    """The keys for which 1 and 1.0 must stay apart, or that keep the type they were given in."""
+    """Check the keys for which 1 and 1.0 differ, and which pydantic would convert."""
     for key, value in settings.items():
         is_limit = key.startswith("trainer.limit_") and value is not None
         if key != "model.alpha" and not is_limit:
@@ -147,7 +147,7 @@ def _fill_model(settings: Draft) -> None:
 
 
 def _locate_files(settings: Settings) -> None:
-    """With absolute paths, a run opens from any folder."""
+    """Make the paths absolute, so that a run opens from any folder."""
     for key in ("data.path", "model.init_from", *TASKS[settings["task"]].file_keys):
         if settings[key] is not None:
             settings[key] = os.path.abspath(os.path.expanduser(settings[key]))

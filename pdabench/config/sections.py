@@ -30,7 +30,7 @@ def _devices(value: Any) -> Any:
 
 
 def _classes(value: Any) -> Any:
-    """As LightningCLI takes them: one or a list, each a mapping or a class path alone."""
+    """Take classes as LightningCLI does: one or a list, each a mapping or a class path."""
     listed = [] if value in (None, False) else value if isinstance(value, list | tuple) else [value]
     classes = [{"class_path": one} if isinstance(one, str) else one for one in listed]
     for one in classes:
@@ -67,7 +67,7 @@ def _bound(value: Any) -> Any:
 
 
 def _spelling(value: Any) -> Any:
-    """YAML reads the symbols 0 and 1 as numbers."""
+    """Turn symbols into text, since YAML reads 0 and 1 as numbers."""
     if not isinstance(value, dict) or any(type(v) not in (str, int) for v in value.values()):
         raise ValueError('must map symbols to texts, such as {a: "(", b: ")"}')
     return {str(symbol): str(text) for symbol, text in value.items()}

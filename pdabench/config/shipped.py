@@ -9,13 +9,13 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def shipped(folder: str) -> Path:
-    """A wheel has configs/, suites/ and the like inside the package; a checkout, beside it."""
+    """Return a folder such as configs/. A wheel has it inside the package, a checkout beside it."""
     installed = _PACKAGE / "shipped" / folder
     return installed if installed.is_dir() else _PACKAGE.parent / folder
 
 
 def find_file(name: str, folder: str, key: str) -> Path:
-    """The user's file, or else the shipped one that `folder/NAME` stands for."""
+    """Return the user's file, or else the shipped one that `folder/NAME` stands for."""
     path = Path(name).expanduser()
     known = {f"{folder}/{p.relative_to(shipped(folder))}": p for p in shipped(folder).rglob("*.*")}
     try:
@@ -31,7 +31,7 @@ def find_file(name: str, folder: str, key: str) -> Path:
 
 
 def language_file(name: str) -> Path:
-    """The absolute path of `data.file`."""
+    """Return the absolute path of `data.file`."""
     path = find_file(name, "languages", "data.file")
     if path.is_fifo() or path.is_char_device():
         raise InputError(f"data.file: {name} is a pipe, and a run reads it again. Save it first.")

@@ -8,14 +8,14 @@ from pdabench.yaml_text import parse_yaml
 
 
 def settings_from(content: Mapping[str, Any]) -> Settings:
-    """Keys under `settings` count as top-level, so one sweep parameter can set several."""
+    """Flatten a config. Keys under `settings` are top-level, so a sweep can set several at once."""
     flat = {key.removeprefix("settings."): value for key, value in flatten(content).items()}
     nulls = {k: None for k, v in flat.items() if v == "None" and k in FIELDS and k not in TEXT_KEYS}
     return spread_arguments(flat | nulls)
 
 
 def flag_settings(key: str, text: str) -> Settings:
-    """What `--KEY TEXT` sets."""
+    """Return what `--KEY TEXT` sets."""
     if text in ("null", "None"):
         return {key: None}
     return settings_from({key: text if key in TEXT_KEYS else parse_yaml(text, f"--{key}")})

@@ -1,15 +1,13 @@
 """What pdabench knows of a task before it loads torch: its keys, defaults, phases and labels."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pdabench.config.backbones import hf_type
 from pdabench.config.fields import Section
 from pdabench.config.meaning import Meaning
+from pdabench.config.shared import SharedConfig
 from pdabench.errors import InputError, warn
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 FileKind = Literal["strings", "examples", "arrays", "parallel", "conllu"]
 
@@ -32,7 +30,7 @@ class Draft(dict[str, Any]):
                 self.reset(key)
 
     def fill_lengths(self, least: int, most: int, shortest: int = 1) -> None:
-        """The default range of lengths, as far as the user's own ends allow."""
+        """Fill in the default range of lengths, as far as the user's own ends allow."""
         low, high = self["data.min_length"], self["data.max_length"]
         high = max(most, low or 0) if high is None else high
         low = (high if least == most else min(least, high)) if low is None else low
@@ -87,45 +85,47 @@ class Task:
         return self.takes("model.decomposition")
 
     def implied(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Settings that follow from those that the user gave, and yield to them."""
+        """Return the settings that follow from the `given` ones, and that those override."""
         return {}
 
     def fill(self, settings: Draft) -> None:
         """Fill in the defaults that depend on other keys, and refuse what does not go together."""
 
-    def phases(self, config: "Config") -> list[str]:
+    def phases(self, config: SharedConfig) -> list[str]:
         raise NotImplementedError
 
     def objectives(self, phase: str) -> tuple[str, ...]:
-        """What a phase trains and scores: some heads of one model, or one of several systems."""
+        """Return what a phase trains and scores: some heads of one model, or one of several
+        systems.
+        """
         return (phase,)
 
     def tested_objectives(self, phases: Sequence[str]) -> tuple[str, ...]:
-        """What is scored after the last of these phases."""
+        """Return what is scored after the last of these phases."""
         return self.objectives(phases[-1])
 
     def trains(self, phase: str) -> bool:
-        """Otherwise the phase only scores the model."""
+        """Return whether a phase trains the model, and does not only score it."""
         return True
 
-    def patience(self, config: "Config", phase: str) -> int | None:
+    def patience(self, config: SharedConfig, phase: str) -> int | None:
         return config.model.patience
 
-    def data_name(self, config: "Config") -> str:
+    def data_name(self, config: SharedConfig) -> str:
         return self.name
 
-    def data_label(self, config: "Config") -> str:
-        """The data's name with its sizes, for tables and folder names."""
+    def data_label(self, config: SharedConfig) -> str:
+        """Return the data's name with its sizes, for tables and folder names."""
         return self.data_name(config)
 
-    def model_label(self, config: "Config") -> str:
+    def model_label(self, config: SharedConfig) -> str:
         model = config.model
         if model.pretrained:
             return model.pretrained.rpartition("/")[2]
         return model.backbone if hf_type(model.backbone) else model.backbone.rpartition(":")[2]
 
     def meaning(self, metric: str) -> Meaning:
-        """`metric` may have the name of a system in front."""
+        """Return what a metric means. Its name may have that of a system in front."""
         words = metric.split("_")
         names = ("_".join(words[first:]) for first in range(len(words)))
         return next(
@@ -133,9 +133,9 @@ class Task:
         )
 
     def headline_metrics(self, metrics: Iterable[str]) -> list[str]:
-        """Those of a phase's metrics that its progress lines show."""
+        """Return those of a phase's metrics that its progress lines show."""
         return list(metrics)
 
     def prediction_text(self, record: Mapping[str, Any]) -> str | None:
-        """What `predict` prints of a record, where the task has a file format of its own."""
+        """Return what `predict` prints of a record, where the task has a file format of its own."""
         return None

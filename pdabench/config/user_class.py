@@ -17,7 +17,7 @@ class UserClass:
 
     @classmethod
     def named(cls, backbone: str, key: str = "model.backbone") -> "UserClass | None":
-        """None for the name of a built-in backbone."""
+        """Parse `file.py:Class` or `module:Class`. Return None for a built-in backbone."""
         source, colon, name = backbone.rpartition(":")
         if not colon or (key == "model.backbone" and hf_type(backbone) is not None):
             return None
@@ -31,7 +31,7 @@ class UserClass:
 
     @classmethod
     def of_class_path(cls, path: str, key: str) -> "UserClass | None":
-        """Also as LightningCLI writes it, `package.module.Class`. None for Lightning's own."""
+        """Parse a `class_path`, as LightningCLI writes it. Return None for Lightning's own."""
         if "." not in path and ":" not in path:
             return None
         if ":" not in path and path.startswith("lightning."):
@@ -46,7 +46,7 @@ class UserClass:
         return self.source.endswith(".py")
 
     def located(self) -> "UserClass":
-        """With an absolute path, so that the run opens from any folder."""
+        """Return it with an absolute path, so that the run opens from any folder."""
         if not self.is_file:
             return self
         path = Path(os.path.abspath(os.path.expanduser(self.source)))

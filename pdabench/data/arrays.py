@@ -19,7 +19,7 @@ _NPY, _ZIP, _GZIP = b"\x93NUMPY", b"PK", b"\x1f\x8b"
 
 
 def read_arrays(stream: IO[bytes], name: str) -> dict[str, Array]:
-    """By their names in an npz file. The one array of another file has the name ""."""
+    """Return a file's arrays by name. Outside an npz file, the one array has the name ""."""
     try:
         content = _limited(stream, name)
         if content.startswith(_GZIP):

@@ -101,7 +101,7 @@ class BatchPlan(ABC):
         return slice(self.request.rank, None, self.request.world_size)
 
     def plan_epoch(self, rng: np.random.Generator) -> list[Array]:
-        """The global batches, which do not depend on the number of devices."""
+        """Return the global batches, which do not depend on the number of devices."""
         rows = rng.permutation(self.count)
         if self.by_length:
             rows = rows[np.argsort(self.sizes[rows], kind="stable")]
@@ -112,11 +112,11 @@ class BatchPlan(ABC):
         return [batches[index] for index in rng.permutation(len(batches))]
 
     def training(self, plan: list[Array], device: torch.device = _CPU) -> Iterator[Any]:
-        """This device's share of each global batch."""
+        """Yield this device's share of each global batch."""
         return self.cut([rows[self._share] for rows in plan], device)
 
     def plan_evaluation(self) -> list[Array]:
-        """This device's whole batches. No string is repeated to even the devices out."""
+        """Return this device's whole batches. No string is repeated to even the devices out."""
         rows = np.argsort(self.sizes, kind="stable")
         most = self.batch_size * _EVALUATION_BATCH_FACTOR
         enough = min(most, max(_FEWEST_STRINGS, _WORK_OF_A_CALL // self.request.width**2))
@@ -133,7 +133,7 @@ class BatchPlan(ABC):
         return self.cut(self.plan_evaluation(), device)
 
     def plan_in_order(self) -> list[Array]:
-        """This device's batches, with the examples in the order of their split."""
+        """Return this device's batches, with the examples in the order of their split."""
         batches = np.split(
             np.arange(self.count), range(self.batch_size, self.count, self.batch_size)
         )
@@ -141,7 +141,7 @@ class BatchPlan(ABC):
 
     @abstractmethod
     def cut(self, plan: list[Array], device: torch.device) -> Iterator[Any]:
-        """A batch for each array of rows. For an empty one, one example that has no weight.
+        """Yield a batch for each array of rows. An empty array gives one example with no weight.
 
         A device with no examples of its own still has to join the others in each step.
         """

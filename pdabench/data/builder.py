@@ -11,7 +11,7 @@ from pdabench.config.sections import DataConfig
 from pdabench.data import readers, splitting
 from pdabench.data.drawn import DrawnPopulation, population_of
 from pdabench.data.draws import Draws
-from pdabench.data.files import FilesBySplit, find_files, held_out_part, listed
+from pdabench.data.files import FilesBySplit, find_files, held_out_part
 from pdabench.data.sampling import Population
 from pdabench.data.split_names import NAMES, POOL
 from pdabench.data.splits import Split, Splits, in_band, overlaps
@@ -19,6 +19,7 @@ from pdabench.errors import InputError, Notes
 from pdabench.formal.corruption import Filter
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
+from pdabench.wording import first_few
 
 _MOST_UNFILTERED_DRAWS = 10_000
 # Up to this share of a file, rejected strings are strays and not its negative examples.
@@ -75,7 +76,7 @@ class SplitBuilder:
         return Splits(parts, (*self._warnings, *self._notes.values()), self._notes)
 
     def build_other_test(self, seen: Array, is_own_path: bool) -> Splits:
-        """A test split for a trained run. `seen` has the hashes of its train and val strings.
+        """Return another test split for a run that has `seen` the strings with these hashes.
 
         Of the run's own files it takes the strings that were held out. Others are taken as given.
         """
@@ -109,7 +110,7 @@ class SplitBuilder:
         return self._splits({"test": self._with_negatives(part, "test", usable)})
 
     def unfiltered(self, for_other_test: bool) -> Draws | None:
-        """From the distribution that the test split stands for; None if its strings are given."""
+        """Draw from the distribution that the test split stands for, unless it is given."""
         if not self._is_sampled:
             return None
         if for_other_test:
@@ -122,7 +123,7 @@ class SplitBuilder:
         return self._population.unfiltered(count, listed, self._rng("test", 2))
 
     def with_probabilities(self, strings: Strings) -> Draws | None:
-        """Only for a language that is drawn from a grammar."""
+        """Return the strings with their probabilities, if a grammar gives them any."""
         if not self._is_sampled or not isinstance(self._population, DrawnPopulation):
             return None
         is_listed = self._population.size < sum(self._sizes.values())
@@ -232,7 +233,7 @@ class SplitBuilder:
         return strings[fitting]
 
     def _read(self, files: list[Path], splits: Sequence[str]) -> Split:
-        """The strings from which `splits` will be taken."""
+        """Return the strings from which `splits` will be taken."""
         given = readers.read_split(files, self._language)
         whole = given.split
         part = whole.rows(self._fits(whole.accepted), self._fits(whole.rejected))
@@ -249,7 +250,7 @@ class SplitBuilder:
             places = np.array(given.rejected_places)[self._fits(whole.rejected)].tolist()
             bound = f" within data.m = {m}" if (m := self._language.bound) else ""
             message = f"{self._language.name} rejects {strays:,} of {total:,} strings{bound}: "
-            message += f"{listed(places)}."
+            message += f"{first_few(places)}."
             if self._negatives:
                 self._with_strays.update(splits)
                 message += " Corrupted strings are added to them, to balance recognition."
@@ -266,7 +267,7 @@ class SplitBuilder:
         return fits
 
     def _cut(self, pool: Split) -> dict[str, Split]:
-        """80/10/10 of the distinct strings."""
+        """Cut the distinct strings 80/10/10."""
         rows = []
         for strings in (pool.accepted, pool.rejected):
             hashes, firsts = np.unique(strings.hashes(self._alphabet, self._seed), True)
@@ -281,7 +282,7 @@ class SplitBuilder:
         return part.rows(~held[0], ~held[1]), part.rows(*held)
 
     def _with_negatives(self, part: Split, name: str, usable: Filter) -> Split:
-        """Given rejected strings stay alone, but for strays, which replace as many negatives."""
+        """Add negative examples, unless enough rejected strings were given."""
         strays = len(part.rejected)
         if not self._negatives or (strays and name not in self._with_strays):
             return part
@@ -302,7 +303,7 @@ class SplitBuilder:
 
 
 def _tested(files: FilesBySplit) -> list[Path]:
-    """The files that a run's own test split comes from."""
+    """Return the files that a run's own test split comes from."""
     return files.get("test") or files.get(POOL) or files["train"]
 
 

@@ -106,7 +106,7 @@ class DrawnPopulation:
         return is_deep_enough if most is None else is_deep_enough & (trace.deepest <= most)
 
     def unfiltered(self, count: int, listed: bool, rng: np.random.Generator) -> Draws | None:
-        """Draws that no split has filtered. In a `listed` population all strings are as likely."""
+        """Draw strings with no regard to their split. If `listed`, all are equally likely."""
         if listed:
             every = self.everything()
             return Draws(

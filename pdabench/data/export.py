@@ -34,7 +34,7 @@ def write_jsonl(splits: Splits, language: Language, folder: Path, replacing: Ope
 
 
 def write_flare(splits: Splits, language: Language, folder: Path, replacing: Opener) -> None:
-    """FLaRe's layout: the training strings at the top, and the other splits under `datasets`."""
+    """Write FLaRe's layout: the training strings at the top, the others under `datasets`."""
     for name, split in splits.parts.items():
         place = folder / _FLARE_PLACES[name]
         with (
@@ -63,7 +63,7 @@ def _next_symbols(language: Language, accepted: Strings) -> Iterator[str]:
 
 
 def _pieces(split: Split) -> Iterator[tuple[Strings, list[str]]]:
-    """Each accepted string is followed by its negative example, which has a kind."""
+    """Yield the strings with their kinds, each accepted one before its negative example."""
     accepted = len(split.accepted)
     strings = Strings.join([split.accepted, split.rejected])
     kinds = [""] * accepted + [KINDS[kind] for kind in split.kinds]

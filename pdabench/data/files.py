@@ -14,6 +14,7 @@ from pdabench.config.task import FileKind
 from pdabench.data.split_names import HELD_OUT, NAMES, POOL, held_out_as, split_named_in
 from pdabench.errors import InputError, suggest, warn
 from pdabench.text import open_bytes
+from pdabench.wording import first_few
 
 MAX_FILES = 100_000
 MAX_FILE_BYTES = 2_000_000_000
@@ -38,7 +39,7 @@ class _Named(NamedTuple):
 
 
 def find_files(name: str, kind: FileKind = "strings") -> FilesBySplit:
-    """The files by split, or under POOL where their names give at most one.
+    """Return the files by split, or under POOL where their names give at most one.
 
     Each file that is left out is named in a warning. Where files come in pairs, such as images and
     labels, their reader looks for copies and rival training sets itself.
@@ -81,7 +82,7 @@ def _likely_data(files: Sequence[Path], kind: FileKind) -> list[Path]:
 
 
 def held_out_part(parts: Mapping[str, T]) -> T:
-    """What a trained run is tested on, of other data."""
+    """Return the part of other data that a trained run is tested on."""
     return next(parts[name] for name in ("test", POOL, "val", "train") if name in parts)
 
 
@@ -118,7 +119,7 @@ def flare_files(folder: Path) -> FilesBySplit:
 
 
 def _named_files(files: Sequence[Path], root: Path) -> list[_Named]:
-    """The innermost name counts, but for one such as `driving_test.txt` among `train/`'s files."""
+    """Give each file the split that it or its folder is named after. The innermost name counts."""
     plain_folders = {file.parent for file in files if not split_named_in(file.name)}
     named = []
     for file in files:
@@ -133,7 +134,7 @@ def _named_files(files: Sequence[Path], root: Path) -> list[_Named]:
 
 
 def _one_data_set(named: Sequence[_Named], root: Path) -> dict[str, list[_Named]]:
-    """Beside a training file at the top, a subfolder only adds the splits that are missing."""
+    """Choose each split's files. A subfolder only adds the splits that the top folder lacks."""
     by_split = defaultdict(list)
     at_top = {file.split for file in named if file.source.parent == root}
     with_training = {file.source.parent for file in named if file.split == "train"}
@@ -159,7 +160,7 @@ def _refuse_unnamed_test(chosen: Mapping[str, list[_Named]], unnamed: Sequence[P
 
 
 def _without_copies(files: Sequence[_Named]) -> list[_Named]:
-    """Of files with one name and the same contents, in different folders, the first."""
+    """Keep only the first of files that have one name and the same contents."""
     by_name = defaultdict(list)
     for file in files:
         by_name[file.path.name].append(file)
@@ -198,17 +199,12 @@ def _name_unread(files: Sequence[Path], found: FilesBySplit, cause: str) -> None
     read = {file for own in found.values() for file in own}
     if unread := [file for file in files if file not in read]:
         top = os.path.commonpath([file.parent for file in files])
-        shown = listed([os.path.relpath(file, top) for file in unread])
+        shown = first_few([os.path.relpath(file, top) for file in unread])
         warn(f"data.path: these files are not read, since {cause}: {shown}")
 
 
-def listed(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def labels_beside(path: Path) -> Path | None:
-    """FLaRe keeps its labels in a file of their own."""
+    """Return FLaRe's file of labels, if `path` is its file of strings."""
     labels = path.with_name(FLARE_LABELS)
     return labels if path.name == FLARE_STRINGS and labels.is_file() else None
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pdabench.data.files import find_files
 from pdabench.data.lines import Line
-from pdabench.data.readers import lines_in
+from pdabench.data.readers import string_lines_in
 from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter
 from pdabench.formal.files.machine import MAX_SYMBOLS
@@ -43,7 +43,7 @@ class LabelledLanguage(Language):
 
 def _lines_of(path: str) -> Iterator[tuple[Path, Line]]:
     files = (file for own in find_files(path).values() for file in own)
-    return ((file, line) for file in files for line in lines_in(file, ()))
+    return ((file, line) for file in files for line in string_lines_in(file, ()))
 
 
 def has_only_accepted_strings(path: str) -> bool:

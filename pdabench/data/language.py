@@ -16,7 +16,7 @@ from pdabench.formal.scan_published import scan_published
 
 
 def language_of(data: DataConfig, slots: int = DEFAULTS["model.slots"]) -> Language:
-    """`slots` are labelled of a stack that has no bound."""
+    """Return the configured language. Of a stack with no bound, the top `slots` are labelled."""
     is_bounded = data.m != UNBOUNDED
     (family, _, name), depth = data.language.partition("/"), data.bound or slots
     match family:

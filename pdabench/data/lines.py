@@ -69,7 +69,7 @@ def parse_lines(
 
 
 def typed_lines(stream: IO[bytes], name: str, symbols: Collection[str]) -> Iterator[Line]:
-    """For a command that answers each line. A pipe or a terminal gets each answer at once."""
+    """Yield lines for a command that answers each. From a pipe, none waits for the next."""
     look_ahead = LINES_THAT_SHOW_THE_LAYOUT if stream.seekable() and not stream.isatty() else 1
     return parse_lines(read_lines(stream, name), name, symbols, True, look_ahead)
 

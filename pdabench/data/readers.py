@@ -33,7 +33,7 @@ def read_split(files: list[Path], language: Language) -> GivenStrings:
     tokenizer = Tokenizer(language)
     places, rows, labels, kinds, states = [], [], [], [], []
     for path in files:
-        for line in lines_in(path, language.symbol_codes if language.is_defined else ()):
+        for line in string_lines_in(path, language.symbol_codes if language.is_defined else ()):
             places.append(f"{path}:{line.number}")
             rows.append(_encoded(line, places[-1], tokenizer))
             labels.append(-1 if line.accepted is None else line.accepted)
@@ -105,14 +105,14 @@ def _texts_in(path: Path) -> Iterator[str]:
     return lines_of([read_text(path, MAX_FILE_BYTES)], str(path))
 
 
-def lines_in(path: Path, symbols: Collection[str]) -> Iterator[Line]:
+def string_lines_in(path: Path, symbols: Collection[str]) -> Iterator[Line]:
     if (labels := labels_beside(path)) is not None:
         return _flare_lines(path, labels)
     return parse_lines(_without_blank_end(_texts_in(path)), str(path), symbols)
 
 
 def _without_blank_end(texts: Iterable[str]) -> Iterator[str]:
-    """Editors leave blank lines at the end, where they do not stand for the empty string."""
+    """Drop the blank lines that editors leave at the end, which are no empty strings."""
     blanks = 0
     for text in texts:
         if text.strip():

@@ -15,7 +15,7 @@ from pdabench.formal.trace import Trace
 def json_lines(
     language: Language, strings: Strings, extras: list[str] | None = None
 ) -> Iterator[str]:
-    """One object for each string. `extras` are further members, each with a leading comma."""
+    """Yield one object for each string. `extras` are further members, each with a leading comma."""
     trace, symbols = language.annotation(strings), list(map(json.dumps, language.alphabet))
     # Entries repeat a few texts, so each is made once and looked up.
     allowed = [f"[{', '.join(compress(symbols, row))}]" for row in trace.mask_table]
@@ -62,7 +62,7 @@ def _label_columns(trace: Trace, labels: Labels) -> dict[str, list[str]]:
 
 
 def _probability_columns(table: Array, trace: Trace) -> dict[str, list[str]]:
-    """The first has a number for each symbol of `next`."""
+    """Return `next_probabilities` and `end_probability` as JSON, for each position."""
     allowed = trace.mask_table[trace.masks, :-1]
     numbers = iter(map(repr, table[:, :-1][allowed].tolist()))
     counts = allowed.sum(axis=1).tolist()

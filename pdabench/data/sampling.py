@@ -55,7 +55,7 @@ class Population:
         return Strings.join(self.sampler.enumerate(list(self.cells)))
 
     def unfiltered(self, count: int, listed: bool, rng: np.random.Generator) -> Draws:
-        """Draws that no split has filtered. In a `listed` population all strings are as likely."""
+        """Draw strings with no regard to their split. If `listed`, all are equally likely."""
         depths, lengths = np.array(list(self.cells)).T
         logs = self._string_log_probabilities(listed)
         shares = np.exp(logs + self.sampler.log_counts[depths, lengths])
@@ -64,7 +64,7 @@ class Population:
         return Draws(strings, logs[picks], float(-(shares @ logs) / (shares @ (lengths + 1))))
 
     def _string_log_probabilities(self, listed: bool) -> Array:
-        """For each cell, that of one of its strings."""
+        """Return for each depth and length the log-probability of one of its strings."""
         lengths_at, strings_of = Counter[int](), Counter[int]()
         for (depth, length), count in self.cells.items():
             lengths_at[depth] += 1

@@ -20,7 +20,7 @@ _ARRAY_WORDS = {"tr": "train", "va": "val", "te": "test", "ts": "test"}
 
 
 def words_of(name: str) -> list[str]:
-    """`trainX_2.npy` has train, x, 2 and npy."""
+    """Return the words in a file's name: `trainX_2.npy` has train, x, 2 and npy."""
     name = re.sub(r"(?i)(held|hold)[-_ ]out", r"\1out", name.replace("t10k", "test"))
     name = re.sub(r"(?<![A-Za-z])([xyXY])(?=[Tt](rain|est)|[Vv]al)", r"\1 ", name)
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name)
@@ -28,7 +28,7 @@ def words_of(name: str) -> list[str]:
 
 
 def split_named_in(name: str, is_array: bool = False) -> str | None:
-    """A suffix, as in `brackets.test`, counts before the rest of the name."""
+    """Return the split that a name gives. A suffix, as in `brackets.test`, counts first."""
     for part in (name.rpartition(".")[2], name):
         words = words_of(part)
         for split, pattern in _WORDS.items():
@@ -38,5 +38,5 @@ def split_named_in(name: str, is_array: bool = False) -> str | None:
 
 
 def held_out_as(named: set[str]) -> str | None:
-    """The split that HELD_OUT stands for beside those `named`; None if none is free."""
+    """Return the split that HELD_OUT stands for beside those `named`; None if none is free."""
     return next((split for split in ("test", "val") if split not in named), None)

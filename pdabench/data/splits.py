@@ -93,7 +93,7 @@ def in_band(hashes: Array, name: str) -> Array:
 
 
 def overlaps(splits: Splits, alphabet: tuple[str, ...]) -> dict[str, int]:
-    """How many distinct strings each pair of splits shares."""
+    """Return how many distinct strings each pair of splits shares."""
     hashes = {name: split.hashes(alphabet) for name, split in splits.parts.items()}
     return {
         f"{a}_{b}": len(np.intersect1d(hashes[a], hashes[b])) for a, b in combinations(hashes, 2)
@@ -101,7 +101,7 @@ def overlaps(splits: Splits, alphabet: tuple[str, ...]) -> dict[str, int]:
 
 
 def describe(splits: Splits, language: Language) -> dict[str, Any]:
-    """What a run records about its data."""
+    """Return what a run records about its data."""
     alphabet = language.alphabet
     record: dict[str, Any] = {
         name: {

@@ -15,7 +15,7 @@ _MUCH_OVERLAP = 0.15
 
 
 def cut(hashes: Array, missing: Collection[str]) -> dict[str, Array]:
-    """The rows of `train` and of each missing split, in the order of their hashes.
+    """Return the rows of `train` and of each missing split, in the order of their hashes.
 
     A missing split takes a tenth of the distinct examples, and equal examples stay together.
     """
@@ -30,7 +30,7 @@ def cut(hashes: Array, missing: Collection[str]) -> dict[str, Array]:
 
 
 def rarest_tenth(hashes: Array) -> Array:
-    """Marks a tenth of the rows. Repeated examples go last: some SCAN splits rest on them."""
+    """Mark a tenth of the rows. Repeated examples go last, since some SCAN splits rest on them."""
     distinct, counts = np.unique(hashes, return_counts=True)
     order = np.argsort(counts, kind="stable")
     taken = np.searchsorted(counts[order].cumsum(), max(1, round(len(hashes) / 10))) + 1
@@ -38,17 +38,8 @@ def rarest_tenth(hashes: Array) -> Array:
 
 
 def lacks_its_test_split(path: str, given: Collection[str]) -> bool:
-    """One plain file is meant to be cut. Elsewhere the user may believe that there is a test."""
+    """Return whether to warn that there is no test file. One plain file is meant to be cut."""
     return "test" not in given and not (Path(path).is_file() and set(given) == {POOL})
-
-
-def leaked(test: Array, seen: Array, own_training: Array) -> Array:
-    """Return the test's hashes that a model has `seen` in other data.
-
-    Those that are in the data's own training split too are left to `overlap_note`.
-    """
-    shared = test[np.isin(test, seen)]
-    return shared[~np.isin(shared, own_training)] if len(shared) else shared
 
 
 def overlap_note(test: Array, seen: Array, split: str) -> str:

@@ -76,7 +76,7 @@ def columns_of(texts: Sequence[str], symbols: Collection[str], name: str) -> Col
 
 
 def _header_lines(columns: Columns, texts: Sequence[str]) -> int:
-    """A header names the labels, or is made of words whose letters no string has."""
+    """Count the lines down to a header: one that names the labels, or has other letters."""
     assert columns.label_at is not None
     first = next((number for number, text in enumerate(texts) if columns.fits(text)), len(texts))
     used = set(

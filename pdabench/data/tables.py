@@ -10,7 +10,7 @@ from typing import Any
 
 from pdabench.errors import InputError
 
-Line = tuple[str, str]
+PlacedLine = tuple[str, str]
 """Its place, as FILE:NUMBER, and its text."""
 Row = tuple[str, list[str]]
 """Its place and its cells. A blank row has none, and no row ends in an empty cell."""
@@ -19,7 +19,7 @@ _LINES_LOOKED_AT = 200
 _INDEX_HEADING = re.compile(r"(?i)|unnamed: ?0|index|idx|id|#|no\.?|row")
 
 
-def separator_of(lines: Sequence[Line]) -> str | None:
+def separator_of(lines: Sequence[PlacedLine]) -> str | None:
     """Return the comma or semicolon that parts the cells of a CSV file, and None for any other."""
     name = lines[0][0].rpartition(":")[0] if lines else ""
     texts = [text for _, text in lines[:_LINES_LOOKED_AT] if text.strip()]
@@ -31,7 +31,7 @@ def separator_of(lines: Sequence[Line]) -> str | None:
     return None if separator == "\t" else separator
 
 
-def csv_rows(lines: Sequence[Line], separator: str) -> list[Row]:
+def csv_rows(lines: Sequence[PlacedLine], separator: str) -> list[Row]:
     import pandas as pd
 
     # Excel reads the separator from such a line.

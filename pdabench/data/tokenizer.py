@@ -20,7 +20,7 @@ class Tokenizer:
         self._symbol = re.compile(f"{symbols}|.") if prefix_free else None
 
     def encode(self, words: list[str], place: str, complete: bool = True) -> list[int]:
-        """If `complete`, insert what the language's writers leave out, such as `<reduce>`."""
+        """Return the symbols' codes. With `complete`, insert what people leave out: `<reduce>`."""
         if self._phrases and not set(words) & set(self._phrases):
             words = self._joined(words)
         if not all(map(self._codes.__contains__, words)):
@@ -31,7 +31,7 @@ class Tokenizer:
         return list(map(self._codes.__getitem__, words))
 
     def _joined(self, words: list[str]) -> list[str]:
-        """A grammar's terminal may be several words. The longest that fits is taken."""
+        """Join the words that make up one terminal of a grammar, taking the longest that fits."""
         phrases = "|".join(map(re.escape, self._phrases))
         return re.findall(rf"(?:{phrases})(?!\S)|\S+", " ".join(words))
 

@@ -43,13 +43,13 @@ class Vocabulary:
         return (*self.symbols, "<end>")
 
     def encode(self, strings: Strings) -> Array:
-        """(strings, 1 + the longest) tokens: the start, the symbols, and padding."""
+        """Return tokens of shape (strings, 1 + longest): the start, the symbols, and padding."""
         codes = strings.tokens[:, : strings.lengths.max(initial=0)].astype(np.int64)
         padded = np.where(codes == NO_SYMBOL, self.padding, codes)
         return np.pad(padded, ((0, 0), (1, 0)), constant_values=self.start)
 
     def decode(self, tokens: Array) -> Strings:
-        """The inverse of `encode`."""
+        """Return the inverse of `encode`."""
         return Strings(np.where(tokens[:, 1:] < self.start, tokens[:, 1:], NO_SYMBOL))
 
     def spell(self, tokens: Sequence[int]) -> list[str]:

@@ -50,7 +50,7 @@ def _dyck() -> Rules:
 
 
 def _hardest() -> Rules:
-    """Greibach's: of each list that `;` ends, one item is a piece of a Dyck string after `$`."""
+    """Yield Greibach's grammar: one item of each list that `;` ends is a piece of a Dyck string."""
     yield from (("H", "R$QSL;", 1), ("L", "M,U", 1), ("R", "U,N", 1))
     yield from _either("M", _goes_on(0.5), ",VM", "")
     yield from _either("N", _goes_on(0.5), "NV,", "")
@@ -63,7 +63,7 @@ def _hardest() -> Rules:
 
 
 def _dyck_machine(m: int) -> PDALanguage:
-    """The grammar has no empty string, so the start is a state of its own."""
+    """Return Dyck's automaton without the empty string, which the grammar does not have."""
     moves = [
         Transition(state, a, (), "q0", (a,)) for state in ("start", "q0") for a, _ in _BRACKETS
     ]
@@ -93,7 +93,10 @@ _MACHINES = {"marked-reversal": languages.marked_reversal, "dyck": _dyck_machine
 
 
 def cfl(name: str, slots: int, is_bounded: bool) -> Language:
-    """A bound makes another language of a machine, whose strings are then drawn uniformly."""
+    """Return one of DuSell and Chiang's languages.
+
+    With a bound, its strings are drawn uniformly.
+    """
     full_name, productions = f"cfl/{name}", _productions(_RULES[name]())
     if name not in _MACHINES:
         grammar = Grammar(productions, must_end=True)

@@ -35,7 +35,7 @@ class Derivations:
     """A node is either a choice among `options` or one of the `pairs`, two nodes in a row."""
 
     def __init__(self, form: NormalForm, deepest: int | None, most_nodes: int = MAX_NODES) -> None:
-        """Without `deepest` there is one root, for strings of any depth."""
+        """Make a root for each depth up to `deepest`, or without it one root for any depth."""
         if sum(map(len, form.rules.values())) * (deepest or 1) > MAX_RULES_TIMES_DEPTH:
             raise TooLargeError(TOO_LARGE.format(f"{MAX_RULES_TIMES_DEPTH:,} rules times depths"))
         form.exits(deepest, most_nodes)
@@ -51,7 +51,7 @@ class Derivations:
             self.options[self._numbers[span]] = self._expand(span)
 
     def count(self, max_length: int) -> list[list[int]]:
-        """For each node, its exact number of strings of each length."""
+        """Return, for each node, its exact number of strings of each length."""
         steps = (len(self.pairs) * max_length // 2 + sum(map(len, self.options))) * max_length
         if steps > MAX_COUNTING_STEPS:
             raise TooLargeError(
@@ -121,7 +121,7 @@ class Derivations:
         return [option for option in options if option[1] != NOTHING]
 
     def _order(self) -> list[int]:
-        """The nodes, each after those that can derive the whole of one of its strings."""
+        """Return the nodes, each after those that can derive the whole of one of its strings."""
         silent = [[rest for read, rest in row if read == NO_SYMBOL] for row in self.options]
         nullable, known = {EMPTY}, 0
         while len(nullable) > known:

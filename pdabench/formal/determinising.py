@@ -12,7 +12,7 @@ MAX_STATES, MAX_TRANSITIONS = 1_000, 10_000
 
 
 def determinised(automaton: Automaton) -> Automaton | None:
-    """One that is deterministic already stays as it is."""
+    """Return an equivalent deterministic automaton, or None if none is found."""
     if not first_clash(automaton.transitions):
         return automaton
     if not first_clash((simpler := _without_end_checks(automaton)).transitions):
@@ -22,7 +22,7 @@ def determinised(automaton: Automaton) -> Automaton | None:
 
 
 def _without_end_checks(automaton: Automaton) -> Automaton:
-    """An ε-move into an accepting state with no way out only says that the string may end."""
+    """Turn each ε-move into an accepting dead end into a condition of acceptance."""
     sources = {move.source for move in automaton.transitions}
 
     def is_end_check(move: Transition) -> bool:
@@ -43,7 +43,7 @@ def _without_end_checks(automaton: Automaton) -> Automaton:
 
 
 def _of_subsets(automaton: Automaton) -> Automaton:
-    """Each new state is the set of states that the string so far can reach."""
+    """Apply the subset construction to a finite automaton."""
     silent = [(move.target, [move.source]) for move in automaton.transitions if move.read is None]
     moves_from: dict[str, list[Transition]] = defaultdict(list)
     for move in automaton.transitions:

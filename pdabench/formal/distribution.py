@@ -10,14 +10,14 @@ from pdabench.formal.strings import Array, Strings
 class Distribution(ABC):
     @abstractmethod
     def has_strings(self, longest: int) -> Array:
-        """A boolean for each length from 0 to `longest`."""
+        """Return a boolean for each length from 0 to `longest`."""
 
     @abstractmethod
     def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
-        """One string of each of these lengths."""
+        """Return one string of each of these lengths."""
 
     def log_probabilities_given_length(self, strings: Strings) -> Array | None:
-        """In nats. None if they are not known."""
+        """Return each string's log-probability among those of its length, or None if unknown."""
         return None
 
     def check_cost(self, count: int, lengths: Array) -> None:  # noqa: B027

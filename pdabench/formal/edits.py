@@ -19,7 +19,7 @@ def random_or_edited(
     usable: Filter,
     rng: np.random.Generator,
 ) -> tuple[Strings, Array]:
-    """A rejected string for each of `strings`, and its index into KINDS or -1 for none.
+    """Return a rejected string for each of `strings`, and its index into KINDS or -1 for none.
 
     Each try is of either kind with equal chance, until one is rejected and `usable`.
     """
@@ -51,7 +51,7 @@ def _random(
 
 
 def _edited(strings: Strings, symbols: int, lengths: range, rng: np.random.Generator) -> Array:
-    """The number of edits is geometric, with a mean of 2. The length stays within `lengths`."""
+    """Edit each string a geometric number of times, with a mean of 2, within `lengths`."""
     tokens, counts = strings.tokens.copy(), rng.geometric(0.5, len(strings))
     for done in range(counts.max(initial=0)):
         rows = np.flatnonzero(counts > done)

@@ -56,7 +56,7 @@ class Engine:
         return accepted
 
     def run(self, strings: Strings, slots: int | None = None) -> Trace:
-        """`slots` shows more or less of a stack that has no bound."""
+        """Label all the strings at once. Of a stack with no bound, show the top `slots`."""
         automaton, count = self.automaton, len(strings)
         slots = automaton.slots if slots is None or automaton.is_bounded else slots
         starts = strings.starts
@@ -93,7 +93,7 @@ class Engine:
         )
 
     def _topmost(self, now: _Configurations, rows: Array, slots: int) -> tuple[Array, Array]:
-        """Up to `slots` symbols from the top of each stack, lowest first; and its depth."""
+        """Return up to `slots` symbols from the top of each stack, lowest first; and its depth."""
         top = now.top[rows]
         depths = top - (now.stack[rows, 1] == self.form.marker)
         places = (top + 1 - np.minimum(depths, slots))[:, None] + np.arange(slots)
@@ -215,7 +215,7 @@ class _MoveTables:
         self._levels = int(self.pops.max(initial=0))
 
     def find(self, now: _Configurations, rows: Array, symbols: Array) -> Array:
-        """The number of the move that each row takes on its symbol, or -1."""
+        """Return the number of the move that each row takes on its symbol, or -1."""
         nodes: Array = self._roots[now.state[rows], symbols]
         top = now.top[rows]
         for level in range(self._levels):

@@ -13,7 +13,7 @@ MAX_ELEMENTS = 200
 
 
 def group_name(text: str) -> str:
-    """`z_2` and `C2` give `Z2`."""
+    """Return a group's usual name: `z_2` and `C2` give `Z2`."""
     subscripts = str.maketrans("₀₁₂₃₄₅₆₇₈₉C", "0123456789Z", "_")
     if not (match := re.fullmatch(r"([ZSA])(\d{1,6})", text.strip().upper().translate(subscripts))):
         raise InputError(
@@ -30,7 +30,10 @@ def group_name(text: str) -> str:
 
 
 def group(name: str) -> PDALanguage:
-    """A permutation is written as the images of 0, 1, …, and the earlier of two acts first."""
+    """Return a group's word problem.
+
+    A permutation lists the images of 0, 1, …, and acts in turn.
+    """
     family, degree = name[0], int(name[1:])
     if family == "Z":
         elements = range(degree)

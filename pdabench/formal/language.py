@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from pdabench.formal.sampler import Sampler
 from pdabench.formal.strings import Array, Strings
 from pdabench.formal.trace import Trace
 
-if TYPE_CHECKING:
-    from pdabench.formal.grammars.grammar import Grammar
-
 # Given strings may be too long to count; the longer ones get no negative example that is too deep.
 _LONGEST_GIVEN_TOO_DEEP = 200
 
@@ -34,6 +31,14 @@ class Labels(NamedTuple):
     slots: int
     is_bounded: bool = True
     """Otherwise the slots are the top of a stack of any depth."""
+
+
+class Probabilities(Protocol):
+    """Gives each string, and each next symbol, a probability."""
+
+    def log_probabilities(self, strings: Strings) -> Array: ...
+
+    def next_probabilities(self, strings: Strings) -> Array: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +62,7 @@ class Language(ABC):
     """Where padding is labelled, it has a state of its own and no end token comes before it."""
     distribution: Distribution | None = None
     """Without one, or where depths are asked for, strings are counted and drawn uniformly."""
-    pcfg: "Grammar | None" = None
-    """Gives each string and each next symbol a probability."""
+    pcfg: Probabilities | None = None
     automaton: Automaton | None = None
     """The one that defines it, deterministic or not."""
     no_labels_because: str = ""
@@ -74,21 +78,21 @@ class Language(ABC):
         return None
 
     def accepts(self, strings: Strings) -> Array:
-        """A boolean for each string."""
+        """Return for each string whether it is in the language."""
         return self.run(strings).accepted
 
     @abstractmethod
     def run(self, strings: Strings) -> Trace:
-        """The valid next symbols, and any labels, at each position of each string."""
+        """Return the valid next symbols, and any labels, at each position of each string."""
 
     def annotation(self, strings: Strings, with_stacks: bool = True) -> Trace:
-        """As `annotate` prints it and `generate` writes it: with the whole of each stack."""
+        """Return the labels as `annotate` prints them, with the whole of each stack."""
         return self.run(strings)
 
     def negative_examples(
         self, accepted: Strings, lengths: range | None, usable: Filter, rng: np.random.Generator
     ) -> tuple[Strings, Array]:
-        """A rejected string for each accepted one, and its index into KINDS or -1 for none.
+        """Return a rejected string for each accepted one, and its index into KINDS or -1 for none.
 
         `lengths` are those of the sampling, or None for strings that were given.
         """
@@ -96,7 +100,7 @@ class Language(ABC):
         return random_or_edited(accepted, len(self.alphabet), lengths, self.accepts, usable, rng)
 
     def deepest(self, strings: Strings) -> Array:
-        """The depth of each string's deepest stack."""
+        """Return the depth of each string's deepest stack."""
         return self.run(strings).deepest if self.slots else np.zeros(len(strings), np.int16)
 
     @property
@@ -146,7 +150,7 @@ class PDALanguage(Language):
         return self.engine.run(strings, slots=int(trace.depths.max(initial=0)))
 
     def sampler(self, max_length: int, deepest: int | None = None) -> Sampler:
-        """Counts and draws the accepted strings of each length and depth.
+        """Return the sampler that counts and draws the accepted strings by length and depth.
 
         It reaches beyond a bound on the stack, for negative examples that are too deep. A stack
         with no bound is counted up to `deepest`, or else with no regard to depth.
@@ -158,7 +162,7 @@ class PDALanguage(Language):
         return self._counted(max_length, deepest)
 
     def sampler_without_bound(self, max_length: int) -> Sampler:
-        """It is far smaller, and draws strings that are too deep as well."""
+        """Return a far smaller sampler, which also draws strings that are too deep."""
         return self._counted(max_length, None)
 
     def _counted(self, max_length: int, deepest: int | None) -> Sampler:
@@ -176,7 +180,7 @@ class PDALanguage(Language):
         return {}
 
     def reachable_depth(self, length: int) -> int:
-        """If every symbol that is read pushes the most that any move does."""
+        """Return the depth reached if each symbol pushes the most that any move does."""
         growths = (len(move.push) - len(move.pop) for move in self.automaton.transitions)
         return length * max(1, *growths)
 

@@ -62,7 +62,7 @@ def parity() -> PDALanguage:
 
 
 def wcwr(k: int, m: int, n: int | None) -> PDALanguage:
-    """The states count the blocks where `n` bounds them."""
+    """Return the language of up to `n` blocks w c wʳ, whose states count the blocks."""
     symbols = tuple(str(symbol) for symbol in range(k))
     blocks = range(n or 1)
     transitions = []
@@ -106,7 +106,7 @@ def marked_reversal(m: int) -> PDALanguage:
 
 
 def unbounded(language: PDALanguage) -> PDALanguage:
-    """The same machine with a stack of any depth. Its bound becomes the number of slots."""
+    """Return the same machine with a stack of any depth. Its bound becomes the number of slots."""
     automaton = replace(language.automaton, is_bounded=not language.automaton.stack_symbols)
     return replace(language, automaton=automaton)
 

@@ -60,7 +60,8 @@ class NormalForm:
         return self._number((name, could_have_ended))
 
     def exits(self, headroom: int | None, most: float = math.inf) -> Exits:
-        """The exits of runs that put at most `headroom` cells on the head's own, or any number.
+        """Return the exits of runs that put at most `headroom` cells on the head's own, or any
+        number.
 
         It gives up on finding more than `most`.
         """
@@ -123,7 +124,9 @@ class NormalForm:
             self._add(state, top, read, self._pushing(cells[1:], target), *cells[:2])
 
     def _pushing(self, cells: tuple[int, ...], target: int) -> int:
-        """The state that, with `cells[0]` on top, pushes the other cells and goes to `target`."""
+        """Return the state that, with `cells[0]` on top, pushes the other cells and goes to
+        `target`.
+        """
         for index in reversed(range(len(cells) - 1)):
             key = ("push", cells[index], cells[index + 1], target)
             if key not in self._numbers:
@@ -169,7 +172,7 @@ class NormalForm:
 def _close(
     rules: dict[Head, list[Rule]], with_less_headroom: Exits, most: float = math.inf
 ) -> Exits:
-    """The least exits that satisfy the rules, given those with one cell less of headroom."""
+    """Return the least exits that satisfy the rules, given those with one cell less of headroom."""
     exits: Exits = {}
     readers: dict[Head, set[Head]] = defaultdict(set)
     pending, count = set(rules), 0

@@ -107,7 +107,7 @@ def unique(items: Iterable[str]) -> tuple[str, ...]:
 
 
 def first_clash(transitions: Sequence[Transition]) -> str:
-    """Two moves that can apply at once, in words. Empty if the automaton is deterministic."""
+    """Describe two moves that can apply at once, or return "" for a deterministic automaton."""
     groups: dict[str, dict[str | None, list[Transition]]] = defaultdict(lambda: defaultdict(list))
     for move in transitions:
         groups[move.source][move.read].append(move)

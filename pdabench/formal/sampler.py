@@ -120,7 +120,7 @@ class Sampler:
 
 
 def choose(log_weights: Array, rows: Array, rng: np.random.Generator) -> Array:
-    """For each of `rows`, draw a column in proportion to that row of exp(`log_weights`)."""
+    """Draw for each of `rows` a column, in proportion to that row of exp(`log_weights`)."""
     if not len(rows):
         return np.zeros(0, np.int64)
     sums = np.exp(log_weights - log_weights.max(axis=1, keepdims=True)).cumsum(axis=1)
@@ -132,7 +132,7 @@ def choose(log_weights: Array, rows: Array, rng: np.random.Generator) -> Array:
 
 
 def _compact(values: Array) -> tuple[Array, Array]:
-    """As `np.unique` with its inverse, for small non-negative integers and without a sort."""
+    """Return what `np.unique` and its inverse would, for small whole numbers and with no sort."""
     seen = np.bincount(values) > 0
     return np.flatnonzero(seen), (seen.cumsum() - 1)[values]
 

@@ -70,7 +70,10 @@ def transitions_of(table: Table) -> tuple[Transition, ...]:
 
 
 def commands() -> list[list[str]]:
-    """All 20,910 commands. Unlike the machine, they never have `turn` without a direction."""
+    """Return all 20,910 commands.
+
+    Unlike the machine, they never have `turn` without a direction.
+    """
     phrases = [[verb] for verb in VERBS if verb != "turn"]
     phrases += map(list, product(VERBS, DIRECTIONS))
     phrases += map(list, product(VERBS, MANNERS, DIRECTIONS))

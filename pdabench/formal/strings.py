@@ -80,7 +80,7 @@ class Strings:
         return [[alphabet[t] for t in row if t != NO_SYMBOL] for row in self.tokens.tolist()]
 
     def hashes(self, alphabet: Sequence[str], seed: int = 0) -> Array:
-        """A uint64 for each string. It depends on the seed and the symbols' names alone."""
+        """Return a uint64 for each string. It depends on the seed and the symbols' names alone."""
         names = np.array([_digest(f"{seed} {symbol}") for symbol in alphabet], np.uint64)
         positions = _mix(np.arange(1, self.width + 1, dtype=np.uint64))
         # The extra column is the one that NO_SYMBOL indexes, so padding adds nothing.
@@ -96,7 +96,7 @@ def _digest(text: str) -> int:
 
 
 def _mix(values: Array) -> Array:
-    """The output function of SplitMix64."""
+    """Apply the output function of SplitMix64."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))

@@ -44,7 +44,10 @@ class Trace:
 
     @classmethod
     def without_labels(cls, strings: Strings, masks: Array, mask_table: Array) -> "Trace":
-        """`masks` has an entry for each position, whatever follows a symbol that was forbidden."""
+        """Return a trace of masks alone.
+
+        `masks` has an entry for every position of every string.
+        """
         sizes = strings.lengths + 1
         following = np.pad(strings.tokens, ((0, 0), (0, 1)), constant_values=-1)
         is_position = np.arange(following.shape[1]) < sizes[:, None]

@@ -35,7 +35,7 @@ def is_published_transformer(config: ModelConfig) -> bool:
 
 
 def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
-    """A function of the input's size and the width. Bad arguments are refused here."""
+    """Return a function of the input's size and the width. Bad arguments are refused here."""
     if user_class := UserClass.named(config.backbone):
         kind: Callable[..., nn.Module] = import_class(user_class)
     elif model_type := hf_type(config.backbone):
@@ -63,12 +63,12 @@ def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
 
 
 def is_foreign(config: ModelConfig) -> bool:
-    """Whether the backbone's code is not pdabench's."""
+    """Return whether the backbone's code is not pdabench's."""
     return config.backbone not in BACKBONES or config.pretrained is not None
 
 
 def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> None:
-    """The built-in backbones pass the same checks in the tests."""
+    """Refuse a class that breaks the contract. The tests check the built-in backbones."""
     if config.backbone not in BACKBONES:
         make = backbone_maker(config)
         check(lambda: make(input_size, width), input_size, width)
@@ -82,7 +82,7 @@ def check_user_backbone_at(length: int, config: ModelConfig, input_size: int, wi
 
 
 def trainable(*modules: nn.Module) -> Iterator[nn.Parameter]:
-    """Their parameters, but for those that a backbone froze when it was built."""
+    """Yield the modules' parameters, but for those that a backbone froze when it was built."""
     return (p for p in nn.ModuleList(modules).parameters() if not vars(p).get("stays_frozen"))
 
 

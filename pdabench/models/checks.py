@@ -53,7 +53,7 @@ def check_long_inputs(make: Callable[[], nn.Module], input_size: int, length: in
 
 
 def _first_leak(backbone: nn.Module, input_size: int, length: int) -> int | None:
-    """Each row of a batch has its inputs changed from another step on."""
+    """Return the first step that sees a later input. Each row is changed from another step on."""
     steps = torch.arange(length)
     cuts = steps[1:][(steps[1:] <= _ALL_CUTS_UP_TO) | (steps[1:] % _ALL_CUTS_UP_TO == 0)]
     cuts = torch.cat([cuts, steps[-1:], torch.randint(1, length, (8,))]).unique()
@@ -75,7 +75,7 @@ def _first_leak(backbone: nn.Module, input_size: int, length: int) -> int | None
 
 @torch.no_grad()
 def _open_gates(backbone: nn.Module) -> None:
-    """A gate that starts at 0 would hide whatever is behind it."""
+    """Move parameters off 0, since a closed gate would hide whatever is behind it."""
     for parameter in backbone.parameters():
         if parameter.is_floating_point() and not parameter.any():
             parameter.normal_(std=0.1)
@@ -89,7 +89,7 @@ class _Checks:
         self._real = torch.arange(max(_LENGTHS)) < self._lengths[:, None]
 
     def faults(self) -> Iterator[str]:
-        """Each check may assume that those before it passed."""
+        """Yield each fault found. A check may assume that those before it have passed."""
         if not isinstance(getattr(self._backbone, "causal", None), bool):
             yield "needs an attribute `causal`: True if no output depends on a later input"
         yield from self._lazy_layers()
@@ -210,7 +210,7 @@ def _parameters_in(value: object, depth: int = 4) -> Iterator[Tensor]:
 
 
 def _leaves(output: Tensor) -> Iterator[Tensor]:
-    """The tensors that a backward pass would give a gradient."""
+    """Yield the tensors that a backward pass would give a gradient."""
     pending: list[Any] = [output.grad_fn]
     seen = set()
     while pending:

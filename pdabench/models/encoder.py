@@ -30,21 +30,21 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        """The vectors that the heads read: (batch, positions, width)."""
+        """Return the vectors that the heads read: (batch, positions, width)."""
 
     @abstractmethod
     def sites(self) -> Sites:
-        """The activations that probes may read and interventions may shift."""
+        """Return the activations that probes may read and interventions may shift."""
 
     @abstractmethod
     def trace(
         self, tokens: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
-        """As `forward`, with each site's activations. `shifts` are added to those they name."""
+        """Return what `forward` does, and each site's activations after adding its `shifts`."""
 
     @abstractmethod
     def untrained(self) -> "Encoder":
-        """A twin with newly drawn weights, as a control for probes."""
+        """Return a twin with newly drawn weights, as a control for probes."""
 
     def check_length(self, tokens: Tensor) -> None:
         """Refuse strings that are too long for the model."""

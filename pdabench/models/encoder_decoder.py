@@ -20,17 +20,17 @@ class Decoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, source: Tensor, lengths: Tensor, previous: Tensor) -> Tensor:
-        """The logits of the symbol after each of `previous`: (batch, its time, classes)."""
+        """Return the logits of the symbol after each of `previous`: (batch, its time, classes)."""
 
     @abstractmethod
     def start(self, source: Tensor, lengths: Tensor) -> State: ...
 
     @abstractmethod
     def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
-        """As `forward`, for one symbol."""
+        """Return the logits after one more symbol, and the new state."""
 
     def losses(self, source: Tensor, lengths: Tensor, target: Tensor, counts: Tensor) -> Tensor:
-        """-log p of each target and its end. `target` is padded with END."""
+        """Return -log p of each target and its end. `target` is padded with END."""
         logits = self(source, lengths, pad(target, (1, 0), value=END))
         wanted = pad(target, (0, 1), value=END)
         losses = cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
@@ -38,13 +38,15 @@ class Decoder(nn.Module, ABC):
         return (losses.view_as(wanted) * is_real).sum(1)
 
     def search(self, source: Tensor, lengths: Tensor, most: Tensor, beam: int) -> list[list[int]]:
-        """The likeliest output that a beam finds, of at most `most` symbols. 1 is greedy search."""
+        """Return the likeliest output that a beam finds, of at most `most` symbols. 1 is greedy
+        search.
+        """
         rows = max(1, _HYPOTHESES_AT_ONCE // beam)
         parts = zip(source.split(rows), lengths.split(rows), most.split(rows), strict=True)
         return [output for part in parts for output in self._search(*part, beam)]
 
     def _search(self, source: Tensor, lengths: Tensor, most: Tensor, beam: int) -> list[list[int]]:
-        """A hypothesis that has ended stays in the beam, and only goes on with END, at no cost."""
+        """Run the beam. A hypothesis that has ended stays in it, and repeats END at no cost."""
         state, rows = self.start(source, lengths), torch.arange(len(source), device=source.device)
         outputs = source.new_full((len(source), 1, 1), END)
         scores = torch.zeros_like(outputs[..., 0], dtype=torch.float32)

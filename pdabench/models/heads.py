@@ -14,7 +14,7 @@ from pdabench.models.kernels.agreement import WithKernel
 _WIDEST_FOR_KERNEL = 512
 
 
-class Scores(NamedTuple):
+class HeadScores(NamedTuple):
     losses: Tensor
     """(heads, tokens): the cross-entropy of the target."""
     best: Tensor
@@ -39,7 +39,7 @@ class Heads(WithKernel):
         self.bias2 = _as_in_linear(middle, copies, classes)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """From (tokens, features) to logits (heads, classes, tokens)."""
+        """Map (tokens, features) to logits of shape (heads, classes, tokens)."""
         # Classes before tokens: a softmax over a short last dimension does not vectorise.
         covered, count = hidden[:, self.windows.start : self.windows.end], self.windows.count
         parts = covered.unflatten(1, (-1, self.windows.width)).permute(1, 2, 0)
@@ -52,17 +52,19 @@ class Heads(WithKernel):
         return torch.baddbmm(self.bias2[..., None], weight2, middle.sigmoid().expand(count, -1, -1))
 
     def loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-        """The mean over the heads of the cross-entropies, summed with each token's share."""
+        """Return the mean over the heads of the cross-entropies, summed with each token's share."""
         shares = shares / self.windows.count
         if self._use_kernel(hidden):
             return functions.heads_loss(self.windows, targets, shares, hidden, *self._weights())
         return self._plain_loss(hidden, targets, shares)
 
-    def score(self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:
-        """From (tokens, features) and the classes that are right, (heads, tokens)."""
+    def score(
+        self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False
+    ) -> HeadScores:
+        """Score `hidden`, (tokens, features), against the right classes, (heads, tokens)."""
         if self._use_kernel(hidden):
             tensors = (targets, hidden, *self._weights())
-            return Scores(
+            return HeadScores(
                 *functions.heads_score(
                     self.windows, *tensors, with_probabilities=with_probabilities
                 )
@@ -92,14 +94,16 @@ class NoHead(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         return hidden.T[None]
 
-    def score(self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:
+    def score(
+        self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False
+    ) -> HeadScores:
         return scores_of(self(hidden), targets, with_probabilities)
 
 
-def scores_of(logits: Tensor, targets: Tensor, with_probabilities: bool = False) -> Scores:
+def scores_of(logits: Tensor, targets: Tensor, with_probabilities: bool = False) -> HeadScores:
     logs = logits.log_softmax(1, dtype=torch.float32)
     losses = -logs.gather(1, targets[:, None])[:, 0]
-    return Scores(losses, logits.max(1).indices, logs.exp() if with_probabilities else None)
+    return HeadScores(losses, logits.max(1).indices, logs.exp() if with_probabilities else None)
 
 
 def _as_in_linear(fan_in: int, *shape: int) -> nn.Parameter:

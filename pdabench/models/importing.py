@@ -71,7 +71,7 @@ def import_class(user_class: UserClass, base: type = nn.Module) -> type:
 
 
 def name_of(kind: type) -> str:
-    """The name under which `import_class` gives this very class, in this process at least."""
+    """Return the name under which `import_class` gives this very class in this process."""
     name = f"{kind.__module__}:{kind.__qualname__}"
     with suppress(ImportError, AttributeError, ValueError):
         if pkgutil.resolve_name(name) is kind:
@@ -84,7 +84,7 @@ def name_of(kind: type) -> str:
 
 @contextmanager
 def in_its_folder(source: str) -> Iterator[None]:
-    """Code that changes the current folder finds itself there again, and our paths stay right."""
+    """Meanwhile, a user's code is in the folder that it changed to. Ours stays where it was."""
     start = _chosen_folders.get(source, Path.cwd())
     with chdir(start):
         yield

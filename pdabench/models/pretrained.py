@@ -92,7 +92,7 @@ class PretrainedEncoder(Encoder):
 
     @torch.no_grad()
     def _refuse_unless_causal(self) -> None:
-        """`transformers` also loads masked language models under this name."""
+        """Refuse a masked language model, which `transformers` loads under the same name."""
         start, classes = self._spelling
         ids = torch.tensor([[start[0], tokens[-1]] for tokens in classes[-2:]])
         first, second = self.backbone(ids, torch.tensor([2, 2]))[:, 0]
@@ -143,7 +143,7 @@ class PretrainedEncoder(Encoder):
         return self._tracer
 
     def _spelled(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The model's own tokens, and among them the place where each position ends."""
+        """Return the model's own tokens, and among them the place where each position ends."""
         counts = self._counts[tokens]
         totals = counts.sum(1, keepdim=True)
         is_used = torch.arange(self._table.shape[1], device=tokens.device) < counts[..., None]
@@ -176,7 +176,7 @@ class OwnProbabilities(PretrainedEncoder):
     def trace(
         self, tokens: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
-        """The output has the logits of the first tokens alone, which is all that a swap ranks."""
+        """Return the sites, and the logits of the first tokens, which are all that a swap ranks."""
         output, sites = super().trace(tokens, lengths, shifts)
         head, firsts = self.model.get_output_embeddings(), self._first_tokens
         bias = None if head.bias is None else head.bias[firsts]
@@ -190,7 +190,7 @@ class OwnProbabilities(PretrainedEncoder):
         return _log_probabilities(self.model(ids, use_cache=False))[..., self._first_tokens]
 
     def _token_by_token(self, ids: Tensor) -> Tensor:
-        """After each token, a copy of the model's cache goes on through each longer spelling."""
+        """Score each longer spelling after each token, from a copy of the model's cache."""
         model, cache, steps = self.model, dict[str, Any](), []
         for column in ids.split(1, 1):
             output = model(column, use_cache=True, **cache)
@@ -200,7 +200,10 @@ class OwnProbabilities(PretrainedEncoder):
         return torch.stack(steps, 1)
 
     def _chains(self, after: dict[Any, Tensor], cache: Mapping[str, Any]) -> list[Tensor]:
-        """Each class's log-probability. `after` has that of each next token, after some tokens."""
+        """Return each class's log-probability.
+
+        `after` has that of each next token, after some tokens.
+        """
         chains = []
         for tokens in self._spelling.classes:
             if (stem := tuple(tokens[:-1])) not in after:
@@ -224,7 +227,7 @@ def _log_probabilities(output: Any) -> Tensor:
 
 
 def _cache_in(output: Mapping[str, Any]) -> dict[str, Any]:
-    """Attention and state-space models call it by different names."""
+    """Return the cache, which attention and state-space models call by different names."""
     if cache := {name: value for name, value in output.items() if name != "logits"}:
         return cache
     raise InputError("model.spelling: this model keeps no cache, so give each symbol one token")

@@ -19,7 +19,7 @@ class Spelling(NamedTuple):
 
 
 def default_texts(symbols: Sequence[str], pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """Each symbol's name; but ordinary brackets for `pairs`, where there are enough of them."""
+    """Return each symbol's name, or ordinary brackets for `pairs` if there are enough."""
     texts = {symbol: symbol for symbol in symbols}
     if len(pairs) <= len(_BRACKETS):
         for pair, brackets in zip(pairs, _BRACKETS, strict=False):
@@ -28,7 +28,7 @@ def default_texts(symbols: Sequence[str], pairs: Sequence[tuple[str, str]]) -> d
 
 
 def spell(tokenizer: Any, defaults: Mapping[str, str], config: ModelConfig) -> Spelling:
-    """Each symbol is cut into tokens by itself, so that no token holds a part of the next one."""
+    """Cut each symbol into tokens by itself, so that no token holds a part of the next one."""
     given, separator = config.spelling, config.separator
     known = [*defaults, START, END]
     for symbol in given:

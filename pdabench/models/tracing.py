@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
-from pdabench.models.backbones.recurrent import Activations, Cell, Recurrent, State
+from pdabench.models.backbones.recurrent import Activations, Recurrence, Recurrent, State
 from pdabench.models.importing import blamed_on
 
 INPUT, OUTPUT = "layer 0", "output"
@@ -158,7 +158,7 @@ def _is_close(first: Tensor, second: Tensor) -> bool:
     return first.shape == second.shape and torch.allclose(first, second, rtol=1e-3, atol=1e-4)
 
 
-class _UsersSteps(Recurrent, Cell):
+class _UsersSteps(Recurrent, Recurrence):
     """A class with `step(inputs, state) -> (output, state)`, whose first state is None."""
 
     def __init__(self, backbone: Any, example: Tensor) -> None:
@@ -174,7 +174,7 @@ class _UsersSteps(Recurrent, Cell):
             )
         self.parts = [f"state {number}" for number in range(len(parts))]
 
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[Recurrence]:
         return [self]
 
     def start(self, prepared: Tensor) -> State:

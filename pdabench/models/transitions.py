@@ -36,7 +36,7 @@ class _Table:
         return node
 
     def _take_waiting(self) -> list[list[Any]]:
-        """Each level's recipes. Their nodes get the table's next rows, in this order."""
+        """Return each level's recipes. Their nodes get the table's next rows, in this order."""
         levels = [self._waiting.pop(level) for level in sorted(self._waiting)]
         for node, _ in (entry for level in levels for entry in level):
             self._rows[node], self._levels[node] = self._filled, 0
@@ -84,7 +84,7 @@ class StackLSTM(_Table):
         return self._add((below, element), self._levels[below] + 1)
 
     def __getitem__(self, nodes: Sequence[int]) -> Tensor:
-        """The last layer's hidden vectors."""
+        """Return the last layer's hidden vectors."""
         if self._waiting:
             self._compute()
         return self._states[-1][self._rows_of(nodes)].chunk(2, 1)[0]
@@ -105,7 +105,7 @@ class StackLSTM(_Table):
             inputs = self._states[layer][len(states[0]) :].chunk(2, 1)[0]
 
 
-class Parser(ABC):
+class TransitionSystem(ABC):
     """Where one sentence stands."""
 
     @property
@@ -114,11 +114,11 @@ class Parser(ABC):
 
     @abstractmethod
     def allowed(self) -> Sequence[bool]:
-        """For each kind of action."""
+        """Return whether each kind of action may come next."""
 
     @abstractmethod
     def tops(self) -> Sequence[int]:
-        """The top node of each Stack LSTM."""
+        """Return the top node of each Stack LSTM."""
 
     @abstractmethod
     def take(self, action: int) -> None: ...
@@ -138,9 +138,12 @@ class Chooser(nn.Module):
         )
 
     def losses(
-        self, stacks: Sequence[StackLSTM], parsers: Sequence[Parser], gold: Sequence[Sequence[int]]
+        self,
+        stacks: Sequence[StackLSTM],
+        parsers: Sequence[TransitionSystem],
+        gold: Sequence[Sequence[int]],
     ) -> Tensor:
-        """-log p of each sentence's actions."""
+        """Return -log p of each sentence's actions."""
         seen = []
         for parser, actions in zip(parsers, gold, strict=True):
             for action in actions:
@@ -151,7 +154,7 @@ class Chooser(nn.Module):
         losses = cross_entropy(self._logits(stacks, seen), wanted, reduction="none")
         return losses.new_zeros(len(gold)).index_add(0, rows, losses)
 
-    def run(self, stacks: Sequence[StackLSTM], parsers: Sequence[Parser]) -> None:
+    def run(self, stacks: Sequence[StackLSTM], parsers: Sequence[TransitionSystem]) -> None:
         """Take the likeliest action until every parser is done."""
         while parsers := [parser for parser in parsers if not parser.done]:
             logits = self._logits(stacks, [(parser.tops(), parser.allowed()) for parser in parsers])
@@ -170,5 +173,5 @@ class Chooser(nn.Module):
 
 
 def using_all(losses: Tensor, *modules: nn.Module) -> Tensor:
-    """The same losses. DDP needs a gradient even for weights that a batch had no use for."""
+    """Return the same losses. DDP needs a gradient even for weights that a batch had no use for."""
     return losses + 0 * sum(p.sum() for module in modules for p in module.parameters())

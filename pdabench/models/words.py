@@ -17,7 +17,7 @@ _LONGEST_SPELLING = 20
 
 
 def word_spec(sentences: Iterable[Sequence[str]]) -> dict[str, Any]:
-    """What `Words` must know of the training sentences."""
+    """Return what `Words` must know of the training sentences."""
     words = [word for sentence in sentences for word in sentence]
     characters = Counter(character for word in words for character in _spelling(word))
     return {
@@ -42,13 +42,13 @@ class BiLSTM(nn.Module):
         self.rightward, self.leftward = (LSTM(input_size, width, layers) for _ in range(2))
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        """(batch, time, 2 × width)"""
+        """Return both directions' outputs, as (batch, time, 2 × width)."""
         leftward = reverse(self.leftward(reverse(inputs, lengths)), lengths)
         return torch.cat([self.rightward(inputs), leftward], -1)
 
     @staticmethod
     def summary(outputs: Tensor, lengths: Tensor) -> Tensor:
-        """Each direction's last vector: (batch, 2 × width)."""
+        """Return each direction's last vector: (batch, 2 × width)."""
         rightward, leftward = outputs.chunk(2, -1)
         rows = torch.arange(len(lengths), device=lengths.device)
         return torch.cat([rightward[rows, lengths - 1], leftward[:, 0]], -1)
@@ -75,7 +75,7 @@ class Words(nn.Module):
         self.size = width + 4 * quarter
 
     def forward(self, words: Sequence[str]) -> Tensor:
-        """(words, size)"""
+        """Return a vector for each word, as (words, size)."""
         device = self.embedding.weight.device
         codes = torch.tensor([self._codes.get(_folded(w), _UNKNOWN) for w in words], device=device)
         if self.training:

@@ -22,10 +22,7 @@ LONGEST_EDIT = max(_EDITS)
 def automaton_trials(
     language: Language, strings: Labelled, of_state: bool, by_state_head: bool = False
 ) -> Trials | None:
-    """At most one for each string.
-
-    The model is to predict the valid next symbols, or with `by_state_head` the state.
-    """
+    """Return at most one trial for each string, on the next symbols or `by_state_head`."""
     assert language.labels is not None
     vocabulary, found = Vocabulary(language.alphabet), []
     states = len(language.labels.states) if by_state_head else 0
@@ -43,7 +40,7 @@ def automaton_trials(
 
 
 def _edited(strings: Labelled, donors: Labelled, length: int, symbols: int) -> Tensor:
-    """One symbol is replaced at random, and a longer stretch by a stretch of another string."""
+    """Replace one symbol at random, or a longer stretch by a stretch of another string."""
     steps, count = torch.arange(strings.inputs.shape[1]), len(strings)
     first = 1 + (torch.rand(count) * (strings.real.sum(1) - 1)).long()
     offsets = steps - first[:, None]
@@ -59,7 +56,7 @@ def _edited(strings: Labelled, donors: Labelled, length: int, symbols: int) -> T
 
 
 def _trials(base: Labelled, source: Labelled, of_state: bool, states: int) -> tuple[Trials, Tensor]:
-    """A trial for each pair, and whether it is a sound one."""
+    """Return a trial for each pair, and whether it is a sound one."""
     steps = torch.arange(base.inputs.shape[1])
     is_alive, is_edited = base.valid.any(-1), base.inputs != source.inputs
     ours, theirs = (one_hot(s.states, states).bool() if states else s.valid for s in (base, source))

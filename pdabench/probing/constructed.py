@@ -7,7 +7,7 @@ the stack down after an opening bracket, and the other half up after a closing o
 import torch
 from torch import Tensor, nn
 
-from pdabench.models.backbones.recurrent import Cell, Recurrent, State, zeros
+from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, zeros
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.probing.probed_model import ProbedModel
 
@@ -15,7 +15,7 @@ from pdabench.probing.probed_model import ProbedModel
 _GAIN = 20.0
 
 
-class _ShiftRegister(Recurrent, Cell):
+class _ShiftRegister(Recurrent, Recurrence):
     """The state is turned by a random rotation, so that no slot lies along the axes."""
 
     def __init__(self, k: int, slots: int, remembers: bool) -> None:
@@ -30,7 +30,7 @@ class _ShiftRegister(Recurrent, Cell):
         self.from_input[:k, :k] += torch.eye(k)
         self.top = self.rotation[:, :k] + self.rotation[:, size : size + k]
 
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[Recurrence]:
         return [self]
 
     def start(self, prepared: Tensor) -> State:
@@ -43,7 +43,7 @@ class _ShiftRegister(Recurrent, Cell):
 
 
 def constructed(k: int, slots: int, remembers: bool = True) -> ProbedModel:
-    """Without `remembers`, the same network with no recurrent weights, and so with no stack."""
+    """Return a network whose weights are set to keep Dyck's stack, if it `remembers`."""
     register = _ShiftRegister(k, slots, remembers)
     embedding = nn.Embedding.from_pretrained(torch.eye(2 * k + 2))
     encoder = BackboneEncoder(lambda: (embedding, register))

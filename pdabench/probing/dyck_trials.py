@@ -13,7 +13,7 @@ from pdabench.probing.trials import Trials
 
 
 def dyck_trials(strings: Labelled, k: int, carries_state: bool) -> Trials | None:
-    """One for each string that is deep enough. Closing bracket j of k has the code k + j."""
+    """Return a trial for each string that is deep enough. Closing bracket j has the code k + j."""
     slots, steps = torch.arange(strings.stacks.shape[2]), torch.arange(strings.inputs.shape[1])
     # The slot must outlast the next symbol, so that the model has to carry the swap on. So must
     # another, or there would be none to keep.
@@ -61,7 +61,7 @@ def dyck_trials(strings: Labelled, k: int, carries_state: bool) -> Trials | None
 
 
 def _other_brackets(base: Labelled, filled_at: Tensor, opened: Tensor, k: int) -> Tensor:
-    """A string of the same shape, whose bracket at `opened` is sure to be another."""
+    """Return a string of the same shape, whose bracket at `opened` is sure to be another."""
     rows, tokens = torch.arange(len(base)), base.inputs
     is_open, is_close = tokens < k, (tokens >= k) & (tokens < 2 * k)
     kinds = torch.randint(k, tokens.shape)

@@ -6,7 +6,7 @@ from pdabench.errors import InputError
 from pdabench.formal.language import Language
 from pdabench.probing.automaton_trials import LONGEST_EDIT, automaton_trials
 from pdabench.probing.dyck_trials import dyck_trials
-from pdabench.probing.interventions import Experiment
+from pdabench.probing.interventions import SwapExperiment
 from pdabench.probing.probed_model import Labelled, ProbedModel
 from pdabench.probing.readouts import Readout
 
@@ -17,7 +17,7 @@ class NoSwapError(InputError):
 
 def slot_experiment(
     language: Language, model: ProbedModel, train: Labelled, test: Labelled
-) -> Experiment:
+) -> SwapExperiment:
     assert language.labels is not None
     states, symbols = len(language.labels.states), len(language.labels.stack_symbols)
     if not language.slots:
@@ -37,13 +37,13 @@ def slot_experiment(
             if readout == "likeliest closer"
             else _no_pair("one slot", "the valid next symbols")
         )
-    return Experiment(draw(train), trials, False, readout, symbols, states)
+    return SwapExperiment(draw(train), trials, False, readout, symbols, states)
 
 
 def state_experiment(
     language: Language, model: ProbedModel, train: Labelled, test: Labelled
-) -> Experiment:
-    """The state head shows the outcome where the next symbols cannot, as in a group."""
+) -> SwapExperiment:
+    """Plan swaps of the state, read by the state head where no next symbol shows it."""
     assert language.labels is not None
     states, symbols = len(language.labels.states), len(language.labels.stack_symbols)
     if states < 2:
@@ -56,7 +56,7 @@ def state_experiment(
             automaton_trials, language, of_state=True, by_state_head=readout == "state head"
         )
         if (trials := draw(test)) is not None:
-            return Experiment(draw(train), trials, True, readout, symbols, states)
+            return SwapExperiment(draw(train), trials, True, readout, symbols, states)
     if model.read_state is None:
         why = _no_pair("the state", "the valid next symbols")
         raise NoSwapError(f"{why}, and the state head has not been trained")

@@ -20,7 +20,7 @@ _PASSES, _LEARNING_RATE = 3, 0.1
 
 
 @dataclass(frozen=True)
-class Experiment:
+class SwapExperiment:
     """Swaps of the slots, or of the state."""
 
     train: Trials | None
@@ -48,10 +48,13 @@ def intervene(
     model: ProbedModel,
     untrained: ProbedModel,
     strings: Labelled,
-    experiment: Experiment,
+    experiment: SwapExperiment,
     head_steps: int,
 ) -> list[dict[str, Any]]:
-    """A record for each place that is patched and each kind of swap. All is fitted to `strings`."""
+    """Return a record for each place that is patched and each kind of swap.
+
+    All is fitted to `strings`.
+    """
     ours, fresh = (_Swapper(own, strings, experiment, head_steps) for own in (model, untrained))
     records, nothing = [], ours.without_a_swap()
     description = "swaps of the state" if experiment.of_state else "swaps of a slot"
@@ -100,7 +103,7 @@ class _Swapper:
     """One model in one experiment."""
 
     def __init__(
-        self, model: ProbedModel, strings: Labelled, experiment: Experiment, head_steps: int
+        self, model: ProbedModel, strings: Labelled, experiment: SwapExperiment, head_steps: int
     ) -> None:
         self._model, self._strings, self._experiment = model, strings, experiment
         self._sites = [site for sites in model.sites.patched.values() for site in sites]
@@ -150,7 +153,9 @@ class _Swapper:
         return subspaces.requires_grad_(False)
 
     def outcomes(self, sites: Sequence[str], change: Change, is_whole: bool = False) -> Tensor:
-        """For each test trial, whether the model follows the swap, and whether it stays right."""
+        """Return, for each test trial, whether the model follows the swap, and whether it stays
+        right.
+        """
         outcomes = []
         for batch in self._test:
             tokens = batch.trials.after_whole if is_whole else batch.trials.expected
@@ -158,7 +163,7 @@ class _Swapper:
         return torch.cat(outcomes, 1)
 
     def without_a_swap(self) -> Tensor:
-        """Whether the model follows by chance, and whether it is right when left alone."""
+        """Return whether the model follows by chance, and whether it is right when left alone."""
         outcomes = []
         for batch in self._test:
             follows, _ = _judged(self._run(batch, batch.trials.base), batch.trials)
@@ -169,7 +174,7 @@ class _Swapper:
     def _run(
         self, batch: _Batch, tokens: Tensor, sites: Sequence[str] = (), change: Change | None = None
     ) -> Tensor:
-        """The margins: (trials, time, classes)."""
+        """Return the margins of the right answers, as (trials, time, classes)."""
         shifts = {}
         if change is not None:
             differences = [batch.differences[site] for site in sites]

@@ -35,7 +35,7 @@ class Labelled:
 
     @classmethod
     def of(cls, language: Language, strings: Strings, time: int = 0) -> "Labelled":
-        """They are padded to at least `time` positions."""
+        """Label the strings, and pad them to at least `time` positions."""
         trace, vocabulary = language.run(strings), Vocabulary(language.alphabet)
         inputs = vocabulary.encode(strings)
         more = ((0, 0), (0, max(0, time - inputs.shape[1])))
@@ -90,16 +90,19 @@ class ProbedModel:
     def run(
         self, inputs: Tensor, real: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
-        """The vectors that the heads read, and the sites. Each starts with (strings, time)."""
+        """Return the vectors that the heads read, and the sites.
+
+        Each starts with (strings, time).
+        """
         return self._encoder.trace(inputs, real.sum(1), shifts)
 
     def outputs(self, strings: Labelled) -> Tensor:
-        """(real positions, width)"""
+        """Return the vectors that the heads read, as (real positions, width)."""
         parts = map(strings.__getitem__, strings.chunks())
         return torch.cat([self.run(part.inputs, part.real)[0][part.real] for part in parts])
 
     def vectors(self, strings: Labelled, names: Sequence[str]) -> Activations:
-        """For each site, (real positions, size)."""
+        """Return, for each site, (real positions, size)."""
         pieces = []
         for part in map(strings.__getitem__, strings.chunks()):
             sites = self.run(part.inputs, part.real)[1]
@@ -108,7 +111,10 @@ class ProbedModel:
 
 
 def whitening(vectors: Tensor, ridge: float) -> Tensor:
-    """A matrix after which centred vectors are uncorrelated. `ridge` damps faint directions."""
+    """Return a matrix after which centred vectors are uncorrelated.
+
+    `ridge` damps faint directions.
+    """
     scale = vectors.std(0, correction=0)
     scale = torch.where(scale > 1e-6 * vectors.abs().max(), scale, torch.inf)
     standard = ((vectors - vectors.mean(0)) / scale).double()

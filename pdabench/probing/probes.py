@@ -25,7 +25,10 @@ def probe_all(
     test: Labelled,
     steps: int = STEPS,
 ) -> list[dict[str, Any]]:
-    """A record for each site, kind of probe and target. It draws on torch's random numbers."""
+    """Return a record for each site, kind of probe and target.
+
+    It draws on torch's random numbers.
+    """
     names, train_labels = _targets(train)
     test_labels, sites = _targets(test)[1], trained.sites.probed
     classes = 1 + int(max(train_labels.max(), test_labels.max()))
@@ -65,7 +68,10 @@ def probe_all(
 
 
 def _targets(strings: Labelled) -> tuple[list[str], Tensor]:
-    """A slot counts only where it holds a symbol: knowing the depth alone must not score on it."""
+    """Return the targets' names and labels.
+
+    An empty slot has none, so depth alone scores nothing.
+    """
     stacks, depths = strings.stacks[strings.real].T, strings.depths[strings.real]
     targets = {"state": strings.states[strings.real]} | ({"depth": depths} if len(stacks) else {})
     for slot, symbols in enumerate(stacks):
@@ -84,9 +90,9 @@ def _last_tokens(strings: Labelled, tokens: int) -> Tensor:
 def fit_probe(
     kind: str, vectors: Tensor, labels: Tensor, classes: int, steps: int
 ) -> Callable[[Tensor], Tensor]:
-    """All targets at once; the MLP's hidden layer is shared.
+    """Fit all targets at once.
 
-    It returns a function that gives logits: (targets, classes, positions).
+    Return a function that gives (targets, classes, positions) logits.
     """
     # After whitening one learning rate suits every model, so nothing is tuned.
     mean, transform = vectors.mean(0), whitening(vectors, _RIDGE)

@@ -19,7 +19,7 @@ _CERTAIN = 1e4
 def margins_of(
     readout: Readout, model: ProbedModel, train: Labelled, steps: int, states: int
 ) -> Margins:
-    """A model with no head for it gets one, fitted to the training strings in `steps`."""
+    """Return the function that reads a model's answers. One with no head gets a fitted one."""
     read = model.read_state if readout == "state head" else model.read
     classes = train.valid.shape[2]
     if read is None and readout == "state head":
@@ -46,13 +46,15 @@ def _fitted_head(
 
 
 def _leads(logits: Tensor) -> Tensor:
-    """Of each class over the best of the others."""
+    """Return each class's lead over the best of the others."""
     best, second = logits.topk(2, 1).values.split(1, 1)
     return logits - torch.where(logits == best, second, best)
 
 
 def _threshold(logs: Tensor, signs: Tensor) -> Tensor:
-    """The log-probability that best divides where a symbol comes, 1, from where it may not, -1."""
+    """Return the log-probability that best divides where a symbol comes, 1, from where it may not,
+    -1.
+    """
     logs, order = logs[signs != 0].sort()
     if not len(logs):
         return logs.new_tensor(-_CERTAIN)

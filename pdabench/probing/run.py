@@ -89,7 +89,7 @@ def probe_run(
 def swap_all(
     language: Language, model: ProbedModel, untrained: ProbedModel, train: Labelled, test: Labelled
 ) -> tuple[list[dict[str, Any]], Notes]:
-    """The swaps of the slots and of the state, and why either is missing."""
+    """Return the swaps of the slots and of the state, and why either is missing."""
     records, causes = [], {}
     for part, design in {"slot": slot_experiment, "state": state_experiment}.items():
         try:
@@ -115,7 +115,7 @@ def _head(module: OracleModule, name: str) -> Read | None:
 def open_oracle(
     folder: RunFolder, phase: int | None = None, trust_code: bool = False
 ) -> tuple[PDADataModule, OracleModule, int]:
-    """A run's data, and its module as a phase left it, with that phase."""
+    """Return a run's data, and its module as a phase left it, with that phase."""
     data, _ = open_data(folder, {}, trust_code)
     if not isinstance(data, PDADataModule):
         raise InputError(f"this needs a run of the task oracle, not of {data.config.task}")
@@ -146,7 +146,7 @@ def trained_backbone(folder: RunFolder, phase: int | None, trust_code: bool) -> 
 
 
 def _usual_phase(config: Config, has_stack: bool) -> int:
-    """The last phase that trained the symbol or stack heads, or else the last of all."""
+    """Return the last phase that trained the symbol or stack heads, or else the last of all."""
     wanted = {"symbol", "stack"} if has_stack else {"symbol"}
     trained = map(config.definition.objectives, config.phases)
     fitting = (index for index, heads in enumerate(trained) if wanted.intersection(heads))
@@ -166,7 +166,7 @@ def _labelled(data: PDADataModule, split: str, count: int, model: ProbedModel) -
 
 
 def _obstacle(module: OracleModule, model: ProbedModel) -> str | None:
-    """Why there can be no interventions, if so."""
+    """Return why there can be no interventions, or None."""
     if isinstance(module.encoder, OwnProbabilities) and not module.encoder.has_one_token_a_symbol:
         return (
             "a model that is scored as it is needs a model.spelling with one token for each symbol"

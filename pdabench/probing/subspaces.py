@@ -19,7 +19,7 @@ _GATE_START, _GATE_STEEPNESS = 1.0, 4
 
 
 def groups_of(strings: Labelled, of_state: bool) -> Tensor:
-    """The depth; and for a slot also the state, and whether the stack has just grown.
+    """Return the depth; and for a slot also the state, and whether the stack has just grown.
 
     So a stack that is kept from the top is found as well as one that is kept from the bottom.
     """
@@ -45,7 +45,9 @@ class MeanSubspaces:
         self._reads: dict[int, dict[int, Tensor]] = {}
 
     def project(self, differences: Tensor, keys: Tensor) -> Tensor:
-        """The part of each difference that lies in the subspace of its key: a group and a slot."""
+        """Return the part of each difference that lies in the subspace of its key: a group and a
+        slot.
+        """
         result = torch.zeros_like(differences)
         for key in keys.unique(dim=0):
             group, slot = key.tolist()
@@ -55,14 +57,14 @@ class MeanSubspaces:
         return result
 
     def directions(self, group: int) -> dict[int, Tensor]:
-        """For each slot, (directions, size). A rare group has none."""
+        """Return, for each slot, (directions, size). A rare group has none."""
         if group not in self._writes:
             rows = self._groups == group
             self._writes[group] = self._regress(rows) if rows.sum() >= _FEWEST_POSITIONS else {}
         return self._writes[group]
 
     def _regress(self, rows: Tensor) -> dict[int, Tensor]:
-        """On all slots at once, so that none is credited with what goes along with it."""
+        """Regress on all slots at once, so that none is credited with what goes along with it."""
         stacks, vectors = self._stacks[rows].T, self.vectors[rows]
         labels = {
             slot: one_hot(symbols - 1, self._symbols)[:, 1:]
@@ -80,7 +82,7 @@ class MeanSubspaces:
         return {STATE: found[STATE]} if self._state_count else found
 
     def _readers(self, group: int) -> dict[int, Tensor]:
-        """Orthogonal once the vectors are white, and so blind to what else they encode."""
+        """Return directions that are orthogonal after whitening, and so blind to all else."""
         if group not in self._reads:
             white = whitening(self.vectors[self._groups == group], _RIDGE)
             self._reads[group] = {
@@ -115,7 +117,7 @@ class TrainedSubspaces(nn.Module):
         self.gates = nn.Parameter(gates)
 
     def project(self, differences: Tensor, keys: Tensor) -> Tensor:
-        """A key that training never met changes nothing."""
+        """Project the differences. A key that training never met changes nothing."""
         places = torch.tensor([self._places.get((g, slot), -1) for g, slot in keys.tolist()])
         used, which = places.unique(return_inverse=True)
         bases = torch.linalg.qr(self.bases[used]).Q[which]

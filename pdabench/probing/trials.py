@@ -39,7 +39,7 @@ class Trials:
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
-        """They must be as long."""
+        """Join trials that have the same number of positions."""
         return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class Trials:
         return type(self)(*(tensor[rows] for tensor in vars(self).values()))
 
     def batches(self, size: int) -> list[Self]:
-        """Of strings of like length, each cut to its longest."""
+        """Return batches of strings of like length, each cut to its longest."""
         lengths = self.real.sum(1)
         return [
             type(self)(*(tensor[rows, : lengths[rows].max()] for tensor in vars(self).values()))
@@ -57,5 +57,5 @@ class Trials:
         ]
 
     def patched(self, carries_state: bool) -> Tensor:
-        """A recurrent model has its past in one state. A Transformer has it at every position."""
+        """Mark where to patch: at one moment if the model `carries_state`, or else throughout."""
         return self.window & ~self.window.roll(-1, 1) if carries_state else self.window

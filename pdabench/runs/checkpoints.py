@@ -26,7 +26,7 @@ class Checkpoints:
         self._previous = self._folder / "previous.ckpt"
 
     def save_progress(self, progress: dict[str, Any]) -> None:
-        """The checkpoint before this one is kept, in case this one is damaged later."""
+        """Save, and keep the checkpoint before this one in case this one is damaged later."""
         if self._last.exists():
             try:
                 os.replace(self._last, self._previous)
@@ -79,7 +79,7 @@ def phase_of_checkpoint(path: Path) -> int | None:
 
 
 def is_storable(value: Any) -> bool:
-    """Whether it holds only tensors and plain values, so that loading it runs no code."""
+    """Return whether it holds only tensors and plain values, so that loading it runs no code."""
     buffer = io.BytesIO()
     try:
         torch.save(value, buffer)

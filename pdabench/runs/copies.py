@@ -65,7 +65,7 @@ def classes_to_open(folder: RunFolder, config: Config) -> Settings:
 
 
 def _is_loaded_unchanged(folder: RunFolder, place: Path, user_class: UserClass) -> bool:
-    """A program that has imported the module expects the run's backbone to be of its class."""
+    """Return whether the program has imported this very code, and so expects its own class."""
     with suppress(InputError, OSError):
         if user_class.source in sys.modules:
             files = code_of(user_class).files.items()

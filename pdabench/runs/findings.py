@@ -23,12 +23,12 @@ Finding = TypeVar("Finding", Retest, Probing)
 def source_of(
     folder: RunFolder, phases: Iterable[int], settings: Settings, files: Settings | None = None
 ) -> Source:
-    """`files` has a digest for each setting that names files."""
+    """Return what a finding was made from. `files` has a digest for each setting that is a path."""
     return Source(weights=folder.weights_digests(phases), settings=settings | (files or {}))
 
 
 def add_finding(folder: RunFolder, kind: str, name: str, finding: Retest | Probing) -> None:
-    """It replaces only a finding with the same settings. A read-only run stays usable."""
+    """Store a finding, in place of one with the same settings. A read-only run stays usable."""
     settings, path = finding.source.settings, folder.path / kind / f"{name}.json"
     with suppress(InputError):
         there = read_json(path, FORMAT).get("source", {})

@@ -54,7 +54,7 @@ class Found:
 
 
 def load_run(folder: RunFolder) -> FinishedRun | None:
-    """None if the run has not finished."""
+    """Load all that a run has stored, or return None if it has not finished."""
     record, stored = folder.record(), folder.result()
     if stored is None:
         return None
@@ -108,7 +108,7 @@ def find_runs(roots: Sequence[Path]) -> Found:
 
 
 def _account_for(trials: dict[Path, Record], found: Found) -> None:
-    """Afterwards each of a sweep's trials is either a run or a problem."""
+    """List as problems those of a sweep's trials that are not among the runs."""
     finished = {run.folder.path.resolve() for run in found.runs}
     listed = {path.resolve(): path for path in found.problems}
     for path, trial in trials.items():
@@ -125,7 +125,7 @@ def _account_for(trials: dict[Path, Record], found: Found) -> None:
 
 
 def run_folders(roots: Sequence[Path]) -> list[RunFolder]:
-    """Every run folder that is one of `roots` or lies under one, finished or not."""
+    """Return every run folder that is one of `roots` or lies under one, finished or not."""
     found: dict[Path, RunFolder] = {}
     for root in roots:
         if not (paths := [path for path, files in _walk([root], {}) if "run.json" in files]):
@@ -135,7 +135,7 @@ def run_folders(roots: Sequence[Path]) -> list[RunFolder]:
 
 
 def _walk(roots: Sequence[Path], problems: dict[Path, str]) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder once, with its files."""
+    """Yield each folder once, with its files."""
     seen = set()
 
     def unreadable(error: OSError) -> None:
@@ -153,7 +153,7 @@ def _walk(roots: Sequence[Path], problems: dict[Path, str]) -> Iterator[tuple[Pa
 
 
 def _mark_fixed_data(runs: Sequence[FinishedRun]) -> None:
-    """An identity leaves out a `data.seed` that equals `seed`, yet such a run has its siblings."""
+    """Restore the `data.seed` that an identity omits as equal to `seed`, if sibling runs fix it."""
     families = defaultdict(list)
     for run in runs:
         families[run.key("seed", "data.seed")].append(run)

@@ -110,7 +110,7 @@ class RunFolder:
         return self.checkpoints / f"phase-{phase}.ckpt"
 
     def weights_digests(self, phases: Iterable[int]) -> dict[str, str]:
-        """What names the weights of each of these phases, if its checkpoint is there."""
+        """Return a digest of each of these phases' checkpoints, where it is there."""
         digests = {}
         for phase in phases:
             with suppress(OSError), self.phase_path(phase).open("rb") as file:
@@ -227,7 +227,7 @@ class RunFolder:
 
 
 def starting_checkpoint(source: str) -> Path:
-    """What `model.init_from` names: a phase's checkpoint, or a run folder for its last one."""
+    """Return the checkpoint that `model.init_from` names. A run folder means its last."""
     if (path := Path(source).expanduser()).is_file():
         return path
     try:

@@ -64,7 +64,7 @@ def current_record(record: Record, folder: Path) -> Record:
 
 
 def _with_own_layers(settings: Settings, run_format: int) -> Settings:
-    """In format 1 a shallow hybrid from `transformers` had layers of one kind only."""
+    """Keep the layers of a shallow hybrid from `transformers`: in format 1, of one kind only."""
     enough = _LAYERS_FOR_EVERY_KIND.get(hf_type(settings.get("model.backbone", "")) or "", 1)
     if run_format > 1 or settings.get("model.layers", 1) >= enough:
         return settings
@@ -73,7 +73,7 @@ def _with_own_layers(settings: Settings, run_format: int) -> Settings:
 
 
 def _backbone_by_meaning(identity: Settings, folder: Path) -> Settings:
-    """With this, a report pools an old run of a class in one file with its new seeds."""
+    """Name a class in one file as today, so that a report pools its old runs with new seeds."""
     exact = identity.get("model.backbone", "")
     with suppress(InputError, OSError):
         if (named := UserClass.named(exact.rpartition(" ")[0])) and named.is_file:
@@ -125,7 +125,7 @@ def _settings_of(finding: Record) -> Settings:
 
 
 def _with_note_keys(stored: Record) -> Record:
-    """Notes that differ only in their figures get one key."""
+    """Give each note a key. Notes that differ only in their figures get the same."""
     notes = stored.get("notes", [])
     if "note_keys" in stored or not isinstance(notes, list):
         return dict(stored)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from statistics import NormalDist, fmean
+from statistics import fmean
 from typing import Any, NotRequired
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -64,16 +64,15 @@ def interval_key(score: str) -> str:
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% interval of a share of independent trials."""
-    z = NormalDist().inv_cdf(0.975)
-    middle = successes + z**2 / 2
-    spread = z * (successes * (trials - successes) / trials + z**2 / 4) ** 0.5
-    low, high = ((middle + side * spread) / (trials + z**2) for side in (-1, 1))
-    return low if successes else 0.0, high if successes < trials else 1.0
+    """Return Wilson's 95% interval for the share of successes in independent trials."""
+    from scipy.stats import binomtest  # It takes half a second, and most commands need no interval.
+
+    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def slot_means(probes: Iterable[Mapping[str, Any]]) -> dict[tuple[str, ...], dict[str, float]]:
-    """By site, probe and target, with the slots of each direction as one: their plain mean."""
+    """Return the scores by site, probe and target, with the slots of each direction averaged."""
     groups = defaultdict(list)
     for record in probes:
         direction, _, slot = record["target"].partition(" ")

@@ -35,7 +35,7 @@ class Stored(BaseModel):
             raise DamagedFileError(f"{path} is damaged: {place}: {problem['msg']}") from None
 
     def stored(self) -> Record:
-        """As the file has it."""
+        """Return the plain values that the file holds."""
         return self.model_dump(exclude_unset=True)
 
 
@@ -84,7 +84,7 @@ class Epoch(Stored):
         return (self.model_extra or {}).get(name, default)
 
     def held_out(self, name: str) -> float | None:
-        """The epoch's score on the split that picks the best epoch."""
+        """Return the epoch's score on the split that picks the best epoch."""
         values = self.model_extra or {}
         return values.get(f"val/{name}", values.get(f"test_epoch/{name}"))
 
@@ -166,5 +166,5 @@ def kept_rows(history: Sequence[Record], best_epochs: Sequence[int]) -> list[Rec
 
 
 def kept_values(kept_epochs: list[Epoch]) -> dict[str, float]:
-    """Each logged value, at the kept epoch of the last phase that logs it."""
+    """Return each logged value, at the kept epoch of the last phase that logs it."""
     return {name: value for epoch in kept_epochs for name, value in epoch.logged.items()}

@@ -45,7 +45,7 @@ def check_run(folder: RunFolder, config: Config, trust_code: bool) -> None:
 
 
 def record_class(model: ModelConfig) -> None:
-    """A Lightning checkpoint with this backbone is being saved, so later ones may load it."""
+    """Record that a checkpoint with this backbone was saved here, so that it may be loaded."""
     with suppress(InputError):
         if (backbone := UserClass.named(model.backbone)) is not None:
             write_text(_mark_of_class(backbone, model), "")

@@ -3,7 +3,7 @@
 import copy
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -17,26 +17,14 @@ from pdabench.config.identity import digest
 from pdabench.config.schema import Config
 from pdabench.data.batching import BatchPlan, Request
 from pdabench.data.split_names import NAMES
-from pdabench.data.splitting import leaked, overlap_note
-from pdabench.errors import InputError, Notes, warn
+from pdabench.data.splitting import overlap_note
+from pdabench.errors import Notes, warn
 from pdabench.formal.strings import Array
+from pdabench.tasks.leaks import leaked
+from pdabench.tasks.loader import Loader
 
 TRAINING_STREAM = 1
 """Keeps the random numbers of training apart from the others that a seed gives."""
-
-
-class Loader:
-    """Batches on the Trainer's device, with no workers, and already shared out among the ranks."""
-
-    def __init__(self, length: int, batches: Callable[[], Iterator[Any]]) -> None:
-        self._length, self._batches = length, batches
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Any]:
-        # Lightning opens an iterator before the epoch starts, so nothing is made until it is read.
-        yield from self._batches()
 
 
 class TaskDataModule(LightningDataModule, ABC):
@@ -62,13 +50,14 @@ class TaskDataModule(LightningDataModule, ABC):
         """With the seed and the epoch's number, it seeds the order of the batches."""
         self.epoch_tokens: list[int] = []
         """The real tokens in each batch of this epoch, over all devices."""
-        self._has_warned, self._left_out = False, 0
+        self._has_warned = False
+        self._left_out: Notes = {}
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
         return cls(config)
 
-    # What each task defines
+    # What a task must define
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -76,12 +65,13 @@ class TaskDataModule(LightningDataModule, ABC):
         return {}
 
     @abstractmethod
-    def batches(self, request: Request) -> BatchPlan: ...
+    def batches(self, request: Request) -> BatchPlan:
+        """Return the plan from which a split's batches are cut."""
 
     @property
     @abstractmethod
     def record(self) -> dict[str, Any]:
-        """For each split a `fingerprint` and its sizes; and the `overlap` of each two."""
+        """Each split's `fingerprint` and sizes, and the `overlap` of each two."""
 
     @abstractmethod
     def input_hashes(self, split: str) -> Array:
@@ -102,9 +92,9 @@ class TaskDataModule(LightningDataModule, ABC):
 
     @abstractmethod
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[Any]:
-        """Batches of a user's own input, for `pdabench predict`."""
+        """Yield batches of a user's own input, for `pdabench predict`."""
 
-    # What they share
+    # What all tasks share
 
     @property
     def fingerprint(self) -> str:
@@ -117,58 +107,32 @@ class TaskDataModule(LightningDataModule, ABC):
         variant.config = config
         return variant
 
-    @property
-    def has_seen_elsewhere(self) -> bool:
-        """Overlapping splits are meant to test on what was trained on."""
-        return len(self.seen_elsewhere) > 0 and self.config.data.splits == "disjoint"
+    # What a task may define
 
-    def unseen_rows(self, test: Array, train: Array) -> Array:
-        """Mark the test's examples that are not `seen_elsewhere`.
-
-        Both arguments are the hashes of this data's own splits.
-        """
-        is_seen = np.isin(test, leaked(test, self.seen_elsewhere, train))
-        if is_seen.all():
-            raise InputError(
-                "the model has already been trained on every example of this test split. "
-                "Give both the same data.seed and sizes, or test on other data."
-            )
-        self._left_out = int(is_seen.sum())
-        return ~is_seen
-
-    def check_data(self) -> None:
+    def check_source(self) -> None:
         """Refuse data that cannot be made, if possible at less cost than making it."""
         self.prepare()
 
     def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:
-        """The training examples of one epoch, for a task that draws new ones."""
+        """Return the training examples of one epoch, in a task that draws new ones."""
         return batches
 
     def test_passes(self, objectives: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
-        """Each split that a test runs over, with the objectives that it scores there."""
+        """Return each split that a test runs over, with the objectives that it scores there."""
         return [("test", objectives)]
 
     def cautions(self) -> Notes:
-        """What is wrong with the data: a warning when it is used, and a note on the scores."""
-        notes = {}
-        if self.record and self._left_out:
-            notes["seen_elsewhere"] = (
-                f"{self._left_out:,} test examples are left out, since the model was trained on "
-                "them before it met this data."
-            )
-        if self.config.data.splits == "disjoint":
-            notes["train_overlap"] = self._overlap("train", "training")
-            notes["val_overlap"] = self._overlap("val", "validation")
-        return {key: text for key, text in notes.items() if text}
+        """Return what is wrong with the data. Each is a warning, and a note on the scores."""
+        # This makes the splits, and so finds what they leave out.
+        overlaps = _overlap_notes(self, ("train", "val"))
+        return self._left_out | (overlaps if self.config.data.splits == "disjoint" else {})
 
     def notes(self) -> Notes:
-        """All that a reader of the scores must know of the data."""
-        notes = {}
-        if self.config.data.splits == "overlapping":
-            notes["train_overlap"] = self._overlap("train", "training")
+        """Return all that a reader of the scores must know of the data."""
+        notes = _overlap_notes(self, ("train",)) if self.config.data.splits == "overlapping" else {}
         if self.config.model.select_on == "test":
             notes["selected_on_test"] = "This run picks its epoch on the test split."
-        return {key: text for key, text in notes.items() if text} | self.cautions()
+        return notes | self.cautions()
 
     def prepare(self) -> None:
         """Make all splits, and warn of what is wrong with them."""
@@ -179,11 +143,6 @@ class TaskDataModule(LightningDataModule, ABC):
         for note in self.cautions().values():
             warn(note)
 
-    def _overlap(self, split: str, name: str) -> str:
-        if not self.record["overlap"][f"{split}_test"]:
-            return ""
-        return overlap_note(self.input_hashes("test"), self.input_hashes(split), name)
-
     # Lightning's hooks
 
     def setup(self, stage: str) -> None:
@@ -191,6 +150,10 @@ class TaskDataModule(LightningDataModule, ABC):
             self.prepare()
 
     def train_dataloader(self, phase: str | None = None) -> Loader:
+        """Return shuffled batches of the training split, already shared out among the ranks.
+
+        They serve the phase of the Trainer's module, or without a Trainer `phase`.
+        """
         usual, epochs = self.batches(self._request("train", self._objectives(phase))), count()
 
         def one_epoch() -> Iterator[Any]:
@@ -207,20 +170,21 @@ class TaskDataModule(LightningDataModule, ABC):
         return Loader(len(usual), one_epoch)
 
     def val_dataloader(self, phase: str | None = None) -> Loader:
+        """Return batches of the validation split, with each example once."""
         request = self._request(self.config.model.select_on, self._objectives(phase))
         return self._evaluation(self.batches(request))
 
     def test_dataloader(self, phase: str | None = None) -> Loader:
-        """The test split, with each example once, but for any that the model was trained on."""
-        data, objectives = self._for_the_model(), self._objectives(phase, "tested_objectives")
+        """Return batches with each test example once, but for any that the model was trained on."""
+        data, objectives = _for_the_model(self), self._objectives(phase, "tested_objectives")
         first, *others = (data.batches(self._request(*p)) for p in data.test_passes(objectives))
-        if self.trainer is None or not hasattr(self.trainer.lightning_module, "trained_on"):
+        if self.trainer is None or not hasattr(self.trainer.lightning_module, "batch_checks"):
             first = data.batches(self._request("test", objectives))
             others = [plan for plan in others if plan.request.split != "test"]
         return self._evaluation(replace(first, further_passes=tuple(others)))
 
     def predict_dataloader(self, phase: str | None = None) -> Loader:
-        """The test split, in its own order."""
+        """Return batches of the test split in its own order."""
         batches = self.batches(self._request("test", self._objectives(phase)))
         plan = batches.plan_in_order()
         return Loader(len(plan), lambda: batches.cut(plan, self._device()))
@@ -231,24 +195,12 @@ class TaskDataModule(LightningDataModule, ABC):
         return batch
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned process makes the splits again, from the cache."""
+        """Leave out the splits. A spawned process makes them again, from the cache."""
         made = {n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)}
         return {name: value for name, value in vars(self).items() if name not in made}
 
     def _evaluation(self, plan: BatchPlan) -> Loader:
         return Loader(len(plan.plan_evaluation()), lambda: plan.evaluation(self._device()))
-
-    def _for_the_model(self) -> Self:
-        """Return this data without the test examples that the Trainer's module was trained on."""
-        seen = getattr(self.trainer and self.trainer.lightning_module, "trained_on", None)
-        if seen is None or self.config.data.splits == "overlapping":
-            return self
-        if not len(leaked(self.input_hashes("test"), seen, self.input_hashes("train"))):
-            return self
-        data = self.variant(self.config)
-        data.seen_elsewhere = np.union1d(self.seen_elsewhere, seen)
-        warn(data.cautions()["seen_elsewhere"])
-        return data
 
     def _objectives(self, phase: str | None, attribute: str = "objectives") -> tuple[str, ...]:
         module = self.trainer.lightning_module if self.trainer and phase is None else None
@@ -263,6 +215,30 @@ class TaskDataModule(LightningDataModule, ABC):
 
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+
+def _overlap_notes(data: TaskDataModule, splits: Sequence[str]) -> Notes:
+    """Say how much of the test split is in each of these splits."""
+    names = {"train": "training", "val": "validation"}
+    return {
+        f"{split}_overlap": note
+        for split in splits
+        if data.record["overlap"][f"{split}_test"]
+        if (note := overlap_note(data.input_hashes("test"), data.input_hashes(split), names[split]))
+    }
+
+
+def _for_the_model(data: TaskDataModule) -> TaskDataModule:
+    """Return the data without the test examples that its Trainer's module was trained on."""
+    checks = getattr(data.trainer and data.trainer.lightning_module, "batch_checks", None)
+    if checks is None or data.config.data.splits == "overlapping":
+        return data
+    if not len(leaked(data.input_hashes("test"), checks.trained_on, data.input_hashes("train"))):
+        return data
+    unseen = data.variant(data.config)
+    unseen.seen_elsewhere = np.union1d(data.seen_elsewhere, checks.trained_on)
+    warn(unseen.cautions()["seen_elsewhere"])
+    return unseen
 
 
 def data_module_of(config: Config) -> TaskDataModule:

@@ -91,13 +91,13 @@ class Ratios(Metric):
         self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, sums: Sums, **groups: Tensor) -> None:
-        """Each keyword is a grouping, with the index of each example's group."""
+        """Add sums. Each keyword is a grouping, with the index of each example's group."""
         rows, values = self.stack(sums, torch.float64)
         for grouping, indices in groups.items():
             self.add(grouping, rows, indices, values)
 
     def stack(self, sums: Sums, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The rows of those sums that some ratio needs, and their values as one matrix."""
+        """Return the rows of those sums that some ratio needs, and their values as one matrix."""
         names = tuple(name for name in sums if name in self.names)
         first = sums[names[0]]
         if names not in self._rows:

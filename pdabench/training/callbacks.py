@@ -17,6 +17,8 @@ from pdabench.errors import DIVERGED, InputError
 from pdabench.runs.checkpoints import Weights, is_storable
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule, named_values
+from pdabench.tasks.optimizer import schedule_of
+from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
 
 
@@ -50,7 +52,11 @@ class ValidateAtLastStep(Callback):
 
 
 class Resuming(Callback):
-    """Puts a new Trainer where `progress` stands. `others` are the user's callbacks."""
+    """Puts a new Trainer where `progress` stands. `others` are the user's callbacks.
+
+    It sets the loop's counters itself. Lightning restores them only from a checkpoint of its own,
+    which holds one phase, is not written atomically, and which no stored run has.
+    """
 
     def __init__(self, progress: Progress, others: Sequence[Callback]) -> None:
         self._progress, self._others = progress, others
@@ -70,7 +76,7 @@ class Resuming(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if self._progress.optimizer is not None:
             trainer.optimizers[0].load_state_dict(copy.deepcopy(self._progress.optimizer))
-        if (schedule := pl_module.schedule) is not None:
+        if (schedule := schedule_of(trainer)) is not None:
             schedule.load_state_dict(self._progress.schedule)
             # An optimizer that goes on from the phase before has that phase's last rate.
             schedule.apply()
@@ -114,22 +120,22 @@ class EpochRecord(Checkpoint):
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A callback may validate other weights than it trains, such as their moving average.
-        self._validated_weights = self._module.weights() if self._others else None
+        self._validated_weights = weights_of(self._module.model) if self._others else None
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         validated_at, progress, module = time.perf_counter(), self._progress, self._module
         row = self._row(progress.steps + trainer.global_step - progress.phase_steps)
         progress.history.append(row)
         progress.steps, progress.phase_steps = row["step"], trainer.global_step
-        progress.weights = module.weights()
+        progress.weights = weights_of(module.model)
         progress.optimizer = _on_cpu(trainer.optimizers[0].state_dict())
-        progress.schedule = module.schedule.state_dict() if module.schedule else {}
+        progress.schedule = schedule.state_dict() if (schedule := schedule_of(trainer)) else {}
         progress.scaler = trainer.precision_plugin.state_dict()
         progress.callbacks = list(map(_state_of, self._others))
         evaluation = module.evaluation
         progress.judge_epoch(
             sum(evaluation.losses.values()),
-            [evaluation.scores[name] for name in module.watched_accuracies()],
+            [evaluation.scores[name] for name in module.watched_accuracies],
             self._config,
             self._validated_weights,
             asked_to_stop=trainer.should_stop,

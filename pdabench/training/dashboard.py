@@ -19,7 +19,7 @@ _TITLES = {"close_accuracy": f"close_accuracy {_LM}", "perplexity": f"perplexity
 
 
 def layout() -> dict[str, list[dict[str, Any]]]:
-    """The sections and their panels, as plain values."""
+    """Return the sections and their panels, as plain values."""
     bars = [
         {
             "kind": "bar",

@@ -34,7 +34,7 @@ def evaluate(
     sources = source_phases(module, config)
     if phase is not None:
         tested = config.definition.tested_objectives(config.phases[: phase + 1])
-        sources = dict.fromkeys(module.existing(tested), phase)
+        sources = {name: phase for name in tested if name not in module.absent_objectives}
     phases, evaluations = Phases(data, module, ranks, folder.path / "lightning"), {}
     with ranks.connected(_command(folder, overrides, phase, trust_code)):
         ranks.agree("test data", data.record["test"]["fingerprint"])
@@ -57,7 +57,7 @@ def evaluate(
 def _command(
     folder: RunFolder, overrides: Mapping[str, Any], phase: int | None, trust_code: bool
 ) -> list[str]:
-    """The same test, for the other processes."""
+    """Return the same test, for the other processes."""
     flags = [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in overrides.items()]
     if phase is not None:
         flags.append(f"--phase={phase}")

@@ -21,8 +21,9 @@ from pdabench.runs.identity import files_to_keep, identify
 from pdabench.runs.result import FORMAT, Result
 from pdabench.storage import json_text, write_json
 from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule, module_of
+from pdabench.tasks.module import TaskModule, module_of, start_from
 from pdabench.tasks.run_data import file_to_keep
+from pdabench.tasks.weights import weights_of
 from pdabench.training import user_objects
 from pdabench.training.display import Display
 from pdabench.training.memory import keep_freed_memory
@@ -78,13 +79,16 @@ def _folder_of(planned: PlannedRun, stored_run: RunFolder | None) -> RunFolder:
 
 
 def starting_module(data: TaskDataModule, devices: int = 1, on_gpu: bool = False) -> TaskModule:
-    """The module with its first weights. A model or callback that cannot train is refused here."""
+    """Return the module with its first weights.
+
+    A model or callback that cannot train is refused here.
+    """
     config, spec = data.config, data.spec
     seed_torch(config.seed)
     module = module_of(spec, config)
     check_training_fits(config, module.width, parameters_of(module), devices, on_gpu)
     if config.model.init_from is not None:
-        module.start_from(config.model.init_from)
+        start_from(module, config.model.init_from)
     user_objects.callbacks_for(module, config)
     if config.trainer.compile:
         module.loss = torch.compile(module.loss, dynamic=True)  # type: ignore[method-assign]
@@ -113,13 +117,14 @@ class _Training:
         self._display.busy("making the data")
         self._ranks.agree("data", fingerprint := self._data.fingerprint)
         self._data.prepare()
-        self._module.check_strings(self._data)
+        self._module.check_data(self._data)
         for split in NAMES:
-            self._module.check_lengths(self._data.batches(Request(split, self._module.objectives)))
+            plan = self._data.batches(Request(split, self._module.objectives))
+            self._module.batch_checks.check_lengths(plan)
         for note in starting_notes(self._data, self._module).values():
             warn(note)
         keep_freed_memory()
-        return Progress(self._module.weights(), fingerprint)
+        return Progress(weights_of(self._module.model), fingerprint)
 
     def open_folder(self, stack: ExitStack, known: str | None, fresh: Progress) -> Progress:
         """Lock the run folder and load its last checkpoint, if there is one.

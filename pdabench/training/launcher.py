@@ -1,6 +1,8 @@
 """Starts the other ranks of this machine, where torchrun or Slurm has not.
 
 Lightning's launcher would run the user's command line again, whose pipes can be read only once.
+`torch.distributed.run` would make rank 0 a child too, and turn its exit status and its messages
+into a traceback.
 """
 
 import os
@@ -48,7 +50,7 @@ class Children:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def failure(self) -> str:
-        """How the first child that failed has ended; empty if none has."""
+        """Return how the first child that failed has ended; empty if none has."""
         for rank, process in enumerate(self._processes, start=1):
             if code := process.poll():
                 how = f"exited with {code}" if code > 0 else f"got {signal.Signals(-code).name}"
@@ -67,7 +69,7 @@ class Children:
             os.environ.pop(name, None)
 
     def _watch(self) -> None:
-        """Before the ranks have met, nothing else tells this one that another has died."""
+        """Exit if a child dies. Before the ranks have met, nothing else would notice."""
         while not self._is_over.wait(0.2):
             if (failure := self.failure()) and not self._is_over.wait(_SECONDS_TO_NOTICE):
                 print(f"pdabench: error: {failure}", file=sys.stderr, flush=True)
@@ -76,7 +78,7 @@ class Children:
 
 
 def exit_with_parent() -> None:
-    """A child would otherwise wait half an hour for a rank 0 that was killed."""
+    """Exit once rank 0 is gone. A child would otherwise wait half an hour for it."""
     if (parent := os.environ.get(_PARENT_VARIABLE)) is None:
         return
 

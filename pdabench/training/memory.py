@@ -5,7 +5,7 @@ import platform
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and every step then faults it in again."""
+    """Keep glibc from handing each large tensor back, which every step would fault in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         for option in (trim_threshold, mmap_threshold):

@@ -15,6 +15,7 @@ from pdabench.runs.checkpoints import Weights
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule
 from pdabench.tasks.ratios import Evaluation
+from pdabench.tasks.weights import load_weights
 from pdabench.training import callbacks, user_objects
 from pdabench.training.display import Display
 from pdabench.training.progress import Progress
@@ -36,7 +37,7 @@ def set_precision(module: TaskModule, dtype: torch.dtype) -> None:
 def enter_phase(module: TaskModule, config: Config, index: int, weights: Weights) -> None:
     set_precision(module, torch.float64 if config.trainer.precision == "64-true" else torch.float32)
     module.has_listeners = bool(config.trainer.callbacks or config.trainer.logger)
-    module.load_weights(weights)
+    load_weights(module.model, weights)
     module.start_phase(config.phases[index], after=config.phases[:index])
 
 
@@ -57,7 +58,7 @@ class Phases:
         loggers: Sequence[Logger],
         save: Callable[[], None],
     ) -> None:
-        """Until `progress.stopped`, with a call to `save` after each epoch."""
+        """Train until `progress.stopped`, and call `save` after each epoch."""
         data, module, config = self.data, self.module, self.data.config
         enter_phase(module, config, progress.phase, progress.weights)
         data.phase_index = progress.phase

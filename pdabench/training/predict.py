@@ -31,7 +31,7 @@ def predict(
     overrides: Mapping[str, Any],
     trust_code: bool = False,
 ) -> Iterator[Record]:
-    """A record for each example. Each objective answers from the last phase that trained it."""
+    """Yield a record for each example. Each head answers from the last phase that trained it."""
     stored = stored_settings(folder, trust_code)
     for key in overrides:
         if not key.startswith(f"{stored['task']}."):

@@ -42,7 +42,7 @@ class Progress:
         return len(self.finished)
 
     def kept_epochs(self) -> list[Epoch]:
-        """The best row of `history` in each phase so far."""
+        """Return the best row of `history` in each phase so far."""
         best = [*(phase["best_epoch"] for phase in self.finished), self.best_epoch]
         return [Epoch(**row) for row in kept_rows(self.history, best)]
 

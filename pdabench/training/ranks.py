@@ -88,7 +88,7 @@ class Ranks:
         return name if self.size == 1 else f"{self.size} × {name}"
 
     def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
-        """It has no logger, checkpoints or progress bar but those that it is given."""
+        """Return a Trainer with only the logger, checkpoints and bar that it is given."""
         config, arguments = self._config, {"logger": False} | arguments
         try:
             return Trainer(

@@ -27,6 +27,7 @@ from pdabench.models.encoder import BackboneEncoder
 from pdabench.runs.behaviour import Behaviour
 from pdabench.tasks.data import TaskDataModule, data_module_of
 from pdabench.tasks.module import TaskModule, module_of, named_values
+from pdabench.tasks.weights import weights_of
 from pdabench.training.display import Display
 from pdabench.training.phase import Phases
 from pdabench.training.progress import Progress
@@ -152,7 +153,7 @@ def _rehearsed(data: TaskDataModule) -> Behaviour:
     module = module_of(spec, config)
     values = {"the width": float(module.width), **_on_a_long_string(module)}
     phases = Phases(data, module, Ranks(config), Path())
-    progress, display = Progress(module.weights(), ""), Display(config, enabled=False)
+    progress, display = Progress(weights_of(module.model), ""), Display(config, enabled=False)
     for index, phase in enumerate(config.phases):
         if config.definition.trains(phase):
             start = progress.weights
@@ -175,7 +176,7 @@ def _rehearsed(data: TaskDataModule) -> Behaviour:
 
 
 def _of_training(progress: Progress, start: Mapping[str, Tensor]) -> dict[str, float]:
-    """The optimizer's settings show in its moments long before they show in a loss."""
+    """Measure a phase. The optimizer's settings show in its moments long before a loss."""
     assert progress.optimizer is not None
     states, last = progress.optimizer["state"].values(), progress.history[-1]
     moved = (weight - start[name] for name, weight in progress.weights.items())
@@ -194,7 +195,7 @@ def _norm(tensors: Iterable[Tensor]) -> float:
 
 @torch.no_grad()
 def _on_a_long_string(module: TaskModule) -> dict[str, float]:
-    """An edit may matter only past the lengths of training, where a run is also tested."""
+    """Run a long string, since an edit may matter only past the lengths of training."""
     if not isinstance(encoder := getattr(module, "encoder", None), BackboneEncoder):
         return {}
     tokens = torch.arange(_LONG_STRING)[None] ** 2 // 3 % encoder.embedding.num_embeddings

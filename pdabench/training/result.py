@@ -21,8 +21,8 @@ from pdabench.training.reuse import PlannedRun
 
 
 def source_phases(module: TaskModule, config: Config) -> dict[str, int]:
-    """For each objective, the last phase that trained it."""
-    trained = (module.existing(module.task.objectives(phase)) for phase in config.phases)
+    """Return, for each objective, the last phase that trained it."""
+    trained = (module.objectives_of(phase) for phase in config.phases)
     return {objective: index for index, own in enumerate(trained) for objective in own}
 
 
@@ -32,14 +32,17 @@ def score_fields(
     evaluations: Mapping[int, Evaluation],
     sources: Mapping[str, int],
 ) -> Record:
-    """The fields of `Scores`. Each objective's come from the phase that `sources` gives it."""
+    """Return the fields of `Scores`.
+
+    Each objective's come from the phase that `sources` gives it.
+    """
     test, from_phase = Evaluation(), dict[str, int]()
     for objective, phase in sources.items():
         part = module.part_of(evaluations[phase], objective)
         test |= part
         from_phase |= dict.fromkeys(part.scores, phase)
     references = module.references(data, list(sources))
-    future = [name for name in module.sees_future() if name in test.scores]
+    future = [name for name in references.sees_future if name in test.scores]
     notes = {"sees_future": SEES_FUTURE} if future else {}
     return {name: value for name, value in vars(references).items() if value} | {
         "format": FORMAT,
@@ -47,7 +50,7 @@ def score_fields(
         "baseline": references.baseline.scores,
         "from_phase": from_phase,
         "sees_future": future,
-        "notes": notes | data.notes() | module.notes(),
+        "notes": notes | data.notes() | references.notes,
         "modified": modified_switches(data.config),
         "breakdown": {"test": test.breakdown, "baseline": references.baseline.breakdown},
         "data": data.record,
@@ -85,7 +88,7 @@ def result_of(
 
 
 def starting_notes(data: TaskDataModule, module: TaskModule) -> Notes:
-    """What the weights of `model.init_from` may bring with them."""
+    """Return what the weights of `model.init_from` may bring with them."""
     if (config := data.config).model.init_from is None:
         return {}
     source = RunFolder(starting_checkpoint(config.model.init_from).parent.parent)

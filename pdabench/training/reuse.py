@@ -108,7 +108,7 @@ class PlannedRun:
         return identify(self.config, exact=True)
 
     def _with_its_identity(self, parent: Path, name: str) -> Iterator[RunFolder]:
-        """An earlier release may have named the folder by another hash, so all are looked at."""
+        """Yield the folders with this identity. An earlier release may have used another hash."""
         paths = parent.glob(f"{glob.escape(run_label(self.config))}-{'[0-9a-f]' * 8}*")
         for folder in map(RunFolder, sorted(paths, key=lambda p: (p.name != name, p.name))):
             with suppress(InputError):
@@ -117,5 +117,5 @@ class PlannedRun:
 
 
 def _has_a_record(folder: RunFolder) -> bool:
-    """A damaged record is not passed over, so that its folder is named and not trained again."""
+    """Return whether a folder holds a run. A damaged record raises, so its folder is named."""
     return folder.record_path.exists() and bool(folder.record())

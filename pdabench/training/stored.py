@@ -21,6 +21,7 @@ from pdabench.runs.opening import stored_settings
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule, module_of
 from pdabench.tasks.run_data import data_of_run, keeps_its_splits
+from pdabench.tasks.weights import load_weights
 from pdabench.training.phase import enter_phase
 from pdabench.training.stored_scores import refuse_other_scores
 
@@ -34,7 +35,7 @@ def check_phase(config: Config, phase: int | None) -> None:
 
 
 def trained_module(folder: RunFolder, data: TaskDataModule, phase: int) -> TaskModule:
-    """On the CPU, in evaluation mode, as a phase left it."""
+    """Return the module as a phase left it, on the CPU and in evaluation mode."""
     check_phase(data.config, phase)
     module = module_of(data.spec, data.config)
     enter_phase(module, data.config, phase, phase_weights(folder, module, phase))
@@ -42,14 +43,14 @@ def trained_module(folder: RunFolder, data: TaskDataModule, phase: int) -> TaskM
 
 
 def phase_weights(folder: RunFolder, module: TaskModule, index: int) -> Weights:
-    """A phase's best weights, once they are known to fit `module`."""
+    """Return a phase's best weights, once they are known to fit `module`."""
     if not folder.phase_path(index).exists() and not folder.result_path.exists():
         raise InputError(
             f"{folder.path} has not finished phase {index}. Resume it with `pdabench fit`, "
             "or pick a finished phase with --phase."
         )
     weights = Checkpoints(folder).load_phase(index)
-    module.load_weights(weights, str(folder.phase_path(index)))
+    load_weights(module.model, weights, str(folder.phase_path(index)))
     return weights
 
 
@@ -145,7 +146,7 @@ def _has_contents(stored: Settings, key: str, path: str, contents: str | None) -
 
 
 def _other_data(stored: Settings, other: Settings) -> Config:
-    """New files bring their own lengths and sizes, and do not inherit those of the sampling."""
+    """Return the config of other test data. New files do not inherit the sampling's lengths."""
     if "data.path" in other:
         reset = [*OTHER_DATA_KEYS, "data.train_size", "data.val_size"]
         reset += TASKS[stored["task"]].source_keys

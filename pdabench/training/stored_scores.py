@@ -16,6 +16,7 @@ from pdabench.runs.checkpoints import Checkpoints, Weights
 from pdabench.runs.folder import RunFolder
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import module_of, named_values
+from pdabench.tasks.weights import load_weights
 from pdabench.training.phase import Phases
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
@@ -57,7 +58,7 @@ def other_scores(folder: RunFolder, data: TaskDataModule, accelerator: str) -> s
         phases = Phases(data.variant(config), module, ranks, folder.path / "lightning")
         for index, weights, stored in _stored(folder):
             try:
-                module.load_weights(weights, "its checkpoint")
+                load_weights(module.model, weights, "its checkpoint")
             except InputError as error:
                 return str(error)
             split = next(iter(stored)).partition("/")[0]

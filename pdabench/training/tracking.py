@@ -46,7 +46,7 @@ def under_sweep_agent() -> bool:
 
 
 def wandb_settings() -> Any:
-    """wandb's own settings: the environment, and what `wandb login`, `offline` and `init` wrote."""
+    """Return wandb's own settings: the environment, and what `wandb login` and others wrote."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
@@ -55,7 +55,7 @@ def wandb_settings() -> Any:
 
 
 def is_logged_in() -> bool:
-    """It never prompts, and asks no server."""
+    """Return whether W&B has a login, without prompting and without asking a server."""
     host = wandb_settings().base_url
     from wandb.sdk.lib import wbauth
 
@@ -63,7 +63,7 @@ def is_logged_in() -> bool:
 
 
 def choose_mode(config: WandbConfig) -> str:
-    """Settled before `wandb.init`, which would prompt for a key or raise."""
+    """Settle the mode before `wandb.init`, which would prompt for a key or raise."""
     if config.mode in ("offline", "disabled"):
         return config.mode
     # The variable wins over wandb's files, so a disabled run need not import wandb to know.
@@ -83,7 +83,7 @@ def project_name(given: str | None) -> str:
 
 
 def logged_config(config: Config, identity: Record) -> Record:
-    """The resolved config, with flat names to group by: W&B groups by no dotted key."""
+    """Return the resolved config, with flat names to group by: W&B groups by no dotted key."""
     stored = config.stored()
     own = stored["data"] | stored["model"]
     others = {key: value for key, value in identity.items() if key != "seed"}

@@ -21,7 +21,7 @@ def loggers_of(config: Config) -> list[Logger]:
 
 
 def callbacks_for(module: TaskModule, config: Config) -> list[Callback]:
-    """For the module's phase. One that monitors a value of other phases alone sits it out."""
+    """Build the callbacks for a phase, but for one that monitors a value of other phases."""
     built = [_built(named, Callback, "trainer.callbacks") for named in config.trainer.callbacks]
     if not built:
         return []
@@ -33,7 +33,7 @@ def callbacks_for(module: TaskModule, config: Config) -> list[Callback]:
 
 
 def _logged_in(phase: str, module: TaskModule) -> set[str]:
-    objectives = module.existing(module.task.objectives(phase))
+    objectives = module.objectives_of(phase)
     return {name for one in objectives for name in (f"{one}_loss", *module.metric_names(one))}
 
 
@@ -55,7 +55,7 @@ def _built(named: Mapping[str, Any], base: type, key: str) -> Any:
 
 @contextmanager
 def explained_errors() -> Iterator[None]:
-    """Lightning's complaints about a callback's settings are bad input."""
+    """Turn Lightning's complaints about a callback's settings into bad input."""
     try:
         yield
     except (MisconfigurationException, RuntimeError) as error:

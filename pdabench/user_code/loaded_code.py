@@ -1,4 +1,9 @@
-"""Whether a module that was imported earlier still runs the code that its file holds now."""
+"""Tells whether a module that was imported earlier still runs the code that its file holds.
+
+A digest of the source is kept from the first time that pdabench sees a module. That alone would
+miss an edit made between the user's own import and then, as in a notebook. Python keeps no source,
+so on that first sight the loaded bytecode and constants are compared with the file's.
+"""
 
 import ast
 import inspect
@@ -60,7 +65,7 @@ def _codes_in(scope: object, module: str) -> Iterator[CodeType]:
 
 
 def _literals_differ(scope: object, body: list[ast.stmt]) -> bool:
-    """Constants and default arguments, which are not part of a function's code."""
+    """Compare the constants and default arguments, which are no part of a function's code."""
     constants: dict[str, ast.expr] = {}
     for node in body:
         loaded = vars(scope).get(getattr(node, "name", ""))

@@ -3,7 +3,8 @@
 import re
 
 from pdabench.errors import InputError
-from pdabench.formal.files.machine import EPSILONS, MAX_TRANSITIONS, Machine, check_limit
+from pdabench.formal.determinising import MAX_TRANSITIONS
+from pdabench.formal.files.machine import EPSILONS, Machine, check_limit
 from pdabench.formal.pda import Transition
 
 _EPSILONS = (*EPSILONS, "<eps>", "<epsilon>", "@0@", "@_EPSILON_SYMBOL_@")
@@ -12,7 +13,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def machine_from_att(text: str) -> tuple[Machine, list[str]]:
-    """The machine, and warnings. The first line's state starts."""
+    """Return the machine, and warnings. The first line's state starts."""
     lines = enumerate(map(_cells, text.split("\n")), start=1)
     rows = [(number, cells) for number, cells in lines if cells]
     initial = rows[0][1][0] if rows else ""
@@ -52,7 +53,7 @@ def machine_from_att(text: str) -> tuple[Machine, list[str]]:
 
 
 def _cells(line: str) -> list[str]:
-    """Between tabs, a space is a symbol. So is # where a move's input or output stands."""
+    """Split a line. Between tabs a space is a symbol, and so is # in a move's input or output."""
     cells = re.sub(r"(?<=\t) (?=\t|$)", "␣", line).split()
     for at, cell in enumerate(cells):
         is_symbol = at == 2 or (at == 3 and cell == cells[2])

@@ -28,7 +28,7 @@ def read_productions(text: str, is_gbnf: bool = False) -> list[Production]:
 
 
 def _as_meant(alternatives: list[Alternative], is_gbnf: bool) -> list[Alternative]:
-    """With `<name>` cut out of longer words, `epsilon` as ε, and GBNF's `root` as the start."""
+    """Cut `<name>` out of longer words, read `epsilon` as ε, and start at GBNF's `root`."""
     defined = {alternative.left for alternative in alternatives}
     meant = []
     for alternative in alternatives:
@@ -69,6 +69,6 @@ def _productions(alternatives: list[Alternative]) -> list[Production]:
 
 
 def _is_repetition(word: Word, following: Word | None) -> bool:
-    """As in `<digit>+`, and unlike `<term>+<term>`."""
+    """Return whether a sign repeats what is before it, as in `<digit>+` but not `<term>+<term>`."""
     is_infix = following is not None and following.kind == "name" and following.is_attached
     return word.is_attached and word.text in ("*", "+", "?") and not is_infix

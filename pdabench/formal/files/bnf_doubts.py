@@ -27,7 +27,7 @@ _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 
 
 def doubts(alternatives: Sequence[Alternative], text: str) -> Iterator[str]:
-    """An error message for each such place."""
+    """Yield an error message for each place that seems to be in another notation."""
     grammar = _Grammar(alternatives)
     yield from grammar.in_lines(text)
     for alternative in alternatives:
@@ -116,7 +116,7 @@ class _Grammar:
             yield f"{text} seems to be several symbols. Put spaces between them. {_QUOTE}"
 
     def _is_several_symbols(self, text: str) -> bool:
-        """As textbooks write them: aSb, E+T, or ab where a and b are terminals."""
+        """Return whether a word is symbols with no spaces, as textbooks write aSb or E+T."""
         if set(text) <= self._in_sequences and re.fullmatch(r"[\w()\[\]{}]+", text):
             return True
         if self._brackets_names:
@@ -133,7 +133,7 @@ class _Grammar:
         return rest != text and not (self._has_spaces and any(map(str.isupper, rest)))
 
     def _optional_parts(self, alternative: Alternative) -> Iterator[str]:
-        """Brackets that are terminals enclose a whole alternative, or lead back to their rule."""
+        """Yield doubts about brackets that seem to mark an optional part, and no terminals."""
         words, opened = alternative.words, list[int]()
         for end, word in enumerate(words):
             if word.kind == "bare" and word.text in "[{":

@@ -31,7 +31,7 @@ class Alternative:
 
 
 def rule_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The numbered lines that are neither blank nor comments."""
+    """Yield the numbered lines that are neither blank nor comments."""
     for number, line in enumerate(text.split("\n"), start=1):
         if line.strip() and not line.lstrip().startswith(("#", ";", "//")):
             yield number, line
@@ -53,7 +53,7 @@ def alternatives_of(text: str) -> Iterator[Alternative]:
 
 
 def _rules(text: str) -> Iterator[tuple[str, list[tuple[Word, int]], int]]:
-    """Each left side, its words with their lines, and its own line. A rule may span lines."""
+    """Yield each left side, its words with their lines, and its own line. A rule may span lines."""
     rule: tuple[str, list[tuple[Word, int]], int] | None = None
     for number, line in rule_lines(text):
         if head := HEAD.match(line[:500]):
@@ -71,7 +71,7 @@ def _rules(text: str) -> Iterator[tuple[str, list[tuple[Word, int]], int]]:
 
 
 def unglued(word: Word, defined: Collection[str]) -> list[Word]:
-    """`[<n>]` as `[`, `<n>` and `]`."""
+    """Cut a word at the names inside it: `[<n>]` becomes `[`, `<n>` and `]`."""
     pieces = re.split(r"<([^<>]+)>", word.text) if word.kind == "bare" else []
     if len(pieces) < 2 or word.text in defined:
         return [word]

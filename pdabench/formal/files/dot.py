@@ -7,7 +7,8 @@ from typing import Any
 import pygraphviz
 
 from pdabench.errors import InputError
-from pdabench.formal.files.machine import EPSILONS, MAX_TRANSITIONS, Machine, check_limit
+from pdabench.formal.determinising import MAX_TRANSITIONS
+from pdabench.formal.files.machine import EPSILONS, Machine, check_limit
 from pdabench.formal.pda import Transition
 
 _EPSILONS = (*EPSILONS[1:], "eps", "epsilon", "<eps>", "lambda")
@@ -23,7 +24,7 @@ _NO_SYMBOL = {
 
 
 def machine_from_dot(text: str) -> Machine:
-    """An arrow from a node that is no state marks the start, and double circles accept."""
+    """Read a digraph. An arrow from a hidden node marks the start, and double circles accept."""
     try:
         # pygraphviz cannot name the node "", which marks the start in many drawings.
         laid_out = re.sub(r'(?<![=\\])"(?=["%])', '"_', pygraphviz.AGraph(string=text).string())

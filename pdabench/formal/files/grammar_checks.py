@@ -14,7 +14,10 @@ _ROUNDING = 0.01
 
 
 def terminal(text: str) -> tuple[Symbol, ...]:
-    """Strings are cut at white space, so a terminal of that alone gets a name."""
+    """Return a quoted text as a symbol.
+
+    White space alone gets a name, since strings are cut there.
+    """
     if not text:
         return ()
     name = " ".join(text.split()) or repr(text)[1:-1].replace(" ", "␣")
@@ -40,7 +43,7 @@ def check_size(productions: Sequence[Production]) -> None:
 
 
 def normalised(productions: Sequence[Production], are_shares: bool) -> list[Production]:
-    """If the weights `are_shares`, they must nearly sum to 1 already."""
+    """Scale each left side's weights to sum to 1. If they `are_shares`, they must be near that."""
     totals: dict[str, float] = defaultdict(float)
     for production in productions:
         totals[production.left] += production.probability or 0
@@ -54,7 +57,7 @@ def normalised(productions: Sequence[Production], are_shares: bool) -> list[Prod
 
 
 def unused_rules(productions: Sequence[Production]) -> list[str]:
-    """A warning for the rules that no string of the language uses."""
+    """Return a warning for the rules that no string of the language uses."""
     start, productive = productions[0].left, productive_names(productions)
     reached, lines = reached_names(productions, start), {p.left: p.line for p in productions[::-1]}
     causes = {

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from pdabench.errors import InputError
-from pdabench.formal.files.machine import EPSILONS, MAX_TRANSITIONS, Machine, check_limit
+from pdabench.formal.determinising import MAX_TRANSITIONS
+from pdabench.formal.files.machine import EPSILONS, Machine, check_limit
 from pdabench.formal.files.xml_tree import line_of, parse_xml
 from pdabench.formal.grammars.rules import Production, Symbol, starting_with
 from pdabench.formal.pda import Transition
@@ -51,7 +52,7 @@ def read_jflap(text: str) -> Machine | list[Production]:
 
 
 def _part(root: Element, name: str) -> Element | None:
-    """Of a file of version 8."""
+    """Return the structure of this type in a file of version 8."""
     return next((node for node in root.iter("structure") if node.get("type") == name), None)
 
 
@@ -92,7 +93,7 @@ def _machine(root: Element) -> Machine:
 
 
 def _id_of(node: Element) -> str:
-    """An attribute or the text in version 7, and an element in version 8."""
+    """Return a state's id: an attribute or the text in version 7, and an element in version 8."""
     return (node.get("id") or node.findtext(".//id") or node.text or "").strip()
 
 
@@ -117,7 +118,7 @@ def _state_names(nodes: list[Element]) -> dict[str, str]:
 
 
 def _transitions(node: Element, names: dict[str, str], labels: _Labels) -> Iterator[Transition]:
-    """A range gives a move for each symbol, and a string a chain of moves through new states."""
+    """Yield a move for each symbol of a range, or a chain of moves for a string."""
     place = f"line {line_of(node)}"
     source, target = (
         _state(Element(tag) if (end := node.find(tag)) is None else end, names, node)
@@ -150,7 +151,7 @@ def _transitions(node: Element, names: dict[str, str], labels: _Labels) -> Itera
 
 
 def _productions(root: Element) -> list[Production]:
-    """Capitals are variables, unless the file lists them."""
+    """Read a grammar. Capitals are its variables, unless the file lists them."""
     labels, variables = _Labels.of(root), _text_in(root, "variable_alph").split()
     productions = []
     for node in root.iter("production"):

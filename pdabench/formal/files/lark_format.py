@@ -48,7 +48,7 @@ def files_imported_by(text: str, path: Path) -> list[Path]:
 
 
 def productions_from_lark(text: str, path: Path) -> tuple[list[Production], list[str]]:
-    """The rules, and warnings."""
+    """Return the rules, and warnings."""
     with _plain_errors():
         grammar, _ = _loaded(text, path)
         if not (

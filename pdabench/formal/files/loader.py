@@ -37,7 +37,7 @@ _SUFFIXES = {
 _NO_AUTOMATON = "it is a grammar and not an automaton"
 
 
-class Source(NamedTuple):
+class LanguageFile(NamedTuple):
     """What a file holds: a machine, or else the rules of a grammar."""
 
     machine: Machine | None = None
@@ -46,12 +46,31 @@ class Source(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def read_source(path: Path) -> Source:
+def read_source(path: Path) -> LanguageFile:
     with _naming(path):
         source = _source_of(read_document(path), path)
     for message in source.warnings:
         warn(f"{path.name}: {message}")
     return source
+
+
+def read_pcfg(path: Path) -> list[Production]:
+    """Return the rules of a PCFG in NLTK's notation, with those of the start symbol first."""
+    from pdabench.formal.files.nltk_format import productions_from_nltk
+
+    with _naming(path):
+        productions, _ = without_empty_marks(productions_from_nltk(read_document(path)))
+        defined = {production.left for production in productions}
+        for production in productions:
+            if production.probability is None:
+                raise InputError(f"line {production.line}: each choice must end in a [probability]")
+            if lacking := [
+                s.text for s in production.right if not s.is_terminal and s.text not in defined
+            ]:
+                raise InputError(
+                    f"line {production.line}: {lacking[0]} has no rule. Quote it if it is a word."
+                )
+    return productions
 
 
 def imported_files(path: Path) -> list[Path]:
@@ -77,7 +96,7 @@ def read_language(
     accept: Acceptance | None,
     is_bounded: bool = True,
 ) -> Language:
-    """Without a bound, `depth` is the number of slots that are labelled."""
+    """Return a file's language. `depth` bounds its stack, or else counts the labelled slots."""
     source = read_source(path)
     with _naming(path):
         if (machine := source.machine) is None:
@@ -88,7 +107,7 @@ def read_language(
     return language
 
 
-def _grammar_language(path: Path, source: Source) -> Language:
+def _grammar_language(path: Path, source: LanguageFile) -> Language:
     from pdabench.formal.grammars.grammar import Grammar, GrammarLanguage  # It imports SciPy.
 
     grammar = Grammar(source.productions)
@@ -100,13 +119,13 @@ def _grammar_language(path: Path, source: Source) -> Language:
     return GrammarLanguage.of(path.stem, grammar, source.no_labels_because)
 
 
-def _source_of(text: str, path: Path) -> Source:
+def _source_of(text: str, path: Path) -> LanguageFile:
     imported = tuple(map(read_document, imported_files(path)))
     return _parsed(text, path, imported)
 
 
 @lru_cache(maxsize=8)
-def _parsed(text: str, path: Path, imported_texts: tuple[str, ...]) -> Source:
+def _parsed(text: str, path: Path, imported_texts: tuple[str, ...]) -> LanguageFile:
     """Parse the file. The texts that it imports are given only to keep the cache up to date."""
     warnings: list[str] = []
     read: Machine | list[Production]
@@ -137,26 +156,26 @@ def _parsed(text: str, path: Path, imported_texts: tuple[str, ...]) -> Source:
             productions = read_productions(text, is_gbnf=kind == "GBNF")
             return _shift_reduce_source(productions)
     if isinstance(read, Machine):
-        return Source(read, warnings=tuple(warnings))
+        return LanguageFile(read, warnings=tuple(warnings))
     check_size(read)
     read, about_marks = without_empty_marks(read)
     warnings += about_marks
-    return Source(None, tuple(read), warnings=(*warnings, *unused_rules(read)))
+    return LanguageFile(None, tuple(read), warnings=(*warnings, *unused_rules(read)))
 
 
-def _shift_reduce_source(productions: list[Production]) -> Source:
+def _shift_reduce_source(productions: list[Production]) -> LanguageFile:
     from pdabench.formal.files.shift_reduce import ConflictError, machine_from_grammar
 
     warnings = tuple(unused_rules(productions))
     try:
-        return Source(machine_from_grammar(productions), warnings=warnings)
+        return LanguageFile(machine_from_grammar(productions), warnings=warnings)
     except ConflictError as conflict:
         cause = f"the grammar is not LALR(1). It has {conflict}"
     except LimitError as limit:
         cause = f"the grammar's parser has {limit}"
     check_size(productions)
     warning = f"it has no state and stack labels, since {cause}."
-    return Source(None, tuple(productions), cause, (*warnings, warning))
+    return LanguageFile(None, tuple(productions), cause, (*warnings, warning))
 
 
 def _kind_of(text: str, path: Path) -> str:

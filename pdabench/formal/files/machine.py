@@ -70,7 +70,7 @@ class Machine:
         return self.accept or ("final_state" if self.final else "empty_stack")
 
     def stack_symbols(self, bottom: str) -> tuple[str, ...]:
-        """What can be above the marker. That includes the marker, if a move can push it there."""
+        """Return the symbols that can be above the bottom marker, which may include the marker."""
 
         def stays_at_the_bottom(move: Transition) -> bool:
             puts_back = move.pop[-1:] == move.push[-1:] == (bottom,)
@@ -80,7 +80,7 @@ class Machine:
         return tuple(sorted(symbol for symbol in self.cells if symbol != bottom or not settled))
 
     def idle_stack_symbols(self, bottom: str) -> list[str]:
-        """Warnings for symbols that are only pushed or only popped, as `KK` for `K K` would be."""
+        """Return warnings for symbols that are only pushed or only popped, as `KK` for `K K`."""
         pushed = {symbol for move in self.transitions for symbol in move.push} - {bottom}
         popped = {symbol for move in self.transitions for symbol in move.pop} - {bottom}
         causes = {
@@ -137,7 +137,7 @@ class Machine:
 
 
 def check_states(named: Collection[str], transitions: Collection[Transition], role: str) -> None:
-    """A start or final state that no transition touches is nearly always misspelt."""
+    """Refuse a start or final state that no transition touches. It is nearly always misspelt."""
     states = unique(state for move in transitions for state in (move.source, move.target))
     for state in named:
         if state not in states:

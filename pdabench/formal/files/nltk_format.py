@@ -9,6 +9,7 @@ from pdabench.formal.files.grammar_checks import normalised, terminal
 from pdabench.formal.grammars.rules import Production, Symbol, starting_with
 
 _QUOTED = "'[^']*'|\"[^\"]*\""
+_TREEBANK_TAG = re.compile(r"(\w+\$|-[A-Z]+-|[,.:$]|``)(\s+|$|(?=->))")
 _MENDED = re.compile(rf"({_QUOTED})|(#.*)|(→)|\[\s*([\d.]+(?:[eE]-?\d+)?)\s*\]")
 
 
@@ -17,7 +18,7 @@ def productions_from_nltk(text: str) -> list[Production]:
     is_weighted = any(re.search(r"\[[\d.]+\]", re.sub(_QUOTED, "", line)) for line in lines)
     _refuse_what_nltk_misreads(lines, is_weighted)
     try:
-        start, rules = read_grammar(lines, standard_nonterm_parser, probabilistic=is_weighted)
+        start, rules = read_grammar(lines, _nonterminal, probabilistic=is_weighted)
     except ValueError as error:
         place, _, cause = str(error).removeprefix("Unable to parse ").rpartition("\n")
         problem = ": ".join(filter(None, [place[:100], cause[:100].rstrip("!")]))
@@ -61,12 +62,19 @@ def _refuse_what_nltk_misreads(lines: list[str], is_weighted: bool) -> None:
         rule = ""
 
 
+def _nonterminal(line: str, at: int) -> tuple[Nonterminal, int]:
+    """Read a name as NLTK does, but also a treebank's tag such as PRP$, -LRB- or a comma."""
+    if tag := _TREEBANK_TAG.match(line, at):
+        return Nonterminal(tag[1]), tag.end()
+    return standard_nonterm_parser(line, at)
+
+
 def _symbols(part: str | Nonterminal) -> tuple[Symbol, ...]:
     return terminal(part) if isinstance(part, str) else (Symbol(part.symbol(), False),)
 
 
 def _as_nltk_takes_them(text: str) -> list[str]:
-    """People also write →, 1e-3, comments after a rule, and further choices on the next line."""
+    """Rewrite what NLTK refuses: →, 1e-3, trailing comments, and choices on the next line."""
 
     def mended(match: re.Match[str]) -> str:
         quoted, _, arrow, number = match.groups()

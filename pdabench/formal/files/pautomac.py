@@ -12,7 +12,7 @@ _ENTRY = re.compile(r"\(([\w, ]+)\)\s+(\d*\.?\d+(?:[eE][-+]?\d+)?)")
 
 
 def productions_from_pautomac(text: str) -> list[Production]:
-    """A state stops with F; or else emits a symbol by S, and then moves by T."""
+    """Read a machine whose states stop by the table F, or else emit by S and move by T."""
     tables: dict[str, dict[tuple[str, ...], float]] = {part: {} for part in _PARTS}
     part = "I"
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):

@@ -11,7 +11,7 @@ _STARTS = ("ROOT", "START")
 
 
 def productions_from_weights(text: str) -> list[Production]:
-    """A symbol with no rule is a terminal. Weights are relative within a left side."""
+    """Read lines such as `2 S NP VP`. A symbol with no rule is a terminal."""
     rows = []
     for number, line in enumerate(text.split("\n"), start=1):
         if not (words := re.sub(r"(^|\s)#.*", "", line).split()):

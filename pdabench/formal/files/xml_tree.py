@@ -14,7 +14,7 @@ def line_of(element: Element) -> int:
 
 
 def parse_xml(text: str) -> Element:
-    """Through expat, for line numbers and to stop at a DOCTYPE before it defines entities."""
+    """Parse with expat, which gives line numbers and stops at a DOCTYPE before its entities."""
     parser, builder = expat.ParserCreate(), TreeBuilder()
     skipped, depth = text[: len(text) - len(text.lstrip())].count("\n"), 0
 

@@ -20,7 +20,7 @@ _STACK_ALPHABET = ("0", "1", "PUSH", "POP", "#")
 
 
 def _finite(moves: Iterable[Sequence[str]], final: Iterable[str]) -> Automaton:
-    """Each move is a state, a symbol and the next state. The first move's state starts."""
+    """Build an automaton from (state, symbol, next state). The first move's state starts."""
     transitions = tuple(Transition(a, symbol, (), b, ()) for a, symbol, b in moves)
     return Automaton(
         transitions=transitions,
@@ -33,7 +33,7 @@ def _finite(moves: Iterable[Sequence[str]], final: Iterable[str]) -> Automaton:
 
 
 def _even_pairs(m: int) -> Automaton:
-    """There is an even number of 01 and 10 if the first and last symbols are equal."""
+    """Accept an even number of 01 and 10, which means that the first and last symbols are equal."""
     moves = [("start", bit, f"{bit}…{bit}") for bit in "01"]
     moves += [(f"{a}…{b}", bit, f"{a}…{bit}") for a in "01" for b in "01" for bit in "01"]
     return _finite(moves, ["start", "0…0", "1…1"])
@@ -59,7 +59,7 @@ def _cycle_navigation(m: int) -> Automaton:
 
 
 def _modular_arithmetic(m: int) -> Automaton:
-    """From left to right, modulo 5."""
+    """Accept an expression and its value modulo 5, evaluated from left to right."""
     moves = [("start", digit, digit) for digit in _FIVE]
     for value in _FIVE:
         moves += [(value, "=", f"{value}="), (f"{value}=", value, "done")]
@@ -70,7 +70,7 @@ def _modular_arithmetic(m: int) -> Automaton:
 
 
 def _dyck_2_3(m: int) -> Automaton:
-    """The language has a bound of its own, so the states count the depth."""
+    """Accept Dyck-(2,3). The language has a bound of its own, so the states count the depth."""
     moves = []
     for depth, kind in ((depth, kind) for depth in range(3) for kind in "01"):
         moves.append(Transition(str(depth), f"({kind}", (), str(depth + 1), (f"({kind}",)))
@@ -85,7 +85,7 @@ def _dyck_2_3(m: int) -> Automaton:
 
 
 def _majority(m: int) -> Automaton:
-    """The stack holds the surplus of the commoner bit."""
+    """Accept more 1s than 0s. The stack holds the surplus of the commoner bit."""
     moves = [Transition("q0", a, (top,), "q0", (a, top)) for a in "01" for top in (a, BOTTOM)]
     moves += [Transition("q0", bit, (other,), "q0", ()) for bit, other in ("01", "10")]
     return Automaton(
@@ -105,7 +105,7 @@ def _draw_majority(length: int, rng: np.random.Generator) -> Iterable[str]:
 
 
 def _stack_manipulation(m: int) -> Automaton:
-    """A stack from its bottom, operations on it, #, and what is left of it from its top."""
+    """Accept a stack from its bottom, operations on it, #, and the result from its top."""
     moves = []
     for state in ("fill", "operate"):
         moves += [Transition(state, "PUSH", (), "push", ()), Transition(state, "#", (), "read", ())]
@@ -126,7 +126,7 @@ def _stack_manipulation(m: int) -> Automaton:
 
 
 def _draw_stack_manipulation(length: int, rng: np.random.Generator) -> Iterable[str]:
-    """A bit of the first stack takes two symbols in all, and a pushed one three."""
+    """Draw a string. A bit of the first stack takes two symbols in all, and a pushed one three."""
     choices = range((length - 1) % 2, (length - 1) // 3 + 1, 2)
     pushed = list(bits(choices[rng.integers(len(choices))], rng))
     stack = list(bits((length - 1 - 3 * len(pushed)) // 2, rng))
@@ -149,7 +149,7 @@ class FlareAutomaton(PDALanguage):
 @dataclass(frozen=True, kw_only=True)
 class _StackManipulation(FlareAutomaton):
     def annotation(self, strings: Strings, with_stacks: bool = True) -> Trace:
-        """With the next symbols of FLaRe's files, where the metrics take those of the language.
+        """Give the next symbols as FLaRe's files have them, though the metrics use the language's.
 
         Its files allow POP at the very start, and no PUSH after a string's last operation that
         is one. So they depend on what follows, which no model could know.

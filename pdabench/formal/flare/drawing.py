@@ -25,7 +25,7 @@ class Drawn(Distribution):
 
 
 def word(symbols: str, length: int, rng: np.random.Generator) -> str:
-    """Uniformly, of these characters."""
+    """Draw a word uniformly from these characters."""
     characters = np.frombuffer(symbols.encode(), np.uint8)
     return characters[rng.integers(len(symbols), size=length)].tobytes().decode()
 

@@ -89,7 +89,7 @@ def _draw_reversal(length: int, rng: np.random.Generator) -> str:
 
 
 def _duplicate_followers(text: str) -> Iterator[str]:
-    """A word twice, with _ in place of exactly one 1."""
+    """Yield what may follow each prefix of a word written twice, with _ for exactly one 1."""
     gap, filled = len(text.partition("_")[0]), text.replace("_", "1")
     yield from repeat("01_", gap + 1)
     for end in range(gap + 1, len(text) + 1):
@@ -111,7 +111,7 @@ def _binary(number: int, width: int) -> str:
 
 
 def _arithmetic_followers(signs: str, compute: Callable[..., int], text: str) -> Iterator[str]:
-    """Each of `signs` ends an operand."""
+    """Yield what may follow each prefix of an equation. Each of `signs` ends an operand."""
     operands = []
     for sign in signs:
         digits, _, text = text.partition(sign)
@@ -123,14 +123,14 @@ def _arithmetic_followers(signs: str, compute: Callable[..., int], text: str) ->
 
 
 def _widths(total: int, shares: Sequence[int], rng: np.random.Generator) -> list[int]:
-    """Each is at least 1, and the rest is divided by a draw from a Dirichlet distribution."""
+    """Split `total` into widths of at least 1, by a draw from a Dirichlet distribution."""
     spare = total - len(shares)
     ends = np.floor(rng.dirichlet(shares).cumsum()[:-1] * spare).astype(int)
     return (np.diff([0, *ends, spare]) + 1).tolist()
 
 
 def _up_to(most: int, rng: np.random.Generator) -> int:
-    """Uniformly. NumPy's own integers end at 64 bits."""
+    """Draw a whole number uniformly. NumPy's own integers end at 64 bits."""
     draws = (int(bits(max(1, most.bit_length()), rng), 2) for _ in repeat(None))
     return next(number for number in draws if number <= most)
 

@@ -87,7 +87,7 @@ class _ShortRules:
         self.rules.append((left, tuple(map(self._number, right)), weight))
 
     def totals(self, with_words: bool, is_boolean: bool) -> Array:
-        """For each nonterminal, the weight of all its strings, or of the empty one alone."""
+        """Return each nonterminal's weight of all its strings, or of the empty one alone."""
         rules = self.rules + [(number, (), 1.0) for number, _ in self.words if with_words]
         known = derivable((left, right) for left, right, _ in rules)
         if is_boolean or not known:
@@ -112,7 +112,7 @@ class _ShortRules:
 def binary_grammar(
     productions: Sequence[Production], start: str, codes: Mapping[str, int], is_boolean: bool
 ) -> BinaryGrammar:
-    """Every production must be useful."""
+    """Convert productions, all of which must be useful, to Chomsky normal form."""
     short = _ShortRules(productions, start, codes, weighs=not is_boolean)
     empty, size = short.totals(False, is_boolean), short.size
     has_words = derivable(
@@ -161,7 +161,7 @@ def _product(first: Matrix, second: Matrix, is_boolean: bool) -> Matrix:
 
 
 def _closure(step: Matrix, is_boolean: bool) -> Matrix:
-    """I + step + step² + …, by doubling. Nothing is subtracted, so a zero stays exactly zero."""
+    """Return I + step + step² + …, by doubling. Nothing is subtracted, so a zero stays a zero."""
     total, power = sparse.eye_array(step.shape[0], format="csr"), step
     for _ in range(_DOUBLINGS):
         longer = total + _product(power, total, is_boolean)

@@ -9,12 +9,12 @@ from pdabench.formal.strings import NO_SYMBOL, Array
 
 
 def long_pairs(grammar: BinaryGrammar) -> Array:
-    """The pairs that can be cut anywhere. They alone cost the cube of the length."""
+    """Return the pairs that can be cut anywhere. They alone cost the cube of the length."""
     return np.flatnonzero(~grammar.is_short[grammar.pairs].any(axis=0))
 
 
 def cells_for(grammar: BinaryGrammar, length: int) -> int:
-    """How many numbers the chart of one string holds."""
+    """Return how many numbers the chart of one string holds."""
     tables = len(grammar.mass) + 2 * len(long_pairs(grammar))
     return (length + 1) * ((length + 1) * tables + 4 * grammar.pairs.shape[1])
 
@@ -25,13 +25,13 @@ def steps_for(grammar: BinaryGrammar, lengths: Array) -> Array:
 
 
 def string_weights(grammar: BinaryGrammar, tokens: Array, dtype: DTypeLike) -> Array:
-    """(strings,)"""
+    """Return the weight of each string, as (strings,)."""
     whole = _whole_prefixes(grammar, _inside(grammar, tokens, dtype))
     return whole[(tokens != NO_SYMBOL).sum(axis=1), np.arange(len(tokens))]
 
 
 def next_weights(grammar: BinaryGrammar, tokens: Array, dtype: DTypeLike) -> Array:
-    """(strings, positions, symbols + 1): the weight of all strings that go on so, or end there."""
+    """Return (strings, positions, symbols + 1): the weight of all that go on so, or end there."""
     inside, (count, length) = _inside(grammar, tokens, dtype), tokens.shape
     (lefts, rights), size = grammar.pairs, len(grammar.mass)
     corners, parents = grammar.left_corners.astype(dtype), grammar.binary.T.tocsr().astype(dtype)
@@ -59,14 +59,14 @@ def _capped(grammar: BinaryGrammar, weights: Array) -> Array:
 
 
 def _whole_prefixes(grammar: BinaryGrammar, inside: Array) -> Array:
-    """(positions, strings): the weight of each prefix as a string."""
+    """Return the weight of each prefix as a whole string, as (positions, strings)."""
     weights = inside[:, START, 0].copy()
     weights[0] = grammar.empty
     return weights
 
 
 def _inside(grammar: BinaryGrammar, tokens: Array, dtype: DTypeLike) -> Array:
-    """(width, nonterminal, start, string)"""
+    """Return the inside chart, as (width, nonterminal, start, string)."""
     (count, length), (lefts, rights) = tokens.shape, grammar.pairs
     inside = np.zeros((length + 1, len(grammar.mass), length + 1, count), dtype)
     if not length:

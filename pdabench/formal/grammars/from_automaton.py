@@ -13,7 +13,7 @@ MAX_NODES = 50_000
 
 
 def grammar_of(automaton: Automaton) -> Grammar:
-    """Its stack has no bound."""
+    """Return the grammar of an automaton's language, with no bound on its stack."""
     spans = Derivations(NormalForm(automaton), None, MAX_NODES)
     if (root := spans.roots[0]) == NOTHING:
         raise InputError(f"the language is empty: {why_empty(automaton)}")

@@ -78,11 +78,11 @@ class Grammar(Distribution):
         return Trace.without_labels(strings, masks, table)
 
     def log_probabilities(self, strings: Strings) -> Array:
-        """A PCFG's own, in nats."""
+        """Return each string's log-probability under the PCFG, in nats."""
         return self._log_weights(strings) - (np.log(self.finite_share) if self._must_end else 0)
 
     def _log_weights(self, strings: Strings) -> Array:
-        """Without probabilities, a string's weight is its number of derivations."""
+        """Return each string's log-weight. With no probabilities, it counts derivations."""
         logs = np.zeros(len(strings))
         for rows, tokens in self._batches(strings):
             with np.errstate(divide="ignore"):
@@ -90,7 +90,7 @@ class Grammar(Distribution):
         return logs
 
     def next_probabilities(self, strings: Strings) -> Array:
-        """(entries as in a `Trace`, symbols + 1). Rows are 0 after a symbol that was forbidden."""
+        """Return (all positions, symbols + 1). A row after a forbidden symbol is 0."""
         table = np.zeros(((strings.lengths + 1).sum(), len(self.alphabet) + 1))
         for at, is_position, tokens in self._positions(strings):
             weights = self._weights(chart.next_weights, tokens)[is_position]
@@ -99,7 +99,7 @@ class Grammar(Distribution):
         return table
 
     def _weights(self, run: Pass, tokens: Array) -> Array:
-        """A long string's weight can pass the range of a double, and then needs a longer float."""
+        """Run a chart in doubles, and again in longer floats if a weight passes their range."""
         possible = None
         for dtype in (np.float64, np.longdouble):
             with np.errstate(over="ignore", invalid="ignore"):
@@ -113,7 +113,7 @@ class Grammar(Distribution):
         raise InputError(f"a string of {tokens.shape[1]:,} symbols is too unlikely to be weighed")
 
     def _batches(self, strings: Strings) -> Iterator[tuple[Array, Array]]:
-        """Rows of like length, and their tokens."""
+        """Yield the rows of strings of like length, and their tokens."""
         order = np.argsort(-strings.lengths, kind="stable")
         while len(order):
             length = int(strings.lengths[order[0]])
@@ -125,7 +125,7 @@ class Grammar(Distribution):
             order = order[size:]
 
     def _positions(self, strings: Strings) -> Iterator[tuple[Array, Array, Array]]:
-        """For each batch: its entries in a `Trace`, which of its positions are real, its tokens."""
+        """Yield each batch's entries in a `Trace`, its mask of real positions, and its tokens."""
         starts = strings.starts
         for rows, tokens in self._batches(strings):
             steps = np.arange(tokens.shape[1] + 1)
@@ -174,7 +174,7 @@ class GrammarLanguage(Language):
     def of(
         cls, name: str, grammar: Grammar, cause: str, automaton: Automaton | None = None
     ) -> "GrammarLanguage":
-        """`cause` says why it has no labels."""
+        """Return a grammar's language. `cause` says why it has no state and stack labels."""
         return cls(
             name=name,
             distribution=grammar,

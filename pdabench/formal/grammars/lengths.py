@@ -23,7 +23,7 @@ class LengthTables:
         self.of_start = np.append(_log(np.array(grammar.empty)), totals[1 : longest + 1, START])
 
     def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
-        """All strings grow together, longest spans first. A span is kept where it starts."""
+        """Draw a string of each length. All are expanded together, the longest spans first."""
         strings, grammar = Strings.blank(len(lengths), int(lengths.max(initial=0))), self._grammar
         if not strings.width:
             return strings

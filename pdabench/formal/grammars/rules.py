@@ -35,7 +35,9 @@ class Production:
 
 
 def derivable(rules: Iterable[tuple[Name, Collection[Name]]]) -> set[Name]:
-    """The least set that holds each rule's left side, if it holds all of that rule's right side."""
+    """Return the least set that holds each rule's left side, if it holds all of that rule's right
+    side.
+    """
     lefts, missing, waiting = list[Name](), list[int](), defaultdict(list)
     for number, (left, right) in enumerate(rules):
         lefts.append(left)
@@ -63,7 +65,7 @@ def reached_names(productions: Iterable[Production], start: str) -> set[str]:
 
 
 def useful(productions: Sequence[Production]) -> list[Production]:
-    """Those that some string's derivation can use."""
+    """Return the productions that the derivation of some string can use."""
     possible = [production for production in productions if production.probability != 0]
     productive = productive_names(possible)
     ending = [p for p in possible if productive.issuperset(p.nonterminals)]

@@ -43,7 +43,7 @@ class SelfAttention(WithKernel):
         self.out = nn.Linear(heads * self.head_size, width, bias)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        """Positions from `lengths` on are hidden from those before them."""
+        """Attend within each string. No real position sees those from `lengths` on."""
         query, key, value = self._project(inputs).permute(2, 0, 3, 1, 4)
         if self.relative in ("alibi", "stick_breaking"):
             heads = self._attend_by_distance(query, key, value)
@@ -54,7 +54,7 @@ class SelfAttention(WithKernel):
         return self.out(heads.transpose(1, 2).flatten(2))
 
     def _attend_by_distance(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """A few queries at a time, so that a long string's scores are never all in memory."""
+        """Attend with a few queries at a time, so that not all scores are in memory at once."""
         steps, parts = torch.arange(key.shape[2], device=key.device), []
         at_once = max(1, _MOST_SCORES_AT_ONCE // key.shape[:3].numel())
         # The last queries have the most keys. Going backwards, each part fits where the last was.
@@ -85,7 +85,7 @@ class SelfAttention(WithKernel):
         return self.dropout if self.training else 0.0
 
     def _project(self, inputs: Tensor) -> Tensor:
-        """(batch, time, query or key or value, heads, size)"""
+        """Return (batch, time, query or key or value, heads, size)."""
         qkv = self.qkv(inputs).unflatten(-1, (3, self.heads, self.head_size))
         return rotate(qkv) if self.relative == "rotary" else qkv
 
@@ -98,13 +98,13 @@ class SelfAttention(WithKernel):
 
 
 def _alibi_weights(scores: Tensor, distances: Tensor) -> Tensor:
-    """`scores` is (batch, heads, queries, keys), and `distances` (queries, keys)."""
+    """Return the weights for `scores` (batch, heads, queries, keys) at these `distances`."""
     penalties = alibi_slopes(scores.shape[1], scores.device)[:, None, None] * distances
     return (scores - penalties.masked_fill(distances < 0, torch.inf)).softmax(-1)
 
 
 def _stick_breaking_weights(scores: Tensor, distances: Tensor) -> Tensor:
-    """Tan et al.: from the nearest earlier key back, each takes sigmoid(score) of what is left."""
+    """Return Tan et al.'s weights: going back, each key takes sigmoid(score) of what is left."""
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     is_earlier = distances > 0
     log_left = (logsigmoid(-scores) * is_earlier).flip(-1).cumsum(-1).flip(-1)

@@ -78,7 +78,7 @@ class DeltaRule(Mixer):
         return self.out(self.norm(output)), (memory, *earlier)
 
     def _terms(self, inputs: Tensor, qkv: Tensor) -> Terms:
-        """With a dimension for the reflections before that of the heads."""
+        """Return the memory's terms, with a dimension for reflections before the heads'."""
         count = self._reflections
         vectors = qkv.unflatten(-1, (1 + 2 * count, self._heads, -1))
         directions, value = vectors.split([1 + count, count], -3)

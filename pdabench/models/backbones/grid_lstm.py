@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.models.backbones.lstm import LSTM, lstm_update
-from pdabench.models.backbones.recurrent import Cell, Recurrent, State, zeros
+from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, zeros
 
 Priority = Literal["none", "depth", "time"]
 
 
-class _Block(nn.Module, Cell):
+class _Block(nn.Module, Recurrence):
     """Between layers go the depth's hidden vector and, if it has one, its cell, side by side.
 
     Both dimensions read the hidden vectors that enter the block. One with priority comes second,
@@ -39,7 +39,7 @@ class _Block(nn.Module, Cell):
         return above, after
 
     def forward(self, below: Tensor) -> Tensor:
-        """Unless time has priority, it is a plain LSTM, and depth takes all steps at once."""
+        """Run one layer. Unless time has priority, it is a plain LSTM over all steps at once."""
         hidden = self.time(below[..., : self._width])
         if self._priority == "none":
             hidden = nn.functional.pad(hidden[:, :-1], (0, 0, 1, 0))

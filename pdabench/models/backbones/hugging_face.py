@@ -45,7 +45,7 @@ class HuggingFaceBody(nn.Module):
             )
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        """The padding comes last, where a causal model needs no mask for it."""
+        """Run the model with no attention mask: a causal one never sees the padding at the end."""
         self.check_length(inputs.shape[1])
         given = {"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs}
         output: Tensor = self.model(**given, use_cache=False).last_hidden_state
@@ -130,7 +130,7 @@ def _with_every_kind(usual: Any, config: Any, layers: int) -> dict[str, Any]:
 
 
 def _known_arguments(usual: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Under the config's own names. A config would take any other name, and ignore it."""
+    """Rename arguments to the config's own names, and refuse any that it would ignore."""
     known = [name for name in (*usual.to_dict(), *usual.attribute_map) if name[0] != "_"]
     for name in arguments:
         if name not in known:
@@ -142,7 +142,7 @@ def _known_arguments(usual: Any, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sizes(usual: Any, width: int, layers: int, given: dict[str, Any]) -> dict[str, Any]:
-    """Those of our settings that this type has."""
+    """Return those of our sizes that this type of model has."""
     own = usual.to_dict()
 
     def chosen(name: str, default: Any) -> Any:

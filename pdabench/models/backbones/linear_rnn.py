@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from pdabench.models.backbones.recurrent import Cell, Recurrent, State, layer_inputs, zeros
+from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, layer_inputs, zeros
 
 
 def scan(a: Tensor, b: Tensor) -> Tensor:
-    """Every h of h[t] = a[t] h[t - 1] + b[t], along dimension 1, in log(time) rounds."""
+    """Return every h[t] = a[t] h[t - 1] + b[t] along dimension 1, in log(time) rounds."""
     time = b.shape[1]
     if time == 1:
         return b
@@ -20,7 +20,7 @@ def scan(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack([even, odd], 2).flatten(1, 2)
 
 
-class _Layer(nn.Module, Cell):
+class _Layer(nn.Module, Recurrence):
     def __init__(self, input_size: int, width: int, negative_eigenvalues: bool) -> None:
         super().__init__()
         self._negative = negative_eigenvalues

@@ -8,7 +8,7 @@ from pdabench.models.kernels import functions
 
 
 def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """The new hidden vector and cell, from gates in torch's order."""
+    """Return the new hidden vector and cell, from gates in torch's order."""
     write, forget, candidate, show = gates.chunk(4, -1)
     cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
     return show.sigmoid() * cell.tanh(), cell

@@ -38,7 +38,7 @@ class MatrixMemory(WithKernel):
         return like.new_zeros(len(like), *self._shape)
 
     def step(self, terms: Terms, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The output, and the new memory."""
+        """Return the output, and the new memory."""
         query, key, value, strength, log_decay = terms
         memory = memory * log_decay.exp()[..., None, None]
         if self._erases:
@@ -47,7 +47,9 @@ class MatrixMemory(WithKernel):
         return (query[..., None] * memory).sum(-2), memory
 
     def forward(self, terms: Terms) -> Tensor:
-        """The outputs, (batch, time, heads, value size): in parallel within each chunk of steps."""
+        """Return the outputs, (batch, time, heads, value size): in parallel within each chunk of
+        steps.
+        """
         precision = torch.promote_types(terms.strength.dtype, torch.float32)
         chunks = (term.to(precision).transpose(1, 2).split(_CHUNK, 2) for term in terms)
         memory, outputs = self.start(terms.strength).to(precision), []
@@ -58,7 +60,10 @@ class MatrixMemory(WithKernel):
         return torch.cat(outputs, 2).transpose(1, 2)
 
     def _chunk(self, terms: Terms, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Here the terms are (batch, heads, time)."""
+        """Return one chunk's outputs and the memory after it.
+
+        The terms are (batch, heads, time).
+        """
         query, key, value, strength, log_decay = terms
         logs = log_decay.cumsum(-1)[..., None]
         steps = torch.arange(logs.shape[2], device=logs.device)
@@ -106,6 +111,6 @@ class SelectiveDecay(nn.Module):
         self.log_rate = nn.Parameter(torch.empty(heads).uniform_(1, 16).log())
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The step size, and the decay's logarithm."""
+        """Return the step size, and the decay's logarithm."""
         step = nn.functional.softplus(inputs + self.step_bias)
         return step, -step * self.log_rate.exp()

@@ -46,7 +46,10 @@ class MatrixLSTM(Mixer):
         return self.memory.start(prepared), prepared.new_zeros(len(prepared), self._heads)
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
-        """The memory is kept divided by exp(stabiliser), so that probes see it at one scale."""
+        """Take one step.
+
+        The memory is divided by exp(stabiliser), so probes see it at one scale.
+        """
         (memory, before), (log_input, log_forget) = state, self._log_gates(prepared)
         stabiliser = torch.maximum(log_forget + before, log_input)
         gates = ((log_input - stabiliser).exp(), log_forget + before - stabiliser)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from pdabench.models.backbones.lstm import lstm_update
-from pdabench.models.backbones.recurrent import Cell, Recurrent, State, zeros
+from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, zeros
 
 # A memory that starts at a small constant trains faster than a random or a learned one.
 _EMPTY = 1e-6
@@ -19,7 +19,7 @@ _SHIFTS = (-1, 0, 1)
 
 
 def address(memory: Tensor, before: Tensor, controls: Tensor) -> Tensor:
-    """The heads' new weights, (batch, heads, locations): by content, then by location.
+    """Return the heads' new weights, (batch, heads, locations): by content, then by location.
 
     A head's controls are its key, strength, gate, sharpness and shifts, before their squashing.
     """
@@ -40,7 +40,7 @@ def read(memory: Tensor, weights: Tensor) -> Tensor:
 
 
 def write(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
-    """All heads erase before any adds. `erase` and `add` are (batch, heads, size)."""
+    """Return the memory after all heads erase and then add. Both are (batch, heads, size)."""
     for where, what in zip(weights.split(1, 1), erase.split(1, 1), strict=True):
         memory = memory - memory * (what.mT * where)
     return torch.baddbmm(memory, add.mT, weights)
@@ -50,7 +50,7 @@ def _inverse_length(vectors: Tensor, dimension: int) -> Tensor:
     return ((vectors * vectors).sum(dimension, keepdim=True) + 1e-6).rsqrt()
 
 
-class NTM(Recurrent, Cell):
+class NTM(Recurrent, Recurrence):
     """`layers` counts the controller's. Heads read the memory as it was before the step's write."""
 
     def __init__(
@@ -80,7 +80,7 @@ class NTM(Recurrent, Cell):
         self.heads = nn.Linear(hidden_size, sum(self._controls))
         self.output = nn.Linear(hidden_size + reads, hidden_size)
 
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[Recurrence]:
         return [self]
 
     def prepare(self, inputs: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ class NTM(Recurrent, Cell):
         return self.output(outputs)
 
     def head_weights(self, inputs: Tensor) -> dict[str, Tensor]:
-        """For each head, (batch, time, locations)."""
+        """Return each head's weights, as (batch, time, locations)."""
         weights = self.trace(inputs, {})[1]["layer 1 weights"].chunk(sum(self._heads), -1)
         kinds = zip(("read", "write"), self._heads, strict=True)
         names = [f"{kind} head {number}" for kind, count in kinds for number in range(count)]

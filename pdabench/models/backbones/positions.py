@@ -9,7 +9,7 @@ _WIDEST_MEAN_GAP = 32
 
 
 def sinusoids(length: int, like: Tensor) -> Tensor:
-    """The paper's equation 4, as (length, the last dimension of `like`)."""
+    """Return the paper's equation 4, as (length, the last dimension of `like`)."""
     return sinusoids_at(torch.arange(length, device=like.device), like)
 
 
@@ -21,7 +21,7 @@ def sinusoids_at(positions: Tensor, like: Tensor) -> Tensor:
 
 
 def random_positions(strings: int, length: int, device: torch.device) -> Tensor:
-    """Rising whole numbers with a random start and spacing, as (strings, length).
+    """Draw rising whole numbers with a random start and spacing, as (strings, length).
 
     Ruoss et al. sort `length` draws from a fixed range. Their spacing then gives away where the
     string ends, which a language model must not know. Here no draw depends on the length.
@@ -33,12 +33,12 @@ def random_positions(strings: int, length: int, device: torch.device) -> Tensor:
 
 
 def alibi_slopes(heads: int, device: torch.device) -> Tensor:
-    """Press et al.'s penalty for each step of distance: 2^(-8/heads), its square, and so on."""
+    """Return Press et al.'s penalties for each step of distance: 2^(-8/heads) and its powers."""
     return 2 ** (torch.arange(1, heads + 1, device=device) * (-8 / heads))
 
 
 def rotate(qkv: Tensor) -> Tensor:
-    """Su et al.'s rotary positions: turn each pair of a query's or key's dimensions by an angle.
+    """Turn each pair of a query's or key's dimensions by an angle: Su et al.'s rotary positions.
 
     `qkv` is (batch, time, query or key or value, heads, size).
     """

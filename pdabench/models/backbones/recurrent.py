@@ -19,14 +19,14 @@ Activations = dict[str, Tensor]
 """Named activations, each (batch, time, size)."""
 
 
-class Cell:
+class Recurrence:
     """One layer at one step. Each tensor of its state has the batch as its first dimension."""
 
     parts: Sequence[str] = ("",)
     """The names of the state's tensors. The layer's hidden vector has none."""
 
     def prepare(self, inputs: Tensor) -> Tensor:
-        """The work that needs no state, done for all steps at once."""
+        """Do the work that needs no state, for all steps at once."""
         return inputs
 
     def start(self, prepared: Tensor) -> State:
@@ -37,9 +37,9 @@ class Cell:
 
 
 def unroll(
-    cell: Cell, inputs: Tensor, shifts: Sequence[Tensor | None] = ()
+    cell: Recurrence, inputs: Tensor, shifts: Sequence[Tensor | None] = ()
 ) -> tuple[Tensor, list[State]]:
-    """The outputs, and the state after each step.
+    """Return the outputs, and the state after each step.
 
     `shifts[i][:, t]` is added to part i of the state that step t hands on.
     """
@@ -62,7 +62,7 @@ class Recurrent(nn.Module):
 
     causal = True
 
-    def cells(self) -> Sequence[Cell]:
+    def cells(self) -> Sequence[Recurrence]:
         return list(self.get_submodule("layers"))  # type: ignore[call-overload]
 
     def enter(self, inputs: Tensor) -> Tensor:
@@ -107,7 +107,7 @@ class RecurrentWithKernel(Recurrent, WithKernel):
 
 
 @dataclass
-class TorchLayer(Cell):
+class TorchLayer(Recurrence):
     """The weights of one layer of torch's RNN, GRU or LSTM, to step through by hand."""
 
     from_input: Any
@@ -155,9 +155,9 @@ def layer_inputs(input_size: int, hidden_size: int, layers: int) -> list[int]:
 
 
 def step_through(
-    cells: Sequence[Cell], inputs: Tensor, states: Sequence[State] | None = None
+    cells: Sequence[Recurrence], inputs: Tensor, states: Sequence[State] | None = None
 ) -> tuple[Tensor, list[State]]:
-    """One step of all layers, for a search that feeds its own choices back."""
+    """Take one step through all layers, for a search that feeds its own choices back."""
     after = []
     for number, cell in enumerate(cells):
         prepared = cell.prepare(inputs)
@@ -167,7 +167,10 @@ def step_through(
 
 
 def mirrored(lengths: Tensor, time: int) -> Tensor:
-    """Each sequence's steps from its own last to its first. The padding stays behind them."""
+    """Return each sequence's steps from its own last to its first.
+
+    The padding stays behind them.
+    """
     steps = torch.arange(time, device=lengths.device)
     return torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.models.backbones.attention import Dropout
-from pdabench.models.backbones.recurrent import Cell, Recurrent, State
+from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State
 
 Norm = Literal["pre", "rms", "post"]
 
@@ -47,7 +47,7 @@ class ResidualBlock(nn.Module):
         return self.finish(hidden, self.mixer(inputs, lengths))
 
     def finish(self, hidden: Tensor, mixed: Tensor) -> Tensor:
-        """All that follows the mixer."""
+        """Apply all that follows the mixer: the two additions, and the feed-forward layer."""
         hidden = hidden + self.dropout(mixed)
         if self._norms_last:
             hidden = self.norm1(hidden)
@@ -57,11 +57,11 @@ class ResidualBlock(nn.Module):
         return hidden + self.dropout(self.feed_forward(self.norm2(hidden)))
 
 
-class Mixer(nn.Module, Cell):
+class Mixer(nn.Module, Recurrence):
     """A recurrence over (batch, time, width). `forward` trains it, and `step` exposes its state."""
 
 
-class _SteppedBlock(ResidualBlock, Cell):
+class _SteppedBlock(ResidualBlock, Recurrence):
     mixer: Mixer
 
     @property
@@ -124,7 +124,7 @@ class ShortConvolution(nn.Module):
         return nn.functional.silu(filtered)
 
     def start(self, like: Tensor) -> Tensor:
-        """The earlier inputs that the filter still needs: (batch, size - 1, channels)."""
+        """Return the earlier inputs that the filter still needs: (batch, size - 1, channels)."""
         return like.new_zeros(len(like), *self.weight[1:].shape)
 
     def step(self, inputs: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
@@ -148,5 +148,5 @@ class HeadNorm(nn.Module):
 
 
 def head_size(features: float, heads: int, least: int = 1) -> int:
-    """Rounded up, so that any width works."""
+    """Return the size of a head, rounded up so that any width works."""
     return max(least, int(-(-features // heads)))

@@ -25,7 +25,7 @@ class RNN(RecurrentWithKernel):
         return run_torch(self.rnn, inputs)
 
     def _kernel(self, inputs: Tensor) -> Tensor:
-        """That of the stack RNN, with no stacks."""
+        """Run the stack RNN's kernel, with no stacks."""
         no_controls = (inputs.new_empty(0),) * 2
         for from_input, from_output, *biases in self.rnn.all_weights:
             weights = (torch.cat([from_input, from_output], dim=1), biases[0] + biases[1])

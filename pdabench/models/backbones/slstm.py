@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from pdabench.models.backbones.recurrent import Cell, State, unroll
+from pdabench.models.backbones.recurrent import Recurrence, State, unroll
 from pdabench.models.backbones.residual import (
     HeadNorm,
     Mixer,
@@ -28,7 +28,7 @@ _EMPTY = -1e4
 _LARGEST_HEAD_FOR_KERNEL = 256
 
 
-class ScalarMemory(WithKernel, Cell):
+class ScalarMemory(WithKernel, Recurrence):
     """It takes the input's share of the gates i, f, z and o: (batch, time, heads, 4 × size)."""
 
     def __init__(self, heads: int, size: int) -> None:

@@ -17,7 +17,7 @@ class SuperpositionStack(WithKernel):
     """A stack with no bound. Each step mixes a push, a pop and a no-op, and then reads the top."""
 
     def forward(self, actions: Tensor, pushed: Tensor) -> Tensor:
-        """From (batch, time, 3) and (batch, time, size) to (batch, time, size)."""
+        """Return the top after each step, from actions (batch, time, 3) and (batch, time, size)."""
         batch, time, size = pushed.shape
         stack, tops = pushed.new_zeros(batch, 1, 0, size), []
         for step, (action, value) in enumerate(

@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from pdabench.models.backbones.recurrent import (
-    Cell,
+    Recurrence,
     RecurrentWithKernel,
     State,
     layer_inputs,
@@ -20,13 +20,13 @@ _CELLS_READ = 2
 
 
 def update_stack(stack: Tensor, actions: Tensor, pushed: Tensor) -> Tensor:
-    """`actions` weigh push, pop and no-op. The top is first, and the deepest cell falls off."""
+    """Mix push, pop and no-op by `actions`. The top is first, and the deepest cell falls off."""
     padded = torch.cat([pushed[:, :, None], stack, torch.zeros_like(stack[:, :, :1])], 2)
     push, pop, stay = actions[..., None, None].unbind(2)
     return push * padded[:, :, :-2] + pop * padded[:, :, 2:] + stay * stack
 
 
-class _Layer(nn.Module, Cell):
+class _Layer(nn.Module, Recurrence):
     """Its hidden units are tanh, as `rnn`'s are, so that the stack is all that differs."""
 
     parts = ("", "stack")

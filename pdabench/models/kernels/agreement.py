@@ -26,7 +26,9 @@ class WithKernel(nn.Module):
         self._verdicts: dict[tuple[Any, ...], bool] = {}
 
     def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
-        """Random inputs that want a gradient, and what `forward` and the kernel make of them."""
+        """Return random inputs that want a gradient, and what `forward` and the kernel make of
+        them.
+        """
         raise NotImplementedError
 
     def may_use_kernel(self, inputs: Tensor, time: int = 1) -> bool:
@@ -47,7 +49,7 @@ class WithKernel(nn.Module):
         return self._verdicts[key]
 
     def _kernel_agrees(self, time: int) -> bool:
-        """On a copy with seeded weights, so that a resumed run gets the same verdict."""
+        """Compare the two on a copy with seeded weights, so a resumed run gets the same verdict."""
         with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             twin = copy.deepcopy(self).requires_grad_()

@@ -17,13 +17,13 @@ def _per_thread(parameter: Tensor) -> Tensor:
 
 
 def _check_sizes(weights: Sequence[Tensor], *sizes: int) -> None:
-    """An edited module must not make a kernel read past its weights."""
+    """Keep an edited module from making a kernel read past its weights."""
     if tuple(weight.numel() for weight in weights) != sizes:
         raise RuntimeError("the module has other parameters than its kernel")
 
 
 def lstm_layer(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`weight` is the input's and the previous output's matrices side by side."""
+    """Run an LSTM. `weight` is the input's and the previous output's matrices side by side."""
     width = len(bias) // 4
     joined = inputs.shape[2] + width
     _check_sizes([weight], 4 * width * joined)
@@ -31,14 +31,14 @@ def lstm_layer(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def gru_layer(inputs: Tensor, *weights: Tensor) -> Tensor:
-    """`weights` are in torch's order."""
+    """Run a GRU, whose `weights` are in torch's order."""
     features, width = inputs.shape[2], weights[1].shape[1]
     _check_sizes(weights, *(3 * width * columns for columns in (features, width, 1, 1)))
     return _recur("gru", (width,), features + 7 * width, inputs, *weights)
 
 
 def stack_rnn_layer(inputs: Tensor, shape: tuple[int, int, int, int], *weights: Tensor) -> Tensor:
-    """`shape` has the number of stacks, their depth, the size of a cell, and the cells read.
+    """Run a stack RNN. `shape` counts the stacks, their depth, a cell's size and the cells read.
 
     `weights` are the matrix and bias of the hidden units, and those of the stacks' controls.
     """
@@ -52,7 +52,7 @@ def stack_rnn_layer(inputs: Tensor, shape: tuple[int, int, int, int], *weights: 
 def _recur(
     name: str, sizes: tuple[int, ...], kept_rows: int, inputs: Tensor, *weights: Tensor
 ) -> Tensor:
-    """`sizes` begins with the width. A step keeps `kept_rows` numbers for the backward pass."""
+    """Run a recurrence. `sizes` starts with the width, and a step keeps `kept_rows` numbers."""
     kept_rows *= torch.is_grad_enabled()
     output: Tensor = _RecurrentLayer.apply(name, sizes, kept_rows, inputs.contiguous(), *weights)
     return output
@@ -90,7 +90,7 @@ class _RecurrentLayer(Function):
 def matrix_memory(
     erases: bool, query: Tensor, key: Tensor, value: Tensor, *gates: Tensor
 ) -> Tensor:
-    """`gates` are the strength and the decay."""
+    """Run the matrix memory, whose `gates` are the strength and the decay."""
     sizes = (*key.shape, value.shape[3], int(erases))
     return _Retraced.apply("matrix_memory", sizes, value.shape, 0, query, key, value, *gates)
 
@@ -203,7 +203,7 @@ def attention(
     slopes: Tensor | None = None,
     breaks_stick: bool = False,
 ) -> Tensor:
-    """From (batch, time, 3, heads, size) to (batch, time, heads * size). `slopes` are ALiBi's."""
+    """Map (batch, time, 3, heads, size) to (batch, time, heads × size). `slopes` are ALiBi's."""
     output: Tensor = _Attention.apply(
         qkv.contiguous(), lengths.long().contiguous(), slopes, causal, breaks_stick, dropout
     )
@@ -257,7 +257,7 @@ class BlockSizes(ctypes.Structure):
 def transformer_block(
     sizes: BlockSizes, hidden: Tensor, turns: Tensor | None, slopes: Tensor | None, *weights: Tensor
 ) -> Tensor:
-    """`weights` are those of the first norm, attention, the second norm and the feed-forward."""
+    """Run a block, with the `weights` of its norm, attention, second norm and feed-forward."""
     keep = torch.is_grad_enabled()
     output: Tensor = _Block.apply(sizes, keep, turns, slopes, hidden.contiguous(), *weights)
     return output

@@ -46,7 +46,7 @@ def available() -> bool:
 
 
 def lanes() -> int:
-    """How many strings or tokens the kernels process together."""
+    """Return how many strings or tokens the kernels process together."""
     library = _library()
     assert library is not None
     return int(library.lanes())
@@ -86,7 +86,10 @@ def _library() -> ctypes.CDLL | None:
 
 
 def _binary(output: Path) -> bytes:
-    """The compiled library. The cache keeps its checksum in front: loading half of one crashes."""
+    """Return the compiled library.
+
+    The cache keeps its checksum in front: loading half of one crashes.
+    """
     source = b"\n".join(Path(__file__).with_name(name).read_bytes() for name in _SOURCES)
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]
     # Nodes that share a home folder may have different processors.

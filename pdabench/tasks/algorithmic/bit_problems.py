@@ -9,7 +9,12 @@ import numpy as np
 
 from pdabench.formal.strings import Array
 from pdabench.tasks.algorithmic.config import AlgorithmicConfig
-from pdabench.tasks.algorithmic.problem import UNSCORED, Example, Problem, question_and_answer
+from pdabench.tasks.algorithmic.problem import (
+    UNSCORED,
+    Problem,
+    SequenceExample,
+    question_and_answer,
+)
 
 _VECTORS_IN_AN_ITEM = 3
 _SHARE_SORTED = 16 / 20
@@ -29,22 +34,22 @@ class _Vectors(Problem):
         return (rng.random((count, self.bits)) < 0.5).astype(np.int8)
 
     def shown(self, vectors: Array) -> Array:
-        """With one more step, on which the first mark is set."""
+        """Return the vectors as inputs, with one more step on which the first mark is set."""
         inputs = np.zeros((len(vectors) + 1, self.input_size), np.float32)
         inputs[:-1, : self.bits], inputs[-1, self.bits] = 2 * vectors - 1, 1
         return inputs
 
 
 class Copy(_Vectors):
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         return self._of(self.random(length, rng))
 
-    def read(self, line: str) -> Example:
+    def read(self, line: str) -> SequenceExample:
         if not all(re.fullmatch(f"[01]{{{self.bits}}}", word) for word in line.split()):
             raise ValueError(f"vectors of {self.bits} zeros and ones, with spaces between them")
         return self._of(np.array([list(map(int, word)) for word in line.split()]))
 
-    def _of(self, vectors: Array) -> Example:
+    def _of(self, vectors: Array) -> SequenceExample:
         return question_and_answer(self.shown(vectors), vectors, len(vectors))
 
 
@@ -53,7 +58,7 @@ class RepeatCopy(_Vectors):
 
     marks, extra_outputs = 2, 1
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         vectors = self.random(length, rng)
         repeats = int(rng.integers(max(1, round(level * self.config.max_repeats)))) + 1
         question = self.shown(vectors)
@@ -69,7 +74,7 @@ class AssociativeRecall(_Vectors):
 
     marks = 2
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         possible = 2 ** (self.bits * _VECTORS_IN_AN_ITEM)
         codes = rng.choice(possible, length, replace=length > possible)
         bits = codes[:, None] >> np.arange(self.bits * _VECTORS_IN_AN_ITEM) & 1
@@ -84,7 +89,7 @@ class PrioritySort(_Vectors):
 
     marks = 2
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         vectors = self.random(length, rng)
         question = self.shown(vectors)
         question[:-1, -1] = rng.uniform(-1, 1, length)
@@ -104,7 +109,7 @@ class NGrams(Problem):
         super().__init__(config)
         self.history = (config.bits or 0) - 1
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         chances, bits, context = rng.beta(0.5, 0.5, 2**self.history).tolist(), list[int](), 0
         for step, luck in enumerate(rng.random(length).tolist()):
             bits.append(int(luck < (chances[context] if step >= self.history else 0.5)))
@@ -112,10 +117,10 @@ class NGrams(Problem):
         targets = np.array(bits, np.int16)[:, None]
         inputs = np.vstack([[0], 2 * targets[:-1] - 1]).astype(np.float32)
         targets[: self.history] = UNSCORED
-        return Example(inputs, targets, length, length - self.history)
+        return SequenceExample(inputs, targets, length, length - self.history)
 
-    def optimal_chances(self, example: Example) -> Array:
-        """The Bayesian estimate that each bit is 1: (ones + ½) / (ones + zeros + 1)."""
+    def optimal_chances(self, example: SequenceExample) -> Array:
+        """Return the Bayesian estimate that each bit is 1: (ones + ½) / (ones + zeros + 1)."""
         counts, chances, context = np.full((2**self.history, 2), 0.5), [], 0
         for step, bit in enumerate([*(example.inputs[1:, 0] > 0).astype(int).tolist(), 0]):
             chances.append(counts[context, 1] / counts[context].sum())

@@ -1,15 +1,13 @@
 """The keys of `task: algorithmic`, and the defaults of each problem."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pdabench.config.fields import Integer, Section, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.shared import SharedConfig
 from pdabench.config.task import Draft
 from pdabench.errors import InputError
 from pdabench.tasks.items.config import BACKBONE_KEYS, COMMON_KEYS, LENGTH_KEYS, ItemTask
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 # For each problem: its usual least and most length, the shortest that makes sense, and its keys.
 _PROBLEMS: dict[str, tuple[int, int, int, dict[str, Any]]] = {
@@ -90,7 +88,7 @@ class AlgorithmicTask(ItemTask):
         if problem == "programs" and settings["data.max_length"] > 18:
             raise InputError("data.max_length: a program's numbers have at most 18 digits")
 
-    def data_name(self, config: "Config") -> str:
+    def data_name(self, config: SharedConfig) -> str:
         return config.algorithmic.problem
 
 

@@ -14,7 +14,7 @@ from pdabench.data.split_names import NAMES, POOL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.tasks.algorithmic import bit_problems, text
 from pdabench.tasks.algorithmic.config import shortest_example
-from pdabench.tasks.algorithmic.problem import UNSCORED, Example, Problem
+from pdabench.tasks.algorithmic.problem import UNSCORED, Problem, SequenceExample
 from pdabench.tasks.algorithmic.problems import problem_of
 from pdabench.tasks.algorithmic.scoring import sums_of
 from pdabench.tasks.items import splitting
@@ -35,7 +35,7 @@ class AlgorithmicDataModule(ItemDataModule):
 
     @property
     def item_type(self) -> type:
-        return text.Piece if self._is_text else Example
+        return text.Piece if self._is_text else SequenceExample
 
     @cached_property
     def problem(self) -> Problem:
@@ -67,7 +67,7 @@ class AlgorithmicDataModule(ItemDataModule):
         return {name: texts[name] for name in NAMES}
 
     def cautions(self) -> Notes:
-        """Pieces of the training text are not among its own pieces if they are cut elsewhere."""
+        """Also look for test pieces in the training text, where they may be cut at other places."""
         notes, overlap = super().cautions(), self.record["overlap"]["train_test"]
         if self._is_text and not overlap:
             test, train = self.splits["test"], self._texts["train"]
@@ -79,13 +79,13 @@ class AlgorithmicDataModule(ItemDataModule):
                 )
         return notes
 
-    def make_splits(self) -> dict[str, list[Example]]:
+    def make_splits(self) -> dict[str, list[SequenceExample]]:
         if isinstance(problem := self.problem, text.Text):
             length = self.config.data.max_length or 1
             return {name: problem.pieces(part, length) for name, part in self._texts.items()}
         return {n: _draw(self.config, n, splitting.rng_of(self.config, n)) for n in NAMES}
 
-    def make_other_test(self, other: Config) -> list[Example]:
+    def make_other_test(self, other: Config) -> list[SequenceExample]:
         if not isinstance(self.problem, text.Text):
             return _draw(other, "test", splitting.rng_of(other, "test"))
         whole = self._texts["test"]
@@ -95,7 +95,7 @@ class AlgorithmicDataModule(ItemDataModule):
             warn(f"data.path: {len(unknown)} characters are new, and count as one unknown one")
         return self.problem.pieces(whole, other.data.max_length or 1)
 
-    def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[Example] | None:
+    def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[SequenceExample] | None:
         return None if self._is_text else _draw(self.config, "train", rng, epoch)
 
     def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
@@ -139,15 +139,15 @@ class AlgorithmicDataModule(ItemDataModule):
 
 def _draw(
     config: Config, split: str, rng: np.random.Generator, epoch: int | None = None
-) -> list[Example]:
-    """A curriculum's level rises evenly to 1, and scales both ends of the lengths."""
+) -> list[SequenceExample]:
+    """Draw a split. A curriculum's level rises evenly to 1, and scales both ends of the lengths."""
     own, least, most = config.algorithmic, config.data.min_length, config.data.max_length
     problem, shortest = problem_of(own, {}), shortest_example(own.problem, own.bits)
     assert least is not None and most is not None
     curriculum = "none" if epoch is None else own.curriculum
     stage = 1.0 if curriculum == "none" else min(1, ((epoch or 0) + 1) / own.curriculum_epochs)
 
-    def drawer() -> Callable[[], Example]:
+    def drawer() -> Callable[[], SequenceExample]:
         level = (
             1 - rng.random() if curriculum == "mixed" and rng.random() < _SHARE_MIXED_IN else stage
         )

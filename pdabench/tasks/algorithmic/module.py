@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from pdabench.config.schema import Config
 from pdabench.formal.strings import Array
 from pdabench.models.building import backbone_maker
-from pdabench.runs import result
+from pdabench.runs.result import Example, Record
 from pdabench.tasks.algorithmic.problem import UNSCORED, Problem
 from pdabench.tasks.algorithmic.problems import problem_of
 from pdabench.tasks.algorithmic.scoring import best_outputs, item_losses, sums_of
 from pdabench.tasks.items.batches import ITEMS, LOSS, SCORED, ItemBatch
 from pdabench.tasks.items.data import ItemDataModule
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
+from pdabench.tasks.module import References
 from pdabench.tasks.ratios import IN_BITS, Ratio, Sums
 
 _EMBEDDING = 32
@@ -69,11 +69,14 @@ class AlgorithmicModule(ItemModule):
     def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
         return sums_of(self.model[system](batch), batch)
 
-    def sees_future(self) -> Sequence[str]:
-        is_causal = self.model.get_submodule("solve.backbone").causal
-        return (
-            self.metric_names("solve") if self.problem.predicts_its_input and not is_causal else ()
-        )
+    def references(self, data: ItemDataModule, objectives: Sequence[str]) -> References:
+        references = super().references(data, objectives)
+        if (
+            self.problem.predicts_its_input
+            and not self.model.get_submodule("solve.backbone").causal
+        ):
+            references.sees_future = self.metric_names("solve")
+        return references
 
     def outputs(self, batch: ItemBatch, system: str) -> list[Record]:
         logits = self.model[system](batch)
@@ -86,8 +89,8 @@ class AlgorithmicModule(ItemModule):
         return records
 
     @torch.no_grad()
-    def examples(self, data: ItemDataModule) -> list[result.Example]:
-        """The longest test example as pictures, with the weights of the backbone's heads."""
+    def examples(self, data: ItemDataModule) -> list[Example]:
+        """Return the longest test example as pictures, with the weights of the backbone's heads."""
         fitting = [item for item in data.splits["test"] if item.size <= _MOST_STEPS_SHOWN]
         if not fitting:
             return []
@@ -106,11 +109,11 @@ class AlgorithmicModule(ItemModule):
             weights = network.backbone.head_weights(network.embedding(batch.padded("inputs")))
             pictures |= _locations_in_use(weights)
         rounded = {n: p[0].T.double().round(decimals=2).tolist() for n, p in pictures.items()}
-        return [result.Example(pictures=rounded)] if rounded else []
+        return [Example(pictures=rounded)] if rounded else []
 
 
 def _locations_in_use(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Memory is a ring, so it is turned until its longest unused stretch can be cut off."""
+    """Turn the memory, which is a ring, until its longest unused stretch can be cut off."""
     most: Array = torch.cat(list(weights.values())).amax((0, 1)).numpy()
     used = np.flatnonzero(most >= 0.1 * most.max())
     gaps = np.diff(used, append=used[0] + len(most))

@@ -13,7 +13,7 @@ UNSCORED = -1
 
 
 @dataclass(frozen=True)
-class Example:
+class SequenceExample:
     inputs: Array
     """(time) tokens, or (time, channels) numbers."""
     targets: Array
@@ -30,13 +30,15 @@ class Example:
         return len(self.inputs)
 
 
-def question_and_answer(question: Array, answer: Array, length: int, steps: int = 0) -> Example:
-    """The answer is asked for after the question, on blank inputs, for at least `steps` steps."""
+def question_and_answer(
+    question: Array, answer: Array, length: int, steps: int = 0
+) -> SequenceExample:
+    """Return an example whose answer follows on blank inputs, for at least `steps` steps."""
     start, time = len(question), len(question) + max(steps, len(answer))
     inputs = np.zeros((time, *question.shape[1:]), question.dtype)
     targets = np.full((time, *answer.shape[1:]), UNSCORED, np.int16)
     inputs[:start], targets[start : start + len(answer)] = question, answer
-    return Example(inputs, targets, length, answer.size)
+    return SequenceExample(inputs, targets, length, answer.size)
 
 
 class Problem:
@@ -51,12 +53,15 @@ class Problem:
     def __init__(self, config: AlgorithmicConfig) -> None:
         self.config = config
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
-        """A curriculum raises `level` to 1, for a problem that has a second kind of difficulty."""
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
+        """Draw an example.
+
+        A curriculum raises `level` to 1, if length is not the only difficulty.
+        """
         raise NotImplementedError
 
-    def read(self, line: str) -> Example:
-        """From a user's text. It raises ValueError with what it expects."""
+    def read(self, line: str) -> SequenceExample:
+        """Read an example from a user's text, or raise ValueError with what is expected."""
         raise InputError(
             "predict takes the problems copy, addition, memorize, programs and text, "
             f"not {self.config.problem}"

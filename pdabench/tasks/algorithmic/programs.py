@@ -20,7 +20,7 @@ _MOST_CHARACTERS, _MOST_ROUNDS, _LARGEST = 2_000, 1_000, 10**100
 
 
 def generate(digits: int, nesting: int, rng: np.random.Generator) -> str:
-    """Each operation takes the one before it and new numbers. A semicolon ends a line."""
+    """Draw a program. Each operation takes the one before it and new numbers."""
 
     def number(most: int = 10**digits - 1) -> str:
         return str(rng.integers(most) + 1)
@@ -43,7 +43,10 @@ def generate(digits: int, nesting: int, rng: np.random.Generator) -> str:
 
 
 def run(program: str) -> int:
-    """What the program prints. Its text is parsed and never executed; ValueError if it is other."""
+    """Return what the program prints.
+
+    Its text is parsed and never executed; ValueError if it is other.
+    """
     variables: dict[str, int] = {}
     try:
         *statements, last = ast.parse(program[:_MOST_CHARACTERS].replace(";", "\n")).body

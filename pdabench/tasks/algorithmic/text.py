@@ -9,7 +9,7 @@ from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.tasks.algorithmic.config import AlgorithmicConfig
-from pdabench.tasks.algorithmic.problem import Example, Problem
+from pdabench.tasks.algorithmic.problem import Problem, SequenceExample
 from pdabench.text import read_text
 
 MAX_CHARACTERS = 30_000
@@ -26,22 +26,22 @@ class Text(Problem):
         self._codes = np.full(0x110000, _UNKNOWN, np.int16)
         self._codes[list(map(ord, characters))] = np.arange(2, len(self.alphabet))
 
-    def pieces(self, text: str, length: int) -> list[Example]:
-        """Each starts from nothing, so every character is scored once."""
+    def pieces(self, text: str, length: int) -> list[SequenceExample]:
+        """Cut a text into pieces that start from no context, so every character is scored once."""
         codes = self._codes[np.frombuffer(text.encode("utf-32-le"), np.uint32)]
         inputs = np.roll(codes, 1)
         inputs[::length] = _START
         spans = (slice(first, first + length) for first in range(0, len(codes), length))
         return [Piece(inputs[s], codes[s], len(codes[s]), len(codes[s])) for s in spans]
 
-    def read(self, line: str) -> Example:
+    def read(self, line: str) -> SequenceExample:
         return self.pieces(line, len(line))[0]
 
     def spell(self, outputs: Array) -> str:
         return "".join(self.alphabet[code] for code in outputs.tolist())
 
 
-class Piece(Example):
+class Piece(SequenceExample):
     @property
     def key(self) -> bytes:
         return self.targets.tobytes()

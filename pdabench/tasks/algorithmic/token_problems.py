@@ -8,7 +8,7 @@ import numpy as np
 from pdabench.formal.strings import Array
 from pdabench.tasks.algorithmic import programs
 from pdabench.tasks.algorithmic.config import AlgorithmicConfig
-from pdabench.tasks.algorithmic.problem import Example, Problem, question_and_answer
+from pdabench.tasks.algorithmic.problem import Problem, SequenceExample, question_and_answer
 
 _BLANK, _END = "_", "."
 
@@ -29,8 +29,8 @@ class _Tokens(Problem):
 
     def example(
         self, question: Sequence[str], answer: Sequence[str], length: int, room: int
-    ) -> Example:
-        """`room` holds any answer, so that the number of steps gives nothing away."""
+    ) -> SequenceExample:
+        """Return an example with `room` for any answer, so that its size gives none away."""
         arrays = (
             np.array([self._codes[s] for s in (*x, _END)], np.int16) for x in (question, answer)
         )
@@ -47,12 +47,12 @@ class Addition(_Tokens):
     def symbols(self) -> str:
         return "0123456789+"
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         digits = rng.integers(10, size=(2, length))
         digits[:, 0] = rng.integers(length > 1, 10, 2)
         return self.read("+".join("".join(map(str, row)) for row in digits.tolist()))
 
-    def read(self, line: str) -> Example:
+    def read(self, line: str) -> SequenceExample:
         if not (match := re.fullmatch(r"([0-9]{1,2000})\+([0-9]{1,2000})", line.replace(" ", ""))):
             raise ValueError("two numbers with + between them")
         length = max(map(len, match.groups()))
@@ -65,11 +65,11 @@ class Memorize(_Tokens):
     def symbols(self) -> Iterable[str]:
         return map(str, range(self.config.symbols))
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         words = list(map(str, rng.integers(self.config.symbols, size=length).tolist()))
         return self.example(words, words, length, length)
 
-    def read(self, line: str) -> Example:
+    def read(self, line: str) -> SequenceExample:
         if not set(words := line.split()) <= set(self.alphabet[2:]):
             raise ValueError(f"numbers below {self.config.symbols}, with spaces between them")
         return self.example(words, words, len(words), len(words))
@@ -81,17 +81,17 @@ class Programs(_Tokens):
     def symbols(self) -> str:
         return programs.ALPHABET
 
-    def draw(self, length: int, level: float, rng: np.random.Generator) -> Example:
+    def draw(self, length: int, level: float, rng: np.random.Generator) -> SequenceExample:
         nesting = max(1, round(level * self.config.nesting))
         return self._of(programs.generate(length, nesting, rng), length, nesting)
 
-    def read(self, line: str) -> Example:
+    def read(self, line: str) -> SequenceExample:
         if not set(line) <= set(programs.ALPHABET):
             raise ValueError("a program in the variables a to x, with ; between its lines")
         digits = max(map(len, re.findall("[0-9]+", line)), default=1)
         return self._of(line, digits, self.config.nesting)
 
-    def _of(self, program: str, digits: int, nesting: int) -> Example:
+    def _of(self, program: str, digits: int, nesting: int) -> SequenceExample:
         # No operation multiplies the largest value by more than 4 × digits + 1. One is for a sign.
         room = 1 + len(str(10**digits * (4 * digits + 1) ** nesting))
         return self.example(program, str(programs.run(program)), digits, room)

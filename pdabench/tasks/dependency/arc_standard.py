@@ -21,7 +21,7 @@ class ArcStandard:
         return not self.stack and not self.buffer
 
     def allowed(self) -> tuple[bool, ...]:
-        """Two words are swapped only from their first order, so parsing ends."""
+        """Return the allowed moves. Two words are swapped only once, so that parsing ends."""
         has_two = len(self.stack) > 1
         may_swap = has_two and self.stack[-2] < self.stack[-1]
         return bool(self.buffer), may_swap, has_two, has_two, not has_two and not self.buffer
@@ -38,7 +38,7 @@ class ArcStandard:
 
 
 def moves_of(heads: Sequence[int], relations: Sequence[str]) -> Iterator[Move]:
-    """An arc as soon as its dependent is complete; or else a swap towards the projective order."""
+    """Yield the gold moves: an arc once its dependent is complete, or else a swap."""
     parser, missing, rank = ArcStandard(len(heads)), Counter(heads), _projective_ranks(heads)
     while not parser.done:
         move: Move = (SHIFT, "") if parser.buffer else (ROOT, relations[parser.stack[-1] - 1])
@@ -55,7 +55,7 @@ def moves_of(heads: Sequence[int], relations: Sequence[str]) -> Iterator[Move]:
 
 
 def _projective_ranks(heads: Sequence[int]) -> dict[int, int]:
-    """Each word's place in the tree's in-order walk, in which no arcs would cross."""
+    """Return each word's place in the tree's in-order walk, in which no arcs would cross."""
     families = [[word] for word in range(len(heads) + 1)]
     for word, head in enumerate(heads, start=1):
         families[head].append(word)

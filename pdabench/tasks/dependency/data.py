@@ -8,7 +8,7 @@ from typing import IO, Any
 from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError, Notes
 from pdabench.models.words import word_spec
-from pdabench.tasks.dependency.treebank import Sentence, read_sentences, sentence_of
+from pdabench.tasks.dependency.treebank import ParsedSentence, read_treebank, sentence_of
 from pdabench.tasks.items.batches import ItemBatch
 from pdabench.tasks.items.corpus import CorpusDataModule, commonest, lines_in, within_limit
 from pdabench.tasks.ratios import Sums
@@ -19,7 +19,7 @@ Tree = tuple[Sequence[int], Sequence[str]]
 
 
 def attachment_sums(batch: ItemBatch, trees: Iterable[Tree]) -> Sums:
-    """As in the CoNLL 2018 task: punctuation counts, and a relation's subtype does not."""
+    """Count right heads and relations as in CoNLL 2018: with punctuation, and without subtypes."""
     rows = []
     for sentence, tree in zip(batch.items, trees, strict=True):
         arcs = zip(sentence.heads, sentence.relations, *tree, strict=True)
@@ -30,13 +30,13 @@ def attachment_sums(batch: ItemBatch, trees: Iterable[Tree]) -> Sums:
 
 
 class DependencyDataModule(CorpusDataModule):
-    item_type = Sentence
+    item_type = ParsedSentence
     needs = "a treebank in CoNLL-U"
 
-    def read(self, files: Sequence[Path]) -> list[Sentence]:
-        return [one for file in files for one in self._tagged(read_sentences(lines_in(file)), file)]
+    def read(self, files: Sequence[Path]) -> list[ParsedSentence]:
+        return [one for file in files for one in self._tagged(read_treebank(lines_in(file)), file)]
 
-    def _tagged(self, given: Iterable[Sentence], name: object) -> list[Sentence]:
+    def _tagged(self, given: Iterable[ParsedSentence], name: object) -> list[ParsedSentence]:
         sentences, column = list(given), self.config.dependency.tags
         if (
             column != "none"
@@ -89,10 +89,10 @@ class DependencyDataModule(CorpusDataModule):
         return attachment_sums(batch, trees)
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
-        """CoNLL-U; or if it has no tabs, a sentence on each line."""
+        """Read CoNLL-U, or if it has no tabs a sentence on each line."""
         lines = list(corpus_lines(stream, name, MAX_TEXT_BYTES))
         if any("\t" in text.strip() for _, text in lines):
-            given: Iterable[Sentence] = read_sentences(lines, with_trees=False)
+            given: Iterable[ParsedSentence] = read_treebank(lines, with_trees=False)
         else:
             given = (sentence_of(within_limit(t.split(), at)) for at, t in lines if t.strip())
         sentences = self._tagged(given, name)

@@ -2,12 +2,12 @@
 
 from torch import Tensor, nn
 
+from pdabench.runs.result import Record
 from pdabench.tasks.dependency.data import Tree, attachment_sums
 from pdabench.tasks.dependency.network import StackLSTMParser
 from pdabench.tasks.dependency.treebank import written
 from pdabench.tasks.items.batches import LOSS, SCORED, ItemBatch
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
 from pdabench.tasks.ratios import Ratio, Sums
 
 

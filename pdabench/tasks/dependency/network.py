@@ -8,12 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.models.transitions import EMPTY, Chooser, Parser, Phrases, StackLSTM, using_all
+from pdabench.models.transitions import (
+    EMPTY,
+    Chooser,
+    Phrases,
+    StackLSTM,
+    TransitionSystem,
+    using_all,
+)
 from pdabench.models.words import Words
 from pdabench.tasks.dependency import arc_standard
 from pdabench.tasks.dependency.arc_standard import LEFT, RIGHT, ROOT, SHIFT, SWAP, ArcStandard, Move
 from pdabench.tasks.dependency.config import DependencyConfig
-from pdabench.tasks.dependency.treebank import Sentence
+from pdabench.tasks.dependency.treebank import ParsedSentence
 
 
 class StackLSTMParser(nn.Module):
@@ -40,25 +47,27 @@ class StackLSTMParser(nn.Module):
         self.history = LSTM(quarter, width, layers)
         self.chooser = Chooser(3, width, [kind for kind, _ in self.moves], config.dropout)
 
-    def forward(self, sentences: Sequence[Sentence]) -> Tensor:
-        """-log p of each sentence's gold moves."""
+    def forward(self, sentences: Sequence[ParsedSentence]) -> Tensor:
+        """Return -log p of each sentence's gold moves."""
         trees = (arc_standard.moves_of(one.heads, one.relations) for one in sentences)
         gold = [list(map(self._action_of, moves)) for moves in trees]
         losses = self.chooser.losses(*self._begin(sentences), gold)
         return using_all(losses, self.composition, self.relations)
 
-    def parse(self, sentences: Sequence[Sentence]) -> Sequence[ArcStandard]:
+    def parse(self, sentences: Sequence[ParsedSentence]) -> Sequence[ArcStandard]:
         stacks, parsers = self._begin(sentences)
         self.chooser.run(stacks, parsers)
         return parsers
 
     def _action_of(self, move: Move) -> int:
-        """A relation that training lacks counts in the loss as the first of its kind."""
+        """Return a move's class. A relation that training lacks counts as the first of its kind."""
         if move in self._actions:
             return self._actions[move]
         return next(action for action, (kind, _) in enumerate(self.moves) if kind == move[0])
 
-    def _begin(self, sentences: Sequence[Sentence]) -> tuple[list[StackLSTM], list["_Parser"]]:
+    def _begin(
+        self, sentences: Sequence[ParsedSentence]
+    ) -> tuple[list[StackLSTM], list["_Parser"]]:
         vectors = self.words([word for sentence in sentences for word in sentence.words])
         if self.tags is not None:
             codes = [self._tags.get(t, 0) for one in sentences for t in getattr(one, self._column)]
@@ -73,11 +82,11 @@ class StackLSTMParser(nn.Module):
         ]
 
     def _compose(self, parts: Tensor, counts: Tensor, actions: Tensor) -> Tensor:
-        """A subtree, from its head, its dependent and their relation."""
+        """Return a subtree, from its head, its dependent and their relation."""
         return self.composition(torch.cat([parts.flatten(1), self.relations(actions)], 1)).tanh()
 
 
-class _Parser(ArcStandard, Parser):
+class _Parser(ArcStandard, TransitionSystem):
     """Beside each word on the stack and in the buffer, it keeps the node of its Stack LSTM."""
 
     def __init__(

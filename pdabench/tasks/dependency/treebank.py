@@ -8,9 +8,9 @@ from conllu.exceptions import ParseException
 from conllu.models import Token
 from conllu.parser import DEFAULT_FIELD_PARSERS, DEFAULT_FIELDS, parse_line
 
-from pdabench.data.tables import unquoted
+from pdabench.data.tables import PlacedLine, unquoted
 from pdabench.errors import InputError, warn
-from pdabench.tasks.items.corpus import Line, blocks_of, within_limit
+from pdabench.tasks.items.corpus import blocks_of, within_limit
 
 ID, HEAD, DEPREL, DEPS = 0, 6, 7, 8
 _NUMBER = re.compile("[0-9]{1,9}")
@@ -19,7 +19,7 @@ _MOST_FAULTY = 0.1
 
 
 @dataclass(frozen=True)
-class Sentence:
+class ParsedSentence:
     lines: tuple[str, ...]
     words: tuple[str, ...]
     upos: tuple[str, ...]
@@ -43,7 +43,7 @@ class _NoTreeError(InputError):
     """The heads of a sentence do not form one tree."""
 
 
-def read_sentences(lines: Iterable[Line], with_trees: bool = True) -> list[Sentence]:
+def read_treebank(lines: Iterable[PlacedLine], with_trees: bool = True) -> list[ParsedSentence]:
     """Read a file's sentences. A few whose heads form no tree are left out, with a warning."""
     sentences, faults = [], []
     for block in blocks_of(lines):
@@ -58,7 +58,7 @@ def read_sentences(lines: Iterable[Line], with_trees: bool = True) -> list[Sente
     return sentences
 
 
-def _sentence_in(block: Sequence[Line], with_trees: bool) -> list[Sentence]:
+def _sentence_in(block: Sequence[PlacedLine], with_trees: bool) -> list[ParsedSentence]:
     """Return the block's sentence, or nothing if it holds only comments."""
     texts = tuple(_without_spreadsheet_marks(text) for _, text in block)
     rows = zip((place for place, _ in block), texts, strict=True)
@@ -76,11 +76,11 @@ def _sentence_in(block: Sequence[Line], with_trees: bool) -> list[Sentence]:
         for name in ("form", "upos", "xpos", "deprel")
     )
     tree = (_heads(words), relations) if with_trees else ((), ())
-    return [Sentence(texts, within_limit(forms, words[0][0]), upos, xpos, *tree)]
+    return [ParsedSentence(texts, within_limit(forms, words[0][0]), upos, xpos, *tree)]
 
 
 def _without_spreadsheet_marks(text: str) -> str:
-    """A spreadsheet fills a comment's row with tabs, and doubles the quotes within a cell."""
+    """Undo a spreadsheet's tabs after a comment, and its doubled quotes within a cell."""
     cells = text.strip(" \t").split("\t")
     is_quoted = all(cell[:1] == '"' for cell in cells) or re.search(r'(^|\t)"[^\t]*""[^\t]*"', text)
     return "\t".join(map(unquoted, cells)) if is_quoted else text
@@ -95,14 +95,14 @@ def _token(place: str, text: str) -> Token:
         raise InputError(f"{place}: {error}") from None
 
 
-def sentence_of(words: Sequence[str]) -> Sentence:
+def sentence_of(words: Sequence[str]) -> ParsedSentence:
     blanks = ("_",) * len(words)
     rows = (f"{number}\t{word}" + "\t_" * 8 for number, word in enumerate(words, start=1))
-    return Sentence((f"# text = {' '.join(words)}", *rows), tuple(words), blanks, blanks)
+    return ParsedSentence((f"# text = {' '.join(words)}", *rows), tuple(words), blanks, blanks)
 
 
-def written(sentence: Sentence, heads: Sequence[int], relations: Sequence[str]) -> str:
-    """With this tree in place of any that it had, the enhanced one included."""
+def written(sentence: ParsedSentence, heads: Sequence[int], relations: Sequence[str]) -> str:
+    """Return the sentence as CoNLL-U, with this tree in place of any that it had."""
     lines, arcs = [], zip(heads, relations, strict=True)
     for line in sentence.lines:
         cells = [line] if line[0] == "#" else _cells("", line)

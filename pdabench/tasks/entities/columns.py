@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from pdabench.data import tables
-from pdabench.data.tables import Line, Row
+from pdabench.data.tables import PlacedLine, Row
 from pdabench.errors import InputError
 from pdabench.tasks.entities.tags import TAG
 
@@ -19,15 +19,15 @@ _SENTENCE_HEADING = re.compile(r"(?i)sent(ence)?[-_ ]?(id|idx|no|number|#)?")
 _MOST_TITLES = 10
 
 
-class Table(NamedTuple):
+class TagColumns(NamedTuple):
     sentences: list[list[Row]]
     word_at: int
     tag_at: int
     """Both are indices into a row's cells."""
 
 
-def table_of(lines: Sequence[Line], chosen: Sequence[int] | None) -> Table:
-    """`chosen` are the word's and the tag's column, from 1, if the user has named them."""
+def tag_columns(lines: Sequence[PlacedLine], chosen: Sequence[int] | None) -> TagColumns:
+    """Find the sentences and the columns. `chosen` are those that the user named, from 1."""
     word_at, tag_at = (number - 1 for number in chosen or (1, 0))
     rows = _rows(lines)
     header = next((n for n, (_, c) in enumerate(rows[:_MOST_TITLES]) if _is_header(c)), None)
@@ -38,14 +38,14 @@ def table_of(lines: Sequence[Line], chosen: Sequence[int] | None) -> Table:
     blocks = (list(block) for is_filled, block in groupby(rows, _is_filled) if is_filled)
     sentences = list(filter(None, (_without_comments(block, tag_at) for block in blocks)))
     if chosen:
-        return Table(sentences, word_at, tag_at)
+        return TagColumns(sentences, word_at, tag_at)
     named_word, named_tag = (_column_of(name, names) for name in (_WORD_HEADING, _TAG_HEADING))
     word_at = int(_is_numbered(sentences)) if named_word is None else named_word
-    return Table(sentences, word_at, tag_at if named_tag is None else named_tag)
+    return TagColumns(sentences, word_at, tag_at if named_tag is None else named_tag)
 
 
-def _rows(lines: Sequence[Line]) -> list[Row]:
-    """Only ASCII's spaces part the columns: in Chinese text a wide space is a word."""
+def _rows(lines: Sequence[PlacedLine]) -> list[Row]:
+    """Split lines into cells at ASCII's spaces only: in Chinese text a wide space is a word."""
     if separator := tables.separator_of(lines):
         return tables.csv_rows(lines, separator)
     rows = [
@@ -77,7 +77,7 @@ def _column_of(heading: re.Pattern[str], names: Sequence[str]) -> int | None:
 
 
 def _with_blank_rows(rows: Sequence[Row], sentence_at: int) -> Iterator[Row]:
-    """A sentence ends where the column that numbers the sentences takes another value."""
+    """Insert a blank row wherever the column that numbers the sentences changes."""
     number = ""
     for place, cells in rows:
         if (own := "".join(cells[sentence_at : sentence_at + 1])) and own != number:

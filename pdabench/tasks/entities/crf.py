@@ -21,12 +21,12 @@ class CRF(nn.Module):
         self.transitions = nn.Parameter(torch.zeros(allowed.shape))
 
     def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The scores of the first tag, of each pair, and of the last tag."""
+        """Return the scores of the first tag, of each pair, and of the last tag."""
         scores = self.transitions.masked_fill(~self._allowed, _FORBIDDEN)
         return scores[-1, :-1], scores[:-1, :-1], scores[:-1, -1]
 
     def forward(self, emissions: Tensor, lengths: Tensor, tags: Tensor) -> Tensor:
-        """-log p of each row of tags."""
+        """Return -log p of each row of tags."""
         (first, between, last), emissions = self._parts(), emissions.type_as(self.transitions)
         is_real = torch.arange(tags.shape[1], device=tags.device) < lengths[:, None]
         gold = (emissions.gather(2, tags[..., None])[..., 0] * is_real).sum(1)
@@ -41,7 +41,7 @@ class CRF(nn.Module):
         return (totals + last).logsumexp(1) - gold
 
     def best(self, emissions: Tensor, lengths: Tensor) -> list[list[int]]:
-        """Viterbi's likeliest tags."""
+        """Return the likeliest tags, by Viterbi's algorithm."""
         (first, between, last), emissions = self._parts(), emissions.type_as(self.transitions)
         scores, choices = first + emissions[:, 0], []
         unchanged = torch.arange(len(first), device=scores.device)

@@ -14,7 +14,7 @@ from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.errors import InputError, Notes
 from pdabench.models.words import word_spec
 from pdabench.tasks.entities import files
-from pdabench.tasks.entities.files import Sentence
+from pdabench.tasks.entities.files import TaggedSentence
 from pdabench.tasks.entities.tags import Entity
 from pdabench.tasks.items.batches import ItemBatch
 from pdabench.tasks.items.corpus import CorpusDataModule, commonest, lines_in
@@ -36,23 +36,23 @@ def entity_sums(batch: ItemBatch, found: Iterable[Sequence[Entity]]) -> Sums:
 
 
 class EntitiesDataModule(CorpusDataModule):
-    item_type = Sentence
+    item_type = TaggedSentence
     needs = "sentences in CoNLL's columns"
 
-    def read(self, paths: Sequence[Path]) -> list[Sentence]:
+    def read(self, paths: Sequence[Path]) -> list[TaggedSentence]:
         own = self.config.entities
         return [one for path in paths for one in files.read_sentences(lines_in(path), own)]
 
-    def make_splits(self) -> dict[str, list[Sentence]]:
+    def make_splits(self) -> dict[str, list[TaggedSentence]]:
         splits = super().make_splits()
         every = iter(self._with_vectors([one for part in splits.values() for one in part]))
         return {name: [next(every) for _ in part] for name, part in splits.items()}
 
-    def make_other_test(self, other: Config) -> list[Sentence]:
+    def make_other_test(self, other: Config) -> list[TaggedSentence]:
         return self._with_vectors(super().make_other_test(other))
 
-    def _with_vectors(self, sentences: list[Sentence]) -> list[Sentence]:
-        """A word's own, or that of its lower case, or else zeros."""
+    def _with_vectors(self, sentences: list[TaggedSentence]) -> list[TaggedSentence]:
+        """Give each word its own vector, or that of its lower case, or else zeros."""
         if (path := self.config.entities.vectors) is None:
             return sentences
         words = {word for sentence in sentences for word in sentence.words}
@@ -105,7 +105,7 @@ class EntitiesDataModule(CorpusDataModule):
         return entity_sums(batch, (list(self._looked_up(s.words, longest)) for s in batch.items))
 
     def _looked_up(self, words: tuple[str, ...], longest: int) -> Iterator[Entity]:
-        """From left to right, the longest name of training."""
+        """Yield from left to right the longest names that training has."""
         start = 0
         while start < len(words):
             ends = range(min(len(words), start + longest), start, -1)

@@ -6,17 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from pdabench.data.tables import PlacedLine
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
-from pdabench.tasks.entities.columns import refuse_nested_tags, table_of
+from pdabench.tasks.entities.columns import refuse_nested_tags, tag_columns
 from pdabench.tasks.entities.config import EntitiesConfig
 from pdabench.tasks.entities.tags import TAG, Entity, check_scheme, entities_of
-from pdabench.tasks.items.corpus import Line, within_limit
+from pdabench.tasks.items.corpus import within_limit
 from pdabench.text import open_bytes, read_lines, unpacking
 
 
 @dataclass(frozen=True)
-class Sentence:
+class TaggedSentence:
     words: tuple[str, ...]
     entities: Sequence[Entity] = ()
     vectors: Array | None = field(default=None, compare=False)
@@ -32,8 +33,8 @@ class Sentence:
     size = scored = length
 
 
-def read_sentences(lines: Iterable[Line], config: EntitiesConfig) -> list[Sentence]:
-    blocks, word_at, tag_at = table_of(list(lines), config.columns)
+def read_sentences(lines: Iterable[PlacedLine], config: EntitiesConfig) -> list[TaggedSentence]:
+    blocks, word_at, tag_at = tag_columns(list(lines), config.columns)
     sentences, tagged = [], []
     for rows in blocks:
         for place, cells in rows:
@@ -52,7 +53,7 @@ def read_sentences(lines: Iterable[Line], config: EntitiesConfig) -> list[Senten
                 )
         tagged.append([(place, cells[tag_at]) for place, cells in rows])
         words = within_limit((cells[word_at] for _, cells in rows), rows[0][0])
-        sentences.append(Sentence(words, entities_of(tag for _, tag in tagged[-1])))
+        sentences.append(TaggedSentence(words, entities_of(tag for _, tag in tagged[-1])))
     if not config.columns and tag_at == -1:
         refuse_nested_tags(blocks)
     if not config.lenient:
@@ -60,20 +61,28 @@ def read_sentences(lines: Iterable[Line], config: EntitiesConfig) -> list[Senten
     return sentences
 
 
-def read_untagged(lines: Sequence[Line], config: EntitiesConfig) -> list[Sentence]:
-    """Columns, if each line has one word or ends in a tag; or else a sentence on each line."""
-    blocks, word_at, tag_at = table_of(lines, config.columns)
+def read_untagged(lines: Sequence[PlacedLine], config: EntitiesConfig) -> list[TaggedSentence]:
+    """Read columns if each line has one word or ends in a tag, and else a sentence a line."""
+    blocks, word_at, tag_at = tag_columns(lines, config.columns)
     least = max(2, word_at + 1, tag_at + 1)
     rows = [cells for block in blocks for _, cells in block]
     if all(len(cells) == 1 for cells in rows):
         word_at = 0
     elif not all(len(cells) >= least and TAG.fullmatch(cells[tag_at]) for cells in rows):
-        return [Sentence(within_limit(text.split(), at)) for at, text in lines if text.strip()]
-    return [Sentence(within_limit((c[word_at] for _, c in block), block[0][0])) for block in blocks]
+        return [
+            TaggedSentence(within_limit(text.split(), at)) for at, text in lines if text.strip()
+        ]
+    return [
+        TaggedSentence(within_limit((c[word_at] for _, c in block), block[0][0]))
+        for block in blocks
+    ]
 
 
 def read_vectors(path: Path, wanted: Collection[str]) -> tuple[dict[str, Array], int]:
-    """Those of the wanted words that the file has, and their size. It is read as a stream."""
+    """Return those of the wanted words that the file has, and their size.
+
+    It is read as a stream.
+    """
     vectors, size = dict[str, Array](), 0
     with open_bytes(path) as file, unpacking(file, str(path)) as stream:
         for number, line in enumerate(read_lines(stream, str(path)), start=1):

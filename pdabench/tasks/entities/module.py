@@ -2,12 +2,12 @@
 
 from torch import Tensor, nn
 
+from pdabench.runs.result import Record
 from pdabench.tasks.entities.data import SCORES, entity_sums
 from pdabench.tasks.entities.networks import Chunker, CRFTagger
 from pdabench.tasks.entities.tags import tags_of
 from pdabench.tasks.items.batches import LOSS, ItemBatch
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
 from pdabench.tasks.ratios import Ratio, Sums
 
 

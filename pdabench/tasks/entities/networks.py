@@ -10,11 +10,18 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.models.transitions import EMPTY, Chooser, Parser, Phrases, StackLSTM, using_all
+from pdabench.models.transitions import (
+    EMPTY,
+    Chooser,
+    Phrases,
+    StackLSTM,
+    TransitionSystem,
+    using_all,
+)
 from pdabench.models.words import BiLSTM, Words
 from pdabench.tasks.entities.config import EntitiesConfig
 from pdabench.tasks.entities.crf import CRF
-from pdabench.tasks.entities.files import Sentence
+from pdabench.tasks.entities.files import TaggedSentence
 from pdabench.tasks.entities.tags import Entity, entities_of, tags_of
 
 OUT, SHIFT, REDUCE = range(3)
@@ -33,15 +40,15 @@ class Tagger(nn.Module):
         )
         self.size = self.words.size + spec["vector_size"]
 
-    def tokens(self, sentences: Sequence[Sentence]) -> Tensor:
-        """(words of all sentences, size)"""
+    def tokens(self, sentences: Sequence[TaggedSentence]) -> Tensor:
+        """Return a vector for each word of all the sentences, as (words, size)."""
         parts = [self.words([word for sentence in sentences for word in sentence.words])]
         if given := [one.vectors for one in sentences if one.vectors is not None]:
             parts.append(torch.from_numpy(np.concatenate(given)).to(parts[0]))
         return self.dropout(torch.cat(parts, 1))
 
-    def known(self, sentence: Sentence) -> list[Entity]:
-        """An entity of a type that training lacks counts in the scores, but not in the loss."""
+    def known(self, sentence: TaggedSentence) -> list[Entity]:
+        """Return the entities whose types training has. The others count only in the scores."""
         return [entity for entity in sentence.entities if entity.type in self.types]
 
 
@@ -61,7 +68,7 @@ class CRFTagger(Tagger):
         )
         self.crf = CRF(torch.tensor([[_may_follow(a, b) for b in with_ends] for a in with_ends]))
 
-    def forward(self, sentences: Sequence[Sentence]) -> Tensor:
+    def forward(self, sentences: Sequence[TaggedSentence]) -> Tensor:
         emissions, lengths = self._emit(sentences)
         rows = (tags_of(self.known(one), emissions.shape[1], with_ends=True) for one in sentences)
         tags = torch.tensor(
@@ -69,11 +76,11 @@ class CRFTagger(Tagger):
         )
         return self.crf(emissions, lengths, tags)
 
-    def find(self, sentences: Sequence[Sentence]) -> list[list[Entity]]:
+    def find(self, sentences: Sequence[TaggedSentence]) -> list[list[Entity]]:
         rows = self.crf.best(*self._emit(sentences))
         return [entities_of(self._tags[code] for code in row) for row in rows]
 
-    def _emit(self, sentences: Sequence[Sentence]) -> tuple[Tensor, Tensor]:
+    def _emit(self, sentences: Sequence[TaggedSentence]) -> tuple[Tensor, Tensor]:
         counts = [sentence.length for sentence in sentences]
         tokens = pad_sequence(list(self.tokens(sentences).split(counts)), batch_first=True)
         lengths = torch.tensor(counts, device=tokens.device)
@@ -104,19 +111,19 @@ class Chunker(Tagger):
         self.history = LSTM(quarter, width, layers)
         self.chooser = Chooser(4, width, kinds, config.dropout)
 
-    def forward(self, sentences: Sequence[Sentence]) -> Tensor:
+    def forward(self, sentences: Sequence[TaggedSentence]) -> Tensor:
         losses = self.chooser.losses(
             *self._begin(sentences), list(map(self._actions_of, sentences))
         )
         idle = (self.labels, self.reader, self.composition, self.stack)
         return using_all(losses, *idle)
 
-    def find(self, sentences: Sequence[Sentence]) -> list[list[Entity]]:
+    def find(self, sentences: Sequence[TaggedSentence]) -> list[list[Entity]]:
         stacks, parsers = self._begin(sentences)
         self.chooser.run(stacks, parsers)
         return [parser.entities for parser in parsers]
 
-    def _actions_of(self, sentence: Sentence) -> list[int]:
+    def _actions_of(self, sentence: TaggedSentence) -> list[int]:
         actions, read = [], 0
         for start, end, kind in self.known(sentence):
             actions += [
@@ -127,7 +134,9 @@ class Chunker(Tagger):
             read = end
         return actions + [OUT] * (sentence.length - read)
 
-    def _begin(self, sentences: Sequence[Sentence]) -> tuple[list[StackLSTM], list["_Parser"]]:
+    def _begin(
+        self, sentences: Sequence[TaggedSentence]
+    ) -> tuple[list[StackLSTM], list["_Parser"]]:
         phrases = Phrases(self.token(self.tokens(sentences)), self._compose)
         lstms = (self.output, self.stack, self.buffer)
         stacks = [StackLSTM(lstm, phrases.__getitem__) for lstm in lstms]
@@ -143,7 +152,7 @@ class Chunker(Tagger):
         return self.composition(torch.cat([read, self.labels(actions)], 1)).tanh()
 
 
-class _Parser(Parser):
+class _Parser(TransitionSystem):
     """The words from `_start` up to `_read` are on the stack."""
 
     def __init__(

@@ -23,7 +23,7 @@ def _parts(tag: str) -> tuple[str, str]:
 
 
 def _steps(tags: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
-    """Each tag's letter and type, and whether an entity of that type is open before it."""
+    """Yield each tag's letter and type, and whether an entity of that type is open before it."""
     before = "O", ""
     for letter, kind in map(_parts, tags):
         yield letter, kind, before[0] in "BI" and before[1] == kind
@@ -31,7 +31,7 @@ def _steps(tags: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
 
 
 def entities_of(tags: Iterable[str]) -> list[Entity]:
-    """As conlleval reads them, which is right for each of the schemes."""
+    """Read entities from tags as conlleval does, which is right for each of the schemes."""
     entities: list[Entity] = []
     for place, (letter, kind, is_open) in enumerate(_steps(tags)):
         if letter in "IE" and is_open:
@@ -42,7 +42,7 @@ def entities_of(tags: Iterable[str]) -> list[Entity]:
 
 
 def tags_of(entities: Iterable[Entity], words: int, with_ends: bool = False) -> list[str]:
-    """In BIO, or `with_ends` in BIOES."""
+    """Return the tags in BIO, or `with_ends` in BIOES."""
     tags = ["O"] * words
     for start, end, kind in entities:
         letters = "B" + "I" * (end - start - 1)

@@ -1,17 +1,15 @@
 """The keys of `task: grid`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, as_list, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.shared import SharedConfig
 from pdabench.config.task import Draft
 from pdabench.errors import InputError
 from pdabench.tasks.items.config import ItemTask
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 
 class GridConfig(Section):
@@ -67,8 +65,8 @@ class GridTask(ItemTask):
     def is_generated(self, settings: Draft) -> bool:
         return settings["grid.source"] == "shapes"
 
-    def built_in_data(self, config: "Config") -> str:
+    def built_in_data(self, config: SharedConfig) -> str:
         return config.grid.source
 
-    def model_label(self, config: "Config") -> str:
+    def model_label(self, config: SharedConfig) -> str:
         return f"md{config.grid.cell}"

@@ -9,7 +9,7 @@ import torch
 
 from pdabench.config.schema import Config
 from pdabench.data.arrays import read_arrays
-from pdabench.data.files import held_out_part, listed
+from pdabench.data.files import held_out_part
 from pdabench.data.split_names import NAMES, POOL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.tasks.grid import files, images
@@ -19,6 +19,7 @@ from pdabench.tasks.items import splitting
 from pdabench.tasks.items.batches import ItemBatch
 from pdabench.tasks.items.data import ItemDataModule
 from pdabench.tasks.ratios import Sums
+from pdabench.wording import first_few
 
 _MOST_CLASSES = 10_000
 _IMAGES_FOR_THE_SCALE = 2_000
@@ -70,7 +71,7 @@ class GridDataModule(ItemDataModule):
         notes, trained = super().cautions(), set(_classes_of(self.splits["train"]))
         for split in ("val", "test"):
             if new := sorted(set(_classes_of(self.splits[split])) - trained):
-                shown = listed(list(map(repr, new)))
+                shown = first_few(list(map(repr, new)))
                 notes[f"new_{split}_class"] = (
                     f"The {split} split has a class that training lacks: {shown}."
                 )
@@ -125,7 +126,7 @@ class GridDataModule(ItemDataModule):
 
 
 def _scale_of(given: list[Image]) -> tuple[float, float]:
-    """The mean and the standard deviation of the pixels."""
+    """Return the mean and the standard deviation of the pixels."""
     sample = np.array([image.pixels for image in given[:_IMAGES_FOR_THE_SCALE]])
     return float(sample.mean(dtype=float)), float(sample.std(dtype=float))
 

@@ -26,7 +26,7 @@ _MOST_CHANNELS = 4
 
 
 def read_images(path: str, files: FilesBySplit, config: GridConfig) -> dict[str, list[Image]]:
-    """By split, which an array's name or else its file's may give. With one or none, a POOL."""
+    """Return the images by the split that an array or its file is named after, or as a POOL."""
     arrays: dict[Name, Array] = {}
     for own in files.values():
         for file in own:
@@ -48,7 +48,7 @@ def read_images(path: str, files: FilesBySplit, config: GridConfig) -> dict[str,
 
 
 def images_in(arrays: Mapping[str, Array], name: str, shape: Sequence[int]) -> Array:
-    """For `predict`: one image or many, for a run whose images had `shape`."""
+    """Read one image or many for `predict`, for a run whose images had `shape`."""
     named = [key for key in arrays if len(arrays) == 1 or Name(Path(name), key).role == "images"]
     if len(named) != 1:
         raise InputError(f"{name}: expected one array of images, not {', '.join(arrays) or 'none'}")
@@ -69,7 +69,7 @@ def images_in(arrays: Mapping[str, Array], name: str, shape: Sequence[int]) -> A
 
 
 def as_images(array: Array, name: str, dimensions: int) -> Array:
-    """As (images, *sides, channels)."""
+    """Reshape an array to (images, *sides, channels)."""
     check_numbers(array, name)
     shape = array.shape
     if array.ndim == dimensions == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:

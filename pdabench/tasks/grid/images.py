@@ -43,7 +43,7 @@ def labelled(pixels: Array, labels: Array) -> list[Image]:
 
 
 def digits() -> list[Image]:
-    """Alpaydin and Kaynak's 1,797 digits of 8 × 8 pixels."""
+    """Return Alpaydin and Kaynak's 1,797 digits of 8 × 8 pixels."""
     from sklearn.datasets import load_digits
 
     loaded = load_digits()
@@ -51,7 +51,7 @@ def digits() -> list[Image]:
 
 
 def shapes(config: Config, split: str) -> list[Image]:
-    """One filled shape in noise. A pixel inside it does not show which: that takes context."""
+    """Draw images of one filled shape in noise. To tell which it is takes a pixel's context."""
     own, rng = config.grid, splitting.rng_of(config, split)
     points = np.moveaxis(np.indices((own.size,) * own.dimensions), 0, -1)
 
@@ -67,7 +67,7 @@ def shapes(config: Config, split: str) -> list[Image]:
 
 
 def warped(image: Image, strength: float, seed: int) -> Image:
-    """Pixels move along a smooth random field, by `strength` of a side in the root mean square."""
+    """Move the pixels along a smooth random field, by `strength` of a side on average (RMS)."""
     rng, sides = np.random.default_rng(hash_of(image.key, seed)), image.pixels.shape[:-1]
     places = np.indices(sides).astype(float)
     for axis, side in enumerate(sides):

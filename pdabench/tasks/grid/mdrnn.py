@@ -54,7 +54,7 @@ class MDRNN(nn.Module):
 
 
 def _at(diagonal: Tensor, before: Tensor) -> tuple[Tensor, ...]:
-    """For each dimension, the neighbours' values. Place 0 is outside the grid."""
+    """Return, for each dimension, the neighbours' values. Place 0 is outside the grid."""
     padded = pad(diagonal, (0, 0, 0, 0, 1, 0))
     return padded.index_select(1, before.flatten()).chunk(len(before), 1)
 
@@ -72,8 +72,10 @@ def _lstm(gates: Tensor, cells: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
 
 @lru_cache(maxsize=16)
 def _diagonals(sides: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The points by anti-diagonal; the inverse order; and for each anti-diagonal, (dimensions,
-    points): 1 + the place of each point's neighbour on the one before, or 0 if it has none."""
+    """Return the points by anti-diagonal; the inverse order; and for each anti-diagonal,
+    (dimensions, points): 1 + the place of each point's neighbour on the one before, or 0 if it has
+    none.
+    """
     coordinates = np.indices(sides).reshape(len(sides), -1)
     diagonal = coordinates.sum(0)
     order, counts = np.argsort(diagonal, kind="stable"), np.bincount(diagonal)

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pdabench.runs import result
+from pdabench.runs.result import Record
 from pdabench.tasks.grid.batches import by_image, targets_of, warped
 from pdabench.tasks.grid.networks import CNN, Scanner
 from pdabench.tasks.items.batches import LOSS, SCORED, ItemBatch
 from pdabench.tasks.items.data import ItemDataModule
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
 from pdabench.tasks.ratios import Ratio, Sums
 
 _WIDEST_SHOWN = 64

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdabench.data.files import FilesBySplit, listed, refuse_rivals
+from pdabench.data.files import FilesBySplit, refuse_rivals
 from pdabench.data.split_names import HELD_OUT, POOL, held_out_as, split_named_in, words_of
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.strings import Array
+from pdabench.wording import first_few
 
 _IMAGES = re.compile(r"x|images?|imgs?|data|inputs?")
 _LABELS = re.compile(r"y|labels?|targets?|masks?")
@@ -58,7 +59,7 @@ Pairs = dict[str, list[tuple[Name, Name]]]
 
 
 def plainly_named(arrays: Mapping[Name, Array]) -> dict[Name, Array]:
-    """Without scikit-learn's flat copy of the images, and with `labels.npz` taken for labels."""
+    """Drop scikit-learn's flat copy of the images, and take `labels.npz` for labels."""
     plain, counts = {}, Counter(name.file for name in arrays)
     for name, array in arrays.items():
         images = arrays.get(Name(name.file, "images"), array)
@@ -75,7 +76,7 @@ def plainly_named(arrays: Mapping[Name, Array]) -> dict[Name, Array]:
 
 
 def chosen_arrays(arrays: Mapping[Name, Array], wanted: Sequence[str]) -> dict[Name, Array]:
-    """Under names that give their role, and the split that the images' own name gives."""
+    """Return the `wanted` arrays, under names that give their role and their split."""
     if len(wanted) % 2:
         raise InputError("grid.arrays: name images and their labels in turn, such as x,y")
     chosen: dict[Name, Array] = {}
@@ -112,7 +113,7 @@ def pairs_by_name(path: str, files: FilesBySplit, arrays: Mapping[Name, Array]) 
         warn(f"data.path: the arrays of {len(in_files)} files name no split, and are pooled")
     elif len(in_files) > 1:
         raise InputError(
-            f"data.path: {path} has several arrays of images ({listed(in_files)}) whose names "
+            f"data.path: {path} has several arrays of images ({first_few(in_files)}) whose names "
             "give no split. Put train, val or test in them, as in x_train and y_train."
         )
     refuse_rivals(path, {split: _sources(split, own) for split, own in pairs.items()})
@@ -120,7 +121,7 @@ def pairs_by_name(path: str, files: FilesBySplit, arrays: Mapping[Name, Array]) 
     if unread := [name.short if name.key else str(name) for name in arrays if name not in read]:
         warn(
             "data.path: these arrays are not read, since they are copies, or their names give no "
-            f"images or labels of a split: {listed(unread)}"
+            f"images or labels of a split: {first_few(unread)}"
         )
     return pairs
 
@@ -139,7 +140,7 @@ def _paired(
         f"data.path: {path} has {len(images)} arrays of images and {len(labels)} of labels"
         f"{'' if split == POOL else f' for {split}'}, which do not pair by name. An npz file needs "
         "x and y, or images and labels. For IDX files, name the folder that has both. "
-        f"It has: {listed([name.short for name in arrays])}. Or choose with grid.arrays."
+        f"It has: {first_few([name.short for name in arrays])}. Or choose with grid.arrays."
     )
 
 
@@ -161,7 +162,7 @@ def _without_copies(
 
 
 def _sources(split: str, pairs: Sequence[tuple[Name, Name]]) -> list[str]:
-    """A folder that is named after the split is one source."""
+    """Name where a split's arrays come from. A folder named after the split is one source."""
     folders = {name.file.parent.name for name, _ in pairs}
     if len(folders) == 1 and split_named_in(min(folders)) == split:
         return list(folders)

@@ -60,7 +60,7 @@ class ItemBatch:
         return ItemBatch(self.items, device, self.origin, self.records, self.present)
 
     def tensor(self, values: Any) -> Tensor:
-        """On the device, as int64 or in the precision of the run."""
+        """Put values on the device, as int64 or in the precision of the run."""
         tensor = torch.as_tensor(np.asarray(values))
         kind = torch.get_default_dtype() if tensor.is_floating_point() else torch.int64
         return tensor.to(self.device, kind)
@@ -72,13 +72,13 @@ class ItemBatch:
         return self.tensor([len(getattr(item, name)) for item in self.items])
 
     def padded(self, name: str, value: int = 0) -> Tensor:
-        """The items' arrays, filled up along their first dimension."""
+        """Return the items' arrays, filled up along their first dimension."""
         return self.joined([getattr(item, name) for item in self.items], value)
 
     def coded(
         self, rows: Iterable[Iterable[str]], codes: Mapping[str, int], unknown: int
     ) -> Tensor:
-        """Rows of words as their codes, filled up with 0."""
+        """Return rows of words as their codes, filled up with 0."""
         return self.joined(
             [np.array([codes.get(w, unknown) for w in row], np.int64) for row in rows]
         )

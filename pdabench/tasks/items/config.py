@@ -1,12 +1,10 @@
 """The keys and defaults that tasks over items share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from pdabench.config.shared import SharedConfig
 from pdabench.config.task import Draft, Task
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 SIZE_KEYS = ("data.train_size", "data.val_size", "data.test_size")
 LENGTH_KEYS = ("data.min_length", "data.max_length")
@@ -38,16 +36,18 @@ class ItemTask(Task):
         """Fill in and check the task's own keys."""
 
     def is_generated(self, settings: Draft) -> bool:
-        """Whether the examples are drawn, so that the sizes of the splits are the user's choice."""
+        """Return whether the examples are drawn, so that the sizes of the splits are the user's
+        choice.
+        """
         return settings["data.path"] is None
 
-    def phases(self, config: "Config") -> list[str]:
+    def phases(self, config: SharedConfig) -> list[str]:
         return list(getattr(getattr(config, self.name, None), "systems", ["solve"]))
 
-    def built_in_data(self, config: "Config") -> str:
+    def built_in_data(self, config: SharedConfig) -> str:
         return ""
 
-    def data_name(self, config: "Config") -> str:
+    def data_name(self, config: SharedConfig) -> str:
         source = config.data.path or config.data.file or self.built_in_data(config)
         return f"{self.name} {Path(source).stem}".strip()
 
@@ -60,5 +60,5 @@ class CorpusTask(ItemTask):
     def is_generated(self, settings: Draft) -> bool:
         return False
 
-    def model_label(self, config: "Config") -> str:
+    def model_label(self, config: SharedConfig) -> str:
         return "+".join(self.phases(config))

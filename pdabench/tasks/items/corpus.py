@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.data.files import MAX_TEXT_BYTES
-from pdabench.data.tables import Line
+from pdabench.data.tables import PlacedLine
 from pdabench.errors import InputError
 from pdabench.tasks.items import splitting
 from pdabench.tasks.items.data import ItemDataModule
@@ -22,7 +22,7 @@ class CorpusDataModule(ItemDataModule):
 
     @abstractmethod
     def read(self, files: Sequence[Path]) -> list[Any]:
-        """The items of one split's files."""
+        """Return the items of one split's files."""
 
     def make_splits(self) -> dict[str, list[Any]]:
         if self.config.data.path is None:
@@ -38,14 +38,14 @@ class CorpusDataModule(ItemDataModule):
         return self.without_own_training(items, other)
 
 
-def lines_in(file: Path) -> Iterator[Line]:
+def lines_in(file: Path) -> Iterator[PlacedLine]:
     with open_bytes(file) as stream:
         return corpus_lines(stream, str(file), MAX_TEXT_BYTES)
 
 
-def blocks_of(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """The lines between blank ones."""
-    block: list[Line] = []
+def blocks_of(lines: Iterable[PlacedLine]) -> Iterator[list[PlacedLine]]:
+    """Yield the lines between blank ones."""
+    block: list[PlacedLine] = []
     for line in lines:
         if line[1].strip():
             block.append(line)

@@ -24,6 +24,7 @@ from pdabench.formal.strings import Array
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.items.batches import Item, ItemBatch, ItemBatches, hash_of
 from pdabench.tasks.items.columns import from_columns, to_columns
+from pdabench.tasks.leaks import unseen_rows
 from pdabench.tasks.ratios import Sums
 
 
@@ -40,17 +41,17 @@ class ItemDataModule(TaskDataModule):
 
     @abstractmethod
     def make_splits(self) -> dict[str, list[Any]]:
-        """The items of `train`, `val` and `test`."""
+        """Return the items of `train`, `val` and `test`."""
 
     def make_other_test(self, other: Config) -> list[Any]:
-        """The test items of other data, for `pdabench test`."""
+        """Return the test items of other data, for `pdabench test`."""
         raise InputError(f"the task {self.config.task} cannot be tested on other data")
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
         raise InputError(f"the task {self.config.task} reads no input of yours")
 
     def input_of(self, item: Any) -> bytes:
-        """Equal for items whose inputs are equal as the user wrote them."""
+        """Return bytes that are equal for items whose inputs are equal as the user wrote them."""
         return item.key
 
     @cached_property
@@ -64,11 +65,11 @@ class ItemDataModule(TaskDataModule):
         return path is not None and lacks_its_test_split(path, self.given_splits)
 
     def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[Any] | None:
-        """New training items, as many as before; or None to keep those."""
+        """Return as many new training items as before, or None to keep those."""
         return None
 
     def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        """Those of the `baseline` or the `ceiling`, where there is one."""
+        """Return the sums that the `baseline` or the `ceiling` gets, where there is one."""
         return {}
 
     # What they share
@@ -134,8 +135,9 @@ class ItemDataModule(TaskDataModule):
             splits["test"] = self.make_other_test(self.other_test)
             if not splits["test"]:
                 raise InputError("the other data has no example within these lengths")
-        if self.has_seen_elsewhere:
-            unseen = self.unseen_rows(*map(self._hashes_of, (splits["test"], splits["train"])))
+        if len(self.seen_elsewhere):
+            test, train = (self._hashes_of(splits[name]) for name in ("test", "train"))
+            unseen, self._left_out = unseen_rows(test, train, self.seen_elsewhere)
             splits["test"] = list(compress(splits["test"], unseen))
         for name, limit in (
             ("val", trainer.limit_val_batches),
@@ -158,14 +160,14 @@ class ItemDataModule(TaskDataModule):
         return super().cautions()
 
     def tested_files(self, other: Config) -> list[Path]:
-        """Of other data; or of the run's own, those that its test split comes from."""
+        """Return the files of other data, or those that the run's own test split comes from."""
         files = self.files_of(other)
         if other.data.path == self.config.data.path and "test" not in files:
             return files.get(POOL) or files["train"]
         return held_out_part(files)
 
     def without_own_training(self, items: list[Any], other: Config) -> list[Any]:
-        """Another file is scored as it is. Of the run's own data, only what it has not seen."""
+        """Drop what the run has seen of its own data. Another file is scored as it is."""
         path = self.config.data.path
         if other.data.path != path or (path is not None and "test" in self.given_splits):
             return items
@@ -206,7 +208,7 @@ class ItemDataModule(TaskDataModule):
         )
 
     def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:
-        """The loss keeps its normaliser, so an easy epoch's examples weigh as the others do."""
+        """Swap in new items. The loss keeps its normaliser, so easy ones weigh as the others do."""
         assert isinstance(batches, ItemBatches)
         if (items := self.draw_epoch(epoch, rng)) is None:
             return batches
@@ -216,7 +218,7 @@ class ItemDataModule(TaskDataModule):
     def in_batches(
         self, items: Sequence[Any], records: Sequence[dict[str, Any]] = ()
     ) -> Iterator[ItemBatch]:
-        """In their order, on the CPU."""
+        """Yield the items in their order, in batches on the CPU."""
         size = self.config.data.batch_size
         for rows in (slice(first, first + size) for first in range(0, len(items), size)):
             yield ItemBatch(items[rows], torch.device("cpu"), records=records[rows])

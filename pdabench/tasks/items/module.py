@@ -14,9 +14,10 @@ from pdabench.data.batching import Origin, Request
 from pdabench.errors import InputError, suggest
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import trainable
+from pdabench.runs.result import Record
 from pdabench.tasks.items.batches import ITEMS, LOSS, SCORED, ItemBatch
 from pdabench.tasks.items.data import ItemDataModule
-from pdabench.tasks.module import Record, References, TaskModule
+from pdabench.tasks.module import References, TaskModule
 from pdabench.tasks.ratios import Evaluation, Ratio, Ratios, Score, Sums
 
 
@@ -46,18 +47,18 @@ class ItemModule(TaskModule):
 
     @abstractmethod
     def losses(self, batch: ItemBatch, system: str) -> Tensor:
-        """For each item, in nats."""
+        """Return each item's loss, in nats."""
 
     @abstractmethod
     def ratios(self, system: str) -> Mapping[str, Score]:
-        """The system's metrics, over the sums that `sums` gives."""
+        """Return the system's metrics, over the sums that `sums` gives."""
 
     @abstractmethod
     def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
-        """With `loss`. Costly scores may be left out but in a test."""
+        """Return what each item adds to each sum, `loss` too. Only a test needs the costly ones."""
 
     def outputs(self, batch: ItemBatch, system: str) -> list[Record]:
-        """What a system says of each item."""
+        """Return what a system says of each item."""
         return [{} for _ in batch.items]
 
     # What they share
@@ -73,6 +74,8 @@ class ItemModule(TaskModule):
         if phase not in self.model:
             raise InputError(f"phase: {phase!r} is not valid. {suggest(phase, self.model)}")
         self.hparams["phase"] = phase
+        if self.task.takes("model.stopping"):
+            self.watched_accuracies = self.metric_names(phase)[:1]
         super().start_phase(phase, after)
 
     def trained_parameters(self) -> Iterable[nn.Parameter]:
@@ -83,10 +86,6 @@ class ItemModule(TaskModule):
         share = batch.present / batch.origin.scored_per_batch
         loss = self.losses(batch, self.phase).sum() * share
         return loss, {self.phase: loss}
-
-    def watched_accuracies(self) -> Sequence[str]:
-        """The system's first metric. The tasks that take `model.stopping` have a share there."""
-        return self.metric_names(self.phase)[:1] if self.task.takes("model.stopping") else ()
 
     def metric_names(self, objective: str) -> Sequence[str]:
         return list(self.ratios(objective))

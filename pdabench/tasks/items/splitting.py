@@ -37,7 +37,7 @@ def rng_of(config: Config, split: str) -> np.random.Generator:
 def draw(
     config: Config, split: str, drawers: Iterable[Callable[[], T]], count: int | None = None
 ) -> list[T]:
-    """Each drawer is called until it gives an item of the split, so its length is kept."""
+    """Call each drawer until it gives an item of this split, so that its length is kept."""
     items, misses = list[T](), 0
     count = getattr(config.data, f"{split}_size") if count is None else count
     for drawer in drawers:
@@ -58,7 +58,7 @@ def draw(
 def given_splits(
     config: Config, files: FilesBySplit, read: Callable[[Sequence[Path]], list[T]]
 ) -> dict[str, list[T]]:
-    """The examples of each split that the files have. A pool is `train`."""
+    """Return the examples of each split that the files have. A pool is `train`."""
     if not files.keys() & {POOL, "train"}:
         raise InputError(f"data.path: {config.data.path} has no training file")
     return {
@@ -80,7 +80,7 @@ def within_lengths(items: list[T], data: DataConfig) -> list[T]:
 def completed(
     parts: Mapping[str, list[T]], seed: int, key: Callable[[T], bytes] = lambda item: item.key
 ) -> dict[str, list[T]]:
-    """A missing split is a tenth of `train`, in which items with one `key` stay together.
+    """Cut each missing split as a tenth of `train`, keeping items with one `key` together.
 
     Hash order makes the first few a fair sample.
     """

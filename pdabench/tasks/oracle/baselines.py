@@ -44,7 +44,7 @@ class Baselines:
             )
 
     def sums(self, batch: Batch, heads: Collection[str]) -> tuple[Sums, Sums]:
-        """The sums of a batch on the CPU, for its positions and for its strings."""
+        """Return the sums of a batch on the CPU, for its positions and for its strings."""
         of_positions: Sums = {}
         if "symbol" in heads:
             logits = self._bigram_logits.index_select(1, batch.tokens.flatten())[None]
@@ -64,7 +64,7 @@ class Baselines:
         }
 
     def occupied_by_slot(self, test: Examples) -> dict[str, float]:
-        """`stack_occupied` for each slot, under that metric's own best constant."""
+        """Return `stack_occupied` for each slot, under that metric's own best constant."""
         slots = _scored_positions(test, most=None)[0][:, SLOTS:].T
         answers = zip(slots, self._stacks["stack_occupied"], strict=True)
         return {
@@ -77,7 +77,9 @@ class Baselines:
 def _scored_positions(
     examples: Examples, most: int | None = _MOST_POSITIONS
 ) -> tuple[Array, Array]:
-    """The accepted strings' positions, then one of padding, weighted by how often each counts."""
+    """Return the accepted strings' positions, then one of padding, weighted by how often each
+    counts.
+    """
     real = (examples.lengths[: examples.accepted] + 1).sum()
     kept = min(real, most or real)
     padding = max(0, examples.scored.sum() - real) * kept / real

@@ -14,7 +14,7 @@ from pdabench.tasks.oracle.examples import NEXT, SLOTS, STATE, TOKEN, Examples
 
 
 def causal_ceiling(examples: Examples) -> dict[str, float]:
-    """The highest accuracies and the lowest perplexity."""
+    """Return the highest accuracies and the lowest perplexity."""
     count = examples.accepted
     prefixes = np.zeros(count, np.int64)
     sums: Counter[str] = Counter()

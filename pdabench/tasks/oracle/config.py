@@ -3,19 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pdabench.config.languages import WITH_A_STACK
 from pdabench.config.sections import MAX_LENGTH, UNBOUNDED
+from pdabench.config.shared import SharedConfig
 from pdabench.config.shipped import language_file
 from pdabench.config.task import Draft, Task
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.files.loader import is_deterministic, read_source
 from pdabench.formal.groups import group_name
 from pdabench.tasks.oracle.meanings import MEANINGS
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 AS_IS = "as_is"
 """The one phase of a run whose `model.phases` is empty."""
@@ -76,7 +74,7 @@ class OracleTask(Task):
         _fill_source(settings)
         _fill_depths(settings)
 
-    def phases(self, config: "Config") -> list[str]:
+    def phases(self, config: SharedConfig) -> list[str]:
         return list(config.model.phases) or [AS_IS]
 
     def trains(self, phase: str) -> bool:
@@ -88,19 +86,19 @@ class OracleTask(Task):
         return PHASE_HEADS[phase]
 
     def tested_objectives(self, phases: Sequence[str]) -> tuple[str, ...]:
-        """A phase moves the backbone under the heads of those before it, so all are scored."""
+        """Score the heads of all phases so far, since each phase moves the backbone under them."""
         return tuple(dict.fromkeys(head for phase in phases for head in self.objectives(phase)))
 
-    def patience(self, config: "Config", phase: str) -> int | None:
+    def patience(self, config: SharedConfig, phase: str) -> int | None:
         if phase == "pda" and config.model.pda_patience is not None:
             return config.model.pda_patience
         return config.model.patience
 
-    def data_name(self, config: "Config") -> str:
+    def data_name(self, config: SharedConfig) -> str:
         data = config.data
         return Path(data.file).stem if data.file else data.group or data.language
 
-    def data_label(self, config: "Config") -> str:
+    def data_label(self, config: SharedConfig) -> str:
         data, name = config.data, self.data_name(config)
         sizes = {"k": data.k, "m": data.m, "n": data.n}
         if name == "scan" or (_family(data.language) in _SIZES and data.m == UNBOUNDED):

@@ -28,6 +28,7 @@ from pdabench.errors import InputError, Notes, suggest, warn
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
 from pdabench.tasks.data import TaskDataModule
+from pdabench.tasks.leaks import unseen_rows
 from pdabench.tasks.oracle.dataset import LabelledStrings
 from pdabench.tasks.oracle.examples import Examples, StringBatches
 from pdabench.tasks.oracle.spec import LanguageSpec
@@ -50,10 +51,16 @@ class Tokens(NamedTuple):
 
 
 class PDADataModule(TaskDataModule):
-    """The splits of a language. The arguments are the `data.*` keys of a config.
+    """A LightningDataModule with the training, validation and test strings of a language.
 
-    `seed` gives the splits and the order of the batches. `batch_size` is over all devices together.
-    `slots` is the most that a model may predict of a stack with no bound, 16 by default.
+    Args:
+        language: Such as `dyck`, the default. It may be left out where `file` or `group` is given.
+        k: The number of bracket types, or of the symbols of w.
+        m: The bound on the stack's depth, or "unbounded".
+        batch_size: The strings in a step, over all devices together.
+        seed: Seeds the splits and the order of the batches.
+        slots: How many slots from the top are labelled if the stack has no bound; 16 by default.
+        **keys: Any other `data.*` key, such as `max_length` or `train_size`.
     """
 
     shared_properties = ("own_splits", "spec", "language")
@@ -102,11 +109,16 @@ class PDADataModule(TaskDataModule):
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        """What a model must know of the language, as plain values."""
+        """What a model must know of the language, as plain values. `OracleModule` takes it."""
         return self.language_spec.model_dump()
 
     def dataset(self, split: str, rejected: bool = False) -> LabelledStrings:
-        """The accepted strings of `train`, `val` or `test`; and after them the `rejected` ones."""
+        """Return `train`, `val` or `test` as a torch Dataset, whose `collate` is its `collate_fn`.
+
+        An item has `symbols`, `accepted` and `tokens`, and if it is accepted the labels `symbol`,
+        `allowed`, `state` and `stack`. With `rejected`, the rejected strings follow the accepted
+        ones.
+        """
         if split not in NAMES:
             raise InputError(f"split: {split!r} is not valid. {suggest(split, NAMES)}")
         if split == "train" and not self._shows_training_masks:
@@ -144,7 +156,7 @@ class PDADataModule(TaskDataModule):
         )
 
     def test_passes(self, objectives: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
-        """Recognition has a pass of its own, since it alone needs the rejected strings."""
+        """Give recognition a pass of its own, since it alone needs the rejected strings."""
         others = tuple(head for head in objectives if head != "recognize")
         passes = [("test", others)] if others else []
         if "recognize" in objectives:
@@ -154,7 +166,7 @@ class PDADataModule(TaskDataModule):
         return passes
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[Tokens]:
-        """One string at a time, so that a terminal gets each answer at once."""
+        """Yield one string at a time, so that a terminal gets each answer at once."""
         if self.config.data.score_padding or self.config.data.lookahead:
             raise InputError("predict needs a run without data.score_padding and data.lookahead")
         for line in typed_lines(stream, name, self.language.symbol_codes):
@@ -205,7 +217,7 @@ class PDADataModule(TaskDataModule):
             digest.update(np.column_stack([trace.states, trace.stacks]).astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
-    def check_data(self) -> None:
+    def check_source(self) -> None:
         if self.config.data.path is None and self.language.corpus is None:
             population_of(self.language, self.config.data)
 
@@ -238,8 +250,10 @@ class PDADataModule(TaskDataModule):
             notes = notes | other.notes if is_own_path else other.notes
             for message in other.warnings:
                 warn(message)
-        if self.has_seen_elsewhere:
-            unseen = self.unseen_rows(*(parts[name].hashes(alphabet) for name in ("test", "train")))
+        # Overlapping splits are meant to test on what was trained on.
+        if len(self.seen_elsewhere) and config.data.splits == "disjoint":
+            test, train = (parts[name].hashes(alphabet) for name in ("test", "train"))
+            unseen, self._left_out = unseen_rows(test, train, self.seen_elsewhere)
             if not unseen.all():
                 parts["test"] = parts["test"].rows(*np.split(unseen, [len(parts["test"].accepted)]))
         limits = {
@@ -319,7 +333,7 @@ class PDADataModule(TaskDataModule):
 
 
 class SCANDataModule(PDADataModule):
-    """SCAN's commands with their parses: all 20,910 cut 80/10/10, or the files in `path`."""
+    """A `PDADataModule` of SCAN's commands: all 20,910 cut 80/10/10, or the files in `path`."""
 
     def __init__(self, language: str = "scan", **keys: Any) -> None:
         if language != "scan":

@@ -35,5 +35,5 @@ class LabelledStrings(Dataset[dict[str, Any]]):
         return item
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Batch:
-        """The `collate_fn` that pads items into a batch for `OracleModule`."""
+        """Pad items into a batch for `OracleModule`. Give it to a DataLoader as `collate_fn`."""
         return next(self._batches.cut([np.array([item["index"] for item in items])], _CPU))

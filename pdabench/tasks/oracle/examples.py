@@ -71,7 +71,7 @@ class Batch(NamedTuple):
         return masks & (self.scored > 0)[..., None]
 
     def with_slots(self, slots: int) -> "Batch":
-        """Only the first slots. A deeper stack counts as one that just fills them."""
+        """Keep only the first slots. A deeper stack counts as one that just fills them."""
         if not self.origin.spec.get("from_top") or self.origin.spec["slots"] == slots:
             return self
         labels = {h: t[..., :slots] if h == "stack" else t for h, t in self.labels.items()}
@@ -79,7 +79,7 @@ class Batch(NamedTuple):
         return self._replace(labels=labels, facts=facts, depths=self.depths.clamp(max=slots))
 
     def flat_targets(self, head: str) -> Tensor:
-        """As `Heads` takes them: (classifiers, strings × positions), or (1, strings)."""
+        """Return a head's labels as (classifiers, strings × positions), or (1, strings)."""
         target = self.labels[head]
         return target.permute(2, 0, 1).flatten(1) if target.ndim == 3 else target.reshape(1, -1)
 
@@ -186,7 +186,9 @@ class StringBatches(BatchPlan):
 
 
 def _blank_table(spec: LanguageSpec, positions: int, masks: int) -> Array:
-    """Rows for `positions` and one more, all padding: the end follows and the stack is empty."""
+    """Return rows for `positions` and one more, all padding: the end follows and the stack is
+    empty.
+    """
     vocabulary, states = spec.vocabulary, spec.state_classes
     largest = max(vocabulary.padding, states, masks, spec.slots, len(spec.stack_symbols))
     kind = np.uint8 if largest < 2**8 else np.int16 if largest < 2**15 else np.int32
@@ -197,7 +199,7 @@ def _blank_table(spec: LanguageSpec, positions: int, masks: int) -> Array:
 
 
 def _extents(lengths: Array, spec: LanguageSpec, longest: int) -> tuple[Array, Array, Array]:
-    """For each string: the positions seen, those scored, and where recognition reads."""
+    """Return, for each string, the positions seen, those scored, and where recognition reads."""
     if not spec.score_padding:
         return lengths + 1, lengths + 1, lengths
     # The last position has no later token to take labels from. Only SCAN has no end token.

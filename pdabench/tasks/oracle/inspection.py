@@ -36,7 +36,7 @@ class Inspector:
         ]
 
     def hidden_vectors(self, strings: int) -> tuple[Array, Array, Array]:
-        """A vector for each distinct prefix, its stack as text, and the string it came from."""
+        """Return a vector for each distinct prefix, its stack as text, and its string."""
         rows = np.arange(min(strings, len(self.data.splits["test"].accepted)))
         hidden, true, _ = self._run(rows)
         places = {
@@ -53,7 +53,9 @@ class Inspector:
 
     @torch.no_grad()
     def _run(self, rows: Array) -> tuple[Tensor, Array, Array]:
-        """The hidden vectors, and the names in the true and predicted slots: (strings, time, …)."""
+        """Return the hidden vectors, and the names in the true and predicted slots: (strings, time,
+        …).
+        """
         network = self.network.cpu().eval()
         (batch,) = self.data.batches(Request("test", ("stack",))).cut([rows], torch.device("cpu"))
         hidden = network.encoder(batch.tokens, batch.lengths)

@@ -40,7 +40,7 @@ class LossWeights(nn.Module):
 
     @torch.no_grad()
     def keep_in_bounds(self) -> None:
-        """A loss that reaches 0 would otherwise drive its σ to 0 and its weight without bound."""
+        """Clamp each σ. A loss that reaches 0 would drive it to 0, and its weight to infinity."""
         if not self._published:
             for value in self.learned.values():
                 value.clamp_(-LOG_SIGMA_BOUND, LOG_SIGMA_BOUND)

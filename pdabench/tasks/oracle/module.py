@@ -1,7 +1,7 @@
 """The paper's task: predict the next symbol, the state and the stack, and recognise strings."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,9 +19,8 @@ from pdabench.models.building import trainable
 from pdabench.models.encoder import Encoder
 from pdabench.models.importing import name_of
 from pdabench.models.pretrained import pretrained_width
-from pdabench.runs.checkpoints import Weights
-from pdabench.runs.result import Example
-from pdabench.tasks.module import Record, References, TaskModule
+from pdabench.runs.result import Example, Record
+from pdabench.tasks.module import References, TaskModule, start_from
 from pdabench.tasks.oracle.baselines import Baselines
 from pdabench.tasks.oracle.ceiling import causal_ceiling
 from pdabench.tasks.oracle.config import AS_IS, PHASE_HEADS
@@ -42,11 +41,18 @@ _UNLIKELY, _ROUNDING = 20, 0.01
 
 
 class OracleModule(TaskModule):
-    """A backbone with the paper's heads, for the `spec` of a `PDADataModule`.
+    """A LightningModule that puts the paper's heads on a backbone.
 
-    The arguments are the `model.*` keys of a config, and `backbone` may be a class. `phase` picks
-    the heads that are trained and scored: `oracle`, `lm`, `pda`, `recognize` or `joint`. With
-    `pretrained` it may be `as_is`, which only scores the model's own probabilities.
+    Args:
+        spec: The `spec` of a `PDADataModule`.
+        backbone: The name of a built-in backbone, or a class of your own.
+        phase: Which heads are trained and scored: `oracle`, `lm`, `pda`, `recognize` or `joint`.
+            With `pretrained`, `as_is` scores the model's own probabilities.
+        decomposition: `forced` reads each stack slot from its own part of the output, and `latent`
+            from all of it.
+        lr: The learning rate.
+        init_from: A run folder or a checkpoint whose weights it starts from.
+        **keys: Any other `model.*` key, such as `layers` or `parameters`.
     """
 
     model: OracleModel
@@ -90,9 +96,12 @@ class OracleModule(TaskModule):
             width = pretrained_width(settings)
             self.layout = self.language.layout(settings.model_copy(update={"hidden_size": width}))
         self._classes, self._is_as_is = self.language.head_classes(settings), phase == AS_IS
+        # A state with one class has no head and no loss, and is scored all the same.
+        scored = {*self._classes, *(["state"] if self.language.states else [])}
+        self.absent_objectives = HEAD_METRICS.keys() - scored
         self.build(self.layout.width, phase)
         if init_from is not None:
-            self.start_from(os.fspath(init_from))
+            start_from(self, os.fspath(init_from))
 
     @classmethod
     def from_config(cls, spec: Mapping[str, Any], config: Config) -> Self:
@@ -106,10 +115,15 @@ class OracleModule(TaskModule):
         return self.model.network.encoder
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-        """Each head's logits, for `tokens` (strings, positions) that begin with the start token.
+        """Return each head's logits.
 
-        `lengths` counts each string's tokens. `symbol` and `state` are (strings, positions,
-        classes), `stack` is (strings, positions, slots, classes), and `recognize` is (strings, 2).
+        Args:
+            tokens: (strings, positions). Each row begins with the start token.
+            lengths: (strings,). The number of tokens in each row, the start token included.
+
+        Returns:
+            `symbol` and `state` as (strings, positions, classes), `stack` as (strings, positions,
+            slots, classes), and `recognize` as (strings, 2).
         """
         network, lengths = self.model.network, lengths.to(tokens.device)
         hidden = network.encoder(tokens, lengths)
@@ -127,21 +141,13 @@ class OracleModule(TaskModule):
     def backbone_input_size(self) -> int:
         return embedding_size(self.language, self.settings, self.width)
 
-    def check_strings(self, data: PDADataModule) -> None:
+    def check_data(self, data: PDADataModule) -> None:
         for split in data.splits.parts.values():
             for strings in filter(len, (split.accepted, split.rejected)):
                 longest = strings[strings.lengths == strings.lengths.max()]
                 self.encoder.check_length(
                     torch.from_numpy(self.language.vocabulary.encode(longest))
                 )
-
-    def stored_name(self, name: str) -> str:
-        return name.replace("network.encoder.", "network.", 1)
-
-    def usable_part(self, weights: Weights) -> Weights:
-        """Loss weights are no part of the network, so either side may lack them."""
-        own = {name: w for name, w in self.weights().items() if name.startswith("loss_weights.")}
-        return own | {n: w for n, w in weights.items() if n in own or n.startswith("network.")}
 
     def differences_from(self, spec: Mapping[str, Any]) -> list[str]:
         has_slots = self.language.from_top and spec.get("slots", 0) >= self.language.slots
@@ -157,11 +163,6 @@ class OracleModule(TaskModule):
 
     # Training
 
-    def existing(self, objectives: Iterable[str]) -> tuple[str, ...]:
-        """A state with one class has no head and no loss, and is scored all the same."""
-        scored = {*self._classes, *(["state"] if self.language.states else [])}
-        return tuple(head for head in objectives if head in scored)
-
     def start_phase(self, phase: str, after: Sequence[str] = ()) -> None:
         self._refuse_if_empty(phase)
         if self._is_as_is != (phase == AS_IS):
@@ -170,6 +171,10 @@ class OracleModule(TaskModule):
         # Equations 5 and 6 weigh these. A phase with one task has nothing to balance.
         balances = "stack" in PHASE_HEADS[phase]
         self._weighted = [head for head in self._trained if balances and head != "recognize"]
+        # The paper's released code has no LM mask for SCAN, and counts exact guesses there.
+        has_mask = self.language.has_masks and not self.language.published_annotation
+        names = {"recognize": "classification", "symbol": "lm" if has_mask else "symbol"}
+        self.watched_accuracies = [f"{names.get(head, head)}_accuracy" for head in self._trained]
         self.hparams["phase"] = phase
         super().start_phase(phase, after)
 
@@ -186,10 +191,6 @@ class OracleModule(TaskModule):
         trained = [name for name in self._trained if name != "stack" or not self._stack_is_frozen]
         yield from trainable(network.encoder, *map(network.head, trained))
         yield from (learned[name] for name in self._weighted if name in learned)
-
-    def undecayed_parameters(self) -> Iterable[nn.Parameter]:
-        """Decay would be a further term of equation 6."""
-        return self.model.loss_weights.parameters()
 
     @property
     def _stack_is_frozen(self) -> bool:
@@ -211,18 +212,13 @@ class OracleModule(TaskModule):
         super().optimizer_step(*arguments, **options)
         self.model.loss_weights.keep_in_bounds()
 
-    def logged_values(self) -> dict[str, float]:
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
         weights = self.model.loss_weights
         learned = (name for name in self._weighted if name in weights.learned)
-        return {f"sigma/{name}": weights.sigma(name).item() for name in learned}
-
-    def watched_accuracies(self) -> list[str]:
-        # The paper's released code has no LM mask for SCAN, and counts exact guesses there.
-        symbol = (
-            "lm" if self.language.has_masks and not self.language.published_annotation else "symbol"
-        )
-        names = {"recognize": "classification", "symbol": symbol}
-        return [f"{names.get(head, head)}_accuracy" for head in self._trained]
+        if sigmas := {f"sigma/{name}": weights.sigma(name).item() for name in learned}:
+            self.training_values |= sigmas
+            self._log(sigmas)
 
     # Scores
 
@@ -310,7 +306,7 @@ class OracleModule(TaskModule):
         return records
 
     def references(self, data: PDADataModule, objectives: Sequence[str]) -> References:
-        """The baseline, and where the labels look ahead the causal ceiling."""
+        """Return the baseline, and where the labels look ahead the causal ceiling."""
         test = data.batches(Request("test", tuple(objectives), width=self.width))
         baselines = Baselines(data.examples("train"), data.splits, objectives)
         draws = data.draws if "symbol" in objectives else None
@@ -334,16 +330,15 @@ class OracleModule(TaskModule):
             {name: value for name, value in ceiling.items() if name in baseline.scores},
             draws.entropy if draws else None,
             baselines.recognizer.name if baselines.recognizer else None,
+            () if self.encoder.causal else HEAD_METRICS["symbol"],
+            self._notes(),
         )
 
     def examples(self, data: PDADataModule) -> list[Example]:
         has_stacks = "stack" in self.objectives
         return Inspector(self.model.network, data).predicted_stacks() if has_stacks else []
 
-    def sees_future(self) -> Sequence[str]:
-        return () if self.encoder.causal else HEAD_METRICS["symbol"]
-
-    def notes(self) -> Notes:
+    def _notes(self) -> Notes:
         if self._is_as_is:
             return {
                 "as_is": "Nothing was trained. The model's own probabilities of the symbols' texts "

@@ -62,13 +62,15 @@ class Network(nn.Module):
         return cast(Heads, self.heads[name])
 
     def head_inputs(self, name: str, hidden: Tensor, verdict_at: Tensor) -> Tensor:
-        """The vectors that a head reads: (strings × positions, width), or one for each string."""
+        """Return the vectors that a head reads: (strings × positions, width), or one for each
+        string.
+        """
         if name != "recognize":
             return hidden.flatten(0, 1)
         return hidden.gather(1, verdict_at[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0]
 
     def logits(self, name: str, hidden: Tensor, verdict_at: Tensor) -> Tensor:
-        """With the classes last, and otherwise in the shape of the head's target."""
+        """Return a head's logits, in the shape of its target with the classes last."""
         logits = self.head(name)(self.head_inputs(name, hidden, verdict_at))
         if name == "recognize":
             return logits[0].T

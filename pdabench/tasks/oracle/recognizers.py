@@ -23,7 +23,7 @@ class Recognizer(NamedTuple):
 
 
 def best_recognizer(train: Split, val: Split, symbols: int) -> Recognizer:
-    """Each rule is fitted on `train`. Of equally good ones, the first and simplest wins."""
+    """Fit each rule on `train`, and return the best on `val`. A tie goes to the simplest."""
     rules = [
         _tree("the symbols", train, lambda strings: _count_features(strings.tokens, symbols)),
         *(_seen_ngrams(train.accepted, symbols, n) for n in range(1, LONGEST_NGRAM + 1)),
@@ -51,7 +51,7 @@ def _tree(counted: str, train: Split, features_of: Callable[[Strings], Array]) -
 
 
 def _bigram_counter(accepted: Strings, symbols: int) -> Callable[[Strings], Array]:
-    """It counts each of the commonest bigrams, and all that no accepted string has."""
+    """Return a counter of each common bigram, and of all that no accepted string has."""
     counts = np.bincount(_ngrams(accepted[:_MOST_STRINGS], symbols, 2).ravel())
     counts[0] = 0  # Padding
     seen = np.flatnonzero(counts)
@@ -72,7 +72,7 @@ def _bigram_counter(accepted: Strings, symbols: int) -> Callable[[Strings], Arra
 
 
 def _count_features(tokens: Array, symbols: int) -> Array:
-    """The counts, with the parities and differences that a tree could not form from them."""
+    """Return the counts, with the parities and differences that a tree could not form from them."""
     counts = np.column_stack([(tokens == symbol).sum(axis=1) for symbol in range(symbols)])
     pairs = combinations(range(symbols if symbols <= _MOST_SYMBOLS_FOR_DIFFERENCES else 0), 2)
     opposite = ((symbol, symbol + symbols // 2) for symbol in range(symbols // 2))
@@ -92,7 +92,7 @@ def _seen_ngrams(accepted: Strings, symbols: int, n: int) -> Recognizer:
 
 
 def _ngrams(strings: Strings, symbols: int, n: int) -> Array:
-    """(strings, width + n - 1) codes. What lies before the start and after the end is digit 0."""
+    """Return (strings, width + n - 1) codes. Before the start and after the end is digit 0."""
     digits = np.pad(strings.tokens - NO_SYMBOL, ((0, 0), (n - 1, n - 1)))
     count = strings.width + n - 1
     codes = np.zeros((len(strings), count), np.int64)

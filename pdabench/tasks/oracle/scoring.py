@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdabench.data.batching import Origin
 from pdabench.formal.corruption import KINDS
-from pdabench.models.heads import Scores
+from pdabench.models.heads import HeadScores
 from pdabench.tasks.oracle.examples import Batch
 from pdabench.tasks.ratios import Evaluation, Ratio, Ratios, Sums
 
@@ -55,8 +55,10 @@ _LOSS_UNITS = {
 }
 
 
-def symbol_sums(scores: Scores, batch: Batch, closers: range, with_memory: bool = False) -> Sums:
-    """`closers` are the classes of the closing brackets, in the order of the stack symbols."""
+def symbol_sums(
+    scores: HeadScores, batch: Batch, closers: range, with_memory: bool = False
+) -> Sums:
+    """Return each position's sums. `closers` are the closing brackets' classes, in stack order."""
     assert scores.probabilities is not None and batch.facts is not None
     best, probabilities = scores.best[0], scores.probabilities[0]
     masks, mask_table, top, _ = batch.facts
@@ -79,7 +81,7 @@ def symbol_sums(scores: Scores, batch: Batch, closers: range, with_memory: bool 
 
 
 def _closings(probabilities: Tensor, batch: Batch, closers: range) -> Tensor:
-    """For each closing bracket: the symbols since it opened, and whether it was foreseen."""
+    """Return each closing bracket's distance from its opening, and if it was foreseen."""
     following = batch.labels["symbol"]
     scored = batch.scored > 0
     opens = scored & (following < closers.start)
@@ -94,7 +96,7 @@ def _closings(probabilities: Tensor, batch: Batch, closers: range) -> Tensor:
 
 
 def stack_sums(best: Tensor, batch: Batch) -> Sums:
-    """`slot_right` has a row for each slot."""
+    """Return each position's sums for the stack. `slot_right` has a row for each slot."""
     assert batch.facts is not None
     targets = batch.flat_targets("stack")
     right = (best == targets).float()
@@ -187,7 +189,10 @@ class OracleMetrics(Ratios):
         return table if seen else {}
 
     def _by_slot(self) -> dict[str, dict[str, Any]]:
-        """Slot s, counted from 0 at the bottom, holds a symbol at depths above s."""
+        """Break the scores down by slot.
+
+        Slot s, from 0 at the bottom, is filled at depths above s.
+        """
         positions = self.by_depth[self.names.index("positions")].tolist()
         accuracy, occupied, grid = {}, {}, {}
         for slot, right in enumerate(self.by_slot_and_depth.tolist()):

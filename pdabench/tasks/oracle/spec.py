@@ -52,7 +52,7 @@ class LanguageSpec(BaseModel):
         )
 
     def for_model(self, model: ModelConfig) -> "LanguageSpec":
-        """Of a stack with no bound, a model may predict fewer slots than the data labels."""
+        """Return the spec with the model's slots, which may be fewer than the data labels."""
         if not self.from_top:
             return self
         if model.slots > self.slots:
@@ -94,7 +94,7 @@ class LanguageSpec(BaseModel):
         return layout
 
     def head_classes(self, model: ModelConfig) -> dict[str, int]:
-        """For each head that exists. A state with one class needs none."""
+        """Return the number of classes of each head. A state with one class needs no head."""
         classes = {"symbol": self.vocabulary.classes, "recognize": 2}
         if self.state_classes > 1:
             classes["state"] = self.state_classes

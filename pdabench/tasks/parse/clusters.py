@@ -12,7 +12,7 @@ _MOST_PASSES = 20
 
 
 def brown_clusters(sentences: Sequence[Array], words: int, count: int) -> list[int]:
-    """Each word's class. Words move, one at a time, to their best class until none does.
+    """Return each word's class. Words move, one at a time, to their best class until none does.
 
     This exchange method has the same objective as Brown et al.'s merging, at far less cost.
     """
@@ -54,7 +54,7 @@ def _move(table: Array, home: int, after: Array, before: Array, repeats: float, 
 
 
 def _gains(table: Array, after: Array, before: Array, repeats: float, frequency: int) -> Array:
-    """How the log-likelihood would grow if the word, now in no class, joined each."""
+    """Return how the log-likelihood would grow if the word, now in no class, joined each."""
 
     def growth(counts: Array, more: Array | float) -> Array:
         return xlogy(counts + more, counts + more) - xlogy(counts, counts)

@@ -1,16 +1,14 @@
 """The keys of `task: parse`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.shared import SharedConfig
 from pdabench.config.shipped import language_file
 from pdabench.config.task import Draft
 from pdabench.errors import InputError
 from pdabench.tasks.items.config import COMMON_KEYS, LENGTH_KEYS, ItemTask
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 
 class ParseConfig(Section):
@@ -75,8 +73,8 @@ class ParseTask(ItemTask):
     def is_generated(self, settings: Draft) -> bool:
         return settings["data.file"] is not None
 
-    def built_in_data(self, config: "Config") -> str:
+    def built_in_data(self, config: SharedConfig) -> str:
         return "scan"
 
-    def model_label(self, config: "Config") -> str:
+    def model_label(self, config: SharedConfig) -> str:
         return "seq2seq" if config.parse.systems == ["seq2seq"] else "rnng"

@@ -36,7 +36,7 @@ _FEW_TREES = 3
 
 
 @dataclass(frozen=True)
-class Sentence:
+class TreeExample:
     text: tuple[str, ...]
     tree: trees.Tree = trees.Tree("", ())  # noqa: RUF009 - a tuple
     place: str = "data.file"
@@ -44,7 +44,7 @@ class Sentence:
     actions: Any = ()
 
     @classmethod
-    def of(cls, tree: trees.Tree, place: str = "data.file") -> "Sentence":
+    def of(cls, tree: trees.Tree, place: str = "data.file") -> "TreeExample":
         return cls(tuple(tree.words()), tree, place)
 
     @property
@@ -66,11 +66,11 @@ class Sentence:
 
 
 class ParseDataModule(ItemDataModule):
-    item_type = Sentence
+    item_type = TreeExample
     kept_properties = (*ItemDataModule.kept_properties, "_tagging")
 
     @cached_property
-    def _given(self) -> dict[str, list[Sentence]]:
+    def _given(self) -> dict[str, list[TreeExample]]:
         """The splits of `data.path`, before the missing ones are cut."""
         return splitting.given_splits(self.config, self.files_of(self.config), _read)
 
@@ -79,13 +79,13 @@ class ParseDataModule(ItemDataModule):
         return PCFG(Path(self.config.data.file or ""))
 
     @cached_property
-    def _sentences(self) -> dict[str, list[Sentence]]:
+    def _sentences(self) -> dict[str, list[TreeExample]]:
         config = self.config
         if config.data.file is not None:
             return _drawn_splits(self._grammar, config)
         if config.data.path is not None:
             return splitting.completed(self._given, config.data_seed)
-        fitting = splitting.within_lengths(list(map(Sentence.of, scan_trees())), config.data)
+        fitting = splitting.within_lengths(list(map(TreeExample.of, scan_trees())), config.data)
         return splitting.completed({"train": fitting}, config.data_seed)
 
     @cached_property
@@ -112,7 +112,7 @@ class ParseDataModule(ItemDataModule):
     def cautions(self) -> Notes:
         return super().cautions() | ({"tags": self._tagging[1]} if self._tagging[1] else {})
 
-    def _tree(self, sentence: Sentence) -> trees.Tree:
+    def _tree(self, sentence: TreeExample) -> trees.Tree:
         return trees.without_tags(sentence.tree) if self._tagging[0] else sentence.tree
 
     @cached_property
@@ -135,7 +135,7 @@ class ParseDataModule(ItemDataModule):
     def _codes(self) -> dict[str, int]:
         return {word: code for code, word in enumerate(self.spec["words"])}
 
-    def _encoded(self, sentences: Iterable[Sentence]) -> list[Sentence]:
+    def _encoded(self, sentences: Iterable[TreeExample]) -> list[TreeExample]:
         labels, most, encoded = self.spec["labels"], self.config.parse.max_open, []
         for sentence in sentences:
             tree = self._tree(sentence)
@@ -150,16 +150,16 @@ class ParseDataModule(ItemDataModule):
             encoded.append(replace(sentence, words=words, actions=actions))
         return encoded
 
-    def make_splits(self) -> dict[str, list[Sentence]]:
+    def make_splits(self) -> dict[str, list[TreeExample]]:
         return {name: self._encoded(part) for name, part in self._sentences.items()}
 
-    def make_other_test(self, other: Config) -> list[Sentence]:
+    def make_other_test(self, other: Config) -> list[TreeExample]:
         if other.data.file is not None:
             given = _draw(self._grammar, other, "test")
         elif other.data.path is not None:
             given = splitting.within_lengths(_read(self.tested_files(other)), other.data)
         else:
-            given = splitting.within_lengths(list(map(Sentence.of, scan_trees())), other.data)
+            given = splitting.within_lengths(list(map(TreeExample.of, scan_trees())), other.data)
         return self.without_own_training(self._encoded(given), other)
 
     def notes(self) -> Notes:
@@ -189,7 +189,7 @@ class ParseDataModule(ItemDataModule):
         for number, line in enumerate(read_lines(stream, name), start=1):
             if len(text := tuple(line.split())) > MAX_LENGTH:
                 raise InputError(f"{name}:{number}: longer than the limit of {MAX_LENGTH:,} words")
-            sentences += [Sentence(text, words=_coded(text, self._codes))] if text else []
+            sentences += [TreeExample(text, words=_coded(text, self._codes))] if text else []
         if new := {word for sentence in sentences for word in sentence.text} - self._codes.keys():
             warn(f"{name}: the run does not know {', '.join(map(repr, sorted(new)[:5]))}")
         return self.in_batches(sentences, [{"words": list(one.text)} for one in sentences])
@@ -199,7 +199,7 @@ def _coded(text: Sequence[str], codes: dict[str, int]) -> Array:
     return np.array([codes.get(word, _UNKNOWN) for word in text])
 
 
-def _read(files: Sequence[Path]) -> list[Sentence]:
+def _read(files: Sequence[Path]) -> list[TreeExample]:
     sentences = []
     for file in files:
         try:
@@ -211,11 +211,11 @@ def _read(files: Sequence[Path]) -> list[Sentence]:
             raise InputError(
                 f"{error}. To read only some files, use a pattern: '{pattern}'"
             ) from None
-        sentences += [Sentence.of(tree, place) for place, tree in read]
+        sentences += [TreeExample.of(tree, place) for place, tree in read]
     return sentences
 
 
-def _drawn_splits(grammar: PCFG, config: Config) -> dict[str, list[Sentence]]:
+def _drawn_splits(grammar: PCFG, config: Config) -> dict[str, list[TreeExample]]:
     try:
         return {name: _draw(grammar, config, name) for name in NAMES}
     except splitting.TooFewExamplesError:
@@ -225,11 +225,11 @@ def _drawn_splits(grammar: PCFG, config: Config) -> dict[str, list[Sentence]]:
         return splitting.completed({"train": distinct}, config.data_seed)
 
 
-def _drawer(grammar: PCFG, config: Config, rng: np.random.Generator) -> Callable[[], Sentence]:
+def _drawer(grammar: PCFG, config: Config, rng: np.random.Generator) -> Callable[[], TreeExample]:
     lengths = config.data.min_length or 1, config.data.max_length or MAX_LENGTH
-    return lambda: Sentence.of(grammar.draw(*lengths, config.parse.max_open, rng))
+    return lambda: TreeExample.of(grammar.draw(*lengths, config.parse.max_open, rng))
 
 
-def _draw(grammar: PCFG, config: Config, split: str) -> list[Sentence]:
+def _draw(grammar: PCFG, config: Config, split: str) -> list[TreeExample]:
     drawer = _drawer(grammar, config, splitting.rng_of(config, split))
     return splitting.draw(config, split, repeat(drawer))

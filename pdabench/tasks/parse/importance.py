@@ -18,7 +18,9 @@ def importance_sample(
     samples: int,
     flattening: float,
 ) -> tuple[Tensor, list[list[int]]]:
-    """For each sentence, the estimate of log p(words) and the likeliest of the proposed trees."""
+    """Return, for each sentence, the estimate of log p(words) and the likeliest of the proposed
+    trees.
+    """
     owners = torch.arange(len(words), device=words.device).repeat_interleave(samples)
     weights, best = [], [(-math.inf, list[int]())] * len(words)
     for rows in owners.split(_PROPOSALS_AT_ONCE):

@@ -26,7 +26,8 @@ def linearised(actions: Iterable[int]) -> list[int]:
 
 
 def repaired(symbols: Iterable[int], words: int, root: int) -> list[int]:
-    """The actions of a tree over `words`. A sequence that is a tree already is left as it is.
+    """Return the actions of a tree over `words`. A sequence that is a tree already is left as it
+    is.
 
     An opening bracket at the start is the root, or else the label `root`, and it is closed last.
     Any closing bracket closes the innermost constituent. Spare words and empty constituents are

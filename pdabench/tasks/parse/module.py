@@ -4,9 +4,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from pdabench.models.encoder_decoder import AttentionDecoder
+from pdabench.runs.result import Record
 from pdabench.tasks.items.batches import ITEMS, LOSS, SCORED, ItemBatch
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
 from pdabench.tasks.parse import linear, trees
 from pdabench.tasks.parse.importance import importance_sample
 from pdabench.tasks.parse.rnng import NO_ACTION, RNNG
@@ -66,7 +66,7 @@ class ParseModule(ItemModule):
         }
 
     def _parse(self, batch: ItemBatch, system: str) -> tuple[Tensor, list[list[int]]]:
-        """With log p(tree | words), or for the generative model log p(words)."""
+        """Return log p(tree | words), or the generative model's log p(words), and the actions."""
         given, own = (batch.padded("words"), batch.column("length")), self.config.parse
         proposer = self.model["discriminative"]
         if system == "generative":
@@ -77,7 +77,7 @@ class ParseModule(ItemModule):
         return logs, [[action for action in row if action != NO_ACTION] for row in actions.tolist()]
 
     def _translate(self, batch: ItemBatch, beam: int) -> tuple[list[list[int]], list[bool]]:
-        """Each sentence's actions, and whether they had to be repaired."""
+        """Return each sentence's actions, and whether they had to be repaired."""
         lengths, root = batch.column("length"), self.spec["labels"].index(self.spec["root"])
         most = _MOST_SYMBOLS_A_WORD * (lengths + 1)
         found = self.model["seq2seq"].search(batch.padded("words"), lengths, most, beam)

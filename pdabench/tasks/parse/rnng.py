@@ -34,7 +34,10 @@ class RNNG(nn.Module):
         self.softmax = ClassSoftmax(width, classes) if generative else None
 
     def forward(self, words: Tensor, lengths: Tensor, actions: Tensor) -> Tensor:
-        """-log p(tree | words), or -log p(tree, words). `actions` is padded with NO_ACTION."""
+        """Return -log p(tree | words), or -log p(tree, words).
+
+        `actions` is padded with NO_ACTION.
+        """
         parser, seen = _Parser(self, words, lengths), []
         for action in actions.unbind(1):
             seen.append((parser.stacks.summary(), parser.read, parser.allowed()))
@@ -56,7 +59,9 @@ class RNNG(nn.Module):
     def parse(
         self, words: Tensor, lengths: Tensor, flattening: float | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The actions, greedy or drawn with an exponent on their probabilities, and their log q."""
+        """Return the actions, greedy or drawn with an exponent on their probabilities, and their
+        log q.
+        """
         parser, cells = _Parser(self, words, lengths), self.history.cells()
         action, states, taken = torch.full_like(lengths, NO_ACTION), None, []
         total = torch.zeros_like(lengths, dtype=torch.float64)
@@ -75,7 +80,7 @@ class RNNG(nn.Module):
         return torch.stack(taken, 1), total
 
     def compose(self, labels: Tensor, children: Tensor, counts: Tensor) -> Tensor:
-        """Each direction reads the label first, and then the children."""
+        """Compose a constituent. Each direction reads the label first, and then the children."""
         label, rows = self.labels(labels)[:, None], torch.arange(len(labels), device=labels.device)
         ends = [
             lstm(torch.cat([label, ordered], 1))[rows, counts]
@@ -116,7 +121,10 @@ class _Parser:
         self._opened = lengths.new_zeros(len(words), model.max_open + 1, 2)
 
     def allowed(self) -> Tensor:
-        """(rows, 3): SHIFT, REDUCE and NT. A finished row may do anything, and is ignored."""
+        """Return (rows, 3) for SHIFT, REDUCE and NT.
+
+        A finished row may do anything, and is ignored.
+        """
         shift, may_open = self._open > 0, self._open < self._model.max_open
         reduce = shift & ~self._just_opened
         # The generative model must not know how many words are left.

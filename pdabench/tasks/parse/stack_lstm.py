@@ -11,7 +11,7 @@ from pdabench.models.backbones.recurrent import step_through
 class Stacks:
     """A push goes on from the state at the top. A pop only moves the pointer.
 
-    Room is set aside for all rows at once. Cell 0 is the empty stack.
+    Room is set aside for all rows at once. Recurrence 0 is the empty stack.
     """
 
     def __init__(self, lstm: LSTM, batch: int, like: Tensor, room: int = 8) -> None:
@@ -22,11 +22,11 @@ class Stacks:
         self._elements = like.new_zeros(batch, room + 1, lstm.lstm.input_size)
 
     def summary(self) -> Tensor:
-        """The last layer's hidden vector at the top."""
+        """Return the last layer's hidden vector at the top."""
         return self._states[self._rows, self.sizes][:, -2 * self._width : -self._width]
 
     def elements(self, rows: Tensor, places: Tensor) -> Tensor:
-        """What was pushed, at `places` (rows, count), counted from 1."""
+        """Return what was pushed, at `places` (rows, count), counted from 1."""
         return self._elements[rows[:, None], places]
 
     def pop_to(self, rows: Tensor, sizes: Tensor) -> None:

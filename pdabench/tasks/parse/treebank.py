@@ -31,7 +31,9 @@ class _Open:
 
 
 def read_trees(text: str, name: str) -> list[tuple[str, Tree]]:
-    """Each tree with its place, and without an outer bracket, function tags, indices and traces."""
+    """Return each tree with its place, and without an outer bracket, function tags, indices and
+    traces.
+    """
     try:
         return list(_trees(text, name, _TOKEN))
     except InputError:
@@ -88,7 +90,7 @@ def _add_word(node: _Open, token: str) -> None:
 
 
 def _closed(node: _Open, name: str) -> Tree | None:
-    """None for a trace, and for a constituent that held only traces."""
+    """Return a finished constituent, or None for a trace and for one that held only traces."""
     if node.is_empty or node.label is None:
         raise InputError(f"{name}:{node.line}: ({node.label or ''}) needs a label and a child")
     if node.label == _TRACE:
@@ -101,7 +103,7 @@ def _closed(node: _Open, name: str) -> Tree | None:
 
 
 def _is_trace(label: str, children: list[Tree | str], at: int) -> bool:
-    """`*` and `0` are words too, so they count only where a treebank has them as traces."""
+    """Return whether a word is a trace. `*` and `0` are so only where a treebank has them."""
     if not isinstance(word := children[at], str):
         return False
     if word == "0":

@@ -56,7 +56,7 @@ def tree_of(actions: Iterable[int], words: Iterable[str], labels: Sequence[str])
 
 
 def brackets_of(actions: Iterable[int]) -> Counter[tuple[int, int, int]]:
-    """Each constituent's label, first word and end."""
+    """Return each constituent's label, first word and end."""
     brackets, opened, words = Counter[tuple[int, int, int]](), [], 0
     for action in actions:
         words += action == SHIFT
@@ -68,7 +68,7 @@ def brackets_of(actions: Iterable[int]) -> Counter[tuple[int, int, int]]:
 
 
 def is_tagged(tree: Tree) -> bool:
-    """Whether every word is an only child, as it is under a part-of-speech tag."""
+    """Return whether every word is an only child, as it is under a part-of-speech tag."""
     return all(
         len(node.children) == 1 or all(isinstance(child, Tree) for child in node.children)
         for node in tree.nodes()

@@ -26,7 +26,7 @@ class ClassSoftmax(nn.Module):
         self.classes, self.words = nn.Linear(width, len(sizes)), nn.Linear(width, len(classes))
 
     def forward(self, hidden: Tensor, words: Tensor) -> Tensor:
-        """-log p of each word, from (items, width) and (items)."""
+        """Return -log p of each word, from (items, width) and (items)."""
         classes = self.class_of[words]
         order = classes.argsort(stable=True)
         counts = classes.bincount(minlength=len(self._sizes)).tolist()
@@ -43,7 +43,7 @@ class ClassSoftmax(nn.Module):
 
 
 def summed_by_row(losses: Tensor, where: Tensor) -> Tensor:
-    """`losses` has a value for each True in `where`, (batch, time)."""
+    """Sum by row the `losses`, which have a value for each True in `where`, (batch, time)."""
     return losses.new_zeros(where.shape).masked_scatter(where, losses).sum(1)
 
 
@@ -60,7 +60,7 @@ class LanguageModel(nn.Module):
         self.softmax = ClassSoftmax(width, [*classes, max(classes) + 1])
 
     def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
-        """-log p of each sentence."""
+        """Return -log p of each sentence."""
         inputs = self.dropout(self.embedding(pad(words, (1, 0), value=self._boundary)))
         steps = torch.arange(inputs.shape[1], device=words.device)
         targets = torch.where(steps == lengths[:, None], self._boundary, pad(words, (0, 1)))

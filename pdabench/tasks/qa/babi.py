@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pdabench.config.sections import MAX_LENGTH
+from pdabench.data.tables import PlacedLine
 from pdabench.errors import InputError
-from pdabench.tasks.items.corpus import Line, within_limit
+from pdabench.tasks.items.corpus import within_limit
 
 _LINE = re.compile(r"\s*([0-9]{1,9})\s+(\S.*)")
 
@@ -52,7 +53,7 @@ class Question:
     scored = 1
 
 
-def read_questions(lines: Iterable[Line]) -> Iterator[Question]:
+def read_questions(lines: Iterable[PlacedLine]) -> Iterator[Question]:
     for story in _stories(lines):
         facts = list[Statement]()
         key = "\n".join(text.partition("?")[0] for _, text in story).encode()
@@ -80,9 +81,9 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\s.,;:!?]+", unicodedata.normalize("NFC", text).lower())
 
 
-def _stories(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """Each line without its number. A story begins at 1."""
-    story: list[Line] = []
+def _stories(lines: Iterable[PlacedLine]) -> Iterator[list[PlacedLine]]:
+    """Yield each line without its number. A story begins at 1."""
+    story: list[PlacedLine] = []
     for place, text in lines:
         if not text.strip():
             continue

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
+from pdabench.runs.result import Record
 from pdabench.tasks.items.batches import ITEMS, LOSS, ItemBatch
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
 from pdabench.tasks.qa import networks
 from pdabench.tasks.qa.networks import FIRST_WORD, NO_FACT, UNKNOWN, Answers, Stories
 from pdabench.tasks.ratios import Ratio, Sums
@@ -46,7 +46,10 @@ class QAModule(ItemModule):
         return Answers(self.model[system](words, batch.column("size")), words[:, :0])
 
     def losses(self, batch: ItemBatch, system: str) -> Tensor:
-        """An answer that training lacks is always wrong, and has no loss."""
+        """Return each question's loss.
+
+        An answer that training lacks is always wrong, and has none.
+        """
         answers = batch.tensor([self._classes.get(one.answer, -1) for one in batch.items])
         if system == "lstm":
             scores = self._answer(batch, system).scores

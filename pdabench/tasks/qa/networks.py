@@ -59,7 +59,9 @@ class MemoryNetwork(nn.Module):
         self.response = nn.Linear(width, answers, bias=False)
 
     def losses(self, stories: Stories, answers: Tensor, supporting: Tensor) -> Tensor:
-        """The margin ranking loss against every other fact and answer, given the right facts."""
+        """Return the margin ranking loss against every other fact and answer, given the right
+        facts.
+        """
         picks = pad(supporting, (0, self._hops), value=NO_FACT)[:, : self._hops] + 1
         places = torch.arange(stories.facts.shape[1] + 1, device=picks.device)
         losses = _hinges(self._answer(stories, picks), answers)
@@ -90,7 +92,10 @@ class MemoryNetwork(nn.Module):
         return Answers(self._answer(stories, picks), picks - 1)
 
     def _known(self, dictionaries: nn.ModuleList, stories: Stories, picks: Tensor) -> Tensor:
-        """The question and the picked facts as one vector. Place 0 is no fact, and has no words."""
+        """Return the question and the picked facts as one vector.
+
+        Place 0 is no fact, and has no words.
+        """
         facts, rows = (
             pad(stories.facts, (0, 0, 1, 0)),
             torch.arange(len(picks), device=picks.device),
@@ -102,7 +107,7 @@ class MemoryNetwork(nn.Module):
         return self.response(self._known(self.answering, stories, picks))
 
     def _preference(self, stories: Stories, picks: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        """Of a first place over a second one, after these picks."""
+        """Return a function that scores a first fact against a second one, after these picks."""
         known = self._known(self.finding, stories, picks)
         matches = (self.candidates(stories.facts).sum(2) * known[:, None]).sum(-1)
         matches = torch.cat([(known * self.no_fact).sum(-1, keepdim=True), matches], 1)
@@ -156,7 +161,7 @@ class EndToEndMemoryNetwork(nn.Module):
 
 
 def _in_order(embedding: nn.Module, sentences: Tensor) -> Tensor:
-    """Their position encoding: the words' sum, weighted by each word's and each feature's place."""
+    """Apply position encoding: sum the words, weighted by each word's and each feature's place."""
     vectors = embedding(sentences)
     words, features = (torch.arange(1, n + 1).to(vectors) for n in vectors.shape[-2:])
     share = (words / (sentences != PADDING).sum(-1, keepdim=True).clamp(min=1))[..., None]

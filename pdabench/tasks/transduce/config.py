@@ -1,16 +1,14 @@
 """The keys of `task: transduce`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, as_list, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.shared import SharedConfig
 from pdabench.config.task import Draft
 from pdabench.tasks.items.config import BACKBONE_KEYS, COMMON_KEYS, LENGTH_KEYS, ItemTask
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 Units = Literal["words", "characters"]
 Columns = Annotated[
@@ -75,5 +73,5 @@ class TransduceTask(ItemTask):
     def is_generated(self, settings: Draft) -> bool:
         return settings["data.path"] is None and settings["transduce.source"] == "frames"
 
-    def built_in_data(self, config: "Config") -> str:
+    def built_in_data(self, config: SharedConfig) -> str:
         return config.transduce.source

@@ -131,7 +131,9 @@ class TransduceDataModule(ItemDataModule):
         if not self._of_frames:
             lines = list(corpus_lines(stream, name, MAX_TEXT_BYTES))
             rows = files.rows_of(lines, self.config.transduce.columns)
-            given = [Pair(files.source_of(c[0], self.config.transduce, at), ()) for at, c in rows]
+            given = [
+                Pair(files.input_of_cell(c[0], self.config.transduce, at), ()) for at, c in rows
+            ]
             if new := {token for pair in given for token in pair.source} - self._codes[0].keys():
                 warn(f"{name}: the run has never seen {', '.join(map(repr, sorted(new)[:5]))}")
             return given

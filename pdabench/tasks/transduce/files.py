@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.data import tables
-from pdabench.data.tables import Line, Row
+from pdabench.data.tables import PlacedLine, Row
 from pdabench.errors import InputError, warn
 from pdabench.tasks.items.corpus import lines_in
 from pdabench.tasks.transduce.config import Units
@@ -47,7 +47,7 @@ def read_pairs(files: Iterable[Path], config: PairFormat, task: str = "transduce
     return pairs
 
 
-def pairs_in(lines: Sequence[Line], config: PairFormat, task: str) -> list[Pair]:
+def pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
     pairs = []
     for place, cells in rows_of(lines, config.columns):
         if len(cells) != 2:
@@ -57,7 +57,7 @@ def pairs_in(lines: Sequence[Line], config: PairFormat, task: str) -> list[Pair]
                 + (f". Choose two with {task}.columns, such as 1,2." if len(cells) > 2 else "")
             )
         target = units_of(cells[1], config.output_units, place)
-        pairs.append(Pair(source_of(cells[0], config, place), target, place=place))
+        pairs.append(Pair(input_of_cell(cells[0], config, place), target, place=place))
     return pairs
 
 
@@ -74,7 +74,7 @@ def refuse_whole_sentences_as_words(pairs: Sequence[Pair], config: PairFormat, t
             )
 
 
-def rows_of(lines: Sequence[Line], columns: Sequence[int] | None = None) -> list[Row]:
+def rows_of(lines: Sequence[PlacedLine], columns: Sequence[int] | None = None) -> list[Row]:
     """Return the cells of each line, the input first, without a header and titles above it."""
     header, rows = _table(lines)
     wide = (n for n, (_, cells) in enumerate(rows[:_MOST_TITLES]) if any(cells[1:]))
@@ -93,13 +93,13 @@ def rows_of(lines: Sequence[Line], columns: Sequence[int] | None = None) -> list
     return [(p, [c[n - 1] for n in columns] if len(c) >= max(columns) else c[:1]) for p, c in rows]
 
 
-def is_a_table(lines: Sequence[Line]) -> bool:
+def is_a_table(lines: Sequence[PlacedLine]) -> bool:
     """Return whether most lines hold a pair."""
     _, rows = _table(lines)
     return 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows)
 
 
-def _table(lines: Sequence[Line]) -> tuple[list[str], list[Row]]:
+def _table(lines: Sequence[PlacedLine]) -> tuple[list[str], list[Row]]:
     """Return the keys, if the lines are JSON, and the rows that are not blank."""
     lines = [(p, unicodedata.normalize("NFC", text).replace("\xa0", " ")) for p, text in lines]
     filled = [line for line in lines if line[1].strip()]
@@ -161,7 +161,7 @@ def _is_header(cells: Sequence[str], chosen: Sequence[int] | None) -> bool:
 
 
 def _warn_of_a_header(rows: Sequence[Row]) -> None:
-    """A header that has no known names is kept, since it may be a pair of single words."""
+    """Point out a likely header with unknown names. It is kept, since it may be a pair of words."""
     (place, first), others = rows[0], [cells for _, cells in rows[1:1000] if len(cells) > 1]
     words = {word for cells in others for cell in cells for word in cell.lower().split()}
     is_new = all(
@@ -174,7 +174,7 @@ def _warn_of_a_header(rows: Sequence[Row]) -> None:
         )
 
 
-def source_of(cell: str, config: PairFormat, place: str) -> tuple[str, ...]:
+def input_of_cell(cell: str, config: PairFormat, place: str) -> tuple[str, ...]:
     if not cell:
         raise InputError(f"{place}: the input is empty")
     return units_of(cell, config.input_units, place)

@@ -13,12 +13,12 @@ from torch.nn.functional import pad
 
 
 def log_likelihood(blank: Tensor, emit: Tensor, inputs: Tensor, outputs: Tensor) -> Tensor:
-    """Over all alignments. `inputs` and `outputs` are lengths; the padding must be finite."""
+    """Sum over all alignments. `inputs` and `outputs` are lengths, and padding must be finite."""
     return _Lattice.apply(blank, emit, inputs, outputs)
 
 
 def along(arrivals: Tensor, steps: Tensor) -> Tensor:
-    """x[i] = logaddexp(arrivals[i], x[i - 1] + steps[i - 1]), along the last dimension."""
+    """Return x[i] = logaddexp(arrivals[i], x[i - 1] + steps[i - 1]), along the last dimension."""
     walked = pad(steps.cumsum(-1), (1, 0))
     return walked + (arrivals - walked).logcumsumexp(-1)
 

@@ -4,10 +4,10 @@ import torch
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
 
+from pdabench.runs.result import Record
 from pdabench.tasks.items.batches import ITEMS, LOSS, ItemBatch
 from pdabench.tasks.items.data import ItemDataModule
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
 from pdabench.tasks.ratios import IN_BITS, Ratio, Sums
 from pdabench.tasks.transduce import networks, pairs, search
 from pdabench.tasks.transduce.memory import check_pairs_fit
@@ -20,7 +20,7 @@ class TransduceModule(ItemModule):
     def _features(self) -> int:
         return networks.EMBEDDING if self.spec["inputs"] else pairs.FRAME_SIZE
 
-    def check_strings(self, data: ItemDataModule) -> None:
+    def check_data(self, data: ItemDataModule) -> None:
         if "transducer" in self.config.phases:
             check_pairs_fit(data, "transducer", 2 * len(self.spec["outputs"]))
 

@@ -42,7 +42,7 @@ class Prediction(nn.Module):
         self.output = nn.Linear(width, size)
 
     def forward(self, targets: Tensor) -> Tensor:
-        """(batch, U + 1, size): after none of the targets, and after each."""
+        """Return (batch, U + 1, size): the vector after none of the targets, and after each."""
         return self.output(self.lstm(self.embedding(pad(targets, (1, 0)))))
 
     def step(self, last: Tensor, states: Sequence[State] | None) -> tuple[Tensor, list[State]]:
@@ -50,7 +50,7 @@ class Prediction(nn.Module):
         return self.output(hidden), after
 
     def losses(self, targets: Tensor, lengths: Tensor) -> Tensor:
-        """As a language model on its own, the end included."""
+        """Return its loss as a language model on its own, the end included."""
         losses = cross_entropy(self(targets).mT, pad(targets, (0, 1)), reduction="none")
         return (losses * (torch.arange(losses.shape[1]).to(lengths) <= lengths[:, None])).sum(1)
 
@@ -67,7 +67,7 @@ class Transducer(nn.Module):
         self.output = None if additive else nn.Linear(width, classes)
 
     def joint(self, f: Tensor, g: Tensor) -> Tensor:
-        """The log-probabilities of the classes. `f` and `g` broadcast."""
+        """Return the log-probabilities of the classes. `f` and `g` broadcast."""
         return (f + g if self.output is None else self.output((f + g).tanh())).log_softmax(-1)
 
     def losses(self, f: Tensor, lengths: Tensor, targets: Tensor, outputs: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ class Transducer(nn.Module):
 
 
 def _additive_edges(f: Tensor, g: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Since exp(f + g) = exp(f) exp(g), one matrix product gives every node's normaliser."""
+    """Return the lattice's edges. As exp(f + g) = exp(f) exp(g), one product normalises all."""
     f, g = f.double().log_softmax(-1), g.double().log_softmax(-1)
     normalisers = (f.exp() @ g.exp().mT).log()
     from_f = f.gather(2, targets[:, None].expand(-1, f.shape[1], -1))
@@ -89,7 +89,7 @@ def _additive_edges(f: Tensor, g: Tensor, targets: Tensor) -> tuple[Tensor, Tens
 
 
 def ctc_losses(logits: Tensor, lengths: Tensor, targets: Tensor, outputs: Tensor) -> Tensor:
-    """0 for a pair that CTC cannot fit. The caller must leave those out of its means."""
+    """Return each pair's loss. One that CTC cannot fit gets 0, and must be left out of means."""
     logs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     spare = pad(targets, (0, 1))
     # CUDA has no deterministic gradient for it.

@@ -72,7 +72,7 @@ def _actions(words: Sequence[str]) -> list[str]:
 
 
 def noisy_frames(config: Config, split: str) -> list[Pair]:
-    """Symbols from a Markov chain. Each sounds for 1 to 4 frames, and a pause may follow it."""
+    """Draw symbols from a Markov chain. Each sounds for 1 to 4 frames, and a pause may follow."""
     symbols, data = config.transduce.symbols, config.data
     world, rng = np.random.default_rng([config.data_seed, 99]), splitting.rng_of(config, split)
     sounds = np.vstack([world.normal(size=(symbols, FRAME_SIZE)), np.zeros(FRAME_SIZE)])

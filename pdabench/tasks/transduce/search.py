@@ -9,7 +9,7 @@ from pdabench.tasks.transduce.networks import Transducer
 
 
 def greedy(model: Transducer, f: Tensor, lengths: Tensor, most: Tensor) -> list[list[int]]:
-    """At each node of the lattice, take the likeliest edge."""
+    """Take the likeliest edge at each node of the lattice."""
     rows, times = torch.arange(len(f), device=f.device), torch.zeros_like(lengths)
     (g, states), counts, written = model.prediction.step(times, None), times, [times]
     while (active := (times < lengths) & (counts < most)).any():
@@ -63,7 +63,7 @@ def beam_search(
 
 
 def best_path(logits: Tensor, lengths: Tensor) -> list[list[int]]:
-    """CTC's: the likeliest class at each step, without repeats and blanks."""
+    """Decode CTC: take the likeliest class at each step, and drop repeats and blanks."""
     best = logits.argmax(-1)
     real = torch.arange(best.shape[1], device=best.device) < lengths[:, None]
     return _without_blanks(best * (real & (best != pad(best[:, :-1], (1, 0)))))

@@ -1,14 +1,12 @@
 """The keys of `task: translate`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.shared import SharedConfig
 from pdabench.tasks.items.config import CorpusTask
 from pdabench.tasks.transduce.config import Columns, Units
-
-if TYPE_CHECKING:
-    from pdabench.config.schema import Config
 
 
 class TranslateConfig(Section):
@@ -43,5 +41,5 @@ class TranslateTask(CorpusTask):
         "bleu": Meaning("sacrebleu's corpus BLEU, from 0 to 100.", is_share=False),
     }
 
-    def built_in_data(self, config: "Config") -> str:
+    def built_in_data(self, config: SharedConfig) -> str:
         return "scan"

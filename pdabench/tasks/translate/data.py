@@ -18,7 +18,7 @@ from pdabench.tasks.items.batches import ItemBatch, hash_of
 from pdabench.tasks.items.corpus import CorpusDataModule, commonest
 from pdabench.tasks.ratios import Sums
 from pdabench.tasks.transduce import pairs
-from pdabench.tasks.transduce.files import rows_of, source_of
+from pdabench.tasks.transduce.files import input_of_cell, rows_of
 from pdabench.tasks.transduce.pairs import Pair
 from pdabench.tasks.translate import files
 from pdabench.tasks.translate.scoring import Scorer
@@ -32,7 +32,7 @@ class TranslateDataModule(CorpusDataModule):
     item_type = Pair
 
     def read(self, paths: Sequence[Path]) -> list[Pair]:
-        return files.read_pairs(paths, self.config.translate)
+        return files.read_translations(paths, self.config.translate)
 
     def make_splits(self) -> dict[str, list[Pair]]:
         if (path := self.config.data.path) is None:
@@ -44,7 +44,10 @@ class TranslateDataModule(CorpusDataModule):
         return super().make_splits()
 
     def completed(self, given: dict[str, list[Pair]]) -> dict[str, list[Pair]]:
-        """Repeated pairs stay in training: SCAN's split for `jump` rests on one."""
+        """Cut missing splits.
+
+        Repeated pairs stay in training: SCAN's split for `jump` rests on one.
+        """
         if given.keys() == {"train", "test"} and (train := given["train"]):
             hashes = np.array(
                 [hash_of(pair.key, self.config.data_seed) for pair in train], np.uint64
@@ -102,5 +105,5 @@ class TranslateDataModule(CorpusDataModule):
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
         own, lines = self.config.translate, corpus_lines(stream, name, MAX_TEXT_BYTES)
         rows = rows_of(list(lines), own.columns)
-        given = [Pair(source_of(cells[0], own, place), ()) for place, cells in rows]
+        given = [Pair(input_of_cell(cells[0], own, place), ()) for place, cells in rows]
         return self.in_batches(given, [{"input": list(pair.source)} for pair in given])

@@ -15,7 +15,7 @@ from pdabench.tasks.translate.config import TranslateConfig
 _SOURCE_MARKS = {"src", "source", "sources", "in", "input", "inputs"}
 
 
-def read_pairs(files: Sequence[Path], config: TranslateConfig) -> list[Pair]:
+def read_translations(files: Sequence[Path], config: TranslateConfig) -> list[Pair]:
     if are_parallel(files):
         texts = {file: [text for _, text in lines_in(file)] for file in files}
         pairs = _parallel_pairs(texts, config)
@@ -60,7 +60,7 @@ def _without_blank_end(lines: list[str]) -> list[str]:
 
 
 def _in_order(files: Sequence[Path], mark: str | None) -> Sequence[Path]:
-    """The source first: by `mark`, by a name such as train.src, or as in train.de-en.de."""
+    """Put the source first: by `mark`, by a name such as train.src, or as in train.de-en.de."""
     names = [words_of("/".join(file.parts[-2:])) for file in files]
     marks = [_only_in(own, other) for own, other in (names, names[::-1])]
     for order, (ours, theirs) in ((files, marks), (files[::-1], marks[::-1])):

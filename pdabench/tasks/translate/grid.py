@@ -26,7 +26,10 @@ class Grid(nn.Module):
         self.from_below = None if is_lowest else nn.Linear(2 * width, 8 * width, bias=False)
 
     def block(self, along: Tensor, down: Tensor, below: Tensor | None) -> tuple[Tensor, Tensor]:
-        """`along` runs through the source, and `down` from one target word to the next."""
+        """Run one block.
+
+        `along` goes through the source, and `down` from one target word to the next.
+        """
         (h_along, c_along), (h_down, c_down) = along.chunk(2, -1), down.chunk(2, -1)
         gates = self.gates(torch.cat([h_along, h_down], -1))
         if self.from_below is not None:
@@ -36,7 +39,7 @@ class Grid(nn.Module):
         return along, torch.cat(lstm_update(for_down, c_down), -1)
 
     def forward(self, left: Tensor, top: Tensor, below: Tensor | None) -> tuple[Tensor, Tensor]:
-        """What each block passes along and down: (batch, rows, columns, 2 × width).
+        """Return what each block passes along and down: (batch, rows, columns, 2 × width).
 
         `left` enters each row, and `top` each column. A diagonal's blocks are computed at once.
         """
@@ -79,7 +82,7 @@ class GridDecoder(Decoder):
         return self._rows(previous, self.start(source, lengths))[0]
 
     def start(self, source: Tensor, lengths: Tensor) -> State:
-        """The lengths, and what enters each grid's columns."""
+        """Return the lengths, and what enters each grid's columns."""
         tops = []
         for grid in cast(Sequence[Grid], self.grids):
             tops.append(self.dropout(grid.source_embedding(source)))

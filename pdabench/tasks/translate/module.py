@@ -5,10 +5,10 @@ from functools import cached_property
 from torch import Tensor, nn
 
 from pdabench.models.encoder_decoder import AttentionDecoder
+from pdabench.runs.result import Record
 from pdabench.tasks.items.batches import LOSS, ItemBatch
 from pdabench.tasks.items.data import ItemDataModule
 from pdabench.tasks.items.module import ItemModule
-from pdabench.tasks.module import Record
 from pdabench.tasks.ratios import Score, Sums
 from pdabench.tasks.transduce.memory import check_pairs_fit
 from pdabench.tasks.translate.data import UNKNOWN
@@ -22,7 +22,7 @@ class TranslateModule(ItemModule):
         sizes = len(self.spec["inputs"]), len(self.spec["outputs"])
         return kind(*sizes, width, self.settings.layers, self.config.translate.dropout)
 
-    def check_strings(self, data: ItemDataModule) -> None:
+    def check_data(self, data: ItemDataModule) -> None:
         if "grid_lstm" in self.config.phases:
             # Each block keeps its gates, their activations and what it passes on.
             check_pairs_fit(data, "grid_lstm", 24 * self.width * 2 * self.settings.layers)

@@ -27,7 +27,7 @@ SCORES: dict[str, Score] = {"exact_match": Ratio("exact", ITEMS), "bleu": Formul
 
 
 def _tokenizer(config: TranslateConfig, outputs: Sequence[str]) -> str:
-    """`13a` cuts at spaces, so it would take a Chinese sentence for one word and give it 0."""
+    """Choose BLEU's tokenizer. `13a` would take a Chinese sentence for one word, and give it 0."""
     unspaced = [unit for unit in outputs if WITHOUT_SPACES.fullmatch(unit)]
     if (
         config.tokenize != "13a"

@@ -1,0 +1,86 @@
+"""Whether a run's validation curve has levelled off.
+
+Training is measured by the sum of its steps' learning rates, and not by their number. The steps at
+the end of a decay then count for next to nothing, so the flat tail that they give proves nothing.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from pdabench.analysis.run_scores import was_trained
+from pdabench.runs.finished import FinishedRun
+
+TOLERANCE = 0.01
+_NEARLY_PERFECT = 0.995
+_LAST_PART = 1 / 3
+_SHARE_OF_THE_FALL = 0.05
+_FEWEST_STEPS = 1_000
+_FEWEST_VALIDATIONS = 3
+
+CONVERGENCE_RULE = (
+    f"A run has converged if its last two validation scores are at least {_NEARLY_PERFECT}. Or "
+    "else it must have levelled off in the last third of its training, measured by the sum of its "
+    f"learning rates: there its best score rises by less than {TOLERANCE}, and its best loss makes "
+    f"under {_SHARE_OF_THE_FALL:.0%} of its whole fall. That takes at least {_FEWEST_STEPS:,} "
+    f"steps, and {_FEWEST_VALIDATIONS} validations on each side."
+)
+
+
+class Point(NamedTuple):
+    """A run's state at the end of an epoch."""
+
+    steps: int
+    """The optimizer steps since the phase began."""
+    rate: float
+    score: float
+    loss: float
+    training_loss: float
+
+
+def validation_curve(run: FinishedRun, metric: str) -> list[Point]:
+    """Return a point for each epoch of the phase that trained `metric`.
+
+    Higher scores are better, so a metric that is 0 at best is subtracted from 1. A metric with no
+    best value, or one that is not validated, counts as constant, and the loss decides.
+    """
+    phase, meaning = run.result.from_phase[metric], run.config.definition.meaning(metric)
+    start = max((row.value("step") for row in run.history if row.phase < phase), default=0)
+    curve = []
+    for row in run.history:
+        if row.phase != phase or (loss := row.held_out("loss")) is None:
+            continue
+        score = (
+            row.held_out(metric) if meaning.is_share or metric == "excess_cross_entropy" else None
+        )
+        if score is not None and not meaning.higher_is_better:
+            score = 1 - score
+        rate, training_loss = row.value("train/lr", run.config.model.lr), row.value("train/loss")
+        curve.append(Point(int(row.value("step") - start), rate, score or 0, loss, training_loss))
+    return curve
+
+
+def why_not_converged(curve: Sequence[Point]) -> str:
+    """Return why a curve has not converged, or "" if it has."""
+    if not curve:
+        return "its history is missing"
+    if len(curve) > 1 and all(point.score >= _NEARLY_PERFECT for point in curve[-2:]):
+        return ""
+    starts = [0, *(point.steps for point in curve)]
+    sums = list(accumulate(p.rate * (p.steps - at) for p, at in zip(curve, starts, strict=False)))
+    early = curve[: sum(done <= (1 - _LAST_PART) * sums[-1] for done in sums)]
+    validations = min(len(early), len(curve) - len(early))
+    if curve[-1].steps < _FEWEST_STEPS or validations < _FEWEST_VALIDATIONS:
+        return "it is too short to tell"
+    rise = max(point.score for point in curve) - max(point.score for point in early)
+    if rise >= TOLERANCE:
+        return f"its score still improved by {rise:.3f}"
+    # A score can stay at its baseline for long while the loss is on its way down.
+    lowest, before = (min(point.loss for point in part) for part in (curve, early))
+    start = max(curve[0].training_loss, curve[0].loss)
+    return "" if before - lowest < _SHARE_OF_THE_FALL * (start - lowest) else "its loss still fell"
+
+
+def has_converged(run: FinishedRun, metric: str) -> bool:
+    """Return whether a run has converged. One that was scored untrained has nothing to learn."""
+    return not was_trained(run, metric) or not why_not_converged(validation_curve(run, metric))

@@ -1,0 +1,108 @@
+"""Length generalisation: the tests of runs on longer strings, and their scores by length."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+
+from pdabench.analysis.run_scores import headline_metric
+from pdabench.analysis.statistics import Estimate, mean_of
+from pdabench.grouping import grouped_by
+from pdabench.runs.finished import FinishedRun
+from pdabench.runs.result import Retest, Scores
+
+LengthCurve = dict[int, np.ndarray]
+"""For each bin of lengths, its mean length and its score."""
+
+
+_FEWEST_CLOSINGS = 20
+
+
+@dataclass
+class OtherTest:
+    """One metric of a test on other data, for all the seeds that had that test."""
+
+    metric: str
+    tested: list[tuple[FinishedRun, Retest]]
+
+    def _mean(self, scores: Iterator[dict[str, float]]) -> Estimate:
+        found = mean_of(scores, self.metric)
+        assert found is not None
+        return found
+
+    @property
+    def own(self) -> Estimate:
+        return self._mean(run.result.test for run, _ in self.tested)
+
+    @property
+    def other(self) -> Estimate:
+        return self._mean(test.test for _, test in self.tested)
+
+    @property
+    def baseline(self) -> Estimate | None:
+        return mean_of((test.baseline for _, test in self.tested), self.metric)
+
+    @property
+    def longest(self) -> int:
+        return max(longest_string(test) for _, test in self.tested)
+
+
+def longest_string(scores: Scores, split: str = "test") -> int:
+    return max(map(int, scores.data.get(split, {}).get("lengths", ())), default=0)
+
+
+def metrics_over_length(run: FinishedRun) -> list[str]:
+    """Return the metrics of a run that are worth following over length."""
+    scores = run.result.test
+    if not run.config.definition.has_language:
+        systems = grouped_by(run.result.from_phase, run.result.from_phase.__getitem__)
+        return [name for names in systems.values() for name in names[: 1 + (len(systems) == 1)]]
+    names: tuple[str, ...] = (headline_metric(scores), "close_accuracy", "closing_memory")
+    names += () if "stack_exact" in scores and run.config.data.bound else ("excess_cross_entropy",)
+    return [name for name in dict.fromkeys(names) if name in scores]
+
+
+def grouped_by_test(runs: Sequence[FinishedRun]) -> list[list[tuple[FinishedRun, Retest]]]:
+    """Return a list for each test on other data, of the runs that had it and their scores."""
+    tested = ((run, test) for run in runs for test in run.other_tests)
+    return sorted(grouped_by(tested, lambda t: t[1].key).values(), key=lambda own: own[0][1].label)
+
+
+def longest_test(runs: Sequence[FinishedRun], metric: str) -> OtherTest | None:
+    """Return the test on the longest strings, of those that change only the length.
+
+    Return None if no such test goes past the lengths of training.
+    """
+    tests = (
+        OtherTest(metric, tested)
+        for tested in grouped_by_test(runs)
+        if all(metric in test.test and test.changes_length_alone for _, test in tested)
+    )
+    trained = max(longest_string(run.result, "train") for run in runs)
+    longer = [test for test in tests if test.longest > trained]
+    return max(longer, key=lambda test: (test.longest, len(test.tested)), default=None)
+
+
+def curve_of(run: FinishedRun, metric: str, of: str = "test") -> LengthCurve:
+    """Return a run's scores by length, from its own test split and its tests at other lengths.
+
+    `of` is `test` for the model's scores, or `baseline`.
+    """
+    grouping = "by_distance" if metric == "closing_memory" else "by_length"
+    counted = {"closing_memory": "closings", "classification_accuracy": "strings"}
+    points = []
+    others = (test.breakdown for test in run.other_tests if test.changes_length_alone)
+    for breakdown in (run.result.breakdown, *others):
+        table = breakdown.get(of, {}).get(grouping, {})
+        counts = table.get(counted.get(metric, "entries"), {})
+        points += [(int(x), y, counts.get(x, 1)) for x, y in table.get(metric, {}).items()]
+    # Bins widen with the length, since long strings are spread thinly.
+    bins = grouped_by(sorted(points), lambda point: int(log(point[0] + 8) * 12))
+    fewest = _FEWEST_CLOSINGS if metric == "closing_memory" else 0
+    tables = {number: np.array(rows) for number, rows in bins.items()}
+    return {
+        number: table[:, 2] @ table[:, :2] / count
+        for number, table in tables.items()
+        if (count := table[:, 2].sum()) >= fewest
+    }

@@ -1,0 +1,53 @@
+"""One model's test scores over its seeds: what every ranking and verdict is made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from pdabench.analysis.statistics import Estimate, estimate
+from pdabench.config.meaning import Meaning
+from pdabench.runs.finished import FinishedRun
+
+NEAR_THE_BASELINE = 0.02
+
+
+class Search(NamedTuple):
+    """The hyperparameters that were tried for a model."""
+
+    tried: frozenset[str] = frozenset()
+    """A digest of each setting."""
+    bracketed: str = ""
+    """If only the rate was searched and the best lies inside its range, the other settings."""
+
+    def is_as_good_as(self, other: "Search") -> bool:
+        """Return whether neither search gave its model an advantage."""
+        return self.tried == other.tried or "" != self.bracketed == other.bracketed
+
+
+@dataclass(frozen=True, eq=False)
+class ModelScores:
+    """One metric of one model on one test, at the hyperparameters that validation picked."""
+
+    name: str
+    meaning: Meaning
+    by_seed: Mapping[int, float]
+    baseline: float | None = None
+    converged: bool = True
+    sees_future: bool = False
+    """Whether the model is not causal, so that this metric is no prediction."""
+    search: Search = field(default_factory=Search)
+    runs: Sequence[FinishedRun] = ()
+    """The runs behind the scores, where they are at hand."""
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        found = estimate(list(self.by_seed.values()))
+        assert found is not None
+        return found
+
+    @property
+    def is_at_the_baseline(self) -> bool:
+        if self.baseline is None:
+            return False
+        return self.meaning.sign * (self.estimate.mean - self.baseline) < NEAR_THE_BASELINE

@@ -1,0 +1,107 @@
+"""Shares this machine's cores or GPUs among workers that stay alive between trials."""
+
+import multiprocessing
+import os
+import signal
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import wait
+
+import psutil
+
+from pdabench.errors import warn
+from pdabench.execution.trials import Trial
+from pdabench.execution.worker import serve
+
+_TICK_SECONDS = 0.5
+_EXIT_SECONDS = 20
+
+
+def worker_environments(jobs: int, gpus: int) -> list[dict[str, str]]:
+    """Return each worker's environment variables: its share of the cores, and its GPU."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = min(allowed or 1, psutil.cpu_count(logical=False) or 1)
+    shared = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // jobs))}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
+    names = visible.split(",")[:gpus]
+    return [
+        shared | ({"CUDA_VISIBLE_DEVICES": names[job % gpus]} if gpus else {})
+        for job in range(jobs)
+    ]
+
+
+class _Worker:
+    def __init__(self, environment: dict[str, str]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs, environment))
+        self.process.start()
+        theirs.close()
+        self.trial: Trial | None = None
+
+    def begin(self, trial: Trial) -> None:
+        trial.log_path.parent.mkdir(parents=True, exist_ok=True)
+        self.trial, trial.status = trial, "running"
+        # A worker that has just died shows as such when its answer is read.
+        with suppress(OSError):
+            self.connection.send(trial)
+
+    def collect(self) -> None:
+        assert self.trial is not None
+        try:
+            self.trial.cause, messages = self.connection.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            code = self.process.exitcode or 0
+            how = (
+                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            self.trial.cause, messages = f"its process {how}; see {self.trial.log_path}", []
+        self.trial.status = "failed" if self.trial.cause else "done"
+        if self.trial.cause:
+            # After a device assert, every later CUDA call in that process would fail too.
+            self.process.kill()
+            self.process.join()
+        self.trial = None
+        for message in messages:
+            warn(message)
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            if self.trial is None:
+                self.connection.send(None)
+            else:
+                self.process.terminate()
+
+
+def run_locally(trials: Sequence[Trial], jobs: int) -> Iterator[None]:
+    """Run the waiting trials, and yield whenever their statuses may have changed.
+
+    Trials may be added meanwhile. The same workers run them.
+    """
+    import torch
+
+    environments = worker_environments(jobs, torch.cuda.device_count())
+    workers: dict[int, _Worker] = {}
+    try:
+        while (queue := deque(t for t in trials if t.status == "waiting")) or any(
+            worker.trial for worker in workers.values()
+        ):
+            for slot, environment in enumerate(environments):
+                if queue and (slot not in workers or workers[slot].trial is None):
+                    if slot not in workers or not workers[slot].process.is_alive():
+                        workers[slot] = _Worker(environment)
+                    workers[slot].begin(queue.popleft())
+            busy = [worker for worker in workers.values() if worker.trial]
+            ready = wait([w.connection for w in busy], _TICK_SECONDS)
+            for worker in busy:
+                if worker.connection in ready:
+                    worker.collect()
+            yield
+    finally:
+        for worker in workers.values():
+            worker.stop()
+        for worker in workers.values():
+            worker.process.join(_EXIT_SECONDS)
+            worker.process.kill()

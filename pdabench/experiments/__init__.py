@@ -1,0 +1,1 @@
+"""Decides what to run: suites with their searches, sweeps, and the paper's experiments."""

@@ -1,0 +1,1 @@
+"""Presents findings as HTML, CSV, LaTeX and PDF. It decides nothing."""

@@ -1,0 +1,138 @@
+"""Describes a chart's panel to plotly.js. The page's script gives it the theme's colours."""
+
+import html
+import json
+import math
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pdabench.pages.chart import BASELINE, GREY, Dots, Heatmap, Lines, Look, Panel, Series
+
+Part = dict[str, Any]
+
+_DASHES = {"-": "solid", "--": "dash", ":": "dot", "-.": "dashdot", "": "solid"}
+_MARKERS = {
+    "o": "circle",
+    "s": "square",
+    "^": "triangle-up",
+    "x": "x-thin-open",
+    "|": "line-ns-open",
+}
+_HEIGHT = 230
+_CHARACTERS_ON_A_PHONE = 48
+
+
+def panel_json(panel: Panel) -> str:
+    match panel:
+        case Lines():
+            traces, layout = _lines(panel)
+        case Dots():
+            traces, layout = _dots(panel)
+        case Heatmap():
+            traces, layout = _image(panel)
+    return json.dumps({"data": traces, "layout": layout}, separators=(",", ":"))
+
+
+def _text(text: str) -> str:
+    """Escape a label, since plotly reads some HTML in it."""
+    return html.escape(text, quote=False).replace("\n", "<br>")
+
+
+def _numbers(values: Iterable[Any]) -> list[float | None]:
+    return [None if v is None or not math.isfinite(v) else float(f"{v:.4g}") for v in values]
+
+
+def _axis(label: str, limits: tuple[float, float] | None = None) -> Part:
+    return {"title": {"text": _text(label)}} | ({"range": limits} if limits else {})
+
+
+def _trace(name: str, look: Look, mode: str) -> Part:
+    return {
+        "name": _text(name),
+        "mode": mode,
+        "line": {"color": look.colour, "dash": _DASHES[look.dashes], "width": 1.8},
+        "marker": {"color": look.colour, "symbol": _MARKERS[look.marker], "size": 8},
+    }
+
+
+def _error_bars(margins: Iterable[float | None]) -> Part:
+    return {"array": _numbers(margins), "width": 0, "thickness": 1.5}
+
+
+def _line_traces(line: Series) -> Iterator[Part]:
+    x, y, name = _numbers(line.x), _numbers(line.y), f"{line.label} {line.detail}".strip()
+    if line.band:
+        outline = {"x": x + x[::-1], "y": _numbers([*line.band[0], *line.band[1][::-1]])}
+        fill = {"fill": "toself", "fillcolor": line.look.colour, "opacity": 0.16}
+        yield outline | fill | {"mode": "none", "hoverinfo": "skip"}
+    bars = {"error_y": _error_bars(line.margins)} if line.margins else {}
+    yield _trace(name, line.look, "lines") | {"x": x, "y": y} | bars
+    if line.marked:
+        points = {"x": [x[i] for i in line.marked], "y": [y[i] for i in line.marked]}
+        yield _trace(name, line.look, "markers") | points
+
+
+def _lines(panel: Lines) -> tuple[list[Part], Part]:
+    x_axis = _axis(panel.x_label) | {"type": "log" if panel.is_logarithmic else "linear"}
+    if panel.x_ticks:
+        x_axis["tickvals"] = list(map(float, panel.x_ticks))
+        x_axis["ticktext"] = list(map(_text, panel.x_ticks.values()))
+    elif max((max(line.x, default=0) for line in panel.lines), default=0) < 8:
+        x_axis["dtick"] = 1
+    is_crowded = sum(map(len, panel.x_ticks.values())) > 30
+    layout: Part = {"xaxis": x_axis, "yaxis": _axis(panel.y_label, panel.y_range)}
+    layout["height"] = _HEIGHT + 40 * is_crowded
+    if panel.shaded:
+        span = {"x0": panel.shaded[0], "x1": panel.shaded[1], "y0": 0, "y1": 1, "yref": "paper"}
+        layout["shapes"] = [span | {"fillcolor": GREY, "opacity": 0.14, "line": {"width": 0}}]
+    if panel.note:
+        corner = {"x": 1, "y": 0, "xref": "paper", "yref": "paper", "align": "right"}
+        layout["annotations"] = [corner | {"text": _text(panel.note)}]
+    return [trace for line in panel.lines for trace in _line_traces(line)], layout
+
+
+def _dots(panel: Dots) -> tuple[list[Part], Part]:
+    """Put each name above its row, which leaves a phone's whole width to the axis."""
+    traces = []
+    for dot in panel.dots:
+        trace: Part = _trace(dot.label, dot.look, "markers") | {"hoverinfo": "x+name"}
+        trace |= {"x": _numbers([dot.value.mean]), "y": [dot.row + 0.6 * panel.shift(dot)]}
+        if dot.look == BASELINE:
+            trace["marker"].update(size=11, line={"width": 2})
+        traces.append(trace | {"error_x": _error_bars([dot.value.margin])})
+    names = [textwrap.fill(name, _CHARACTERS_ON_A_PHONE, max_lines=3) for name in panel.names]
+    lines = max(name.count("\n") + 1 for name in names)
+    place = {"x": 0, "xref": "paper", "xanchor": "left", "yanchor": "bottom", "yshift": 6}
+    return traces, {
+        "height": 60 + len(names) * (26 + 16 * lines),
+        "xaxis": _axis(panel.x_label, panel.x_range),
+        "yaxis": {"range": [len(names) - 0.7, -0.8], "showticklabels": False, "dtick": 1},
+        "annotations": [
+            place | {"y": row, "text": _text(name), "align": "left"}
+            for row, name in enumerate(names)
+        ],
+    }
+
+
+def _image(panel: Heatmap) -> tuple[list[Part], Part]:
+    trace: Part = {"type": "heatmap", "z": list(map(_numbers, panel.values)), "name": ""}
+    trace |= {"zmin": panel.lowest, "zmax": 1, "showscale": False, "colorscale": "Greys"}
+    x_axis, y_axis = (
+        _axis(label) | {"showgrid": False, "showticklabels": bool(label), "ticks": ""} | steps
+        for label, size in zip(
+            (panel.x_label, panel.y_label), panel.values.shape[::-1], strict=True
+        )
+        for steps in [{"dtick": max(1, size // 5)}]
+    )
+    if panel.scale_label:
+        scale = {"thickness": 10, "title": {"text": _text(panel.scale_label), "side": "right"}}
+        trace |= {"colorscale": "Cividis", "showscale": True, "colorbar": scale}
+    else:
+        y_axis["autorange"] = "reversed"
+    if panel.shows_numbers:
+        trace |= {"texttemplate": "%{z:.2f}", "textfont": {"size": 12}}
+    if not panel.x_label:
+        y_axis["scaleanchor"] = "x"
+    height = _HEIGHT if panel.scale_label else 150
+    return [trace], {"xaxis": x_axis, "yaxis": y_axis, "height": height}

@@ -1,0 +1,203 @@
+"""One self-contained HTML page of tables and charts, each of which can be exported."""
+
+import base64
+import gzip
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from plotly.offline import get_plotlyjs
+
+from pdabench.errors import InputError
+from pdabench.pages.chart import Chart
+from pdabench.pages.chart_pdf import chart_pdf, rendered
+from pdabench.pages.chart_web import panel_json
+from pdabench.pages.table import Table
+from pdabench.storage import replacing_together
+
+_SIGNATURE = b'<meta name="generator" content="pdabench">'
+_MEDIA = {
+    "csv": "text/csv",
+    "tex": "application/x-tex",
+    "pdf": "application/pdf",
+    "svg": "image/svg+xml",
+}
+
+_MOST_PDFS_OF_A_KIND = 6
+
+Files = dict[str, bytes]
+
+
+@dataclass
+class Picture:
+    """A figure whose layout is fixed, such as one of the paper's."""
+
+    name: str
+    description: str
+    formats: dict[str, bytes]
+    kind = "picture"
+
+    @classmethod
+    def of(cls, figure: Figure, name: str, description: str) -> "Picture":
+        formats = {suffix: rendered(figure, suffix) for suffix in ("svg", "pdf", "png")}
+        return cls(name, description, formats)
+
+    def files(self) -> Files:
+        return {f"{self.name}.{suffix}": self.formats[suffix] for suffix in ("pdf", "png")}
+
+
+@dataclass
+class StackExample:
+    """A string's true and predicted stacks, each a list of slots for each step."""
+
+    tokens: Sequence[str]
+    true: Sequence[Sequence[str]]
+    predicted: Sequence[Sequence[str]]
+    kind = "stacks"
+
+    @property
+    def mistakes(self) -> int:
+        return sum(ours != theirs for ours, theirs in zip(self.true, self.predicted, strict=False))
+
+
+@dataclass
+class Answer:
+    """What the runs on one language show: a short answer, a sentence, and further points."""
+
+    subject: str
+    word: str
+    sentence: str
+    points: dict[str, str]
+    is_open: bool = True
+    kind = "answer"
+
+
+@dataclass
+class PageSection:
+    title: str
+    blocks: list["Block"] = field(default_factory=list)
+    folded: bool = False
+    open: bool = False
+    """Whether a folded section starts unfolded."""
+    kind = "section"
+
+    def walk(self) -> Iterator["Block"]:
+        for block in self.blocks:
+            yield from block.walk() if isinstance(block, PageSection) else [block]
+
+
+Block = str | Table | Chart | Picture | StackExample | Answer | PageSection
+
+
+def folded_charts(charts: Iterable[Chart], about: str) -> list[PageSection]:
+    """Return a folded section for each chart, with the first one open.
+
+    Drawing PDFs is most of a page's cost, so only the first few carry theirs.
+    """
+    return [
+        PageSection(chart.title, [own, about], folded=True, open=number == 0)
+        for number, chart in enumerate(chart for chart in charts if chart.panels)
+        for own in [replace(chart, carries_its_pdf=number < _MOST_PDFS_OF_A_KIND)]
+    ]
+
+
+@dataclass
+class Page(PageSection):
+    subtitle: str = ""
+    views: dict[str, PageSection] = field(default_factory=dict)
+    """Each run's own view, under the target of the links that open it."""
+    further_charts: Callable[[], Iterable[Chart]] = list
+    """Gives the charts that are exported but not shown."""
+
+    def write(self, path: Path, export: Path | None = None) -> None:
+        if path.is_dir() or (path.exists() and path.stat().st_size and not _is_ours(path)):
+            raise InputError(
+                f"--out: {path} exists and is not a pdabench page. Choose another name."
+            )
+        shelf = _Shelf()
+        contents = {path: self._html(shelf).encode(errors="replace")}
+        if export:
+            shown = (block for block in self.walk() if isinstance(block, Chart))
+            for chart in (*shown, *self.further_charts()):
+                shelf.add(chart)
+            contents |= {export / name: content for name, content in shelf.files.items()}
+        with replacing_together() as replacing:
+            for target, content in contents.items():
+                with replacing(target) as file:
+                    file.write(content)
+
+    def _html(self, shelf: "_Shelf") -> str:
+        environment = Environment(
+            loader=PackageLoader("pdabench.pages", "web"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.globals |= {"files": shelf.add, "address": _address, "plot": panel_json}
+        view = environment.get_template("view.html")
+        web = files("pdabench.pages") / "web"
+        has_charts = self.views or any(isinstance(block, Chart) for block in self.walk())
+        scripts = [get_plotlyjs()] if has_charts else []
+        scripts.append((web / "page.js").read_text(encoding="utf-8"))
+        return environment.get_template("page.html").render(
+            page=self,
+            views={target: _packed(view.render(view=own)) for target, own in self.views.items()},
+            style=(web / "page.css").read_text(encoding="utf-8"),
+            scripts={_checksum(script): script for script in scripts},
+        )
+
+
+class _Shelf:
+    """Collects a page's files. No two get one name, and equal charts are drawn once."""
+
+    def __init__(self) -> None:
+        self.files: Files = {}
+        self._drawn: dict[tuple[str, ...], bytes] = {}
+
+    def add(self, block: Table | Chart | Picture) -> Files:
+        if not block.name:
+            return {}
+        added = {}
+        for name, content in self._files_of(block).items():
+            (stem, _, suffix), number = name.rpartition("."), 1
+            while self.files.setdefault(name, content) != content:
+                number += 1
+                name = f"{stem}-{number}.{suffix}"
+            added[name] = content
+        return added
+
+    def _files_of(self, block: Table | Chart | Picture) -> Files:
+        if not isinstance(block, Chart):
+            return block.files()
+        if (key := (block.title, *map(panel_json, block.panels))) not in self._drawn:
+            self._drawn[key] = chart_pdf(block)
+        return {f"{block.name}.pdf": self._drawn[key]}
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _SIGNATURE in file.read(1000)
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _address(name: str, content: bytes) -> str:
+    media = _MEDIA.get(name.rpartition(".")[2], "application/octet-stream")
+    return f"data:{media};base64,{_base64(content)}"
+
+
+def _packed(html: str) -> str:
+    """Compress a run's view, which the browser unpacks on a click. Hundreds would slow the page."""
+    return _base64(gzip.compress(html.encode(errors="replace"), 6, mtime=0))
+
+
+def _checksum(script: str) -> str:
+    """Return a script's digest, by which the page's security policy lets no other script run."""
+    return _base64(hashlib.sha256(script.encode()).digest())

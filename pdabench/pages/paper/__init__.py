@@ -1,0 +1,1 @@
+"""Draws the tables and figures of `pdabench reproduce`."""

@@ -1,0 +1,93 @@
+"""What each name of `pdabench reproduce` draws."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from pdabench.execution.trials import Trial
+from pdabench.pages.chart_pdf import styled
+from pdabench.pages.page import Page, Picture
+from pdabench.pages.paper.grids import BEFORE_AND_AFTER, FORCED_ALONE, FORCED_AND_LATENT, MetricGrid
+from pdabench.pages.paper.plotting import footnote
+from pdabench.pages.paper.scan_tables import audit, table3
+from pdabench.pages.table import Table
+from pdabench.runs.finished import FinishedRun, load_run
+
+
+class PaperFigure(NamedTuple):
+    title: str
+    draw: Callable[[Sequence[FinishedRun]], tuple[Figure, Table]]
+
+
+def _tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+    from pdabench.pages.paper.tsne import tsne  # It alone needs torch.
+
+    return tsne(runs)
+
+
+def _size(run: FinishedRun) -> str:
+    return f"layers = {run.config.model.layers}, α = {run.config.model.alpha}"
+
+
+_STACK = ("stack_accuracy", "stack_exact")
+_ALL = ("classification_accuracy", "lm_accuracy", "state_accuracy", *_STACK)
+
+FIGURES = {
+    "table3": PaperFigure("Table 3: parsing SCAN", table3),
+    "overall": PaperFigure("Figures 6 to 9: forced decomposition", MetricGrid(_ALL, FORCED_ALONE)),
+    "decomposition": PaperFigure(
+        "Figures 10, 11 and 18: forced against latent",
+        MetricGrid(("lm_accuracy", *_STACK), FORCED_AND_LATENT),
+    ),
+    "tsne": PaperFigure("Figure 12: the LSTM's hidden vectors", _tsne),
+    "scale": PaperFigure(
+        "Figures 13, 14, 19 and 21 to 23: larger models",
+        MetricGrid((*_ALL[:2], *_STACK), FORCED_AND_LATENT, _size),
+    ),
+    "two_phase": PaperFigure(
+        "Figures 15 to 17: recognition before and after oracle training",
+        MetricGrid(_ALL[:1], BEFORE_AND_AFTER),
+    ),
+    "loss_weights": PaperFigure(
+        "Figure 20: fixed against learned loss weights",
+        MetricGrid(
+            ("lm_accuracy", *_STACK),
+            FORCED_AND_LATENT,
+            lambda run: f"{run.config.model.loss_weighting} weights",
+        ),
+    ),
+    "audit": PaperFigure("From the published protocol to the standard one", audit),
+}
+
+
+def paper_page(
+    name: str, trials: Sequence[Trial], stem: str, conditions: str
+) -> tuple[Page, Table]:
+    """Return the page and the table of the finished trials.
+
+    `conditions` are printed on the figure, so that they travel with it.
+    """
+    paper_figure = FIGURES[name]
+    loaded = ((trial, load_run(trial.folder)) for trial in trials if trial.status == "done")
+    # A run may be shared with another name, whose labels its stored config would then carry.
+    runs = [replace(run, config=trial.config) for trial, run in loaded if run]
+    remarks = [
+        conditions,
+        "Intervals are 95% over seeds; a learning rate is picked on held-out loss.",
+    ]
+    if any(run.config.data.splits == "overlapping" for run in runs):
+        remarks.append("Published runs test on their training data and pick their epoch on test.")
+    if len(runs) < len(trials):
+        remarks.append(f"{len(trials) - len(runs)} of {len(trials)} runs failed and are missing.")
+    with styled():
+        figure, table = paper_figure.draw(runs)
+        if any("†" in cell for row in table.rows for cell in row):
+            remarks.append("†\xa0The encoder sees later symbols: its LM figures predict nothing.")
+        footnote(figure, " ".join(remarks))
+    table.name = stem
+    return Page(
+        paper_figure.title,
+        [Picture.of(figure, stem, paper_figure.title), table, " ".join(remarks)],
+    ), table

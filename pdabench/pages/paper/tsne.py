@@ -1,0 +1,69 @@
+"""Figure 12: the hidden vectors in two dimensions, and how well their stacks separate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+
+from pdabench.analysis.paper import scores_at_best_rate
+from pdabench.analysis.statistics import estimate
+from pdabench.errors import InputError
+from pdabench.formal.strings import Array
+from pdabench.grouping import grouped_by
+from pdabench.pages.chart import BLUE, GREEN, ORANGE, PINK, SKY
+from pdabench.pages.paper.plotting import grid, legend
+from pdabench.pages.table import Table
+from pdabench.probing.run import open_oracle
+from pdabench.probing.separation import separation
+from pdabench.runs.finished import FinishedRun
+from pdabench.tasks.oracle.inspection import Inspector
+
+_STRINGS, _DRAWN = 400, 1_500
+_LOOKS = [(colour, marker) for marker in "o^s" for colour in (BLUE, ORANGE, GREEN, PINK, SKY)][:13]
+
+
+def tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+    sides = grouped_by(runs, lambda run: run.config.model.decomposition)
+    figure, (panels,) = grid(1, len(sides), 4.6, 4.4)
+    rows = []
+    commonest: list[str] = []
+    for axes, (side, own) in zip(panels, sides.items(), strict=True):
+        if (scores := scores_at_best_rate(own, "stack_accuracy")) is None:
+            raise InputError("model.phases: tsne needs a phase that trains the stack heads")
+        samples = [_hidden_vectors(run) for run in scores.runs]
+        measured = [
+            estimate(values) for values in zip(*(separation(*s) for s in samples), strict=True)
+        ]
+        texts = [value.text(3) for value in measured if value]
+        rows.append([side, *texts, scores.estimate.text(3), str(len(samples))])
+
+        vectors, stacks, _ = samples[0]
+        drawn = np.random.default_rng(0).permutation(len(stacks))[:_DRAWN]
+        points = TSNE(perplexity=min(30, len(drawn) - 1), random_state=0).fit_transform(
+            vectors[drawn]
+        )
+        names, counts = np.unique(stacks, return_counts=True)
+        commonest = commonest or sorted(
+            names[np.argsort(-counts)[: len(_LOOKS)]], key=lambda s: (len(s), s)
+        )
+        axes.scatter(
+            *points[~np.isin(stacks[drawn], commonest)].T, 5, "#c8c8c8", label="other stacks"
+        )
+        for stack, (colour, marker) in zip(commonest, _LOOKS, strict=False):
+            axes.scatter(*points[stacks[drawn] == stack].T, 9, colour, marker=marker, label=stack)
+        axes.set(title=f"{side}, seed {scores.runs[0].config.seed}", xticks=[], yticks=[])
+    legend(figure)
+    columns = [
+        "decomposition",
+        "nearest neighbour has the stack",
+        "silhouette",
+        "stack_accuracy",
+        "seeds",
+    ]
+    return figure, Table("", columns, rows)
+
+
+def _hidden_vectors(run: FinishedRun) -> tuple[Array, Array, Array]:
+    data, module, _ = open_oracle(run.folder, run.result.from_phase["stack_accuracy"])
+    return Inspector(module.model.network, data).hidden_vectors(_STRINGS)

@@ -1,0 +1,169 @@
+"""Writes the few sentences at the top of the report."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+
+from pdabench.analysis.comparisons import Comparison, ModelGroup, Sides
+from pdabench.analysis.lengths import longest_test
+from pdabench.analysis.model_scores import ModelScores
+from pdabench.analysis.probes import holds_a_stack, probings_of, uses_a_stack
+from pdabench.analysis.ranking import UNEQUAL_SEARCH, lead_of, why_not_decided
+from pdabench.analysis.run_scores import parameter_count
+from pdabench.grouping import grouped_by
+from pdabench.pages.page import Answer
+from pdabench.pages.sentences import answer_of, leads_in_words
+from pdabench.runs.finished import FinishedRun
+from pdabench.runs.result import SEES_FUTURE
+from pdabench.wording import counted, listed
+
+_MOST_SENTENCES, _MOST_NAMES = 3, 4
+_MOST_DIFFERENCE_IN_SIZE = 1.1 / 0.9
+"""The ratio between two models that are each within 10% of one budget."""
+
+
+def answer_for(comparison: Comparison) -> Answer:
+    groups, models = comparison.groups, comparison.ranking.models
+    causal = [model for model in models if not model.sees_future] or models
+    word, sentence = answer_of(comparison.metric, causal)
+    lowest = [g for g in groups if g.scores in causal and g.scores.is_at_the_baseline]
+    points = {
+        "Who is ahead": _who_is_ahead(comparison),
+        "Not decided": "\n".join(_not_decided(groups)),
+        "At the baseline": f"{_names(lowest, groups)}." if lowest else "",
+        "Forced or latent": _forced_or_latent(comparison.sides),
+        "Longer strings": _longer_strings(groups),
+        "Probes": _probes(groups, needs_probes=not word),
+        "Read with care": "\n".join(_caveats(groups)),
+        comparison.metric: comparison.meaning.explanation,
+    }
+    return Answer(comparison.subject, word, sentence, points)
+
+
+def notes_of(runs: Sequence[FinishedRun]) -> list[str]:
+    """Return the runs' notes, but for the one that the tables show as a †."""
+    notes = {key: text for run in runs for key, text in run.result.notes.items()}
+    return [text for key, text in notes.items() if key != "sees_future"]
+
+
+def _short_names(some: Sequence[ModelGroup], everyone: Sequence[ModelGroup]) -> list[str]:
+    """Name some models briefly: all with one backbone together, and past a few by their count."""
+    whole_backbones, whole_models = (
+        {
+            name
+            for name, own in grouped_by(everyone, attrgetter(part)).items()
+            if len(own) > 1 and set(own) <= set(some)
+        }
+        for part in ("backbone", "model")
+    )
+
+    def name_of(group: ModelGroup) -> str:
+        if group.backbone in whole_backbones:
+            return f"every {group.backbone}"
+        return group.model if group.model in whole_models else group.name
+
+    named = grouped_by(some, name_of)
+    if len(named) <= _MOST_NAMES:
+        return list(named)
+    others = sum(map(len, list(named.values())[_MOST_NAMES - 1 :]))
+    return [*list(named)[: _MOST_NAMES - 1], f"{others} others"]
+
+
+def _names(some: Sequence[ModelGroup], everyone: Sequence[ModelGroup]) -> str:
+    return listed(_short_names(some, everyone))
+
+
+def _who_is_ahead(comparison: Comparison) -> str:
+    ranking, groups = comparison.ranking, comparison.groups
+
+    def names(models: Sequence[ModelScores]) -> list[str]:
+        return _short_names([group for group in groups if group.scores in models], groups)
+
+    if (top := next(filter(ranking.rivals_of, ranking.models), None)) is None:
+        return "No two models can be compared yet." if len(groups) > 1 else ""
+    claims = leads_in_words(ranking, names)[:_MOST_SENTENCES]
+    if (behind := ranking.ahead_of[top]) and (lead := lead_of(top, behind[0])):
+        seeds = counted(lead.seeds, "paired seed")
+        claims.append(f"The lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}")
+    if tied := [other for other in ranking.rivals_of(top) if other not in behind]:
+        claims.append(f"No clear difference from {top.name}: {listed(names(tied))}")
+    return "\n".join(f"{claim}." for claim in claims)
+
+
+def _not_decided(groups: Sequence[ModelGroup]) -> Iterator[str]:
+    if unconverged := [group for group in groups if not group.scores.converged]:
+        yield f"Not converged, and so neither ahead nor behind: {_names(unconverged, groups)}."
+        phases = [
+            run.result.phases[run.result.from_phase[group.metric]]
+            for group in groups
+            for candidate in group.candidates
+            for run in candidate.runs
+        ]
+        if last := sum(phase.best_epoch == phase.epochs - 1 for phase in phases):
+            yield f"Runs that kept their last epoch: {last} of {len(phases)}."
+    if single := [group for group in groups if len(group.runs) == 1]:
+        yield f"One seed gives no interval: {_names(single, groups)}."
+    causes = {why_not_decided(group.scores, other.scores) for group in groups for other in groups}
+    if UNEQUAL_SEARCH in causes:
+        yield "Models whose searches were unequal are not compared."
+
+
+def _forced_or_latent(pairs: Sequence[Sides]) -> str:
+    if len(pairs) == 1 and (difference := pairs[0].difference):
+        seeds = counted(difference.seeds, "paired seed")
+        measured = f"Latent − forced is {difference.text(3, signed=True)}, on {seeds}."
+        return f"For {pairs[0].forced.model}, {pairs[0].verdict}. {measured}"
+    counts = Counter(pair.verdict.partition(":")[0] for pair in pairs)
+    parts = [f"{verdict} for {count}" for verdict, count in counts.most_common()]
+    return f"Of {counted(len(pairs), 'model')}: {'; '.join(parts)}." if pairs else ""
+
+
+def _first_few(sentences: list[str]) -> str:
+    if len(sentences) > 2 * _MOST_SENTENCES:
+        rest = len(sentences) - _MOST_SENTENCES
+        sentences = [*sentences[:_MOST_SENTENCES], f"{rest} more are below."]
+    return "\n".join(sentences)
+
+
+def _longer_strings(groups: Sequence[ModelGroup]) -> str:
+    tested = [(group, test) for group in groups if (test := longest_test(group.runs, group.metric))]
+    sentences = [
+        f"{group.name} goes from {test.own.mean:.3f} to {test.other.text(3)} at up to "
+        f"{test.longest} symbols ({counted(test.other.seeds, 'seed')}"
+        + (")." if test.baseline is None else f", baseline {test.baseline.mean:.3f}).")
+        for group, test in tested
+    ]
+    is_language = groups[0].first.config.definition.has_language
+    return _first_few(sentences) or ("Not tested." if is_language else "")
+
+
+def _probes(groups: Sequence[ModelGroup], needs_probes: bool) -> str:
+    sentences = [
+        f"{group.name}: holds a stack, {holds_a_stack(findings).word}; acts on it, "
+        f"{uses_a_stack(findings).word}."
+        for group in groups
+        for findings in list(probings_of(group.runs).values())[-1:]
+    ]
+    if sentences or not (needs_probes and groups[0].first.config.definition.has_language):
+        return _first_few(sentences)
+    return "This score alone does not show a stack. To look for one: pdabench probe RUN"
+
+
+def _caveats(groups: Sequence[ModelGroup]) -> Iterator[str]:
+    if any(group.first.config.model.select_on == "test" for group in groups):
+        yield "Epochs and settings were picked on the test split."
+    if peeking := [group for group in groups if group.scores.sees_future]:
+        yield f"{_names(peeking, groups)}: {SEES_FUTURE}"
+    sizes = [parameter_count(group.runs[0], group.metric) for group in groups]
+    if max(sizes) > _MOST_DIFFERENCE_IN_SIZE * min(sizes):
+        yield f"The models differ in size, from {min(sizes):,} to {max(sizes):,} parameters."
+    by_rate = (group for group in groups if group.varied_keys == ["model.lr"])
+    if edge := [group for group in by_rate if not group.is_inside_the_rates(group.picked)]:
+        yield f"The best rate lies at an edge of the search for {_names(edge, groups)}."
+    if unsearched := [group for group in groups if len(groups) > 1 and not group.varied_keys]:
+        who = "any model" if unsearched == groups else _names(unsearched, groups)
+        yield f"No setting was searched for {who}, so this compares recipes as much as models."
+    notes = notes_of([run for group in groups for run in group.runs])
+    yield from notes[:_MOST_SENTENCES]
+    if len(notes) > _MOST_SENTENCES:
+        yield "More notes are under Scores."

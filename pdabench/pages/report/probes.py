@@ -1,0 +1,197 @@
+"""The report's section on probes and interventions."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pdabench.analysis.probes import (
+    PROBE_RULE,
+    Verdict,
+    holds_a_stack,
+    probings_of,
+    uses_a_stack,
+    uses_the_state,
+)
+from pdabench.analysis.settings import Setting
+from pdabench.analysis.statistics import mean_of
+from pdabench.grouping import collected
+from pdabench.pages.chart import BLUE, GREEN, GREY, ORANGE, SHARES, Chart, Lines, Look, Series
+from pdabench.pages.page import PageSection, folded_charts
+from pdabench.pages.table import Table
+from pdabench.runs.probing import (
+    COLUMNS,
+    INPUT_SITE,
+    KINDS,
+    STATE_SWAPS,
+    SWAPS,
+    Probing,
+    slot_means,
+)
+from pdabench.wording import file_name, listed
+
+Probed = Sequence[tuple[str, Sequence[Probing]]]
+"""Each probed setting's label, with a finding for each of its seeds."""
+
+_LOOKS = {
+    "accuracy": ("the model", Look(BLUE)),
+    "untrained": ("untrained", Look(ORANGE, "--", "s")),
+    "last_tokens": ("last tokens", Look(GREEN, "-.", "^")),
+    "shuffled": ("shuffled labels", Look(GREY, ":", "x")),
+}
+_SWAP_NAMES = ("slot's subspace", "random subspace", "whole vector", "nothing")
+_TRAINED_NAMES = ("trained subspace", "on the untrained model")
+_MOST_TICKS = 16
+_PROBE_TERMS = {
+    "accuracy": "How often a probe on the frozen model reads a slot that holds a symbol rightly.",
+    "untrained": "A control: the same probe on the model's starting weights.",
+    "shuffled": "A control: a probe fitted to labels in a random order.",
+    "last_tokens": "A control: a probe on the last three tokens alone.",
+}
+_SWAP_TERMS = {
+    "success": "One slot's part of the memory, or the state's, is swapped between two strings. "
+    "This is the share of trials in which the model then predicts what the automaton does after "
+    "that swap, and stays right elsewhere.",
+    "trained subspace": "It is searched for so that the swap works. That can succeed with no "
+    "stack, so its control is the same search on the untrained model.",
+    "random, nothing": "The controls: a random subspace of the same size, and no swap.",
+}
+
+
+def probed_settings(sides: Sequence[tuple[Setting, str]]) -> Probed:
+    return [
+        (
+            f"{setting.side_label(side)}, after phase {phase} ({name}), "
+            f"on at most {asked:,} strings",
+            findings,
+        )
+        for setting, side in sides
+        for (phase, asked), findings in probings_of(setting.sides[side]).items()
+        for name in [setting.first.config.phases[phase]]
+    ]
+
+
+def probe_section(probed: Probed, details: int) -> PageSection:
+    holding, using = verdict_tables(probed)
+    section = PageSection("Probes", [PROBE_RULE, PageSection("Does it hold a stack?", [holding])])
+    tables = [_probe_table(probed)]
+    swaps = {row["swap"] for _, findings in probed for f in findings for row in f.interventions}
+    if "slot" in swaps:
+        section.blocks.append(PageSection("Does it act on it?", [using]))
+        tables.append(_swap_table("interventions", probed, _SWAP_NAMES, SWAPS))
+    if "state" in swaps:
+        records = _verdicts(probed, uses_the_state, "success", "trials")
+        verdicts = Table.of("state_intervention_verdicts", records, terms=_SWAP_TERMS)
+        section.blocks.append(PageSection("Does it act on the state?", [verdicts]))
+        names = ("state's subspace", *_SWAP_NAMES[1:])
+        tables.append(_swap_table("state_interventions", probed, names, [*STATE_SWAPS.values()]))
+    section.blocks.append(PageSection("Every site, probe and swap", [*tables], folded=True))
+    noted = collected(
+        (note, label)
+        for label, findings in probed
+        for one in findings
+        for note in one.notes.values()
+    )
+    for note, labels in noted.items():
+        own = list(dict.fromkeys(labels))
+        section.blocks.append(note if len(own) == len(probed) else f"{listed(own)}: {note}")
+    charts = (probe_chart(*own) for own in probed[:details])
+    section.blocks += folded_charts(charts, "Means over seeds, for each target and control.")
+    return section
+
+
+def verdict_tables(probed: Probed) -> tuple[Table, Table]:
+    holding = _verdicts(probed, holds_a_stack, "accuracy", "strings")
+    using = _verdicts(probed, uses_a_stack, "success", "trials")
+    return (
+        Table.of("probe_verdicts", holding, terms=_PROBE_TERMS),
+        Table.of("intervention_verdicts", using, terms=_SWAP_TERMS),
+    )
+
+
+def _verdicts(
+    probed: Probed,
+    judge: Callable[[Sequence[Probing]], Verdict],
+    score: str,
+    counted: str,
+) -> list[dict[str, Any]]:
+    return [
+        {
+            "setting": label,
+            "verdict": verdict.word,
+            score: verdict.score,
+            "control": verdict.control_score,
+            "gain": verdict.gain,
+            "strongest control": verdict.control,
+            "site": verdict.site,
+            counted: verdict.trials,
+            "seeds": len(findings),
+        }
+        for label, findings in probed
+        for verdict in [judge(findings)]
+    ]
+
+
+def _probe_table(probed: Probed) -> Table:
+    records = [
+        dict(zip(("setting", "site", "probe", "target"), (label, *key), strict=True))
+        | {column: mean_of(rows, column) for column in COLUMNS}
+        | {"seeds": len(rows)}
+        for label, findings in probed
+        for key, rows in collected(
+            row for f in findings for row in slot_means(f.probes).items()
+        ).items()
+    ]
+    return Table.of("probes", records, terms=_PROBE_TERMS)
+
+
+def _swap_table(name: str, probed: Probed, headings: Sequence[str], swaps: Sequence[str]) -> Table:
+    def means(rows: Sequence[dict[str, float]], names: Sequence[str], first: int) -> dict[str, Any]:
+        return {name: mean_of(rows, swap) for name, swap in zip(names, swaps[first:], strict=False)}
+
+    records = [
+        {"setting": label, "site": site}
+        | means(rows, headings, 0)
+        | {"seeds": len(rows)}
+        | means(rows, _TRAINED_NAMES, len(headings))
+        for label, findings in probed
+        for site, rows in collected(
+            row for f in findings for row in _successes(f, swaps).items()
+        ).items()
+    ]
+    the_input = {INPUT_SITE: "The input. A swap there only changes the string, and shows no stack."}
+    return Table.of(name, records, terms=_SWAP_TERMS | the_input)
+
+
+def _successes(finding: Probing, swaps: Sequence[str]) -> dict[str, dict[str, float]]:
+    sites: dict[str, dict[str, float]] = defaultdict(dict)
+    for row in finding.interventions:
+        if row["swap"] in swaps:
+            sites[row["site"]][row["swap"]] = row["success"]
+    return sites
+
+
+def probe_chart(label: str, findings: Sequence[Probing]) -> Chart:
+    records = collected(
+        ((r["site"], r["probe"], r["target"]), r) for f in findings for r in f.probes
+    )
+    sites, _, targets = (list(dict.fromkeys(column)) for column in zip(*records, strict=True))
+    # A gap between the kinds of target, so that a line joins slots alone.
+    kinds = [target.split()[0] for target in targets]
+    places = np.arange(len(targets)) + np.cumsum([0, *map(str.__ne__, kinds, kinds[1:])])
+    ticks = dict(list(zip(places, targets, strict=True))[:: -(-len(targets) // _MOST_TICKS)])
+    panels = []
+    for site in sites:
+        for kind in KINDS:
+            panel = Lines(
+                f"{site}, {kind} probe", "target", "test accuracy", [], SHARES, None, ticks
+            )
+            for column, (name, look) in _LOOKS.items():
+                line = np.full(places[-1] + 1, np.nan)
+                for place, target in zip(places, targets, strict=True):
+                    if mean := mean_of(records.get((site, kind, target), ()), column):
+                        line[place] = mean.mean
+                panel.lines.append(Series(name, np.arange(len(line)), line, look, places.tolist()))
+            panels.append(panel)
+    return Chart(file_name("probes", label), f"Probes of {label}", panels, len(KINDS))

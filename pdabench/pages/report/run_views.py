@@ -1,0 +1,163 @@
+"""The table of all runs, and the view of each that a click on its row opens."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pdabench.analysis.convergence import has_converged, validation_curve, why_not_converged
+from pdabench.analysis.lengths import longest_test
+from pdabench.analysis.run_scores import headline_metrics, validated, was_trained
+from pdabench.analysis.settings import Setting, settings_text
+from pdabench.config.identity import decomposition_label
+from pdabench.config.keys import flatten
+from pdabench.pages.chart import Chart
+from pdabench.pages.page import Block, PageSection, StackExample
+from pdabench.pages.report import figures, lengths, probes
+from pdabench.pages.report.all_scores import marked, terms_of
+from pdabench.pages.report.other_tests import view_link
+from pdabench.pages.table import Table
+from pdabench.runs.finished import FinishedRun
+from pdabench.runs.result import kept_values
+
+_ORDER = ["setting", "decomposition", "seed", "test", "longer", "validation", "baseline", "picked"]
+_TERMS = {
+    "test, validation": "The run's metric, at its kept epoch. The CSV file has every metric.",
+    "longer": "The same on the longest strings that it was tested on.",
+    "picked": "Whether validation picked its settings.",
+}
+
+
+def runs_table(settings: Sequence[Setting], picked: Collection[str] | None = None) -> Table:
+    """Return a row for each run. `picked` has the keys of those whose setting validation picked."""
+    runs = [(setting, run) for setting in settings for run in setting.runs]
+    table = Table.of("runs", [_run_record(setting, run, picked) for setting, run in runs])
+    table.records = [
+        record
+        | {
+            name.replace("/", "_"): value
+            for name, value in kept_values(run.result.kept_epochs).items()
+            if name.startswith("val/")
+        }
+        | {f"test_{name}": value for name, value in run.result.test.items()}
+        for record, (_, run) in zip(table.records, runs, strict=True)
+    ]
+    table.page_order = [*_ORDER, *(name for name in table.columns if name != "folder")]
+    if not any(setting.has_sides for setting in settings):
+        table.page_order.remove("decomposition")
+    table.keywords = [_keywords(run) for _, run in runs]
+    table.terms = terms_of((run, m) for _, run in runs for m in headline_metrics(run)[:1]) | {
+        term: text for term, text in _TERMS.items() if term.split(",")[0] in table.columns
+    }
+    return table
+
+
+def _keywords(run: FinishedRun) -> str:
+    settings = flatten(run.result.config)
+    usual = ("model.lr", "model.layers", "model.backbone")
+    return settings_text(settings, {*run.identity, *usual} & settings.keys())
+
+
+def _run_record(
+    setting: Setting, run: FinishedRun, picked: Collection[str] | None
+) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "setting": view_link(run, setting.label),
+        "decomposition": decomposition_label(run.config),
+        "folder": str(run.folder.path),
+        "seed": run.config.seed,
+    }
+    for metric in headline_metrics(run)[:1]:
+        phase, longer = (
+            run.result.phases[run.result.from_phase[metric]],
+            longest_test([run], metric),
+        )
+        record |= {
+            "metric": marked(run, metric),
+            "test": run.result.test[metric],
+            "longer": longer.other.mean if longer else None,
+            "validation": validated(run, metric),
+            "baseline": run.result.baseline.get(metric),
+            "picked": None if picked is None else run.key() in picked,
+            "converged": has_converged(run, metric),
+            "kept epoch": phase.best_epoch + 1,
+            "epochs": phase.epochs,
+        }
+    return record
+
+
+def run_views(settings: Sequence[Setting]) -> dict[str, PageSection]:
+    """Return each run's own view, under the target of the links that open it."""
+    return {
+        view_link(run, "").target: _view(f"{setting.side_label(side)}, seed {run.config.seed}", run)
+        for setting in settings
+        for side, runs in setting.sides.items()
+        for run in runs
+    }
+
+
+def _view(title: str, run: FinishedRun) -> PageSection:
+    view = PageSection(title, [f"In {run.folder.path}, with {run.result.parameters:,} parameters."])
+    for metric in (metric for metric in headline_metrics(run) if was_trained(run, metric)):
+        cause = why_not_converged(validation_curve(run, metric))
+        view.blocks.append(f"{metric} has {f'not converged: {cause}' if cause else 'converged'}.")
+    view.blocks += run.result.notes.values()
+    charts = [
+        figures.learning_curves(title, [run], {}),
+        Chart("", "Test scores by length", lengths.length_panels({"this run": [run]})),
+    ]
+    parts: dict[str, Sequence[Block]] = {
+        "Scores": [_scores(run)],
+        "Curves": [chart for chart in charts if chart.panels],
+        "Probes": _probes(run),
+        "Predictions on the test split": _examples(title, run),
+        "Settings": [_settings(run)],
+    }
+    view.blocks += [PageSection(name, [*map(_unsaved, own)]) for name, own in parts.items() if own]
+    return view
+
+
+def _unsaved(block: Block) -> Block:
+    """Drop a block's downloads, since files for every run would make the page large and slow."""
+    return replace(block, name="") if isinstance(block, Table | Chart) else block
+
+
+def _scores(run: FinishedRun) -> Table:
+    result = run.result
+    records = [
+        {
+            "metric": marked(run, metric),
+            "test": value,
+            "validation": validated(run, metric) if metric in result.from_phase else None,
+            "baseline": result.baseline.get(metric),
+        }
+        | {test.label: test.test.get(metric) for test in run.other_tests}
+        for metric, value in result.test.items()
+    ]
+    terms = terms_of((run, metric) for metric in result.test)
+    return Table.of("", records, 4, terms=terms, is_sortable=False)
+
+
+def _probes(run: FinishedRun) -> list[Block]:
+    probed = [(f"after phase {finding.phase}", [finding]) for finding in run.probings]
+    charts = (probes.probe_chart(label, findings) for label, findings in probed)
+    return [*probes.verdict_tables(probed), *charts] if probed else []
+
+
+def _examples(title: str, run: FinishedRun) -> list[Block]:
+    examples = run.result.examples
+    if stacks := [StackExample(e.tokens, e.true, e.predicted) for e in examples if not e.pictures]:
+        return [
+            "Stacks read bottom first, · is an empty slot, and mistakes are marked.",
+            *stacks,
+        ]
+    pictures = list(figures.example_charts(title, run, examples))
+    return ["Black is 0 and white is 1.", *pictures] if pictures else []
+
+
+def _settings(run: FinishedRun) -> Table:
+    """Return a run's config, with the keys that differ from their defaults first and in bold."""
+    settings = sorted(flatten(run.result.config).items(), key=lambda s: s[0] not in run.identity)
+    rows = [[key, v if isinstance(v, str) else json.dumps(v)] for key, v in settings]
+    bold = [(row, 1) for row, (key, _) in enumerate(settings) if key in run.identity]
+    return Table("", ["key", "value"], rows, 2, bold=bold, terms={"bold": "Not the default."})

@@ -1,0 +1,108 @@
+"""The report's sections on the scores at the settings that validation picked, and on the search."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pdabench.analysis.comparisons import Comparison, ModelGroup
+from pdabench.analysis.lengths import longest_test
+from pdabench.analysis.run_scores import parameter_count, validated
+from pdabench.analysis.settings import settings_text
+from pdabench.analysis.statistics import estimate
+from pdabench.pages.page import PageSection
+from pdabench.pages.report import figures
+from pdabench.pages.report.all_scores import marked, terms_of
+from pdabench.pages.sentences import NOT_CONVERGED, marked_name
+from pdabench.pages.table import Table
+from pdabench.wording import file_name
+
+_TERMS = {
+    "test": "The mean over seeds ± half its 95% t-interval. One seed has no interval.",
+    "baseline": "What a rule with no memory of the stack scores on the same data.",
+    "validation": "At the kept epoch, on the split that picks epochs and settings.",
+    "longer": "The score on the longest strings that were tested. The same seeds' short scores "
+    "stand beside it further down.",
+    "picked": "The searched settings with the best validation score.",
+}
+
+
+def comparison_section(comparison: Comparison, has_chart: bool) -> PageSection:
+    records = list(map(_score_record, comparison.groups))
+    name = file_name("scores", comparison.subject, comparison.metric)
+    table = Table.of(name, records)
+    table.terms = {comparison.metric: comparison.meaning.explanation}
+    table.terms |= {term: text for term, text in _TERMS.items() if term in table.columns}
+    if not all(group.scores.converged for group in comparison.groups):
+        table.terms |= {NOT_CONVERGED: "Not converged, and so neither ahead nor behind."}
+    table.terms |= terms_of((e.first, e.metric) for e in comparison.groups if e.scores.sees_future)
+    charts = [figures.score_chart(comparison)] if has_chart else []
+    return PageSection(f"{comparison.subject}: {comparison.metric}", [*charts, table])
+
+
+def _score_record(group: ModelGroup) -> dict[str, Any]:
+    validations = (validated(run, group.metric) for run in group.runs)
+    validation = estimate([value for value in validations if value is not None])
+    longer = longest_test(group.runs, group.metric)
+    return {
+        "model": marked_name(group.scores),
+        "test": group.scores.estimate,
+        "baseline": group.scores.baseline,
+        "longer": longer.other if longer else None,
+        "validation": validation.mean if validation else None,
+        "seeds": len(group.runs),
+        "converged seeds": group.converged_seeds,
+        "picked": settings_text(group.picked.values, group.varied_keys),
+        "parameters": parameter_count(group.runs[0], group.metric),
+    }
+
+
+def sides_table(comparisons: Sequence[Comparison]) -> Table:
+    pairs = [(comparison, sides) for comparison in comparisons for sides in comparison.sides]
+    records = [
+        {
+            "model": sides.forced.model,
+            "verdict": sides.verdict,
+            "forced": sides.forced.scores.estimate,
+            "latent": sides.latent.scores.estimate,
+            "latent − forced": sides.difference,
+            "paired seeds": sides.difference.seeds if sides.difference else 0,
+            "baseline": sides.forced.scores.baseline,
+            "data": comparison.subject,
+            "metric": marked(sides.forced.first, comparison.metric),
+        }
+        for comparison, sides in pairs
+    ]
+    terms = terms_of((sides.forced.first, comparison.metric) for comparison, sides in pairs) | {
+        "forced": "Each stack slot is read from its own part of the model's output.",
+        "latent": "Each slot is read from the whole output.",
+        "latent − forced": "Over the seeds that both sides have, each side at its own pick.",
+    }
+    return Table.of("forced_against_latent", records, terms=terms)
+
+
+def search_table(comparisons: Sequence[Comparison]) -> Table:
+    """Return the table of what was searched. It has no test scores, so none are picked on."""
+    records = [
+        {
+            "model": group.name,
+            "searched": settings_text(candidate.values, group.varied_keys),
+            "validation": group.validation(candidate),
+            "validation loss": group.validation(candidate, "loss"),
+            "outcome": "picked"
+            if candidate is group.picked
+            else "diverged" * candidate.has_diverged,
+            "shared seeds": len(group.shared_seeds),
+            "data": comparison.subject,
+            "metric": comparison.metric,
+        }
+        for comparison in comparisons
+        for group in comparison.groups
+        for candidate in group.candidates
+        if group.varied_keys
+    ]
+    picks = [(row, 1) for row, record in enumerate(records) if record["outcome"] == "picked"]
+    about = (
+        "The mean at the kept epoch, over the seeds that all of a model's settings share. A tie "
+        "goes to more seeds, then to a rate inside the range, and then to the lower loss. "
+        "A setting that diverged is out."
+    )
+    return Table.of("search", records, 4, bold=picks, terms={"validation": about})

@@ -1,0 +1,58 @@
+"""Puts verdicts into words, for both the report and the page of a comparison."""
+
+from collections.abc import Callable, Sequence
+
+from pdabench.analysis import ranking
+from pdabench.analysis.model_scores import ModelScores
+from pdabench.grouping import grouped_by
+from pdabench.wording import listed
+
+NOT_CONVERGED = "*"
+_ANSWERS = {
+    "yes": ("Yes.", ""),
+    "partly": ("Only partly.", ""),
+    "no": ("No.", ""),
+    "needs no memory": ("Not decided.", " This data needs no memory."),
+    "needs more training": ("Not decided.", " Longer training may change that."),
+}
+
+
+def marked_name(model: ModelScores) -> str:
+    """Return a model's name, with * if it has not converged and † if it is not causal."""
+    return model.name + f" {NOT_CONVERGED}" * (not model.converged) + " †" * model.sees_future
+
+
+def answer_of(metric: str, models: Sequence[ModelScores]) -> tuple[str, str]:
+    """Return a short answer, such as "Yes.", and a sentence with its evidence.
+
+    `models` has the best first. The short answer is empty for a metric that shows no memory.
+    """
+    best, score = models[0], models[0].estimate
+    seeds = " on one seed" if score.seeds == 1 else ""
+    baseline = "" if best.baseline is None else f", against a baseline of {best.baseline:.3f}"
+    who = best.name + (f", with the best mean of {len(models)}," if len(models) > 1 else "")
+    if (what := ranking.ANSWERING_METRICS.get(metric)) is None:
+        return "", f"{who} has {metric} {score.text(3)}{seeds}{baseline}."
+    word, remark = _ANSWERS[verdict := ranking.does_any_learn(models)]
+    if verdict == "yes" and len(models) > 1:
+        count = len(ranking.having_learned(models))
+        return word, (
+            f"{count} of {len(models)} models get{'s' * (count == 1)} {what} right at "
+            f"{ranking.LEARNED} of positions or more{baseline}. "
+            f"The best mean is {score.text(3)}{seeds}, of {best.name}."
+        )
+    share = f"{what} right at {score.text(3)} of positions"
+    return word, f"{who} gets {share}{seeds}{baseline}.{remark}"
+
+
+def leads_in_words(
+    ranked: ranking.Ranking, names_of: Callable[[Sequence[ModelScores]], list[str]]
+) -> list[str]:
+    """Return claims such as "a and b are ahead of c", with the widest first."""
+    ahead_of = ranked.ahead_of
+    winners = grouped_by(filter(ahead_of.get, ahead_of), lambda model: tuple(ahead_of[model]))
+    return [
+        f"{listed(ahead)} {'is' if len(ahead) == 1 else 'are'} ahead of {listed(names_of(behind))}"
+        for behind, models in sorted(winners.items(), key=lambda item: -len(item[0]))
+        for ahead in [names_of(models)]
+    ]

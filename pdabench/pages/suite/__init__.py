@@ -1,0 +1,1 @@
+"""Builds the page and the table of `pdabench compare`."""

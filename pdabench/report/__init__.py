@@ -1,1 +1,0 @@
-"""Private. The report, the paper's figures and the automaton's diagram."""

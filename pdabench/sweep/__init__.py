@@ -1,1 +1,0 @@
-"""Private. Runs W&B sweep files without a W&B server."""
