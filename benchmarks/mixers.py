@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import pkgutil
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,8 @@ import torch
 from references import PAIRS
 from torch import Tensor
 
-from pdabench.config.backbones import BACKBONES
+from pdabench.config.resolve import resolve_model
+from pdabench.models.building import backbone_maker
 from pdabench.training.memory import keep_freed_memory
 
 STRINGS, LENGTH, WIDTH = 64, 64, 32
@@ -31,7 +31,7 @@ def seconds(run: Callable[[Tensor], Tensor], kernels: bool) -> float:
 def kept_megabytes(name: str, length: int, kernels: bool) -> float:
     """What one layer keeps of 8 strings for the backward pass."""
     os.environ["PDABENCH_KERNELS"] = str(int(kernels))
-    model = pkgutil.resolve_name(f"pdabench.models.backbones.{BACKBONES[name]}")(WIDTH, WIDTH, 1)
+    model = backbone_maker(resolve_model({"model.backbone": name}))(WIDTH, WIDTH)
     inputs, kept = (torch.randn(8, length, WIDTH), torch.full((8,), length)), {}
 
     def count(tensor: Tensor) -> Tensor:

@@ -11,26 +11,33 @@ from pdabench.errors import InputError
 from pdabench.version import __version__
 
 if TYPE_CHECKING:
+    from pdabench.api.comparison import Comparison, compare
     from pdabench.api.pda import PDA
     from pdabench.api.runs import Run, fit, load, results
+    from pdabench.api.settings import mixer
     from pdabench.tasks.oracle.data import PDADataModule, SCANDataModule
     from pdabench.tasks.oracle.module import OracleModule
 
 __all__ = [
     "PDA",
+    "Comparison",
     "InputError",
     "OracleModule",
     "PDADataModule",
     "Run",
     "SCANDataModule",
     "__version__",
+    "compare",
     "fit",
     "load",
+    "mixer",
     "results",
 ]
 
 _HOMES = {
     "PDA": "api.pda",
+    "mixer": "api.settings",
+    **dict.fromkeys(("Comparison", "compare"), "api.comparison"),
     **dict.fromkeys(("Run", "fit", "load", "results"), "api.runs"),
     **dict.fromkeys(("PDADataModule", "SCANDataModule"), "tasks.oracle.data"),
     "OracleModule": "tasks.oracle.module",

@@ -1,14 +1,16 @@
 """The paper's accuracies as torchmetrics, for any training loop.
 
-Each takes `update(preds, target, mask=None)`. `preds` are logits or probabilities with the classes
-last, or the predicted classes. `mask` is true or 1 at the positions that count, and a target of
--100 does not count either. `compute` gives a share from 0 to 1. It gives NaN if nothing was
-counted, or if a prediction that counts is NaN.
+Each takes `update(preds, target, mask=None)`, as tensors or as NumPy arrays. `preds` are logits or
+probabilities with the classes last, or the predicted classes. `mask` is true or 1 at the positions
+that count, and a target of -100 does not count either. `compute` gives a share from 0 to 1. It
+gives NaN if nothing was counted, or if a prediction that counts is NaN.
 """
 
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torchmetrics import Metric
 
@@ -16,6 +18,7 @@ from pdabench.errors import InputError, suggest
 
 __all__ = ["ClassificationAccuracy", "LMMaskAccuracy", "StackAccuracy", "StateAccuracy"]
 
+Values = Tensor | ArrayLike
 _IGNORED = -100
 _STACK_KINDS = ("slots", "occupied", "exact")
 
@@ -37,6 +40,22 @@ class _Accuracy(Metric):
     def _kind(self) -> str:
         return type(self).__name__
 
+    def update(self, preds: Values, target: Values, mask: Values | None = None) -> None:
+        self._add(
+            self._tensor(preds), self._tensor(target), None if mask is None else self._tensor(mask)
+        )
+
+    def _tensor(self, values: Values) -> Tensor:
+        if isinstance(values, Tensor):
+            return values
+        # The copy also serves arrays that are reversed or read-only, as JAX's are.
+        array = np.array(values, order="C")
+        is_whole = array.dtype.kind in "iu"
+        return torch.from_numpy(array.astype(np.int64) if is_whole else array).to(self.device)
+
+    def _add(self, preds: Tensor, target: Tensor, mask: Tensor | None) -> None:
+        raise NotImplementedError
+
     def _count(self, preds: Tensor, right: Tensor, counted: Tensor) -> None:
         is_nan = preds.isnan().reshape(*counted.shape, -1 if preds.numel() else 0).any(-1)
         amounts = (right & counted, counted, is_nan & counted)
@@ -54,7 +73,7 @@ class ClassificationAccuracy(_Accuracy):
     `target` is (strings,). `preds` may also be one probability of acceptance for each string.
     """
 
-    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+    def _add(self, preds: Tensor, target: Tensor, mask: Tensor | None) -> None:
         if preds.is_floating_point() and preds.shape == target.shape:
             if ((preds < 0) | (preds > 1)).any():
                 raise InputError("preds: one number for each string must be a probability")
@@ -65,7 +84,7 @@ class ClassificationAccuracy(_Accuracy):
 class StateAccuracy(_Accuracy):
     """The share of positions at which the state is right. `target` is (strings, positions)."""
 
-    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+    def _add(self, preds: Tensor, target: Tensor, mask: Tensor | None) -> None:
         self._count(preds, _classes(preds, target.shape) == target, _counted(target, mask))
 
 
@@ -76,7 +95,7 @@ class LMMaskAccuracy(_Accuracy):
     nothing may follow does not count.
     """
 
-    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+    def _add(self, preds: Tensor, target: Tensor, mask: Tensor | None) -> None:
         if preds.ndim == target.ndim and preds.shape != target.shape:
             raise InputError(
                 f"preds has shape {(*preds.shape,)}, and the LM mask {(*target.shape,)}"
@@ -106,7 +125,7 @@ class StackAccuracy(_Accuracy):
     def _kind(self) -> str:
         return f"stack_{self.kind}"
 
-    def update(self, preds: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+    def _add(self, preds: Tensor, target: Tensor, mask: Tensor | None) -> None:
         right, counted = _classes(preds, target.shape) == target, _counted(target, mask)
         if self.kind == "exact":
             right, counted = (right | ~counted).all(-1), counted.any(-1)

@@ -1,15 +1,20 @@
-"""Public. Checks for a backbone of your own."""
+"""Public. Checks for a backbone or a mixer of your own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import nn
 
+from pdabench.config.backbones import MIXER
+from pdabench.config.resolve import resolve_model
 from pdabench.errors import InputError
+from pdabench.models.building import backbone_maker
 from pdabench.models.checks import check, check_long_inputs
-from pdabench.models.importing import blamed_on
+from pdabench.models.conventions import adopt
+from pdabench.models.importing import blamed_on, name_of
 
-__all__ = ["check_backbone"]
+__all__ = ["check_backbone", "check_mixer"]
 
 _LONGEST = 140
 
@@ -34,12 +39,35 @@ def check_backbone(
             gradient, a causal model that sees later symbols, outputs that depend on padding or on
             the rest of the batch, and wrong shapes.
     """
-    if isinstance(backbone, nn.Module):
-        raise InputError(f"pass the class {type(backbone).__name__}, not an instance of it")
+    _refuse_an_instance(backbone)
 
     def make() -> nn.Module:
         with blamed_on(f"building it with ({input_size}, {hidden_size}, {layers}, …)"):
-            return backbone(input_size, hidden_size, layers, **arguments)
+            return adopt(backbone(input_size, hidden_size, layers, **arguments))
 
-    check(make, input_size, hidden_size)
-    check_long_inputs(make, input_size, _LONGEST)
+    _check(make, input_size, hidden_size)
+
+
+def check_mixer(mixer: type[nn.Module], width: int = 16, /, **arguments: Any) -> None:
+    """Put a mixer into two residual blocks and try them, as `fit` does before it trains.
+
+    Args:
+        mixer: The class. It is called with the width and `arguments`.
+        width: The size of each input and output vector.
+
+    Raises:
+        InputError: With the cause, as `check_backbone` does.
+    """
+    _refuse_an_instance(mixer)
+    keys = {"model.backbone": MIXER + name_of(mixer), "model.layers": 2}
+    settings = resolve_model(keys).model_copy(update={"arguments": arguments})
+    _check(partial(backbone_maker(settings), width, width), width, width)
+
+
+def _refuse_an_instance(given: object) -> None:
+    if isinstance(given, nn.Module):
+        raise InputError(f"pass the class {type(given).__name__}, not an instance of it")
+
+
+def _check(make: Callable[[], nn.Module], input_size: int, width: int) -> None:
+    check_long_inputs(make, check(make, input_size, width).hardware, input_size, _LONGEST)

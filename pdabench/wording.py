@@ -26,3 +26,10 @@ def file_name(*parts: str) -> str:
     pieces = (piece for part in parts for piece in part.replace("=", "").split(", "))
     words = (re.sub(r"[^A-Za-z0-9_]+", "-", piece).strip("-") for piece in pieces)
     return "_".join(filter(None, words))[:_LONGEST_FILE_NAME]
+
+
+def duration(seconds: float) -> str:
+    """Return a rough time such as "40 s", "12 minutes" or "2.5 hours"."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7_200 else f"{seconds / 3_600:,.1f} hours"

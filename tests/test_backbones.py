@@ -1,5 +1,4 @@
 import json
-import pkgutil
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,13 @@ from torch import nn
 from torch.nn.functional import softplus
 
 from pdabench.config.backbones import BACKBONES
+from pdabench.config.sections import ModelConfig
 from pdabench.models.backbones import ntm
 from pdabench.models.backbones.gru import GRU
 from pdabench.models.backbones.linear_rnn import LinearRNN, scan
 from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
 from pdabench.models.backbones.stack_rnn import update_stack
+from pdabench.models.building import backbone_maker
 from pdabench.probing.probes import probe_all
 from pdabench.runs.probing import SWAPS
 from pdabench.testing import check_backbone
@@ -38,7 +39,11 @@ VARIANTS = [
 
 
 def kind(name):
-    return pkgutil.resolve_name(f"pdabench.models.backbones.{BACKBONES[name]}")
+    def make(input_size, width, layers, **arguments):
+        keys = {"backbone": name, "layers": layers, "arguments": arguments}
+        return backbone_maker(ModelConfig(**keys))(input_size, width)
+
+    return make
 
 
 def built(name, layers=1, **arguments):

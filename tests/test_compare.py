@@ -13,7 +13,7 @@ from pdabench import OracleModule, PDADataModule
 from pdabench.config.resolve import resolve
 from pdabench.execution import worker
 from pdabench.experiments import stored_cells
-from pdabench.experiments.suite import SCALES, read_suite
+from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.config_files import read_settings
 

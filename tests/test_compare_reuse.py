@@ -10,7 +10,7 @@ import torch
 
 from pdabench.execution import executor, progress, worker
 from pdabench.execution.trials import plan_trials
-from pdabench.experiments.suite import read_suite
+from pdabench.experiments.suite_file import read_suite
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.training import evaluate
 
@@ -55,7 +55,9 @@ def test_an_edited_models_row_is_replaced_and_other_rows_stay(compare, trials_ru
     assert edited.cells[mine]["runs"] != first.cells[mine]["runs"]
     assert "has been edited" not in str(edited.cells[mine]["notes"])
     assert edited.cells["gru"]["tests"] == both.cells["gru"]["tests"] and len(edited.cells) == 2
-    assert compare("lstm", "--model.layers", 2, "--data.k", 3).cells.keys() == {"lstm"}
+    assert compare("lstm", "--model.layers", 2, "--data.k", 3).cells.keys() == {
+        *("gru", mine, "lstm (layers=2, k=3)")
+    }
     assert {
         "version",
         "commit",
@@ -97,7 +99,7 @@ def test_a_failed_long_test_fails_the_command_and_keeps_the_other_score(compare)
     (cell,) = done.cells.values()
     assert done.status == 1 and "PositionTable at a length" in cell["error"]
     assert cell["tests"]["same"]["mean"] > 0 and cell["tests"]["long"] == {"error": cell["error"]}
-    assert "position\\_table.py:17" in Path("out/compare.tex").read_text()
+    assert "table.py:17" in Path("out/compare.tex").read_text()
 
 
 def test_a_suite_says_whose_code_it_runs_before_it_does(compare):

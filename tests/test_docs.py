@@ -1,6 +1,9 @@
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 
 import lightning as L
 import pytest
@@ -8,6 +11,14 @@ import write_api
 from helpers import ROOT, tiny_flags
 
 from pdabench.config.keys import FIELDS
+
+TINY_SUITE = {
+    "seeds": 1,
+    "long": {"times": 2, "strings": 20},
+    "trainer": {"max_epochs": 1, "limit_train_batches": 2, "accelerator": "cpu"},
+    "data": {"max_length": 12, "train_size": 100, "val_size": 20, "test_size": 20},
+    "languages": ["dyck"],
+}
 
 
 def blocks(page, kind):
@@ -31,10 +42,10 @@ def test_the_tutorial_runs_as_written(cli, tmp_path):
 
 @pytest.mark.slow
 def test_a_users_model_plugs_in_as_written(cli, tmp_path, monkeypatch):
-    model, script = blocks("own-model.md", "python")
+    model, script = blocks("own-model.md", "python")[2:4]
     (tmp_path / "my_model.py").write_text(model)
     (tmp_path / "mine.yaml").write_text(blocks("own-model.md", "yaml")[0])
-    for line in blocks("own-model.md", "sh")[0].splitlines():
+    for line in blocks("own-model.md", "sh")[2].splitlines():
         done = cli(*shlex.split(line)[1:])
         assert done.status == 0 and "warning" not in done.err, done.err
     swaps = json.loads((tmp_path / "runs/mine/probes/phase-0.json").read_text())["interventions"]
@@ -44,6 +55,41 @@ def test_a_users_model_plugs_in_as_written(cli, tmp_path, monkeypatch):
     first = json.loads((tmp_path / "runs/mine/result.json").read_text())
     assert scope["run"].result["test"] == first["test"]
     assert scope["vectors"].shape == (4, first["hidden_size"])
+
+
+@pytest.fixture
+def tiny_stack(tmp_path, monkeypatch):
+    """The shipped suite `stack`, cut down to what trains in a moment."""
+    suite = {"extends": str(ROOT / "suites/stack.yaml"), **TINY_SUITE}
+    (tmp_path / "suites").mkdir()
+    (tmp_path / "suites/stack.yaml").write_text(json.dumps(suite))
+    monkeypatch.setattr("pdabench.experiments.suite_file.shipped", lambda name: tmp_path / name)
+    monkeypatch.setattr("pdabench.experiments.search.MOST_WIDENINGS", 0)
+
+
+@pytest.mark.slow
+def test_a_users_mixer_gets_its_tables_as_written(
+    cli, tmp_path, monkeypatch, tiny_stack, trials_run_here
+):
+    mixer, script = blocks("own-model.md", "python")[:2]
+    (tmp_path / "cell.py").write_text(mixer)
+    for command in blocks("own-model.md", "sh")[:2]:
+        done = cli(*shlex.split(command)[1:])
+        assert done.status == 0 and "warning" not in done.err, done.err
+    assert "GatedMean (depth=0, parameters=8000)" in done.out
+    assert {"compare_depth.pdf", "compare_parameters.pdf"} < set(os.listdir("mine"))
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(script, scope := {})
+    assert set(scope["found"].table["backbone"]) == {"mine", "hybrid"}
+
+
+def test_predictions_from_another_loop_are_scored_as_written(cli, tmp_path, tiny_stack):
+    (tmp_path / "predict.py").write_text(blocks("own-model.md", "python")[4])
+    generate, predict, score = blocks("own-model.md", "sh")[3].splitlines()
+    assert cli(*generate.split()[1:]).status == 0
+    subprocess.run(predict.replace("python", sys.executable), shell=True, check=True)
+    scores = json.loads(cli(*score.split()[1:], "--json").out)["test"]
+    assert scores["stack_occupied"] == 0 < scores["stack_exact"] < 0.5
 
 
 def test_the_examples_of_languages_load(cli, tmp_path):

@@ -1,7 +1,5 @@
 """DeltaNet, Mamba-2, the xLSTMs and stack attention, against their steps and outside code."""
 
-import pkgutil
-
 import pytest
 import references
 import torch
@@ -9,13 +7,13 @@ from helpers import built, tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pdabench.config.backbones import BACKBONES
 from pdabench.errors import InputError
 from pdabench.models.backbones.deltanet import DeltaRule
 from pdabench.models.backbones.matrix_memory import MatrixMemory, Terms
 from pdabench.models.backbones.slstm import ScalarMemory
 from pdabench.models.backbones.stack_attention import StackAttention, SuperpositionStack
 from pdabench.models.backbones.stack_rnn import update_stack
+from pdabench.models.building import backbone_maker
 from pdabench.models.kernels import library
 
 NEW = ["deltanet", "mamba2", "slstm", "mlstm", "stack_attention"]
@@ -49,8 +47,8 @@ def shaken(module):
 )
 def test_training_in_chunks_equals_stepping(name, arguments):
     torch.manual_seed(0)
-    kind = pkgutil.resolve_name(f"pdabench.models.backbones.{BACKBONES[name]}")
-    model = shaken(kind(3, 10, 2, **arguments).double())
+    settings = tiny(model__backbone=name, model__layers=2, model__arguments=arguments).model
+    model = shaken(backbone_maker(settings)(3, 10).double())
     inputs = torch.randn(2, 70, 3, dtype=torch.float64, requires_grad=True)
     stepped = model.trace(inputs, {})[0]
     assert_alike(model(inputs, None), stepped, [inputs, *model.parameters()], 1e-8)

@@ -31,7 +31,6 @@ QUICK = {"model__phases": ["lm"], "trainer__max_epochs": 1}
         (own.CountsPadding, "amount of padding"),
         (own.MixesStrings, "other strings"),
         (own.TimeFirst, r"wrong shape: \(11, 4, 16\)"),
-        (own.ReturnsAPair, "wrong shape: tuple"),
         (own.Crashes, r"own_backbones.py:\d+ with RuntimeError"),
         (own.Undeclared, "attribute `causal`"),
     ],
@@ -41,7 +40,7 @@ def test_each_fault_is_named(backbone, cause):
         check_backbone(backbone)
 
 
-@pytest.mark.parametrize("backbone", [own.Stepper, own.Stock, own.Plain])
+@pytest.mark.parametrize("backbone", [own.Stepper, own.Stock, own.Plain, own.ReturnsAPair])
 def test_a_sound_model_passes_and_the_random_numbers_stay(backbone):
     before = torch.get_rng_state()
     check_backbone(backbone)

@@ -78,3 +78,11 @@ def test_a_tensor_on_the_wrong_device_is_caught(monkeypatch, stepped, tmp_path):
     monkeypatch.setattr(rnn.RNN, "forward", planted)
     with pytest.raises(RuntimeError, match="mixes the CPU and the device"):
         RUNS["rnn"](tmp_path)
+
+
+def test_a_layer_that_runs_only_there_is_checked_there(cases, monkeypatch, stepped, tmp_path):
+    source = (cases / "models/cuda_only.py").read_text().replace("inputs.is_cuda", "inputs.is_meta")
+    (tmp_path / "there.py").write_text(source)
+    monkeypatch.setattr(Ranks, "own_device", DEVICE)
+    result = fit_tiny(tmp_path / "run", model__backbone="there.py:CudaOnly", **STRINGS)
+    assert set(stepped) == {Remote} and result["examples"]

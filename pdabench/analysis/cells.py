@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from pydantic import Field
+
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.ranking import Ranking
+from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
 from pdabench.grouping import grouped_by
@@ -50,6 +53,11 @@ class Cell(Stored):
     """A digest of all the settings that affect the results."""
     language: str
     backbone: str
+    """The backbone's name, as the user gave it."""
+    changed: Settings = {}
+    """The settings that its call gave or varied, in place of the suite's."""
+    variant: str = Field(default="", exclude=True)
+    """Those of them that tell it from the other rows of a table, as text."""
     metric: str
     parameters: int | None = None
     width: int | None = None
@@ -70,6 +78,13 @@ class Cell(Stored):
     """Equal for the cells of one language that were trained and tested alike."""
     runs: list[str] = []
     is_stored: bool = False
+    is_asked: bool = Field(default=False, exclude=True)
+    """Whether the present call names it."""
+
+    @property
+    def name(self) -> str:
+        """The name of its row."""
+        return f"{self.backbone} ({self.variant})" if self.variant else self.backbone
 
     @property
     def meaning(self) -> Meaning:
@@ -84,12 +99,13 @@ class Cell(Stored):
         if not self.seeds or not all(test in seed.scores for seed in self.seeds):
             return None
         return ModelScores(
-            self.backbone,
+            self.name,
             self.meaning,
             {seed.seed: seed.scores[test] for seed in self.seeds},
             baseline=fmean(seed.baselines[test] for seed in self.seeds),
             converged=self.converged,
             sees_future=self.sees_future,
+            conditions=self.conditions,
         )
 
 
@@ -101,12 +117,14 @@ class LanguageResults:
         self.rankings = {t: Ranking(filter(None, (c.scores(t) for c in cells))) for t in TESTS}
 
     def scores(self, cell: Cell, test: str) -> ModelScores | None:
-        return next((m for m in self.rankings[test].models if m.name == cell.backbone), None)
+        return next((m for m in self.rankings[test].models if m.name == cell.name), None)
 
     def summary(self, cell: Cell) -> dict[str, Any]:
         """Return a cell as `compare.json` has it."""
         return {
             **cell.model_dump(include={"language", "backbone", "metric", "parameters", "width"}),
+            "backbone": cell.name,
+            "changed": cell.changed,
             "lr": cell.lr,
             "converged": cell.converged,
             "stored": cell.is_stored,

@@ -21,7 +21,7 @@ from pdabench.analysis.run_scores import (
 from pdabench.analysis.selection import Validation, pick
 from pdabench.analysis.settings import distinguishing, in_reading_order, side_name
 from pdabench.analysis.statistics import Estimate, paired_difference
-from pdabench.config.identity import UNSTATED, data_label, digest, model_label
+from pdabench.config.identity import UNSTATED, data_label, digest
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.grouping import grouped_by
@@ -80,7 +80,7 @@ class ModelGroup:
     @property
     def backbone(self) -> str:
         """The name of its backbone, or of its system in a task that trains several."""
-        return system_of(self.first, self.metric) or model_label(self.first.config)
+        return system_of(self.first, self.metric) or self.first.name
 
     @property
     def model(self) -> str:

@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from pdabench.config.identity import affects_result, model_label
+from pdabench.analysis.comparisons import SEARCHED, comparisons_of
+from pdabench.config.identity import affects_result
 from pdabench.config.keys import Settings, flatten, spread_arguments
 from pdabench.runs.finished import FinishedRun
+from pdabench.runs.folder import RunFolder
 from pdabench.runs.result import Record, Scores, kept_values
 
 _COLUMNS = ("run", "language", "backbone", "seed", "test", "metric", "value", "baseline")
@@ -18,20 +20,29 @@ def results_table(runs: Sequence[FinishedRun]) -> pd.DataFrame:
     settings = [_settings_of(run) for run in runs]
     keys = dict.fromkeys(key for own in settings for key in own)
     varying = [key for key in keys if len({repr(own.get(key)) for own in settings}) > 1]
+    passed_over = _passed_over(runs)
     rows = [
         {
             "run": str(run.folder.path),
             "language": run.config.definition.data_name(run.config),
-            "backbone": model_label(run.config),
+            "backbone": run.name,
             "seed": run.config.seed,
             **{key: own.get(key) for key in varying},
             **row,
+            "picked": run.trial.get("picked", run.folder not in passed_over),
         }
         for run, own in zip(runs, settings, strict=True)
         for row in _rows_of(run)
     ]
-    table = pd.DataFrame(rows, columns=[*_COLUMNS, *varying, "sees_future", "notes"])
+    table = pd.DataFrame(rows, columns=[*_COLUMNS, *varying, "picked", "sees_future", "notes"])
     return table.astype({"value": float, "baseline": float})
+
+
+def _passed_over(runs: Sequence[FinishedRun]) -> set[RunFolder]:
+    """Return the runs at whose hyperparameters `report` shows no model."""
+    groups = [g for comparison in comparisons_of(runs, (), SEARCHED) for g in comparison.groups]
+    tried = {run.folder for g in groups for candidate in g.candidates for run in candidate.runs}
+    return tried - {run.folder for group in groups for run in group.runs}
 
 
 def _settings_of(run: FinishedRun) -> Settings:

@@ -36,6 +36,8 @@ class ModelScores:
     converged: bool = True
     sees_future: bool = False
     """Whether the model is not causal, so that this metric is no prediction."""
+    conditions: str = ""
+    """Equal for models with the same budget, recipe and data. No others are ranked together."""
     search: Search = field(default_factory=Search)
     runs: Sequence[FinishedRun] = ()
     """The runs behind the scores, where they are at hand."""

@@ -13,6 +13,7 @@ ANSWERING_METRICS = {"stack_exact": "the whole stack", "state_accuracy": "the st
 
 SEES_LATER_SYMBOLS, UNCONVERGED = "a model sees later symbols", "not converged"
 UNEQUAL_SEARCH, FEW_SEEDS = "unequal searches", "under two paired seeds"
+OTHER_SETTINGS = "other settings"
 
 ANSWER_RULE = (
     f"The answer is yes if a model's mean stack_exact is at least {LEARNED}, or its state_accuracy "
@@ -52,6 +53,8 @@ def why_not_decided(first: ModelScores, second: ModelScores) -> str:
     """Return why two models cannot be compared, or "" if they can."""
     if first.sees_future or second.sees_future:
         return SEES_LATER_SYMBOLS
+    if first.conditions != second.conditions:
+        return OTHER_SETTINGS
     if not (first.converged and second.converged):
         return UNCONVERGED
     if not first.search.is_as_good_as(second.search):

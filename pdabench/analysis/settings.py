@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pdabench.config.identity import UNSTATED, data_label, decomposition_label, model_label
+from pdabench.config.identity import UNSTATED, data_label, decomposition_label
 from pdabench.config.keys import DEFAULTS, Settings
 from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
@@ -39,7 +39,7 @@ class Setting:
     @property
     def names(self) -> tuple[str, str]:
         """The names of its data and of its backbone."""
-        return data_label(self.first.config), model_label(self.first.config)
+        return data_label(self.first.config), self.first.name
 
     @property
     def label(self) -> str:

@@ -1,13 +1,11 @@
 """The public `fit`, `load`, `results` and `Run`. Only the calls that need torch import it."""
 
 import os
-import pkgutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pdabench.config.keys import Settings
+from pdabench.api.settings import plain_settings
 from pdabench.config.resolve import resolve
 from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, warn
@@ -43,7 +41,7 @@ def fit(*configs: Source) -> "Run":
             layers.add(settings_from(config))
         else:
             layers.add_config(os.fspath(config))
-    finished = fit_config(resolve(_checked(layers.settings)), layers.stored_run)
+    finished = fit_config(resolve(plain_settings(layers.settings)), layers.stored_run)
     assert finished is not None
     return Run(finished[0].path)
 
@@ -67,7 +65,8 @@ def results(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
 
     Returns:
         The columns `run`, `language`, `backbone`, `seed`, `test`, `metric`, `value`, `baseline`,
-        each config key that varies, `sees_future` and `notes`. `test` is `val` for the kept
+        each config key that varies, `picked`, `sees_future` and `notes`. `picked` is false for a
+        run whose hyperparameters lost a search. `test` is `val` for the kept
         epoch's validation scores, `test` for the test split, or the settings of another test.
     """
     from pdabench.analysis.data_frame import results_table
@@ -120,7 +119,7 @@ class Run:
         """
         from pdabench.training.evaluate import evaluate
 
-        given = _checked(settings_from(settings or {}))
+        given = plain_settings(settings_from(settings or {}))
         scores = evaluate(self._folder, given, phase, self._trust_code)
         assert scores is not None
         return scores.stored()
@@ -164,30 +163,3 @@ class Run:
         words = string.split() if isinstance(string, str) else list(string)
         with torch.no_grad():
             return module.encoder(*data.tokens_of(words, "the string"))[0]
-
-
-def _checked(settings: Settings) -> Settings:
-    devices = settings.get("trainer.devices", 1)
-    count = len(devices) if isinstance(devices, list) else devices
-    if count != 1 or settings.get("trainer.num_nodes", 1) != 1:
-        raise InputError("trainer.devices: from Python a run takes one. Use the command for more.")
-    return {key: _plain(key, value) for key, value in settings.items()}
-
-
-def _plain(key: str, value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if key == "model.backbone" and isinstance(value, type):
-        if "<locals>" in value.__qualname__:
-            raise InputError(
-                f"model.backbone: define {value.__name__} at the top level of a file or notebook, "
-                "where the run can find it again"
-            )
-        name = f"{value.__module__}:{value.__qualname__}"
-        if value.__module__ in sys.modules and pkgutil.resolve_name(name) is not value:
-            raise InputError(
-                f"model.backbone: this {value.__name__} has been defined again, or its module "
-                f"reloaded, so {name} is another class now. Pass the new one."
-            )
-        return name
-    return value

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pdabench.cli import tables
 from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import CommandParser, positive
 from pdabench.cli.trials import add_executor_options, cost_in_words, executor_of
 from pdabench.config.fields import as_list
-from pdabench.config.identity import affects_result
-from pdabench.config.keys import Settings
-from pdabench.execution.trials import settings_in_words
-from pdabench.experiments.suite import SCALES, Suite, read_suite
+from pdabench.errors import InputError
+from pdabench.experiments.request import Request
+from pdabench.experiments.suite import Suite
+from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.start_up import heavy_imports
-from pdabench.storage import write_json
+from pdabench.yaml_text import parse_yaml
 
 if TYPE_CHECKING:
     from pdabench.analysis.cells import Cell
@@ -31,10 +31,14 @@ def _parser(summary: str) -> CommandParser:
     )
     parser.add_argument("--suite", required=True, metavar="NAME|FILE", help="such as stack")
     parser.add_argument(
-        "--backbones", required=True, metavar="A,B", help="built in, or file.py:Class"
+        "--backbones", required=True, metavar="A,B", help="built in, file.py:Class or mixer:…"
     )
     parser.add_argument("--languages", default="", metavar="A,B", help="default: all the suite's")
     parser.add_argument("--seeds", type=int, metavar="N", help="default: the suite's")
+    parser.add_argument(
+        "--vary", action="append", default=[], metavar="KEY=A,B", help="a row for each value"
+    )
+    parser.add_argument("--only", action="store_true", help="show only the backbones named")
     parser.add_argument("--scale", choices=SCALES, default="quick", help="default: quick")
     parser.add_argument(
         "--retrain", action="store_true", help="train every backbone, and use no shipped result"
@@ -54,35 +58,47 @@ def run(arguments: Sequence[str], summary: str) -> int:
     options = parser.read(arguments)
     executor, out = executor_of(options), Path(options.out).expanduser()
     seeds = positive("--seeds", options.seeds)
-    suite = read_suite(options.suite, options.scale)
-    given = parser.settings | ({"seeds": seeds} if seeds else {})
     languages, backbones = (
         list(dict.fromkeys(filter(None, as_list(names))))
         for names in (options.languages, options.backbones)
     )
+    suite = read_suite(options.suite, options.scale)
+    given, varied = parser.settings | ({"seeds": seeds} if seeds else {}), _varied(options.vary)
+    request = Request(suite, backbones, languages, given, varied, options.only, options.retrain)
+    suite.chosen_languages(languages)
     with prints_to_stderr():
-        plans = suite.plans(languages, backbones, given)
         with heavy_imports():
             from pdabench.experiments.comparison import SuiteComparison
             from pdabench.experiments.stored_cells import store
             from pdabench.training.rehearsal import remembering
 
         with remembering():
-            comparison = SuiteComparison(suite, plans, given, out, options.retrain)
+            comparison = SuiteComparison(request, out)
             cost = comparison.cost() if options.dry_run else {}
             if not options.dry_run:
                 comparison.run(executor)
-            asked, cells = comparison.asked_cells(), comparison.cells()
+            cells = comparison.cells()
         if reused := comparison.reused:
             runs = out / "runs"
             print(f"{reused} finished runs in {runs} are reused: today's code would repeat them")
     if options.dry_run:
         _print_plan(suite, cells, cost, executor.jobs or 1, options.json)
         return 0
+    asked = [cell for cell in cells if cell.is_asked]
     if options.store:
         store(asked, Path(options.store).expanduser())
-    _report(suite, cells, parser.settings, out, options.json)
+    _report(request, cells, out, options.json)
     return 1 if any(cell.error or cell.failed_tests for cell in asked) else 0
+
+
+def _varied(options: Sequence[str]) -> dict[str, list[Any]]:
+    varied: dict[str, list[Any]] = {}
+    for option in options:
+        key, equals, values = (part.strip() for part in option.lstrip("-").partition("="))
+        if not (key and equals and values):
+            raise InputError(f"--vary: expected KEY=A,B such as model.layers=1,2, not {option!r}")
+        varied.setdefault(key, []).extend(parse_yaml(f"[{values}]", f"--vary {key}"))
+    return varied
 
 
 def _print_plan(
@@ -107,25 +123,16 @@ def _print_plan(
     for cell in cells:
         left, seconds = cost.get(cell.key, ("shipped", 0))
         figures = (f"{cell.parameters:,}", str(left), f"{seconds / 60:,.1f}")
-        table.add_row(cell.language, cell.backbone, *figures)
+        table.add_row(cell.language, cell.name, *figures)
     tables.console().print(table)
     print(f"\n{cost_in_words(int(runs), total, jobs)} A wider search adds a run for each rate.")
 
 
-def _report(
-    suite: Suite, cells: Sequence["Cell"], given: Settings, out: Path, as_json: bool
-) -> None:
-    from pdabench.experiments.comparison import summary_of
-    from pdabench.pages.suite.page import suite_page
+def _report(request: Request, cells: Sequence["Cell"], out: Path, as_json: bool) -> None:
+    from pdabench.pages.suite.files import changes_in_words, write_comparison
     from pdabench.pages.suite.table import answers_of, footnotes, suite_table
 
-    changed = {key: value for key, value in given.items() if affects_result(key)}
-    changes = f"In place of the suite's settings: {settings_in_words(changed)}." if changed else ""
-    if changed and not any(cell.is_stored for cell in cells):
-        changes += " No shipped result was made that way."
-    summary = summary_of(suite, cells) | {"changed": changed}
-    suite_page(suite, cells, changes).write(out / "compare.html", out)
-    write_json(out / "compare.json", summary)
+    summary, changes = write_comparison(request, cells, out), changes_in_words(request, cells)
     if as_json:
         print(json.dumps(summary))
         return

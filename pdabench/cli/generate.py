@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
+from pdabench.config.fields import as_list
+from pdabench.config.keys import Settings
+from pdabench.config.schema import Config
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
-from pdabench.data.splits import describe
+from pdabench.data.splits import Splits, describe
 from pdabench.errors import InputError
+from pdabench.experiments.cell_data import cell_splits
+from pdabench.experiments.cell_plan import CellPlan
+from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.formal.strings import Strings
 from pdabench.runs.migrations import current_dataset_keys
 from pdabench.storage import json_text, read_json, replacing_together
@@ -17,11 +24,14 @@ from pdabench.storage import json_text, read_json, replacing_together
 def run(arguments: Sequence[str], summary: str) -> None:
     parser = CommandParser(
         "generate",
-        "--data.language NAME [--data.KEY VALUE]... [--seed N] --out DIR",
-        summary,
-        "pdabench generate --data.language dyck --data.train_size 1000 --out dyck",
+        "(--data.language NAME | --suite NAME --languages A) [--seed N] --out DIR",
+        f"{summary} With --suite, they are the strings of a comparison, with long.jsonl.",
+        "pdabench generate --suite stack --languages dyck --seed 0 --out dyck",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
+    parser.add_argument("--suite", metavar="NAME|FILE", help="write the strings of its cells")
+    parser.add_argument("--languages", default="", metavar="A,B", help="several get a folder each")
+    parser.add_argument("--scale", choices=SCALES, default="quick", help="default: quick")
     parser.add_argument(
         "--format", choices=["jsonl", "flare"], default="jsonl", help="default: jsonl"
     )
@@ -32,13 +42,26 @@ def run(arguments: Sequence[str], summary: str) -> None:
         with_config=True,
     )
     options = parser.read(arguments)
-    config, out = parser.language_config(), Path(options.out)
-    language = language_of(config.data)
+    out = Path(options.out).expanduser()
+    if options.suite is None:
+        if options.languages:
+            raise InputError("--languages: it picks among those of a --suite. Use --data.language.")
+        _generate(parser.language_config(), None, out, options)
+        return
+    suite = read_suite(options.suite, options.scale)
+    names = suite.chosen_languages(list(filter(None, as_list(options.languages))))
+    for plan in [suite.plan(name, "lstm", parser.settings) for name in names]:
+        _generate(plan.config, plan, out / plan.language if len(names) > 1 else out, options)
 
+
+def _generate(config: Config, plan: CellPlan | None, out: Path, options: Any) -> None:
+    language = language_of(config.data, config.model.slots)
     language.annotation(Strings.blank(0, 0))  # One that cannot label strings refuses now.
-
-    about: dict[str, object] = {"format": export.FORMAT, "seed": config.data_seed}
+    about: Settings = {"format": export.FORMAT, "seed": config.data_seed}
     about["data"] = config.data.model_dump(exclude={"seed"})
+    if plan:
+        about["cell"] = {"metric": plan.method.metric, "phases": config.phases}
+        about["cell"] |= {"slots": config.model.slots, "long": plan.long_test}
     try:
         _refuse_other_data(out, about)
         outdated = []
@@ -46,27 +69,38 @@ def run(arguments: Sequence[str], summary: str) -> None:
         if not options.overwrite:
             raise
         outdated = [out / name for name in export.FILE_NAMES]
-    splits = load_splits(language, config.data, config.data_seed, negatives=True)
+    if plan:
+        splits = cell_splits(plan, language)
+    else:
+        splits = load_splits(language, config.data, config.data_seed, negatives=True)
+    about |= {"symbols": language.alphabet, "splits": describe(splits, language)}
     write = export.write_flare if options.format == "flare" else export.write_jsonl
     with replacing_together(outdated) as replacing:
         # First, so that the same command can finish what an interrupted one began.
-        with replacing(out / "dataset.json") as file:
-            file.write(json_text(about | {"splits": describe(splits, language)}).encode())
+        with replacing(out / export.ABOUT) as file:
+            file.write(json_text(about).encode())
         write(splits, language, out, replacing)
+    _print_counts(splits, f"{plan.language}, " if plan else "")
+
+
+def _print_counts(splits: Splits, prefix: str) -> None:
     for name, split in splits.parts.items():
-        print(
-            f"{name}: {len(split.accepted):,} accepted and {len(split.rejected):,} rejected strings"
-        )
+        accepted, rejected = len(split.accepted), len(split.rejected)
+        print(f"{prefix}{name}: {accepted:,} accepted and {rejected:,} rejected strings")
 
 
-def _refuse_other_data(out: Path, about: dict[str, object]) -> None:
-    names = [*export.FILE_NAMES, "dataset.json"]
+def _refuse_other_data(out: Path, about: Settings) -> None:
+    names = [*export.FILE_NAMES, export.ABOUT]
     if not (taken := [name for name in names if (out / name).exists()]):
         return
-    there = read_json(out / "dataset.json", export.FORMAT) if "dataset.json" in taken else {}
+    there = read_json(out / export.ABOUT, export.FORMAT) if export.ABOUT in taken else {}
     there["data"] = current_dataset_keys(there.get("data") or {})
     del there["data"]["seed"]
-    if any(there.get(key) != value for key, value in about.items()):
+    if any(_of_the_strings(there, key) != _of_the_strings(about, key) for key in (*about, "cell")):
         raise InputError(
             f"--out: {out / taken[0]} holds other data. Use another folder, or --overwrite."
         )
+
+
+def _of_the_strings(about: Settings, key: str) -> Any:
+    return about[key] | {"batching": None} if key == "data" else about.get(key)

@@ -24,6 +24,7 @@ COMMANDS = {
     "test": "Evaluate a run, on its own test split or on other data.",
     "probe": "Probe and intervene on a frozen model.",
     "predict": "Apply a trained model to your own input.",
+    "score": "Score the predictions of a model that was trained elsewhere.",
     "annotate": "Label strings, one a line, with the automaton's states and stacks.",
     "inspect": "Show a language's size, counts and examples, and draw its automaton.",
     "generate": "Write train.jsonl, val.jsonl and test.jsonl.",

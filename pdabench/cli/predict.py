@@ -40,6 +40,8 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
 
 def _text(record: dict[str, Any]) -> str:
+    # These are there for `score`, and are too many to read.
+    record = {key: record[key] for key in record if key not in ("probabilities", "slots")}
     width = max(map(len, record))
     return "".join(f"{key:<{width}}  {_plain(value, width + 2)}\n" for key, value in record.items())
 

@@ -1,6 +1,7 @@
 """Prints tables in the terminal."""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -43,19 +44,28 @@ def title(config: Config) -> str:
 
 
 def print_result(result: Scores, config: Config, last_line: str = "") -> None:
-    out, protocol = console(), ""
+    heading, lines = title(config), [last_line]
     if len(config.definition.protocols) > 1:
-        protocol = f" ({config.protocol}{', modified' if result.modified else ''})"
-    out.print(f"\n{title(config)}{protocol}\n", style="bold")
+        heading += f" ({config.protocol}{', modified' if result.modified else ''})"
+    if result.modified:
+        switches = ", ".join(f"{key} = {value}" for key, value in result.modified.items())
+        lines.insert(0, f"Differs from the {config.protocol} protocol in: {switches}.")
+    print_scores(result, heading, config.phases, lines)
+
+
+def print_scores(
+    result: Scores, heading: str, phases: Sequence[str] = (), last_lines: Sequence[str] = ()
+) -> None:
+    out = console()
+    out.print(f"\n{heading}\n", style="bold")
     columns = {"test": result.test, "baseline": result.baseline, "causal best": result.ceiling}
-    columns = {heading: values for heading, values in columns.items() if values}
-    scores = table("metric", *columns, "from phase")
+    columns = {name: values for name, values in columns.items() if values}
+    scores = table("metric", *columns, *["from phase"] * bool(phases))
     for name, phase in result.from_phase.items():
         mark = " †" if name in result.sees_future else ""
         values = (f"{own[name]:.4f}" if name in own else "" for own in columns.values())
-        scores.add_row(name + mark, *values, f"{phase} {config.phases[phase]}")
+        scores.add_row(name + mark, *values, *([f"{phase} {phases[phase]}"] if phases else []))
     out.print(scores)
-
     for grouping, metric, heading in _DETAILS:
         ours, baseline = (
             result.breakdown[side].get(grouping, {}).get(metric, {})
@@ -71,10 +81,7 @@ def print_result(result: Scores, config: Config, last_line: str = "") -> None:
     notes = [f"† {text}" if key == "sees_future" else text for key, text in result.notes.items()]
     if result.recognition_baseline:
         notes.append(f"The baseline for recognition is {result.recognition_baseline}.")
-    if result.modified:
-        switches = ", ".join(f"{key} = {value}" for key, value in result.modified.items())
-        notes.append(f"Differs from the {config.protocol} protocol in: {switches}.")
-    out.print("\n".join(["", *notes, last_line]).rstrip(), soft_wrap=True)
+    out.print("\n".join(["", *notes, *last_lines]).rstrip(), soft_wrap=True)
 
 
 def print_table(shown: "PageTable") -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pdabench.config.backbones import BACKBONES, hf_type
+from pdabench.config.backbones import BACKBONES, MIXERS, hf_type, mixers_in
 from pdabench.config.keys import (
     DEFAULTS,
     FIELDS,
@@ -25,7 +25,7 @@ from pdabench.config.registry import TASKS
 from pdabench.config.schema import TASK_SECTIONS, Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Draft
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import UserClass, classes_in, short_name, with_classes
 from pdabench.errors import InputError, suggest, warn
 
 _BOUNDS = {
@@ -46,7 +46,7 @@ def resolve(given: Mapping[str, Any]) -> Config:
     if chosen.protocol not in task.protocols:
         having = " and ".join(n for n, other in TASKS.items() if chosen.protocol in other.protocols)
         raise InputError(f"protocol: only the task {having} has a {chosen.protocol} protocol")
-    given = task.implied(given) | given
+    given = _implied_by_backbone(given) | task.implied(given) | given
     language = given.get("data.language", DEFAULTS["data.language"])
     settings = Draft(settings_of(validate(preset(chosen.protocol, language) | given)), DEFAULTS)
     for key in settings:
@@ -63,7 +63,8 @@ def resolve(given: Mapping[str, Any]) -> Config:
 
 def resolve_model(given: Mapping[str, Any]) -> ModelConfig:
     """Return the `model` keys alone, which need no data."""
-    settings = Draft(settings_of(validate(gather_arguments(given))), DEFAULTS)
+    given = _implied_by_backbone(given) | gather_arguments(given)
+    settings = Draft(settings_of(validate(given)), DEFAULTS)
     _fill_model(settings)
     return validate(settings).model
 
@@ -127,15 +128,7 @@ def describe_error(error: Mapping[str, Any]) -> str:
 
 def _fill_model(settings: Draft) -> None:
     fill_pretrained(settings)
-    name = settings["model.backbone"]
-    if user_class := UserClass.named(name):
-        settings["model.backbone"] = str(user_class.located())
-    elif name not in BACKBONES and not hf_type(name):
-        raise InputError(
-            f"model.backbone: {name!r} is not valid. {suggest(name, BACKBONES)} "
-            "A class of your own is file.py:Class or package.module:Class, "
-            "and a model of transformers is hf:MODEL_TYPE."
-        )
+    _fill_backbone(settings)
     if settings["model.parameters"]:
         settings.ignore("model.hidden_size", because="model.parameters sets the width")
     if settings["model.parameters"] or settings["model.hidden_size"]:
@@ -144,6 +137,36 @@ def _fill_model(settings: Draft) -> None:
         )
     if settings["model.schedule"] != "plateau":
         settings.ignore("model.plateau_patience", because="model.schedule is not plateau")
+
+
+def _fill_backbone(settings: Draft) -> None:
+    name = settings["model.backbone"]
+    mixers = mixers_in(name)
+    for mixer in mixers:
+        if mixer not in MIXERS and not UserClass.named(mixer):
+            raise InputError(
+                f"model.backbone: {mixer!r} is no mixer. {suggest(mixer, MIXERS)} "
+                "One of your own is file.py:Class or package.module:Class."
+            )
+    if not (mixers or classes_in(name) or name in BACKBONES or hf_type(name)):
+        raise InputError(
+            f"model.backbone: {name!r} is not valid. {suggest(name, BACKBONES)} "
+            "A class of your own is file.py:Class or package.module:Class, a layer of your own "
+            "is mixer:file.py:Class, and a model of transformers is hf:MODEL_TYPE."
+        )
+    if len(mixers) > settings["model.layers"]:
+        raise InputError(
+            f"model.layers: {short_name(name)} needs at least {len(mixers)}, one for each of its "
+            f"mixers, not {settings['model.layers']}"
+        )
+    is_built_in = len(set(mixers)) == 1 and mixers[0] in MIXERS
+    located = with_classes(name, UserClass.located)
+    settings["model.backbone"] = MIXERS[mixers[0]] if is_built_in else located
+
+
+def _implied_by_backbone(given: Mapping[str, Any]) -> Settings:
+    mixers = mixers_in(str(given.get("model.backbone")))
+    return {"model.layers": len(mixers)} if mixers else {}
 
 
 def _locate_files(settings: Settings) -> None:

@@ -46,6 +46,7 @@ Scale = Annotated[int | float, AfterValidator(lambda x: int(x) if x == int(x) el
 Phase = Literal["recognize", "lm", "pda", "oracle", "joint"]
 Variant = Literal["standard", "published"]
 
+_OTHER_BACKBONES = ("hf:MODEL_TYPE", "package.module:Class", "file.py:Class", "mixer:A+B")
 MAX_LENGTH = 2_000
 UNBOUNDED = "unbounded"
 Bound = Annotated[Integer, Field(ge=1, le=1_000)]
@@ -112,9 +113,7 @@ class DataConfig(Section):
 
 
 class ModelConfig(Section):
-    backbone: str = key(
-        "lstm", " | ".join([*BACKBONES, "hf:MODEL_TYPE", "package.module:Class", "file.py:Class"])
-    )
+    backbone: str = key("lstm", " | ".join([*BACKBONES, *_OTHER_BACKBONES]))
     arguments: dict[str, JsonValue] = key({}, "for the backbone; --model.arguments.NAME sets one")
     decomposition: Literal["forced", "latent"] = key(
         "forced", "what the state and stack heads read"

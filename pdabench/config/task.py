@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-from pdabench.config.backbones import hf_type
 from pdabench.config.fields import Section
 from pdabench.config.meaning import Meaning
 from pdabench.config.shared import SharedConfig
+from pdabench.config.user_class import short_name
 from pdabench.errors import InputError, warn
 
 FileKind = Literal["strings", "examples", "arrays", "parallel", "conllu"]
@@ -122,7 +122,7 @@ class Task:
         model = config.model
         if model.pretrained:
             return model.pretrained.rpartition("/")[2]
-        return model.backbone if hf_type(model.backbone) else model.backbone.rpartition(":")[2]
+        return short_name(model.backbone)
 
     def meaning(self, metric: str) -> Meaning:
         """Return what a metric means. Its name may have that of a system in front."""

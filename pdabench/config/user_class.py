@@ -1,10 +1,11 @@
 """A class of the user's that a config names: `file.py:Class` or `package.module:Class`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pdabench.config.backbones import hf_type
+from pdabench.config.backbones import MIXER, hf_type, mixers_in
 from pdabench.errors import InputError, suggest
 
 
@@ -17,7 +18,7 @@ class UserClass:
 
     @classmethod
     def named(cls, backbone: str, key: str = "model.backbone") -> "UserClass | None":
-        """Parse `file.py:Class` or `module:Class`. Return None for a built-in backbone."""
+        """Parse `file.py:Class` or `module:Class`. Return None for a built-in name."""
         source, colon, name = backbone.rpartition(":")
         if not colon or (key == "model.backbone" and hf_type(backbone) is not None):
             return None
@@ -55,3 +56,22 @@ class UserClass:
             hint = suggest(path.name, beside, 4) if beside else ""
             raise InputError(f"{self.key}: no such file: {self.source}. {hint}")
         return replace(self, source=str(path))
+
+
+def classes_in(backbone: str) -> list[UserClass]:
+    """Return the user's classes that a backbone names, each once: itself, or its mixers."""
+    named = map(UserClass.named, mixers_in(backbone) or [backbone])
+    return list(dict.fromkeys(filter(None, named)))
+
+
+def with_classes(backbone: str, name_of: Callable[[UserClass], object]) -> str:
+    """Return the backbone's name, with each of the user's classes in it written another way."""
+    mixers = mixers_in(backbone)
+    parts = (name_of(own) if (own := UserClass.named(p)) else p for p in mixers or [backbone])
+    return MIXER * bool(mixers) + "+".join(map(str, parts))
+
+
+def short_name(backbone: str) -> str:
+    """Return a backbone's name without the files of its classes, such as `Mine+attention`."""
+    parts = mixers_in(backbone) or [backbone]
+    return "+".join(part if hf_type(part) else part.rpartition(":")[2] for part in parts)

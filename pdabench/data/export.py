@@ -15,8 +15,13 @@ from pdabench.formal.strings import Strings
 from pdabench.storage import Opener
 
 FORMAT = 1
+ABOUT = "dataset.json"
+LONG = "long"
+DRAWS = {"test": "draws", LONG: "long_draws"}
+"""For each test, the file of strings that no hash has filtered, for `excess_cross_entropy`."""
 _SYMBOLS_AT_ONCE = 200_000
 _FLARE_PLACES = {"train": ".", "val": "datasets/validation-short", "test": "datasets/test"}
+_FLARE_PLACES |= {LONG: "datasets/test-long", **{n: f"datasets/{n}" for n in DRAWS.values()}}
 _FLARE_FILES = ("main.tok", "labels.txt", "next-symbols.jsonl")
 FILE_NAMES = (
     *(f"{name}.jsonl" for name in _FLARE_PLACES),

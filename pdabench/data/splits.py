@@ -32,6 +32,9 @@ class Split:
     def hashes(self, alphabet: tuple[str, ...], seed: int = 0) -> Array:
         return np.concatenate([s.hashes(alphabet, seed) for s in (self.accepted, self.rejected)])
 
+    def fingerprint(self, alphabet: tuple[str, ...]) -> str:
+        return hashlib.sha256(self.hashes(alphabet).tobytes()).hexdigest()[:16]
+
     def rows(self, accepted: Array, rejected: Array) -> "Split":
         """Return these rows of each kind of string. The rejected ones lose their sources."""
         kinds = self.kinds[rejected]
@@ -57,6 +60,10 @@ class Splits:
 
     def __getitem__(self, name: str) -> Split:
         return self.parts[name]
+
+    def seen(self, alphabet: tuple[str, ...]) -> Array:
+        """Return the hashes of the strings that a run trains or validates on."""
+        return np.concatenate([self.parts[name].hashes(alphabet) for name in ("train", "val")])
 
     def to_arrays(self) -> dict[str, Array]:
         """Return all that it holds as named arrays, which a run folder and the cache store."""
@@ -110,7 +117,7 @@ def describe(splits: Splits, language: Language) -> dict[str, Any]:
             "rejected": dict(Counter(KINDS[kind] for kind in np.sort(split.kinds).tolist())),
             "lengths": _histogram(split.accepted.lengths),
             "depths": _histogram(language.deepest(split.accepted)),
-            "fingerprint": hashlib.sha256(split.hashes(alphabet).tobytes()).hexdigest()[:16],
+            "fingerprint": split.fingerprint(alphabet),
         }
         for name, split in splits.parts.items()
     }

@@ -66,7 +66,7 @@ def _cost_key(config: Config) -> str:
 
 def _run_seconds(config: Config, timed: list[_Timed], has_time: bool) -> float:
     sample = small_sample(config)
-    module, backbone = module_of(sample.spec, config), config.model.backbone
+    module, backbone = module_of(sample.spec, config).for_inspection(), config.model.backbone
     work = parameters_of(module) * config.data.batch_size * (config.data.max_length or 12)
     alike = [other for other in timed if other.backbone == backbone]
     seconds = float(_SECONDS_A_RUN)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pdabench.execution.local import run_locally
 from pdabench.execution.progress import ProgressDisplay
@@ -24,24 +25,33 @@ class Executor:
     jobs: int | None = None
     slurm: Mapping[str, str] = field(default_factory=dict)
 
-    def run(self, experiment: Experiment, out: Path) -> None:
-        """Run what the experiment asks for, and ask it again each time that a trial ends."""
+    def run(
+        self, experiment: Experiment, out: Path, runs_left: Callable[[], int] | None = None
+    ) -> None:
+        """Run what the experiment asks for, and ask it again each time that a trial ends.
+
+        `runs_left` also counts the trials that it expects to ask for later.
+        """
         trials = list(experiment())
         if not (unfinished := [trial for trial in trials if not trial.has_ended]):
+            if any(trial.is_picked is not None for trial in trials):
+                _record(trials, out)
             return
+        count = runs_left or (lambda: len(unfinished))
         with (
             exclusive(out),
-            ProgressDisplay() as display,
+            ProgressDisplay(max(len(unfinished), count())) as display,
             closing(self._ticks(trials, out)) as ticks,
         ):
             display.say(f"{len(trials)} trials, of which {len(unfinished)} are to run")
             _record(trials, out)
             for _ in ticks:
-                display.show(trials, ended := [trial for trial in unfinished if trial.has_ended])
-                if ended:
+                if ended := [trial for trial in unfinished if trial.has_ended]:
                     trials[:] = experiment()
                     unfinished = [trial for trial in trials if not trial.has_ended]
                     _record([*ended, *trials], out)
+                    display.note_ended(ended, max(len(unfinished), count()))
+                display.show(trials)
 
     def _ticks(self, trials: Sequence[Trial], out: Path) -> Generator[None, None, None]:
         """Yield whenever a status may have changed. The caller may then add to `trials`."""
@@ -54,12 +64,19 @@ class Executor:
 
 
 def _record(trials: Sequence[Trial], out: Path) -> None:
-    """Write each trial's status, so that the report knows of those that never made a folder."""
-    ours = {t.folder.path.name: {"status": t.status, "cause": t.cause} for t in trials}
-    write_json(out / SWEEP_RECORD, {"format": SWEEP_FORMAT, "trials": _recorded(out) | ours})
+    """Write what a report must know of each trial, also of one that never made a folder."""
+    known = _recorded(out)
+    ours = {
+        trial.folder.path.name: {"status": trial.status, "cause": trial.cause}
+        | ({"name": trial.model_name} if trial.model_name else {})
+        | ({} if trial.is_picked is None else {"picked": trial.is_picked})
+        for trial in trials
+    }
+    if known | ours != known:
+        write_json(out / SWEEP_RECORD, {"format": SWEEP_FORMAT, "trials": known | ours})
 
 
-def _recorded(out: Path) -> dict[str, dict[str, str]]:
+def _recorded(out: Path) -> dict[str, dict[str, Any]]:
     path = out / SWEEP_RECORD
     return read_json(path, SWEEP_FORMAT).get("trials", {}) if path.exists() else {}
 

@@ -1,12 +1,13 @@
 """Shares this machine's cores or GPUs among workers that stay alive between trials."""
 
-import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Pipe, wait
 
 import psutil
 
@@ -31,13 +32,29 @@ def worker_environments(jobs: int, gpus: int) -> list[dict[str, str]]:
     ]
 
 
+def _import_path() -> str:
+    return os.pathsep.join(map(os.path.abspath, sys.path))
+
+
 class _Worker:
     def __init__(self, environment: dict[str, str]) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(theirs, environment))
-        self.process.start()
+        self.connection, theirs = Pipe()
+        their_lifeline, self._lifeline = Pipe(duplex=False)
+        descriptors = (theirs.fileno(), their_lifeline.fileno())
+        # `multiprocessing` would run the user's script again in each worker.
+        self.process = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                "-c",
+                f"from {serve.__module__} import serve; serve{descriptors}",
+            ],
+            stdin=subprocess.DEVNULL,
+            env=os.environ | environment | {"PYTHONPATH": _import_path()},
+            pass_fds=descriptors,
+        )
         theirs.close()
+        their_lifeline.close()
         self.trial: Trial | None = None
 
     def begin(self, trial: Trial) -> None:
@@ -52,8 +69,7 @@ class _Worker:
         try:
             self.trial.cause, messages = self.connection.recv()
         except (EOFError, OSError):
-            self.process.join()
-            code = self.process.exitcode or 0
+            code = self.process.wait()
             how = (
                 f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
             )
@@ -62,7 +78,7 @@ class _Worker:
         if self.trial.cause:
             # After a device assert, every later CUDA call in that process would fail too.
             self.process.kill()
-            self.process.join()
+            self.process.wait()
         self.trial = None
         for message in messages:
             warn(message)
@@ -90,7 +106,7 @@ def run_locally(trials: Sequence[Trial], jobs: int) -> Iterator[None]:
         ):
             for slot, environment in enumerate(environments):
                 if queue and (slot not in workers or workers[slot].trial is None):
-                    if slot not in workers or not workers[slot].process.is_alive():
+                    if slot not in workers or workers[slot].process.poll() is not None:
                         workers[slot] = _Worker(environment)
                     workers[slot].begin(queue.popleft())
             busy = [worker for worker in workers.values() if worker.trial]
@@ -103,5 +119,6 @@ def run_locally(trials: Sequence[Trial], jobs: int) -> Iterator[None]:
         for worker in workers.values():
             worker.stop()
         for worker in workers.values():
-            worker.process.join(_EXIT_SECONDS)
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(_EXIT_SECONDS)
             worker.process.kill()

@@ -1,43 +1,79 @@
 """Shows on standard error how the trials are getting on."""
 
+import json
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rich import box
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
+from rich.text import Text
 
-from pdabench.errors import InputError
 from pdabench.execution.trials import Trial, varying
+from pdabench.wording import duration
 
 SECONDS_OF_SILENCE = 30
-_LIVE_ROWS = 20
+_FIRST_SECONDS_BETWEEN_LINES, _MOST_LINES = 5, 8
 
 
 class ProgressDisplay(Live):
-    """A line for each trial that ends, and in a terminal a live table of all."""
+    """Says which run of how many is training, at which step, and how much time is left.
 
-    def __init__(self) -> None:
+    A terminal shows that all the time, and a log gets a line now and then.
+    """
+
+    def __init__(self, runs: int) -> None:
         console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         super().__init__(console=console, auto_refresh=False, transient=True)
-        self._silence = _Silence()
+        self._silence, self._ended, self._left = _Silence(), 0, runs
+        self._started_at = self._said_at = time.monotonic()
+        self._seconds_between_lines = _FIRST_SECONDS_BETWEEN_LINES
 
     def say(self, line: str) -> None:
         self.console.print(line.rstrip(), soft_wrap=True)
 
-    def show(self, trials: Sequence[Trial], ended: Sequence[Trial]) -> None:
-        """Report the trials that have just `ended`, and any that seem to hang."""
-        left = sum(not trial.has_ended for trial in trials)
-        for trial in ended:
-            self.say(f"{trial.status}: {trial.folder.path.name} ({left} left) {trial.cause}")
+    def note_ended(self, ended: Sequence[Trial], left: int) -> None:
+        """Report the trials that have just ended. `left` more are expected."""
+        first, self._ended, self._left = self._ended + 1, self._ended + len(ended), left
+        for number, trial in enumerate(ended, start=first):
+            place = f"run {number} of {self._ended + left}"
+            self.say(f"{trial.status}: {trial.folder.path.name} ({place}) {trial.cause}")
+
+    def show(self, trials: Sequence[Trial]) -> None:
+        """Report the running trials, and any that seem to hang."""
         for line in self._silence.of_running(trials):
             self.say(line)
-        if self.console.is_terminal:
-            self.update(_progress_table(trials), refresh=True)
+        is_due = time.monotonic() - self._said_at > self._seconds_between_lines
+        if self.console.is_terminal or self.console.is_jupyter:
+            self.update(Text("\n".join(self._lines(trials))), refresh=True)
+        elif is_due and (lines := self._lines(trials)):
+            self._said_at = time.monotonic()
+            self._seconds_between_lines = min(60, 2 * self._seconds_between_lines)
+            self.say("; ".join(lines))
+
+    def _lines(self, trials: Sequence[Trial]) -> list[str]:
+        labelled = zip(trials, varying(trials), strict=True)
+        running = [(trial, label) for trial, label in labelled if trial.status == "running"]
+        lines, done, total = [], float(self._ended), self._ended + self._left
+        for number, (trial, label) in enumerate(running, start=self._ended + 1):
+            step, steps = _steps_of(trial)
+            done += step / steps if steps else 0
+            where = f"step {step:,} of {steps:,}" if steps else "starting"
+            lines.append(f"run {number} of {total}, {where}: {label or trial.name}")
+        if not (lines and done):
+            return lines[:_MOST_LINES]
+        seconds = (time.monotonic() - self._started_at) * (total - done) / done
+        return [*lines[:_MOST_LINES], f"about {duration(seconds)} left"]
+
+
+def _steps_of(trial: Trial) -> tuple[int, int]:
+    """Return a running trial's step and the most that it can take, or zeros before it trains."""
+    try:
+        beat = json.loads(trial.heartbeat_path.read_bytes())
+    except (OSError, ValueError):
+        return 0, 0
+    return beat["step"], beat["steps"]
 
 
 class _Silence:
@@ -65,21 +101,3 @@ class _Silence:
                     f"{trial.name} has taken no step for {now - seen:.0f} s, and may hang. "
                     f"Ctrl-C stops it, and the same command resumes. It is {trial.folder.path}."
                 )
-
-
-def _progress_table(trials: Sequence[Trial]) -> Table:
-    counts = Counter(trial.status for trial in trials)
-    caption = ", ".join(f"{count} {status}" for status, count in counts.items())
-    table = Table("trial", "status", "epoch", "loss", box=box.SIMPLE_HEAD, caption=caption)
-    order = ("running", "failed", "waiting", "done")
-    rows = sorted(
-        zip(trials, varying(trials), strict=True), key=lambda row: order.index(row[0].status)
-    )
-    for trial, label in rows[:_LIVE_ROWS]:
-        cells = ["", ""]
-        with suppress(InputError):
-            if trial.status == "running" and (history := trial.folder.history()):
-                last = history[-1]
-                cells = [f"{last['phase_name']} {last['epoch'] + 1}", f"{last['train/loss']:.4f}"]
-        table.add_row(label or trial.folder.path.name, trial.status, *cells)
-    return table

@@ -13,8 +13,10 @@ from pdabench.config.schema import Config
 from pdabench.errors import InputError
 from pdabench.provenance import current_command
 from pdabench.runs.behaviour import Behaviour
+from pdabench.runs.copies import named_classes
 from pdabench.runs.folder import RunFolder
 from pdabench.start_up import heavy_imports
+from pdabench.user_code.notebook import SentClass
 
 Status = Literal["waiting", "running", "done", "failed"]
 
@@ -35,6 +37,12 @@ class Trial:
     status: Status = "waiting"
     cause: str = ""
     """Why it failed, if it did."""
+    model_name: str = ""
+    """The user's own name for the model, if she has given it one."""
+    is_picked: bool | None = None
+    """Whether a search picked its settings, if it is part of one."""
+    classes: dict[str, SentClass] = field(default_factory=dict)
+    """The classes of a script or notebook that it needs, by name. No worker could import them."""
     tests: list[Settings] = field(default_factory=list)
     """Other data to test it on once it is trained, each as the keys for `pdabench test`."""
 
@@ -93,6 +101,8 @@ def _planned_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> l
         config = config.model_copy(update={"run_dir": os.path.abspath(folder.path)})
         name = f"{model_label(config)} on {data_label(config)}"
         trial = Trial(parameters, config, planned.identity, name, status=status, cause=cause)
+        named = [own.name for own in named_classes(config).values() if own.source == "__main__"]
+        trial.classes = {name: SentClass.of(name) for name in named}
         trials.setdefault(folder.path.name, trial)
     return list(trials.values())
 

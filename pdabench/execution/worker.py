@@ -1,6 +1,5 @@
 """Runs trials one after another in a process of its own. It imports torch once it is set up."""
 
-import multiprocessing
 import os
 import signal
 import sys
@@ -38,6 +37,8 @@ def run_trial(trial: Trial) -> tuple[str, list[str]]:
         beating_in(trial.heartbeat_path),
     ):
         try:
+            for name, sent in trial.classes.items():
+                sent.install(name)
             with edits_ignored():
                 _refuse_other_code(trial)
                 fit(trial.config)
@@ -82,18 +83,20 @@ def _warnings_in(messages: list[str], trial: Trial) -> Iterator[None]:
         yield
 
 
-def serve(connection: Connection, environment: dict[str, str]) -> None:
-    os.environ.update(environment)
+def serve(channel: int, lifeline: int) -> None:
+    """Run the trials that come through one file descriptor, until the parent closes the other."""
+    for descriptor in (channel, lifeline):
+        os.set_inheritable(descriptor, False)
     interrupts.install()
     # Ctrl-C reaches the whole process group, and the sweep passes it on as SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
     try:
         with heavy_imports():
             from pdabench.training.rehearsal import remembering
 
         with remembering():
-            _run_trials(connection)
+            _run_trials(Connection(channel))
     except (interrupts.Interrupted, EOFError):
         sys.exit(128 + signal.SIGTERM)
 
@@ -107,8 +110,6 @@ def _run_trials(connection: Connection) -> None:
         connection.send(run_trial(trial))
 
 
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    wait([parent.sentinel])
+def _exit_with_parent(lifeline: int) -> None:
+    wait([lifeline])
     os._exit(128 + signal.SIGTERM)

@@ -12,8 +12,8 @@ from pdabench.errors import DIVERGED, InputError
 from pdabench.execution.executor import recorded_causes
 from pdabench.execution.trials import Trial, plan_trials
 from pdabench.execution.worker import FILE_CHANGED, TEST_FAILED
+from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.search import RunKey, SearchState, search
-from pdabench.experiments.suite import CellPlan
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores
@@ -37,7 +37,9 @@ class CellRuns:
 
     def trials(self) -> list[Trial]:
         """Return all the trials that the cell needs so far. After a failure it starts no more."""
-        self._search()
+        picked = self._search().picked
+        for key, trial in self._trials.items():
+            trial.is_picked = picked is not None and key.rate == picked
         trials, has_failed = self._trials.values(), bool(self._failure())
         return [trial for trial in trials if not (has_failed and trial.status == "waiting")]
 
@@ -83,6 +85,7 @@ class CellRuns:
             key=plan.key,
             language=plan.language,
             backbone=plan.backbone,
+            changed=plan.changed,
             metric=plan.method.metric,
             parameters=self.parameters,
             behaviour=plan.behaviour,
@@ -124,10 +127,14 @@ class CellRuns:
         if (key := RunKey(rate, seed)) not in self._trials:
             own = {"model.lr": rate, "seed": seed}
             names = {"language": self.plan.language, "backbone": self.plan.backbone}
-            (trial,) = plan_trials([(names | own, self.plan.settings | own)], self._out)
+            (trial,) = plan_trials(
+                [(names | self.plan.changed | own, self.plan.settings | own)], self._out
+            )
             cause = self._causes.get(trial.folder.path.name, "")
             trial.name = f"{self.plan.backbone} on {self.plan.language}"
             trial.behaviour = self.plan.behaviour
+            if self.plan.settings["model.backbone"] != self.plan.backbone:
+                trial.model_name = self.plan.backbone
             self.reused += trial.status == "done"
             # Without a rehearsal, nothing says that today's code would diverge as well.
             has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()

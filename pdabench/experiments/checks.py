@@ -10,8 +10,8 @@ from pdabench.config.resolve import validate
 from pdabench.data.batching import Request
 from pdabench.errors import InputError, PdabenchWarning, warn
 from pdabench.execution.cost import small_sample
+from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
-from pdabench.experiments.suite import CellPlan
 from pdabench.models.budget import NEAR_ENOUGH
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule
@@ -53,6 +53,7 @@ def _check_budget(plan: CellPlan, module: TaskModule) -> None:
 @torch.no_grad()
 def _check_metric(plan: CellPlan, data: TaskDataModule, module: TaskModule) -> None:
     scored: set[str] = set()
+    module.for_inspection()
     for phase in plan.config.phases:
         module.start_phase(phase)
         batches = data.batches(Request("val", module.objectives))

@@ -5,48 +5,50 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.analysis.cells import FORMAT, Cell, by_language
-from pdabench.config.keys import Settings
+from pdabench.analysis.variants import with_variants
 from pdabench.errors import warn
 from pdabench.execution.cost import seconds_of
 from pdabench.execution.executor import Executor
 from pdabench.experiments.cell_runs import CellRuns
 from pdabench.experiments.checks import check_cells
+from pdabench.experiments.request import Request
 from pdabench.experiments.stored_cells import EarlierCells, ShippedCells
-from pdabench.experiments.suite import CellPlan, Suite
+from pdabench.experiments.suite import Suite
 from pdabench.grouping import grouped_by
 from pdabench.provenance import provenance
 from pdabench.runs.folder import RunFolder
 
 
 class SuiteComparison:
-    """Compares the planned cells in the folder `out`, beside all others that were made alike.
+    """Compares the requested cells in the folder `out`, beside all others that were made alike.
 
-    `given` are the settings that replace the suite's. With `retrain`, no shipped result is used.
     Making one checks every model, and trains nothing.
     """
 
-    def __init__(
-        self, suite: Suite, plans: Sequence[CellPlan], given: Settings, out: Path, retrain: bool
-    ) -> None:
-        self.suite, self.out, self._plans = suite, out, plans
-        self._earlier, shipped = EarlierCells(out), ShippedCells()
-        self._shipped = {} if retrain else {plan.key: shipped.find(plan) for plan in plans}
-        self._others = self._earlier.beside(suite, plans, given)
-        shown = {(cell.language, cell.backbone) for cell in self._others}
-        for cell in [] if retrain else shipped.others(suite, plans, given):
-            self._others += [] if (cell.language, cell.backbone) in shown else [cell]
-        for backbone, change in shipped.outdated.items():
-            warn(f"the shipped results of {backbone} are not used: {change}")
+    def __init__(self, request: Request, out: Path) -> None:
+        self.request, self.out, self._plans = request, out, request.plans()
+        suite, plans, shipped = request.suite, self._plans, ShippedCells()
+        self._earlier = EarlierCells(out)
+        self._shipped = {} if request.retrain else {p.key: shipped.find(p) for p in plans}
         untrained = (plan for plan in plans if not self._shipped.get(plan.key))
         self._runs = {plan.key: CellRuns(plan, out / "runs") for plan in untrained}
         check_cells(list(self._runs.values()))
+        self._others = self._earlier.beside(suite, plans, request.only)
+        if not (request.retrain or request.only):
+            seeds = {key: value for key, value in request.given.items() if key == "seeds"}
+            self._others += shipped.beside(suite, [*self._others, *self._asked()], seeds)
+        for backbone, change in shipped.outdated.items():
+            warn(f"the shipped results of {backbone} are not used: {change}")
 
     def run(self, executor: Executor) -> None:
         """Train and test what is missing, and keep the rows for later calls."""
+        cells = self._runs.values()
         executor.run(
-            lambda: [t for r in self._runs.values() for t in r.trials()], self.out / "runs"
+            lambda: [trial for runs in cells for trial in runs.trials()],
+            self.out / "runs",
+            runs_left=lambda: sum(runs.runs_left() for runs in cells),
         )
-        self._earlier.add([runs.cell() for runs in self._runs.values()])
+        self._earlier.add([cell for cell in self._asked() if not cell.is_stored])
 
     @property
     def reused(self) -> int:
@@ -61,13 +63,17 @@ class SuiteComparison:
         each = dict(zip(unfinished, seconds, strict=True))
         return {key: (count, count * each.get(key, 0)) for key, count in left.items()}
 
-    def asked_cells(self) -> list[Cell]:
-        return [self._shipped.get(p.key) or self._runs[p.key].cell() for p in self._plans]
+    def _asked(self) -> list[Cell]:
+        cells = (self._shipped.get(p.key) or self._runs[p.key].cell() for p in self._plans)
+        return [
+            cell.model_copy(update={"changed": plan.changed, "is_asked": True})
+            for cell, plan in zip(cells, self._plans, strict=True)
+        ]
 
     def cells(self) -> list[Cell]:
         """Return the whole table, by language, with the cells that were asked for first."""
-        languages = grouped_by([*self.asked_cells(), *self._others], lambda cell: cell.language)
-        return [cell for own in languages.values() for cell in own]
+        cells = with_variants([*self._asked(), *self._others], self.request.varied)
+        return [cell for own in grouped_by(cells, lambda c: c.language).values() for cell in own]
 
 
 def summary_of(suite: Suite, cells: Sequence[Cell]) -> dict[str, Any]:

@@ -5,18 +5,19 @@ One is shown only if it was made under the same settings, by code that behaves a
 
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pdabench.analysis.cells import FORMAT, Cell
+from pdabench.config.identity import digest
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
 from pdabench.config.shipped import shipped
-from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError, PdabenchWarning, warn
-from pdabench.experiments.suite import CellPlan, Suite, behaviour_of
+from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan, behaviour_of
+from pdabench.experiments.suite import Suite
 from pdabench.runs.behaviour import Behaviour
-from pdabench.runs.copies import BACKBONE
+from pdabench.runs.copies import backbone_places
 from pdabench.runs.folder import RunFolder
 from pdabench.storage import DamagedFileError, read_json, write_text
 from pdabench.user_code.code import meaning_of
@@ -49,22 +50,34 @@ class ShippedCells:
                 self._changed |= parts
                 return None
             self._unchanged |= parts
-        names = {"language": plan.language, "backbone": plan.backbone}
+        names = {n: getattr(plan, n) for n in ("language", "backbone", "changed", "conditions")}
         return cell.model_copy(update=names | {"seeds": cell.seeds[:seeds], "is_stored": True})
 
-    def others(self, suite: Suite, asked: Sequence[CellPlan], given: Settings) -> list[Cell]:
-        """Return the shipped cells of all other backbones, on the languages of `asked`."""
-        keys, found = {plan.key for plan in asked}, []
-        named = {plan.backbone for plan in asked}
+    def beside(self, suite: Suite, shown: Sequence[Cell], seeds: Settings) -> list[Cell]:
+        """Return the shipped cells of all other backbones that were trained as one `shown` was."""
+        keys, found = {cell.key for cell in shown}, []
+        taken = {(cell.language, cell.backbone, cell.conditions) for cell in shown}
         backbones = dict.fromkeys(cell.backbone for cell in self._by_key.values())
-        for language in dict.fromkeys(plan.language for plan in asked):
+        for cell in {(cell.language, cell.conditions): cell for cell in shown}.values():
             for backbone in backbones:
-                with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
-                    plan = suite.plan(language, backbone, given)
-                is_other = backbone not in named and plan.key not in keys
-                if is_other and (cell := self.find(plan, is_asked=False)):
-                    found.append(cell)
+                plan = _plan_like(cell, suite, backbone, seeds)
+                is_other = (cell.language, backbone, cell.conditions) not in taken
+                if is_other and plan.key not in keys and (own := self.find(plan, is_asked=False)):
+                    found.append(own)
         return found
+
+
+def _plan_like(cell: Cell, suite: Suite, backbone: str, seeds: Settings) -> CellPlan:
+    """Return the plan of another backbone under a cell's settings, but for those of its own."""
+    shared = {key: v for key, v in cell.changed.items() if not key.startswith(OF_A_BACKBONE)}
+    with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
+        return suite.plan(cell.language, backbone, shared | seeds)
+
+
+def _row_of(cell: Cell | CellPlan) -> str:
+    """Return what is equal for a cell and one that takes its place in a table."""
+    own = {key: value for key, value in cell.changed.items() if key.startswith(OF_A_BACKBONE)}
+    return digest([cell.language, cell.backbone, own, cell.conditions])
 
 
 def _change_since(cell: Cell, today: Behaviour | None) -> str:
@@ -86,15 +99,18 @@ class EarlierCells:
         self._out, self._path = out, out / "cells.json"
         self._cells = read_cells(self._path) if self._path.exists() else []
 
-    def beside(self, suite: Suite, asked: Sequence[CellPlan], given: Settings) -> list[Cell]:
-        """Return those that `asked` does not replace, and that were made under its conditions."""
-        named, found = {(plan.language, plan.backbone) for plan in asked}, []
+    def beside(self, suite: Suite, asked: Sequence[CellPlan], only: bool) -> list[Cell]:
+        """Return those that `asked` does not replace, and whose settings the suite still gives.
+
+        With `only`, they must be of the backbones that are asked for.
+        """
+        replaced, found = {*map(_row_of, asked), *(plan.key for plan in asked)}, []
+        names = {plan.backbone for plan in asked}
         for cell in self._cells:
-            if (cell.language, cell.backbone) in named or cell.language not in suite.languages:
+            if {_row_of(cell), cell.key} & replaced or (only and cell.backbone not in names):
                 continue
-            with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
-                if cell.conditions != suite.plan(cell.language, "lstm", given).conditions:
-                    continue
+            if not _belongs_to(suite, cell):
+                continue
             runs = [self._out / "runs" / name for name in cell.runs]
             try:
                 config = RunFolder(runs[0]).config()
@@ -113,21 +129,29 @@ class EarlierCells:
     def add(self, cells: Sequence[Cell]) -> None:
         """Keep newly trained cells, in place of earlier ones with their names and conditions."""
         new = (c.model_copy(update={"runs": [Path(run).name for run in c.runs]}) for c in cells)
-        kept = {(c.language, c.backbone, c.conditions): c for c in (*self._cells, *new)}
+        kept = {_row_of(cell): cell for cell in (*self._cells, *new) if cell.seeds}
         store(list(kept.values()), self._path, with_runs=True)
 
 
-def _edits_since(folder: RunFolder, config: Config) -> list[str]:
-    """Compare a run's copies with the files beside the user's class, and import none of them."""
-    if (named := UserClass.named(config.model.backbone)) is None:
-        return []
-    home, copies = Path(named.source).parent if named.is_file else Path(), folder.path / BACKBONE
-    pairs = ((copy, home / copy.relative_to(copies)) for copy in sorted(copies.rglob("*.py")))
-    return [
-        f"{file.name} has been edited since this row was trained. Name it again for a new row."
-        for copy, file in pairs
-        if file.is_file() and meaning_of(file.read_bytes()) != meaning_of(copy.read_bytes())
-    ]
+def _belongs_to(suite: Suite, cell: Cell) -> bool:
+    try:
+        is_listed = cell.language in suite.languages
+        return is_listed and cell.conditions == _plan_like(cell, suite, "lstm", {}).conditions
+    except InputError:
+        return False
+
+
+def _edits_since(folder: RunFolder, config: Config) -> Iterator[str]:
+    """Compare a run's copies with the files beside the user's classes, and import none of them."""
+    for named, place in backbone_places(config.model.backbone).items():
+        home, copies = Path(named.source).parent if named.is_file else Path(), folder.path / place
+        for copy in sorted(copies.rglob("*.py")):
+            file = home / copy.relative_to(copies)
+            if file.is_file() and meaning_of(file.read_bytes()) != meaning_of(copy.read_bytes()):
+                yield (
+                    f"{file.name} has been edited since this row was trained. "
+                    "Name it again for a new row."
+                )
 
 
 def store(cells: Sequence[Cell], path: Path, with_runs: bool = False) -> None:

@@ -1,73 +1,133 @@
 """Finds the faults of a backbone that would give wrong numbers without any error."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
+from pdabench.grouping import grouped_by
+from pdabench.models.backbones.residual import MixerNetwork
+from pdabench.models.conventions import auxiliary_losses
+from pdabench.models.hardware import CPU, Hardware, candidates
 from pdabench.models.importing import blamed_on
+from pdabench.models.mixers import UsersBlock
 
 # No two sizes are equal, so swapped dimensions show.
 _LENGTHS = (11, 4, 1, 8)
 # Relative to the output's size. Rounding stays well below it, and a real leak well above.
 _TOLERANCE = 2e-5
 # A string alone goes through other matrix routines than a batch does.
-_TOLERANCE_ACROSS_SHAPES = 5e-4
+_TOLERANCE_ACROSS_SHAPES, _LOOSEST_TOLERANCE = 5e-4, 0.05
 # Every step up to this one is tried, and beyond it the multiples of it and a few others.
 _ALL_CUTS_UP_TO = 128
 _POSITIONS_AT_ONCE = 2**14
+_DRAWS_OF_WEIGHTS = 8
+
+Maker = Callable[[], nn.Module]
 
 
-def check(make: Callable[[], nn.Module], input_size: int, hidden_size: int) -> None:
+class Checked(NamedTuple):
+    """What the checks learned of a backbone that passed them."""
+
+    hardware: Hardware = CPU
+    auxiliary: Mapping[str, bool] = {}
+    """Where it leaves each auxiliary loss, and whether that has a gradient."""
+
+
+def hardware_for(make: Maker, input_size: int) -> Hardware:
+    """Return the first candidate on which a backbone runs, or raise the first one's error."""
+    errors = []
+    for hardware in candidates():
+        try:
+            with _seeded(hardware), torch.no_grad():
+                inputs = torch.randn(len(_LENGTHS), max(_LENGTHS), input_size)
+                _run(hardware, make().to(hardware.device), inputs, torch.tensor(_LENGTHS))
+        except InputError as error:
+            errors.append(error)
+        else:
+            return hardware
+    raise errors[0]
+
+
+def check(make: Maker, input_size: int, hidden_size: int) -> Checked:
     """Raise `InputError` with the first fault. Torch's random numbers are left as they were."""
-    with torch.random.fork_rng([]), torch.enable_grad():
-        torch.default_generator.manual_seed(0)
-        backbone = make()
-        if fault := next(_Checks(backbone, input_size, hidden_size).faults(), None):
-            raise InputError(f"model.backbone: {type(backbone).__name__} {fault}")
+    hardware = candidates()[0]
+    # If it runs nowhere, the checks may find a plainer cause than the error.
+    with suppress(InputError):
+        hardware = hardware_for(make, input_size)
+    with _seeded(hardware), torch.enable_grad():
+        checks = _Checks(make, hardware, input_size, hidden_size)
+        if fault := next(checks.faults(), None):
+            raise InputError(f"model.backbone: {_name_of(checks.backbone)} {fault}")
+    return Checked(hardware, checks.auxiliary)
 
 
-def check_long_inputs(make: Callable[[], nn.Module], input_size: int, length: int) -> None:
-    """Refuse a backbone that says it is causal and, within `length` steps, reads a later input.
+def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
+    """Refuse a backbone that should be causal and, within `length` steps, reads a later input.
 
     Such a leak often begins at the end of a first chunk. If the backbone fails on so many steps,
     as one with a table of positions does, it is tried on half as many.
     """
-    with torch.random.fork_rng([]), torch.inference_mode(False), torch.no_grad():
-        torch.default_generator.manual_seed(0)
-        _open_gates(backbone := make())
+    with _seeded(hardware), torch.no_grad():
+        _open_gates(backbone := make().to(hardware.device))
         while backbone.causal and length > max(_LENGTHS):
             try:
-                step = _first_leak(backbone, input_size, length)
+                step = _first_leak(backbone, hardware, input_size, length)
             except InputError:
                 length //= 2
                 continue
             if step is None:
                 return
             raise InputError(
-                f"model.backbone: {type(backbone).__name__} says that it is causal, but on "
+                f"model.backbone: {_name_of(backbone)} {_claim_of(backbone)}, but on "
                 f"{length} steps its outputs before step {step} depend on later symbols"
             )
 
 
-def _first_leak(backbone: nn.Module, input_size: int, length: int) -> int | None:
+@contextmanager
+def _seeded(hardware: Hardware) -> Iterator[None]:
+    with hardware.keeping_random_state(), torch.inference_mode(False):
+        hardware.seed(0)
+        yield
+
+
+def _run(hardware: Hardware, backbone: nn.Module, inputs: Tensor, lengths: Tensor) -> Any:
+    with blamed_on(f"forward() on inputs of shape {tuple(inputs.shape)}"):
+        return hardware.run(backbone, inputs, lengths)
+
+
+def _name_of(backbone: nn.Module) -> str:
+    mixers = (type(m.mixer).__name__ for m in backbone.modules() if isinstance(m, UsersBlock))
+    return "+".join(dict.fromkeys(mixers)) or type(backbone).__name__
+
+
+def _claim_of(backbone: nn.Module) -> str:
+    is_mixer = isinstance(backbone, MixerNetwork)
+    return "must be causal, as every mixer must" if is_mixer else "says that it is causal"
+
+
+def _first_leak(
+    backbone: nn.Module, hardware: Hardware, input_size: int, length: int
+) -> int | None:
     """Return the first step that sees a later input. Each row is changed from another step on."""
     steps = torch.arange(length)
     cuts = steps[1:][(steps[1:] <= _ALL_CUTS_UP_TO) | (steps[1:] % _ALL_CUTS_UP_TO == 0)]
     cuts = torch.cat([cuts, steps[-1:], torch.randint(1, length, (8,))]).unique()
+    tolerance = min(_LOOSEST_TOLERANCE, _TOLERANCE_ACROSS_SHAPES * hardware.rounding)
     for own in cuts.split(max(2, _POSITIONS_AT_ONCE // length)):
         inputs, others = torch.randn(2, len(own), length, input_size)
         is_later, lengths = steps >= own[:, None], torch.full_like(own, length)
         for training in (False, True):
             outputs = []
             for given in (inputs, torch.where(is_later[..., None], 3 * others, inputs)):
-                torch.default_generator.manual_seed(0)
-                with blamed_on("forward(inputs, lengths)"):
-                    outputs.append(backbone.train(training)(given.clone(), lengths.clone()))
+                hardware.seed(0)
+                outputs.append(_run(hardware, backbone.train(training), given, lengths))
             moved = ((outputs[0] - outputs[1]).abs().amax(2) * ~is_later).amax(1)
-            leaks = moved > _TOLERANCE_ACROSS_SHAPES * outputs[0].abs().max()
+            leaks = moved > tolerance * outputs[0].abs().max()
             if leaks.any():
                 return int(own[leaks][0])
     return None
@@ -82,44 +142,51 @@ def _open_gates(backbone: nn.Module) -> None:
 
 
 class _Checks:
-    def __init__(self, backbone: nn.Module, input_size: int, hidden_size: int) -> None:
-        self._backbone, self._hidden_size = backbone, hidden_size
+    def __init__(self, make: Maker, hardware: Hardware, input_size: int, hidden_size: int) -> None:
+        self._make, self._hardware, self._hidden_size = make, hardware, hidden_size
+        self.backbone, self.auxiliary = make(), dict[str, bool]()
         self._lengths = torch.tensor(_LENGTHS)
         self._inputs, self._others = torch.randn(2, len(_LENGTHS), max(_LENGTHS), input_size)
         self._real = torch.arange(max(_LENGTHS)) < self._lengths[:, None]
 
     def faults(self) -> Iterator[str]:
         """Yield each fault found. A check may assume that those before it have passed."""
-        if not isinstance(getattr(self._backbone, "causal", None), bool):
-            yield "needs an attribute `causal`: True if no output depends on a later input"
+        if not isinstance(getattr(self.backbone, "causal", None), bool):
+            yield (
+                "needs an attribute `causal`: True if no output depends on a later input. "
+                "If it is one layer and no whole model, put mixer: before its name."
+            )
         yield from self._lazy_layers()
         yield from self._hidden_layers()
-        _open_gates(self._backbone)
+        _open_gates(self.backbone.to(self._hardware.device))
         yield from self._shape()
         yield from self._gradients()
         with torch.no_grad():
             for training in (False, True):
-                self._backbone.train(training)
+                self.backbone.train(training)
                 mode = " in training mode, as batch normalisation does" * training
                 yield from (fault + mode for fault in self._leaks())
-            self._backbone.eval()
+            self.backbone.eval()
             yield from self._alone()
 
     def _run(self, inputs: Tensor, lengths: Tensor | None = None, seed: int = 0) -> Any:
         # Equal seeds give equal dropout masks.
-        torch.default_generator.manual_seed(seed)
+        self._hardware.seed(seed)
         lengths = self._lengths if lengths is None else lengths
-        with blamed_on(f"forward(inputs, lengths) on inputs of shape {tuple(inputs.shape)}"):
-            return self._backbone(inputs.clone(), lengths.clone())
+        return _run(self._hardware, self.backbone, inputs, lengths)
+
+    def _differ(self, first: Tensor, second: Tensor, tolerance: float = _TOLERANCE) -> bool:
+        tolerance = min(_LOOSEST_TOLERANCE, tolerance * self._hardware.rounding)
+        return not bool((first - second).abs().max() <= tolerance * first.abs().max())
 
     def _lazy_layers(self) -> Iterator[str]:
-        for name, parameter in self._backbone.named_parameters():
+        for name, parameter in self.backbone.named_parameters():
             if nn.parameter.is_lazy(parameter):
                 yield f"has a lazy parameter, {name}, which cannot be counted or saved. Size it."
 
     def _hidden_layers(self) -> Iterator[str]:
-        registered = set(map(id, self._backbone.parameters()))
-        for prefix, module in self._backbone.named_modules():
+        registered = set(map(id, self.backbone.parameters()))
+        for prefix, module in self.backbone.named_modules():
             for name, value in vars(module).items():
                 if any(id(parameter) not in registered for parameter in _parameters_in(value)):
                     yield (
@@ -129,30 +196,27 @@ class _Checks:
                     )
 
     def _shape(self) -> Iterator[str]:
-        before = set(map(id, self._backbone.parameters()))
+        before = set(map(id, self.backbone.parameters()))
         output, wanted = self._run(self._inputs), (*self._real.shape, self._hidden_size)
         if not isinstance(output, Tensor) or output.shape != wanted:
             found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             yield f"returns the wrong shape: {found}, not (batch, time, hidden_size) = {wanted}"
         if not output.isfinite().all():
             yield "returns NaN or infinity, which would spoil the loss even in the padding"
-        if set(map(id, self._backbone.parameters())) != before:
+        if set(map(id, self.backbone.parameters())) != before:
             yield "makes layers in forward(), too late to be registered with the optimizer"
 
     def _gradients(self) -> Iterator[str]:
         inputs = self._inputs.clone().requires_grad_()
-        trained = {n: p for n, p in self._backbone.named_parameters() if p.requires_grad}
-        self._backbone.train()
-        output = self._run(inputs)[self._real]
-        if not set(map(id, _leaves(output))) <= {id(inputs), *map(id, trained.values())}:
+        trained = {n: p for n, p in self.backbone.named_parameters() if p.requires_grad}
+        self.backbone.train()
+        loss = self._loss(self.backbone, self._run(inputs)[self._real])
+        if not set(map(id, _leaves(loss))) <= {id(inputs), *map(id, trained.values())}:
             yield (
                 "uses weights that are not registered, so they would be neither trained nor "
                 "saved. Make each layer in __init__, as an attribute."
             )
-        if output.requires_grad:
-            with blamed_on("the backward pass"):
-                (output * torch.randn_like(output)).sum().backward()
-        if idle := [name for name, p in trained.items() if p.grad is None or not p.grad.any()]:
+        if idle := self._never_used(list(trained), _with_a_gradient(self.backbone, loss)):
             yield (
                 f"has parameters that get no gradient: {', '.join(idle[:6])}. "
                 "Use them, remove them, or freeze them with requires_grad_(False)."
@@ -160,20 +224,42 @@ class _Checks:
         if inputs.grad is None:
             yield "passes no gradient to its inputs, so the embedding would not be trained"
 
+    def _loss(self, backbone: nn.Module, output: Tensor) -> Tensor:
+        with blamed_on("the auxiliary loss"):
+            losses = auxiliary_losses(backbone)
+        self.auxiliary |= {name: loss.requires_grad for name, loss in losses.items()}
+        return sum((x.cpu() for x in losses.values()), (output * torch.randn_like(output)).sum())
+
+    def _never_used(self, names: list[str], used: set[str]) -> list[str]:
+        """Return the idle parameters, but for experts that a router has merely not picked.
+
+        Those are numbered modules of which other weights and inputs pick other ones.
+        """
+        seen = [used]
+        for seed in range(1, _DRAWS_OF_WEIGHTS) if set(names) - used else ():
+            self._hardware.seed(seed)
+            _open_gates(twin := self._make().to(self._hardware.device).train())
+            output = _run(self._hardware, twin, torch.randn_like(self._inputs), self._lengths)
+            seen.append(_with_a_gradient(twin, self._loss(twin, output[self._real])))
+        ever, always = set.union(*seen), set.intersection(*seen)
+        siblings = grouped_by(names, lambda name: re.sub(r"\d+", "", name)).values()
+        unrouted = (own for own in siblings if (ever - always).isdisjoint(own))
+        return [name for own in unrouted for name in own if name not in ever]
+
     def _leaks(self) -> Iterator[str]:
         output, real = self._run(self._inputs), self._real
-        again = self._run(self._inputs, seed=0 if self._backbone.training else 1)
-        if _differ(output[real], again[real]):
+        again = self._run(self._inputs, seed=0 if self.backbone.training else 1)
+        if self._differ(output[real], again[real]):
             yield "gives other outputs for the same inputs: it keeps state or draws at random"
 
         def moves(changed: Tensor, watched: Tensor) -> bool:
             inputs = torch.where(changed[..., None], 3 * self._others, self._inputs)
-            return _differ(output[watched], self._run(inputs)[watched])
+            return self._differ(output[watched], self._run(inputs)[watched])
 
-        for step in range(1, real.shape[1]) if self._backbone.causal else ():
+        for step in range(1, real.shape[1]) if self.backbone.causal else ():
             later = torch.arange(real.shape[1]) >= step
             if moves(real & later, real & ~later):
-                yield "says that it is causal, but its outputs depend on later symbols"
+                yield f"{_claim_of(self.backbone)}, but its outputs depend on later symbols"
         first = torch.arange(len(real))[:, None] == 0
         if moves(real & first, real & ~first):
             yield "has outputs that depend on the other strings of the batch"
@@ -186,17 +272,22 @@ class _Checks:
             alone = self._run(self._inputs[row : row + 1, :length], self._lengths[row : row + 1])
             if alone.shape != (1, length, self._hidden_size):
                 yield f"returns the wrong shape, {tuple(alone.shape)}, for one string of {length}"
-            if _differ(output[row, :length], alone[0], _TOLERANCE_ACROSS_SHAPES):
+            if self._differ(output[row, :length], alone[0], _TOLERANCE_ACROSS_SHAPES):
                 yield "has outputs that depend on the amount of padding"
         # A model that is told how long its string is knows when the end comes.
         shorter = (self._lengths - torch.tensor([0, 2, 0, 3])).clamp(min=1)
         kept = torch.arange(self._real.shape[1]) < shorter[:, None]
-        if self._backbone.causal and _differ(output[kept], self._run(self._inputs, shorter)[kept]):
-            yield "says that it is causal, but its outputs depend on how many later symbols follow"
+        cut_short = self._run(self._inputs, shorter)
+        if self.backbone.causal and self._differ(output[kept], cut_short[kept]):
+            claim = _claim_of(self.backbone)
+            yield f"{claim}, but its outputs depend on how many later symbols follow"
 
 
-def _differ(first: Tensor, second: Tensor, tolerance: float = _TOLERANCE) -> bool:
-    return not bool((first - second).abs().max() <= tolerance * first.abs().max())
+def _with_a_gradient(backbone: nn.Module, loss: Tensor) -> set[str]:
+    if loss.requires_grad:
+        with blamed_on("the backward pass"):
+            loss.backward()
+    return {n for n, p in backbone.named_parameters() if p.grad is not None and p.grad.any()}
 
 
 def _parameters_in(value: object, depth: int = 4) -> Iterator[Tensor]:

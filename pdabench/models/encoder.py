@@ -11,6 +11,7 @@ from pdabench.config.sections import ModelConfig
 from pdabench.models.backbones.hugging_face import HuggingFaceBody
 from pdabench.models.backbones.recurrent import Activations
 from pdabench.models.building import backbone_maker
+from pdabench.models.hardware import CPU, Hardware
 from pdabench.models.tracing import Sites, Tracer
 
 _MOST_ONE_HOT_TOKENS = 64
@@ -63,6 +64,7 @@ class BackboneEncoder(Encoder):
         self.embedding, self.backbone = make_parts()
         self._make_parts, self._tanh, self._scale = make_parts, tanh, scale
         self._tracer: Tracer | None = None
+        self._hardware = CPU
 
     @classmethod
     def of(cls, config: ModelConfig, tokens: int, embedding: int, width: int) -> "BackboneEncoder":
@@ -74,7 +76,18 @@ class BackboneEncoder(Encoder):
         return bool(self.backbone.causal)
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        return self._rescale(self.backbone(self._embed(tokens), lengths))
+        device = self.embedding.weight.device
+        with self._hardware.autocast():
+            hidden = self.backbone(self._embed(tokens.to(device)), lengths.to(device))
+        return self._rescale(self._brought_back(hidden, tokens))
+
+    def move_to(self, hardware: Hardware) -> "BackboneEncoder":
+        """Compute there from now on. Outputs still come back to the device of the tokens."""
+        self._hardware = hardware
+        return self.to(hardware.device)
+
+    def _brought_back(self, hidden: Tensor, tokens: Tensor) -> Tensor:
+        return (hidden.float() if self._hardware.half else hidden).to(tokens.device)
 
     def check_length(self, tokens: Tensor) -> None:
         if isinstance(self.backbone, HuggingFaceBody):
@@ -86,17 +99,23 @@ class BackboneEncoder(Encoder):
     def trace(
         self, tokens: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
-        output, activations = self._traced()(self.embedding(tokens), lengths, shifts)
-        return self._rescale(output), activations
+        device, tracer = self.embedding.weight.device, self._traced()
+        moved = {name: shift.to(device) for name, shift in (shifts or {}).items()}
+        with self._hardware.autocast():
+            output, sites = tracer(self.embedding(tokens.to(device)), lengths.to(device), moved)
+        activations = {name: self._brought_back(value, tokens) for name, value in sites.items()}
+        return self._rescale(self._brought_back(output, tokens)), activations
 
     def untrained(self) -> "BackboneEncoder":
-        return BackboneEncoder(self._make_parts, self._tanh, self._scale)
+        return BackboneEncoder(self._make_parts, self._tanh, self._scale).move_to(self._hardware)
 
     @torch.no_grad()
     def _traced(self) -> Tracer:
         if self._tracer is None:
-            example = self.embedding(torch.arange(10).view(2, 5) % self.embedding.num_embeddings)
-            self._tracer = Tracer(self.backbone, example)
+            tokens = torch.arange(10).view(2, 5) % self.embedding.num_embeddings
+            with self._hardware.autocast():
+                example = self.embedding(tokens.to(self.embedding.weight.device))
+                self._tracer = Tracer(self.backbone, example)
         return self._tracer
 
     def _rescale(self, hidden: Tensor) -> Tensor:

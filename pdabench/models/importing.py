@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.config.sections import ModelConfig
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import UserClass, classes_in, short_name
 from pdabench.errors import InputError, suggest
 from pdabench.user_code.code import module_file
 from pdabench.user_code.namespace import namespace_of, search_in
@@ -104,12 +104,12 @@ def blamed_on_backbone(config: ModelConfig) -> Iterator[None]:
     except Exception as error:
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
         theirs = (frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES))
-        frame, named = next(theirs, None), UserClass.named(config.backbone)
-        if frame is None or named is None or NOT_DETERMINISTIC in str(error):
+        frame = next(theirs, None)
+        if frame is None or not classes_in(config.backbone) or NOT_DETERMINISTIC in str(error):
             raise
         given = (v for v in frame.f_locals.values() if isinstance(v, Tensor) and v.ndim == 3)
         steps = next((f" at a length of {inputs.shape[1]} steps" for inputs in given), "")
-        with blamed_on(f"{named.name}{steps}"):
+        with blamed_on(f"{short_name(config.backbone)}{steps}"):
             raise
 
 

@@ -40,7 +40,7 @@ class Tracer:
         # A block that is listed several times is hooked once, and each of its passes is a layer.
         self._layers = list(dict.fromkeys(layers)) if is_list else []  # type: ignore[arg-type]
         self._adds_to_stream = False
-        lengths = torch.full((len(example),), example.shape[1])
+        lengths = torch.full((len(example),), example.shape[1], device=example.device)
         if self._recurrent is None and self._layers:
             self._find_the_stream(example, lengths)
         output, sites = self(example, lengths)
@@ -105,7 +105,7 @@ class Tracer:
 
     def _carries_all(self, streams: list[Tensor], example: Tensor, usual: Tensor) -> bool:
         """Return whether other inputs give the `usual` output, once any one stream is put back."""
-        lengths = torch.full((len(example),), example.shape[1])
+        lengths = torch.full((len(example),), example.shape[1], device=example.device)
 
         def put_back(at: int, passes: int, given: Tensor, output: Tensor) -> Tensor:
             if passes != at:

@@ -5,9 +5,9 @@ from pathlib import Path
 from pdabench.config.keys import Settings, gather_arguments, spread_arguments
 from pdabench.config.shipped import find_file
 from pdabench.config.sources import settings_from
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import with_classes
 from pdabench.errors import InputError
-from pdabench.runs.copies import BACKBONE, kept_class, kept_language
+from pdabench.runs.copies import backbone_places, kept_class, kept_language
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import current_config, without_removed_keys
 from pdabench.text import read_document
@@ -42,9 +42,10 @@ def _copies_of_missing_files(folder: RunFolder, settings: Settings) -> Settings:
     copies = {}
     if isinstance(file := settings.get("data.file"), str) and not Path(file).exists():
         copies["data.file"] = kept_language(folder, file)
-    backbone = UserClass.named(str(settings.get("model.backbone")))
-    if backbone and backbone.is_file and not Path(backbone.source).exists():
-        copies["model.backbone"] = str(kept_class(folder, BACKBONE, backbone))
+    places = backbone_places(backbone := str(settings.get("model.backbone")))
+    if missing := [own for own in places if own.is_file and not Path(own.source).exists()]:
+        kept = {own: kept_class(folder, places[own], own) for own in missing}
+        copies["model.backbone"] = with_classes(backbone, lambda own: kept.get(own, own))
     return copies
 
 

@@ -2,13 +2,15 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import UserClass, classes_in, with_classes
 from pdabench.errors import InputError
 from pdabench.formal.files.loader import imported_files
 from pdabench.runs.folder import RunFolder
@@ -24,13 +26,30 @@ def callback_place(number: int) -> Path:
     return Path("callbacks", str(number))
 
 
+def backbone_places(backbone: str) -> dict[UserClass, Path]:
+    """Return for each of the user's classes in a backbone the place of its copies in a run."""
+    places = chain([BACKBONE], (Path(f"{BACKBONE}-{number}") for number in count(2)))
+    return dict(zip(classes_in(backbone), places, strict=False))
+
+
 def named_classes(config: Config) -> dict[Path, UserClass]:
     """Return the user's backbone and callbacks, each under the place of its copies in a run."""
-    named = {BACKBONE: UserClass.named(config.model.backbone)}
+    named = {place: own for own, place in backbone_places(config.model.backbone).items()}
     for number, callback in enumerate(config.trainer.callbacks):
-        path = str(callback["class_path"])
-        named[callback_place(number)] = UserClass.of_class_path(path, "trainer.callbacks")
-    return {place: user_class for place, user_class in named.items() if user_class}
+        if own := UserClass.of_class_path(str(callback["class_path"]), "trainer.callbacks"):
+            named[callback_place(number)] = own
+    return named
+
+
+def renamed_classes(config: Config, names: Mapping[Path, str]) -> Settings:
+    """Return the keys that name classes, with the class of each place in `names` named so."""
+    places = backbone_places(config.model.backbone)
+    backbone = with_classes(config.model.backbone, lambda own: names.get(places[own], own))
+    callbacks = [
+        callback | {"class_path": names.get(callback_place(number), callback["class_path"])}
+        for number, callback in enumerate(config.trainer.callbacks)
+    ]
+    return {"model.backbone": backbone, "trainer.callbacks": callbacks}
 
 
 def kept_class(folder: RunFolder, place: Path, user_class: UserClass) -> UserClass:
@@ -56,12 +75,7 @@ def classes_to_open(folder: RunFolder, config: Config) -> Settings:
             original = Path(user_class.source).parent if user_class.is_file else Path.cwd()
             namespace_of(Path(kept.source).parent).copied_from = original
             paths[place] = str(kept)
-    callbacks = [
-        callback | {"class_path": paths.get(callback_place(number), callback["class_path"])}
-        for number, callback in enumerate(config.trainer.callbacks)
-    ]
-    backbone = paths.get(BACKBONE, config.model.backbone)
-    return {"model.backbone": backbone, "trainer.callbacks": callbacks}
+    return renamed_classes(config, paths)
 
 
 def _is_loaded_unchanged(folder: RunFolder, place: Path, user_class: UserClass) -> bool:

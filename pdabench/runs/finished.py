@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product, starmap
 from pathlib import Path
 
-from pdabench.config.identity import digest
+from pdabench.config.identity import digest, model_label
 from pdabench.config.keys import Settings, flatten
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
@@ -39,6 +40,13 @@ class FinishedRun:
     source: str = ""
     """A short name for the version of pdabench's code that trained it."""
     behaviour: Behaviour | None = None
+    trial: Record = field(default_factory=dict)
+    """What the record of its sweep or comparison says of it."""
+
+    @property
+    def name(self) -> str:
+        """The user's own name for its model, or else its backbone's."""
+        return str(self.trial.get("name") or model_label(self.config))
 
     def key(self, *left_out: str) -> str:
         return digest({key: value for key, value in self.identity.items() if key not in left_out})
@@ -85,7 +93,20 @@ def load_run(folder: RunFolder) -> FinishedRun | None:
     tests, probings = findings("tests", Retest), findings("probes", Probing)
     source = str(record.get("source") or record.get("pdabench"))[:8]
     parts = (config, result, history, tests, probings, left_out, source, folder.behaviour())
-    return FinishedRun(folder, record["identity"], *parts)
+    return FinishedRun(folder, record["identity"], *parts, _trial_of(folder))
+
+
+def _trial_of(folder: RunFolder) -> Record:
+    path = Path(os.path.abspath(folder.path))
+    with suppress(OSError, InputError):
+        status = (path.parent / SWEEP_RECORD).stat()
+        return _remembered_trials(path.parent, status.st_ino, status.st_mtime_ns).get(path, {})
+    return {}
+
+
+@lru_cache(maxsize=8)
+def _remembered_trials(sweep: Path, *version: int) -> dict[Path, Record]:
+    return _trials_of(sweep)
 
 
 def find_runs(roots: Sequence[Path]) -> Found:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import socket
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,11 +14,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pdabench.config.backbones import mixers_in
 from pdabench.config.identity import differences, identity_of
 from pdabench.config.keys import flatten, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import classes_in, short_name
 from pdabench.errors import InputError
 from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.migrations import current_config, current_record, current_result
@@ -145,12 +147,15 @@ class RunFolder:
         except InputError as error:
             raise DamagedFileError(f"{path}: {error}") from None
         # These stand in an identity by their contents, which are checked when they are read.
-        settings, user_class = settings_of(config), UserClass.named(config.model.backbone)
+        settings, backbone = settings_of(config), config.model.backbone
         named = {
             key: settings[key] for key in (*_KEYS_THAT_NAME_FILES, *config.definition.file_keys)
         }
-        recorded = identity.get("model.backbone", "")
-        named["model.backbone"] = user_class and f":{user_class.name} " in recorded
+        recorded = re.sub(r" [0-9a-f]{32}\b", "", identity.get("model.backbone", ""))
+        named["model.backbone"] = classes_in(backbone) and (
+            (short_name(recorded), bool(mixers_in(recorded)))
+            == (short_name(backbone), bool(mixers_in(backbone)))
+        )
         contents = {key: identity[key] for key, given in named.items() if given and key in identity}
         own = {k: v for k, v in identity_of(config, contents).items() if k in stated}
         if different := differences(identity, own):

@@ -11,7 +11,7 @@ from pdabench.data.cache import file_contents
 from pdabench.data.files import contents_digest
 from pdabench.formal.files.loader import imported_files
 from pdabench.models.importing import import_source
-from pdabench.runs.copies import BACKBONE, ENTRY, LANGUAGE, callback_place, named_classes
+from pdabench.runs.copies import ENTRY, LANGUAGE, named_classes, renamed_classes
 from pdabench.runs.folder import RunFolder, starting_checkpoint
 from pdabench.user_code.code import Code, code_of, meaning_of
 
@@ -28,12 +28,7 @@ def identify(config: Config, exact: bool = False) -> Settings:
         contents["model.init_from"] = contents_digest([starting_checkpoint(config.model.init_from)])
     named = named_code(config).items()
     classes = {place: code.exact_identity if exact else code.identity for place, code in named}
-    if BACKBONE in classes:
-        contents["model.backbone"] = classes[BACKBONE]
-    contents["trainer.callbacks"] = [
-        callback | {"class_path": classes.get(callback_place(number), callback["class_path"])}
-        for number, callback in enumerate(config.trainer.callbacks)
-    ]
+    contents |= renamed_classes(config, classes)
     return identity_of(config, contents | own_file_contents(config))
 
 
@@ -48,7 +43,8 @@ def named_code(config: Config) -> dict[Path, Code]:
     found = {}
     for place, user_class in named_classes(config).items():
         import_source(user_class)
-        found[place] = code_of(user_class, config.model.arguments if place == BACKBONE else {})
+        is_backbone = user_class.key == "model.backbone"
+        found[place] = code_of(user_class, config.model.arguments if is_backbone else {})
     return found
 
 

@@ -4,7 +4,7 @@ import os
 
 from pdabench.config.identity import affects_result
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import classes_in
 from pdabench.errors import warn
 from pdabench.runs.copies import classes_to_open, kept_language
 from pdabench.runs.folder import RunFolder
@@ -18,10 +18,12 @@ def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
     config, record = folder.config(), folder.record()
     check_run(folder, config, trust_code)
     stored = settings_of(config) | classes_to_open(folder, config)
-    named = UserClass.named(config.model.backbone)
-    if named and stored["model.backbone"] == config.model.backbone:
-        code = code_of(named, config.model.arguments)
-        if record["identity"]["model.backbone"] not in (code.identity, code.exact_identity):
+    for named in set(classes_in(config.model.backbone)) & {*classes_in(stored["model.backbone"])}:
+        code, recorded = (
+            code_of(named, config.model.arguments),
+            record["identity"]["model.backbone"],
+        )
+        if code.identity not in recorded and code.exact_identity not in recorded:
             warn(f"{named} has changed since this run trained, and the run has no copy of it")
     if config.model.pretrained:
         stored |= settings_for_its_weights(record["format"])

@@ -12,10 +12,10 @@ from pathlib import Path
 from pdabench.config.identity import digest
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import UserClass, classes_in
 from pdabench.data.files import contents_digest
 from pdabench.errors import InputError, warn
-from pdabench.runs.copies import BACKBONE, callback_place, kept_class, named_classes
+from pdabench.runs.copies import backbone_places, callback_place, kept_class, named_classes
 from pdabench.runs.folder import RunFolder
 from pdabench.storage import write_text
 from pdabench.text import open_bytes
@@ -47,7 +47,7 @@ def check_run(folder: RunFolder, config: Config, trust_code: bool) -> None:
 def record_class(model: ModelConfig) -> None:
     """Record that a checkpoint with this backbone was saved here, so that it may be loaded."""
     with suppress(InputError):
-        if (backbone := UserClass.named(model.backbone)) is not None:
+        for backbone in classes_in(model.backbone):
             write_text(_mark_of_class(backbone, model), "")
         for code in _remote_code(model):
             write_text(_mark([code]), "")
@@ -72,18 +72,18 @@ def check_class(model: ModelConfig) -> None:
                 f"the checkpoint names {code}, and was not made here. Loading it runs that code. "
                 "If you trust the checkpoint, pass trust_code=True."
             )
-    backbone = UserClass.named(model.backbone)
-    if backbone and not _mark_of_class(backbone, model).exists():
-        raise InputError(
-            f"the checkpoint names the class {backbone}, and was not made here, or the class has "
-            "been edited. Loading it runs that code. Pass the class as `backbone`, or if you trust "
-            "the checkpoint, trust_code=True."
-        )
+    for backbone in classes_in(model.backbone):
+        if not _mark_of_class(backbone, model).exists():
+            raise InputError(
+                f"the checkpoint names the class {backbone}, and was not made here, or the class "
+                "has been edited. Loading it runs that code. Pass the class as `backbone`, or if "
+                "you trust the checkpoint, trust_code=True."
+            )
 
 
 def foreign_code(config: Config) -> list[str]:
     """Describe the code, other than pdabench's, that a run with this config imports."""
-    backbone = [config.model.backbone] if UserClass.named(config.model.backbone) else []
+    backbone = map(str, classes_in(config.model.backbone))
     others = (*config.trainer.callbacks, *config.trainer.logger)
     classes = [*backbone, *(str(named["class_path"]) for named in others)]
     names = [f"the class {', '.join(classes)}"] if classes else []
@@ -101,13 +101,13 @@ def _mark_of_run(folder: RunFolder, config: Config) -> Path:
     model, trainer = config.model, config.trainer
     kept = {p: kept_class(folder, p, named) for p, named in named_classes(config).items()}
     codes = {place: _exact_identity(named) for place, named in kept.items()}
-    copies = (*folder.path.glob("backbone/[!.]*"), *folder.path.glob("callbacks/*/[!.]*"))
+    copies = (*folder.path.glob("backbone*/[!.]*"), *folder.path.glob("callbacks/*/[!.]*"))
     beside = sorted(path.name for path in copies)
     parts = [
         folder.record()["id"],
         model.backbone,
         model.arguments,
-        codes.get(BACKBONE, ""),
+        " ".join(codes[place] for place in backbone_places(model.backbone).values()),
         beside,
     ]
     if trainer.callbacks or trainer.logger:

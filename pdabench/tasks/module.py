@@ -22,11 +22,15 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Task
+from pdabench.config.user_class import classes_in
 from pdabench.data.batching import BatchPlan, Origin
 from pdabench.errors import InputError, Notes
-from pdabench.models.building import check_user_backbone, check_user_backbone_at
+from pdabench.models.checks import Checked
+from pdabench.models.conventions import auxiliary_losses
+from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.importing import blamed_on_backbone, name_of
 from pdabench.models.memory import check_model_fits
+from pdabench.models.user_backbone import check_user_backbone, check_user_backbone_at
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import phase_of_checkpoint, read_weights
 from pdabench.runs.folder import RunFolder
@@ -38,6 +42,8 @@ from pdabench.tasks.optimizer import optimizer_for, schedule_of
 from pdabench.tasks.ratios import Evaluation, Ratios
 from pdabench.tasks.run_data import trained_on
 from pdabench.tasks.weights import load_starting_weights, load_weights
+
+_AUXILIARY = "auxiliary"
 
 
 @dataclass
@@ -82,7 +88,10 @@ class TaskModule(LightningModule, ABC):
         self.has_listeners = True
         """Whether a callback or a logger may read what it logs. Each value costs a millisecond."""
         self.batch_checks = BatchChecks(self.differences_from, self._check_backbone_at)
+        self.checked = Checked()
+        """What the checks learned of a user's backbone."""
         self.loss_sums: dict[str, Tensor] = {}
+        self._may_have_auxiliary = bool(classes_in(settings.backbone))
         self._batches, self._rate = 0, settings.lr
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
         self._further_passes: Sequence[BatchPlan] = ()
@@ -155,7 +164,7 @@ class TaskModule(LightningModule, ABC):
         self.width = width
         check_model_fits(self.settings, width, self.build_model)
         if (size := self.backbone_input_size()) is not None:
-            check_user_backbone(self.settings, size, width)
+            self.checked = check_user_backbone(self.settings, size, width)
         self.model = self.build_model()
         self.start_phase(phase)
 
@@ -177,9 +186,16 @@ class TaskModule(LightningModule, ABC):
     def objectives_of(self, phase: str) -> tuple[str, ...]:
         return tuple(o for o in self.task.objectives(phase) if o not in self.absent_objectives)
 
+    def for_inspection(self) -> Self:
+        """Get ready for tensors on the CPU. A user's backbone stays where it is known to run."""
+        for part in self.cpu().eval().modules():
+            if isinstance(part, BackboneEncoder):
+                part.move_to(self.checked.hardware)
+        return self
+
     def _check_backbone_at(self, length: int) -> None:
         if (size := self.backbone_input_size()) is not None:
-            check_user_backbone_at(length, self.settings, size, self.width)
+            check_user_backbone_at(length, self.settings, self.checked.hardware, size, self.width)
 
     # Lightning's hooks
 
@@ -193,6 +209,9 @@ class TaskModule(LightningModule, ABC):
         self.batch_checks.check(batch.origin, self.phase, self.objectives)
         with blamed_on_backbone(self.settings):
             loss, terms = self.loss(batch)
+            if self._may_have_auxiliary:
+                auxiliary = sum(auxiliary_losses(self.model).values(), torch.zeros_like(loss))
+                loss, terms = loss + auxiliary, terms | {_AUXILIARY: auxiliary}
         self._batches += 1
         self._rate = self.trainer.optimizers[0].param_groups[0]["lr"]
         for name, term in terms.items():
@@ -210,7 +229,10 @@ class TaskModule(LightningModule, ABC):
             torch.stack([*self.loss_sums.values()]), reduce_op="mean"
         )
         losses = dict(zip(self.loss_sums, (sums / self._batches).tolist(), strict=True))
+        auxiliary = losses.pop(_AUXILIARY, 0.0)
         self.training_values = named_values("train", Evaluation(losses=losses))
+        if auxiliary or self.checked.auxiliary:
+            self.training_values[f"train/{_AUXILIARY}"] = auxiliary
         self.training_values |= {"train/lr": float(self._rate)}
         self._log(self.training_values)
 

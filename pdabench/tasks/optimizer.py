@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from pdabench.config.sections import ModelConfig
 from pdabench.errors import InputError
+from pdabench.models.conventions import marked_options
 
 
 def optimizer_for(
@@ -24,7 +25,7 @@ def optimizer_for(
     model.zero_grad()
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     optimizer = kind(
-        _parameter_groups(model, settings),
+        parameter_groups(model, settings),
         settings.lr,
         betas=(0.9, settings.beta2),
         weight_decay=settings.weight_decay,
@@ -36,14 +37,20 @@ def optimizer_for(
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
-def _parameter_groups(model: nn.Module, settings: ModelConfig) -> list[dict[str, Any]]:
-    """Group all parameters, frozen or not: a stored run has Adam's state by their positions."""
-    # Decay of the learned loss weights would be a further term of the paper's equation 6.
-    loss_weights = getattr(model, "loss_weights", nn.Module())
-    spared = list(loss_weights.parameters()) if settings.weight_decay else []
-    others = [p for p in model.parameters() if not any(p is own for own in spared)]
-    groups: list[dict[str, Any]] = [{"params": others}]
-    return [*groups, {"params": spared, "weight_decay": 0.0}] if spared else groups
+def parameter_groups(model: nn.Module, settings: ModelConfig) -> list[dict[str, Any]]:
+    """Group all parameters, frozen or not: a stored run has Adam's state by their positions.
+
+    The first group has the run's own settings, and each other one some that a parameter asks for.
+    """
+    usual = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    groups: dict[str, dict[str, Any]] = {repr([]): {"params": []}}
+    for name, parameter in model.named_parameters():
+        # Decay of the learned loss weights would be a further term of the paper's equation 6.
+        is_spared = name.startswith("loss_weights.")
+        asked = ({"weight_decay": 0.0} if is_spared else {}) | marked_options(name, parameter)
+        own = {key: value for key, value in asked.items() if value != usual.get(key)}
+        groups.setdefault(repr(sorted(own.items())), {"params": [], **own})["params"] += [parameter]
+    return list(groups.values())
 
 
 def schedule_of(trainer: Trainer) -> "Schedule | None":

@@ -13,7 +13,9 @@ from pdabench.data.batching import Request
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of
+from pdabench.models.hardware import training_on
 from pdabench.models.memory import check_training_fits
+from pdabench.models.user_backbone import notes_on_conventions
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import Checkpoints
 from pdabench.runs.folder import RunFolder, exclusive
@@ -44,7 +46,8 @@ def fit(config: Config, stored_run: RunFolder | None = None) -> tuple[RunFolder,
     `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
     """
     ranks, planned = Ranks(config), PlannedRun(config)
-    module = starting_module(planned.data, ranks.size, ranks.on_gpu)
+    with training_on(ranks.own_device, config.trainer.precision):
+        module = starting_module(planned.data, ranks.size, ranks.on_gpu)
     # A rehearsal cannot wait until the ranks have met: its metrics would then be summed over them.
     folder = _folder_of(planned, stored_run)
     if folder == stored_run:
@@ -123,6 +126,8 @@ class _Training:
             self._module.batch_checks.check_lengths(plan)
         for note in starting_notes(self._data, self._module).values():
             warn(note)
+        for note in notes_on_conventions(self._module.model, self._module.checked).values():
+            self._display.say(note)
         keep_freed_memory()
         return Progress(weights_of(self._module.model), fingerprint)
 

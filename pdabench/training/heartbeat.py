@@ -1,6 +1,7 @@
 """Tells the process that waits for a run how far the run has got, through a small file."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+
+from pdabench.errors import InputError
+from pdabench.storage import write_text
 
 _SECONDS_BETWEEN = 0.5
 _path: ContextVar[Path | None] = ContextVar("heartbeat", default=None)
@@ -32,12 +36,17 @@ def heartbeats() -> list[Callback]:
 
 class _Heartbeat(Callback):
     def __init__(self, path: Path) -> None:
-        self._path, self._last = path, time.monotonic()
+        self._path, self._last = path, 0.0
 
     def on_train_batch_end(self, trainer: Trainer, *arguments: Any, **named: Any) -> None:
         if (now := time.monotonic()) - self._last > _SECONDS_BETWEEN:
             self._last = now
-            with suppress(OSError):
-                self._path.write_text(json.dumps({"step": trainer.global_step}))
+            beat = {"step": trainer.global_step, "steps": trainer.estimated_stepping_batches}
+            with suppress(InputError):
+                write_text(self._path, json.dumps(beat))
 
-    on_validation_batch_end = on_test_batch_end = on_train_batch_end
+    def on_validation_batch_end(self, *arguments: Any, **named: Any) -> None:
+        with suppress(OSError):
+            os.utime(self._path)
+
+    on_test_batch_end = on_validation_batch_end

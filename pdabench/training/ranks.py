@@ -87,6 +87,16 @@ class Ranks:
         name = f"cuda ({torch.cuda.get_device_name()})" if self.on_gpu else "cpu"
         return name if self.size == 1 else f"{self.size} × {name}"
 
+    @property
+    def own_device(self) -> torch.device:
+        """The device on which this process trains."""
+        if not self.on_gpu:
+            return torch.device("cpu")
+        rank = int(os.environ.get("LOCAL_RANK") or 0) if self.size > 1 else 0
+        return torch.device(
+            "cuda", self._devices[rank] if isinstance(self._devices, list) else rank
+        )
+
     def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
         """Return a Trainer with only the logger, checkpoints and bar that it is given."""
         config, arguments = self._config, {"logger": False} | arguments

@@ -16,11 +16,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from pdabench.config.backbones import mixers_in
 from pdabench.config.identity import affects_result, digest
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
-from pdabench.config.user_class import UserClass
+from pdabench.config.user_class import classes_in, with_classes
 from pdabench.data.cache import file_contents
 from pdabench.errors import InputError
 from pdabench.models.encoder import BackboneEncoder
@@ -79,17 +80,33 @@ class _Memory:
 _memory: ContextVar[_Memory | None] = ContextVar("rehearsals", default=None)
 
 
+class StandInMixer(nn.Module):
+    """Takes the place of a user's mixer, whose code is part of the run's identity.
+
+    It uses each convention of published layers, so that a change in how we follow them shows.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale, self.shift = (nn.Parameter(torch.full((width,), 0.5)) for _ in range(2))
+        vars(self.scale)["_no_weight_decay"], vars(self.shift)["_optim"] = True, {"lr": 0.002}
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        self.aux_loss = 0.1 * self.shift.square().mean()
+        return (self.scale * inputs.cumsum(1) + self.shift).sin(), 0.1 * self.scale.square().mean()
+
+
 class StandIn(nn.Module):
-    """Takes the place of a user's backbone, whose code is part of the run's identity."""
+    """Takes the place of a user's whole backbone."""
 
     causal = True
 
     def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
         super().__init__()
-        self.mix = nn.Linear(input_size, hidden_size)
+        self.widen, self.mixer = nn.Linear(input_size, hidden_size), StandInMixer(hidden_size)
 
-    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        return self.mix(inputs).cumsum(1).sin()
+    def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return self.mixer(self.widen(inputs))
 
 
 @contextmanager
@@ -130,8 +147,10 @@ def _in_miniature(config: Config) -> Settings:
     settings |= _FIXED | ({"data.seed": config.data_seed} if config.data.path else _SAMPLE)
     settings["model.warmup"] = 0.5 if config.model.warmup else 0.0
     settings["trainer.precision"] = "32-true" if config.model.pretrained else "64-true"
-    if UserClass.named(config.model.backbone):
-        settings |= {"model.backbone": f"{__name__}:StandIn", "model.arguments": {}}
+    if classes_in(backbone := config.model.backbone):
+        stand_in = f"{__name__}:{(StandInMixer if mixers_in(backbone) else StandIn).__name__}"
+        settings["model.backbone"] = with_classes(backbone, lambda own: stand_in)
+        settings["model.arguments"] = {}
     return settings
 
 

@@ -9,6 +9,7 @@ from pdabench.config.protocols import modified_switches
 from pdabench.config.schema import Config
 from pdabench.errors import InputError, Notes
 from pdabench.models.kernels import library
+from pdabench.models.user_backbone import notes_on_conventions
 from pdabench.provenance import provenance
 from pdabench.runs.folder import RunFolder, starting_checkpoint
 from pdabench.runs.result import FORMAT, SEES_FUTURE, Phase, Record, Result
@@ -83,7 +84,9 @@ def result_of(
         versions=planned.versions,
         provenance=provenance(ranks.device),
     )
-    result.notes |= starting_notes(data, module)
+    result.notes |= starting_notes(data, module) | notes_on_conventions(
+        module.model, module.checked
+    )
     return result
 
 

@@ -7,18 +7,23 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from pdabench import provenance
 from pdabench.config.backbones import hf_type
 from pdabench.config.identity import default_run_name, differences, run_label
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
+from pdabench.config.user_class import classes_in
 from pdabench.errors import InputError
+from pdabench.models.conventions import marked_options
 from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import edited_files, identify, named_code
 from pdabench.runs.misreading import other_data
 from pdabench.runs.result import Record
 from pdabench.tasks.data import TaskDataModule
+from pdabench.tasks.module import module_of
 from pdabench.tasks.run_data import data_for_new_run
 from pdabench.training.rehearsal import rehearse
 from pdabench.training.stored_scores import other_scores
@@ -96,6 +101,8 @@ class PlannedRun:
             return self.behaviour.change_since(stored)
         if is_same_source and stored == self.behaviour:
             return ""
+        if record["format"] == 1 and _depends_on_conventions(self.data):
+            return "it was trained without its class's auxiliary loss or marked parameters"
         return other_scores(folder, self.data, self.config.trainer.accelerator)
 
     def _other_settings(self, record: Record) -> str:
@@ -119,3 +126,15 @@ class PlannedRun:
 def _has_a_record(folder: RunFolder) -> bool:
     """Return whether a folder holds a run. A damaged record raises, so its folder is named."""
     return folder.record_path.exists() and bool(folder.record())
+
+
+def _depends_on_conventions(data: TaskDataModule) -> bool:
+    """Return whether a user's class has an auxiliary loss or a mark that changes its training."""
+    if not classes_in((settings := data.config.model).backbone):
+        return False
+    with torch.random.fork_rng([]):
+        module = module_of(data.spec, data.config)
+    usual = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    marks = (marked_options(*named).items() for named in module.model.named_parameters())
+    is_marked = any(value != usual.get(key) for own in marks for key, value in own)
+    return is_marked or any(module.checked.auxiliary.values())

@@ -39,7 +39,7 @@ def trained_module(folder: RunFolder, data: TaskDataModule, phase: int) -> TaskM
     check_phase(data.config, phase)
     module = module_of(data.spec, data.config)
     enter_phase(module, data.config, phase, phase_weights(folder, module, phase))
-    return module.eval()
+    return module.for_inspection()
 
 
 def phase_weights(folder: RunFolder, module: TaskModule, index: int) -> Weights:

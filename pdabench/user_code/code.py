@@ -15,7 +15,7 @@ from pdabench.text import open_bytes
 from pdabench.user_code.imports import LocalFiles
 from pdabench.user_code.loaded_code import is_outdated
 from pdabench.user_code.namespace import find_local, namespace_of, search_in
-from pdabench.user_code.notebook import Definition
+from pdabench.user_code.notebook import description_of
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ def code_of(user_class: UserClass, arguments: Mapping[str, object] | None = None
         return Code(user_class, namespace.read(path), files, frozenset(local.other_modules))
     local = LocalFiles(find_local, _read, hints)
     if user_class.source == "__main__":
-        definition = Definition(user_class.name)
-        source, modules = definition.text.encode(), definition.modules
+        text, modules = description_of(user_class.name)
+        source = text.encode()
     else:
-        origin, modules = module_file(user_class), {user_class.source}
+        origin, modules = module_file(user_class), frozenset([user_class.source])
         source = _read(origin) if origin else b""
     for module in sorted(modules):
         local.add_module(module)

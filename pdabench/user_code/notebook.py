@@ -4,9 +4,14 @@ import dis
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
+
+import cloudpickle
+
+from pdabench.errors import InputError
 
 
-class Definition:
+class _Definition:
     """The bytecode and constants of a class in `__main__`, and of all there that it names."""
 
     def __init__(self, name: str) -> None:
@@ -43,3 +48,38 @@ class Definition:
                 self.modules |= {value.__name__, *(f"{value.__name__}.{n}" for n in code.co_names)}
         # Attribute names are among these, so most of a notebook's variables must not count.
         return tuple(value for name, value in named if name.isupper() or callable(value))
+
+
+class SentClass(NamedTuple):
+    """A class in `__main__` on its way to another process, with what tells it from other ones."""
+
+    pickled: bytes
+    text: str
+    modules: frozenset[str]
+
+    @classmethod
+    def of(cls, name: str) -> "SentClass":
+        try:
+            pickled = cloudpickle.dumps(getattr(sys.modules["__main__"], name.split(".")[0]))
+        except Exception as error:
+            raise InputError(
+                f"{name} cannot be sent to a worker ({type(error).__name__}: {error}). "
+                "Move it into a file, and name it as file.py:Class."
+            ) from None
+        return cls(pickled, *description_of(name))
+
+    def install(self, name: str) -> None:
+        """Put the class into this process's `__main__`, where a config expects it."""
+        setattr(sys.modules["__main__"], name.split(".")[0], cloudpickle.loads(self.pickled))
+        _received[name] = self
+
+
+_received: dict[str, SentClass] = {}
+
+
+def description_of(name: str) -> tuple[str, frozenset[str]]:
+    """Return a text that changes with the code of a class in `__main__`, and its modules."""
+    if name in _received:
+        return _received[name].text, _received[name].modules
+    definition = _Definition(name)
+    return definition.text, frozenset(definition.modules)

@@ -4,10 +4,8 @@ A step multiplies the memory by I − βkkᵀ once for each reflection. β goes 
 eigenvalues are allowed, and otherwise to 1.
 """
 
-from functools import partial
-
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
@@ -16,7 +14,6 @@ from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
     HeadNorm,
     Mixer,
-    MixerNetwork,
     ShortConvolution,
     head_size,
 )
@@ -30,11 +27,11 @@ class DeltaRule(Mixer):
     def __init__(
         self,
         width: int,
-        heads: int,
-        reflections: int,
-        negative_eigenvalues: bool,
-        gated: bool,
-        convolution: int,
+        heads: PositiveInt = 4,
+        reflections: PositiveInt = 1,
+        negative_eigenvalues: bool = True,
+        gated: bool = False,
+        convolution: PositiveInt = 1,
     ) -> None:
         super().__init__()
         # A unit key of one dimension is a sign, and passes no gradient.
@@ -91,21 +88,3 @@ class DeltaRule(Mixer):
         else:
             log_decay = pad(self.gate(inputs)[1][..., None, :], (0, 0, 0, count - 1))
         return Terms(query.expand_as(key), key, value, strength, log_decay)
-
-
-class DeltaNet(MixerNetwork):
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        layers: int,
-        heads: PositiveInt = 4,
-        reflections: PositiveInt = 1,
-        negative_eigenvalues: bool = True,
-        gated: bool = False,
-        convolution: PositiveInt = 1,
-        expansion: NonNegativeFloat = 2,
-    ) -> None:
-        arguments = (heads, reflections, negative_eigenvalues, gated, convolution)
-        mixer = partial(DeltaRule, hidden_size, *arguments)
-        super().__init__(input_size, hidden_size, layers, mixer, expansion)

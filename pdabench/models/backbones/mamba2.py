@@ -1,10 +1,9 @@
 """Dao and Gu's Mamba-2: h ← exp(−ΔA) h + Δ B xᵀ and y = Cᵀh + Dx. The heads share B and C."""
 
-from functools import partial
 from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
@@ -13,7 +12,6 @@ from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
     HeadNorm,
     Mixer,
-    MixerNetwork,
     ShortConvolution,
     head_size,
 )
@@ -21,9 +19,15 @@ from pdabench.models.backbones.residual import (
 
 class StateSpace(Mixer):
     parts = ("memory", "convolution")
+    expansion = 0
 
     def __init__(
-        self, width: int, heads: int, state_size: int, expand: float, convolution: int
+        self,
+        width: int,
+        heads: PositiveInt = 4,
+        state_size: PositiveInt = 16,
+        expand: PositiveFloat = 2,
+        convolution: Annotated[int, Field(ge=2)] = 4,
     ) -> None:
         super().__init__()
         size = head_size(expand * width, heads)
@@ -60,19 +64,3 @@ class StateSpace(Mixer):
     def _output(self, inputs: Tensor, terms: Terms, recalled: Tensor) -> Tensor:
         outputs = torch.addcmul(recalled, terms.value, self.skip[:, None]).flatten(-2)
         return self.out(self.norm((outputs * silu(self.to_gate(inputs)))[..., None, :]))
-
-
-class Mamba2(MixerNetwork):
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        layers: int,
-        heads: PositiveInt = 4,
-        state_size: PositiveInt = 16,
-        expand: PositiveFloat = 2,
-        convolution: Annotated[int, Field(ge=2)] = 4,
-        expansion: NonNegativeFloat = 0,
-    ) -> None:
-        mixer = partial(StateSpace, hidden_size, heads, state_size, expand, convolution)
-        super().__init__(input_size, hidden_size, layers, mixer, expansion)

@@ -3,16 +3,14 @@
 C ← f C + i k vᵀ;  n ← f n + i k;  h = Cᵀq / max(|n·q|, 1). The input gate i is an exponential.
 """
 
-from functools import partial
-
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, pad
 
 from pdabench.models.backbones.matrix_memory import MatrixMemory, Terms
 from pdabench.models.backbones.recurrent import State
-from pdabench.models.backbones.residual import HeadNorm, Mixer, MixerNetwork, head_size
+from pdabench.models.backbones.residual import HeadNorm, Mixer, head_size
 
 # The gates are squashed to within this, so that their exponentials fit a float.
 _GATE_CAP = 15.0
@@ -21,7 +19,7 @@ _GATE_CAP = 15.0
 class MatrixLSTM(Mixer):
     parts = ("memory", "stabiliser")
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: PositiveInt = 4) -> None:
         super().__init__()
         # A centred norm leaves only a sign of two dimensions.
         size = head_size(width, heads, least=3)
@@ -71,16 +69,3 @@ class MatrixLSTM(Mixer):
         values, normaliser = recalled.split([self._sizes[2], 1], -1)
         heads = values / torch.maximum(normaliser.abs(), least[..., None])
         return self.out(self.norm(heads) * self.output_gate(inputs).sigmoid())
-
-
-class MLSTM(MixerNetwork):
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        layers: int,
-        heads: PositiveInt = 4,
-        expansion: NonNegativeFloat = 2,
-    ) -> None:
-        mixer = partial(MatrixLSTM, hidden_size, heads)
-        super().__init__(input_size, hidden_size, layers, mixer, expansion)

@@ -1,6 +1,6 @@
 """The residual block that the Transformer and the sequence mixers share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -10,6 +10,8 @@ from pdabench.models.backbones.attention import Dropout
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State
 
 Norm = Literal["pre", "rms", "post"]
+EXPANSION = 2
+"""How many times wider than the stream a block's feed-forward layer is by default."""
 
 
 def norm_layer(kind: Norm, width: int) -> nn.Module:
@@ -44,7 +46,10 @@ class ResidualBlock(nn.Module):
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
         inputs = hidden if self._norms_last else self.norm1(hidden)
-        return self.finish(hidden, self.mixer(inputs, lengths))
+        return self.finish(hidden, self.mix(inputs, lengths))
+
+    def mix(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        return self.mixer(inputs, lengths)
 
     def finish(self, hidden: Tensor, mixed: Tensor) -> Tensor:
         """Apply all that follows the mixer: the two additions, and the feed-forward layer."""
@@ -60,8 +65,11 @@ class ResidualBlock(nn.Module):
 class Mixer(nn.Module, Recurrence):
     """A recurrence over (batch, time, width). `forward` trains it, and `step` exposes its state."""
 
+    expansion: float = EXPANSION
+    """The default for the feed-forward layer of its block."""
 
-class _SteppedBlock(ResidualBlock, Recurrence):
+
+class SteppedBlock(ResidualBlock, Recurrence):
     mixer: Mixer
 
     @property
@@ -76,35 +84,40 @@ class _SteppedBlock(ResidualBlock, Recurrence):
         return self.finish(prepared, mixed), state
 
 
-class MixerNetwork(Recurrent):
-    """Pre-norm residual blocks around a recurrent mixer, and a last norm."""
+BlockMaker = Callable[[int, int], ResidualBlock]
+"""Makes a mixer in its block, from the width and the layer's index."""
+
+
+class MixerNetwork(nn.Module):
+    """Pre-norm residual blocks and a last norm. The layers take the kinds of block in turn."""
+
+    causal = True
 
     def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        layers: int,
-        make_mixer: Callable[[], Mixer],
-        expansion: float,
+        self, input_size: int, hidden_size: int, layers: int, blocks: Sequence[BlockMaker]
     ) -> None:
         super().__init__()
         self.widen = nn.Linear(input_size, hidden_size)
         self.layers = nn.ModuleList(
-            _SteppedBlock(make_mixer(), hidden_size, expansion) for _ in range(layers)
+            blocks[index % len(blocks)](hidden_size, index) for index in range(layers)
         )
         self.final_norm = nn.LayerNorm(hidden_size)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        hidden = self.widen(inputs)
+        for layer in self.layers:
+            hidden = layer(hidden, lengths)
+        return self.final_norm(hidden)
+
+
+class RecurrentMixerNetwork(MixerNetwork, Recurrent):
+    """A network whose mixers can all take one step at a time, so that probes read their state."""
 
     def enter(self, inputs: Tensor) -> Tensor:
         return self.widen(inputs)
 
     def leave(self, outputs: Tensor) -> Tensor:
         return self.final_norm(outputs)
-
-    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        hidden = self.enter(inputs)
-        for layer in self.layers:
-            hidden = layer(hidden, lengths)
-        return self.leave(hidden)
 
 
 class ShortConvolution(nn.Module):

@@ -4,10 +4,8 @@ c ← f c + i z;  n ← f n + i;  h = o c / n. The state here is c / n and log n
 and cannot overflow.
 """
 
-from functools import partial
-
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
@@ -15,7 +13,6 @@ from pdabench.models.backbones.recurrent import Recurrence, State, unroll
 from pdabench.models.backbones.residual import (
     HeadNorm,
     Mixer,
-    MixerNetwork,
     ShortConvolution,
     head_size,
 )
@@ -64,7 +61,7 @@ class ScalarMemory(WithKernel, Recurrence):
 
 
 class ScalarLSTM(Mixer):
-    def __init__(self, width: int, heads: int, convolution: int) -> None:
+    def __init__(self, width: int, heads: PositiveInt = 4, convolution: PositiveInt = 4) -> None:
         super().__init__()
         # A centred norm leaves only a sign of two dimensions.
         self._heads, size = heads, head_size(width, heads, least=3)
@@ -98,17 +95,3 @@ class ScalarLSTM(Mixer):
     def _gates(self, inputs: Tensor, filtered: Tensor) -> Tensor:
         halves = self.input_and_forget(filtered), self.candidate_and_output(inputs)
         return torch.cat([half.unflatten(-1, (self._heads, -1)) for half in halves], -1)
-
-
-class SLSTM(MixerNetwork):
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        layers: int,
-        heads: PositiveInt = 4,
-        convolution: PositiveInt = 4,
-        expansion: NonNegativeFloat = 2,
-    ) -> None:
-        mixer = partial(ScalarLSTM, hidden_size, heads, convolution)
-        super().__init__(input_size, hidden_size, layers, mixer, expansion)

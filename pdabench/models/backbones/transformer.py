@@ -28,6 +28,13 @@ _SCALAR_UNIT = 6_000
 _WIDEST_FOR_KERNEL = 128
 
 
+class RotaryAttention(SelfAttention):
+    """The attention of a default `transformer`, as a mixer for hybrids."""
+
+    def __init__(self, width: int, heads: PositiveInt = 4) -> None:
+        super().__init__(width, heads, causal=True, dropout=0.0, relative="rotary")
+
+
 class Block(ResidualBlock, WithKernel):
     """The residual block around attention, with a kernel for all of it."""
 
@@ -37,7 +44,8 @@ class Block(ResidualBlock, WithKernel):
         self, attention: SelfAttention, width: int, expansion: float, dropout: float, norm: Norm
     ) -> None:
         super().__init__(attention, width, expansion, dropout, norm)
-        self._has_kernel = norm == "pre" and not dropout and width <= _WIDEST_FOR_KERNEL
+        is_usual = norm == "pre" and not dropout and expansion > 0
+        self._has_kernel = is_usual and width <= _WIDEST_FOR_KERNEL
 
     def __call__(self, hidden: Tensor, lengths: Tensor) -> Tensor:
         if self._has_kernel and self.may_use_kernel(hidden, hidden.shape[1]):

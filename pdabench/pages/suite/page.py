@@ -17,6 +17,7 @@ from pdabench.pages.page import Answer, Page, PageSection
 from pdabench.pages.report import lengths
 from pdabench.pages.report.run_views import run_views, runs_table
 from pdabench.pages.sentences import NOT_CONVERGED, answer_of, marked_name
+from pdabench.pages.suite.scaling import scaling_charts
 from pdabench.pages.suite.sentences import what_is_open, who_is_ahead
 from pdabench.pages.suite.table import footnotes, suite_table
 from pdabench.runs.finished import load_run
@@ -49,6 +50,9 @@ def suite_page(suite: Suite, cells: Sequence[Cell], changes: str) -> Page:
         PageSection("Scores", [table, *footnotes(cells)]),
     ]
     if drawn := [cell for cell in cells if cell.seeds]:
+        for chart in scaling_charts(drawn):
+            about = "A point is the mean over the seeds, and its bar the 95% interval."
+            page.blocks.append(PageSection(chart.title, [about, chart]))
         for title, name, text, draw in _CHARTS:
             chart = Chart(f"compare_{name}", title, _panels(drawn, draw))
             page.blocks.append(PageSection(title, [text, chart]))
@@ -78,14 +82,14 @@ def _answer(language: str, results: LanguageResults) -> Answer:
 
 
 def _panels(cells: Sequence[Cell], draw: Draw) -> list[Lines]:
-    looks = dict(zip(dict.fromkeys(cell.backbone for cell in cells), cycle(LOOKS)))
+    looks = dict(zip(dict.fromkeys(cell.name for cell in cells), cycle(LOOKS)))
     panels = []
     for language, own in grouped_by(cells, lambda cell: cell.language).items():
-        unsettled = (f"{NOT_CONVERGED} {c.backbone}" for c in own if not c.converged)
+        unsettled = (f"{NOT_CONVERGED} {c.name}" for c in own if not c.converged)
         panel = Lines(language, "", own[0].metric, note="\n".join(unsettled))
         panel.y_range = SHARES if own[0].meaning.is_share else None
         for cell in own:
-            draw(panel, cell, looks[cell.backbone])
+            draw(panel, cell, looks[cell.name])
         panels.append(panel)
     return panels
 
@@ -98,20 +102,20 @@ def _over_length(panel: Lines, cell: Cell, look: Look) -> None:
     if not panel.lines:
         panel.lines.append(Series("baseline", x, baseline, BASELINE))
         panel.x_label, panel.shaded = "length", cell.lengths["same"]
-    panel.lines.append(Series.over_seeds(cell.backbone, x, points[..., 1], look))
+    panel.lines.append(Series.over_seeds(cell.name, x, points[..., 1], look))
 
 
 def _over_steps(panel: Lines, cell: Cell, look: Look) -> None:
     panel.x_label = "step"
     for seed in cell.seeds:
         steps, scores = np.array(seed.by_step).T
-        panel.lines.append(Series(cell.backbone, steps, scores, look, detail=f"seed {seed.seed}"))
+        panel.lines.append(Series(cell.name, steps, scores, look, detail=f"seed {seed.seed}"))
 
 
 def _over_rates(panel: Lines, cell: Cell, look: Look) -> None:
     rates = [searched.lr for searched in cell.search]
     picked = [number for number, rate in enumerate(rates) if rate == cell.lr]
-    panel.lines.append(Series(cell.backbone, rates, [s.val for s in cell.search], look, picked))
+    panel.lines.append(Series(cell.name, rates, [s.val for s in cell.search], look, picked))
     panel.x_label, panel.is_logarithmic = "learning rate", True
     panel.x_ticks |= {rate: f"{rate:g}" for rate in rates}
 

@@ -21,9 +21,9 @@ def who_is_ahead(results: LanguageResults) -> str:
 
 def what_is_open(results: LanguageResults) -> str:
     sentences = []
-    if unsettled := [cell.backbone for cell in results.cells if cell.seeds and not cell.converged]:
+    if unsettled := [cell.name for cell in results.cells if cell.seeds and not cell.converged]:
         sentences.append(f"Not decided for {listed(unsettled)}, which did not converge.")
-    if failed := [cell.backbone for cell in results.cells if cell.error]:
+    if failed := [cell.name for cell in results.cells if cell.error]:
         sentences.append(f"No result for {listed(failed)}.")
     return " ".join(sentences)
 

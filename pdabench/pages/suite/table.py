@@ -26,11 +26,10 @@ def suite_table(cells: Sequence[Cell]) -> Table:
                     bold.add((len(rows), column))
             rows.append([language if cell is results.cells[0] else "", *_row(cell)])
             records.append(_record(cell, results.summary(cell)))
-        # All backbones have the same strings, and so the same baseline.
-        firsts = [ranking.models[:1] for ranking in results.rankings.values()]
-        if any(firsts):
-            baselines = (f"{first[0].baseline:.3f}" if first else "" for first in firsts)
-            rows.append(["", "baseline", "", "", *baselines])
+        baselines = grouped_by((cell for cell in results.cells if cell.seeds), _baselines)
+        for figures, own in baselines.items():
+            name = "baseline" if len(baselines) == 1 else f"baseline of {own[0].name}"
+            rows.append(["", name, "", "", *figures])
     columns = ["language", "backbone", "parameters", "rate", *TESTS]
     caption = _caption(cells, bool(bold))
     table = Table("compare", columns, rows, 2, records, bold, caption, is_sortable=False)
@@ -38,9 +37,13 @@ def suite_table(cells: Sequence[Cell]) -> Table:
     return table
 
 
+def _baselines(cell: Cell) -> tuple[str, ...]:
+    return tuple(f"{s.baseline:.3f}" if (s := cell.scores(test)) else "" for test in TESTS)
+
+
 def _row(cell: Cell) -> list[str]:
     if (same := cell.scores("same")) is None:
-        return [cell.backbone, "", "", "no result", ""]
+        return [cell.name, "", "", "no result", ""]
     missing = dict.fromkeys(cell.failed_tests, "failed")
     scores = (s.estimate.text(3) if (s := cell.scores(t)) else missing.get(t, "") for t in TESTS)
     return [marked_name(same), f"{cell.parameters:,}", f"{cell.lr:g}", *scores]
@@ -104,7 +107,7 @@ def footnotes(cells: Sequence[Cell]) -> list[str]:
 def _named(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
     """Name some cells briefly. A backbone stands alone if all its languages are meant."""
     everywhere = list(dict.fromkeys(cell.language for cell in cells))
-    languages = collected((cell.backbone, cell.language) for cell in some)
+    languages = collected((cell.name, cell.language) for cell in some)
     groups = grouped_by(languages, lambda backbone: tuple(languages[backbone]))
     return "; ".join(
         listed(backbones) + ("" if list(own) == everywhere else f" on {listed(own)}")

@@ -202,6 +202,12 @@ class PDADataModule(TaskDataModule):
         variant._lazily_drawn = self._lazily_drawn
         return variant
 
+    def use(self, splits: Splits, with_draws: bool) -> None:
+        """Serve exactly these splits, in place of those that the config gives."""
+        self.splits, self._has_negatives = splits, True
+        if not with_draws:
+            self.draws = None
+
     def restore(self, arrays: Mapping[str, Array]) -> None:
         self.own_splits = Splits.from_arrays(arrays)
         self._lazily_drawn.append(Draws.from_arrays(arrays))
@@ -242,10 +248,9 @@ class PDADataModule(TaskDataModule):
                 f"{self.language.name}. Leave out recognize and joint."
             )
         if self.other_test is not None:
-            seen = np.concatenate([parts[name].hashes(alphabet) for name in ("train", "val")])
             builder = SplitBuilder(self.language, self.other_test.data, config.data_seed, negatives)
             is_own_path = self.other_test.data.path == config.data.path
-            other = builder.build_other_test(seen, is_own_path)
+            other = builder.build_other_test(self.own_splits.seen(alphabet), is_own_path)
             parts |= other.parts
             notes = notes | other.notes if is_own_path else other.notes
             for message in other.warnings:

@@ -1,4 +1,4 @@
-"""A close look at what a model does on a few test strings. It runs on the CPU."""
+"""A close look at what a model does on a few test strings. Its results are on the CPU."""
 
 from dataclasses import dataclass
 
@@ -56,7 +56,7 @@ class Inspector:
         """Return the hidden vectors, and the names in the true and predicted slots: (strings, time,
         …).
         """
-        network = self.network.cpu().eval()
+        network = self.network
         (batch,) = self.data.batches(Request("test", ("stack",))).cut([rows], torch.device("cpu"))
         hidden = network.encoder(batch.tokens, batch.lengths)
         logits = network.logits("stack", hidden, batch.verdict_at)

@@ -12,29 +12,34 @@ from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve_model
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
-from pdabench.data.batching import Origin, Request
+from pdabench.data.batching import Origin
 from pdabench.errors import InputError, Notes, warn
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import trainable
 from pdabench.models.encoder import Encoder
 from pdabench.models.importing import name_of
 from pdabench.models.pretrained import pretrained_width
+from pdabench.models.user_backbone import runs_at
 from pdabench.runs.result import Example, Record
 from pdabench.tasks.module import References, TaskModule, start_from
-from pdabench.tasks.oracle.baselines import Baselines
-from pdabench.tasks.oracle.ceiling import causal_ceiling
 from pdabench.tasks.oracle.config import AS_IS, PHASE_HEADS
 from pdabench.tasks.oracle.data import DRAWS, PDADataModule, Tokens
 from pdabench.tasks.oracle.examples import Batch
 from pdabench.tasks.oracle.inspection import Inspector
 from pdabench.tasks.oracle.network import Network, OracleModel, embedding_size
-from pdabench.tasks.oracle.scoring import HEAD_METRICS, OracleMetrics, stack_sums, symbol_sums
+from pdabench.tasks.oracle.references import references_of
+from pdabench.tasks.oracle.scoring import (
+    HEAD_METRICS,
+    OracleMetrics,
+    part_of,
+    stack_sums,
+    symbol_sums,
+)
 from pdabench.tasks.oracle.spec import LanguageSpec
 from pdabench.tasks.ratios import Evaluation, Sums
 
 # They steer a whole run, and so are a Trainer's business here.
 _KEYS_OF_FIT = {"phases", "patience", "pda_patience", "stopping", "select_on", "continuous_phases"}
-_COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
 # By Markov's inequality, a causal model beats the true distribution by this many nats in all with
 # a chance below e^-20, however few strings are drawn.
 _UNLIKELY, _ROUNDING = 20, 0.01
@@ -90,7 +95,8 @@ class OracleModule(TaskModule):
         self.language = LanguageSpec(**spec).for_model(settings)
         self.layout = self.language.layout(settings)
         if settings.parameters is not None:
-            width = width_for(settings.parameters, self._network_at, self.layout.narrowest)
+            budget, narrowest = settings.parameters, self.layout.narrowest
+            width = width_for(budget, self._network_at, narrowest, self._runs_at)
             self.layout = replace(self.layout, total=width)
         elif settings.pretrained:
             width = pretrained_width(settings)
@@ -133,6 +139,9 @@ class OracleModule(TaskModule):
 
     def _network_at(self, width: int) -> Network:
         return Network(self.language, replace(self.layout, total=width), self.settings)
+
+    def _runs_at(self, width: int) -> bool:
+        return runs_at(self.settings, embedding_size(self.language, self.settings, width), width)
 
     def build_model(self) -> OracleModel:
         network = Network(self.language, self.layout, self.settings, self._is_as_is)
@@ -267,14 +276,7 @@ class OracleModule(TaskModule):
             )
 
     def part_of(self, evaluation: Evaluation, objective: str) -> Evaluation:
-        names = (*HEAD_METRICS[objective], *_COUNTS.get(objective, ("entries",)))
-        part = Evaluation({n: value for n, value in evaluation.scores.items() if n in names})
-        for grouping, table in evaluation.breakdown.items():
-            if grouping.startswith("by_slot"):
-                part.breakdown |= {grouping: table} if objective == "stack" else {}
-            elif own := {name: table[name] for name in names if name in table}:
-                part.breakdown[grouping] = own
-        return part
+        return part_of(evaluation, objective)
 
     def predictions(self, batch: Batch | Tokens, objective: str) -> list[Record]:
         vocabulary = self.language.vocabulary
@@ -294,49 +296,33 @@ class OracleModule(TaskModule):
             [*names, *"?" * logits.shape[-1]]
             for names in (self.language.states, ["", *self.language.stack_symbols])
         )
-        for record, row in zip(records, logits.argmax(-1).tolist(), strict=True):
-            best = row[: len(record["tokens"]) + 1]
+        for record, own in zip(records, logits, strict=True):
+            own = own[: len(record["tokens"]) + 1]
+            best = own.argmax(-1).tolist()
             if objective == "symbol":
                 record["likeliest_next"] = [vocabulary.class_names[code] for code in best]
+                record["probabilities"] = own.cpu().double().softmax(-1).tolist()
             elif objective == "state":
                 record["states"] = [states[code] for code in best]
             else:
                 upwards = (slots[::-1] if self.language.from_top else slots for slots in best)
                 record["stacks"] = [[cells[code] for code in slots if code] for slots in upwards]
+                # A stack does not show an empty slot that was predicted before a full one.
+                if any(0 in slots and any(slots[slots.index(0) :]) for slots in best):
+                    record["slots"] = [[cells[code] for code in slots] for slots in best]
         return records
 
     def references(self, data: PDADataModule, objectives: Sequence[str]) -> References:
-        """Return the baseline, and where the labels look ahead the causal ceiling."""
-        test = data.batches(Request("test", tuple(objectives), width=self.width))
-        baselines = Baselines(data.examples("train"), data.splits, objectives)
-        draws = data.draws if "symbol" in objectives else None
-        plans = (
-            [test, data.batches(Request(DRAWS, ("symbol",), width=self.width))] if draws else [test]
-        )
-        baseline = Evaluation()
-        for plan in plans:
-            metrics = OracleMetrics(
-                plan.origin.objectives, plan.origin, self.language.slots, sync_on_compute=False
-            )
-            for batch in plan.evaluation():
-                metrics.update(batch, *baselines.sums(batch, metrics.heads))
-            baseline |= metrics.compute()
-        if "stack" in objectives:
-            occupied = baselines.occupied_by_slot(test.examples)
-            baseline.breakdown["by_slot"]["stack_occupied"] = occupied
-        ceiling = causal_ceiling(test.examples) if self.language.lookahead else {}
-        return References(
-            baseline,
-            {name: value for name, value in ceiling.items() if name in baseline.scores},
-            draws.entropy if draws else None,
-            baselines.recognizer.name if baselines.recognizer else None,
-            () if self.encoder.causal else HEAD_METRICS["symbol"],
-            self._notes(),
+        return replace(
+            references_of(data, objectives, self.language.slots, self.width),
+            sees_future=() if self.encoder.causal else HEAD_METRICS["symbol"],
+            notes=self._notes(),
         )
 
     def examples(self, data: PDADataModule) -> list[Example]:
-        has_stacks = "stack" in self.objectives
-        return Inspector(self.model.network, data).predicted_stacks() if has_stacks else []
+        if "stack" not in self.objectives:
+            return []
+        return Inspector(self.for_inspection().model.network, data).predicted_stacks()
 
     def _notes(self) -> Notes:
         if self._is_as_is:

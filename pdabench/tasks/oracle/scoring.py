@@ -28,6 +28,7 @@ HEAD_METRICS = {
     "state": ("state_accuracy",),
     "stack": ("stack_accuracy", "stack_occupied", "stack_exact"),
 }
+_COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
 _EXCESS = "excess_cross_entropy"
 STRING_KINDS = ("accepted", *KINDS)
 
@@ -109,6 +110,18 @@ def stack_sums(best: Tensor, batch: Batch) -> Sums:
         "stack_occupied": (right * targets.bool()).sum(0),
         "occupied_slots": batch.facts.depths,
     }
+
+
+def part_of(evaluation: Evaluation, head: str) -> Evaluation:
+    """Return the scores and the breakdowns that belong to one head."""
+    names = (*HEAD_METRICS[head], *_COUNTS.get(head, ("entries",)))
+    part = Evaluation({name: value for name, value in evaluation.scores.items() if name in names})
+    for grouping, table in evaluation.breakdown.items():
+        if grouping.startswith("by_slot"):
+            part.breakdown |= {grouping: table} if head == "stack" else {}
+        elif own := {name: table[name] for name in names if name in table}:
+            part.breakdown[grouping] = own
+    return part
 
 
 class OracleMetrics(Ratios):

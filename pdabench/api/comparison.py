@@ -1,0 +1,142 @@
+"""The public `compare`, and the `Comparison` that it returns."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pdabench.api.settings import plain_settings
+from pdabench.config.fields import as_list
+from pdabench.config.keys import Settings
+from pdabench.config.sources import settings_from
+from pdabench.config.user_class import short_name
+from pdabench.errors import InputError, warn
+from pdabench.execution.executor import Executor
+from pdabench.experiments.request import Request
+from pdabench.experiments.suite_file import read_suite
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Backbone = str | type
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """What `compare` found. Its folder also holds the page, and the table as CSV and LaTeX."""
+
+    path: Path
+    """The folder."""
+    result: dict[str, Any]
+    """The contents of `compare.json`."""
+
+    def __repr__(self) -> str:
+        return f"<pdabench comparison: open {self.path / 'compare.html'}, or see .table>"
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each language, backbone and test.
+
+        Its columns are the keys of a cell in `compare.json` and of its test: `mean`, `interval`,
+        `values`, `baseline`, `ahead_of`, `solved`, `stored` and so on.
+        """
+        import pandas as pd
+
+        first = ["language", "backbone", "test", "mean", "interval"]
+        rows = [
+            {key: value for key, value in cell.items() if key != "tests"} | {"test": name} | test
+            for cell in self.result["cells"]
+            for name, test in cell["tests"].items()
+            if test or name == "same"
+        ]
+        return pd.DataFrame(rows, columns=[*dict.fromkeys([*first, *(k for r in rows for k in r)])])
+
+    @property
+    def summary(self) -> "pd.DataFrame":
+        """A row for each backbone, with its one `score` over the suite and the `interval` of it."""
+        import pandas as pd
+
+        return pd.DataFrame(self.result["summary"])
+
+
+def compare(
+    suite: str | os.PathLike[str],
+    backbones: Iterable[Backbone] | Mapping[str, Backbone | Mapping[str, Any]],
+    *,
+    out: str | os.PathLike[str],
+    languages: str | Sequence[str] = (),
+    seeds: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    only: bool = False,
+    scale: str = "quick",
+    retrain: bool = False,
+    jobs: int = 1,
+) -> Comparison:
+    """Compare backbones on a suite, as `pdabench compare` does. The same call again resumes.
+
+    Args:
+        suite: The name of a shipped suite, or a file.
+        backbones: Names, or classes, which may be defined in the script or notebook. A mapping
+            gives each row your own name, with a backbone or with `model.*` keys.
+        out: The folder for the runs and the table.
+        languages: Some of the suite's languages. The default is all.
+        seeds: The number of scored seeds. The default is the suite's.
+        settings: Config keys, nested or dotted, that replace the suite's.
+        vary: For some keys, the values that each get a row.
+        only: Whether to leave out the backbones that are not named.
+        scale: `quick` or `full`.
+        retrain: Whether to train every backbone, and use no shipped result.
+        jobs: How many runs train at once.
+    """
+    from pdabench.experiments.comparison import SuiteComparison
+    from pdabench.pages.suite.files import write_comparison
+    from pdabench.training.rehearsal import remembering
+
+    if jobs < 1:
+        raise InputError(f"jobs: must be at least 1, not {jobs}")
+    named, folder = _named(backbones), Path(out).expanduser()
+    given = plain_settings(settings_from(settings or {}))
+    request = Request(
+        read_suite(os.fspath(suite), scale).with_backbones(named),
+        list(named),
+        as_list(languages),
+        given | ({} if seeds is None else {"seeds": seeds}),
+        {key: _values(key, values) for key, values in (vary or {}).items()},
+        only,
+        retrain,
+    )
+    with remembering():
+        comparison = SuiteComparison(request, folder)
+        comparison.run(Executor(jobs=jobs))
+        cells = comparison.cells()
+    for cell in cells:
+        for cause in filter(None, [cell.error, *cell.failed_tests.values()]):
+            warn(f"{cell.name} on {cell.language}: {cause}")
+    return Comparison(folder, write_comparison(request, cells, folder))
+
+
+def _values(key: str, values: Iterable[Any]) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"vary: {key} needs a list of values, not {values!r}")
+    return [value.item() if hasattr(value, "item") else value for value in values]
+
+
+def _named(backbones: Any) -> dict[str, Settings]:
+    """Return each row's name, with the settings that say which backbone it is."""
+    if isinstance(backbones, Mapping):
+        return {str(name): _settings_of(own) for name, own in backbones.items()}
+    named: dict[str, Settings] = {}
+    for backbone in as_list(backbones) if not isinstance(backbones, type) else [backbones]:
+        settings = _settings_of(backbone)
+        whole = settings["model.backbone"]
+        name = short_name(whole) if whole != backbone or "__main__:" in whole else whole
+        if named.setdefault(name, own := settings if name != whole else {}) != own:
+            raise InputError(f"backbones: two are called {name}. Give a mapping of names to them.")
+    return named
+
+
+def _settings_of(backbone: Any) -> Settings:
+    keys = backbone if isinstance(backbone, Mapping) else {"model.backbone": backbone}
+    return plain_settings(settings_from(keys))

@@ -1,0 +1,54 @@
+"""Turns what a program passes, such as classes and paths, into the plain values of a config."""
+
+import os
+import pkgutil
+import sys
+from typing import Any
+
+from pdabench.config.backbones import MIXER
+from pdabench.config.keys import Settings
+from pdabench.errors import InputError
+
+
+def mixer(*mixers: str | type) -> str:
+    """Return the name of a backbone that has these mixers in turn, each in a residual block.
+
+    Args:
+        *mixers: Classes, names such as `file.py:Class`, or the built-in `attention`, `deltanet`,
+            `mamba2`, `slstm` and `mlstm`.
+
+    Returns:
+        A value for `model.backbone`, such as `mixer:__main__:Mine+attention`.
+    """
+    return MIXER + "+".join(own if isinstance(own, str) else _name_of(own) for own in mixers)
+
+
+def plain_settings(settings: Settings) -> Settings:
+    devices = settings.get("trainer.devices", 1)
+    count = len(devices) if isinstance(devices, list) else devices
+    if count != 1 or settings.get("trainer.num_nodes", 1) != 1:
+        raise InputError("trainer.devices: from Python a run takes one. Use the command for more.")
+    return {key: _plain(key, value) for key, value in settings.items()}
+
+
+def _plain(key: str, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return _name_of(value) if key == "model.backbone" and not isinstance(value, str) else value
+
+
+def _name_of(kind: Any) -> str:
+    if not isinstance(kind, type):
+        raise InputError(f"model.backbone: pass a name or a class, not a {type(kind).__name__}")
+    if "<locals>" in kind.__qualname__:
+        raise InputError(
+            f"model.backbone: define {kind.__name__} at the top level of a file or notebook, "
+            "where the run can find it again"
+        )
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    if kind.__module__ in sys.modules and pkgutil.resolve_name(name) is not kind:
+        raise InputError(
+            f"model.backbone: this {kind.__name__} has been defined again, or its module "
+            f"reloaded, so {name} is another class now. Pass the new one."
+        )
+    return name

@@ -1,0 +1,102 @@
+"""What one call of `compare` asks for, and the cells that follow from it."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from typing import Any
+
+from pdabench.config.identity import affects_result, digest
+from pdabench.config.keys import ARGUMENTS, Settings
+from pdabench.errors import InputError
+from pdabench.execution.trials import settings_in_words
+from pdabench.experiments.cell_plan import CellPlan
+from pdabench.experiments.suite import Suite
+from pdabench.grouping import grouped_by
+from pdabench.runs.trust import foreign_code
+from pdabench.start_up import heavy_imports
+
+MOST_VARIANTS = 200
+
+
+@dataclass(frozen=True)
+class Request:
+    """Some backbones on a suite, each in a row for every combination of the `varied` values."""
+
+    suite: Suite
+    backbones: Sequence[str]
+    languages: Sequence[str] = ()
+    """All of the suite's, if it is empty."""
+    given: Settings = field(default_factory=dict)
+    """The settings that replace the suite's."""
+    varied: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    only: bool = False
+    """Whether the table leaves out the backbones that are not named."""
+    retrain: bool = False
+    """Whether it uses no shipped result."""
+
+    def plans(self) -> list[CellPlan]:
+        """Return a plan for each cell. Before it imports a user's class, it prints its name."""
+        if not self.backbones:
+            raise InputError("--backbones: name at least one, such as lstm or my_model.py:MyModel")
+        self._check_varied()
+        plans, announced = list[CellPlan](), set[str]()
+        for language, backbone in product(
+            self.suite.chosen_languages(self.languages), self.backbones
+        ):
+            try:
+                plans += self._variants_of(language, backbone, announced)
+            except InputError as error:
+                raise InputError(f"{backbone} on {language}: {error}") from None
+        if unused := [k for k in self.varied if not any(k in plan.changed for plan in plans)]:
+            raise InputError(f"--vary: none of these backbones takes {unused[0]}")
+        _refuse_repeats(plans)
+        return plans
+
+    def _check_varied(self) -> None:
+        for key, values in self.varied.items():
+            if key in ("seed", "seeds") or not affects_result(key):
+                raise InputError(f"--vary: {key} does not make another model. Set it, or --seeds.")
+            if key in self.given:
+                raise InputError(f"--vary: {key} is both varied and set")
+            if not values or len(set(map(digest, values))) < len(values):
+                raise InputError(f"--vary: {key} needs at least one value, and none twice")
+        if (count := prod(map(len, self.varied.values()))) > MOST_VARIANTS:
+            raise InputError(f"--vary: that is {count:,} variants; the limit is {MOST_VARIANTS}")
+
+    def _variants_of(self, language: str, backbone: str, announced: set[str]) -> Iterator[CellPlan]:
+        firsts = {key: values[0] for key, values in self.varied.items()}
+        arguments = [key for key in firsts if key.startswith(f"{ARGUMENTS}.")]
+        config = self.suite.plan(language, backbone, self.given | firsts).config
+        for code in sorted(set(foreign_code(config)) - announced):
+            print(f"pdabench: this runs {code}", file=sys.stderr)
+            announced.add(code)
+        with heavy_imports():
+            from pdabench.models.building import takes_argument
+
+        lacking = [k for k in arguments if not takes_argument(config.model, k.split(".", 2)[2])]
+        varied = {key: values for key, values in self.varied.items() if key not in lacking}
+        for values in product(*varied.values()):
+            own = dict(zip(varied, values, strict=True))
+            plan = self.suite.plan(language, backbone, self.given | own)
+            plan.key  # noqa: B018 - a class that cannot be imported is refused here
+            yield plan
+
+
+def _refuse_repeats(plans: Sequence[CellPlan]) -> None:
+    """Refuse two names for one cell, or two variants that differ on no language."""
+    for first, *others in grouped_by(plans, lambda plan: plan.key).values():
+        for plan in others:
+            if (plan.backbone, plan.language) != (first.backbone, first.language):
+                raise InputError(
+                    f"{plan.backbone} on {plan.language} is the same as {first.backbone} on "
+                    f"{first.language}"
+                )
+    rows = grouped_by(plans, lambda plan: digest([plan.backbone, plan.changed])).values()
+    for first_row, *same in grouped_by(rows, lambda row: tuple(p.key for p in row)).values():
+        if same:
+            one, other = (settings_in_words(row[0].changed) for row in (first_row, same[0]))
+            raise InputError(
+                f"--vary: {same[0][0].backbone} is the same with {one} as with {other}"
+            )

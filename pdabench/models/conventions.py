@@ -1,0 +1,108 @@
+"""What published layers expect of the code that trains them.
+
+They return tuples, leave auxiliary losses behind, and mark parameters for the optimizer.
+"""
+
+import inspect
+from collections import deque
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pdabench.errors import InputError
+from pdabench.models.backbones.recurrent import without_autocast
+
+_RETURNED, _COUNTED = "pdabench_returned_losses", "pdabench_counted_version"
+_OPTIMIZER_KEYS = ("lr", "weight_decay", "betas", "eps")
+# A sum of losses has its terms within a few nodes of its own in autograd's graph.
+_MOST_NODES = 500
+
+
+def adopt(module: nn.Module) -> nn.Module:
+    """Make a user's backbone or mixer return its output alone, and run under mixed precision."""
+    module.register_forward_hook(_first_of_a_tuple)
+    for part in module.modules():
+        if isinstance(part, nn.RNNBase):
+            part.forward = partial(without_autocast, part)
+    return module
+
+
+def _first_of_a_tuple(module: nn.Module, inputs: Any, returned: Any) -> Any:
+    if not (isinstance(returned, tuple | list) and returned):
+        return returned
+    if torch.is_grad_enabled():
+        losses = (one for one in returned[1:] if isinstance(one, Tensor) and one.ndim == 0)
+        vars(module)[_RETURNED] = [loss for loss in losses if loss.is_floating_point()]
+    return returned[0]
+
+
+def auxiliary_losses(model: nn.Module) -> dict[str, Tensor]:
+    """Return the losses that the last forward pass left, each once, by where they were found.
+
+    One that another module has added into its own is left out, and so is one of an earlier step.
+    """
+    found: list[tuple[str, str, Tensor]] = []
+    for path, module in model.named_modules():
+        for source, loss in _offered_by(module):
+            if loss.numel() != 1:
+                raise InputError(
+                    f"model.backbone: {type(module).__name__}.{source} must be one number, and has "
+                    f"the shape {tuple(loss.shape)}"
+                )
+            if vars(loss).get(_COUNTED) != loss._version:
+                vars(loss)[_COUNTED] = loss._version
+                found.append((path, f"{type(module).__name__}.{source}", loss))
+    included = set()
+    for path, _, loss in found:
+        inner = {t.grad_fn for p, _, t in found if t is not loss and _is_within(p, path)}
+        included |= _nodes_behind(loss, inner - {None})
+    return {
+        f"{source} in {path}" if path else source: loss.reshape(())
+        for path, source, loss in found
+        if loss.grad_fn not in included
+    }
+
+
+def _offered_by(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    for number, loss in enumerate(vars(module).pop(_RETURNED, ()), start=1):
+        yield f"forward()[{number}]", loss
+    for name in ("get_auxiliary_loss", "aux_loss"):
+        value = getattr(module, name, None)
+        if inspect.ismethod(value) and _needs_no_arguments(value):
+            name, value = f"{name}()", value()
+        if isinstance(value, Tensor) and not value.is_inference():
+            yield name, value
+
+
+def _needs_no_arguments(method: Any) -> bool:
+    parameters = inspect.signature(method).parameters.values()
+    return all(p.default is not p.empty or p.kind == p.VAR_KEYWORD for p in parameters)
+
+
+def _is_within(inner: str, outer: str) -> bool:
+    return not outer or f"{inner}.".startswith(f"{outer}.")
+
+
+def _nodes_behind(loss: Tensor, wanted: Collection[Any]) -> set[Any]:
+    """Return those of the `wanted` nodes of autograd's graph that `loss` was computed from."""
+    pending, seen = deque([loss.grad_fn] if wanted and loss.grad_fn else []), set[Any]()
+    while pending and len(seen) < _MOST_NODES:
+        sources = [node for node, _ in pending.popleft().next_functions if node is not None]
+        pending.extend(node for node in sources if node not in seen and node not in wanted)
+        seen.update(sources)
+    return seen.intersection(wanted)
+
+
+def marked_options(name: str, parameter: Tensor) -> dict[str, Any]:
+    """Return the optimizer's options that a parameter asks for, as Mamba and S4 mark them."""
+    options = {"weight_decay": 0.0} if getattr(parameter, "_no_weight_decay", False) else {}
+    own = getattr(parameter, "_optim", None) or {}
+    if not isinstance(own, dict) or own.keys() - set(_OPTIMIZER_KEYS):
+        raise InputError(
+            f"model.backbone: the _optim of {name} must be a dict with any of "
+            f"{', '.join(_OPTIMIZER_KEYS)}, not {own!r}"
+        )
+    return options | {key: value for key, value in own.items() if value is not None}

@@ -1,0 +1,46 @@
+"""Draws scores against a number that was varied, such as the budget or a depth."""
+
+from collections.abc import Sequence
+from itertools import cycle, product
+
+from pdabench.analysis.cells import TESTS, Cell
+from pdabench.analysis.variants import variant_text, varied_numbers
+from pdabench.config.identity import digest
+from pdabench.grouping import grouped_by
+from pdabench.pages.chart import LOOKS, SHARES, Chart, Lines, Series
+from pdabench.wording import file_name
+
+# Values whose range is at least this many times their least one get a logarithmic axis.
+_WIDE_RANGE = 4
+
+
+def scaling_charts(cells: Sequence[Cell]) -> list[Chart]:
+    """Return a chart for each varied number, with a panel for each language and test."""
+    return [_chart(key, [c for c in cells if key in c.changed]) for key in varied_numbers(cells)]
+
+
+def _chart(key: str, cells: Sequence[Cell]) -> Chart:
+    keys = dict.fromkeys(other for cell in cells for other in cell.changed if other != key)
+    others = [k for k in keys if len({digest(cell.changed.get(k)) for cell in cells}) > 1]
+
+    def label(cell: Cell) -> str:
+        return f"{cell.backbone} ({variant_text(cell.changed, others)})".removesuffix(" ()")
+
+    name, looks = key.rpartition(".")[2], dict(zip(dict.fromkeys(map(label, cells)), cycle(LOOKS)))
+    panels = []
+    for (language, own), test in product(grouped_by(cells, lambda c: c.language).items(), TESTS):
+        drawn = [c for c in own if c.scores(test) and isinstance(c.changed[key], int | float)]
+        if not (values := sorted({cell.changed[key] for cell in drawn})):
+            continue
+        panel = Lines(f"{language}, {test}", name, own[0].metric)
+        panel.x_ticks = {value: f"{value:,}" for value in values}
+        panel.is_logarithmic = 0 < _WIDE_RANGE * values[0] <= values[-1]
+        panel.y_range = SHARES if own[0].meaning.is_share else None
+        for line, points in grouped_by(sorted(drawn, key=lambda c: c.changed[key]), label).items():
+            means, margins, _ = zip(
+                *(s.estimate for c in points if (s := c.scores(test))), strict=True
+            )
+            x = [cell.changed[key] for cell in points]
+            panel.lines.append(Series(line, x, means, looks[line], range(len(x)), margins))
+        panels.append(panel)
+    return Chart(file_name("compare", name), f"Test scores against {name}", panels, columns=2)

@@ -1,0 +1,36 @@
+"""Scores the baselines on a test split, by the code that scores a model."""
+
+from collections.abc import Sequence
+
+from pdabench.data.batching import Request
+from pdabench.tasks.module import References
+from pdabench.tasks.oracle.baselines import Baselines
+from pdabench.tasks.oracle.ceiling import causal_ceiling
+from pdabench.tasks.oracle.data import DRAWS, PDADataModule
+from pdabench.tasks.oracle.scoring import OracleMetrics
+from pdabench.tasks.ratios import Evaluation
+
+
+def references_of(
+    data: PDADataModule, heads: Sequence[str], slots: int, width: int = 1
+) -> References:
+    """Return the baseline, and where the labels look ahead the causal ceiling."""
+    test = data.batches(Request("test", tuple(heads), width=width))
+    baselines = Baselines(data.examples("train"), data.splits, heads)
+    draws = data.draws if "symbol" in heads else None
+    plans = [test, data.batches(Request(DRAWS, ("symbol",), width=width))] if draws else [test]
+    baseline = Evaluation()
+    for plan in plans:
+        metrics = OracleMetrics(plan.origin.objectives, plan.origin, slots, sync_on_compute=False)
+        for batch in plan.evaluation():
+            metrics.update(batch, *baselines.sums(batch, metrics.heads))
+        baseline |= metrics.compute()
+    if "stack" in heads:
+        baseline.breakdown["by_slot"]["stack_occupied"] = baselines.occupied_by_slot(test.examples)
+    ceiling = causal_ceiling(test.examples) if data.config.data.lookahead else {}
+    return References(
+        baseline,
+        {name: value for name, value in ceiling.items() if name in baseline.scores},
+        draws.entropy if draws else None,
+        baselines.recognizer.name if baselines.recognizer else None,
+    )

@@ -1,0 +1,154 @@
+"""`generate --suite` and `score`: a user's own loop gets the strings and the scores of a run."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, tiny_flags
+
+from pdabench import metrics
+
+SIZES = {key: value for key, value in TINY.items() if key.endswith(("_size", "max_length"))}
+
+
+def lines_of(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def scored(cli, data, records):
+    Path("p.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    done = cli("score", data, "p.jsonl", "--json")
+    done.found = json.loads(done.out) if done.status == 0 else None
+    return done
+
+
+def predicted_and_scored(cli, run, data):
+    Path("p.jsonl").write_text(cli("predict", run, data, "--json").out)
+    done = cli("score", data, "p.jsonl", "--json")
+    assert done.status == 0 and not done.err, done.err
+    return json.loads(done.out)
+
+
+def flat(found, keep, path=()):
+    if not isinstance(found, dict):
+        return {path: found} if keep("excess_cross_entropy" in path) else {}
+    return {p: v for key in found for p, v in flat(found[key], keep, (*path, key)).items()}
+
+
+def assert_same_scores(ours, theirs, of_draws=False):
+    for part in ("test", "baseline", "breakdown"):
+        expected = flat(theirs[part], lambda is_excess: is_excess == of_draws)
+        assert expected and flat(ours[part], lambda _: True) == pytest.approx(expected, abs=2e-5)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"data__language": "wcwr", "model__decomposition": "latent", "model__phases": ["joint"]},
+        {"data__m": "unbounded", "model__phases": ["oracle"]},
+    ],
+)
+def test_predict_and_then_score_is_test(cli, changes):
+    flags = tiny_flags(**changes, trainer__max_epochs=1)
+    assert cli("fit", *flags, "--run_dir", "run").status == 0
+    assert cli("generate", *flags, "--out", "data").status == 0
+    expected = json.loads(cli("test", "run", "--json").out)
+    assert_same_scores(predicted_and_scored(cli, "run", "data/test.jsonl"), expected)
+    assert "stack_exact" in cli("score", "data", "p.jsonl").out
+
+
+def test_a_suites_files_are_the_strings_of_its_cell(cli, trials_run_here, monkeypatch):
+    monkeypatch.setattr("pdabench.experiments.search.MOST_WIDENINGS", 0)
+    suite = {"seeds": 2, "long": {"times": 2, "strings": 30}, "trainer.max_epochs": 1, **SIZES}
+    suite |= {"model": {"phases": ["oracle"], "parameters": 3000}, "languages": ["dyck", "anbn"]}
+    Path("s.yaml").write_text(json.dumps(suite))
+    flags = ("--suite", "s.yaml", "--languages", "dyck")
+    done = cli("compare", *flags, "--backbones", "gru", "--out", "out", "--json")
+    run = Path(json.loads(done.out)["cells"][0]["runs"][1])
+    assert cli("generate", *flags, "--seed", 1, "--out", "data").status == 0
+    result, about = (
+        json.loads(p.read_text()) for p in (run / "result.json", Path("data/dataset.json"))
+    )
+    assert all(about["splits"][name] == result["data"][name] for name in ("train", "val", "test"))
+    (long,) = (json.loads(path.read_text()) for path in run.glob("tests/*.json"))
+    for name, expected in (
+        ("test", result),
+        ("long", long),
+        ("draws", result),
+        ("long_draws", long),
+    ):
+        ours = predicted_and_scored(cli, run, f"data/{name}.jsonl")
+        assert_same_scores(ours, expected, of_draws="draws" in name)
+    assert cli("generate", "--suite", "s.yaml", "--out", "both").status == 0
+    assert Path("both/anbn/long.jsonl").exists()
+    assert "holds other data" in cli("generate", *flags, "--out", "data").err
+
+
+@pytest.fixture
+def labels(cli):
+    assert cli("generate", *tiny_flags(), "--out", "data").status == 0
+    keys = ("tokens", "stacks")
+    return [{k: row[k] for k in keys} for row in lines_of("data/test.jsonl") if row["accepted"]]
+
+
+def test_the_labels_score_1_and_each_wrong_stack_counts(cli, labels):
+    assert set(scored(cli, "data", labels).found["test"].values()) == {1}
+    full = next(stack for row in labels for stack in row["stacks"] if len(stack) == 3)
+    full.append("(0")
+    labels[0]["stacks"][0] = ["(1"]
+    positions = sum(len(row["stacks"]) for row in labels)
+    assert scored(cli, "data", labels).found["test"]["stack_exact"] == 1 - 2 / positions
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda rows: rows.pop(), "p.jsonl:101: the prediction for data/test.jsonl:201 is missing"),
+        (lambda rows: rows.append(rows[0]), "p.jsonl:102: this prediction is extra"),
+        (lambda rows: rows.pop(4), "p.jsonl:5: this is for another string"),
+        (lambda rows: rows[6]["stacks"].pop(), "p.jsonl:7: `stacks` has"),
+        (lambda rows: rows[2].pop("stacks"), "p.jsonl:3: `stacks` is missing"),
+        (lambda rows: rows[2]["stacks"][0].append("(7"), "p.jsonl:3: `stacks` has '(7'"),
+        (lambda rows: rows.insert(1, [1]), "p.jsonl:2: expected a JSON object"),
+        (lambda rows: rows[3].update(acceptance=1), "p.jsonl:4: it has `acceptance`"),
+        (
+            lambda rows: [r.update(probabilities=[[1] * 5] * len(r["stacks"])) for r in rows],
+            "p.jsonl:1: `probabilities` must add up to 1",
+        ),
+        (lambda rows: rows.clear(), "expected `tokens`"),
+    ],
+)
+def test_predictions_that_miss_the_strings_are_refused_with_the_line(cli, labels, spoil, cause):
+    spoil(labels)
+    done = scored(cli, "data", labels)
+    assert done.status == 2 and cause in done.err, done.err
+
+
+def test_a_file_as_other_systems_save_it_scores_the_same(cli, labels):
+    expected = scored(cli, "data", labels).found
+    text = Path("p.jsonl").read_text().replace("\n", "\r\n") + "\r\n"
+    for encoding in ("utf-8-sig", "utf-16"):
+        Path("p.jsonl").write_bytes(text.encode(encoding))
+        assert json.loads(cli("score", "data", "p.jsonl", "--json").out) == expected
+
+
+def test_a_test_file_that_was_cut_short_is_noted(cli, labels):
+    path = Path("data/test.jsonl")
+    path.write_text("".join(path.read_text().splitlines(True)[:20]))
+    assert "test.jsonl is not as" in scored(cli, "data", labels[:10]).found["notes"][0]
+
+
+def test_the_metrics_take_numpy_arrays():
+    rng = np.random.default_rng(0)
+    logits, target = rng.normal(size=(5, 7, 2, 3)), rng.integers(3, size=(5, 7, 2), dtype=np.uint32)
+    mask = rng.random((5, 7)) < 0.7
+    exact = (logits.argmax(-1) == target).all(-1)[mask].mean()
+    assert metrics.StackAccuracy("exact")(logits[::-1], target[::-1], mask[::-1]) == pytest.approx(
+        exact
+    )
+    states = metrics.StateAccuracy()
+    states.update(torch.tensor([[1, 2]]), np.array([[1, 0]]))
+    assert states.compute() == 0.5
