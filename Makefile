@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 SUITES ?= stack state-tracking flare cfl
 
-.PHONY: install run test test-slow test-all api lint bench kill-test results
+.PHONY: install run test test-slow test-all api lint bench gpu-check kill-test results
 
 install: $(INSTALLED)
 
@@ -34,6 +34,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
+	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/release.py
 	$(BIN)/python benchmarks/time_to_answer.py
@@ -45,6 +46,9 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/languages.py
 	$(BIN)/python benchmarks/large_report.py
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu_check.py
 
 kill-test: $(INSTALLED)
 	$(BIN)/python benchmarks/kill_and_resume.py

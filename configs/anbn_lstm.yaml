@@ -2,6 +2,7 @@
 data:
   language: anbn
   m: 5
+  batching: by_length
 model:
   backbone: lstm
   lr: 0.01

@@ -7,6 +7,7 @@ data:
   val_size: 200
   test_size: 1000
   batch_size: 32
+  batching: by_length
 model:
   pretrained: distilbert/distilgpt2
   revision: 2290a62682d06624634c1f46a6ad5be0f47f38aa

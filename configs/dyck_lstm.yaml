@@ -3,6 +3,7 @@ data:
   language: dyck
   k: 3
   m: 5
+  batching: by_length
 model:
   backbone: lstm
   lr: 0.01

@@ -6,6 +6,7 @@ data:
   val_size: 2000
   test_size: 10000
   batch_size: 64
+  batching: by_length
 model:
   backbone: transformer
   layers: 2

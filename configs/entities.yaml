@@ -5,6 +5,7 @@ entities:
   word_dropout: 1
 data:
   batch_size: 32
+  batching: by_length
 model:
   hidden_size: 100
   lr: 0.003

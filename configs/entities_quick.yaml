@@ -5,6 +5,7 @@ entities:
   word_dropout: 5
 data:
   batch_size: 32
+  batching: by_length
 model:
   hidden_size: 64
   lr: 0.005

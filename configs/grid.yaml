@@ -3,6 +3,7 @@
 task: grid
 data:
   batch_size: 32
+  batching: by_length
 model:
   hidden_size: 25
   lr: 0.003

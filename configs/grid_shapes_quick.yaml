@@ -8,6 +8,7 @@ data:
   val_size: 200
   test_size: 500
   batch_size: 32
+  batching: by_length
 model:
   hidden_size: 12
   lr: 0.01

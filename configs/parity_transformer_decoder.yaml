@@ -1,6 +1,7 @@
 # A Transformer decoder on parity, which needs a state but no stack.
 data:
   language: parity
+  batching: by_length
 model:
   backbone: transformer_decoder
   lr: 0.01

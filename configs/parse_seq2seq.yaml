@@ -11,6 +11,7 @@ data:
   val_size: 1700
   test_size: 2400
   batch_size: 64
+  batching: by_length
 model:
   hidden_size: 256
   layers: 3

@@ -9,6 +9,7 @@ data:
   val_size: 300
   test_size: 300
   batch_size: 32
+  batching: by_length
 model:
   hidden_size: 48
   lr: 0.01

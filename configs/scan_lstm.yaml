@@ -1,6 +1,7 @@
 # An LSTM on shift-reduce parsing of SCAN's commands.
 data:
   language: scan
+  batching: by_length
 model:
   backbone: lstm
   lr: 0.01

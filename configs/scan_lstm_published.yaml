@@ -3,5 +3,6 @@
 protocol: published
 data:
   language: scan
+  batching: by_length
 model:
   backbone: lstm

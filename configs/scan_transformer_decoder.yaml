@@ -1,6 +1,7 @@
 # A Transformer decoder on shift-reduce parsing of SCAN's commands.
 data:
   language: scan
+  batching: by_length
 model:
   backbone: transformer_decoder
   lr: 0.01

@@ -2,6 +2,7 @@
 data:
   language: scan
   batch_size: 64
+  batching: by_length
 model:
   backbone: transformer
   layers: 2

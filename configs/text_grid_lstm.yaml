@@ -6,6 +6,7 @@ algorithmic:
 data:
   max_length: 100
   batch_size: 100
+  batching: by_length
 model:
   backbone: grid_lstm
   layers: 6

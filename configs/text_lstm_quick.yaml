@@ -7,6 +7,7 @@ data:
   path: docs/*.md
   max_length: 50
   batch_size: 32
+  batching: by_length
 model:
   backbone: lstm
   hidden_size: 128

@@ -11,6 +11,7 @@ data:
   val_size: 184
   test_size: 192
   batch_size: 16
+  batching: by_length
 model:
   hidden_size: 128
 trainer:

@@ -7,6 +7,7 @@ data:
   val_size: 300
   test_size: 1000
   batch_size: 64
+  batching: by_length
 model:
   hidden_size: 32
   lr: 0.01

@@ -6,6 +6,7 @@ translate:
   beam: 20
 data:
   batch_size: 64
+  batching: by_length
 model:
   hidden_size: 450
   patience: 3

@@ -3,6 +3,7 @@ data:
   language: wcwr
   k: 3
   m: 5
+  batching: by_length
 model:
   backbone: transformer_encoder
   lr: 0.01

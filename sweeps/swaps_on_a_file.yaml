@@ -2,7 +2,7 @@ name: swaps-on-a-file
 description: An LSTM that learns only the next symbol of nested tags, for `pdabench probe`.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   seed: {values: [3, 4, 5]}
   settings:

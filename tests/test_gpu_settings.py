@@ -3,6 +3,7 @@
 import os
 from types import SimpleNamespace
 
+import gpu_check
 import pytest
 import torch
 from helpers import TINY, fit_tiny, tiny, weights
@@ -119,3 +120,13 @@ def test_a_large_sweep_goes_to_slurm_in_arrays_that_it_takes(
     monkeypatch.setattr(slurm, "_run_array", run_array)
     trials = [SimpleNamespace(status="waiting") for _ in range(2500)]
     assert list(slurm.run_on_slurm(trials, None, tmp_path, {})) == arrays
+
+
+def test_the_gpu_check_passes_on_the_cpu_and_notices_a_fault(capsys, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    flags = ["--accelerator", "cpu", "--backbones", "rnn"]
+    assert gpu_check.main(flags) == 0 and "| rnn | ok | ok | ok | ok |" in capsys.readouterr().out
+    monkeypatch.setattr("pdabench.training.callbacks.Resuming.on_train_start", lambda *given: None)
+    assert gpu_check.main(flags) == 1 and "| ok | FAILS |" in capsys.readouterr().out
+    if not torch.cuda.is_available():
+        assert gpu_check.main([]) == 0 and "no CUDA GPU" in capsys.readouterr().out

@@ -8,6 +8,7 @@ from helpers import assert_same, built, tiny
 from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
+from pdabench.config.sections import ModelConfig
 from pdabench.data.batching import Request
 from pdabench.errors import PdabenchWarning
 from pdabench.formal.layout import Layout
@@ -18,8 +19,11 @@ from pdabench.models.backbones.paper_transformer import TransformerDecoder, Tran
 from pdabench.models.backbones.positions import sinusoids
 from pdabench.models.backbones.rnn import RNN
 from pdabench.models.backbones.stack_rnn import StackRNN
+from pdabench.models.building import backbone_maker
 from pdabench.models.heads import Heads
-from pdabench.models.kernels import functions, library
+from pdabench.models.kernels import heads as heads_kernel
+from pdabench.models.kernels import library, running
+from pdabench.models.kernels.program import Program
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,53 @@ def test_the_stack_rnn_equals_its_steps_in_double(path, stacks, depth, size):
     assert_same(ours, [inputs, *model.parameters()], theirs, [inputs, *plain.parameters()])
     with torch.no_grad():
         torch.testing.assert_close(model(inputs, lengths), ours)
+
+
+PROGRAMS = [
+    *((name, {}) for name in ("lstm", "gru", "rnn", "stack_rnn", "transformer", "stack_attention")),
+    *((name, {}) for name in ("deltanet", "mamba2", "slstm", "mlstm", "mixer:mamba2+attention")),
+    ("deltanet", {"reflections": 3, "gated": True, "convolution": 1, "expansion": 0}),
+    ("transformer", {"positions": "alibi", "norm": "rms", "heads": 3}),
+    ("transformer", {"positions": "stick_breaking"}),
+]
+
+
+@pytest.mark.filterwarnings("error::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize(("name", "arguments"), PROGRAMS)
+def test_a_batch_of_many_lengths_gives_the_gradient_of_the_whole_batch(path, name, arguments):
+    if path == "torch":
+        pytest.skip("this is what the kernels are compared with")
+    model = backbone_maker(ModelConfig(backbone=name, layers=2, arguments=arguments))(5, 14)
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    plain, lengths = copy.deepcopy(model).double(), torch.randint(1, 32, (230,))
+    real = torch.arange(31) < lengths[:, None]
+    inputs = torch.randn(230, 31, 5, requires_grad=True)
+    # Padding that the kernel read would spoil its results.
+    ours = model(inputs.where(real[..., None], torch.nan), lengths)
+    theirs, direction = plain(inputs.double(), lengths)[real], torch.randn(int(real.sum()), 14)
+    pairs = zip(
+        (ours[real], *torch.autograd.grad(ours[real], [inputs, *model.parameters()], direction)),
+        (theirs, *torch.autograd.grad(theirs, [inputs, *plain.parameters()], direction.double())),
+        strict=True,
+    )
+    assert all((own - other).abs().max() <= 1e-3 * other.abs().max() for own, other in pairs)
+    with torch.no_grad():
+        torch.testing.assert_close(model(inputs[:3], lengths[:3]), ours[:3], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["deltanet", "mamba2", "slstm", "mlstm", "stack_attention"])
+def test_an_edit_inside_a_mixer_is_what_gets_trained(monkeypatch, name):
+    if not library.available():
+        pytest.skip("the kernels need Linux and a C compiler")
+    model = backbone_maker(ModelConfig(backbone=name, layers=2))(5, 14)
+    output_of(model)
+    kind = type(model.layers[1].mixer)
+    monkeypatch.setattr(kind, "forward", lambda *given, usual=kind.forward: 1.1 * usual(*given))
+    with pytest.warns(PdabenchWarning, match="differs from its forward"):
+        ours = output_of(model)[0]
+    with library.plain_torch():
+        torch.testing.assert_close(ours, output_of(model)[0], rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("tokens", [1, 1203])
@@ -116,11 +167,11 @@ def test_attention_dropout_equals_a_mask_on_the_weights(path):
 
     def attend(qkv):
         torch.manual_seed(1)
-        return (
-            functions.attention(qkv, lengths, False, 0.25)
-            .unflatten(2, (heads, time))
-            .transpose(1, 2)
-        )
+        program = Program()
+        parts = program.new(3 * heads * time).chunk(3 * heads)
+        own = [program.attention(parts[h::heads], h, False, False, 0, 0.25) for h in range(heads)]
+        outputs = running.Kernel(program, program.cat(own))(qkv.flatten(2), lengths)
+        return outputs.unflatten(2, (heads, time)).transpose(1, 2)
 
     # With the identity as values, the output is the weights themselves.
     probe = qkv.clone()
@@ -208,9 +259,10 @@ def output_of(module, plain=False):
 def test_an_unedited_module_runs_its_kernel(monkeypatch, kind):
     if not library.available():
         pytest.skip("the kernels need Linux and a C compiler")
-    module, calls, call = MODULES[kind](), [], functions.call
+    module, calls = MODULES[kind](), []
     output_of(module)
-    monkeypatch.setattr(functions, "call", lambda *given: calls.append(call(*given)))
+    for caller in (running, heads_kernel):
+        monkeypatch.setattr(caller, "call", lambda *given: calls.append(library.call(*given)))
     output_of(module)
     assert calls
 

@@ -82,10 +82,10 @@ def test_the_kernels_equal_plain_torch_on_batches_of_several_blocks(threads, tim
     assert_alike(
         memory(gates), memory.forward(gates), [gates, *[memory.recurrent] * (time > 1)], 1e-4
     )
-    stack, inputs = SuperpositionStack(), leaves((3,), (5,))
+    stack, inputs = SuperpositionStack(5), leaves((3,), (5,))
     outputs = (run(inputs[0].softmax(-1), inputs[1]) for run in (stack, stack.forward))
     assert_alike(*outputs, inputs, 1e-4)
-    assert all(stack._verdicts.values()) and all(memory._verdicts.values())
+    assert stack.kernel_for(gates) and memory.kernel_for(gates)
 
 
 @pytest.mark.parametrize("negative", [False, True])
@@ -106,7 +106,8 @@ def test_hard_actions_make_stack_attention_a_list(actions):
         tops.append(listed[0] if listed else 0)
     values = torch.arange(1.0, len(actions) + 1).view(1, -1, 1)
     assert (
-        SuperpositionStack().forward(torch.eye(3)[None, actions], values).flatten().tolist() == tops
+        SuperpositionStack(1).forward(torch.eye(3)[None, actions], values).flatten().tolist()
+        == tops
     )
 
 
@@ -121,7 +122,7 @@ def test_the_cells_that_stack_attention_drops_are_never_read(time):
         stack = update_stack(stack, actions[:, step, None], pushed[:, step, None])
         tops.append(stack[:, 0, 0])
     assert_alike(
-        SuperpositionStack()(actions, pushed), torch.stack(tops, 1), [actions, pushed], 1e-12
+        SuperpositionStack(4)(actions, pushed), torch.stack(tops, 1), [actions, pushed], 1e-12
     )
 
 

@@ -142,3 +142,17 @@ def test_the_hash_that_assigns_splits_never_changes():
     """Stored runs rely on it: a change would move their training strings into their test sets."""
     hashes = Strings.from_lists([[], [0, 1], [1, 0, 0]]).hashes(("a", "b"), seed=7)
     assert hashes.tolist() == [7367502847023684456, 5352010893424255206, 105222473837844564]
+
+
+def test_the_logarithms_that_are_drawn_by_are_those_of_the_exact_counts():
+    sampler = languages.dyck(3, 4).sampler(150)
+    exact = [[math.log(count) if count else -math.inf for count in row] for row in sampler.counts]
+    np.testing.assert_allclose(sampler.log_counts, exact, rtol=0, atol=1e-11)
+
+
+def test_slow_sampling_gives_a_sign_of_life(monkeypatch, capsys):
+    languages.dyck(2, 2).sampler(10)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr("pdabench.waiting._FIRST_SECONDS", -1)
+    languages.dyck(2, 2).sampler(10)
+    assert "counting the strings of up to 10 symbols: " in capsys.readouterr().err

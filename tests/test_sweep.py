@@ -12,10 +12,13 @@ from helpers import PDABENCH, ROOT, TINY, assert_same_run, fit_tiny
 from scipy import stats
 from wandb import wandb_agent
 
+import pdabench
 from pdabench.config.resolve import resolve
+from pdabench.data.sharing import sharing_data
 from pdabench.execution.local import worker_environments
 from pdabench.experiments.distributions import Parameter
 from pdabench.experiments.sweep import read_sweep
+from pdabench.models.kernels.agreement import sharing_verdicts
 
 SHIPPED = sorted((ROOT / "sweeps").rglob("*.yaml"))
 
@@ -173,3 +176,19 @@ def test_a_failed_or_killed_trial_stops_no_other_and_the_same_command_finishes_i
         assert_same_run(path.parent, tmp_path / str(rate))
     assert cli("report", "out", "--out", "page.html").status == 0
     assert "failed: training diverged" in (tmp_path / "page.html").read_text()
+
+
+def test_runs_that_share_a_workers_data_equal_those_that_do_not(tmp_path):
+    changes = [{}, {"model__lr": 0.03}, {"seed": 1}, {"model__phases": ["lm"]}, {"data__m": 2}]
+    longer = {"data.min_length": 15, "data.max_length": 20}
+
+    def long_tests(name):
+        for number, own in enumerate(changes):
+            fit_tiny(folder := tmp_path / f"{name}{number}", trainer__max_epochs=1, **own)
+            yield pdabench.load(folder).test(longer)
+
+    with sharing_data(), sharing_verdicts():
+        shared = list(long_tests("shared"))
+    assert shared == list(long_tests("alone"))
+    for number in range(len(changes)):
+        assert_same_run(tmp_path / f"shared{number}", tmp_path / f"alone{number}")

@@ -87,7 +87,7 @@ def test_the_blocks_kernel_equals_plain_torch(path, positions, batch, time, widt
     plain, lengths = copy.deepcopy(block).double(), torch.full((batch,), time)
     hidden = torch.randn(batch, time, width, requires_grad=True)
     ours = block(hidden, lengths)
-    assert (type(ours.grad_fn).__name__ == "_BlockBackward") == (path != "torch")
+    assert (type(ours.grad_fn).__name__ == "_RunningBackward") == (path != "torch")
     theirs = plain(hidden.double(), lengths)
     assert_same(ours, [hidden, *block.parameters()], theirs, [hidden, *plain.parameters()])
     with torch.no_grad():
@@ -102,10 +102,10 @@ def test_an_edit_inside_the_block_is_what_gets_trained(monkeypatch, edit):
     if edit == "activation":
         block.feed_forward[1] = nn.SiLU()
     elif edit == "norm":
-        block.norm2 = nn.RMSNorm(12)
+        block.norm2 = nn.Tanh()
     else:
         monkeypatch.setattr(attention, "rotate", lambda qkv: qkv)
-    with pytest.warns(PdabenchWarning, match="kernel of Block differs"):
+    with pytest.warns(PdabenchWarning, match="differs from its forward"):
         ours = block(hidden, torch.tensor([9, 9]))
     assert torch.equal(ours, block.forward(hidden, torch.tensor([9, 9])))
 

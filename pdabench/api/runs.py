@@ -14,6 +14,7 @@ from pdabench.runs.finished import find_runs
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.misreading import misreading_note
 from pdabench.runs.result import FORMAT
+from pdabench.start_up import spin_briefly
 from pdabench.storage import read_json
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def fit(*configs: Source) -> "Run":
     Returns:
         The finished run. It trains on one device; the command takes several.
     """
+    spin_briefly()
     from pdabench.training.fit import fit as fit_config
 
     layers = Layers()

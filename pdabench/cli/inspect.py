@@ -88,7 +88,8 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
     layout = spec.layout(config.model.model_copy(update={"hidden_size": None}))
     by_depth, by_length = Counter[int](), Counter[int]()
     if isinstance(population, Population):
-        for (depth, length), count in population.cells.items():
+        for depth, length in population.cells:
+            count = population.sampler.counts[depth][length]
             by_depth.update({depth: count} if population.counts_depths else {})
             by_length[length] += count
     elif population.size < math.inf:
@@ -107,7 +108,7 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
         "hidden_size": layout.width,
         "min_length": data.min_length,
         "max_length": data.max_length,
-        "strings": population.size if population.size < math.inf else None,
+        "strings": by_length.total() or None,
         "by_length": dict(sorted(by_length.items())),
         "by_depth": dict(sorted(by_depth.items())),
         "examples": sorted(list(texts)[:_EXAMPLES], key=len),

@@ -99,7 +99,9 @@ class DataConfig(Section):
     val_size: Integer = key(5_000, "accepted strings to validate on", ge=1, le=10**8)
     test_size: Integer = key(50_000, "accepted strings to test on", ge=1, le=10**8)
     batch_size: Integer = key(256, "strings in a step, over all devices together", ge=1)
-    batching: Literal["by_length", "random"] = key("by_length", "which strings share a batch")
+    batching: Literal["by_length", "random"] = key(
+        "random", "which strings share a batch; by_length holds Transformers back"
+    )
     lookahead: bool = key(False, "label each step with the state and stack one symbol later")
     score_padding: bool = key(False, "pad to the longest string; train on and score the padding")
     splits: Literal["disjoint", "overlapping"] = key("disjoint", "whether test holds train")

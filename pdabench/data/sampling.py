@@ -1,7 +1,6 @@
 """Counts an automaton's strings by depth and length, and draws them uniformly."""
 
 import math
-from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +12,13 @@ from pdabench.formal.corruption import Filter
 from pdabench.formal.language import PDALanguage
 from pdabench.formal.sampler import choose
 from pdabench.formal.strings import Array, Strings
+from pdabench.waiting import Waiting
 
 # A cell with more strings than this has some in every split, but for a chance of 2e-12.
 _LISTED_CELL = 256
 _DRAWS_A_ROUND = 4_000
 _ROUNDS = 500
+_COUNTLESS = math.log(1e10)
 
 
 class Population:
@@ -31,13 +32,15 @@ class Population:
         self.sampler = language.sampler(data.max_length, deepest)
         self.counts_depths, deepest = deepest is not None, deepest or 0
         self._by_depth = data.sampling == "depth"
-        self._depths = range(data.min_depth, min(deepest + 1, len(self.sampler.counts)))
+        self._depths = range(data.min_depth, min(deepest + 1, len(self.sampler.log_counts)))
+        logs = self.sampler.log_counts.tolist()
         self.cells = {
-            (depth, length): count
+            (depth, length): logs[depth][length]
             for depth in self._depths
             for length in range(data.min_length, data.max_length + 1)
-            if (count := self.sampler.counts[depth][length])
+            if logs[depth][length] > -math.inf
         }
+        """The logarithm of each cell's number of strings."""
         if not self.cells and (data.min_depth or data.max_depth is not None):
             raise InputError(
                 f"data.min_depth and data.max_depth: {language.name} has no strings of length "
@@ -48,7 +51,9 @@ class Population:
                 f"data.min_length and data.max_length: {language.name} has no strings of length "
                 f"{data.min_length} to {data.max_length}.{_nearest_length(language, data)}"
             )
-        self.size = sum(self.cells.values())
+        self._log_size = np.logaddexp.reduce(list(self.cells.values()))
+        self.size = round(math.exp(self._log_size)) if self._log_size < _COUNTLESS else math.inf
+        """The number of strings, or infinity if there are more than any run could list."""
         self.deepest = max(depth for depth, _ in self.cells)
 
     def everything(self) -> Strings:
@@ -65,19 +70,14 @@ class Population:
 
     def _string_log_probabilities(self, listed: bool) -> Array:
         """Return for each depth and length the log-probability of one of its strings."""
-        lengths_at, strings_of = Counter[int](), Counter[int]()
-        for (depth, length), count in self.cells.items():
-            lengths_at[depth] += 1
-            strings_of[length] += count
-
-        def equally_likely(depth: int, length: int) -> int:
-            if listed:
-                return self.size
-            if self._by_depth:
-                return len(lengths_at) * lengths_at[depth] * self.cells[depth, length]
-            return len(strings_of) * strings_of[length]
-
-        return np.array([-math.log(equally_likely(*cell)) for cell in self.cells])
+        (depths, lengths), logs = np.array(list(self.cells)).T, np.array(list(self.cells.values()))
+        if listed:
+            return np.full(len(logs), -self._log_size)
+        if self._by_depth:
+            return -np.log(len(set(depths)) * np.bincount(depths)[depths]) - logs
+        of_length = np.full(lengths.max() + 1, -np.inf)
+        np.logaddexp.at(of_length, lengths, logs)
+        return -math.log(len(set(lengths))) - of_length[lengths]
 
     def draw(self, count: int, usable: Filter, rng: np.random.Generator) -> Strings | None:
         """Draw with replacement from the usable strings, or return None if there are none.
@@ -101,7 +101,7 @@ class Population:
 
     @cached_property
     def _small_cells(self) -> dict[tuple[int, int], Strings]:
-        cells = [cell for cell, count in self.cells.items() if count <= _LISTED_CELL]
+        cells = [cell for cell, log in self.cells.items() if log < math.log(_LISTED_CELL + 0.5)]
         return dict(zip(cells, self.sampler.enumerate(cells), strict=True))
 
     def _fill(
@@ -109,9 +109,11 @@ class Population:
     ) -> Strings:
         strings = Strings.blank(len(lengths), int(lengths.max()))
         filled = np.zeros(len(lengths), bool)
+        waiting = Waiting(f"drawing {len(lengths):,} strings")
         for _ in range(_ROUNDS):
             if not len(pending := np.flatnonzero(~filled)):
                 break
+            waiting.at(filled.mean())
             rows = pending.repeat(min(256, max(1, _DRAWS_A_ROUND // len(pending))))
             if self._by_depth:
                 wanted = depths[rows]

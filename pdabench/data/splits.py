@@ -13,7 +13,7 @@ from pdabench.data.split_names import NAMES
 from pdabench.errors import Notes
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
-from pdabench.formal.strings import Array, Strings
+from pdabench.formal.strings import Array, Strings, distinct
 
 # The part of the hash's range that each split owns. It does not depend on the sizes asked for, so
 # a string that one run trains on is never a test string of another run with the same seed.
@@ -101,22 +101,25 @@ def in_band(hashes: Array, name: str) -> Array:
 
 def overlaps(splits: Splits, alphabet: tuple[str, ...]) -> dict[str, int]:
     """Return how many distinct strings each pair of splits shares."""
-    hashes = {name: split.hashes(alphabet) for name, split in splits.parts.items()}
+    hashes = {name: distinct(split.hashes(alphabet)) for name, split in splits.parts.items()}
     return {
-        f"{a}_{b}": len(np.intersect1d(hashes[a], hashes[b])) for a, b in combinations(hashes, 2)
+        f"{a}_{b}": len(np.intersect1d(hashes[a], hashes[b], True))
+        for a, b in combinations(hashes, 2)
     }
 
 
-def describe(splits: Splits, language: Language) -> dict[str, Any]:
-    """Return what a run records about its data."""
+def describe(
+    splits: Splits, language: Language, depths: Mapping[str, Array] | None = None
+) -> dict[str, Any]:
+    """Return what a run records about its data. `depths` are the strings', if they are known."""
     alphabet = language.alphabet
     record: dict[str, Any] = {
         name: {
             "accepted": len(split.accepted),
-            "distinct": len(np.unique(split.accepted.hashes(alphabet))),
+            "distinct": len(distinct(split.accepted.hashes(alphabet))),
             "rejected": dict(Counter(KINDS[kind] for kind in np.sort(split.kinds).tolist())),
             "lengths": _histogram(split.accepted.lengths),
-            "depths": _histogram(language.deepest(split.accepted)),
+            "depths": _histogram(depths[name] if depths else language.deepest(split.accepted)),
             "fingerprint": split.fingerprint(alphabet),
         }
         for name, split in splits.parts.items()

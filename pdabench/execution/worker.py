@@ -93,9 +93,11 @@ def serve(channel: int, lifeline: int) -> None:
     threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
     try:
         with heavy_imports():
+            from pdabench.data.sharing import sharing_data
+            from pdabench.models.kernels.agreement import sharing_verdicts
             from pdabench.training.rehearsal import remembering
 
-        with remembering():
+        with remembering(), sharing_data(), sharing_verdicts():
             _run_trials(Connection(channel))
     except (interrupts.Interrupted, EOFError):
         sys.exit(128 + signal.SIGTERM)

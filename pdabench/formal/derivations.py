@@ -5,19 +5,24 @@ another state, within a given headroom. The grammar grows with m and k, never wi
 """
 
 from collections import defaultdict
+from functools import cached_property
 from graphlib import TopologicalSorter
 from operator import mul
 from typing import NamedTuple
 
+import numpy as np
+
 from pdabench.formal.normal_form import DONE, START, TOO_LARGE, NormalForm, TooLargeError
 from pdabench.formal.pda import FLOOR
-from pdabench.formal.strings import NO_SYMBOL
+from pdabench.formal.strings import NO_SYMBOL, Array
+from pdabench.waiting import Waiting
 
 EMPTY, NOTHING = 0, 1
 """The node whose only string is the empty one, and the node with no strings."""
 MAX_NODES = 300_000
 MAX_RULES_TIMES_DEPTH = 1_000_000
 MAX_COUNTING_STEPS = 1_000_000_000
+_NEGLIGIBLE = -50.0
 
 Option = tuple[int, int]
 """A symbol or NO_SYMBOL, and the node that follows it."""
@@ -52,14 +57,8 @@ class Derivations:
 
     def count(self, max_length: int) -> list[list[int]]:
         """Return, for each node, its exact number of strings of each length."""
-        steps = (len(self.pairs) * max_length // 2 + sum(map(len, self.options))) * max_length
-        if steps > MAX_COUNTING_STEPS:
-            raise TooLargeError(
-                f"data.max_length: counting this language's strings up to length {max_length} "
-                "would take too long. Lower it, or data.m."
-            )
         counts: list[list[int]] = [[0] * (max_length + 1) for _ in self.options]
-        counts[EMPTY][0], order = 1, self._order()
+        counts[EMPTY][0], order = 1, [node for level in self._levels() for node in level]
         for length in range(max_length + 1):
             for node in order:
                 if node in self.pairs:
@@ -73,6 +72,41 @@ class Derivations:
                     )
                 counts[node][length] = total
         return counts
+
+    def log_count(self, max_length: int) -> Array:
+        """Return the logarithms of `count`, to about 12 digits and in a small part of its time."""
+        steps = (len(self.pairs) * max_length // 2 + sum(map(len, self.options))) * max_length
+        if steps > MAX_COUNTING_STEPS:
+            raise TooLargeError(
+                f"data.max_length: counting this language's strings up to length {max_length} "
+                "would take too long. Lower it, or data.m."
+            )
+        # The last column stands for the length -1, of which there are no strings.
+        logs = np.full((len(self.options), max_length + 2), -np.inf)
+        logs[EMPTY, 0], symbols, rests = 0, *self.option_tables
+        levels = []
+        for level in self._levels():
+            pairs = _Pairs({node: self.pairs[node] for node in level if node in self.pairs}, logs)
+            choices = np.array([node for node in level if self.options[node]], int)
+            levels.append((pairs, choices, rests[choices], symbols[choices] != NO_SYMBOL))
+        waiting = Waiting(f"counting the strings of up to {max_length:,} symbols")
+        for length in range(max_length + 1):
+            for pairs, choices, own_rests, reads in levels:
+                pairs.count(length)
+                if len(choices):
+                    logs[choices, length] = _log_sums(logs[own_rests, length - reads])
+            waiting.at((length / (max_length + 1)) ** 2)
+        return logs[:, :-1]
+
+    @cached_property
+    def option_tables(self) -> tuple[Array, Array]:
+        """The symbols and the rests of `options`, each as (nodes, most options)."""
+        shape = (len(self.options), max(1, *map(len, self.options)))
+        symbols, rests = np.full(shape, NO_SYMBOL, np.int16), np.full(shape, NOTHING, np.int32)
+        for node, options in enumerate(self.options):
+            for column, option in enumerate(options):
+                symbols[node, column], rests[node, column] = option
+        return symbols, rests
 
     def _node(self, key: object) -> int:
         if key not in self._numbers:
@@ -120,8 +154,8 @@ class Derivations:
                 options.append((NO_SYMBOL, pair))
         return [option for option in options if option[1] != NOTHING]
 
-    def _order(self) -> list[int]:
-        """Return the nodes, each after those that can derive the whole of one of its strings."""
+    def _levels(self) -> list[list[int]]:
+        """Group the nodes, each after those that can derive the whole of one of its strings."""
         silent = [[rest for read, rest in row if read == NO_SYMBOL] for row in self.options]
         nullable, known = {EMPTY}, 0
         while len(nullable) > known:
@@ -132,5 +166,41 @@ class Derivations:
                     nullable.add(node)
         for node, (left, right) in self.pairs.items():
             silent[node] = [a for a, b in ((left, right), (right, left)) if b in nullable]
-        order = TopologicalSorter(dict(enumerate(silent))).static_order()
-        return [node for node in order if node not in (EMPTY, NOTHING)]
+        sorter, levels = TopologicalSorter(dict(enumerate(silent))), []
+        sorter.prepare()
+        while ready := sorter.get_ready():
+            levels.append([node for node in ready if node not in (EMPTY, NOTHING)])
+            sorter.done(*ready)
+        return levels
+
+
+class _Pairs:
+    """Counts the strings of some pairs into `logs`, one length after the other."""
+
+    def __init__(self, halves: dict[int, tuple[int, int]], logs: Array) -> None:
+        self._nodes, self._logs = np.array(list(halves), int), logs
+        self._left, self._right = np.array(list(halves.values()), int).reshape(-1, 2).T
+        # The halves' own rows, the right ones backwards, spare a copy of them at each length.
+        self._lefts, self._rights = np.full((2, len(halves), logs.shape[1]), -np.inf)
+
+    def count(self, length: int) -> None:
+        if not len(self._nodes):
+            return
+        for known in range(max(0, length - 1), length + 1):
+            self._lefts[:, known] = self._logs[self._left, known]
+            self._rights[:, -1 - known] = self._logs[self._right, known]
+        cuts = self._lefts[:, : length + 1] + self._rights[:, -1 - length :]
+        self._logs[self._nodes, length] = _log_sums(cuts)
+
+
+def _log_sums(logs: Array) -> Array:
+    """Return the logarithm of each row's sum. SciPy's takes far longer over small rows."""
+    sums = logs.max(axis=1)
+    if len(rows := np.flatnonzero(sums > -np.inf)):
+        terms = logs[rows] if len(rows) < len(logs) else logs
+        terms -= sums[rows, None]
+        # Most cuts have no strings, or so few that they add nothing to a float.
+        is_counted = terms > _NEGLIGIBLE
+        starts = np.append(0, np.count_nonzero(is_counted, axis=1)[:-1].cumsum())
+        sums[rows] += np.log(np.add.reduceat(np.exp(terms.compress(is_counted.ravel())), starts))
+    return sums

@@ -1,7 +1,7 @@
 """Counts, lists and uniformly draws the accepted strings of a given length and deepest stack."""
 
-import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -11,35 +11,37 @@ from pdabench.formal.strings import NO_SYMBOL, Array, Strings
 
 _PROBABILITY_BITS = 44
 _TOKENS_AT_ONCE = 4_000_000
+_LENGTHS_AT_ONCE = 32
+# A span that is still to be expanded is one number: its length, where it starts, and its node.
+_START_BIT, _LENGTH_BIT = 20, 45
+_NODE_BITS, _ONE_SYMBOL_ON = (1 << _START_BIT) - 1, (1 << _START_BIT) - (1 << _LENGTH_BIT)
 
 _Part = tuple[int, int]
 """A node of the grammar and a length."""
 
 
 class Sampler:
-    """`counts[depth][length]` is exact. `deepest` may pass the automaton's bound.
+    """`log_counts` is (depths, lengths). `deepest` may pass the automaton's bound.
 
     Without `deepest`, strings of all depths are filed under depth 0.
     """
 
     def __init__(self, form: NormalForm, max_length: int, deepest: int | None) -> None:
         self._grammar = grammar = Derivations(form, deepest)
-        self._counts = grammar.count(max_length)
-        self.counts = [self._counts[root] for root in grammar.roots]
         # Counts pass the range of a float, so probabilities are formed from their logarithms.
-        self._logs = np.array([[math.log(n) if n else -np.inf for n in r] for r in self._counts])
-        self._roots = np.array(grammar.roots)
+        self._logs, self._roots = grammar.log_count(max_length), np.array(grammar.roots)
         self.log_counts: Array = self._logs[self._roots]
-
-        shape = (len(grammar.options), max(1, *map(len, grammar.options)))
-        self._symbols = np.full(shape, NO_SYMBOL, np.int16)
-        self._rests = np.full(shape, NOTHING, np.int32)
-        for node, options in enumerate(grammar.options):
-            for column, option in enumerate(options):
-                self._symbols[node, column], self._rests[node, column] = option
-        self._halves = np.full((shape[0], 2), NOTHING, np.int32)
+        self._symbols, self._rests = grammar.option_tables
+        self._halves = np.full((len(self._rests), 2), NOTHING, np.int32)
         for node, halves in grammar.pairs.items():
             self._halves[node] = halves
+        self._is_pair = self._halves[:, 0] != NOTHING
+
+    @cached_property
+    def counts(self) -> list[list[int]]:
+        """The exact number of strings of each depth and length. For long strings it is slow."""
+        counts = self._grammar.count(self._logs.shape[1] - 1)
+        return [counts[root] for root in self._grammar.roots]
 
     def draw(self, lengths: Array, depths: Array, rng: np.random.Generator) -> Strings:
         """Draw one string for each length and depth, uniformly from those that have both."""
@@ -75,48 +77,63 @@ class Sampler:
     def _ways(self, node: int, length: int) -> Iterator[tuple[int, _Part, _Part]]:
         if node in self._grammar.pairs:
             left, right = self._grammar.pairs[node]
-            for cut in range(length + 1):
-                if self._counts[left][cut] and self._counts[right][length - cut]:
-                    yield NO_SYMBOL, (left, cut), (right, length - cut)
+            logs = self._logs[left, : length + 1] + self._logs[right, length::-1]
+            for cut in np.flatnonzero(logs > -np.inf).tolist():
+                yield NO_SYMBOL, (left, cut), (right, length - cut)
         for symbol, rest in self._grammar.options[node]:
             remaining = length - (symbol != NO_SYMBOL)
-            if remaining >= 0 and self._counts[rest][remaining]:
+            if remaining >= 0 and self._logs[rest, remaining] > -np.inf:
                 yield symbol, (EMPTY, 0), (rest, remaining)
 
     def _fill(self, tokens: Array, lengths: Array, roots: Array, rng: np.random.Generator) -> None:
-        """Expand all strings together, longest spans first. A span is kept where it starts."""
-        flat = tokens.reshape(-1)
-        node_at = np.zeros(tokens.size, np.int32)
-        length_at = np.zeros(tokens.size, np.int16)
-        node_at[:: tokens.shape[1]], length_at[:: tokens.shape[1]] = roots, lengths
-        for length in range(tokens.shape[1], 0, -1):
-            at = np.flatnonzero(length_at == length)
-            nodes = node_at[at]
-            while len(at):
-                is_pair = self._halves[nodes, 0] != NOTHING
-                pair_at, choice_at = at[is_pair], at[~is_pair]
-                left, right, cut = self._cut(nodes[is_pair], length, rng)
-                symbols, rests = self._pick(nodes[~is_pair], length, rng)
-                flat[choice_at] = symbols
-                written = symbols != NO_SYMBOL
-                at = np.concatenate([pair_at, pair_at + cut, choice_at + written])
-                nodes = np.concatenate([left, right, rests])
-                spans = np.concatenate([cut, length - cut, length - written])
-                later = (spans > 0) & (spans < length)
-                node_at[at[later]], length_at[at[later]] = nodes[later], spans[later]
-                at, nodes = at[spans == length], nodes[spans == length]
+        """Expand all strings together: the longest spans first, and those from left to right."""
+        flat, width = tokens.reshape(-1), tokens.shape[1]
+        starts = np.arange(0, tokens.size, width)
+        later, soon = [_packed(lengths, starts, roots)], list[Array]()
+        for length in range(width, 0, -1):
+            # To look through all spans at each length would be most of the time on long strings.
+            if (width - length) % _LENGTHS_AT_ONCE == 0:
+                shortest = max(1, length - _LENGTHS_AT_ONCE + 1)
+                near, far = _parted(np.concatenate(later), shortest)
+                soon, later = [near], [far]
+            spans, rest = _parted(np.concatenate(soon), length)
+            soon = [rest]
+            spans.sort()
+            while len(spans):
+                spans, rest = _parted(self._expanded(spans, length, flat, rng), length)
+                near, far = _parted(rest, shortest)
+                soon.append(near)
+                later.append(far.compress(far >= 1 << _LENGTH_BIT))
+
+    def _expanded(self, spans: Array, length: int, flat: Array, rng: np.random.Generator) -> Array:
+        """Take one step of derivation in each span, and return the spans that this leaves."""
+        is_pair = self._is_pair.take(spans & _NODE_BITS)
+        pairs, choices = spans.compress(is_pair), spans.compress(~is_pair)
+        nodes = pairs & _NODE_BITS
+        left, right, cut = self._cut(nodes, length, rng)
+        firsts = pairs - nodes + ((cut - length) << _LENGTH_BIT) + left
+        seconds = pairs - nodes + cut * _ONE_SYMBOL_ON + right
+        nodes = choices & _NODE_BITS
+        symbols, rests = self._pick(nodes, length, rng)
+        flat[(choices - (length << _LENGTH_BIT)) >> _START_BIT] = symbols
+        rests = choices - nodes + (symbols != NO_SYMBOL) * _ONE_SYMBOL_ON + rests
+        return np.concatenate([firsts, seconds, rests])
 
     def _cut(self, nodes: Array, length: int, rng: np.random.Generator) -> tuple[Array, ...]:
+        if not len(nodes):
+            return nodes, nodes, nodes
         present, rows = _compact(nodes)
         left, right = self._halves[present].T
         weights = self._logs[left, : length + 1] + self._logs[right, length::-1]
-        return left[rows], right[rows], choose(weights, rows, rng)
+        return left.take(rows), right.take(rows), choose(weights, rows, rng)
 
     def _pick(self, nodes: Array, length: int, rng: np.random.Generator) -> tuple[Array, ...]:
+        if not len(nodes):
+            return nodes, nodes
         present, rows = _compact(nodes)
         weights = self._logs[self._rests[present], length - (self._symbols[present] != NO_SYMBOL)]
-        columns = choose(weights, rows, rng)
-        return self._symbols[nodes, columns], self._rests[nodes, columns]
+        places = nodes * self._rests.shape[1] + choose(weights, rows, rng)
+        return self._symbols.take(places), self._rests.take(places)
 
 
 def choose(log_weights: Array, rows: Array, rng: np.random.Generator) -> Array:
@@ -131,10 +148,20 @@ def choose(log_weights: Array, rows: Array, rng: np.random.Generator) -> Array:
     return np.searchsorted(bounds.ravel(), draws, side="right") - rows * sums.shape[1]
 
 
+def _packed(lengths: Array, starts: Array, nodes: Array) -> Array:
+    return (lengths.astype(np.int64) << _LENGTH_BIT) + (starts << _START_BIT) + nodes
+
+
+def _parted(spans: Array, length: int) -> tuple[Array, Array]:
+    """Return the spans of at least this length, and the others."""
+    is_long = spans >= length << _LENGTH_BIT
+    return spans.compress(is_long), spans.compress(~is_long)
+
+
 def _compact(values: Array) -> tuple[Array, Array]:
     """Return what `np.unique` and its inverse would, for small whole numbers and with no sort."""
     seen = np.bincount(values) > 0
-    return np.flatnonzero(seen), (seen.cumsum() - 1)[values]
+    return np.flatnonzero(seen), (seen.cumsum() - 1).take(values)
 
 
 def _product(symbol: int, left: Array, right: Array) -> Array:

@@ -81,6 +81,15 @@ class Strings:
 
     def hashes(self, alphabet: Sequence[str], seed: int = 0) -> Array:
         """Return a uint64 for each string. It depends on the seed and the symbols' names alone."""
+        if (key := (seed, *alphabet)) not in self._hashes:
+            self._hashes[key] = self._hashed(alphabet, seed)
+        return self._hashes[key]
+
+    @cached_property
+    def _hashes(self) -> dict[tuple[object, ...], Array]:
+        return {}
+
+    def _hashed(self, alphabet: Sequence[str], seed: int) -> Array:
         names = np.array([_digest(f"{seed} {symbol}") for symbol in alphabet], np.uint64)
         positions = _mix(np.arange(1, self.width + 1, dtype=np.uint64))
         # The extra column is the one that NO_SYMBOL indexes, so padding adds nothing.
@@ -89,6 +98,12 @@ class Strings:
         for values, column in zip(table, self.tokens.T, strict=True):
             total += values[column]
         return _mix(total)
+
+
+def distinct(hashes: Array) -> Array:
+    """Return what `np.unique` does, which is ten times slower on values that rarely repeat."""
+    ordered = np.sort(hashes)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
 
 
 def _digest(text: str) -> int:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pdabench.formal.layout import Windows
-from pdabench.models.kernels import functions
+from pdabench.models.kernels import heads as kernels
 from pdabench.models.kernels.agreement import WithKernel
 
 # Past this, torch's matrix products are faster than the kernel's.
@@ -55,7 +55,7 @@ class Heads(WithKernel):
         """Return the mean over the heads of the cross-entropies, summed with each token's share."""
         shares = shares / self.windows.count
         if self._use_kernel(hidden):
-            return functions.heads_loss(self.windows, targets, shares, hidden, *self._weights())
+            return kernels.heads_loss(self.windows, targets, shares, hidden, *self._weights())
         return self._plain_loss(hidden, targets, shares)
 
     def score(
@@ -65,9 +65,7 @@ class Heads(WithKernel):
         if self._use_kernel(hidden):
             tensors = (targets, hidden, *self._weights())
             return HeadScores(
-                *functions.heads_score(
-                    self.windows, *tensors, with_probabilities=with_probabilities
-                )
+                *kernels.heads_score(self.windows, *tensors, with_probabilities=with_probabilities)
             )
         return scores_of(self(hidden), targets, with_probabilities)
 
@@ -75,7 +73,7 @@ class Heads(WithKernel):
         hidden = (3 * torch.randn(time, self.windows.end)).requires_grad_()
         targets = torch.randint(self.bias2.shape[1], (self.windows.count, time))
         shares = torch.rand(time)
-        fast = functions.heads_loss(self.windows, targets, shares, hidden, *self._weights())
+        fast = kernels.heads_loss(self.windows, targets, shares, hidden, *self._weights())
         return [hidden], self._plain_loss(hidden, targets, shares), fast
 
     def _plain_loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
@@ -85,7 +83,7 @@ class Heads(WithKernel):
         return self.weight1, self.bias1, self.weight2, self.bias2
 
     def _use_kernel(self, hidden: Tensor) -> bool:
-        return self.windows.width <= _WIDEST_FOR_KERNEL and self.may_use_kernel(hidden)
+        return self.windows.width <= _WIDEST_FOR_KERNEL and bool(self.kernel_for(hidden))
 
 
 class NoHead(nn.Module):

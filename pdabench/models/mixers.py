@@ -21,7 +21,7 @@ from pdabench.models.backbones.residual import (
     ResidualBlock,
     SteppedBlock,
 )
-from pdabench.models.backbones.transformer import Block, RotaryAttention
+from pdabench.models.backbones.transformer import RotaryAttention
 from pdabench.models.conventions import adopt
 from pdabench.models.importing import blamed_on, import_class, in_its_folder
 
@@ -76,7 +76,7 @@ class MixerKind:
                 return UsersBlock(self._call(width, index, arguments), width, EXPANSION)
         mixer = self._call(width, index, arguments)
         if isinstance(mixer, RotaryAttention):
-            return Block(mixer, width, EXPANSION if expansion is None else expansion, 0.0, "pre")
+            return ResidualBlock(mixer, width, EXPANSION if expansion is None else expansion)
         return SteppedBlock(mixer, width, self.kind.expansion if expansion is None else expansion)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pdabench.data.batching import BatchPlan, Origin
 from pdabench.errors import InputError
-from pdabench.formal.strings import Array
+from pdabench.formal.strings import Array, distinct
 from pdabench.tasks.leaks import leaked
 
 
@@ -46,7 +46,7 @@ class BatchChecks:
             self.check_lengths(plan)
             if to_train and origin.name not in self._trained_origins:
                 self._trained_origins.add(origin.name)
-                self.trained_on = np.union1d(self.trained_on, plan.hashes)
+                self.trained_on = distinct(np.append(self.trained_on, plan.hashes))
         self._last_checked = checked
 
     def check_lengths(self, plan: BatchPlan) -> None:

@@ -96,6 +96,13 @@ class TaskModule(LightningModule, ABC):
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
         self._further_passes: Sequence[BatchPlan] = ()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this 50 times a step, and nn.Module's checks then take a twentieth of it.
+        if name == "_current_fx_name":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     # What a task must define
 
     @classmethod

@@ -3,7 +3,7 @@ description: >-
   SCAN at alpha = 1. Each + row changes one more switch to its standard value.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   settings:
     values:

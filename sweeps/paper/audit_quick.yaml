@@ -4,7 +4,7 @@ description: >-
   reduced to one seed, and at most 8 epochs a phase at a learning rate of 0.01.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   settings:
     values:

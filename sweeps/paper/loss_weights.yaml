@@ -3,7 +3,7 @@ description: >-
   Dyck-(5,m) on five seeds, as in the paper's figure 20.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   settings:
     values:

@@ -3,7 +3,7 @@ description: >-
   The paper's grid as we reconstruct it, for its figures 13, 14, 19 and 21 to 23.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   settings:
     values:

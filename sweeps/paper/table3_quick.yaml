@@ -3,7 +3,7 @@ description: >-
   Quick scale, reduced to one seed, and at most 10 epochs a phase at a learning rate of 0.01.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   settings:
     values:

@@ -3,7 +3,7 @@ description: >-
   The LSTM on Dyck-(3,5), as in the paper's figure 12.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   settings:
     values:

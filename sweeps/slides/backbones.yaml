@@ -2,7 +2,7 @@ name: backbones
 description: Every backbone on Dyck-(3,5), at an equal number of parameters.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   seed: {values: [0, 1, 2]}
   data:

@@ -2,7 +2,7 @@ name: parity
 description: A linear RNN tracks parity, with negative eigenvalues and without.
 project: pdabench
 method: grid
-command: ["${env}", pdabench, fit, --config, "${args_json}"]
+command: ["${env}", pdabench, fit, --data.batching, by_length, --config, "${args_json}"]
 parameters:
   seed: {values: [0, 1, 2]}
   data:

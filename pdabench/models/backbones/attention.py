@@ -1,26 +1,26 @@
 """The self-attention and the dropout that the Transformers share."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import dropout, logsigmoid, scaled_dot_product_attention
 
-from pdabench.models.backbones.positions import alibi_slopes, rotate
-from pdabench.models.kernels import functions, library
-from pdabench.models.kernels.agreement import WithKernel
+from pdabench.models.backbones.positions import alibi_slopes, rotate, sinusoid_rates
+from pdabench.models.kernels import library
+from pdabench.models.kernels.agreement import WithProgram
+from pdabench.models.kernels.program import Program, Value
 
 DropoutRate = Annotated[float, Field(ge=0, le=0.99)]
 Relative = Literal["rotary", "alibi", "stick_breaking"]
 """The kinds of position that act inside attention. The last two need a causal model."""
 
-# Past this, torch's attention is faster than the kernel's.
-_LARGEST_HEAD_FOR_KERNEL = 64
 _MOST_SCORES_AT_ONCE = 2**22
 
 
-class SelfAttention(WithKernel):
+class SelfAttention(WithProgram):
     """Heads of any size, so that the model's width need not be a multiple of their number."""
 
     def __init__(
@@ -34,7 +34,7 @@ class SelfAttention(WithKernel):
         head_size: int | None = None,
         bias: bool = True,
     ) -> None:
-        super().__init__()
+        super().__init__(width, width)
         self.heads, self.causal, self.dropout, self.relative = heads, causal, dropout, relative
         self.head_size = head_size or -(-width // heads)
         if relative == "rotary":
@@ -67,18 +67,15 @@ class SelfAttention(WithKernel):
             parts.append(weights.to(value.dtype) @ value[:, :, :end])
         return torch.cat(parts[::-1], 2)
 
-    def __call__(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        is_narrow = self.head_size <= _LARGEST_HEAD_FOR_KERNEL
-        if is_narrow and self.may_use_kernel(inputs, inputs.shape[1]):
-            return self._kernel(inputs, lengths)
-        return super().__call__(inputs, lengths)
-
-    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
+    def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
         self.dropout = 0.0  # The two draw other random numbers.
-        inputs = (3 * torch.randn(3, time, self.qkv.in_features)).requires_grad_()
-        lengths = torch.tensor([time, time // 2, 1])
-        real = torch.arange(time) < lengths[:, None]
-        return [inputs], self.forward(inputs, lengths)[real], self._kernel(inputs, lengths)[real]
+        return super().both_ways(time)
+
+    def example(self, time: int) -> tuple[list[Tensor], tuple[Any, ...]]:
+        (inputs,), (_, lengths) = super().example(time)
+        # Small inputs would be attended to equally, whatever the scores.
+        inputs.data *= 10
+        return [inputs], (inputs, lengths)
 
     @property
     def _rate(self) -> float:
@@ -89,12 +86,19 @@ class SelfAttention(WithKernel):
         qkv = self.qkv(inputs).unflatten(-1, (3, self.heads, self.head_size))
         return rotate(qkv) if self.relative == "rotary" else qkv
 
-    def _kernel(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        qkv, breaks_stick = self._project(inputs), self.relative == "stick_breaking"
-        slopes = alibi_slopes(self.heads, inputs.device) if self.relative == "alibi" else None
-        return self.out(
-            functions.attention(qkv, lengths, self.causal, self._rate, slopes, breaks_stick)
-        )
+    def write(self, program: Program, inputs: Value) -> Value:
+        inner, cpu = self.heads * self.head_size, torch.device("cpu")
+        directions, values = program.linear(self.qkv, inputs).split([2 * inner, inner])
+        if self.relative == "rotary":
+            directions = program.rotate(directions, sinusoid_rates(self.head_size, cpu))
+        parts = (part.chunk(self.heads) for part in (*directions.chunk(2), values))
+        slopes = (alibi_slopes(self.heads, cpu) * (self.relative == "alibi")).tolist()
+        breaks_stick = self.relative == "stick_breaking"
+        heads = [
+            program.attention(qkv, head, self.causal, breaks_stick, slopes[head], self._rate)
+            for head, qkv in enumerate(zip(*parts, strict=True))
+        ]
+        return program.linear(self.out, program.cat(heads))
 
 
 def _alibi_weights(scores: Tensor, distances: Tensor) -> Tensor:

@@ -4,6 +4,8 @@ A step multiplies the memory by I − βkkᵀ once for each reflection. β goes 
 eigenvalues are allowed, and otherwise to 1.
 """
 
+from typing import Any
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -17,6 +19,7 @@ from pdabench.models.backbones.residual import (
     ShortConvolution,
     head_size,
 )
+from pdabench.models.kernels.program import Program, Value
 
 # Only at the ends of its range does β keep a memory exactly. A steeper sigmoid gets there sooner,
 # but it must start near its middle: otherwise two reflections often fail to learn a group.
@@ -59,6 +62,31 @@ class DeltaRule(Mixer):
         terms = Terms(*(term.flatten(1, 2) for term in self._terms(inputs, qkv)))
         outputs = self.memory(terms)[:, self._reflections - 1 :: self._reflections]
         return self.out(self.norm(outputs))
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        qkv, heads, count = program.linear(self.qkv, inputs), self._heads, self._reflections
+        qkv = (
+            self.convolution.write(program, qkv)
+            if self.convolution
+            else program.function("silu", qkv)
+        )
+        vectors, strengths = (
+            qkv.chunk((1 + 2 * count) * heads),
+            program.linear(self.to_strength, inputs),
+        )
+        strengths = program.function("sigmoid", strengths, _STEEPNESS, self._largest_strength)
+        if self.gate is None:
+            decays = [program.constant(1)] * heads
+        else:
+            gate: Any = self.gate
+            decays = gate[1].write(program, program.linear(gate[0], inputs))[1].chunk(heads)
+        outputs = []
+        for head, decay in enumerate(decays):
+            own = vectors[head::heads]
+            query, *keys = (program.norm(x, divisor=1, epsilon=1e-6) for x in own[: 1 + count])
+            writes = (keys, own[1 + count :], strengths.chunk(count * heads)[head::heads])
+            outputs.append(program.matrix_memory([query, *map(program.cat, writes), decay], True))
+        return program.linear(self.out, self.norm.write(program, outputs))
 
     def start(self, prepared: Tensor) -> State:
         earlier = [self.convolution.start(prepared)] if self.convolution else []

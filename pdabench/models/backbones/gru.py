@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
-from pdabench.models.kernels import functions
+from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 
 class _ResetAfter(TorchLayer):
@@ -43,18 +43,20 @@ class GRU(RecurrentWithKernel):
     ) -> None:
         super().__init__(input_size, hidden_size)
         self.gru = nn.GRU(input_size, hidden_size, layers, batch_first=True)
-        self._layer = _ResetAfter if variant == "torch" else _ResetBefore
-        self._has_kernel &= variant == "torch"
+        self.variant = variant
 
     def cells(self) -> list[TorchLayer]:
-        return [self._layer(*weights) for weights in self.gru.all_weights]
+        layer = _ResetAfter if self.variant == "torch" else _ResetBefore
+        return [layer(*weights) for weights in self.gru.all_weights]
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        if self._layer is _ResetAfter:
+        if self.variant == "torch":
             return run_torch(self.gru, inputs)
         return super().forward(inputs, lengths)
 
-    def _kernel(self, inputs: Tensor) -> Tensor:
+    def write(self, program: Program, inputs: Value) -> Value:
+        if self.variant != "torch":
+            raise NoKernelError
         for weights in self.gru.all_weights:
-            inputs = functions.gru_layer(inputs, *weights)
+            inputs = program.torch_layer("gru", inputs, weights)
         return inputs

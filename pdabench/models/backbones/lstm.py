@@ -1,10 +1,9 @@
 """The LSTM of the paper's equation 1."""
 
-import torch
 from torch import Tensor, nn
 
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
-from pdabench.models.kernels import functions
+from pdabench.models.kernels.program import Program, Value
 
 
 def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,8 +32,7 @@ class LSTM(RecurrentWithKernel):
     def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         return run_torch(self.lstm, inputs)
 
-    def _kernel(self, inputs: Tensor) -> Tensor:
-        for from_input, from_output, *biases in self.lstm.all_weights:
-            weight = torch.cat([from_input, from_output], dim=1)
-            inputs = functions.lstm_layer(inputs, weight, biases[0] + biases[1])
+    def write(self, program: Program, inputs: Value) -> Value:
+        for weights in self.lstm.all_weights:
+            inputs = program.torch_layer("lstm", inputs, weights)
         return inputs

@@ -15,6 +15,7 @@ from pdabench.models.backbones.residual import (
     ShortConvolution,
     head_size,
 )
+from pdabench.models.kernels.program import Program, Value
 
 
 class StateSpace(Mixer):
@@ -45,6 +46,21 @@ class StateSpace(Mixer):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         terms = self._terms(inputs, self.convolution(self.to_xbc(inputs)))
         return self._output(inputs, terms, self.memory(terms))
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        xbc = self.convolution.write(program, program.linear(self.to_xbc, inputs))
+        x, key, query = xbc.split(self._xbc_sizes)
+        steps, decays = self.decay.write(program, program.linear(self.to_step, inputs))
+        by_head = (
+            own.chunk(self._heads) for own in (x, steps, decays, program.parameter(self.skip))
+        )
+        outputs = []
+        for value, step, decay, skip in zip(*by_head, strict=True):
+            recalled = program.matrix_memory([query, key, value, step, decay], erases=False)
+            outputs.append(program.add(recalled, program.multiply(value, skip)))
+        gate = program.function("silu", program.linear(self.to_gate, inputs))
+        gated = program.multiply(program.cat(outputs), gate)
+        return program.linear(self.out, self.norm.write(program, [gated]))
 
     def start(self, prepared: Tensor) -> State:
         return self.memory.start(prepared), self.convolution.start(prepared)

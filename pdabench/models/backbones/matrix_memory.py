@@ -6,13 +6,14 @@ Without `erases`, the term Sᵀk is left out.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from pdabench.models.kernels import functions
-from pdabench.models.kernels.agreement import WithKernel
+from pdabench.models.kernels.agreement import WithProgram
+from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 _CHUNK = 32
 # Past this many numbers in a head's state, the chunks' matrix products are faster than the kernel.
@@ -29,9 +30,9 @@ class Terms(NamedTuple):
     log_decay: Tensor
 
 
-class MatrixMemory(WithKernel):
+class MatrixMemory(WithProgram):
     def __init__(self, heads: int, key_size: int, value_size: int, erases: bool) -> None:
-        super().__init__()
+        super().__init__(heads * (2 * key_size + value_size + 2), width=1)
         self._shape, self._erases = (heads, key_size, value_size), erases
 
     def start(self, like: Tensor) -> Tensor:
@@ -83,22 +84,25 @@ class MatrixMemory(WithKernel):
         memory = left_of_memory[:, :, -1:] * memory + (key.mT * left[:, :, -1:]) @ written
         return output, memory
 
-    def __call__(self, terms: Terms) -> Tensor:
-        is_small = self._shape[1] * self._shape[2] <= _LARGEST_STATE_FOR_KERNEL
-        if is_small and self.may_use_kernel(terms.value, terms.value.shape[1]):
-            return self._kernel(terms)
-        return super().__call__(terms)
+    def write(self, program: Program, inputs: Value) -> Value:
+        heads, keys, values = self._shape
+        if keys * values > _LARGEST_STATE_FOR_KERNEL:
+            raise NoKernelError
+        terms = (head.split([keys, keys, values, 1, 1]) for head in inputs.chunk(heads))
+        return program.cat([program.matrix_memory(own, self._erases) for own in terms])
 
-    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
+    def through(self, kernel: Callable[..., Tensor], *arguments: Terms) -> Tensor:
+        ((*vectors, strength, log_decay),) = arguments
+        joined = torch.cat([*vectors, strength[..., None], log_decay.exp()[..., None]], -1)
+        return kernel(joined.flatten(2)).unflatten(2, (self._shape[0], -1))
+
+    def example(self, time: int) -> tuple[list[Tensor], tuple[Terms]]:
         heads, key_size, value_size = self._shape
         query, key = nn.functional.normalize(torch.randn(2, 3, time, heads, key_size), dim=-1)
         strength, decay = torch.rand(2, 3, time, heads)
         value = torch.randn(3, time, heads, value_size)
         inputs = [x.requires_grad_() for x in (query, key, value, 2 * strength, -0.2 * decay)]
-        return inputs, self.forward(Terms(*inputs)), self._kernel(Terms(*inputs))
-
-    def _kernel(self, terms: Terms) -> Tensor:
-        return functions.matrix_memory(self._erases, *terms[:4], terms.log_decay.exp())
+        return inputs, (Terms(*inputs),)
 
 
 class SelectiveDecay(nn.Module):
@@ -114,3 +118,9 @@ class SelectiveDecay(nn.Module):
         """Return the step size, and the decay's logarithm."""
         step = nn.functional.softplus(inputs + self.step_bias)
         return step, -step * self.log_rate.exp()
+
+    def write(self, program: Program, inputs: Value) -> tuple[Value, Value]:
+        """Return the step size, and the decay itself."""
+        step = program.function("softplus", program.add(inputs, program.parameter(self.step_bias)))
+        rate = program.function("exp", program.parameter(self.log_rate))
+        return step, program.function("exp", program.multiply(step, rate), inner=-1)

@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid, pad
 from pdabench.models.backbones.matrix_memory import MatrixMemory, Terms
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import HeadNorm, Mixer, head_size
+from pdabench.models.kernels.program import Program, Value
 
 # The gates are squashed to within this, so that their exponentials fit a float.
 _GATE_CAP = 15.0
@@ -39,6 +40,25 @@ class MatrixLSTM(Mixer):
         log_input, log_forget = self._log_gates(inputs)
         recalled = self.memory(Terms(*self._vectors(inputs), log_input.exp(), log_forget))
         return self._output(inputs, recalled, torch.ones_like(log_input))
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        write, forget = (
+            program.function("tanh", program.linear(gate, inputs), 1 / _GATE_CAP, _GATE_CAP)
+            for gate in (self.input_gate, self.forget_gate)
+        )
+        # The query's scale may as well be that of the writes.
+        strengths = program.function("exp", write, outer=self._sizes[0] ** -0.5)
+        terms = (program.linear(self.qkv, inputs), strengths, program.function("sigmoid", forget))
+        heads, one = [], program.constant(1)
+        for qkv, *gates in zip(*(term.chunk(self._heads) for term in terms), strict=True):
+            query, key, value = qkv.split(self._sizes)
+            recalled = program.matrix_memory([query, key, program.cat([value, one]), *gates], False)
+            values, normaliser = recalled.split([value.size, 1])
+            heads.append(
+                program.multiply(values, program.function("inverse_of_at_least_1", normaliser))
+            )
+        shown = program.function("sigmoid", program.linear(self.output_gate, inputs))
+        return program.linear(self.out, program.multiply(self.norm.write(program, heads), shown))
 
     def start(self, prepared: Tensor) -> State:
         return self.memory.start(prepared), prepared.new_zeros(len(prepared), self._heads)

@@ -15,9 +15,12 @@ def sinusoids(length: int, like: Tensor) -> Tensor:
 
 def sinusoids_at(positions: Tensor, like: Tensor) -> Tensor:
     width = like.shape[-1]
-    rates = 10_000 ** (torch.arange(0, width, 2, device=like.device) / -width)
-    angles = positions[..., None] * rates
+    angles = positions[..., None] * sinusoid_rates(width, like.device)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :width].to(like.dtype)
+
+
+def sinusoid_rates(width: int, device: torch.device) -> Tensor:
+    return 10_000 ** (torch.arange(0, width, 2, device=device) / -width)
 
 
 def random_positions(strings: int, length: int, device: torch.device) -> Tensor:

@@ -9,10 +9,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from pdabench.models.kernels.agreement import WithKernel
-
-# Past this, torch's matrix products are faster than the kernels'.
-_WIDEST_FOR_KERNEL = 256
+from pdabench.models.kernels.agreement import WithProgram
 
 State = tuple[Tensor, ...]
 Activations = dict[str, Tensor]
@@ -87,23 +84,8 @@ class Recurrent(nn.Module):
         return self.leave(hidden), sites
 
 
-class RecurrentWithKernel(Recurrent, WithKernel):
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__()
-        self._input_size, self._has_kernel = input_size, hidden_size <= _WIDEST_FOR_KERNEL
-
-    def __call__(self, inputs: Tensor, *lengths: Any, **options: Any) -> Tensor:
-        if self._has_kernel and self.may_use_kernel(inputs, inputs.shape[1]):
-            return self._kernel(inputs)
-        return super().__call__(inputs, *lengths, **options)
-
-    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
-        inputs = (3 * torch.randn(3, time, self._input_size)).requires_grad_()
-        lengths = torch.tensor([time, time // 2, 1])
-        return [inputs], self.forward(inputs, lengths), self._kernel(inputs)
-
-    def _kernel(self, inputs: Tensor) -> Tensor:
-        raise NotImplementedError
+class RecurrentWithKernel(Recurrent, WithProgram):
+    """Its constructor takes the size of the input and the width."""
 
 
 @dataclass

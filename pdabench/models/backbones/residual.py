@@ -1,13 +1,15 @@
 """The residual block that the Transformer and the sequence mixers share."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from pdabench.models.backbones.attention import Dropout
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State
+from pdabench.models.kernels.agreement import WithProgram
+from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 Norm = Literal["pre", "rms", "post"]
 EXPANSION = 2
@@ -18,7 +20,7 @@ def norm_layer(kind: Norm, width: int) -> nn.Module:
     return nn.RMSNorm(width, eps=1e-5) if kind == "rms" else nn.LayerNorm(width)
 
 
-class ResidualBlock(nn.Module):
+class ResidualBlock(WithProgram):
     """A mixer of positions and a feed-forward layer, each added to the residual stream.
 
     With an `expansion` of 0 there is no feed-forward layer.
@@ -32,8 +34,8 @@ class ResidualBlock(nn.Module):
         dropout: float = 0.0,
         norm: Norm = "pre",
     ) -> None:
-        super().__init__()
-        self._width, self._norms_last = width, norm == "post"
+        super().__init__(width, width)
+        self._norms_last = norm == "post"
         self._middle = max(1, round(expansion * width)) if expansion else 0
         self.norm1, self.mixer = norm_layer(norm, width), mixer
         if self._middle:
@@ -61,8 +63,27 @@ class ResidualBlock(nn.Module):
             return hidden
         return hidden + self.dropout(self.feed_forward(self.norm2(hidden)))
 
+    def write(self, program: Program, inputs: Value) -> Value:
+        mixer: Any = self.mixer
+        is_dropping = self.training and self.dropout.p
+        if self._norms_last or is_dropping or not isinstance(mixer, WithProgram | Writable):
+            raise NoKernelError
+        hidden = program.add(inputs, mixer.write(program, program.layer_norm(self.norm1, inputs)))
+        if not self._middle:
+            return hidden
+        middle = program.linear(self.feed_forward[0], program.layer_norm(self.norm2, hidden))
+        active = program.function("gelu", middle)
+        return program.add(hidden, program.linear(self.feed_forward[-1], active))
 
-class Mixer(nn.Module, Recurrence):
+
+class Writable(nn.Module):
+    """A mixer that can be part of its block's kernel."""
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        raise NoKernelError
+
+
+class Mixer(Writable, Recurrence):
     """A recurrence over (batch, time, width). `forward` trains it, and `step` exposes its state."""
 
     expansion: float = EXPANSION
@@ -88,7 +109,7 @@ BlockMaker = Callable[[int, int], ResidualBlock]
 """Makes a mixer in its block, from the width and the layer's index."""
 
 
-class MixerNetwork(nn.Module):
+class MixerNetwork(WithProgram):
     """Pre-norm residual blocks and a last norm. The layers take the kinds of block in turn."""
 
     causal = True
@@ -96,7 +117,7 @@ class MixerNetwork(nn.Module):
     def __init__(
         self, input_size: int, hidden_size: int, layers: int, blocks: Sequence[BlockMaker]
     ) -> None:
-        super().__init__()
+        super().__init__(input_size, hidden_size)
         self.widen = nn.Linear(input_size, hidden_size)
         self.layers = nn.ModuleList(
             blocks[index % len(blocks)](hidden_size, index) for index in range(layers)
@@ -108,6 +129,17 @@ class MixerNetwork(nn.Module):
         for layer in self.layers:
             hidden = layer(hidden, lengths)
         return self.final_norm(hidden)
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        return write_blocks(program, self, inputs)
+
+
+def write_blocks(program: Program, network: Any, inputs: Value) -> Value:
+    """Write a network's `widen`, its residual `layers` and its `final_norm`."""
+    hidden = program.linear(network.widen, inputs)
+    for layer in network.layers:
+        hidden = layer.write(program, hidden)
+    return program.layer_norm(network.final_norm, hidden)
 
 
 class RecurrentMixerNetwork(MixerNetwork, Recurrent):
@@ -136,6 +168,9 @@ class ShortConvolution(nn.Module):
             filtered = torch.addcmul(filtered, padded[:, first : first + inputs.shape[1]], weights)
         return nn.functional.silu(filtered)
 
+    def write(self, program: Program, inputs: Value) -> Value:
+        return program.function("silu", program.convolution(inputs, self.weight, self.bias))
+
     def start(self, like: Tensor) -> Tensor:
         """Return the earlier inputs that the filter still needs: (batch, size - 1, channels)."""
         return like.new_zeros(len(like), *self.weight[1:].shape)
@@ -158,6 +193,15 @@ class HeadNorm(nn.Module):
             heads = heads - heads.mean(-1, keepdim=True)
         scale = ((heads * heads).mean(-1, keepdim=True) + 1e-5).rsqrt()
         return (heads * scale).flatten(-2) * self.weight
+
+    def write(self, program: Program, heads: Sequence[Value]) -> Value:
+        normed = []
+        for number, head in enumerate(heads):
+            gain = program.weight(self.weight, head.size, number, len(heads))
+            normed.append(
+                program.norm(head, [gain], centred=self._centred, divisor=head.size, epsilon=1e-5)
+            )
+        return program.cat(normed)
 
 
 def head_size(features: float, heads: int, least: int = 1) -> int:

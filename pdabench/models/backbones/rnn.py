@@ -1,10 +1,9 @@
 """Elman's network: h = tanh(W x + U h + b)."""
 
-import torch
 from torch import Tensor, nn
 
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
-from pdabench.models.kernels import functions
+from pdabench.models.kernels.program import Program, Value
 
 
 class _Layer(TorchLayer):
@@ -24,10 +23,7 @@ class RNN(RecurrentWithKernel):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         return run_torch(self.rnn, inputs)
 
-    def _kernel(self, inputs: Tensor) -> Tensor:
-        """Run the stack RNN's kernel, with no stacks."""
-        no_controls = (inputs.new_empty(0),) * 2
-        for from_input, from_output, *biases in self.rnn.all_weights:
-            weights = (torch.cat([from_input, from_output], dim=1), biases[0] + biases[1])
-            inputs = functions.stack_rnn_layer(inputs, (0, 0, 0, 0), *weights, *no_controls)
+    def write(self, program: Program, inputs: Value) -> Value:
+        for weights in self.rnn.all_weights:
+            inputs = program.torch_layer("rnn", inputs, weights)
         return inputs

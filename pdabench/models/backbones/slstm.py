@@ -4,6 +4,8 @@ c ← f c + i z;  n ← f n + i;  h = o c / n. The state here is c / n and log n
 and cannot overflow.
 """
 
+from collections.abc import Callable
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -16,20 +18,18 @@ from pdabench.models.backbones.residual import (
     ShortConvolution,
     head_size,
 )
-from pdabench.models.kernels import functions
-from pdabench.models.kernels.agreement import WithKernel
+from pdabench.models.kernels.agreement import WithProgram
+from pdabench.models.kernels.program import Program, Value
 
 # Stands for the logarithm of 0.
 _EMPTY = -1e4
-# Past this, torch's matrix products are faster than the kernel's.
-_LARGEST_HEAD_FOR_KERNEL = 256
 
 
-class ScalarMemory(WithKernel, Recurrence):
+class ScalarMemory(WithProgram, Recurrence):
     """It takes the input's share of the gates i, f, z and o: (batch, time, heads, 4 × size)."""
 
     def __init__(self, heads: int, size: int) -> None:
-        super().__init__()
+        super().__init__(4 * heads * size, size)
         self.recurrent = nn.Parameter(torch.zeros(heads, 4 * size, size))
 
     def start(self, prepared: Tensor) -> State:
@@ -49,15 +49,16 @@ class ScalarMemory(WithKernel, Recurrence):
     def forward(self, gates: Tensor) -> Tensor:
         return unroll(self, gates)[0]
 
-    def __call__(self, gates: Tensor) -> Tensor:
-        is_narrow = self.recurrent.shape[2] <= _LARGEST_HEAD_FOR_KERNEL
-        if is_narrow and self.may_use_kernel(gates, gates.shape[1]):
-            return functions.scalar_memory(gates, self.recurrent)
-        return super().__call__(gates)
+    def write(self, program: Program, inputs: Value) -> Value:
+        heads = enumerate(inputs.chunk(len(self.recurrent)))
+        return program.cat([program.scalar_memory(own, self.recurrent, n) for n, own in heads])
 
-    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
+    def through(self, kernel: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+        return kernel(arguments[0].flatten(2)).unflatten(2, (len(self.recurrent), -1))
+
+    def example(self, time: int) -> tuple[list[Tensor], tuple[Tensor]]:
         gates = (2 * torch.randn(3, time, *self.recurrent.shape[:2])).requires_grad_()
-        return [gates], self.forward(gates), functions.scalar_memory(gates, self.recurrent)
+        return [gates], (gates,)
 
 
 class ScalarLSTM(Mixer):
@@ -80,6 +81,18 @@ class ScalarLSTM(Mixer):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         filtered = self.convolution(inputs) if self.convolution else inputs
         return self.out(self.norm(self.memory(self._gates(inputs, filtered))))
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        filtered = self.convolution.write(program, inputs) if self.convolution else inputs
+        halves = (
+            program.linear(self.input_and_forget, filtered).chunk(self._heads),
+            program.linear(self.candidate_and_output, inputs).chunk(self._heads),
+        )
+        heads = [
+            program.scalar_memory(program.cat(gates), self.memory.recurrent, head)
+            for head, gates in enumerate(zip(*halves, strict=True))
+        ]
+        return program.linear(self.out, self.norm.write(program, heads))
 
     def start(self, prepared: Tensor) -> State:
         earlier = [self.convolution.start(prepared)] if self.convolution else []

@@ -1,20 +1,25 @@
 """DuSell and Chiang's stack attention: a Transformer with a superposition stack in one layer."""
 
+from collections.abc import Callable
+
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
 from pdabench.models.backbones.attention import DropoutRate
-from pdabench.models.backbones.residual import Norm, ResidualBlock
+from pdabench.models.backbones.residual import Norm, ResidualBlock, Writable
 from pdabench.models.backbones.stack_rnn import update_stack
 from pdabench.models.backbones.transformer import Positions, Transformer
-from pdabench.models.kernels import functions
-from pdabench.models.kernels.agreement import WithKernel
+from pdabench.models.kernels.agreement import WithProgram
+from pdabench.models.kernels.program import Program, Value
 
 
-class SuperpositionStack(WithKernel):
+class SuperpositionStack(WithProgram):
     """A stack with no bound. Each step mixes a push, a pop and a no-op, and then reads the top."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(3 + size, width=1)
 
     def forward(self, actions: Tensor, pushed: Tensor) -> Tensor:
         """Return the top after each step, from actions (batch, time, 3) and (batch, time, size)."""
@@ -30,28 +35,34 @@ class SuperpositionStack(WithKernel):
             tops.append(stack[:, 0, 0].clone())
         return torch.stack(tops, 1)
 
-    def __call__(self, actions: Tensor, pushed: Tensor) -> Tensor:
-        if self.may_use_kernel(pushed, pushed.shape[1]):
-            return functions.superposition_stack(actions, pushed)
-        return super().__call__(actions, pushed)
+    def write(self, program: Program, inputs: Value) -> Value:
+        return program.superposition(*inputs.split([3, inputs.size - 3]))
 
-    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
+    def through(self, kernel: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+        return kernel(torch.cat(arguments, -1))
+
+    def example(self, time: int) -> tuple[list[Tensor], tuple[Tensor, ...]]:
         actions = (2 * torch.randn(3, time, 3)).softmax(-1).requires_grad_()
-        inputs = [actions, torch.rand(3, time, 2, requires_grad=True)]
-        return inputs, self.forward(*inputs), functions.superposition_stack(*inputs)
+        inputs = [actions, torch.rand(3, time, self._input_size - 3, requires_grad=True)]
+        return inputs, tuple(inputs)
 
 
-class StackLayer(nn.Module):
+class StackLayer(Writable):
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
         self.to_actions = nn.Linear(width, 3, bias=False)
         self.to_pushed = nn.Linear(width, size, bias=False)
-        self.stack = SuperpositionStack()
+        self.stack = SuperpositionStack(size)
         self.out = nn.Linear(size, width, bias=False)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         actions, pushed = self.to_actions(inputs).softmax(-1), self.to_pushed(inputs).sigmoid()
         return self.out(self.stack(actions, pushed))
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        actions = program.softmax(program.linear(self.to_actions, inputs))
+        pushed = program.function("sigmoid", program.linear(self.to_pushed, inputs))
+        return program.linear(self.out, program.superposition(actions, pushed))
 
 
 class StackAttention(Transformer):

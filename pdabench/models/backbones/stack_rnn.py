@@ -14,7 +14,7 @@ from pdabench.models.backbones.recurrent import (
     layer_inputs,
     zeros,
 )
-from pdabench.models.kernels import functions
+from pdabench.models.kernels.program import Program, Value
 
 _CELLS_READ = 2
 
@@ -52,11 +52,10 @@ class _Layer(nn.Module, Recurrence):
         stack = update_stack(stack, controls[..., :3].softmax(-1), controls[..., 3:].sigmoid())
         return hidden, (hidden, stack)
 
-    def kernel(self, inputs: Tensor) -> Tensor:
-        weight = torch.cat([self.from_input.weight, self.from_state.weight], dim=1)
-        weights = (weight, self.from_input.bias, self.controls.weight, self.controls.bias)
+    def write(self, program: Program, inputs: Value) -> Value:
+        prepared = program.linear(self.from_input, inputs)
         shape = (*self._shape, min(self._shape[1], _CELLS_READ))
-        return functions.stack_rnn_layer(inputs, shape, *weights)
+        return program.stack_rnn(prepared, self.from_state.weight, self.controls, shape)
 
 
 class StackRNN(RecurrentWithKernel):
@@ -75,7 +74,7 @@ class StackRNN(RecurrentWithKernel):
             for size in layer_inputs(input_size, hidden_size, layers)
         )
 
-    def _kernel(self, inputs: Tensor) -> Tensor:
+    def write(self, program: Program, inputs: Value) -> Value:
         for layer in cast(Iterable[_Layer], self.layers):
-            inputs = layer.kernel(inputs)
+            inputs = layer.write(program, inputs)
         return inputs

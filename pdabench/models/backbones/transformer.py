@@ -9,14 +9,13 @@ from torch import Tensor, nn
 from pdabench.errors import InputError
 from pdabench.models.backbones.attention import DropoutRate, Relative, SelfAttention
 from pdabench.models.backbones.positions import (
-    alibi_slopes,
     random_positions,
     sinusoids,
     sinusoids_at,
 )
-from pdabench.models.backbones.residual import Norm, ResidualBlock, norm_layer
-from pdabench.models.kernels import functions
-from pdabench.models.kernels.agreement import WithKernel
+from pdabench.models.backbones.residual import Norm, ResidualBlock, norm_layer, write_blocks
+from pdabench.models.kernels.agreement import WithProgram
+from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 Positions = Literal[
     "rotary", "sinusoidal", "none", "alibi", "scalar", "randomized", "stick_breaking"
@@ -24,8 +23,6 @@ Positions = Literal[
 
 # Yao et al.'s position is one feature: the index over this.
 _SCALAR_UNIT = 6_000
-# Past this, torch's matrix products are faster than the kernel's.
-_WIDEST_FOR_KERNEL = 128
 
 
 class RotaryAttention(SelfAttention):
@@ -35,41 +32,7 @@ class RotaryAttention(SelfAttention):
         super().__init__(width, heads, causal=True, dropout=0.0, relative="rotary")
 
 
-class Block(ResidualBlock, WithKernel):
-    """The residual block around attention, with a kernel for all of it."""
-
-    mixer: SelfAttention
-
-    def __init__(
-        self, attention: SelfAttention, width: int, expansion: float, dropout: float, norm: Norm
-    ) -> None:
-        super().__init__(attention, width, expansion, dropout, norm)
-        is_usual = norm == "pre" and not dropout and expansion > 0
-        self._has_kernel = is_usual and width <= _WIDEST_FOR_KERNEL
-
-    def __call__(self, hidden: Tensor, lengths: Tensor) -> Tensor:
-        if self._has_kernel and self.may_use_kernel(hidden, hidden.shape[1]):
-            return self._kernel(hidden)
-        return super().__call__(hidden, lengths)
-
-    def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
-        # Small, or else the stream would hide what the block adds to it.
-        hidden = (0.1 * torch.randn(3, time, self._width)).requires_grad_()
-        return [hidden], self.forward(hidden, torch.full((3,), time)), self._kernel(hidden)
-
-    def _kernel(self, hidden: Tensor) -> Tensor:
-        heads, size, relative = self.mixer.heads, self.mixer.head_size, self.mixer.relative
-        breaks_stick = relative == "stick_breaking"
-        return functions.transformer_block(
-            functions.BlockSizes(*hidden.shape, heads, size, self._middle, breaks_stick),
-            hidden,
-            sinusoids(hidden.shape[1], hidden.new_empty(size)) if relative == "rotary" else None,
-            alibi_slopes(heads, hidden.device) if relative == "alibi" else None,
-            *self.parameters(),
-        )
-
-
-class Transformer(nn.Module):
+class Transformer(WithProgram):
     causal = True
 
     def __init__(
@@ -83,7 +46,7 @@ class Transformer(nn.Module):
         norm: Norm = "pre",
         positions: Positions = "rotary",
     ) -> None:
-        super().__init__()
+        super().__init__(input_size, hidden_size)
         if positions == "scalar" and hidden_size < 2:
             raise InputError(
                 "model.hidden_size: a scalar position takes a dimension, so 1 is too few"
@@ -98,7 +61,8 @@ class Transformer(nn.Module):
             for _ in range(layers)
         )
         self.layers = nn.ModuleList(
-            Block(attention, hidden_size, expansion, dropout, norm) for attention in attentions
+            ResidualBlock(attention, hidden_size, expansion, dropout, norm)
+            for attention in attentions
         )
         self.final_norm = nn.Identity() if norm == "post" else norm_layer(norm, hidden_size)
 
@@ -107,6 +71,11 @@ class Transformer(nn.Module):
         for layer in self.layers:
             hidden = layer(hidden, lengths)
         return self.final_norm(hidden)
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        if self.positions not in ("none", *get_args(Relative)):
+            raise NoKernelError
+        return write_blocks(program, self, inputs)
 
     def _with_positions(self, hidden: Tensor) -> Tensor:
         strings, time, _ = hidden.shape

@@ -1,7 +1,7 @@
-/* `count` two-layer classifiers with a softmax cross-entropy. Head g reads `inputs` features from
- * start + g * shift of each token, and uses the weights of g % `copies`. */
+/* `count` classifiers with a softmax cross-entropy: of two layers, or linear if `hidden` is 0. Head g
+ * reads `inputs` features from start + g * shift of each token, and has the weights of g % `copies`. */
 
-#define TILE 16 /* blocks whose activations stay in the cache until their gradients are summed */
+#define TILE 24 /* groups of tokens whose activations stay in the cache until their gradients are summed */
 
 typedef struct {
     Int tokens, width, start, shift, count, copies, inputs, hidden, classes;
@@ -9,16 +9,18 @@ typedef struct {
     const Int *targets;
 } Heads;
 
+static inline Int last_inputs(const Heads *p) { return p->hidden ? p->hidden : p->inputs; }
+
 static void head_logits(const Heads *p, Int copy, const Row *in, Row *middle, Row *logits) {
-    apply(middle, p->w1 + copy * p->hidden * p->inputs, p->hidden, p->inputs, p->inputs, 1,
-          p->b1 + copy * p->hidden, in);
+    apply(middle, NULL, p->b1 + copy * p->hidden, p->w1 + copy * p->hidden * p->inputs, p->hidden,
+          p->inputs, in);
     for (Int j = 0; j < p->hidden; j++) EACH_HALF middle[j].v[s] = sigmoid(middle[j].v[s]);
-    apply(logits, p->w2 + copy * p->classes * p->hidden, p->classes, p->hidden, p->hidden, 1,
-          p->b2 + copy * p->classes, middle);
+    apply(logits, NULL, p->b2 + copy * p->classes, p->w2 + copy * p->classes * last_inputs(p),
+          p->classes, last_inputs(p), p->hidden ? middle : in);
 }
 
 /* Turn logits into probabilities, and give each lane's loss and first likeliest class. */
-static void softmax(Row *logits, Int classes, const Row *target, Row *loss, Row *best) {
+static void softmax_loss(Row *logits, Int classes, const Row *target, Row *loss, Row *best) {
     EACH_HALF {
         Vec top = logits[0].v[s], sum = {0}, wanted = {0};
         best->v[s] = splat(0);
@@ -37,34 +39,36 @@ static void softmax(Row *logits, Int classes, const Row *target, Row *loss, Row 
     }
 }
 
-static Row targets_of(const Heads *p, Int head, Int first, Int lanes) {
+static Row targets_of(const Heads *p, Int head, const int32_t *tokens) {
     Row target = {0};
-    for (Int lane = 0; lane < lanes; lane++)
-        target.f[lane] = (int32_t)p->targets[head * p->tokens + first + lane];
+    for (Int lane = 0; lane < LANES && tokens[lane] >= 0; lane++)
+        target.f[lane] = (int32_t)p->targets[head * p->tokens + tokens[lane]];
     return target;
 }
 
 /* `probabilities` is (count, classes, tokens) or NULL; `losses` and `best` are (count, tokens). */
 Int heads_score(Int parts, const Heads *p, float *probabilities, float *losses, Int *best) {
-    const Int blocks = blocks_of(p->tokens);
+    const Int groups = groups_of(p->tokens);
     int failed = 0;
     IN_PARALLEL EACH_PART {
         Row *in = rows_of(p->width + p->hidden + p->classes);
         if (!in) { failed = 1; continue; }
         Row *middle = in + p->width, *logits = middle + p->hidden, loss, likeliest;
-        for (Int block = SHARE_START(blocks); block < SHARE_END(blocks); block++) {
-            const Int first = block * LANES, lanes = smaller(LANES, p->tokens - first);
-            gather(in, p->x + first * p->width, p->width, p->width, lanes);
+        for (Int group = SHARE_START(groups); group < SHARE_END(groups); group++) {
+            const Int first = group * LANES, lanes = smaller(LANES, p->tokens - first);
+            int32_t tokens[LANES];
+            for (Int lane = 0; lane < LANES; lane++) tokens[lane] = lane < lanes ? first + lane : -1;
+            gather(in, p->x, tokens, p->width);
             for (Int g = 0; g < p->count; g++) {
-                const Row target = targets_of(p, g, first, lanes);
+                const Row target = targets_of(p, g, tokens);
                 head_logits(p, g % p->copies, in + p->start + g * p->shift, middle, logits);
-                softmax(logits, p->classes, &target, &loss, &likeliest);
-                scatter(&loss, losses + g * p->tokens + first, 1, 1, lanes);
+                softmax_loss(logits, p->classes, &target, &loss, &likeliest);
+                memcpy(losses + g * p->tokens + first, &loss, lanes * sizeof(float));
                 for (Int lane = 0; lane < lanes; lane++)
                     best[g * p->tokens + first + lane] = (int32_t)likeliest.f[lane];
                 for (Int c = 0; probabilities && c < p->classes; c++)
-                    scatter(logits + c, probabilities + (g * p->classes + c) * p->tokens + first,
-                            1, 1, lanes);
+                    memcpy(probabilities + (g * p->classes + c) * p->tokens + first, logits + c,
+                           lanes * sizeof(float));
             }
         }
         free(in);
@@ -72,58 +76,72 @@ Int heads_score(Int parts, const Heads *p, float *probabilities, float *losses, 
     return failed;
 }
 
-/* The weighted sum of all losses, and its gradients, in one pass. Each part has its own `sums`
- * entry and its own copy of the weights' gradients. */
-Int heads_train(Int parts, const Heads *p, const float *weights, double *sums, float *d_x,
-                float *d_w1, float *d_b1, float *d_w2, float *d_b2) {
-    const Int blocks = blocks_of(p->tokens), width = p->width, inputs = p->inputs;
-    const Int hidden = p->hidden, classes = p->classes;
-    const Int step = (2 * width + 2 * hidden + classes) | 1;
+/* The weighted sum of all losses, and its gradients, in one pass. Tokens with no weight are
+ * skipped. Each part has its own `sums` entry, and its own `gradients` of w1, b1, w2 and b2. */
+Int heads_train(Int parts, const Heads *p, const float *weights, float *sums, float *d_x,
+                float *gradients) {
+    const Int width = p->width, inputs = p->inputs, hidden = p->hidden, classes = p->classes;
+    const Int step = (2 * width + 2 * hidden + classes) | 1, last = last_inputs(p);
+    int32_t *counted = malloc((p->tokens + LANES) * sizeof(int32_t));
+    if (!counted) return 1;
+    Int count = 0;
+    for (Int token = 0; token < p->tokens; token++)
+        if (weights[token]) counted[count++] = token;
+    for (Int lane = 0; lane < LANES; lane++) counted[count + lane] = -1;
+    const Int groups = groups_of(count);
     int failed = 0;
     IN_PARALLEL EACH_PART {
-        Row *in = rows_of(TILE * step + inputs);
+        Row *in = rows_of(TILE * step);
         if (!in) { failed = 1; continue; }
+        const unsigned mode = drop_denormals();
         Row *d_in = in + width, *middle = d_in + width, *d_middle = middle + hidden;
-        Row *d_logits = d_middle + hidden, *d_window = in + TILE * step;
+        Row *d_logits = d_middle + hidden;
+        float *d_w1 = gradients + part * p->copies * (hidden * (inputs + 1) + classes * (last + 1));
+        float *d_b1 = d_w1 + p->copies * hidden * inputs, *d_w2 = d_b1 + p->copies * hidden;
+        float *d_b2 = d_w2 + p->copies * classes * last;
         double sum = 0;
-        for (Int tile = SHARE_START(blocks); tile < SHARE_END(blocks); tile += TILE) {
-            const Int count = smaller(TILE, SHARE_END(blocks) - tile);
+        for (Int tile = SHARE_START(groups); tile < SHARE_END(groups); tile += TILE) {
+            const Int size = smaller(TILE, SHARE_END(groups) - tile);
             for (Int g = 0; g < p->count; g++) {
                 const Int copy = g % p->copies, window = p->start + g * p->shift;
-                for (Int b = 0, at = 0; b < count; b++, at += step) {
-                    const Int first = (tile + b) * LANES, lanes = smaller(LANES, p->tokens - first);
-                    Row target = targets_of(p, g, first, lanes), weight, loss, best;
-                    gather(&weight, weights + first, 1, 1, lanes);
+                const float *w2 = p->w2 + copy * classes * last;
+                for (Int b = 0, at = 0; b < size; b++, at += step) {
+                    const int32_t *tokens = counted + (tile + b) * LANES;
+                    Row target = targets_of(p, g, tokens), weight, loss, best;
+                    Row *d_window = d_in + at + window;
+                    gather(&weight, weights, tokens, 1);
                     if (g == 0) {
-                        gather(in + at, p->x + first * width, width, width, lanes);
-                        memset(d_in + at, 0, width * sizeof(Row));
+                        gather(in + at, p->x, tokens, width);
+                        clear_rows(d_in + at, width);
                     }
                     head_logits(p, copy, in + at + window, middle + at, d_logits + at);
-                    softmax(d_logits + at, classes, &target, &loss, &best);
+                    softmax_loss(d_logits + at, classes, &target, &loss, &best);
                     sum += total(loss.v[0] * weight.v[0] + loss.v[1] * weight.v[1]);
                     for (Int c = 0; c < classes; c++) EACH_HALF {
                         Vec hit = where(target.v[s] == (float)c, splat(1), splat(0));
                         d_logits[at + c].v[s] = (d_logits[at + c].v[s] - hit) * weight.v[s];
                     }
-                    apply(d_middle + at, p->w2 + copy * classes * hidden, hidden, classes, 1,
-                          hidden, NULL, d_logits + at);
-                    for (Int j = at; j < at + hidden; j++) EACH_HALF
-                        d_middle[j].v[s] *= middle[j].v[s] * (1.0f - middle[j].v[s]);
-                    apply(d_window, p->w1 + copy * hidden * inputs, inputs, hidden, 1, inputs,
-                          NULL, d_middle + at);
-                    for (Int j = 0; j < inputs; j++) EACH_HALF
-                        d_in[at + window + j].v[s] += d_window[j].v[s];
-                    if (g == p->count - 1) scatter(d_in + at, d_x + first * width, width, width, lanes);
+                    if (hidden) {
+                        apply_transposed(d_middle + at, NULL, w2, classes, hidden, d_logits + at);
+                        for (Int j = at; j < at + hidden; j++) EACH_HALF
+                            d_middle[j].v[s] *= middle[j].v[s] * (1.0f - middle[j].v[s]);
+                        apply_transposed(d_window, d_window, p->w1 + copy * hidden * inputs, hidden,
+                                         inputs, d_middle + at);
+                    } else {
+                        apply_transposed(d_window, d_window, w2, classes, inputs, d_logits + at);
+                    }
+                    if (g == p->count - 1) scatter(d_in + at, d_x, tokens, width);
                 }
-                const Int own = part * p->copies + copy;
-                add_gradients(d_w1 + own * hidden * inputs, d_b1 + own * hidden, hidden, inputs,
-                              count, d_middle, step, in + window, step);
-                add_gradients(d_w2 + own * classes * hidden, d_b2 + own * classes, classes, hidden,
-                              count, d_logits, step, middle, step);
+                add_gradients(d_w1 + copy * hidden * inputs, d_b1 + copy * hidden, hidden, inputs,
+                              size, d_middle, step, in + window, step);
+                add_gradients(d_w2 + copy * classes * last, d_b2 + copy * classes, classes, last,
+                              size, d_logits, step, hidden ? middle : in + window, step);
             }
         }
         sums[part] = sum;
+        restore_denormals(mode);
         free(in);
     }
+    free(counted);
     return failed;
 }

@@ -1,14 +1,18 @@
 /* Shared by the CPU kernels. The models are narrow and the batches wide, so vectors run across
- * LANES strings or tokens, never across features. A "block" is features x LANES floats. */
+ * LANES strings or tokens, never across features. A Row is one feature in all lanes. */
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+#if defined(__SSE__)
+#include <immintrin.h>
+#endif
 
 #if defined(__AVX512F__)
 #define WIDTH 16
 #elif defined(__AVX__)
-#include <immintrin.h>
 #define WIDTH 8
 #else
 #define WIDTH 4
@@ -32,11 +36,19 @@ typedef union {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (IntQuad){__VA_ARGS__})
 #endif
 
+/* Or else the compiler loads a vector again for each product that it is in. */
+#if defined(__AVX__)
+#define IN_A_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define IN_A_REGISTER(x)
+#endif
+
 #define EACH_HALF for (int s = 0; s < 2; s++)
 #define UNROLLED _Pragma("GCC unroll 8")
 
 static inline Int smaller(Int a, Int b) { return a < b ? a : b; }
-static inline Int blocks_of(Int count) { return (count + LANES - 1) / LANES; }
+static inline Int larger(Int a, Int b) { return a > b ? a : b; }
+static inline Int groups_of(Int count) { return (count + LANES - 1) / LANES; }
 static inline Vec splat(float x) { return x - (Vec){0}; }
 
 static inline Vec where(IntVec mask, Vec yes, Vec no) {
@@ -82,63 +94,103 @@ static inline Vec logarithm(Vec x) {
 static inline Vec sigmoid(Vec x) { return 1.0f / (1.0f + bounded_exp(-x)); }
 static inline Vec hyperbolic_tangent(Vec x) { return 2.0f * sigmoid(2.0f * x) - 1.0f; }
 
-/* Zero where x is so small that a product of two would be denormal, which is very slow. */
-static inline Vec flushed(Vec x) { return where((x < 1e-18f) & (x > -1e-18f), splat(0), x); }
-
-/* Zeroed scratch space, or NULL. */
-static Row *rows_of(Int count) {
-    Row *rows = aligned_alloc(sizeof(Row), count * sizeof(Row));
-    return rows ? memset(rows, 0, count * sizeof(Row)) : NULL;
+static inline Vec softplus(Vec x) {
+    const IntVec is_positive = x > 0;
+    return where(is_positive, x, splat(0)) + logarithm(1.0f + bounded_exp(where(is_positive, -x, x)));
 }
 
-/* to[c * to_step + r] = from[r * from_step + c], in squares of four where they fit. */
-static inline void transpose(float *restrict to, Int to_step, const float *restrict from,
-                             Int from_step, Int rows, Int columns) {
-    if (rows < 4 || columns < 4) {
-        for (Int r = 0; r < rows; r++)
-            for (Int c = 0; c < columns; c++) to[c * to_step + r] = from[r * from_step + c];
-        return;
-    }
-    for (Int r0 = 0; r0 < rows; r0 += 4)
-        for (Int c0 = 0; c0 < columns; c0 += 4) {
-            /* A square at the edge overlaps the one before it. */
-            const Int r = smaller(r0, rows - 4), c = smaller(c0, columns - 4);
-            Quad q[4];
-            UNROLLED for (int i = 0; i < 4; i++) memcpy(q + i, from + (r + i) * from_step + c, 16);
-            Quad a = SHUFFLE(q[0], q[1], 0, 4, 1, 5), b = SHUFFLE(q[2], q[3], 0, 4, 1, 5);
-            Quad d = SHUFFLE(q[0], q[1], 2, 6, 3, 7), e = SHUFFLE(q[2], q[3], 2, 6, 3, 7);
-            q[0] = SHUFFLE(a, b, 0, 1, 4, 5), q[1] = SHUFFLE(a, b, 2, 3, 6, 7);
-            q[2] = SHUFFLE(d, e, 0, 1, 4, 5), q[3] = SHUFFLE(d, e, 2, 3, 6, 7);
-            UNROLLED for (int i = 0; i < 4; i++) memcpy(to + (c + i) * to_step + r, q + i, 16);
+/* x86 takes a hundred times longer over denormal numbers, so a kernel treats them as 0. */
+#if defined(__SSE__)
+static inline unsigned drop_denormals(void) {
+    const unsigned before = _mm_getcsr();
+    _mm_setcsr(before | 0x8040);
+    return before;
+}
+static inline void restore_denormals(unsigned before) { _mm_setcsr(before); }
+#else
+static inline unsigned drop_denormals(void) { return 0; }
+static inline void restore_denormals(unsigned before) {}
+#endif
+
+/* Steps lie pages apart, so small pages cost a tenth of a kernel's time in address translation. */
+static Row *on_huge_pages(Row *rows, Int count) {
+    const uintptr_t page = 1 << 21, first = ((uintptr_t)rows + page - 1) & -page;
+    const uintptr_t end = (uintptr_t)(rows + count) & -page;
+    if (rows && first < end) madvise((void *)first, end - first, MADV_HUGEPAGE);
+    return rows;
+}
+
+/* Scratch space, or NULL. */
+static inline Row *rows_of(Int count) {
+    return on_huge_pages(aligned_alloc(sizeof(Row), larger(1, count) * sizeof(Row)), count);
+}
+static inline void clear_rows(Row *rows, Int count) { memset(rows, 0, count * sizeof(Row)); }
+static inline void copy_rows(Row *restrict to, const Row *restrict from, Int count) {
+    for (Int j = 0; j < count; j++) EACH_HALF to[j].v[s] = from[j].v[s];
+}
+static inline void add_rows(Row *to, const Row *from, Int count) {
+    for (Int j = 0; j < count; j++) EACH_HALF to[j].v[s] += from[j].v[s];
+}
+static inline float lane_total(const Row *row) { return total(row->v[0] + row->v[1]); }
+
+static inline void transpose(Quad q[4]) {
+    const Quad a = SHUFFLE(q[0], q[1], 0, 4, 1, 5), b = SHUFFLE(q[2], q[3], 0, 4, 1, 5);
+    const Quad c = SHUFFLE(q[0], q[1], 2, 6, 3, 7), d = SHUFFLE(q[2], q[3], 2, 6, 3, 7);
+    q[0] = SHUFFLE(a, b, 0, 1, 4, 5), q[1] = SHUFFLE(a, b, 2, 3, 6, 7);
+    q[2] = SHUFFLE(c, d, 0, 1, 4, 5), q[3] = SHUFFLE(c, d, 2, 3, 6, 7);
+}
+
+/* Gives each lane the record of `features` floats that `records` numbers, or zeros for -1. */
+static void gather(Row *rows, const float *from, const int32_t *records, Int features) {
+    for (Int lane = 0; lane < LANES; lane += 4) {
+        Int j = 0;
+        for (; j + 4 <= features; j += 4) {
+            Quad q[4] = {0};
+            UNROLLED for (int i = 0; i < 4; i++)
+                if (records[lane + i] >= 0) memcpy(q + i, from + records[lane + i] * features + j, 16);
+            transpose(q);
+            UNROLLED for (int i = 0; i < 4; i++) memcpy(rows[j + i].f + lane, q + i, 16);
         }
+        for (; j < features; j++)
+            for (Int i = lane; i < lane + 4; i++)
+                rows[j].f[i] = records[i] < 0 ? 0 : from[records[i] * features + j];
+    }
 }
 
-/* Copy `lanes` records of `features` floats, `stride` apart, into a block, and back. */
-static inline void gather(Row *block, const float *from, Int stride, Int features, Int lanes) {
-    if (lanes < LANES) memset(block, 0, features * sizeof(Row));
-    transpose((float *)block, LANES, from, stride, lanes, features);
+static void scatter(const Row *rows, float *to, const int32_t *records, Int features) {
+    for (Int lane = 0; lane < LANES; lane += 4) {
+        Int j = 0;
+        for (; j + 4 <= features; j += 4) {
+            Quad q[4];
+            UNROLLED for (int i = 0; i < 4; i++) memcpy(q + i, rows[j + i].f + lane, 16);
+            transpose(q);
+            UNROLLED for (int i = 0; i < 4; i++)
+                if (records[lane + i] >= 0) memcpy(to + records[lane + i] * features + j, q + i, 16);
+        }
+        for (; j < features; j++)
+            for (Int i = lane; i < lane + 4; i++)
+                if (records[i] >= 0) to[records[i] * features + j] = rows[j].f[i];
+    }
 }
 
-static inline void scatter(const Row *block, float *to, Int stride, Int features, Int lanes) {
-    transpose(to, stride, (const float *)block, LANES, features, lanes);
-}
-
-/* out[i] = bias[i] + sum_k matrix[i * row_step + k * column_step] * in[k]. bias may be NULL.
- * Six rows at a time fill the registers; a short last group repeats its last row. */
-static void apply(Row *restrict out, const float *matrix, Int rows, Int columns, Int row_step,
-                  Int column_step, const float *bias, const Row *restrict in) {
+/* out[i] = start[i] + bias[i] + sum_k matrix[i * row_step + k * column_step] * in[k], where `start`
+ * and `bias` may be NULL. Six rows at a time fill the registers; a short last group repeats a row. */
+static inline __attribute__((always_inline)) void product(
+    Row *out, const Row *start, const float *bias, const float *matrix, Int rows, Int columns,
+    Int row_step, Int column_step, const Row *in) {
     for (Int first = 0; first < rows; first += 6) {
         Vec sum[6][2];
         const float *row[6];
         UNROLLED for (int i = 0; i < 6; i++) {
-            Int index = smaller(first + i, rows - 1);
+            const Int index = smaller(first + i, rows - 1);
             row[i] = matrix + index * row_step;
             sum[i][0] = sum[i][1] = splat(bias ? bias[index] : 0.0f);
+            if (start) EACH_HALF sum[i][s] += start[index].v[s];
         }
-        for (Int k = 0; k < columns; k++) {
-            Vec low = in[k].v[0], high = in[k].v[1];
+        _Pragma("GCC unroll 2") for (Int k = 0; k < columns; k++) {
+            const Vec low = in[k].v[0], high = in[k].v[1];
             UNROLLED for (int i = 0; i < 6; i++) {
-                float weight = row[i][k * column_step];
+                const float weight = row[i][k * column_step];
                 sum[i][0] += weight * low;
                 sum[i][1] += weight * high;
             }
@@ -148,34 +200,81 @@ static void apply(Row *restrict out, const float *matrix, Int rows, Int columns,
     }
 }
 
-/* The gradients of `apply`'s matrix and bias, added up over `count` blocks. */
-static void add_gradients(float *matrix, float *bias, Int rows, Int columns, Int count,
-                          const Row *d_out, Int out_step, const Row *in, Int in_step) {
-    for (Int i0 = 0; i0 < rows; i0 += 4)
-        for (Int j0 = 0; j0 < columns; j0 += 3) {
-            Vec sum[4][3] = {0};
-            const Row *left[4], *right[3];
-            UNROLLED for (int i = 0; i < 4; i++) left[i] = d_out + smaller(i0 + i, rows - 1);
-            UNROLLED for (int j = 0; j < 3; j++) right[j] = in + smaller(j0 + j, columns - 1);
-            for (Int b = 0; b < count; b++)
-                UNROLLED EACH_HALF UNROLLED for (int i = 0; i < 4; i++)
-                    UNROLLED for (int j = 0; j < 3; j++)
-                        sum[i][j] += left[i][b * out_step].v[s] * right[j][b * in_step].v[s];
-            UNROLLED for (int i = 0; i < 4; i++)
-                UNROLLED for (int j = 0; j < 3; j++)
-                    if (i0 + i < rows && j0 + j < columns)
-                        matrix[(i0 + i) * columns + j0 + j] += total(sum[i][j]);
-        }
-    for (Int i = 0; i < rows; i++) {
-        Vec sum = {0};
-        for (Int b = 0; b < count; b++) EACH_HALF sum += d_out[b * out_step + i].v[s];
-        bias[i] += total(sum);
-    }
+/* A linear layer whose matrix is (outputs, inputs), and the gradient of its input. */
+static void apply(Row *out, const Row *start, const float *bias, const float *matrix, Int outputs,
+                  Int inputs, const Row *in) {
+    product(out, start, bias, matrix, outputs, inputs, inputs, 1, in);
+}
+static void apply_transposed(Row *d_in, const Row *start, const float *matrix, Int outputs,
+                             Int inputs, const Row *d_out) {
+    product(d_in, start, NULL, matrix, inputs, outputs, 1, inputs, d_out);
 }
 
-/* Work is cut into `parts` fixed shares, each with its own gradients, so results repeat exactly.
- * Every kernel returns whether it ran out of memory. */
-#define IN_PARALLEL _Pragma("omp parallel for num_threads(parts) schedule(static) reduction(|: failed)")
+/* The totals of four vectors. */
+static inline Quad totals(Vec a, Vec b, Vec c, Vec d) {
+#if WIDTH == 8
+    const __m256 all = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+    return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
+#else
+    return (Quad){total(a), total(b), total(c), total(d)};
+#endif
+}
+
+/* Adds the gradients of `apply`'s matrix and of any bias, over `count` steps. The rows are copied
+ * side by side first, in pieces that stay in the cache. */
+#define PIECE_STEPS (4096 / (Int)sizeof(Row))
+#define PIECE_INPUTS 48
+static void add_gradients(float *matrix, float *bias, Int outputs, Int inputs, Int count,
+                          const Row *d_out, Int out_step, const Row *in, Int in_step) {
+    Vec left[2 * PIECE_STEPS][4], right[PIECE_INPUTS / 3][2 * PIECE_STEPS][3];
+    const Int pieces = (count + PIECE_STEPS - 1) / PIECE_STEPS;
+    for (Int piece = 0; piece < pieces; piece++)
+        for (Int from = 0; from < larger(1, inputs); from += PIECE_INPUTS) {
+            const Int first = count * piece / pieces, steps = count * (piece + 1) / pieces - first;
+            const Int groups = (smaller(PIECE_INPUTS, inputs - from) + 2) / 3;
+            for (Int t = 0; t < steps; t++)
+                for (Int g = 0; g < groups; g++) UNROLLED for (int j = 0; j < 3; j++) EACH_HALF
+                    right[g][2 * t + s][j] = in[(first + t) * in_step + smaller(from + 3 * g + j, inputs - 1)].v[s];
+            for (Int i0 = 0; i0 < outputs; i0 += 4) {
+                Vec all[4] = {0};
+                for (Int t = 0; t < steps; t++) {
+                    const Row *own = d_out + (first + t) * out_step;
+                    UNROLLED for (int i = 0; i < 4; i++) {
+                        __builtin_prefetch(own + i0 + i + 4, 0, 2);
+                        EACH_HALF all[i] += left[2 * t + s][i] = own[smaller(i0 + i, outputs - 1)].v[s];
+                    }
+                }
+                if (bias && !from) UNROLLED for (int i = 0; i < 4; i++)
+                    if (i0 + i < outputs) bias[i0 + i] += total(all[i]);
+                for (Int g = 0, j0 = from; g < groups; g++, j0 += 3) {
+                    Vec sum[3][4];
+                    UNROLLED for (int j = 0; j < 3; j++) UNROLLED for (int i = 0; i < 4; i++) sum[j][i] = splat(0);
+                    _Pragma("GCC unroll 1") for (Int t = 0; t < 2 * steps; t++) {
+                        Vec own[3];
+                        UNROLLED for (int j = 0; j < 3; j++) {
+                            own[j] = right[g][t][j];
+                            IN_A_REGISTER(own[j]);
+                        }
+                        UNROLLED for (int i = 0; i < 4; i++) {
+                            Vec gradient = left[t][i];
+                            IN_A_REGISTER(gradient);
+                            UNROLLED for (int j = 0; j < 3; j++) sum[j][i] += gradient * own[j];
+                        }
+                    }
+                    UNROLLED for (int j = 0; j < 3; j++) {
+                        const Quad four = totals(sum[j][0], sum[j][1], sum[j][2], sum[j][3]);
+                        UNROLLED for (int i = 0; i < 4; i++)
+                            if (i0 + i < outputs && j0 + j < inputs)
+                                matrix[(i0 + i) * inputs + j0 + j] += four[i];
+                    }
+                }
+            }
+        }
+}
+
+/* Work is cut into `parts` fixed shares, each with its own gradients, so results repeat exactly
+ * whichever thread takes a share. Every kernel returns whether it ran out of memory. */
+#define IN_PARALLEL _Pragma("omp parallel for num_threads(parts) schedule(dynamic) reduction(|: failed)")
 #define EACH_PART for (Int part = 0; part < parts; part++)
 #define SHARE_START(count) ((count) * part / parts)
 #define SHARE_END(count) ((count) * (part + 1) / parts)

@@ -7,8 +7,12 @@ import platform
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,18 +21,22 @@ from pdabench.errors import InputError, warn
 from pdabench.storage import cache_folder, replacing
 
 _SOURCES = (
-    *("lanes.h", "lstm.c", "gru.c", "stack_rnn.c", "heads.c", "attention.c", "block.c"),
-    *("matrix_memory.c", "scalar_memory.c", "superposition.c"),
+    *("lanes.h", "heads.c", "program.h", "layers.c", "attention.c", "lstm.c", "gru.c"),
+    *("stack_rnn.c", "scalar_memory.c", "matrix_memory.c", "superposition.c", "program.c"),
 )
 _FLAGS = (
     "-O3",
     "-march=native",
     "-ffp-contract=fast",
+    "-fno-math-errno",
     "-fno-strict-aliasing",
     "-fopenmp",
     "-shared",
     "-fPIC",
 )
+
+
+_is_plain = ContextVar("plain_torch", default=False)
 
 
 def usable(tensor: Tensor) -> bool:
@@ -37,8 +45,19 @@ def usable(tensor: Tensor) -> bool:
         and tensor.device.type == "cpu"
         and tensor.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
+        and not _is_plain.get()
         and available()
     )
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Meanwhile no module uses its kernel."""
+    token = _is_plain.set(True)
+    try:
+        yield
+    finally:
+        _is_plain.reset(token)
 
 
 def available() -> bool:
@@ -52,14 +71,16 @@ def lanes() -> int:
     return int(library.lanes())
 
 
-def call(name: str, *arguments: int | Tensor | ctypes.Structure | None) -> None:
+def call(
+    name: str, *arguments: "int | Tensor | ctypes.Structure | ctypes.Array[Any] | None"
+) -> None:
     """Run a kernel in `torch.get_num_threads()` parts. Tensors must be contiguous."""
     values: list[object] = [ctypes.c_int64(torch.get_num_threads())]
     for argument in arguments:
         if isinstance(argument, Tensor):
             assert argument.is_contiguous()
             values.append(ctypes.c_void_p(argument.data_ptr()))
-        elif isinstance(argument, ctypes.Structure):
+        elif isinstance(argument, ctypes.Structure | ctypes.Array):
             values.append(ctypes.byref(argument))
         else:
             values.append(None if argument is None else ctypes.c_int64(argument))

@@ -1,84 +1,118 @@
-/* The recurrence of matrix_memory.py. Each column of a head's state evolves by itself, so one is
- * followed through all steps at a time. With `d_out`, its steps are then taken back. */
+/* One head of matrix_memory.py's recurrence. The values are the query, keys, values, strengths, decay
+ * and output. A step decays the memory once, writes once for each strength, and then reads.
+ *
+ * The memory's columns evolve by themselves, so a few are followed through all steps at a time. On
+ * the way back their steps are taken again, which is faster than to keep all states. */
+#define COLUMNS 3
+#define EACH_COLUMN UNROLLED for (int g = 0; g < COLUMNS; g++)
+#define MATRIX_MEMORY_SIZES \
+    const Value query = c->v[0], key = c->v[1], value = c->v[2], strength = c->v[3]; \
+    const Value decay = c->v[4], out = c->v[5]; \
+    const Int keys = query.size, writes = strength.size, pitch = (keys + 1) * COLUMNS
 
-Int matrix_memory(Int parts, Int batch, Int time, Int heads, Int keys, Int values, Int erases,
-                  const float *query, const float *key, const float *value, const float *strength,
-                  const float *decay, const float *d_out, float *out, float *d_query, float *d_key,
-                  float *d_value, float *d_strength, float *d_decay) {
-    const float *inputs[5] = {query, key, value, strength, decay};
-    float *gradients[5] = {d_query, d_key, d_value, d_strength, d_decay};
-    const Int sizes[5] = {keys, keys, values, 1, 1}, step = (2 * keys + values + 2) | 1;
-    const Int K = keys, V = 2 * keys, STRENGTH = V + values, DECAY = STRENGTH + 1;
-    const Int offsets[5] = {0, K, V, STRENGTH, DECAY}, jobs = blocks_of(batch) * heads;
-    int failed = 0;
-    IN_PARALLEL EACH_PART {
-        Row *terms = rows_of(time * (2 * step + values + keys + 1) + 2 * keys);
-        if (!terms) { failed = 1; continue; }
-        Row *d_terms = terms + time * step, *outputs = d_terms + time * step;
-        Row *errors = outputs + time * values, *d_state = errors + time, *states = d_state + keys;
-        for (Int job = SHARE_START(jobs); job < SHARE_END(jobs); job++) {
-            const Int first = job / heads * LANES, lanes = smaller(LANES, batch - first);
-            const Int origin = first * time * heads + job % heads, apart = time * heads;
-            for (Int t = 0; t < time; t++) {
-                const Int at = origin + t * heads;
-                for (int i = 0; i < 5; i++)
-                    gather(terms + t * step + offsets[i], inputs[i] + at * sizes[i],
-                           apart * sizes[i], sizes[i], lanes);
-                if (d_out)
-                    gather(outputs + t * values, d_out + at * values, apart * values, values, lanes);
-            }
-            if (d_out) memset(d_terms, 0, time * step * sizeof(Row));
-            for (Int j = 0; j < values; j++) {
-                for (Int t = 0; t < time; t++) EACH_HALF {
-                    const Row *x = terms + t * step, *before = states + t * keys;
-                    const Vec a = x[DECAY].v[s];
-                    Vec held = splat(0), read = splat(0);
-                    if (erases)
-                        for (Int i = 0; i < keys; i++) held += x[K + i].v[s] * before[i].v[s];
-                    errors[t].v[s] = x[V + j].v[s] - a * held;
-                    const Vec written = x[STRENGTH].v[s] * errors[t].v[s];
-                    for (Int i = 0; i < keys; i++) {
-                        const Vec after = flushed(a * before[i].v[s] + x[K + i].v[s] * written);
-                        states[(t + 1) * keys + i].v[s] = after;
-                        read += x[i].v[s] * after;
-                    }
-                    if (!d_out) outputs[t * values + j].v[s] = read;
-                }
-                if (!d_out) continue;
-                memset(d_state, 0, keys * sizeof(Row));
-                for (Int t = time - 1; t >= 0; t--) EACH_HALF {
-                    const Row *x = terms + t * step, *before = states + t * keys;
-                    Row *d = d_terms + t * step;
-                    const Vec a = x[DECAY].v[s], d_read = outputs[t * values + j].v[s];
-                    const Vec written = x[STRENGTH].v[s] * errors[t].v[s];
-                    Vec d_written = splat(0), d_a = splat(0);
-                    for (Int i = 0; i < keys; i++) {
-                        d[i].v[s] += d_read * before[keys + i].v[s];
-                        d_state[i].v[s] += d_read * x[i].v[s];
-                        d_written += d_state[i].v[s] * x[K + i].v[s];
-                    }
-                    const Vec d_error = d[V + j].v[s] = d_written * x[STRENGTH].v[s];
-                    const Vec d_held = erases ? d_error : splat(0), d_held_decayed = a * d_held;
-                    d[STRENGTH].v[s] += d_written * errors[t].v[s];
-                    for (Int i = 0; i < keys; i++) {
-                        const Vec d_decayed = d_state[i].v[s] - d_held * x[K + i].v[s];
-                        d[K + i].v[s] += d_state[i].v[s] * written - d_held_decayed * before[i].v[s];
-                        d_a += d_decayed * before[i].v[s];
-                        d_state[i].v[s] = flushed(a * d_decayed);
-                    }
-                    d[DECAY].v[s] += d_a;
-                }
-            }
-            for (Int t = 0; t < time; t++) {
-                const Int at = origin + t * heads;
-                if (!d_out)
-                    scatter(outputs + t * values, out + at * values, apart * values, values, lanes);
-                for (int i = 0; d_out && i < 5; i++)
-                    scatter(d_terms + t * step + offsets[i], gradients[i] + at * sizes[i],
-                            apart * sizes[i], sizes[i], lanes);
+/* A state is (keys, COLUMNS), and then what was to be written, before its strength. */
+static inline __attribute__((always_inline)) void take_steps(
+    Block *b, const Call *c, Int first, int s, Vec *state, const int keeps, const int erases) {
+    MATRIX_MEMORY_SIZES;
+    EACH_STEP EACH(r, writes) {
+        const Row *k = X(key, t) + r * keys, *v = X(value, t) + r * out.size + first, *q = X(query, t);
+        const Vec a = r ? splat(1) : carried(b, t, s, X(decay, t)->v[s]);
+        Vec *after = keeps ? state + pitch : state, held[COLUMNS] = {0}, read[COLUMNS] = {0};
+        Vec written[COLUMNS];
+        if (erases) EACH(i, keys) EACH_COLUMN held[g] += k[i].v[s] * state[i * COLUMNS + g];
+        EACH_COLUMN {
+            const Vec error = first + g < out.size ? v[g].v[s] - a * held[g] : splat(0);
+            written[g] = X(strength, t)[r].v[s] * error;
+            if (keeps) after[keys * COLUMNS + g] = error;
+        }
+        EACH(i, keys) {
+            const Vec own = k[i].v[s], asked = q[i].v[s];
+            EACH_COLUMN {
+                const Vec now = after[i * COLUMNS + g] = a * state[i * COLUMNS + g] + own * written[g];
+                if (!keeps) read[g] += asked * now;
             }
         }
-        free(terms);
+        if (!keeps) EACH_COLUMN if (first + g < out.size) X(out, t)[first + g].v[s] = read[g];
+        state = after;
     }
-    return failed;
+}
+
+static inline __attribute__((always_inline)) void take_steps_back(
+    Block *b, const Call *c, Int first, int s, const Vec *history, Vec *d_state, const int erases) {
+    MATRIX_MEMORY_SIZES;
+    EACH_STEP_BACK for (Int r = writes - 1; r >= 0; r--) {
+        const Vec *before = history + (t * writes + r) * pitch, *after = before + pitch;
+        const Row *k = X(key, t) + r * keys, *q = X(query, t);
+        const Vec a = r ? splat(1) : carried(b, t, s, X(decay, t)->v[s]), beta = X(strength, t)[r].v[s];
+        Row *d_k = D(key, t) + r * keys, *d_q = D(query, t);
+        Vec d_read[COLUMNS], d_written[COLUMNS] = {0}, written[COLUMNS], d_held[COLUMNS];
+        Vec d_a[COLUMNS] = {0}, d_beta = {0};
+        EACH_COLUMN d_read[g] = r == writes - 1 && first + g < out.size ? D(out, t)[first + g].v[s] : splat(0);
+        EACH(i, keys) {
+            const Vec own = k[i].v[s], asked = q[i].v[s];
+            Vec sum = d_q[i].v[s];
+            EACH_COLUMN {
+                sum += d_read[g] * after[i * COLUMNS + g];
+                d_written[g] += own * (d_state[i * COLUMNS + g] += d_read[g] * asked);
+            }
+            d_q[i].v[s] = sum;
+        }
+        EACH_COLUMN {
+            d_beta += d_written[g] * after[keys * COLUMNS + g];
+            written[g] = beta * after[keys * COLUMNS + g], d_held[g] = beta * d_written[g];
+            if (first + g < out.size) D(value, t)[r * out.size + first + g].v[s] += d_held[g];
+        }
+        EACH(i, keys) {
+            const Vec own = k[i].v[s];
+            Vec sum = d_k[i].v[s], erased = {0};
+            EACH_COLUMN {
+                Vec d = d_state[i * COLUMNS + g];
+                const Vec old = before[i * COLUMNS + g];
+                sum += d * written[g];
+                if (erases) erased += d_held[g] * old, d -= d_held[g] * own;
+                d_a[g] += d * old;
+                d_state[i * COLUMNS + g] = a * d;
+            }
+            d_k[i].v[s] = erases ? sum - a * erased : sum;
+        }
+        D(strength, t)[r].v[s] += d_beta;
+        if (!r) EACH_COLUMN D(decay, t)->v[s] += carried(b, t, s, d_a[g]);
+    }
+}
+
+static void matrix_memory_forward(Block *b, const Call *given) {
+    const Int state_rows = given->v[0].size * COLUMNS;
+    Row *rows = scratch(b, state_rows + b->count * (given->v[0].size + given->v[1].size));
+    if (!rows) return;
+    Call own = *given, *c = &own;
+    c->v[0] = gathered(b, c->v[0], rows + state_rows), c->v[1] = gathered(b, c->v[1], c->v[0].d);
+    for (Int first = 0; first < c->v[5].size; first += COLUMNS) EACH_HALF {
+        clear_rows(rows, state_rows);
+        if (c->options[0]) take_steps(b, c, first, s, (Vec *)rows, 0, 1);
+        else take_steps(b, c, first, s, (Vec *)rows, 0, 0);
+    }
+}
+
+static void matrix_memory_backward(Block *b, const Call *given) {
+    const Int pitch = (given->v[0].size + 1) * COLUMNS;
+    const Int state_rows = (b->count * given->v[3].size + 3) * pitch / 2;
+    Int input_rows = 0;
+    EACH(i, 5) input_rows += 2 * b->count * given->v[i].size;
+    Row *rows = scratch(b, state_rows + input_rows);
+    if (!rows) return;
+    Vec *d_state = (Vec *)rows, *history = d_state + pitch;
+    Call own = *given, *c = &own;
+    rows += state_rows;
+    EACH(i, 5) c->v[i] = gathered(b, c->v[i], rows), rows += 2 * b->count * c->v[i].size;
+    for (Int first = 0; first < c->v[5].size; first += COLUMNS) EACH_HALF {
+        memset(d_state, 0, pitch * sizeof(Vec));
+        if (c->options[0]) {
+            take_steps(b, c, first, s, history, 1, 1);
+            take_steps_back(b, c, first, s, history, d_state, 1);
+        } else {
+            take_steps(b, c, first, s, history, 1, 0);
+            take_steps_back(b, c, first, s, history, d_state, 0);
+        }
+    }
+    EACH(i, 5) EACH_STEP add_rows(D(given->v[i], t), D(c->v[i], t), c->v[i].size);
 }

@@ -1,73 +1,57 @@
-/* The recurrence of slstm.py. With `d_out`, its steps are taken and then taken back. A step keeps,
- * in rows: the gates, the output and the cell. The gate i holds the candidate's share of the cell,
- * and f holds 1 - sigmoid(f). */
+/* One head of slstm.py's recurrence, with values as the LSTM's. A step keeps the previous output,
+ * the gates and the cell. The gate i holds the candidate's share of the cell, and f 1 - sigmoid(f). */
 
-static inline Vec softplus(Vec x) {
-    const IntVec is_positive = x > 0;
-    return where(is_positive, x, splat(0)) + logarithm(1.0f + bounded_exp(where(is_positive, -x, x)));
+static void scalar_memory_forward(Block *b, const Call *c) {
+    const Value in = c->v[0], out = c->v[1], kept = c->v[2];
+    const Int size = out.size;
+    Row *log_n = scratch(b, size);
+    if (!log_n) return;
+    EACH_STEP {
+        Row *before = X(kept, t), *i = before + size, *f = i + size, *z = f + size, *o = z + size;
+        Row *cell = o + size;
+        carry(b, t, before, X(out, t - 1), size);
+        carry(b, t, cell, cell - kept.step, size);
+        apply(i, X(in, t), NULL, c->w[0].x, 4 * size, size, before);
+        EACH(j, size) EACH_HALF {
+            const Vec old = where(b->steps[t].position.v[s] > 0.0f, log_n[j].v[s], splat(-1e4f));
+            log_n[j].v[s] = old - softplus(-f[j].v[s]) - i[j].v[s];
+        }
+        EACH(j, size) EACH_HALF f[j].v[s] = sigmoid(-f[j].v[s]), o[j].v[s] = sigmoid(o[j].v[s]);
+        EACH(j, size) EACH_HALF {
+            const Vec odds_against = log_n[j].v[s];
+            log_n[j].v[s] = i[j].v[s] + softplus(odds_against);
+            i[j].v[s] = sigmoid(-odds_against);
+        }
+        EACH(j, size) EACH_HALF {
+            z[j].v[s] = hyperbolic_tangent(z[j].v[s]);
+            cell[j].v[s] += i[j].v[s] * (z[j].v[s] - cell[j].v[s]);
+            X(out, t)[j].v[s] = o[j].v[s] * cell[j].v[s];
+        }
+    }
 }
 
-Int scalar_memory(Int parts, Int batch, Int time, Int heads, Int size, const float *from_input,
-                  const float *recurrent, const float *d_out, float *out, float *d_from_input,
-                  float *d_recurrent) {
-    const Int gates = 4 * size, step = (gates + 2 * size) | 1, jobs = blocks_of(batch) * heads;
-    const Int H = gates, CELL = H + size, apart = time * heads;
-    int failed = 0;
-    IN_PARALLEL EACH_PART {
-        Row *start = rows_of((time + 1) * step + gates + 5 * size), *steps = start + step;
-        if (!start) { failed = 1; continue; }
-        Row *recalled = steps + time * step, *log_n = recalled + gates, *d_h = log_n + size;
-        Row *d_recalled = d_h + size, *d_cell = d_recalled + size, *d_log_n = d_cell + size;
-        for (Int job = SHARE_START(jobs); job < SHARE_END(jobs); job++) {
-            const Int first = job / heads * LANES, lanes = smaller(LANES, batch - first);
-            const Int head = job % heads, origin = first * time * heads + head;
-            const float *weight = recurrent + head * gates * size;
-            for (Int j = 0; j < size; j++) EACH_HALF log_n[j].v[s] = splat(-1e4f);
-            for (Int t = 0; t < time; t++) {
-                Row *now = steps + t * step;
-                const Row *before = now - step;
-                gather(now, from_input + (origin + t * heads) * gates, apart * gates, gates, lanes);
-                apply(recalled, weight, gates, size, size, 1, NULL, before + H);
-                for (Int j = 0; j < gates; j++) EACH_HALF now[j].v[s] += recalled[j].v[s];
-                for (Int j = 0; j < size; j++) EACH_HALF {
-                    const Vec i = now[j].v[s], f = now[size + j].v[s], old = before[CELL + j].v[s];
-                    const Vec log_kept = log_n[j].v[s] - softplus(-f);
-                    const Vec share = now[j].v[s] = sigmoid(i - log_kept);
-                    const Vec z = now[2 * size + j].v[s] = hyperbolic_tangent(now[2 * size + j].v[s]);
-                    const Vec o = now[3 * size + j].v[s] = sigmoid(now[3 * size + j].v[s]);
-                    log_n[j].v[s] = i + softplus(log_kept - i);
-                    now[size + j].v[s] = sigmoid(-f);
-                    now[CELL + j].v[s] = old + share * (z - old);
-                    now[H + j].v[s] = o * now[CELL + j].v[s];
-                }
-                if (!d_out) scatter(now + H, out + (origin + t * heads) * size, apart * size, size, lanes);
-            }
-            if (!d_out) continue;
-            memset(d_recalled, 0, 3 * size * sizeof(Row));
-            for (Int t = time - 1; t >= 0; t--) {
-                /* The gates' gradients take their place. */
-                Row *now = steps + t * step;
-                gather(d_h, d_out + (origin + t * heads) * size, apart * size, size, lanes);
-                for (Int j = 0; j < size; j++) EACH_HALF {
-                    const Vec share = now[j].v[s], z = now[2 * size + j].v[s], o = now[3 * size + j].v[s];
-                    const Vec d_output = d_h[j].v[s] + d_recalled[j].v[s];
-                    const Vec d_c = d_cell[j].v[s] + d_output * o;
-                    const Vec d_odds = d_c * (z - now[CELL + j - step].v[s]) * share * (1.0f - share);
-                    now[j].v[s] = flushed(d_log_n[j].v[s] * share + d_odds);
-                    d_log_n[j].v[s] = flushed(d_log_n[j].v[s] * (1.0f - share) - d_odds);
-                    now[size + j].v[s] = flushed(now[size + j].v[s] * d_log_n[j].v[s]);
-                    now[2 * size + j].v[s] = flushed(d_c * share * (1.0f - z * z));
-                    now[3 * size + j].v[s] = flushed(d_output * now[CELL + j].v[s] * o * (1.0f - o));
-                    d_cell[j].v[s] = flushed(d_c * (1.0f - share));
-                }
-                apply(d_recalled, weight, size, gates, 1, size, NULL, now);
-                scatter(now, d_from_input + (origin + t * heads) * gates, apart * gates, gates, lanes);
-            }
-            /* There is no bias, so its gradient goes to scratch space. */
-            add_gradients(d_recurrent + (part * heads + head) * gates * size, (float *)recalled, gates,
-                          size, time, steps, step, start + H, step);
+static void scalar_memory_backward(Block *b, const Call *c) {
+    const Value in = c->v[0], out = c->v[1], kept = c->v[2];
+    const Int size = out.size;
+    Row *d_h = scratch(b, 3 * size), *d_cell = d_h + size, *d_log_n = d_cell + size;
+    if (!d_h) return;
+    EACH_STEP_BACK {
+        const Row *gates = X(kept, t) + size, *cell = gates + 4 * size;
+        Row *d = D(in, t);
+        EACH(j, size) EACH_HALF {
+            const Vec share = gates[j].v[s], z = gates[2 * size + j].v[s], o = gates[3 * size + j].v[s];
+            const Vec before = t ? carried(b, t, s, cell[j - kept.step].v[s]) : splat(0);
+            const Vec d_output = D(out, t)[j].v[s] + d_h[j].v[s], d_c = d_cell[j].v[s] + d_output * o;
+            const Vec d_odds = d_c * (z - before) * share * (1.0f - share);
+            d[j].v[s] = d_log_n[j].v[s] * share + d_odds;
+            d_log_n[j].v[s] = d_log_n[j].v[s] * (1.0f - share) - d_odds;
+            d[size + j].v[s] = gates[size + j].v[s] * d_log_n[j].v[s];
+            d[2 * size + j].v[s] = d_c * share * (1.0f - z * z);
+            d[3 * size + j].v[s] = d_output * cell[j].v[s] * o * (1.0f - o);
+            d_cell[j].v[s] = d_c * (1.0f - share);
         }
-        free(start);
+        apply_transposed(d_h, NULL, c->w[0].x, 4 * size, size, d);
+        carry(b, t, d_h, d_h, 3 * size);
     }
-    return failed;
+    add_gradients(c->w[0].d, NULL, 4 * size, size, b->count, in.d, in.step, kept.x, kept.step);
 }

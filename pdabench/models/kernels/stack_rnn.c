@@ -1,123 +1,82 @@
-/* One layer of the stack RNN; with no stacks, of Elman's network. `weight` maps the input, the
- * previous output and the `read` top cells of each stack. A step keeps, in rows: those three, its
- * output, each stack's three actions and pushed cell, and the stacks before it. */
-
+/* One layer of the stack RNN; with no stacks, of Elman's network. Its values are as the LSTM's. The
+ * first weight maps the previous output and the `read` top cells of each stack. A step keeps those,
+ * each stack's three actions and pushed cell, and the stacks before it. The third weight is the
+ * bias of the controls, or with no stacks that of the hidden units. */
 #define STACK_RNN_SIZES \
-    const Int cells = depth * size, tops = read * size, controls = stacks * (3 + size); \
-    const Int joined = inputs + hidden + stacks * tops, blocks = blocks_of(batch); \
-    const Int step = joined + hidden + controls + stacks * cells
+    const Value in = c->v[0], out = c->v[1], kept = c->v[2]; \
+    const Int stacks = c->options[0], size = c->options[2], cells = c->options[1] * size; \
+    const Int hidden = out.size, tops = c->options[3] * size, joined = hidden + stacks * tops; \
+    const Int controls = stacks * (3 + size)
 
-Int stack_rnn_forward(Int parts, Int batch, Int time, Int inputs, Int hidden, Int stacks, Int depth,
-                      Int size, Int read, const float *x, const float *weight, const float *bias,
-                      const float *to_controls, const float *control_bias, float *out, Row *kept) {
+static void stack_rnn_forward(Block *b, const Call *c) {
     STACK_RNN_SIZES;
-    int failed = 0;
-    IN_PARALLEL EACH_PART {
-        Row *h = rows_of(hidden + stacks * cells + step), *state = h + hidden;
-        if (!h) { failed = 1; continue; }
-        for (Int block = SHARE_START(blocks); block < SHARE_END(blocks); block++) {
-            const Int first = block * LANES, lanes = smaller(LANES, batch - first);
-            memset(h, 0, (hidden + stacks * cells) * sizeof(Row));
-            for (Int t = 0; t < time; t++) {
-                Row *in = kept ? kept + (block * time + t) * step : state + stacks * cells;
-                Row *output = in + joined, *control = output + hidden, *before = control + controls;
-                gather(in, x + (first * time + t) * inputs, time * inputs, inputs, lanes);
-                memcpy(in + inputs, h, hidden * sizeof(Row));
-                memcpy(before, state, stacks * cells * sizeof(Row));
-                for (Int k = 0; k < stacks; k++)
-                    memcpy(in + inputs + hidden + k * tops, state + k * cells, tops * sizeof(Row));
-                apply(output, weight, hidden, joined, joined, 1, bias, in);
-                for (Int j = 0; j < hidden; j++)
-                    EACH_HALF h[j].v[s] = output[j].v[s] = hyperbolic_tangent(output[j].v[s]);
-                apply(control, to_controls, controls, hidden, hidden, 1, control_bias, h);
-                for (Int k = 0; k < stacks; k++) EACH_HALF {
-                    Row *action = control + k * (3 + size), *pushed = action + 3;
-                    const Row *old = before + k * cells;
-                    Vec push = action[0].v[s], pop = action[1].v[s], stay = action[2].v[s];
-                    Vec most = where(push > pop, push, pop);
-                    most = where(most > stay, most, stay);
-                    push = bounded_exp(push - most), pop = bounded_exp(pop - most);
-                    stay = bounded_exp(stay - most);
-                    const Vec share = 1.0f / (push + pop + stay);
-                    action[0].v[s] = push *= share, action[1].v[s] = pop *= share;
-                    action[2].v[s] = stay *= share;
-                    for (Int j = 0; j < size; j++) pushed[j].v[s] = sigmoid(pushed[j].v[s]);
-                    for (Int j = 0; j < cells; j++) {
-                        Vec above = j < size ? pushed[j].v[s] : old[j - size].v[s];
-                        Vec below = j + size < cells ? old[j + size].v[s] : splat(0);
-                        state[k * cells + j].v[s] =
-                            flushed(push * above + pop * below + stay * old[j].v[s]);
-                    }
-                }
-                scatter(h, out + (first * time + t) * hidden, time * hidden, hidden, lanes);
+    Row *state = scratch(b, stacks * cells + 1);
+    if (!state) return;
+    EACH_STEP {
+        Row *read = X(kept, t), *control = read + joined, *before = control + controls, *h = X(out, t);
+        carry(b, t, read, X(out, t - 1), hidden);
+        carry(b, t, before, state, stacks * cells);
+        EACH(k, stacks) copy_rows(read + hidden + k * tops, before + k * cells, tops);
+        apply(h, X(in, t), stacks ? NULL : c->w[2].x, c->w[0].x, hidden, joined, read);
+        EACH(j, hidden) EACH_HALF h[j].v[s] = hyperbolic_tangent(h[j].v[s]);
+        apply(control, NULL, c->w[2].x, c->w[1].x, controls, hidden, h);
+        EACH(k, stacks) {
+            Row *action = control + k * (3 + size), *pushed = action + 3, *after = state + k * cells;
+            const Row *old = before + k * cells;
+            softmax_of(action, action, 3);
+            EACH(j, size) EACH_HALF pushed[j].v[s] = sigmoid(pushed[j].v[s]);
+            const Row push = action[0], pop = action[1], stay = action[2];
+            EACH(j, cells) EACH_HALF {
+                const Vec above = j < size ? pushed[j].v[s] : old[j - size].v[s];
+                const Vec below = j + size < cells ? old[j + size].v[s] : splat(0);
+                after[j].v[s] = push.v[s] * above + pop.v[s] * below + stay.v[s] * old[j].v[s];
             }
         }
-        free(h);
     }
-    return failed;
 }
 
-Int stack_rnn_backward(Int parts, Int batch, Int time, Int inputs, Int hidden, Int stacks,
-                       Int depth, Int size, Int read, const float *d_out, const float *weight,
-                       const float *bias, const float *to_controls, const float *control_bias,
-                       const Row *kept, float *d_x, float *d_weight, float *d_bias,
-                       float *d_to_controls, float *d_control_bias) {
+static void stack_rnn_backward(Block *b, const Call *c) {
     STACK_RNN_SIZES;
-    const Int sum_step = (hidden + controls) | 1;
-    int failed = 0;
-    IN_PARALLEL EACH_PART {
-        Row *d_in = rows_of(joined + (stacks + 1) * cells + hidden + time * sum_step);
-        if (!d_in) { failed = 1; continue; }
-        Row *d_state = d_in + joined, *d_after = d_state + stacks * cells, *d_h = d_after + cells;
-        Row *d_sums = d_h + hidden;
-        for (Int block = SHARE_START(blocks); block < SHARE_END(blocks); block++) {
-            const Int first = block * LANES, lanes = smaller(LANES, batch - first);
-            const Row *steps = kept + block * time * step;
-            memset(d_in, 0, (joined + stacks * cells) * sizeof(Row));
-            for (Int t = time - 1; t >= 0; t--) {
-                const Row *output = steps + t * step + joined, *control = output + hidden;
-                Row *d = d_sums + t * sum_step, *d_control = d + hidden;
-                for (Int k = 0; k < stacks; k++) EACH_HALF {
-                    const Row *action = control + k * (3 + size), *pushed = action + 3;
-                    const Row *old = control + controls + k * cells;
-                    const Row *d_tops = d_in + inputs + hidden + k * tops;
-                    const Vec push = action[0].v[s], pop = action[1].v[s], stay = action[2].v[s];
-                    Row *d_old = d_state + k * cells, *d_action = d_control + k * (3 + size);
-                    Vec d_push = splat(0), d_pop = splat(0), d_stay = splat(0);
-                    for (Int j = 0; j < cells; j++) {
-                        Vec after = d_old[j].v[s] + (j < tops ? d_tops[j].v[s] : splat(0));
-                        d_after[j].v[s] = after = flushed(after);
-                        d_push += after * (j < size ? pushed[j].v[s] : old[j - size].v[s]);
-                        if (j + size < cells) d_pop += after * old[j + size].v[s];
-                        d_stay += after * old[j].v[s];
-                    }
-                    for (Int j = 0; j < cells; j++)
-                        d_old[j].v[s] = stay * d_after[j].v[s] +
-                                        (j + size < cells ? push * d_after[j + size].v[s] : splat(0)) +
-                                        (j >= size ? pop * d_after[j - size].v[s] : splat(0));
-                    const Vec mean = push * d_push + pop * d_pop + stay * d_stay;
-                    d_action[0].v[s] = flushed(push * (d_push - mean));
-                    d_action[1].v[s] = flushed(pop * (d_pop - mean));
-                    d_action[2].v[s] = flushed(stay * (d_stay - mean));
-                    for (Int j = 0; j < size; j++)
-                        d_action[3 + j].v[s] =
-                            flushed(push * d_after[j].v[s] * pushed[j].v[s] * (1.0f - pushed[j].v[s]));
+    Row *d_read = scratch(b, joined + (stacks + 1) * cells), *d_state = d_read + joined;
+    if (!d_read) return;
+    Row *d_after = d_state + stacks * cells;
+    EACH_STEP_BACK {
+        const Row *control = X(kept, t) + joined, *h = X(out, t);
+        Row *d = D(in, t), *d_control = D(kept, t);
+        EACH(k, stacks) {
+            const Row *action = control + k * (3 + size), *pushed = action + 3;
+            const Row *old = control + controls + k * cells;
+            const Row push = action[0], pop = action[1], stay = action[2];
+            Row *d_old = d_state + k * cells, *d_action = d_control + k * (3 + size);
+            Row d_push = {0}, d_pop = {0}, d_stay = {0};
+            copy_rows(d_after, d_old, cells);
+            add_rows(d_after, d_read + hidden + k * tops, tops);
+            EACH(j, cells) EACH_HALF {
+                const Vec after = d_after[j].v[s];
+                Vec sum = stay.v[s] * after;
+                d_push.v[s] += after * (j < size ? pushed[j].v[s] : old[j - size].v[s]);
+                d_stay.v[s] += after * old[j].v[s];
+                if (j + size < cells) {
+                    d_pop.v[s] += after * old[j + size].v[s];
+                    sum += push.v[s] * d_after[j + size].v[s];
                 }
-                gather(d_h, d_out + (first * time + t) * hidden, time * hidden, hidden, lanes);
-                apply(d, to_controls, hidden, controls, 1, hidden, NULL, d_control);
-                for (Int j = 0; j < hidden; j++) EACH_HALF {
-                    Vec sum = d[j].v[s] + d_h[j].v[s] + d_in[inputs + j].v[s];
-                    d[j].v[s] = flushed(sum * (1.0f - output[j].v[s] * output[j].v[s]));
-                }
-                apply(d_in, weight, joined, hidden, 1, joined, NULL, d);
-                scatter(d_in, d_x + (first * time + t) * inputs, time * inputs, inputs, lanes);
+                d_old[j].v[s] = j < size ? sum : sum + pop.v[s] * d_after[j - size].v[s];
             }
-            add_gradients(d_weight + part * hidden * joined, d_bias + part * hidden, hidden, joined,
-                          time, d_sums, sum_step, steps, step);
-            add_gradients(d_to_controls + part * controls * hidden, d_control_bias + part * controls,
-                          controls, hidden, time, d_sums + hidden, sum_step, steps + joined, step);
+            EACH_HALF {
+                const Vec mean = push.v[s] * d_push.v[s] + pop.v[s] * d_pop.v[s] + stay.v[s] * d_stay.v[s];
+                d_action[0].v[s] = push.v[s] * (d_push.v[s] - mean);
+                d_action[1].v[s] = pop.v[s] * (d_pop.v[s] - mean);
+                d_action[2].v[s] = stay.v[s] * (d_stay.v[s] - mean);
+                EACH(j, size) d_action[3 + j].v[s] =
+                    push.v[s] * d_after[j].v[s] * pushed[j].v[s] * (1.0f - pushed[j].v[s]);
+            }
         }
-        free(d_in);
+        apply_transposed(d, d_read, c->w[1].x, controls, hidden, d_control);
+        EACH(j, hidden) EACH_HALF
+            d[j].v[s] = (d[j].v[s] + D(out, t)[j].v[s]) * (1.0f - h[j].v[s] * h[j].v[s]);
+        apply_transposed(d_read, NULL, c->w[0].x, hidden, joined, d);
+        carry(b, t, d_read, d_read, joined + stacks * cells);
     }
-    return failed;
+    add_gradients(c->w[0].d, stacks ? NULL : c->w[2].d, hidden, joined, b->count, in.d, in.step, kept.x, kept.step);
+    add_gradients(c->w[1].d, c->w[2].d, controls, hidden, b->count, kept.d, kept.step, out.x, out.step);
 }

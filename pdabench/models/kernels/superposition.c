@@ -1,70 +1,64 @@
-/* The stack of stack_attention.py, one feature at a time. With `d_out`, its steps are taken and then
- * taken back. A step's cells are those that can be filled and still be read, and then two of zeros. */
+/* The stack of stack_attention.py, one feature at a time. The values are the actions, what is pushed,
+ * and the tops. A step's stack has the cells that can still be read, and then two of zeros. */
 
-static inline Int readable_cells(Int t, Int time) { return smaller(t + 1, time - t); }
+/* The push of all cells but the top, the pop and the no-op, each of which needs the stack before. */
+static inline void carried_actions(const Block *b, const Call *c, Int t, Row actions[3]) {
+    EACH(a, 3) EACH_HALF actions[a].v[s] = carried(b, t, s, X(c->v[0], t)[a].v[s]);
+}
 
-Int superposition_stack(Int parts, Int batch, Int time, Int size, const float *actions,
-                        const float *pushed, const float *d_out, float *out, float *d_actions,
-                        float *d_pushed) {
-    const Int blocks = blocks_of(batch), widest = time / 2 + 3;
-    /* Without a way back, two stacks take turns. */
-    const Int stacks = d_out ? time + 1 : 2;
-    int failed = 0;
-    IN_PARALLEL EACH_PART {
-        if (SHARE_START(blocks) == SHARE_END(blocks)) continue;
-        Row *acts = rows_of(time * (6 + 2 * size) + (stacks + 2) * widest);
-        if (!acts) { failed = 1; continue; }
-        Row *d_acts = acts + 3 * time, *values = d_acts + 3 * time, *tops = values + time * size;
-        Row *d_stacks = tops + time * size, *history = d_stacks + 2 * widest;
-        for (Int block = SHARE_START(blocks); block < SHARE_END(blocks); block++) {
-            const Int first = block * LANES, lanes = smaller(LANES, batch - first);
-            gather(acts, actions + first * time * 3, time * 3, time * 3, lanes);
-            gather(values, pushed + first * time * size, time * size, time * size, lanes);
-            if (d_out) gather(tops, d_out + first * time * size, time * size, time * size, lanes);
-            memset(d_acts, 0, 3 * time * sizeof(Row));
-            for (Int j = 0; j < size; j++) {
-                memset(history, 0, 2 * sizeof(Row));
-                for (Int t = 0; t < time; t++) {
-                    const Row *old = history + t % stacks * widest, *act = acts + 3 * t;
-                    Row *stack = history + (t + 1) % stacks * widest;
-                    const Int cells = readable_cells(t, time);
-                    for (Int c = 0; c < cells; c++) EACH_HALF {
-                        const Vec above = c ? old[c - 1].v[s] : values[t * size + j].v[s];
-                        stack[c].v[s] = flushed(act[0].v[s] * above + act[1].v[s] * old[c + 1].v[s] +
-                                                act[2].v[s] * old[c].v[s]);
-                    }
-                    memset(stack + cells, 0, 2 * sizeof(Row));
-                    if (!d_out) tops[t * size + j] = stack[0];
-                }
-                if (!d_out) continue;
-                memset(d_stacks, 0, 2 * widest * sizeof(Row));
-                for (Int t = time - 1; t >= 0; t--) {
-                    const Row *old = history + t * widest, *act = acts + 3 * t;
-                    Row *d = d_stacks + t % 2 * widest, *d_old = d_stacks + (t + 1) % 2 * widest;
-                    const Int cells = readable_cells(t, time), before = readable_cells(t - 1, time);
-                    memset(d + cells, 0, 2 * sizeof(Row));
-                    EACH_HALF {
-                        Vec d_push = splat(0), d_pop = splat(0), d_stay = splat(0);
-                        d[0].v[s] += tops[t * size + j].v[s];
-                        for (Int c = 0; c < cells; c++) {
-                            d_push += d[c].v[s] * (c ? old[c - 1].v[s] : values[t * size + j].v[s]);
-                            d_pop += d[c].v[s] * old[c + 1].v[s];
-                            d_stay += d[c].v[s] * old[c].v[s];
-                        }
-                        d_acts[3 * t].v[s] += d_push, d_acts[3 * t + 1].v[s] += d_pop;
-                        d_acts[3 * t + 2].v[s] += d_stay;
-                        /* The gradient of what was pushed takes the place of the top's. */
-                        tops[t * size + j].v[s] = act[0].v[s] * d[0].v[s];
-                        for (Int c = 0; c < before; c++)
-                            d_old[c].v[s] = flushed(act[0].v[s] * d[c + 1].v[s] + act[2].v[s] * d[c].v[s] +
-                                                    (c ? act[1].v[s] * d[c - 1].v[s] : splat(0)));
-                    }
-                }
-            }
-            scatter(tops, (d_out ? d_pushed : out) + first * time * size, time * size, time * size, lanes);
-            if (d_out) scatter(d_acts, d_actions + first * time * 3, time * 3, time * 3, lanes);
+static inline void stack_step(const Block *b, const Call *c, Int t, Int j, const Row *old, Row *stack) {
+    const Int cells = b->steps[t].readable;
+    Row act[3];
+    carried_actions(b, c, t, act);
+    EACH_HALF stack[0].v[s] = X(c->v[0], t)->v[s] * X(c->v[1], t)[j].v[s] +
+                              act[1].v[s] * old[1].v[s] + act[2].v[s] * old[0].v[s];
+    for (Int i = 1; i < cells; i++) EACH_HALF
+        stack[i].v[s] = act[0].v[s] * old[i - 1].v[s] + act[1].v[s] * old[i + 1].v[s] + act[2].v[s] * old[i].v[s];
+    stack[cells] = stack[cells + 1] = (Row){0};
+}
+
+static void superposition_forward(Block *b, const Call *c) {
+    const Int widest = b->time / 2 + 3;
+    EACH(j, c->v[1].size) {
+        Row *stacks = scratch(b, 2 * widest);
+        if (!stacks) return;
+        EACH_STEP {
+            Row *stack = stacks + (t + 1) % 2 * widest;
+            stack_step(b, c, t, j, stacks + t % 2 * widest, stack);
+            X(c->v[2], t)[j] = stack[0];
         }
-        free(acts);
     }
-    return failed;
+}
+
+static void superposition_backward(Block *b, const Call *c) {
+    const Value actions = c->v[0], pushed = c->v[1], tops = c->v[2];
+    const Int widest = b->time / 2 + 3;
+    Row *d_stacks = scratch(b, (b->count + 3) * widest), *history = d_stacks + 2 * widest;
+    if (!d_stacks) return;
+    EACH(j, pushed.size) {
+        EACH_STEP stack_step(b, c, t, j, history + t * widest, history + (t + 1) * widest);
+        clear_rows(d_stacks, 2 * widest);
+        EACH_STEP_BACK {
+            const Int cells = b->steps[t].readable, before = t ? b->steps[t - 1].readable : 0;
+            const Row *old = history + t * widest;
+            Row *d = d_stacks + t % 2 * widest, *d_old = d_stacks + (t + 1) % 2 * widest;
+            Row act[3], d_act[3] = {0};
+            carried_actions(b, c, t, act);
+            d[cells] = d[cells + 1] = (Row){0};
+            add_rows(d, D(tops, t) + j, 1);
+            EACH(i, cells) EACH_HALF {
+                if (i) d_act[0].v[s] += d[i].v[s] * old[i - 1].v[s];
+                d_act[1].v[s] += d[i].v[s] * old[i + 1].v[s];
+                d_act[2].v[s] += d[i].v[s] * old[i].v[s];
+            }
+            EACH_HALF {
+                EACH(a, 3) D(actions, t)[a].v[s] += carried(b, t, s, d_act[a].v[s]);
+                D(actions, t)->v[s] += d[0].v[s] * X(pushed, t)[j].v[s];
+                D(pushed, t)[j].v[s] += d[0].v[s] * X(actions, t)->v[s];
+            }
+            EACH(i, before) EACH_HALF
+                d_old[i].v[s] = act[0].v[s] * d[i + 1].v[s] + act[2].v[s] * d[i].v[s] +
+                                (i ? act[1].v[s] * d[i - 1].v[s] : splat(0));
+        }
+    }
 }

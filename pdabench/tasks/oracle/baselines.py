@@ -95,6 +95,8 @@ def _commonest_row(rows: Array, weights: Array) -> list[int]:
     keys = np.zeros(len(rows), np.uint64)
     for column in rows.T:
         keys = keys * np.uint64(1_000_003) + column.astype(np.uint64)
-    _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
-    row: list[int] = rows[first[_commonest(groups, weights)]].tolist()
+    # The last row is the padding, and alone has another weight than 1.
+    values, counts = np.unique(keys, return_counts=True)
+    commonest = values[(counts + (weights[-1] - 1) * (values == keys[-1])).argmax()]
+    row: list[int] = rows[(keys == commonest).argmax()].tolist()
     return row

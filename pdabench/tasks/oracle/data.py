@@ -3,24 +3,26 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pdabench.config.identity import digest
 from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.config.sections import DataConfig
 from pdabench.data.batching import Request
 from pdabench.data.builder import SplitBuilder
-from pdabench.data.cache import load_splits
+from pdabench.data.cache import file_contents, load_splits
 from pdabench.data.drawn import population_of
 from pdabench.data.draws import Draws
 from pdabench.data.labelled import labelled_language
 from pdabench.data.language import language_of
 from pdabench.data.lines import typed_lines
+from pdabench.data.sharing import Made, made_of
 from pdabench.data.split_names import NAMES
 from pdabench.data.splits import Split, Splits, describe
 from pdabench.data.tokenizer import Tokenizer
@@ -63,7 +65,7 @@ class PDADataModule(TaskDataModule):
         **keys: Any other `data.*` key, such as `max_length` or `train_size`.
     """
 
-    shared_properties = ("own_splits", "spec", "language")
+    shared_properties = ("own_splits", "spec", "language", "made")
 
     def __init__(
         self,
@@ -101,7 +103,14 @@ class PDADataModule(TaskDataModule):
     def language(self) -> Language:
         if self.config.data.language == "labelled" and "spec" in vars(self):
             return labelled_language(self.spec["symbols"])
-        return language_of(self.config.data, self._slots)
+        return self.made.once("language", lambda: language_of(self.config.data, self._slots))
+
+    @cached_property
+    def made(self) -> Made:
+        """What has been made of this language's strings, also by earlier runs of a worker."""
+        data = self.config.data
+        settings = [data.model_dump(exclude={"batch_size", "batching"}), self.config.data_seed]
+        return made_of(lambda: digest([settings, self._slots, file_contents(data)]))
 
     @cached_property
     def language_spec(self) -> LanguageSpec:
@@ -209,8 +218,12 @@ class PDADataModule(TaskDataModule):
             self.draws = None
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
-        self.own_splits = Splits.from_arrays(arrays)
+        self.own_splits, self.made = Splits.from_arrays(arrays), self._made_of_kept_strings()
         self._lazily_drawn.append(Draws.from_arrays(arrays))
+
+    def _made_of_kept_strings(self) -> Made:
+        """A stored run opens even if the files that it was trained on are gone."""
+        return self.made if self.config.data.path is None else Made()
 
     @property
     def contents_digest(self) -> str:
@@ -235,8 +248,8 @@ class PDADataModule(TaskDataModule):
     @cached_property
     def own_splits(self) -> Splits:
         """The splits before another test takes the place of theirs, and before any limit."""
-        config = self.config
-        return load_splits(self.language, config.data, config.data_seed, self._has_negatives)
+        given = (self.language, self.config.data, self.config.data_seed, self._has_negatives)
+        return self.made.once(("splits", self._has_negatives), lambda: load_splits(*given))
 
     @cached_property
     def splits(self) -> Splits:
@@ -250,7 +263,10 @@ class PDADataModule(TaskDataModule):
         if self.other_test is not None:
             builder = SplitBuilder(self.language, self.other_test.data, config.data_seed, negatives)
             is_own_path = self.other_test.data.path == config.data.path
-            other = builder.build_other_test(self.own_splits.seen(alphabet), is_own_path)
+            build = partial(builder.build_other_test, self.own_splits.seen(alphabet), is_own_path)
+            seen = (parts[name].fingerprint(alphabet) for name in ("train", "val"))
+            key = (self.other_test.data.model_dump_json(), negatives, *seen)
+            other = build() if self.other_test.data.path else self.made.once(key, build)
             parts |= other.parts
             notes = notes | other.notes if is_own_path else other.notes
             for message in other.warnings:
@@ -279,7 +295,9 @@ class PDADataModule(TaskDataModule):
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        return describe(self.splits, self.language)
+        if not self.language.slots:
+            return describe(self.splits, self.language)
+        return describe(self.splits, self.language, {n: self.examples(n).deepest for n in NAMES})
 
     @cached_property
     def draws(self) -> Draws | None:
@@ -299,7 +317,9 @@ class PDADataModule(TaskDataModule):
     def _draws_for(self, data: DataConfig, is_other: bool) -> Draws | None:
         if data.score_padding or data.splits == "overlapping":
             return None
-        return SplitBuilder(self.language, data, self.config.data_seed, False).unfiltered(is_other)
+        builder = SplitBuilder(self.language, data, self.config.data_seed, False)
+        key = (DRAWS, data.model_dump_json(), is_other)
+        return self.made.once(key, lambda: builder.unfiltered(is_other))
 
     @cached_property
     def _validation(self) -> Draws | None:
@@ -322,7 +342,10 @@ class PDADataModule(TaskDataModule):
                 split == "train" and self._shows_training_masks
             )
             spec = self.language_spec
-            self._examples[split] = Examples(self.language, spec, part, self.longest, needs_masks)
+            options = (self.longest * spec.score_padding, needs_masks)
+            key = (split, part.fingerprint(self.language.alphabet), *options)
+            make = partial(Examples, self.language, spec, part, *options)
+            self._examples[split] = self.made.once(key, make)
         return self._examples[split]
 
     def cautions(self) -> Notes:

@@ -120,7 +120,7 @@ class Examples:
 
         self.sizes, self.scored, verdict_at = _extents(self.lengths, spec, longest)
         self.scored[self.accepted :] = 0
-        depths = trace.deepest
+        self.deepest = depths = trace.deepest
         # A negative example is filed under its source's depth, so each depth has both answers.
         rejected_depths = depths[split.sources]
         if (given := split.sources < 0).any():
@@ -136,7 +136,9 @@ class Examples:
         self.mask_table = self.mask_table.to(device)
 
     def batch(self, rows: Tensor, time: int, origin: Origin, present: bool = True) -> Batch:
-        starts, scored, sizes, verdict_at, lengths, depths, kinds = self._strings[:, rows]
+        starts, scored, sizes, verdict_at, lengths, depths, kinds = self._strings.index_select(
+            1, rows
+        ).unbind()
         steps, shape = torch.arange(time, device=rows.device), (len(rows), time)
         at = torch.where(steps <= lengths[:, None], starts[:, None] + steps, len(self._table) - 1)
         is_labelled = origin.objectives != ("recognize",)

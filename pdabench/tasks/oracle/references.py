@@ -16,7 +16,9 @@ def references_of(
 ) -> References:
     """Return the baseline, and where the labels look ahead the causal ceiling."""
     test = data.batches(Request("test", tuple(heads), width=width))
-    baselines = Baselines(data.examples("train"), data.splits, heads)
+    train, val = data.examples("train"), data.examples("val")
+    key = (Baselines, train, val, "recognize" in heads)
+    baselines = data.made.once(key, lambda: Baselines(train, data.splits, heads))
     draws = data.draws if "symbol" in heads else None
     plans = [test, data.batches(Request(DRAWS, ("symbol",), width=width))] if draws else [test]
     baseline = Evaluation()

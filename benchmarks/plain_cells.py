@@ -1,0 +1,42 @@
+"""Two backbones as a user writes them, which run on plain torch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class PlainGRU(nn.Module):
+    causal = True
+
+    def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
+        super().__init__()
+        self.gru = nn.GRU(input_size, hidden_size, layers, batch_first=True)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Any:
+        return self.gru(inputs)[0]
+
+
+class Stepping(nn.Module):
+    """A gated cell that steps in Python. With `compiled`, each step goes through torch.compile."""
+
+    causal = True
+
+    def __init__(
+        self, input_size: int, hidden_size: int, layers: int, compiled: bool = False
+    ) -> None:
+        super().__init__()
+        self.gates = nn.Linear(input_size + hidden_size, 2 * hidden_size)
+        self.update = torch.compile(_update) if compiled else _update
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        state, outputs = inputs.new_zeros(len(inputs), self.gates.out_features // 2), []
+        for now in inputs.unbind(1):
+            outputs.append(state := self.update(self.gates(torch.cat([now, state], 1)), state))
+        return torch.stack(outputs, 1)
+
+
+def _update(gates: Tensor, state: Tensor) -> Tensor:
+    keep, candidate = gates.chunk(2, 1)
+    keep = keep.sigmoid()
+    return keep * state + (1 - keep) * candidate.tanh()
