@@ -156,7 +156,7 @@ def test_a_run_of_format_1_is_scored_and_found_again(old_run, name):
     assert pdabench.fit(folder / "config.yaml").path == run.path
     # Today these settings give a model with attention, and the stored one has none.
     if "hf:" not in settings.get("model.backbone", ""):
-        assert pdabench.fit(settings).path == run.path
+        assert pdabench.fit(settings, {"data.batching": "by_length"}).path == run.path
     assert contents_of(folder) == before
 
 
@@ -165,7 +165,7 @@ def test_a_run_of_format_1_is_scored_and_found_again(old_run, name):
 def test_a_run_of_format_1_is_resumed_by_its_command(old_run, name):
     settings, folder = old_run(name, "unfinished")
     first_epoch = (folder / "metrics.jsonl").read_text().partition('"phase"')[2].strip()
-    run = pdabench.fit(settings)
+    run = pdabench.fit(settings, {"data.batching": "by_length"})
     expected = json.loads((OLD / "finished" / folder.name / "result.json").read_text())
     assert run.path.name == folder.name and first_epoch in (folder / "metrics.jsonl").read_text()
     assert run.result["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
@@ -175,7 +175,7 @@ def test_a_run_of_format_1_is_resumed_by_its_command(old_run, name):
 def test_a_run_of_format_1_is_not_reused_after_an_import_was_edited(old_run, state):
     settings, folder = old_run("imports", state)
     Path("cases/runs/cell.py").write_text("def squash(hidden):\n    return -hidden.tanh()\n")
-    assert pdabench.fit(settings).path.name != folder.name
+    assert pdabench.fit(settings, {"data.batching": "by_length"}).path.name != folder.name
     with pytest.raises(InputError, match="its weights had a val/"):
         pdabench.load(folder, trust_code=True).test()
 
@@ -232,6 +232,9 @@ def test_a_run_of_format_2_is_scored_from_its_own_data_and_found_again(cases, st
     folder = shutil.copytree(stored, Path("runs", stored.name))
     run, before = pdabench.load(folder, trust_code=True), contents_of(folder)
     settings = json.loads((FORMAT_2 / "commands.json").read_text())[stored.name]
-    assert pdabench.fit(settings).path == run.path and contents_of(folder) == before
+    assert (
+        pdabench.fit(settings, {"data.batching": "by_length"}).path == run.path
+        and contents_of(folder) == before
+    )
     shutil.rmtree("cases")
     assert run.test()["test"] == pytest.approx(run.result["test"], rel=1e-3, abs=1e-3)

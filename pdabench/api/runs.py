@@ -138,6 +138,24 @@ class Run:
 
         return probe_run(self._folder, phase, strings, self._trust_code).stored()
 
+    def falsify(
+        self,
+        *,
+        max_length: int | None = None,
+        count: int | None = None,
+        seconds: float | None = None,
+    ) -> dict[str, Any]:
+        """Search for the shortest mistake, and return what `pdabench falsify --json` prints.
+
+        Args:
+            max_length: The longest prefix to try. The default is five times that of training.
+            count: The most prefixes to try. The default is 400,000, or fewer for a large model.
+            seconds: A further limit, under which the result may not repeat.
+        """
+        from pdabench.falsifying.run import falsify_run
+
+        return falsify_run(self._folder, max_length, count, seconds, self._trust_code).stored()
+
     def backbone(self, *, phase: int | None = None) -> "nn.Module":
         """Return the trained backbone, on the CPU and in evaluation mode.
 

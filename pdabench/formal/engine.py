@@ -19,7 +19,7 @@ _MOST_STATES_CHECKED = 300
 
 
 @dataclass
-class _Configurations:
+class Configurations:
     """One row for each string. Column 0 of the stack holds FLOOR."""
 
     state: Array
@@ -27,6 +27,9 @@ class _Configurations:
     stack: Array
     cells: Array
     can_end: Array
+
+    def __getitem__(self, rows: Array) -> "Configurations":
+        return Configurations(**{name: column[rows] for name, column in vars(self).items()})
 
 
 class Engine:
@@ -82,6 +85,29 @@ class Engine:
         masks = masks.astype(np.min_scalar_type(len(table)))
         return Trace(accepted, starts, entries, states, stacks, masks, table.astype(bool), depths)
 
+    def initial(self) -> Configurations:
+        """Return the configuration before the first symbol."""
+        self._settle(now := self._start(1), np.arange(1))
+        return now
+
+    def advance(self, now: Configurations, symbols: Array) -> None:
+        """Let each configuration read a symbol, which it must allow."""
+        rows = np.arange(len(symbols))
+        self._apply(now, rows, self._moves.find(now, rows, symbols))
+        self._settle(now, rows)
+
+    def labels_of(self, now: Configurations) -> tuple[Array, Array, Array]:
+        """Return the states and the stacks as `run` does, and what may follow."""
+        rows, automaton = np.arange(len(now.state)), self.automaton
+        if automaton.is_bounded:
+            visible = self._visible(now.stack)
+        else:
+            visible = self._topmost(now, rows, automaton.slots)[0]
+        masks = self._masks.after(now.cells[rows, now.top], now.state)
+        stacks = self._slot_labels[visible] if automaton.stack_labels else visible
+        allowed = np.column_stack([self._masks.table[masks], now.can_end])
+        return self._labels[now.state], stacks, allowed
+
     def _visible(self, stack: Array) -> Array:
         slots = self.automaton.slots
         marked = stack[:, 1:2] == self.form.marker
@@ -92,14 +118,14 @@ class Engine:
             else np.where(marked, above_marker, stack[:, 1 : slots + 1])
         )
 
-    def _topmost(self, now: _Configurations, rows: Array, slots: int) -> tuple[Array, Array]:
+    def _topmost(self, now: Configurations, rows: Array, slots: int) -> tuple[Array, Array]:
         """Return up to `slots` symbols from the top of each stack, lowest first; and its depth."""
         top = now.top[rows]
         depths = top - (now.stack[rows, 1] == self.form.marker)
         places = (top + 1 - np.minimum(depths, slots))[:, None] + np.arange(slots)
         return now.stack[rows[:, None], np.where(places <= top[:, None], places, 0)], depths
 
-    def _steps(self, strings: Strings) -> Iterator[tuple[int, int, Array, _Configurations, Array]]:
+    def _steps(self, strings: Strings) -> Iterator[tuple[int, int, Array, Configurations, Array]]:
         """Yield (step, first string of the chunk, its rows that are alive, their state, masks)."""
         for first in range(0, len(strings), _CHUNK):
             columns = np.ascontiguousarray(strings.tokens[first : first + _CHUNK].T)
@@ -118,16 +144,16 @@ class Engine:
                     break
                 self._apply(now, rows, self._moves.find(now, rows, symbols))
 
-    def _start(self, count: int) -> _Configurations:
+    def _start(self, count: int) -> Configurations:
         shape = (count, self.automaton.depth + 2)
         zeros = np.zeros(count, np.int64)
-        now = _Configurations(
+        now = Configurations(
             zeros.copy(), zeros, np.zeros(shape, np.int16), np.zeros(shape, np.int32), zeros != 0
         )
         self._push(now, np.arange(count), np.full(count, self.form.marker))
         return now
 
-    def _settle(self, now: _Configurations, rows: Array) -> None:
+    def _settle(self, now: Configurations, rows: Array) -> None:
         """Take ε-moves while there are any, and note whether a configuration on the way accepts."""
         now.can_end[rows] = False
         while len(rows):
@@ -141,14 +167,14 @@ class Engine:
             rows = rows[possible]
             self._apply(now, rows, moves[possible])
 
-    def _fits(self, now: _Configurations, rows: Array, moves: Array) -> Array:
+    def _fits(self, now: Configurations, rows: Array, moves: Array) -> Array:
         kept = now.top[rows] - self._moves.pops[moves]
         lowest = np.where(kept > 0, now.stack[rows, 1], self._moves.pushes[0, moves])
         size = kept + self._moves.push_counts[moves] - (lowest == self.form.marker)
         fits: Array = size <= self.automaton.depth
         return fits
 
-    def _apply(self, now: _Configurations, rows: Array, moves: Array) -> None:
+    def _apply(self, now: Configurations, rows: Array, moves: Array) -> None:
         now.state[rows] = self._moves.targets[moves]
         pops = self._moves.pops[moves]
         for level in range(int(pops.max(initial=0))):
@@ -159,7 +185,7 @@ class Engine:
             symbols = pushes[moves]
             self._push(now, rows[symbols != FLOOR], symbols[symbols != FLOOR])
 
-    def _push(self, now: _Configurations, rows: Array, symbols: Array) -> None:
+    def _push(self, now: Configurations, rows: Array, symbols: Array) -> None:
         top = now.top[rows]
         if not self.automaton.is_bounded and top.max(initial=0) + 1 == now.stack.shape[1]:
             doubled = ((0, 0), (0, now.stack.shape[1]))
@@ -214,7 +240,7 @@ class _MoveTables:
         self._trie = np.stack(nodes)
         self._levels = int(self.pops.max(initial=0))
 
-    def find(self, now: _Configurations, rows: Array, symbols: Array) -> Array:
+    def find(self, now: Configurations, rows: Array, symbols: Array) -> Array:
         """Return the number of the move that each row takes on its symbol, or -1."""
         nodes: Array = self._roots[now.state[rows], symbols]
         top = now.top[rows]

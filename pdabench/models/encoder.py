@@ -12,7 +12,7 @@ from pdabench.models.backbones.hugging_face import HuggingFaceBody
 from pdabench.models.backbones.recurrent import Activations
 from pdabench.models.building import backbone_maker
 from pdabench.models.hardware import CPU, Hardware
-from pdabench.models.tracing import Sites, Tracer
+from pdabench.models.tracing import Sites, States, Tracer
 
 _MOST_ONE_HOT_TOKENS = 64
 
@@ -105,6 +105,13 @@ class BackboneEncoder(Encoder):
             output, sites = tracer(self.embedding(tokens.to(device)), lengths.to(device), moved)
         activations = {name: self._brought_back(value, tokens) for name, value in sites.items()}
         return self._rescale(self._brought_back(output, tokens)), activations
+
+    def step(self, tokens: Tensor, states: States | None) -> tuple[Tensor, States]:
+        """Read one token of each string, if the `sites` carry a state."""
+        with self._hardware.autocast():
+            inputs = self.embedding(tokens.to(self.embedding.weight.device))
+            output, states = self._traced().step(inputs, states)
+        return self._rescale(self._brought_back(output, tokens)), states
 
     def untrained(self) -> "BackboneEncoder":
         return BackboneEncoder(self._make_parts, self._tanh, self._scale).move_to(self._hardware)

@@ -12,6 +12,8 @@ from pdabench.errors import InputError
 from pdabench.models.backbones.recurrent import Activations, Recurrence, Recurrent, State
 from pdabench.models.importing import blamed_on
 
+States = list[State]
+"""The state of each layer."""
 INPUT, OUTPUT = "layer 0", "output"
 
 
@@ -65,6 +67,18 @@ class Tracer:
         else:
             output, sites = self._through_layers(inputs, lengths, shifts or {})
         return output, sites | {OUTPUT: output}
+
+    def step(self, inputs: Tensor, states: States | None) -> tuple[Tensor, States]:
+        """Take one step of a backbone that carries a state. The first `states` are None."""
+        assert self._recurrent is not None
+        hidden, after = self._recurrent.enter(inputs[:, None]), []
+        for number, cell in enumerate(self._recurrent.cells()):
+            prepared = cell.prepare(hidden)
+            before = cell.start(prepared) if states is None else states[number]
+            output, state = cell.step(prepared[:, 0], before)
+            hidden = output[:, None]
+            after.append(state)
+        return self._recurrent.leave(hidden)[:, 0], after
 
     def _through_layers(
         self, inputs: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor]

@@ -1,4 +1,4 @@
-"""What `test` and `probe` found, kept in a run's folder for the report.
+"""What `test`, `probe` and `falsify` found, kept in a run's folder for the report.
 
 A finding names its `source`: the weights, the files and the settings that gave it.
 """
@@ -11,13 +11,14 @@ from typing import TypeVar
 from pdabench.config.identity import digest, is_same
 from pdabench.config.keys import Settings
 from pdabench.errors import InputError, warn
+from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import current_finding
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import FORMAT, Result, Retest, Source
 from pdabench.storage import read_json, write_json
 
-Finding = TypeVar("Finding", Retest, Probing)
+Finding = TypeVar("Finding", Retest, Probing, Falsification)
 
 
 def source_of(
@@ -27,7 +28,7 @@ def source_of(
     return Source(weights=folder.weights_digests(phases), settings=settings | (files or {}))
 
 
-def add_finding(folder: RunFolder, kind: str, name: str, finding: Retest | Probing) -> None:
+def add_finding(folder: RunFolder, kind: str, name: str, finding: Finding) -> None:
     """Store a finding, in place of one with the same settings. A read-only run stays usable."""
     settings, path = finding.source.settings, folder.path / kind / f"{name}.json"
     with suppress(InputError):

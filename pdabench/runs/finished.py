@@ -15,6 +15,7 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.errors import DIVERGED, InputError
 from pdabench.runs.behaviour import Behaviour
+from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.findings import Finding, finding_paths, read_finding
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.misreading import misreading_note
@@ -42,6 +43,7 @@ class FinishedRun:
     behaviour: Behaviour | None = None
     trial: Record = field(default_factory=dict)
     """What the record of its sweep or comparison says of it."""
+    falsifications: Sequence[Falsification] = ()
 
     @property
     def name(self) -> str:
@@ -91,9 +93,10 @@ def load_run(folder: RunFolder) -> FinishedRun | None:
         history = [Epoch.read(row, folder.metrics_path) for row in folder.history()]
     config = validate(flatten(result.config))
     tests, probings = findings("tests", Retest), findings("probes", Probing)
+    searches = findings("counterexamples", Falsification)
     source = str(record.get("source") or record.get("pdabench"))[:8]
     parts = (config, result, history, tests, probings, left_out, source, folder.behaviour())
-    return FinishedRun(folder, record["identity"], *parts, _trial_of(folder))
+    return FinishedRun(folder, record["identity"], *parts, _trial_of(folder), searches)
 
 
 def _trial_of(folder: RunFolder) -> Record:

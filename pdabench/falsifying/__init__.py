@@ -1,0 +1,1 @@
+"""Searches for the shortest string on which a trained model is wrong."""

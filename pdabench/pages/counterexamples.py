@@ -1,0 +1,58 @@
+"""Puts what `falsify` found into words, for the terminal and the pages."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from pdabench.runs.counterexamples import Answer, Counterexample, Falsification
+from pdabench.wording import counted
+
+_SUBJECTS = {
+    "stack_exact": "the stack",
+    "state_accuracy": "the state",
+    "close_accuracy": "the likeliest closing bracket",
+    "lm_accuracy": "the likeliest next symbol",
+    "classification_accuracy": "acceptance",
+}
+
+
+def verdicts(finding: Falsification) -> Iterator[str]:
+    """Yield a sentence for each metric that was judged, and one on how far the search went."""
+    for metric, exact in finding.exact_by_metric.items():
+        first = next((own for own in finding.counterexamples if own.metric == metric), None)
+        kind = "strings" if metric == "classification_accuracy" else "valid prefixes"
+        right = f"right on all {kind} of up to {counted(exact, 'symbol')}" if exact >= 0 else ""
+        if first is None:
+            wrong = "no mistake was found" + " on longer ones" * bool(right)
+        elif first.length == exact + 1:
+            wrong = f"wrong after {first.length}" if right else "wrong before the first symbol"
+        else:
+            wrong = f"wrong after {first.length}, which may not be the shortest"
+        subject = _SUBJECTS.get(metric, metric)
+        yield f"{subject.capitalize()}: {', and '.join(filter(None, [right, wrong]))}."
+    yield (
+        f"The search tried {finding.prefixes:,} prefixes, of up to {finding.searched_up_to:,} "
+        "symbols. It says nothing of those that it did not try."
+    )
+
+
+def heading_of(example: Counterexample) -> str:
+    whole = "It is" if example.head == "recognize" else "It begins"
+    trained = (
+        f"{whole} a training string." if example.in_training else "It is not in the training set."
+    )
+    subject = _SUBJECTS.get(example.metric, example.metric).capitalize()
+    return f"{subject} is wrong after {counted(example.length, 'symbol')}. {trained}"
+
+
+def compared(example: Counterexample) -> list[tuple[str, str, bool]]:
+    """Return the right and the given answer side by side, and whether each part differs."""
+    right, given = example.expected, example.got
+    if example.head == "stack" and isinstance(right, list) and isinstance(given, list):
+        return [(a or "·", b or "·", a != b) for a, b in zip_longest(right, given, fillvalue="")]
+    return [(answer_text(right, " or "), answer_text(given), True)]
+
+
+def answer_text(answer: Answer, between: str = " ") -> str:
+    if isinstance(answer, bool):
+        return "accepted" if answer else "rejected"
+    return answer if isinstance(answer, str) else between.join(s or "·" for s in answer) or "empty"

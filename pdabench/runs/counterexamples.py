@@ -1,0 +1,55 @@
+"""What `pdabench falsify` finds, as a run stores it. Nothing here imports torch."""
+
+from pydantic import NonNegativeInt
+
+from pdabench.runs.result import Noted, Source, Stored
+
+HEAD_OF_METRIC = {
+    "stack_exact": "stack",
+    "state_accuracy": "state",
+    "close_accuracy": "symbol",
+    "lm_accuracy": "symbol",
+    "classification_accuracy": "recognize",
+}
+"""What can be judged on a single prefix, with the metric that says most about a stack first."""
+Answer = bool | str | list[str]
+
+
+class Counterexample(Stored):
+    """A prefix after whose last symbol the model is wrong."""
+
+    string: str
+    tokens: list[str]
+    pattern: str
+    """The string with its repeats folded."""
+    length: NonNegativeInt
+    shortest: bool
+    """Whether the model is proved right on everything shorter."""
+    head: str
+    metric: str
+    expected: Answer
+    got: Answer
+    in_training: bool
+    """Whether a training string begins with it, or for a recogniser is equal to it."""
+
+
+class Falsification(Noted):
+    format: int
+    metric: str
+    exact_up_to: int
+    """All valid prefixes of up to this length are right. It is -1 if the empty one is not."""
+    searched_up_to: NonNegativeInt
+    prefixes: NonNegativeInt
+    counterexamples: list[Counterexample]
+    exact_by_metric: dict[str, int]
+    in_common: list[str]
+    """What most mistakes on `metric` share, as sentences."""
+    source: Source
+
+    @property
+    def key(self) -> str:
+        return repr(sorted(self.source.settings.items()))
+
+    @property
+    def shortest_length(self) -> int | None:
+        return self.counterexamples[0].length if self.counterexamples else None

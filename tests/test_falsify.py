@@ -1,0 +1,231 @@
+"""`pdabench falsify`, against brute force, `predict` and `annotate`, and known faults."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, annotate, fit_small, fit_tiny, tiny
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import pdabench
+from pdabench.config.backbones import BACKBONES
+from pdabench.data.language import language_of
+from pdabench.falsifying.cycles import pattern_of
+from pdabench.falsifying.judge import Judge, Model
+from pdabench.falsifying.search import Search
+from pdabench.falsifying.truth import truth_of
+from pdabench.formal.strings import Strings
+from pdabench.models.backbones.recurrent import Recurrence, Recurrent
+from pdabench.models.encoder import BackboneEncoder, Encoder
+from pdabench.probing.constructed import constructed
+from pdabench.tasks.oracle.data import PDADataModule
+
+
+def data_of(**keys):
+    return PDADataModule(**{"train_size": 50, "val_size": 100, "test_size": 50} | keys)
+
+
+def search(data, encoder, heads, max_length=200, count=400_000):
+    judge = Judge(data.language, data.language_spec, [Model(encoder, heads)])
+    return Search(judge, data.splits["val"].accepted, max_length, count).run()
+
+
+class WrongOn(Encoder):
+    """Gives the true state, but for the prefixes that it is told to get wrong."""
+
+    causal, sites, trace, untrained = True, None, None, None
+
+    def __init__(self, data, is_spoiled):
+        super().__init__()
+        self.data, self.is_spoiled = data, is_spoiled
+
+    def forward(self, tokens, lengths):
+        strings = self.data.language_spec.vocabulary.decode(tokens.numpy())
+        states = truth_of(self.data.language, strings).states.astype(int)
+        rows = zip(strings.tokens.tolist(), lengths.tolist(), strict=True)
+        spoiled = [self.is_spoiled(tuple(row[:n])) for row, size in rows for n in range(size)]
+        output = torch.zeros(*tokens.shape, 2)
+        output[torch.arange(tokens.shape[1]) < lengths[:, None]] = torch.eye(2)[states ^ spoiled]
+        return output
+
+
+LANGUAGES = [
+    {"language": "parity"},
+    {"language": "anbn", "m": 3},
+    {"language": "wcwr", "k": 2, "m": 2},
+]
+
+
+@settings(max_examples=20)
+@given(st.sampled_from(LANGUAGES), st.integers(2, 200), st.sampled_from([30, 300, 30_000]))
+def test_what_it_calls_exact_and_shortest_is_so_by_brute_force(keys, rarity, count):
+    def is_spoiled(symbols):
+        return hash((*symbols, rarity)) % rarity == 0
+
+    data = data_of(**keys)
+    alphabet = data.language.alphabet
+    every = [own for n in range(8) for own in product(range(len(alphabet)), repeat=n)]
+    labels = annotate(data.language, [[alphabet[code] for code in own] for own in every])
+    valid = [own for own, row in zip(every, labels, strict=True) if len(row["states"]) > len(own)]
+    shortest = min((len(own) for own in valid if is_spoiled(own)), default=8)
+    found = search(data, WrongOn(data, is_spoiled), {"state": lambda h: h.T[None]}, 7, count)
+    exact, examples = found.exact_up_to["state_accuracy"], found.confirmed["state_accuracy"]
+    assert exact < shortest and found.prefixes <= count
+    assert all(own in valid and is_spoiled(own) for own in examples)
+    if count == 30_000:
+        assert exact == shortest - 1 and [*map(len, examples[:1])] == [shortest] * (shortest < 8)
+
+
+class Spoiled(Recurrent, Recurrence):
+    """A shift register that turns its output round after one state and token."""
+
+    def __init__(self, register, state, token):
+        super().__init__()
+        self.register, self.state, self.token = register, state, token
+
+    def cells(self):
+        return [self]
+
+    def start(self, prepared):
+        return self.register.start(prepared)
+
+    def step(self, prepared, state):
+        output, after = self.register.step(prepared, state)
+        is_hit = ((state[0] - self.state).norm(dim=1) < 0.1) & (prepared[:, self.token] == 1)
+        return torch.where(is_hit[:, None], -output, output), after
+
+
+def test_a_perfect_model_gives_none_and_one_spoiled_transition_is_found():
+    torch.manual_seed(0)
+    data, model = data_of(k=3, m=9, test_size=10_000), constructed(3, 9)
+    register = model.encoder.backbone
+    heads = {"symbol": lambda hidden: nn.functional.pad(hidden @ register.top, (3, 1)).T[None]}
+
+    def closer_search(encoder):
+        judge = Judge(data.language, data.language_spec, [Model(encoder, heads)])
+        judge.metrics = ["close_accuracy"]
+        return Search(judge, data.splits["val"].accepted, 200, 400_000).run()
+
+    perfect = closer_search(model.encoder)
+    assert not perfect.confirmed["close_accuracy"] and perfect.longest == 200
+    assert 6 <= perfect.exact_up_to["close_accuracy"] < 9
+    seen = set(map(tuple, truth_of(data.language, data.splits["test"].accepted).stacks - 1))
+    rare = next(stack for stack in product(range(3), repeat=9) if stack not in seen)
+    tokens = torch.from_numpy(data.language_spec.vocabulary.encode(Strings.from_lists([rare[:-1]])))
+    before = model.encoder(tokens, torch.tensor([9]))[0, -1]
+    spoiled = BackboneEncoder(
+        lambda: (model.encoder.embedding, Spoiled(register, before, rare[-1]))
+    )
+    assert closer_search(spoiled).confirmed["close_accuracy"][0] == rare
+
+
+def test_slow_drift_is_found_by_pumping_and_shown_as_its_pattern():
+    data = data_of(language="wcwr", k=2, m=3)
+    drifted = (1, 2, 1) * 37
+    model = WrongOn(data, lambda symbols: symbols[-len(drifted) :] == drifted)
+    found = search(data, model, {"state": lambda h: h.T[None]}, count=200_000)
+    assert found.confirmed["state_accuracy"][0] == drifted
+    assert pattern_of(["(0", *["(1", ")1"] * 37, ")0"]) == "(0 [(1 )1]×37 )0"
+    assert pattern_of(list("abab")) == "a b a b"
+
+
+def assert_confirmed(cli, run, found, language):
+    lengths = [example["length"] for example in found["counterexamples"]]
+    assert lengths and lengths == sorted(lengths) and lengths[0] > found["exact_up_to"]
+    lines = "".join(json.dumps(example) + "\n" for example in found["counterexamples"])
+    predictions = map(json.loads, cli("predict", run, "--json", stdin=lines).out.splitlines())
+    for example, predicted in zip(found["counterexamples"], predictions, strict=True):
+        (true,) = annotate(language, [example["string"].split()])
+        if example["head"] == "recognize":
+            assert example["expected"] == true["accepted"] != (predicted["acceptance"] > 0.5)
+            continue
+        assert len(true["next"]) == example["length"] + 1
+        if example["metric"] == "lm_accuracy":
+            allowed = true["next"][-1] + ["<end>"] * true["can_end"][-1]
+            assert example["got"] == predicted["likeliest_next"][-1] not in allowed
+        elif example["head"] == "state":
+            assert true["states"][-1] == example["expected"] != predicted["states"][-1]
+        elif example["head"] == "stack":
+            assert true["stacks"][-1][-language.slots :] == example["expected"] != example["got"]
+            assert predicted["stacks"][-1] == [*filter(None, example["got"])]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"data__m": "unbounded", "model__phases": ["oracle"], "model__backbone": "transformer"},
+        {"data__language": "wcwr", "model__backbone": f"{ROOT}/tests/own_backbones.py:Stepper"},
+        {
+            "data__language": "flare/marked-copy",
+            "model__phases": ["lm"],
+            "data__k": None,
+            "data__m": None,
+        },
+    ],
+)
+def test_each_counterexample_is_what_predict_and_annotate_say(cli, changes):
+    fit_tiny(Path("run"), **changes)
+    done = cli("falsify", "run", "--json", "--count", 30_000)
+    found = json.loads(done.out)
+    assert_confirmed(cli, "run", found, language_of(tiny(**changes).data))
+    assert pdabench.load("run").falsify(count=30_000) == found
+    assert "predicted" in cli("falsify", "run", "--count", 1000).out
+
+
+def test_a_trained_model_has_no_shorter_mistake_than_the_one_found(cli):
+    fit_tiny(Path("run"), model__phases=["pda"], trainer__max_epochs=25, data__train_size=400)
+    found, language = pdabench.load("run").falsify(), language_of(tiny().data)
+    first, level, shorter = found["counterexamples"][0], [[]], []
+    for _ in range(first["length"]):
+        shorter += (rows := annotate(language, level))
+        level = [[*row["tokens"], symbol] for row in rows for symbol in row["next"][-1]]
+    lines = "".join(json.dumps(row) + "\n" for row in shorter)
+    predicted = cli("predict", "run", "--json", stdin=lines).out.splitlines()
+    assert first["shortest"] and first["length"] == found["exact_up_to"] + 1 > 2
+    assert [json.loads(line)["stacks"] for line in predicted] == [row["stacks"] for row in shorter]
+    train = pdabench.PDADataModule.from_config(tiny(data__train_size=400)).dataset("train")
+    starts = {tuple(item["symbols"][: first["length"]]) for item in train}
+    assert first["in_training"] == (tuple(first["tokens"]) in starts)
+
+
+@pytest.mark.parametrize("name", sorted(set(BACKBONES) - {"transformer_encoder"}))
+def test_steps_that_share_a_prefix_give_the_margins_of_whole_strings(name):
+    data = data_of(k=2, m=3)
+    module = pdabench.OracleModule(data.spec, name, layers=2).for_inspection()
+    judge = Judge(
+        data.language, data.language_spec, [Model(module.encoder, module.model.network.heads)]
+    )
+    with torch.no_grad():
+        assert (judge.state_size is None) == ("transformer" in name or "attention" in name)
+        strings, state = Strings.from_lists([[0, 1, 3, 0]]), []
+        truth = truth_of(data.language, strings)
+        whole = judge.of_strings(strings, truth)
+        for step, token in enumerate([4, 0, 1, 3, 0] if judge.state_size else []):
+            margins, state = judge.after_step(np.array([token]), state, truth.rows([step]))
+            np.testing.assert_allclose(margins[:, 0], whole[:, step], atol=1e-4)
+
+
+def test_none_found_says_how_far_it_looked(cli):
+    keys = {"data__language": "parity", "data__k": None, "data__m": None, "model__phases": ["pda"]}
+    fit_tiny(Path("run"), **keys, trainer__max_epochs=25, model__lr=0.05, model__hidden_size=16)
+    text = cli("falsify", "run", "--max_length", 6).out
+    assert "right on all valid prefixes of up to 6 symbols, and no mistake was found" in text
+    assert "cut short" in cli("falsify", "run", "--seconds", 0.001).out
+
+
+def test_what_cannot_be_falsified_is_refused_with_the_cause(cli):
+    fit_tiny(Path("encoder"), model__backbone="transformer_encoder", model__phases=["pda"])
+    fit_small(Path("copy"), "algorithmic")
+    for flags, cause in (
+        (["encoder"], "sees later symbols"),
+        (["copy"], "the task algorithmic has none"),
+        (["encoder", "--count", 0], "--count: must be from 1"),
+    ):
+        done = cli("falsify", *flags)
+        assert done.status == 2 and cause in done.err
