@@ -12,6 +12,7 @@ model:
   lr: 0.003
   optimizer: adamw
   weight_decay: 0.01
+  decay_biases: true
   schedule: cosine
   warmup: 0.05
   patience: null

@@ -15,6 +15,7 @@ model:
   optimizer: adamw
   lr: 0.06
   weight_decay: 0.05
+  decay_biases: true
   beta2: 0.98
   schedule: cosine
   warmup: 0.05

@@ -11,6 +11,7 @@ model:
   optimizer: adamw
   lr: 0.04
   weight_decay: 0.01
+  decay_biases: true
   beta2: 0.98
   schedule: cosine
   warmup: 0.05

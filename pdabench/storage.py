@@ -128,3 +128,13 @@ def check_format(path: Path, value: object, newest_format: int) -> dict[str, Any
 
 class DamagedFileError(InputError):
     """A stored file that cannot be read. The caller may be able to make it again."""
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Copy a file, so that the copy appears whole or not at all."""
+    try:
+        content = source.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror}") from None
+    with replacing(target) as file:
+        file.write(content)

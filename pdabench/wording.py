@@ -1,9 +1,15 @@
 """Lists, counts and file names, as messages and pages write them."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 _LONGEST_FILE_NAME = 120
+# A folder's name may have a few spaces, as in /home/Ada King/.
+_FOLDERS = re.compile(
+    r"""(?<![^\s"'(\[=:,+])/(?:(?:[^\s/"',;]+|[^\s/"',;.:]+(?: [^\s/"',;.:]+){1,3})/)+"""
+)
 
 
 def listed(names: Sequence[str]) -> str:
@@ -23,7 +29,7 @@ def counted(count: int, noun: str) -> str:
 
 def file_name(*parts: str) -> str:
     """Return a safe name: `curves` and `dyck k=3, lstm` give `curves_dyck-k3_lstm`."""
-    pieces = (piece for part in parts for piece in part.replace("=", "").split(", "))
+    pieces = (piece for part in parts for piece in without_paths(part).replace("=", "").split(", "))
     words = (re.sub(r"[^A-Za-z0-9_]+", "-", piece).strip("-") for piece in pieces)
     return "_".join(filter(None, words))[:_LONGEST_FILE_NAME]
 
@@ -33,3 +39,28 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} minutes" if seconds < 7_200 else f"{seconds / 3_600:,.1f} hours"
+
+
+def without_paths(text: str) -> str:
+    """Return a text with each absolute path made relative, or else cut to its last part.
+
+    Pages and their exports go to anonymous review, and a path may name their author.
+    """
+    if "/" not in text:
+        return text
+    if (here := os.getcwd()).count("/") > 1:
+        text = re.sub(rf"(?<![\w./]){re.escape(here)}/", "", text)
+    return _FOLDERS.sub("", text.replace(home, "/home/user") if (home := _home()) else text)
+
+
+def _home() -> str:
+    return home if (home := os.path.expanduser("~")).count("/") > 1 else ""
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return plain values with each text in them changed."""
+    if isinstance(value, dict):
+        return {with_texts(k, change): with_texts(v, change) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

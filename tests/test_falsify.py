@@ -103,7 +103,8 @@ class Spoiled(Recurrent, Recurrence):
 def test_a_perfect_model_gives_none_and_one_spoiled_transition_is_found():
     torch.manual_seed(0)
     data, model = data_of(k=3, m=9, test_size=10_000), constructed(3, 9)
-    register = model.encoder.backbone
+    perfect_encoder = model._encoder
+    register = perfect_encoder.backbone
     heads = {"symbol": lambda hidden: nn.functional.pad(hidden @ register.top, (3, 1)).T[None]}
 
     def closer_search(encoder):
@@ -111,15 +112,15 @@ def test_a_perfect_model_gives_none_and_one_spoiled_transition_is_found():
         judge.metrics = ["close_accuracy"]
         return Search(judge, data.splits["val"].accepted, 200, 400_000).run()
 
-    perfect = closer_search(model.encoder)
+    perfect = closer_search(perfect_encoder)
     assert not perfect.confirmed["close_accuracy"] and perfect.longest == 200
     assert 6 <= perfect.exact_up_to["close_accuracy"] < 9
     seen = set(map(tuple, truth_of(data.language, data.splits["test"].accepted).stacks - 1))
     rare = next(stack for stack in product(range(3), repeat=9) if stack not in seen)
     tokens = torch.from_numpy(data.language_spec.vocabulary.encode(Strings.from_lists([rare[:-1]])))
-    before = model.encoder(tokens, torch.tensor([9]))[0, -1]
+    before = perfect_encoder(tokens, torch.tensor([9]))[0, -1]
     spoiled = BackboneEncoder(
-        lambda: (model.encoder.embedding, Spoiled(register, before, rare[-1]))
+        lambda: (perfect_encoder.embedding, Spoiled(register, before, rare[-1]))
     )
     assert closer_search(spoiled).confirmed["close_accuracy"][0] == rare
 

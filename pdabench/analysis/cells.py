@@ -1,10 +1,11 @@
 """The results of a suite. A cell is one backbone on one language, over its seeds."""
 
+import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.ranking import Ranking
@@ -13,6 +14,7 @@ from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
 from pdabench.grouping import grouped_by
 from pdabench.runs.behaviour import Behaviour
+from pdabench.runs.counterexamples import Mistake
 from pdabench.runs.result import Stored
 
 FORMAT = 2
@@ -26,23 +28,36 @@ def metric_meaning(metric: str) -> Meaning:
     return next(task for task in TASKS.values() if task.has_language).meaning(metric)
 
 
-class SearchedRate(Stored):
-    lr: float
+class SearchRun(Stored):
+    """One run of a cell's search. Its seed is never scored."""
+
+    lr: PositiveFloat
+    layers: PositiveInt | None = None
+    seed: int | None = None
     val: float | None
-    """The validation score, or None if a run at this rate diverged."""
+    """The validation score, or None if it diverged."""
+    long_val: float | None = None
+    steps: PositiveInt | None = None
+    """To the target, if it got there."""
 
 
 class SeedResult(Stored):
-    """One seed's run, at the learning rate that validation picked."""
+    """One seed's run, at the depth and the learning rate that the search picked."""
 
-    seed: int
+    seed: NonNegativeInt
     scores: dict[str, float]
     """Its score on each test that it has."""
     baselines: dict[str, float]
-    why_not_converged: str
-    by_step: Curve
+    steps: PositiveInt | None = None
+    """To the target, if it got there."""
+    is_rising: bool = False
+    """Whether it missed the target, and its validation had not levelled off."""
+    has_diverged: bool = False
+    """Then its scores are the baselines."""
+    counterexample: Mistake | None = None
+    by_step: Curve = []
     """Its validation score after each epoch, as (step, score)."""
-    by_length: dict[int, tuple[float, float, float]]
+    by_length: dict[int, tuple[float, float, float]] = {}
     """For each bin of lengths: the mean length, the score and the baseline."""
 
 
@@ -56,13 +71,14 @@ class Cell(Stored):
     """The backbone's name, as the user gave it."""
     changed: Settings = {}
     """The settings that its call gave or varied, in place of the suite's."""
-    variant: str = Field(default="", exclude=True)
-    """Those of them that tell it from the other rows of a table, as text."""
     metric: str
-    parameters: int | None = None
-    width: int | None = None
-    lr: float | None = None
-    search: list[SearchedRate] = []
+    target: float | None = None
+    step_limit: PositiveInt | None = None
+    parameters: PositiveInt | None = None
+    width: PositiveInt | None = None
+    layers: PositiveInt | None = None
+    lr: PositiveFloat | None = None
+    search: list[SearchRun] = []
     lengths: dict[str, tuple[int, int]] = {}
     """The lengths of each test's shortest and longest strings."""
     seeds: list[SeedResult] = []
@@ -73,37 +89,65 @@ class Cell(Stored):
     failed_tests: dict[str, str] = {}
     """Why each test that failed did so. The scores of the other test stand."""
     behaviour: Behaviour | None = None
-    """What pdabench's code computed when the cell was trained."""
+    """What pdabench's code computed at its `deepest`, when the cell was trained."""
     conditions: str = ""
     """Equal for the cells of one language that were trained and tested alike."""
     runs: list[str] = []
     is_stored: bool = False
+    """Whether all of it came with pdabench or in another's file."""
+
+    variant: str = Field(default="", exclude=True)
+    """Those of the `changed` settings that tell it from the other rows of a table, as text."""
+    source: str = Field(default="", exclude=True)
+    """The name of the file that it came in, if it is another's."""
+    label: str = Field(default="", exclude=True)
+    """Its `name` as pages show it, with no absolute path."""
     is_asked: bool = Field(default=False, exclude=True)
     """Whether the present call names it."""
 
     @property
     def name(self) -> str:
         """The name of its row."""
-        return f"{self.backbone} ({self.variant})" if self.variant else self.backbone
+        details = ", ".join(filter(None, [self.variant, self.source and f"from {self.source}"]))
+        return f"{self.backbone} ({details})" if details else self.backbone
 
     @property
     def meaning(self) -> Meaning:
         return metric_meaning(self.metric)
 
     @property
-    def converged(self) -> bool:
-        return bool(self.seeds) and not any(seed.why_not_converged for seed in self.seeds)
+    def deepest(self) -> int:
+        return max((run.layers or 1 for run in self.search), default=1)
+
+    @property
+    def solved(self) -> int:
+        return sum(seed.steps is not None for seed in self.seeds)
+
+    @property
+    def median_steps(self) -> float | None:
+        """To the target. A miss counts as infinite, so it is None unless most seeds got there."""
+        steps = median([seed.steps or math.inf for seed in self.seeds] or [math.inf])
+        return None if math.isinf(steps) else steps
+
+    @property
+    def counterexample(self) -> Mistake | None:
+        """The shortest that was found for any of its seeds."""
+        found = (seed.counterexample for seed in self.seeds if seed.counterexample)
+        return min(found, key=lambda mistake: mistake.length, default=None)
 
     def scores(self, test: str) -> ModelScores | None:
         """Return its scores on a test, or None if any seed lacks them: no mean omits a failure."""
         if not self.seeds or not all(test in seed.scores for seed in self.seeds):
             return None
         return ModelScores(
-            self.name,
+            self.label or self.name,
             self.meaning,
             {seed.seed: seed.scores[test] for seed in self.seeds},
             baseline=fmean(seed.baselines[test] for seed in self.seeds),
-            converged=self.converged,
+            converged=self.solved == len(self.seeds),
+            step_limit=self.step_limit,
+            solved=[seed.seed for seed in self.seeds if seed.steps] if test == "same" else None,
+            is_a_given_rival=self.is_stored,
             sees_future=self.sees_future,
             conditions=self.conditions,
         )
@@ -114,23 +158,45 @@ class LanguageResults:
 
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.cells, self.metric = cells, cells[0].metric
-        self.rankings = {t: Ranking(filter(None, (c.scores(t) for c in cells))) for t in TESTS}
+        self._scores = {(cell.name, test): cell.scores(test) for cell in cells for test in TESTS}
+        self._names = {scores: name for (name, _), scores in self._scores.items()}
+        self.rankings = {
+            test: Ranking(filter(None, (self.scores(cell, test) for cell in cells)))
+            for test in TESTS
+        }
+
+    @property
+    def hardest_test(self) -> str:
+        return "long" if self.rankings["long"].models else "same"
 
     def scores(self, cell: Cell, test: str) -> ModelScores | None:
-        return next((m for m in self.rankings[test].models if m.name == cell.name), None)
+        return self._scores[cell.name, test]
 
     def summary(self, cell: Cell) -> dict[str, Any]:
         """Return a cell as `compare.json` has it."""
+        plain = (
+            "language",
+            "metric",
+            "parameters",
+            "width",
+            "layers",
+            "lr",
+            "step_limit",
+            "target",
+        )
         return {
-            **cell.model_dump(include={"language", "backbone", "metric", "parameters", "width"}),
             "backbone": cell.name,
+            **{name: getattr(cell, name) for name in plain},
             "changed": cell.changed,
-            "lr": cell.lr,
-            "converged": cell.converged,
+            "converged": 0 < cell.solved == len(cell.seeds),
+            "solved": cell.solved,
+            "steps": [seed.steps for seed in cell.seeds],
+            "counterexamples": [s.counterexample and s.counterexample.length for s in cell.seeds],
             "stored": cell.is_stored,
+            "source": cell.source or None,
             "runs": cell.runs,
             "seeds": [seed.seed for seed in cell.seeds],
-            "search": [rate.model_dump() for rate in cell.search],
+            "search": [run.model_dump() for run in cell.search],
             "tests": {test: self._test_summary(cell, test) for test in TESTS},
             "sees_future": cell.sees_future,
             "notes": cell.notes,
@@ -147,7 +213,7 @@ class LanguageResults:
             "values": list(scores.by_seed.values()),
             "baseline": scores.baseline,
             "lengths": list(cell.lengths[test]),
-            "ahead_of": [other.name for other in self.rankings[test].ahead_of[scores]],
+            "ahead_of": [self._names[other] for other in self.rankings[test].ahead_of[scores]],
         }
 
 

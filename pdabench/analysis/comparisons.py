@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
-from pdabench.analysis.convergence import has_converged
+from pdabench.analysis.convergence import TOLERANCE, has_converged, solved_at, step_limit_of
 from pdabench.analysis.model_scores import ModelScores, Search
 from pdabench.analysis.ranking import Ranking, why_not_decided
 from pdabench.analysis.run_scores import (
@@ -18,7 +18,7 @@ from pdabench.analysis.run_scores import (
     system_of,
     validated,
 )
-from pdabench.analysis.selection import Validation, pick
+from pdabench.analysis.selection import Validation, pick, validation_of
 from pdabench.analysis.settings import distinguishing, in_reading_order, side_name
 from pdabench.analysis.statistics import Estimate, paired_difference
 from pdabench.config.identity import UNSTATED, data_label, digest
@@ -34,13 +34,16 @@ SEARCHED = (
     "model.beta2",
     "model.schedule",
     "model.warmup",
+    "model.warmup_steps",
     "model.plateau_patience",
     "data.batch_size",
     "trainer.gradient_clip_val",
 )
 
 
-_TRAINING_DATA_KEYS = ("data.batch_size", "data.batching", "data.train_size", "data.val_size")
+_TRAINING_DATA_KEYS = (
+    *("data.batch_size", "data.batching", "data.train_size", "data.val_size", "data.long_val_size"),
+)
 
 
 def defines_the_test(run: FinishedRun, key: str) -> bool:
@@ -121,8 +124,16 @@ class ModelGroup:
         for number, candidate in enumerate(eligible):
             score, loss = self.validation(candidate), self.validation(candidate, "loss")
             signed = score and self.meaning.sign * score
+            runs = [run for run in candidate.runs if run.config.seed in self.shared_seeds]
+            own = [validation_of(run, self.metric) for run in runs] or [Validation(None, 0)]
+            longer = [found.long_score for found in own if found.long_score is not None]
             tried[number] = Validation(
-                signed, math.inf if loss is None else loss, len(candidate.runs)
+                signed,
+                math.inf if loss is None else loss,
+                len(candidate.runs),
+                fmean(found.solved for found in own),
+                median(found.steps for found in own),
+                fmean(longer) if longer else None,
             )
         inside = [number for number in tried if self.is_inside_the_rates(eligible[number])]
         return eligible[pick(tried, inside) or 0]
@@ -151,6 +162,11 @@ class ModelGroup:
     @cached_property
     def scores(self) -> ModelScores:
         tried = frozenset(digest(candidate.values) for candidate in self.candidates)
+        if searches := frozenset(filter(None, (run.trial.get("search") for run in self.runs))):
+            # `compare` picked these settings, on runs that are not among the candidates.
+            tried = searches
+        limits = {step_limit_of(run, self.metric) for run in self.runs}
+        solved = [run.config.seed for run in self.runs if solved_at(run, self.metric)]
         but_the_rate = digest(self.picked.values | {"model.lr": None})
         return ModelScores(
             self.name,
@@ -158,6 +174,8 @@ class ModelGroup:
             scores_by_seed(self.runs, self.metric),
             baseline=reference(self.runs, self.metric),
             converged=self.converged_seeds == len(self.runs),
+            step_limit=limits.pop() if len(limits) == 1 else None,
+            solved=None if self.first.config.model.stop_at is None else solved,
             sees_future=self.metric in self.first.result.sees_future,
             runs=self.runs,
             search=Search(tried, but_the_rate if self.is_inside_the_rates(self.picked) else ""),
@@ -211,6 +229,11 @@ class Comparison:
         for one, other in ((forced, latent), (latent, forced)):
             if other.scores in self.ranking.ahead_of[one.scores]:
                 return f"{one.side} is ahead"
+        is_open = any(
+            {*p} == {forced.scores, latent.scores} for p in self.ranking.open_pairs(TOLERANCE)
+        )
+        if is_open and (seeds := self.ranking.seeds_that_would_do()):
+            return f"not decided: it takes {seeds} seeds"
         return "no clear difference"
 
 

@@ -1,4 +1,4 @@
-"""Whether a run's validation curve has levelled off.
+"""Whether a run has solved its task or levelled off, and what its step limit was.
 
 Training is measured by the sum of its steps' learning rates, and not by their number. The steps at
 the end of a decay then count for next to nothing, so the flat tail that they give proves nothing.
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from pdabench.analysis.run_scores import was_trained
+from pdabench.analysis.run_scores import NEAR_THE_BASELINE, was_trained
 from pdabench.runs.finished import FinishedRun
 
 TOLERANCE = 0.01
@@ -19,8 +19,9 @@ _FEWEST_STEPS = 1_000
 _FEWEST_VALIDATIONS = 3
 
 CONVERGENCE_RULE = (
-    f"A run has converged if its last two validation scores are at least {_NEARLY_PERFECT}. Or "
-    "else it must have levelled off in the last third of its training, measured by the sum of its "
+    "A run has converged if it reached its target, or if its last two validation scores are at "
+    f"least {_NEARLY_PERFECT}. Or else it must have left its baseline behind, and then have "
+    "levelled off in the last third of its training, measured by the sum of its "
     f"learning rates: there its best score rises by less than {TOLERANCE}, and its best loss makes "
     f"under {_SHARE_OF_THE_FALL:.0%} of its whole fall. That takes at least {_FEWEST_STEPS:,} "
     f"steps, and {_FEWEST_VALIDATIONS} validations on each side."
@@ -60,8 +61,8 @@ def validation_curve(run: FinishedRun, metric: str) -> list[Point]:
     return curve
 
 
-def why_not_converged(curve: Sequence[Point]) -> str:
-    """Return why a curve has not converged, or "" if it has."""
+def why_not_levelled(curve: Sequence[Point]) -> str:
+    """Return why a curve has not levelled off, or "" if it has."""
     if not curve:
         return "its history is missing"
     if len(curve) > 1 and all(point.score >= _NEARLY_PERFECT for point in curve[-2:]):
@@ -81,6 +82,39 @@ def why_not_converged(curve: Sequence[Point]) -> str:
     return "" if before - lowest < _SHARE_OF_THE_FALL * (start - lowest) else "its loss still fell"
 
 
+def why_not_converged(run: FinishedRun, metric: str) -> str:
+    """Return why a run has not converged, or "". One that was scored untrained has."""
+    if not was_trained(run, metric) or solved_at(run, metric):
+        return ""
+    if cause := why_not_levelled(curve := validation_curve(run, metric)):
+        return cause
+    # Such curves often jump after a long plateau, so to be flat there shows nothing.
+    sign, baseline = run.config.definition.meaning(metric).sign, run.result.baseline.get(metric)
+    is_flat = (
+        baseline is not None and sign * (run.result.test[metric] - baseline) < NEAR_THE_BASELINE
+    )
+    return "it is still at its baseline" if is_flat and curve[-1].score < _NEARLY_PERFECT else ""
+
+
 def has_converged(run: FinishedRun, metric: str) -> bool:
-    """Return whether a run has converged. One that was scored untrained has nothing to learn."""
-    return not was_trained(run, metric) or not why_not_converged(validation_curve(run, metric))
+    return not why_not_converged(run, metric)
+
+
+def solved_at(run: FinishedRun, metric: str, target: float | None = None) -> int | None:
+    """Return the step at which a run reached its `model.stop_at` before any decay, if it did.
+
+    A run with no target of its own is held to `target`, at any of its validations.
+    """
+    if run.config.model.stop_at is not None or target is None:
+        return run.result.phases[run.result.from_phase[metric]].solved_at
+    least = target if run.config.definition.meaning(metric).sign > 0 else 1 - target
+    return next((p.steps for p in validation_curve(run, metric) if p.score >= least), None)
+
+
+def step_limit_of(run: FinishedRun, metric: str) -> int | None:
+    """Return the steps that the phase of `metric` was allowed, if its history is there."""
+    if not (curve := validation_curve(run, metric)):
+        return None
+    trainer = run.config.trainer
+    by_epochs = trainer.max_epochs * curve[0].steps
+    return min(by_epochs, trainer.max_steps) if trainer.max_steps > 0 else by_epochs

@@ -6,8 +6,9 @@ from math import log
 
 import numpy as np
 
-from pdabench.analysis.run_scores import headline_metric
 from pdabench.analysis.statistics import Estimate, mean_of
+from pdabench.config.keys import Settings
+from pdabench.config.meaning import headline_metric
 from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Retest, Scores
@@ -84,17 +85,43 @@ def longest_test(runs: Sequence[FinishedRun], metric: str) -> OtherTest | None:
     return max(longer, key=lambda test: (test.longest, len(test.tested)), default=None)
 
 
-def curve_of(run: FinishedRun, metric: str, of: str = "test") -> LengthCurve:
-    """Return a run's scores by length, from its own test split and its tests at other lengths.
+def curves_of(run: FinishedRun, metric: str, of: str = "test") -> dict[str, LengthCurve]:
+    """Return a run's curves for a metric, under names that are equal where they may be compared.
 
-    `of` is `test` for the model's scores, or `baseline`.
+    A string's length settles what its score means, so tests at other lengths extend one curve if
+    they score the same positions. A distance between brackets does not: it is harder in a longer
+    string, so there each test has its own.
     """
+    others = [test for test in run.other_tests if test.changes_length_alone]
+    tests: dict[str, list[Scores]]
+    if metric == "closing_memory":
+        tests = {_strings_of(run, {}): [run.result]}
+        tests |= {_strings_of(run, test.settings): [test] for test in others}
+    else:
+        kinds = grouped_by(others, lambda test: _positions_of(test.settings))
+        tests = {name: [run.result, *own] for name, own in kinds.items()} or {"": [run.result]}
+    return {name: curve for name, own in tests.items() if (curve := curve_of(own, metric, of))}
+
+
+def _strings_of(run: FinishedRun, settings: Settings) -> str:
+    least = settings.get("data.min_length", run.config.data.min_length)
+    most = settings.get("data.max_length", run.config.data.max_length)
+    span = f"strings of {least} to {most} symbols" if most else "the test split"
+    return ", ".join(filter(None, [span, _positions_of(settings)]))
+
+
+def _positions_of(settings: Settings) -> str:
+    after = settings.get("data.score_after")
+    return "" if after is None else f"longer strings scored past {after}"
+
+
+def curve_of(tests: Sequence[Scores], metric: str, of: str = "test") -> LengthCurve:
+    """Return the scores of these tests by length. `of` is `test` for the model, or `baseline`."""
     grouping = "by_distance" if metric == "closing_memory" else "by_length"
     counted = {"closing_memory": "closings", "classification_accuracy": "strings"}
     points = []
-    others = (test.breakdown for test in run.other_tests if test.changes_length_alone)
-    for breakdown in (run.result.breakdown, *others):
-        table = breakdown.get(of, {}).get(grouping, {})
+    for test in tests:
+        table = test.breakdown.get(of, {}).get(grouping, {})
         counts = table.get(counted.get(metric, "entries"), {})
         points += [(int(x), y, counts.get(x, 1)) for x, y in table.get(metric, {}).items()]
     # Bins widen with the length, since long strings are spread thinly.

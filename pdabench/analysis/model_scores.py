@@ -1,15 +1,15 @@
 """One model's test scores over its seeds: what every ranking and verdict is made from."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from pdabench.analysis.run_scores import NEAR_THE_BASELINE
 from pdabench.analysis.statistics import Estimate, estimate
 from pdabench.config.meaning import Meaning
 from pdabench.runs.finished import FinishedRun
-
-NEAR_THE_BASELINE = 0.02
 
 
 class Search(NamedTuple):
@@ -34,6 +34,12 @@ class ModelScores:
     by_seed: Mapping[int, float]
     baseline: float | None = None
     converged: bool = True
+    step_limit: int | None = None
+    """Models that have not converged are ranked only at the same limit."""
+    solved: Collection[int] | None = None
+    """The seeds that reached the target, if there is one and this test is of its lengths."""
+    is_a_given_rival: bool = False
+    """Whether it came with pdabench or in another's file, and is not the user's own."""
     sees_future: bool = False
     """Whether the model is not causal, so that this metric is no prediction."""
     conditions: str = ""
@@ -47,6 +53,11 @@ class ModelScores:
         found = estimate(list(self.by_seed.values()))
         assert found is not None
         return found
+
+    def ranked_values(self, by_solving: bool) -> list[float]:
+        """Return the seeds' scores, with higher as better. `by_solving`, those that solved tie."""
+        solved, sign = (self.solved or ()) if by_solving else (), self.meaning.sign
+        return [math.inf if seed in solved else sign * y for seed, y in self.by_seed.items()]
 
     @property
     def is_at_the_baseline(self) -> bool:

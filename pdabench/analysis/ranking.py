@@ -1,30 +1,44 @@
 """Decides which models are ahead of which, and whether any of them has learned the stack."""
 
 from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import Literal
 
 from pdabench.analysis.convergence import TOLERANCE
-from pdabench.analysis.model_scores import NEAR_THE_BASELINE, ModelScores
+from pdabench.analysis.model_scores import ModelScores
+from pdabench.analysis.run_scores import NEAR_THE_BASELINE
+from pdabench.analysis.significance import (
+    LEVEL,
+    Pair,
+    least_p,
+    rank_test,
+    shares_of_the_level,
+    significant,
+)
 from pdabench.analysis.statistics import Estimate, paired_difference
 
 LEARNED = 0.99
 ANSWERING_METRICS = {"stack_exact": "the whole stack", "state_accuracy": "the state"}
 """The metrics that show a memory. A good language model need not have one."""
-
-SEES_LATER_SYMBOLS, UNCONVERGED = "a model sees later symbols", "not converged"
-UNEQUAL_SEARCH, FEW_SEEDS = "unequal searches", "under two paired seeds"
-OTHER_SETTINGS = "other settings"
+SEES_LATER_SYMBOLS, UNEQUAL_LIMITS = "a model sees later symbols", "unequal step limits"
+UNEQUAL_SEARCH, OTHER_SETTINGS = "unequal searches", "other settings"
+_MOST_SEEDS = 100
 
 ANSWER_RULE = (
     f"The answer is yes if a model's mean stack_exact is at least {LEARNED}, or its state_accuracy "
-    "where there is no stack. Otherwise it is not decided while any model has not converged. A "
-    f"model is at the baseline if it gains less than {NEAR_THE_BASELINE} on it."
+    "where there is no stack. Otherwise it holds within the step limit that it names, and is not "
+    "decided if the limits differ and a model has not converged. A model is at the baseline if it "
+    f"gains less than {NEAR_THE_BASELINE} on it."
 )
 LEAD_RULE = (
-    "One model is ahead of another if both have converged after the same search, its mean is "
-    f"better by more than {TOLERANCE}, and the 95% interval of the difference, paired by seed, "
-    "lies clear of 0. That is not corrected for the number of pairs."
+    "Models are ranked together after the same search, and at the same step limit unless both have "
+    "converged. One is ahead of another if an exact rank-sum test of their seeds says so, and its "
+    f"mean is better by more than {TOLERANCE} or more of its seeds reached the target. At the "
+    "lengths of training, seeds that reached it tie. Holm's weighted procedure keeps the chance of "
+    f"any false lead below {LEVEL:.0%} for each language and test."
 )
+
+Models = tuple[ModelScores, ModelScores]
 
 
 class Ranking:
@@ -33,8 +47,15 @@ class Ranking:
     def __init__(self, models: Iterable[ModelScores]) -> None:
         self.models = sorted(models, key=lambda model: -model.meaning.sign * model.estimate.mean)
         """The best mean comes first."""
+        self._pairs = [p for p in combinations(self.models, 2) if not why_not_decided(*p)]
+        tests = {
+            pair: rank_test(*(model.ranked_values(_both_have_targets(*pair)) for model in pair))
+            for pair in self._pairs
+        }
+        self._apart = significant({p: test.p for p, test in tests.items()}, self._shares(0))
+        leads = {p if tests[p].first_is_higher else (p[1], p[0]) for p in self._apart}
         self.ahead_of = {
-            model: [other for other in self.rivals_of(model) if _is_ahead(model, other)]
+            model: [o for o in self.models if (model, o) in leads and _is_clearly_better(model, o)]
             for model in self.models
         }
 
@@ -42,11 +63,43 @@ class Ranking:
         """Return the models that this one may be compared with."""
         return [o for o in self.models if o is not model and not why_not_decided(model, o)]
 
+    def behind(self, model: ModelScores) -> list[ModelScores]:
+        """Return the models that this one is behind."""
+        return [other for other in self.models if model in self.ahead_of[other]]
+
+    def places_of(self, model: ModelScores) -> tuple[int, int, int]:
+        """Return the best and the worst place that the leads leave it, and among how many."""
+        count = 1 + len(self.rivals_of(model))
+        return 1 + len(self.behind(model)), count - len(self.ahead_of[model]), count
+
     @property
     def leaders(self) -> list[ModelScores]:
         """The models that are ahead of another and behind none."""
-        behind = {other for others in self.ahead_of.values() for other in others}
-        return [model for model in self.models if self.ahead_of[model] and model not in behind]
+        return [model for model in self.models if self.ahead_of[model] and not self.behind(model)]
+
+    def open_pairs(self, gap: float) -> list[Models]:
+        """Return the user's pairs that are not told apart, though one is better by `gap`."""
+        hers = (p for p in self._pairs if _pair(p, 0).own and p not in self._apart)
+        return [(a, b) for a, b in hers if _is_clearly_better(a, b, gap) or _solves_more(b, a)]
+
+    def seeds_that_would_do(self) -> int | None:
+        """Return how many seeds the user's models need, if with theirs no lead could be shown."""
+        if not (pairs := self.open_pairs(TOLERANCE)):
+            return None
+        for seeds in range(1, _MOST_SEEDS + 1):
+            shares = self._shares(seeds)
+            if all(shares.get(pair, 0) >= _pair(pair, seeds).least_p for pair in pairs):
+                return seeds if seeds > 1 else None
+        return None
+
+    def _shares(self, seeds: int) -> dict[Models, float]:
+        return shares_of_the_level({pair: _pair(pair, seeds) for pair in self._pairs})
+
+
+def _pair(models: Models, seeds: int) -> Pair:
+    """Describe two models, as if the user's own had at least this many seeds."""
+    counts = (max(len(m.by_seed), 0 if m.is_a_given_rival else seeds) for m in models)
+    return Pair(sum(not model.is_a_given_rival for model in models), least_p(*counts))
 
 
 def why_not_decided(first: ModelScores, second: ModelScores) -> str:
@@ -55,11 +108,15 @@ def why_not_decided(first: ModelScores, second: ModelScores) -> str:
         return SEES_LATER_SYMBOLS
     if first.conditions != second.conditions:
         return OTHER_SETTINGS
-    if not (first.converged and second.converged):
-        return UNCONVERGED
-    if not first.search.is_as_good_as(second.search):
-        return UNEQUAL_SEARCH
-    return FEW_SEEDS if len(first.by_seed.keys() & second.by_seed.keys()) < 2 else ""
+    if not (shared_limit([first, second]) or (first.converged and second.converged)):
+        return UNEQUAL_LIMITS
+    return "" if first.search.is_as_good_as(second.search) else UNEQUAL_SEARCH
+
+
+def shared_limit(models: Iterable[ModelScores]) -> int | None:
+    """Return the step limit of these models, if they all had the same."""
+    limits = {model.step_limit for model in models}
+    return limits.pop() if len(limits) == 1 else None
 
 
 def lead_of(model: ModelScores, other: ModelScores) -> Estimate | None:
@@ -68,9 +125,18 @@ def lead_of(model: ModelScores, other: ModelScores) -> Estimate | None:
     return paired_difference(worse.by_seed, better.by_seed)
 
 
-def _is_ahead(model: ModelScores, other: ModelScores) -> bool:
-    lead = lead_of(model, other)
-    return lead is not None and lead.is_clearly_above(TOLERANCE)
+def _is_clearly_better(model: ModelScores, other: ModelScores, gap: float = TOLERANCE) -> bool:
+    lead = model.meaning.sign * (model.estimate.mean - other.estimate.mean)
+    return lead > gap or _solves_more(model, other)
+
+
+def _solves_more(model: ModelScores, other: ModelScores) -> bool:
+    ours, theirs = (len(one.solved or ()) / len(one.by_seed) for one in (model, other))
+    return _both_have_targets(model, other) and ours > theirs
+
+
+def _both_have_targets(model: ModelScores, other: ModelScores) -> bool:
+    return model.solved is not None and other.solved is not None
 
 
 def having_learned(models: Sequence[ModelScores]) -> list[ModelScores]:
@@ -85,6 +151,6 @@ def does_any_learn(
         return "needs no memory"
     if having_learned(models):
         return "yes"
-    if not all(model.converged for model in models):
+    if not (shared_limit(models) or all(model.converged for model in models)):
         return "needs more training"
     return "no" if all(model.is_at_the_baseline for model in models) else "partly"

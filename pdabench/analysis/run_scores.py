@@ -1,28 +1,13 @@
 """Reads from finished runs what findings need: headline metrics, validation and baselines."""
 
-import re
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from pdabench.config.meaning import headline_metric
 from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
 
-_BY_INTEREST = (
-    "stack_exact",
-    "state_accuracy",
-    "close_accuracy",
-    "lm_accuracy",
-    "classification_accuracy",
-)
-
-
-def headline_metric(available: Iterable[str]) -> str:
-    """Return the available metric that says most about a stack, or else the first."""
-    names = list(available)
-    others = (
-        name for name in names if not re.fullmatch("(.*_)?loss|step|format", name) or "log_" in name
-    )
-    return next((name for name in _BY_INTEREST if name in names), next(others, "loss"))
+NEAR_THE_BASELINE = 0.02
 
 
 def headline_metrics(run: FinishedRun) -> list[str]:

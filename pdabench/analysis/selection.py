@@ -4,7 +4,13 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeVar
 
+from pdabench.analysis.convergence import solved_at
+from pdabench.data.split_names import LONG_VAL
+from pdabench.runs.finished import FinishedRun
+
 Key = TypeVar("Key")
+
+_TIE_ON_LONGER_STRINGS = 0.001
 
 
 class Validation(NamedTuple):
@@ -14,47 +20,63 @@ class Validation(NamedTuple):
     """Higher is better. It is None if the metric is not scored during training."""
     loss: float
     seeds: int = 1
+    solved: float = 0
+    """The share of its seeds that reached their target."""
+    steps: float = math.inf
+    """How many steps that took."""
+    long_score: float | None = None
+    """The score on the longer validation strings, where there are any."""
 
 
-ByRate = Mapping[float, Validation | None]
-"""For each learning rate that was tried, its validation, or None if it diverged."""
+def validation_of(run: FinishedRun, metric: str, target: float | None = None) -> Validation:
+    """Return what a run reached at the epoch whose weights it kept."""
+    phase, sign = run.result.from_phase[metric], run.config.definition.meaning(metric).sign
+    kept = next((epoch for epoch in run.result.kept_epochs if epoch.phase == phase), None)
+    if kept is None:
+        return Validation(None, math.inf)
+    score, steps = kept.held_out(metric), solved_at(run, metric, target)
+    longer = kept.logged.get(f"{LONG_VAL}/{metric}")
+    return Validation(
+        score and sign * score,
+        kept.held_out("loss") or 0,
+        solved=steps is not None,
+        steps=steps or math.inf,
+        long_score=longer and sign * longer,
+    )
 
 
-def pick(tried: Mapping[Key, Validation | None], preferred: Collection[Key] = ()) -> Key | None:
-    """Return the setting with the best score, or None if every one diverged.
+def contenders(tried: Mapping[Key, Validation | None], tolerance: float = 0) -> list[Key]:
+    """Return the settings that tie for the best. One that diverged has None, and is out.
 
-    A tie goes to more seeds, then to a `preferred` setting, and then to the lower loss. Where there
-    is no score, the loss alone decides.
+    Solving comes first. The longer strings decide among those that solved. If none did, the score
+    decides, and ties within the `tolerance`.
+    """
+    ended = {key: found for key, found in tried.items() if found is not None}
+    solved = max((found.solved for found in ended.values()), default=0)
+    scores = {
+        key: -math.inf if score is None else score
+        for key, found in ended.items()
+        if found.solved == solved
+        for score in [found.long_score if solved else found.score]
+    }
+    least = max(scores.values(), default=0) - (_TIE_ON_LONGER_STRINGS if solved else tolerance)
+    return [key for key, score in scores.items() if score >= least]
+
+
+def pick(
+    tried: Mapping[Key, Validation | None], preferred: Collection[Key] = (), tolerance: float = 0
+) -> Key | None:
+    """Return the best setting, or None if every one diverged.
+
+    Among the `contenders` it goes to more seeds, then to a `preferred` setting, to fewer steps, to
+    the higher score and to the lower loss. Where there is no score, the loss alone decides.
     """
 
-    def rank(key: Key, found: Validation) -> tuple[float, ...]:
+    def rank(key: Key) -> tuple[float, ...]:
+        found = tried[key]
+        assert found is not None
         if found.score is None:
-            return -math.inf, -found.loss
-        return found.score, found.seeds, key in preferred, -found.loss
+            return (-found.loss,)
+        return found.seeds, key in preferred, -found.steps, found.score, -found.loss
 
-    ranks = {key: rank(key, found) for key, found in tried.items() if found is not None}
-    return max(ranks, key=ranks.__getitem__, default=None)
-
-
-def best_rate(tried: ByRate) -> float | None:
-    """Return the learning rate to use. A tie goes to one inside the range, so a search can end."""
-    return pick(tried, preferred=sorted(tried)[1:-1])
-
-
-def wider_rate(tried: ByRate) -> float | None:
-    """Return the next rate to try if the best lies at an edge or all diverged, and else None."""
-    best = best_rate(tried)
-    if best is None or best == min(tried):
-        return rates_around(min(tried))[0]
-    return rates_around(best)[-1] if best == max(tried) else None
-
-
-def rates_around(rate: float) -> list[float]:
-    """Return this learning rate between its two neighbours on the 1-3-10 grid.
-
-    A neighbour differs from it by a factor of at least 1.5.
-    """
-    power = math.floor(math.log10(rate))
-    grid = [float(f"{digit}e{power + shift}") for shift in (-1, 0, 1) for digit in (1, 3)]
-    below = max((step for step in grid if 1.5 * step <= rate), default=rate / 3)
-    return [below, rate, min(step for step in grid if step >= 1.5 * rate)]
+    return max(contenders(tried, tolerance), key=rank, default=None)

@@ -7,12 +7,14 @@ from pdabench.analysis.cells import Cell
 from pdabench.config.identity import digest
 from pdabench.config.keys import ARGUMENTS, Settings
 from pdabench.grouping import grouped_by
+from pdabench.wording import without_paths
 
 
 def with_variants(cells: Sequence[Cell], varied: Collection[str] = ()) -> list[Cell]:
     """Return the cells, each with those of its changed settings that not all rows share.
 
-    A backbone's argument only has to tell it from other rows of that backbone.
+    A backbone's argument only has to tell it from other rows of that backbone. Each cell also
+    gets its label.
     """
     same_backbone = grouped_by(cells, lambda cell: cell.backbone)
 
@@ -22,10 +24,16 @@ def with_variants(cells: Sequence[Cell], varied: Collection[str] = ()) -> list[C
 
     shown = [{k: v for k, v in cell.changed.items() if differs(k, cell)} for cell in cells]
     keys = list(dict.fromkeys([*varied, *(key for own in shown for key in own)]))
-    return [
+    named = [
         cell.model_copy(update={"variant": variant_text(own, keys)})
         for cell, own in zip(cells, shown, strict=True)
     ]
+    labels = {
+        name: f"{label} #{number}" if len(names) > 1 else label
+        for label, names in grouped_by(dict.fromkeys(c.name for c in named), without_paths).items()
+        for number, name in enumerate(names, start=1)
+    }
+    return [cell.model_copy(update={"label": labels[cell.name]}) for cell in named]
 
 
 def variant_text(settings: Settings, keys: Sequence[str]) -> str:

@@ -67,9 +67,11 @@ def compare(
     out: str | os.PathLike[str],
     languages: str | Sequence[str] = (),
     seeds: int | None = None,
+    steps: int | None = None,
     settings: Mapping[str, Any] | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
     only: bool = False,
+    results: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
     scale: str = "quick",
     retrain: bool = False,
     jobs: int = 1,
@@ -83,9 +85,11 @@ def compare(
         out: The folder for the runs and the table.
         languages: Some of the suite's languages. The default is all.
         seeds: The number of scored seeds. The default is the suite's.
+        steps: The step limit. A higher one goes on from where the runs stopped.
         settings: Config keys, nested or dotted, that replace the suite's.
         vary: For some keys, the values that each get a row.
         only: Whether to leave out the backbones that are not named.
+        results: Files that others made with `--store`, whose rows are ranked too.
         scale: `quick` or `full`.
         retrain: Whether to train every backbone, and use no shipped result.
         jobs: How many runs train at once.
@@ -98,14 +102,17 @@ def compare(
         raise InputError(f"jobs: must be at least 1, not {jobs}")
     named, folder = _named(backbones), Path(out).expanduser()
     given = plain_settings(settings_from(settings or {}))
+    files = [results] if isinstance(results, str | os.PathLike) else results
     request = Request(
         read_suite(os.fspath(suite), scale).with_backbones(named),
         list(named),
         as_list(languages),
-        given | ({} if seeds is None else {"seeds": seeds}),
+        given | {key: n for key, n in {"seeds": seeds, "steps": steps}.items() if n is not None},
         {key: _values(key, values) for key, values in (vary or {}).items()},
         only,
         retrain,
+        [Path(name).expanduser() for name in files],
+        in_python=True,
     )
     with remembering():
         comparison = SuiteComparison(request, folder)
@@ -114,7 +121,7 @@ def compare(
     for cell in cells:
         for cause in filter(None, [cell.error, *cell.failed_tests.values()]):
             warn(f"{cell.name} on {cell.language}: {cause}")
-    return Comparison(folder, write_comparison(request, cells, folder))
+    return Comparison(folder, write_comparison(comparison, cells))
 
 
 def _values(key: str, values: Iterable[Any]) -> list[Any]:

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 from pdabench.cli import tables
 from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import CommandParser, positive
-from pdabench.cli.trials import add_executor_options, cost_in_words, executor_of
+from pdabench.cli.trials import add_executor_options, executor_of
 from pdabench.config.fields import as_list
 from pdabench.errors import InputError
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
 from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.start_up import heavy_imports
+from pdabench.wording import counted, listed
 from pdabench.yaml_text import parse_yaml
 
 if TYPE_CHECKING:
     from pdabench.analysis.cells import Cell
+    from pdabench.experiments.cell_cost import Cost
+    from pdabench.experiments.comparison import SuiteComparison
 
 
 def _parser(summary: str) -> CommandParser:
@@ -35,6 +38,7 @@ def _parser(summary: str) -> CommandParser:
     )
     parser.add_argument("--languages", default="", metavar="A,B", help="default: all the suite's")
     parser.add_argument("--seeds", type=int, metavar="N", help="default: the suite's")
+    parser.add_argument("--steps", type=int, metavar="N", help="the limit; a higher one goes on")
     parser.add_argument(
         "--vary", action="append", default=[], metavar="KEY=A,B", help="a row for each value"
     )
@@ -43,13 +47,12 @@ def _parser(summary: str) -> CommandParser:
     parser.add_argument(
         "--retrain", action="store_true", help="train every backbone, and use no shipped result"
     )
+    parser.add_argument("--store", metavar="FILE", help="also write your rows, for others to use")
     parser.add_argument(
-        "--store", metavar="FILE", help="also write the results in the form in which they ship"
+        "--results", action="append", default=[], metavar="FILE", help="add someone else's rows"
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
-    add_executor_options(
-        parser, ["model.parameters", "model.lr", "trainer.max_epochs", "trainer.accelerator"]
-    )
+    add_executor_options(parser, ["model.parameters", "model.lr", "trainer.accelerator"])
     return parser
 
 
@@ -57,21 +60,26 @@ def run(arguments: Sequence[str], summary: str) -> int:
     parser = _parser(summary)
     options = parser.read(arguments)
     executor, out = executor_of(options), Path(options.out).expanduser()
-    seeds = positive("--seeds", options.seeds)
+    counts = {name: positive(f"--{name}", getattr(options, name)) for name in ("seeds", "steps")}
     languages, backbones = (
         list(dict.fromkeys(filter(None, as_list(names))))
         for names in (options.languages, options.backbones)
     )
     suite = read_suite(options.suite, options.scale)
-    given, varied = parser.settings | ({"seeds": seeds} if seeds else {}), _varied(options.vary)
-    request = Request(suite, backbones, languages, given, varied, options.only, options.retrain)
+    given = parser.settings | {name: count for name, count in counts.items() if count}
+    varied, results = _varied(options.vary), [Path(name).expanduser() for name in options.results]
+    request = Request(
+        suite, backbones, languages, given, varied, options.only, options.retrain, results
+    )
     suite.chosen_languages(languages)
     with prints_to_stderr():
         with heavy_imports():
+            from pdabench.experiments.cell_files import refuse_to_overwrite, store
             from pdabench.experiments.comparison import SuiteComparison
-            from pdabench.experiments.stored_cells import store
             from pdabench.training.rehearsal import remembering
 
+        if stored := options.store and Path(options.store).expanduser():
+            refuse_to_overwrite(stored)
         with remembering():
             comparison = SuiteComparison(request, out)
             cost = comparison.cost() if options.dry_run else {}
@@ -85,9 +93,9 @@ def run(arguments: Sequence[str], summary: str) -> int:
         _print_plan(suite, cells, cost, executor.jobs or 1, options.json)
         return 0
     asked = [cell for cell in cells if cell.is_asked]
-    if options.store:
-        store(asked, Path(options.store).expanduser())
-    _report(request, cells, out, options.json)
+    if stored:
+        store(asked, suite, stored)
+    _report(comparison, cells, options.json)
     return 1 if any(cell.error or cell.failed_tests for cell in asked) else 0
 
 
@@ -102,43 +110,50 @@ def _varied(options: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def _print_plan(
-    suite: Suite,
-    cells: Sequence["Cell"],
-    cost: dict[str, tuple[int, float]],
-    jobs: int,
-    as_json: bool,
+    suite: Suite, cells: Sequence["Cell"], costs: dict[str, "Cost"], jobs: int, as_json: bool
 ) -> None:
     from pdabench.experiments.comparison import summary_of
 
-    runs, total = (sum(own[part] for own in cost.values()) for part in (0, 1))
+    runs, *seconds = (sum(cost[part] for cost in costs.values()) for part in range(3))
+    least, most = (total / max(1, min(jobs, runs)) for total in seconds)
     if as_json:
-        minutes = total / 60 / max(1, min(jobs, runs))
-        print(
-            json.dumps(summary_of(suite, cells) | {"estimate": {"runs": runs, "minutes": minutes}})
-        )
+        estimate = {"runs": runs, "minutes": most / 60, "range": [least / 60, most / 60]}
+        print(json.dumps(summary_of(suite, cells) | {"estimate": estimate}))
         return
     table = tables.table(
         "language", "backbone", "parameters", "runs left", "minutes", text_columns=2
     )
     for cell in cells:
-        left, seconds = cost.get(cell.key, ("shipped", 0))
-        figures = (f"{cell.parameters:,}", str(left), f"{seconds / 60:,.1f}")
-        table.add_row(cell.language, cell.name, *figures)
+        if cell.is_asked:
+            cost = costs.get(cell.key)
+            left = (
+                [str(cost.runs), f"{cost.least / 60:,.1f} to {cost.most / 60:,.1f}"]
+                if cost
+                else ["shipped"]
+            )
+            table.add_row(cell.language, cell.name, f"{cell.parameters:,}", *left)
     tables.console().print(table)
-    print(f"\n{cost_in_words(int(runs), total, jobs)} A wider search adds a run for each rate.")
+    if beside := list(dict.fromkeys(cell.name for cell in cells if not cell.is_asked)):
+        print(f"\nThe table will also show {listed(beside)}.")
+    print(
+        f"\nEstimated cost of {counted(int(runs), 'run')}: {least / 60:,.1f} to {most / 60:,.1f} "
+        f"minutes with --jobs {jobs}, on one of this machine's cores each. The first is for a model "
+        "that solves each language as soon as the quickest known one, and the second for one that "
+        "solves none."
+    )
 
 
-def _report(request: Request, cells: Sequence["Cell"], out: Path, as_json: bool) -> None:
-    from pdabench.pages.suite.files import changes_in_words, write_comparison
-    from pdabench.pages.suite.table import answers_of, footnotes, suite_table
+def _report(comparison: "SuiteComparison", cells: Sequence["Cell"], as_json: bool) -> None:
+    from pdabench.pages.suite.files import write_comparison
+    from pdabench.pages.suite.terminal import terminal_report
 
-    summary, changes = write_comparison(request, cells, out), changes_in_words(request, cells)
+    summary = write_comparison(comparison, cells)
     if as_json:
         print(json.dumps(summary))
         return
-    table, console = suite_table(cells), tables.console()
-    tables.print_table(table)
-    files = f"The page is {out / 'compare.html'}, beside the table as JSON, CSV and LaTeX."
-    for paragraph in ([table.caption, changes], answers_of(cells), footnotes(cells), [files]):
-        if text := "\n".join(filter(None, paragraph)):
-            console.print(f"\n{text}", soft_wrap=True)
+    for part in terminal_report(comparison.request, cells, comparison.out):
+        if isinstance(part, str):
+            tables.console().print(f"{part}\n", soft_wrap=True)
+        else:
+            tables.print_table(part)
+            print()

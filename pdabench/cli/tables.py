@@ -85,9 +85,12 @@ def print_scores(
 
 
 def print_table(shown: "PageTable") -> None:
-    """Print one of a page's tables, with its bold cells."""
-    printed = table(*shown.columns, text_columns=shown.text_columns)
-    printed.padding = (0, 0, 0, 1)
+    """Print one of a page's tables, with its bold cells. No number is ever folded."""
+    words = sum(map(shown.holds_words, range(len(shown.columns))))
+    printed = table(*shown.columns, text_columns=words)
+    printed.padding = (0, 0, 0, 0)
+    for number, column in enumerate(printed.columns[words:], start=words):
+        column.min_width = max(len(word) for row in shown.rows for word in row[number].split(" "))
     for number, row in enumerate(shown.rows):
         styles = ("bold" if (number, column) in shown.bold else "" for column in range(len(row)))
         printed.add_row(*map(Text, row, styles))

@@ -14,6 +14,7 @@ BACKBONES = {
     "stack_rnn": "stack_rnn:StackRNN",
     "linear_rnn": "linear_rnn:LinearRNN",
     "deltanet": "deltanet:DeltaRule",
+    "deltaproduct": "deltanet:DeltaProduct",
     "mamba2": "mamba2:StateSpace",
     "slstm": "slstm:ScalarLSTM",
     "mlstm": "mlstm:MatrixLSTM",
@@ -22,7 +23,7 @@ BACKBONES = {
 MIXER = "mixer:"
 MIXERS = {
     "attention": "transformer",
-    **{name: name for name in ("deltanet", "mamba2", "slstm", "mlstm")},
+    **{name: name for name in ("deltanet", "deltaproduct", "mamba2", "slstm", "mlstm")},
 }
 """Each built-in mixer, with the backbone that has it in every layer."""
 

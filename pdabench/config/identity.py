@@ -34,6 +34,8 @@ def identity_of(config: Config, contents: Mapping[str, Any]) -> Settings:
     settings = flatten(config.stored()) | dict(contents)
     if config.data_seed == config.seed:
         settings.pop("data.seed", None)
+    if not config.model.weight_decay:
+        settings.pop("model.decay_biases", None)
     return {
         key: value
         for key, value in settings.items()

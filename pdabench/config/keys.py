@@ -30,7 +30,7 @@ ARGUMENTS = "model.arguments"
 # What a test of a stored run may change.
 OTHER_DATA_KEYS = (
     *("data.path", "data.sampling", "data.min_length", "data.max_length"),
-    *("data.min_depth", "data.max_depth", "data.test_size"),
+    *("data.min_depth", "data.max_depth", "data.test_size", "data.score_after"),
     *(key for task in TASKS.values() for key in task.test_data_keys),
 )
 DECODING_KEYS = tuple(key for task in TASKS.values() for key in task.decoding_keys)

@@ -23,6 +23,7 @@ FLARE = (
 CFL = ("marked-reversal", "unmarked-reversal", "padded-reversal", "dyck", "hardest-cfl")
 LANGUAGES = (
     *("dyck", "anbn", "parity", "wcwr", "scan", "file", "group", "labelled"),
+    *("arithmetic", "bracket_arithmetic"),
     *(f"flare/{name}" for name in FLARE),
     *(f"cfl/{name}" for name in CFL),
 )

@@ -1,5 +1,7 @@
 """What a metric means, for the report to say where the metric stands."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -35,3 +37,21 @@ class Meaning(NamedTuple):
             return self.text
         direction = "Higher is better" if self.higher_is_better else "Lower is better"
         return f"{self.text} {direction}{', from 0 to 1' if self.is_share else ''}.".strip()
+
+
+_BY_INTEREST = (
+    "stack_exact",
+    "state_accuracy",
+    "close_accuracy",
+    "lm_accuracy",
+    "classification_accuracy",
+)
+
+
+def headline_metric(available: Iterable[str]) -> str:
+    """Return the available metric that says most about a stack, or else the first."""
+    names = list(available)
+    others = (
+        name for name in names if not re.fullmatch("(.*_)?loss|step|format", name) or "log_" in name
+    )
+    return next((name for name in _BY_INTEREST if name in names), next(others, "loss"))

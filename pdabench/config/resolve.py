@@ -28,6 +28,7 @@ from pdabench.config.task import Draft
 from pdabench.config.user_class import UserClass, classes_in, short_name, with_classes
 from pdabench.errors import InputError, suggest, warn
 
+_WSD_WARMUP_STEPS = 50
 _BOUNDS = {
     "greater_than_equal": ("ge", "at least"),
     "greater_than": ("gt", "above"),
@@ -46,7 +47,7 @@ def resolve(given: Mapping[str, Any]) -> Config:
     if chosen.protocol not in task.protocols:
         having = " and ".join(n for n, other in TASKS.items() if chosen.protocol in other.protocols)
         raise InputError(f"protocol: only the task {having} has a {chosen.protocol} protocol")
-    given = _implied_by_backbone(given) | task.implied(given) | given
+    given = _implied_by_model(given) | task.implied(given) | given
     language = given.get("data.language", DEFAULTS["data.language"])
     settings = Draft(settings_of(validate(preset(chosen.protocol, language) | given)), DEFAULTS)
     for key in settings:
@@ -63,7 +64,7 @@ def resolve(given: Mapping[str, Any]) -> Config:
 
 def resolve_model(given: Mapping[str, Any]) -> ModelConfig:
     """Return the `model` keys alone, which need no data."""
-    given = _implied_by_backbone(given) | gather_arguments(given)
+    given = _implied_by_model(given) | gather_arguments(given)
     settings = Draft(settings_of(validate(given)), DEFAULTS)
     _fill_model(settings)
     return validate(settings).model
@@ -137,6 +138,18 @@ def _fill_model(settings: Draft) -> None:
         )
     if settings["model.schedule"] != "plateau":
         settings.ignore("model.plateau_patience", because="model.schedule is not plateau")
+    if settings["model.schedule"] != "wsd":
+        settings.ignore("model.stop_at", because="model.schedule is not wsd")
+    if settings["model.stop_at"] is None:
+        settings.ignore("model.stop_metric", "model.long_patience", because="there is no stop_at")
+    elif metric := settings["model.stop_metric"]:
+        known = TASKS[settings["task"]].meanings
+        if not any(f"_{metric}".endswith(f"_{name}") for name in known):
+            raise InputError(
+                f"model.stop_metric: {metric!r} is not valid. {suggest(metric, known)}"
+            )
+    if settings["model.warmup"]:
+        settings.ignore("model.warmup_steps", because="model.warmup sets the warm-up")
 
 
 def _fill_backbone(settings: Draft) -> None:
@@ -164,9 +177,14 @@ def _fill_backbone(settings: Draft) -> None:
     settings["model.backbone"] = MIXERS[mixers[0]] if is_built_in else located
 
 
-def _implied_by_backbone(given: Mapping[str, Any]) -> Settings:
+def _implied_by_model(given: Mapping[str, Any]) -> Settings:
     mixers = mixers_in(str(given.get("model.backbone")))
-    return {"model.layers": len(mixers)} if mixers else {}
+    implied: Settings = {"model.layers": len(mixers)} if mixers else {}
+    if given.get("model.schedule") == "wsd":
+        # To stop early would skip the decay.
+        implied["model.patience"] = None
+        implied |= {} if "model.warmup" in given else {"model.warmup_steps": _WSD_WARMUP_STEPS}
+    return implied
 
 
 def _locate_files(settings: Settings) -> None:

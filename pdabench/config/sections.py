@@ -44,6 +44,7 @@ Classes = Annotated[list[dict[str, JsonValue]], BeforeValidator(_classes)]
 # 1 and 1.0 are one setting, and so one identity.
 Scale = Annotated[int | float, AfterValidator(lambda x: int(x) if x == int(x) else x)]
 Phase = Literal["recognize", "lm", "pda", "oracle", "joint"]
+Output = Literal["symbol", "state", "stack", "recognize"]
 Variant = Literal["standard", "published"]
 
 _OTHER_BACKBONES = ("hf:MODEL_TYPE", "package.module:Class", "file.py:Class", "mixer:A+B")
@@ -74,6 +75,13 @@ def _spelling(value: Any) -> Any:
     return {str(symbol): str(text) for symbol, text in value.items()}
 
 
+def _generators(value: Any) -> Any:
+    """Turn elements into text, since YAML reads them as numbers."""
+    if isinstance(value, str):
+        value = int(value) if value.strip().isdigit() else as_list(value)
+    return [str(element) for element in value] if isinstance(value, list | tuple) else value
+
+
 class DataConfig(Section):
     language: Annotated[LanguageName, BeforeValidator(_language)] = key("dyck", "the language")
     k: Integer | None = key(None, "bracket types, or symbols of w; 3 if unset", ge=1, le=200)
@@ -82,6 +90,9 @@ class DataConfig(Section):
     )
     n: Integer | None = key(None, "wcwr: most blocks in a string", ge=1, le=100)
     group: str | None = key(None, "language group: such as Z2, S3, A5 or S5")
+    generators: Annotated[Integer | list[str] | None, BeforeValidator(_generators)] = key(
+        None, "language group: the elements that are symbols, or their number; all if unset"
+    )
     file: str | None = key(None, "language file: the automaton or grammar")
     bottom: str | None = key(None, "language file: the name of the bottom marker")
     accept: Literal["final_state", "empty_stack", "either"] | None = key(
@@ -98,6 +109,12 @@ class DataConfig(Section):
     train_size: Integer = key(50_000, "accepted strings to train on", ge=1, le=10**8)
     val_size: Integer = key(5_000, "accepted strings to validate on", ge=1, le=10**8)
     test_size: Integer = key(50_000, "accepted strings to test on", ge=1, le=10**8)
+    long_val_size: Integer = key(
+        0, "further strings to validate on, of up to twice max_length", ge=0, le=10**8
+    )
+    score_after: Integer | None = key(
+        None, "a test scores only the positions after this many symbols", ge=0, le=MAX_LENGTH
+    )
     batch_size: Integer = key(256, "strings in a step, over all devices together", ge=1)
     batching: Literal["by_length", "random"] = key(
         "random", "which strings share a batch; by_length holds Transformers back"
@@ -126,16 +143,30 @@ class ModelConfig(Section):
         None, "take the width that gives the model about this many", ge=1, le=10**12
     )
     layers: Integer = key(1, "layers of the backbone", ge=1, le=1_000)
+    embedding_size: Integer | None = key(
+        None, "the width of a symbol's embedding; twice the alphabet if unset", ge=1, le=10**6
+    )
+    head: Literal["mlp", "linear"] = key("mlp", "the paper's two-layer heads, or linear ones")
+    outputs: Annotated[list[Output], BeforeValidator(as_list)] = key(
+        [], "build only the heads for these; all if it is empty"
+    )
     slots: Integer = key(5, "of a stack with no bound, how many from the top", ge=1, le=1_000)
     loss_weighting: Literal["fixed", "uncertainty"] = key("fixed", "equation 5 or equation 6")
     lr: Number = key(0.001, "the learning rate; under a schedule, its peak", gt=0)
     optimizer: Literal["adam", "adamw"] = key("adam", "adamw decouples the weight decay")
     weight_decay: Number = key(0.0, "as in torch's Adam and AdamW", ge=0)
+    decay_biases: bool = key(False, "let the weight decay act on biases and norms too")
     beta2: Number = key(0.999, "the decay of Adam's second moment", ge=0, lt=1)
-    schedule: Literal["constant", "cosine", "plateau"] = key(
+    schedule: Literal["constant", "cosine", "plateau", "wsd"] = key(
         "constant", "the learning rate after the warm-up"
     )
     warmup: Number = key(0.0, "the share of a phase's steps in which the rate rises", ge=0, le=1)
+    warmup_steps: Integer = key(0, "the same as a number of steps; 50 under wsd", ge=0)
+    stop_at: Number | None = key(None, "wsd: decay once the validation score reaches this")
+    stop_metric: str | None = key(None, "wsd: that score; the phase's main one if unset")
+    long_patience: Integer = key(
+        0, "wsd: first go on until the longer validation strings stall for this many epochs", ge=0
+    )
     plateau_patience: Integer = key(
         2, "plateau: halve the rate after this many epochs without a better loss", ge=1
     )

@@ -44,7 +44,7 @@ class Origin:
     def __init__(self, plan: "BatchPlan") -> None:
         self.split, self.objectives = plan.request.split, plan.request.objectives
         self.spec, self.longest, self.surprisal = plan.spec, plan.longest, plan.surprisal
-        self.surprisal_by_length = plan.surprisal_by_length
+        self.surprisal_by_length, self.given_length = plan.surprisal_by_length, plan.given_length
         # Losses are divided by these constants: what one device has in an average batch. A batch's
         # own count would weight the positions of short strings up, and differ between devices.
         shares = len(plan) * plan.request.world_size
@@ -78,12 +78,15 @@ class BatchPlan(ABC):
     surprisal: float | None = None
     """What the true distribution pays for a prediction, in nats, where that is known."""
     surprisal_by_length: Mapping[int, float] | None = None
+    """The same for a symbol of the strings of each length, if that length is known beforehand."""
+    given_length: bool = False
+    """Whether the overall excess cross-entropy, too, takes each string's length as known."""
     hashes: Array
     """Of the inputs of this split."""
     training_hashes: Array
     """Of the inputs of the training split of the same data."""
     further_passes: tuple["BatchPlan", ...] = ()
-    """What else a test scores. No loader serves it, since a user's loop would score it too."""
+    """What else is scored. No loader serves it, since a user's loop would score it too."""
 
     @property
     def count(self) -> int:

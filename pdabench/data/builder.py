@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from pdabench.config.sections import DataConfig
+from pdabench.config.sections import MAX_LENGTH, DataConfig
 from pdabench.data import readers, splitting
 from pdabench.data.drawn import DrawnPopulation, population_of
 from pdabench.data.draws import Draws
 from pdabench.data.files import FilesBySplit, find_files, held_out_part
 from pdabench.data.sampling import Population
-from pdabench.data.split_names import NAMES, POOL
+from pdabench.data.split_names import LONG_VAL, NAMES, POOL
 from pdabench.data.splits import Split, Splits, in_band, overlaps
 from pdabench.errors import InputError, Notes
 from pdabench.formal.corruption import Filter
@@ -60,7 +60,21 @@ class SplitBuilder:
                 if count:
                     both = pair.replace("_", " and ")
                     self._warnings.append(f"data.path: {count:,} strings are in both {both}")
-        return self._splits(parts)
+        return self._splits(parts | self._long_validation())
+
+    def _long_validation(self) -> dict[str, Split]:
+        """Draw from the validation's band, past the lengths of training, if there are strings."""
+        count, longest = self._data.long_val_size, self._data.max_length or 0
+        if not (count and self._is_sampled and 0 < longest < MAX_LENGTH):
+            return {}
+        lengths = {"min_length": longest + 1, "max_length": min(MAX_LENGTH, 2 * longest)}
+        data = self._data.model_copy(update=lengths)
+        longer = SplitBuilder(self._language, data, self._seed, self._negatives)
+        try:
+            strings = longer._draw("val", count, band := self._band("val"))
+        except InputError:
+            return {}
+        return {LONG_VAL: longer._with_negatives(Split(strings), "val", band)} if strings else {}
 
     def _why_too_few(self) -> str:
         if not self._is_sampled:

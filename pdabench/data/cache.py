@@ -21,7 +21,7 @@ from pdabench.storage import cache_folder, replacing
 
 # After any edit to the code that makes strings, they are made again.
 _CODE = source_digest("formal/**/*.py", "data/*.py", "text.py", "yaml_text.py")
-_NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding"}
+_NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding", "score_after"}
 
 
 def file_contents(data: DataConfig, kind: FileKind = "strings") -> dict[str, str]:

@@ -109,9 +109,9 @@ class DrawnPopulation:
         """Draw strings with no regard to their split. If `listed`, all are equally likely."""
         if listed:
             every = self.everything()
-            return Draws(
-                every[rng.integers(len(every), size=count)], np.full(count, -math.log(len(every)))
-            )
+            strings = every[rng.integers(len(every), size=count)]
+            of_lengths = np.log(np.bincount(every.lengths)[strings.lengths] / len(every))
+            return Draws(strings, np.full(count, -math.log(len(every))), of_lengths)
         if self.with_probabilities(self._trial[:1]) is None:
             return None
         return self.with_probabilities(
@@ -120,7 +120,8 @@ class DrawnPopulation:
 
     def with_probabilities(self, strings: Strings) -> Draws | None:
         logs: Array | None = self._distribution.log_probabilities_given_length(strings)
-        return None if logs is None else Draws(strings, logs - math.log(len(self.lengths)))
+        of_lengths = np.full(len(strings), -math.log(len(self.lengths)))
+        return None if logs is None else Draws(strings, logs + of_lengths, of_lengths)
 
 
 @dataclass

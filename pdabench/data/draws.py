@@ -14,12 +14,15 @@ class Draws:
 
     strings: Strings
     log_probabilities: Array
+    length_log_probabilities: Array
+    """Of the length of each string."""
     entropy: float | None = None
     """Of the whole population, where it can be counted."""
 
     def to_arrays(self) -> dict[str, Array]:
         entropy = np.array([] if self.entropy is None else [self.entropy])
         numbers = {"draws.log_probabilities": self.log_probabilities, "draws.entropy": entropy}
+        numbers["draws.length_log_probabilities"] = self.length_log_probabilities
         return self.strings.to_arrays("draws") | numbers
 
     @classmethod
@@ -28,7 +31,8 @@ class Draws:
         if "draws.entropy" not in arrays:
             return None
         strings = Strings.from_arrays(arrays, "draws")
-        return cls(strings, arrays["draws.log_probabilities"], *arrays["draws.entropy"].tolist())
+        logs = arrays["draws.log_probabilities"], arrays["draws.length_log_probabilities"]
+        return cls(strings, *logs, *arrays["draws.entropy"].tolist())
 
     @property
     def surprisal(self) -> float:
@@ -36,6 +40,8 @@ class Draws:
 
     @property
     def surprisal_by_length(self) -> dict[int, float]:
+        """For each length, the surprisal of a symbol if that length is known beforehand."""
         lengths = self.strings.lengths
-        sums, counts = np.bincount(lengths, -self.log_probabilities), np.bincount(lengths)
-        return {n: float(sums[n] / counts[n]) / (n + 1) for n in np.flatnonzero(counts).tolist()}
+        sums = np.bincount(lengths, self.length_log_probabilities - self.log_probabilities)
+        symbols = np.bincount(lengths, lengths)
+        return {n: float(sums[n] / symbols[n]) for n in np.flatnonzero(symbols).tolist()}

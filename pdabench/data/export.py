@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pdabench.data.records import json_lines, lookup
+from pdabench.data.split_names import LONG_VAL
 from pdabench.data.splits import Split, Splits
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
@@ -21,7 +22,8 @@ DRAWS = {"test": "draws", LONG: "long_draws"}
 """For each test, the file of strings that no hash has filtered, for `excess_cross_entropy`."""
 _SYMBOLS_AT_ONCE = 200_000
 _FLARE_PLACES = {"train": ".", "val": "datasets/validation-short", "test": "datasets/test"}
-_FLARE_PLACES |= {LONG: "datasets/test-long", **{n: f"datasets/{n}" for n in DRAWS.values()}}
+_FLARE_PLACES |= {LONG_VAL: "datasets/validation-long", LONG: "datasets/test-long"}
+_FLARE_PLACES |= {name: f"datasets/{name}" for name in DRAWS.values()}
 _FLARE_FILES = ("main.tok", "labels.txt", "next-symbols.jsonl")
 FILE_NAMES = (
     *(f"{name}.jsonl" for name in _FLARE_PLACES),

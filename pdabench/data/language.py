@@ -6,6 +6,7 @@ from pdabench.config.keys import DEFAULTS
 from pdabench.config.sections import UNBOUNDED, DataConfig
 from pdabench.data.labelled import labelled_language, symbols_in
 from pdabench.formal import languages
+from pdabench.formal.arithmetic import arithmetic, bracket_arithmetic
 from pdabench.formal.files.loader import read_language
 from pdabench.formal.flare.automata import flare_automaton
 from pdabench.formal.flare.functions import FUNCTIONS
@@ -29,7 +30,7 @@ def language_of(data: DataConfig, slots: int = DEFAULTS["model.slots"]) -> Langu
             return labelled_language(symbols_in(data.path))
         case "group":
             assert data.group is not None
-            return group(data.group)
+            return group(data.group, data.generators)
         case "flare":
             if name in FUNCTIONS:
                 return FUNCTIONS[name](name)
@@ -42,6 +43,10 @@ def language_of(data: DataConfig, slots: int = DEFAULTS["model.slots"]) -> Langu
             return scan_published() if data.scan_annotation == "published" else scan()
         case "parity":
             return languages.parity()
+        case "arithmetic":
+            return arithmetic()
+        case "bracket_arithmetic":
+            language = bracket_arithmetic(depth)
         case "anbn":
             language = languages.anbn(depth)
         case "dyck":

@@ -66,7 +66,9 @@ class Population:
         shares = np.exp(logs + self.sampler.log_counts[depths, lengths])
         picks = rng.choice(len(shares), count, p=shares / shares.sum())
         strings = self.sampler.draw(lengths[picks], depths[picks], rng)
-        return Draws(strings, logs[picks], float(-(shares @ logs) / (shares @ (lengths + 1))))
+        of_lengths = np.log(np.bincount(lengths, shares)[lengths[picks]])
+        entropy = float(-(shares @ logs) / (shares @ (lengths + 1)))
+        return Draws(strings, logs[picks], of_lengths, entropy)
 
     def _string_log_probabilities(self, listed: bool) -> Array:
         """Return for each depth and length the log-probability of one of its strings."""

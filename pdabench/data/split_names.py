@@ -3,6 +3,8 @@
 import re
 
 NAMES = ("train", "val", "test")
+LONG_VAL = "val_long"
+"""A further split of a language, whose strings are longer than those of training."""
 POOL = "all"
 """The name of examples that come without a split."""
 HELD_OUT = "held out"

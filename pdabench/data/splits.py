@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pdabench.data.split_names import NAMES
+from pdabench.data.split_names import LONG_VAL, NAMES
 from pdabench.errors import Notes
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
@@ -63,7 +63,8 @@ class Splits:
 
     def seen(self, alphabet: tuple[str, ...]) -> Array:
         """Return the hashes of the strings that a run trains or validates on."""
-        return np.concatenate([self.parts[name].hashes(alphabet) for name in ("train", "val")])
+        names = (name for name in ("train", "val", LONG_VAL) if name in self.parts)
+        return np.concatenate([self.parts[name].hashes(alphabet) for name in names])
 
     def to_arrays(self) -> dict[str, Array]:
         """Return all that it holds as named arrays, which a run folder and the cache store."""
@@ -86,7 +87,8 @@ class Splits:
                 arrays[f"{name}.kinds"],
                 arrays[f"{name}.source_steps"].cumsum(dtype=np.int64),
             )
-            for name in NAMES
+            for name in (*NAMES, LONG_VAL)
+            if name != LONG_VAL or f"{name}.kinds" in arrays
         }
         notes = dict(zip(arrays["note_keys"].tolist(), arrays["notes"].tolist(), strict=True))
         return cls(parts, tuple(arrays["warnings"].tolist()), notes)

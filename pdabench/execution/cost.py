@@ -19,11 +19,12 @@ from pdabench.errors import PdabenchWarning
 from pdabench.models.budget import parameters_of
 from pdabench.tasks.data import TaskDataModule, data_module_of
 from pdabench.tasks.module import TaskModule, module_of
+from pdabench.tasks.schedules import with_decay
 
 _TIMED_STEPS = 8
 _SECONDS_FOR_ONE_MODEL, _SECONDS_FOR_ALL = 1, 20
 # Rough guesses at what a step costs beside the model, and a run beside its steps.
-_SECONDS_A_STEP, _SECONDS_A_RUN = 0.002, 4
+_SECONDS_A_STEP, SECONDS_A_RUN = 0.002, 3
 
 
 class _Timed(NamedTuple):
@@ -37,7 +38,7 @@ def small_sample(config: Config) -> TaskDataModule:
     """Return the config's kind of data, with only enough examples for a few steps."""
     size = min(_TIMED_STEPS * config.data.batch_size, config.data.train_size)
     few = {"data.train_size": size, "data.val_size": 50, "data.test_size": 50}
-    return data_module_of(validate(settings_of(config) | few))
+    return data_module_of(validate(settings_of(config) | few | {"data.long_val_size": 0}))
 
 
 def seconds_of(configs: Sequence[Config]) -> list[float]:
@@ -69,7 +70,7 @@ def _run_seconds(config: Config, timed: list[_Timed], has_time: bool) -> float:
     module, backbone = module_of(sample.spec, config).for_inspection(), config.model.backbone
     work = parameters_of(module) * config.data.batch_size * (config.data.max_length or 12)
     alike = [other for other in timed if other.backbone == backbone]
-    seconds = float(_SECONDS_A_RUN)
+    seconds = float(SECONDS_A_RUN)
     for phase in filter(config.definition.trains, config.phases):
         module.train().start_phase(phase)
         if has_time or not alike:
@@ -89,7 +90,8 @@ def _most_batches(config: Config, sample: TaskDataModule, objectives: tuple[str,
     if (limit := trainer.limit_train_batches) is not None:
         batches = min(batches, limit if isinstance(limit, int) else int(limit * batches))
     steps = trainer.max_steps if trainer.max_steps > 0 else math.inf
-    return min(batches * trainer.max_epochs, steps * trainer.accumulate_grad_batches)
+    most = min(batches * trainer.max_epochs, steps * trainer.accumulate_grad_batches)
+    return with_decay(most) if config.model.schedule == "wsd" else most
 
 
 def _batch_seconds(data: TaskDataModule, module: TaskModule) -> float:

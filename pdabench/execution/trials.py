@@ -41,10 +41,14 @@ class Trial:
     """The user's own name for the model, if she has given it one."""
     is_picked: bool | None = None
     """Whether a search picked its settings, if it is part of one."""
+    search: str = ""
+    """A digest of the search that picked its settings, which is equal for equal searches."""
     classes: dict[str, SentClass] = field(default_factory=dict)
     """The classes of a script or notebook that it needs, by name. No worker could import them."""
     tests: list[Settings] = field(default_factory=list)
     """Other data to test it on once it is trained, each as the keys for `pdabench test`."""
+    falsifies: bool = False
+    """Whether to search for its shortest counterexample, too."""
 
     @property
     def has_ended(self) -> bool:

@@ -20,11 +20,13 @@ from pdabench.user_code.namespace import edits_ignored
 
 FILE_CHANGED = "a file that it names has changed since the sweep began"
 TEST_FAILED = "The test on other data failed"
+FALSIFY_FAILED = "The search for counterexamples failed"
 
 
 def run_trial(trial: Trial) -> tuple[str, list[str]]:
     """Train and test a trial. Return why it failed, or "", and the warnings for the user."""
     with heavy_imports():
+        from pdabench.falsifying.run import falsify_run
         from pdabench.training.evaluate import evaluate
         from pdabench.training.fit import fit
         from pdabench.training.heartbeat import beating_in
@@ -46,6 +48,9 @@ def run_trial(trial: Trial) -> tuple[str, list[str]]:
             device = {"trainer.accelerator": trial.config.trainer.accelerator}
             for settings in trial.tests:
                 evaluate(trial.folder, settings | device, None)
+            stage = f"{FALSIFY_FAILED}: "
+            if trial.falsifies:
+                falsify_run(trial.folder)
             cause = ""
         except (InputError, RunError) as error:
             cause = stage + str(error)

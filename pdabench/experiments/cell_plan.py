@@ -1,12 +1,13 @@
 """How one backbone is trained and tested on one language of a suite."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from pdabench.config.fields import Integer, Number, Section
+from pdabench.config.fields import Integer, Number, Section, as_list
 from pdabench.config.identity import digest
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.resolve import validate
@@ -16,7 +17,8 @@ from pdabench.runs.behaviour import Behaviour
 from pdabench.start_up import heavy_imports
 
 MOST_SEEDS = 100
-
+_SEARCH_SEED = 1_000
+_TARGET = 0.995
 
 Metric = Literal[
     "stack_exact",
@@ -41,6 +43,14 @@ def _three_or_more(rates: list[float]) -> list[float]:
     return sorted(set(rates))
 
 
+def _listed(depths: Any) -> Any:
+    return [depths] if isinstance(depths, int) else as_list(depths)
+
+
+def _in_order(depths: list[int]) -> list[int]:
+    return sorted(set(depths))
+
+
 class Long(Section):
     """The test on strings from just past the longest of training up to `times` that length."""
 
@@ -55,8 +65,21 @@ class Method(Section):
     rates: Annotated[list[Annotated[Number, Field(gt=0)]], AfterValidator(_three_or_more)] = Field(
         [0.001, 0.003, 0.01], max_length=100
     )
-    seeds: Integer = Field(3, ge=1, le=MOST_SEEDS)
+    seeds: Integer = Field(5, ge=1, le=MOST_SEEDS)
     long: Long = Long()
+    steps: Integer | None = Field(None, ge=1, le=10**9)
+    target: Number | None = Field(None, ge=0)
+    layers: Annotated[
+        list[Annotated[Integer, Field(ge=1, le=1_000)]],
+        BeforeValidator(_listed),
+        AfterValidator(_in_order),
+    ] = Field([1, 2], min_length=1, max_length=20)
+
+    @property
+    def stop_at(self) -> float:
+        """The target. By default an accuracy must reach 0.995, and an excess must fall to 0.005."""
+        usual = round(1 - _TARGET, 6) if self.metric == "excess_cross_entropy" else _TARGET
+        return usual if self.target is None else self.target
 
 
 @dataclass(frozen=True)
@@ -68,9 +91,21 @@ class CellPlan:
     method: Method
     settings: Settings
     config: Config
-    """The resolved `settings`, with the first seed and the default learning rate."""
+    """The resolved `settings`, with the first seed, the default rate and the most layers."""
     changed: Settings
     """Those of the settings that the call gave or varied, in place of the suite's."""
+    depths: tuple[int, ...]
+    """The numbers of layers that are searched."""
+    version: int | None
+    """The suite's."""
+
+    @property
+    def search_seed(self) -> int:
+        """It is past any seed that can be scored."""
+        return self.config.seed + _SEARCH_SEED
+
+    def at_depth(self, layers: int) -> Config:
+        return validate(settings_of(self.config) | {"model.layers": layers})
 
     @property
     def seeds(self) -> list[int]:
@@ -84,7 +119,8 @@ class CellPlan:
             return {}
         most = min(MAX_LENGTH, max(longest + 1, round(long.times * longest)))
         size = {"data.test_size": long.strings} if long.strings else {}
-        return {"data.min_length": longest + 1, "data.max_length": most, **size}
+        lengths = {"data.min_length": longest + 1, "data.max_length": most}
+        return lengths | {"data.score_after": longest} | size
 
     @cached_property
     def identity(self) -> Settings:
@@ -92,21 +128,23 @@ class CellPlan:
         return _identity_of(self.config)
 
     @cached_property
-    def behaviour(self) -> Behaviour | None:
-        """What pdabench's own code computes for this cell."""
-        return behaviour_of(self.config)
-
-    @property
     def conditions(self) -> str:
         """A digest that is equal for all backbones that are trained and tested alike."""
         without = {key: DEFAULTS[key] for key in OF_A_BACKBONE}
         others = _identity_of(validate(settings_of(self.config) | without))
-        return digest([others, self.method.metric, self.method.rates, self.long_test])[:16]
+        return digest([others, self.protocol])[:16]
 
-    @property
+    @cached_property
     def key(self) -> str:
         """A digest of everything that affects the cell's results, but for the number of seeds."""
-        return digest([self.identity, self.method.metric, self.method.rates, self.long_test])
+        return digest([self.identity, self.depths, self.protocol])
+
+    @property
+    def protocol(self) -> list[object]:
+        """What affects the results and is not in the config."""
+        method = self.method
+        searched = [method.rates, method.layers]
+        return [self.version, method.metric, method.stop_at, searched, self.long_test]
 
 
 def _identity_of(config: Config) -> Settings:
@@ -122,3 +160,14 @@ def behaviour_of(config: Config) -> Behaviour | None:
         from pdabench.training.rehearsal import rehearse
 
     return rehearse(data_module_of(config))
+
+
+def rates_around(rate: float) -> list[float]:
+    """Return this learning rate between its two neighbours on the 1-3-10 grid.
+
+    A neighbour differs from it by a factor of at least 1.5.
+    """
+    power = math.floor(math.log10(rate))
+    grid = [float(f"{digit}e{power + shift}") for shift in (-1, 0, 1) for digit in (1, 3)]
+    below = max((step for step in grid if 1.5 * step <= rate), default=rate / 3)
+    return [below, rate, min(step for step in grid if step >= 1.5 * rate)]

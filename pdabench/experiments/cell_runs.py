@@ -1,85 +1,147 @@
-"""Turns a cell's search into trials, and its finished runs into the cell's results."""
+"""Turns a cell's search and seeds into trials, and its finished runs into the cell's results."""
 
-from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
-from pdabench.analysis.cells import Cell, SearchedRate, SeedResult, metric_meaning
-from pdabench.analysis.convergence import validation_curve, why_not_converged
+from pdabench.analysis.cells import Cell, SearchRun, SeedResult, metric_meaning
+from pdabench.analysis.convergence import (
+    solved_at,
+    step_limit_of,
+    validation_curve,
+    why_not_levelled,
+)
 from pdabench.analysis.lengths import curve_of
-from pdabench.analysis.selection import Validation, wider_rate
+from pdabench.analysis.selection import Validation, validation_of
+from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of
 from pdabench.errors import DIVERGED, InputError
 from pdabench.execution.executor import recorded_causes
 from pdabench.execution.trials import Trial, plan_trials
-from pdabench.execution.worker import FILE_CHANGED, TEST_FAILED
-from pdabench.experiments.cell_plan import CellPlan
-from pdabench.experiments.search import RunKey, SearchState, search
+from pdabench.execution.worker import FALSIFY_FAILED, FILE_CHANGED, TEST_FAILED
+from pdabench.experiments.cell_plan import CellPlan, behaviour_of
+from pdabench.experiments.search import Choice, SearchState, search
+from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores
 
 
 class CellRuns:
-    """The runs of one cell.
+    """The runs of one cell. What is left follows from their folders, so the same command resumes.
 
-    What is left follows from their folders, so the same command resumes.
+    Given a `shipped` cell with too few seeds, it keeps that cell's search and trains the others.
     """
 
-    def __init__(self, plan: CellPlan, out: Path) -> None:
-        self.plan, self._out = plan, out
-        self.long_test = plan.long_test
-        self.parameters: int | None = None
+    def __init__(self, plan: CellPlan, out: Path, shipped: Cell | None = None) -> None:
+        self.plan, self._out, self._shipped = plan, out, shipped
+        self.seeds = plan.seeds[len(shipped.seeds) if shipped else 0 :]
+        """The scored seeds that are trained here."""
         self.reused = 0
         """How many of its runs had finished before this command."""
-        self._trials: dict[RunKey, Trial] = {}
-        self._ended: dict[RunKey, Validation | None] = {}
+        self._trials: dict[tuple[Choice, int], Trial] = {}
+        self._untrained: list[Trial] = []
+        self._searched: dict[Choice, Validation | None] = {}
         self._causes = recorded_causes(out)
+        self._cell: Cell | None = None
+
+        # `check_cells` finds these out.
+        self.long_test, self.depths, self.falsifies = plan.long_test, plan.depths, True
+        self.parameters: int | None = None
+        self.notes: list[str] = []
 
     def trials(self) -> list[Trial]:
         """Return all the trials that the cell needs so far. After a failure it starts no more."""
-        picked = self._search().picked
-        for key, trial in self._trials.items():
-            trial.is_picked = picked is not None and key.rate == picked
+        if picked := self._search().picked:
+            for seed in self.seeds:
+                self._trial(picked, seed)
         trials, has_failed = self._trials.values(), bool(self._failure())
         return [trial for trial in trials if not (has_failed and trial.status == "waiting")]
 
+    @property
+    def has_ended(self) -> bool:
+        return all(trial.has_ended for trial in self.trials())
+
+    def depths_left(self) -> list[int | None]:
+        """Return the depth of each run that remains, or None where the search has yet to pick it.
+
+        That assumes that the search does not widen.
+        """
+        self.trials()
+        waiting = {key: trial for key, trial in self._trials.items() if not trial.has_ended}
+        depths = [c.layers for (c, _), t in waiting.items() if not t.folder.result_path.exists()]
+        is_searching = bool(waiting) and self._search().picked is None
+        return [] if self._failure() else [*depths, *[None] * len(self.seeds) * is_searching]
+
+    def steps_trained(self) -> int:
+        """Return the optimizer steps that this command took for the runs that it finished."""
+        results = (trial.folder.finished_result() for trial in self._untrained)
+        return sum(result.timing.get("steps_trained", 0) for result in results if result)
+
     def _search(self) -> SearchState:
         """Take the search as far as the trials that have ended allow."""
+        if self._shipped:
+            return SearchState([], Choice(self._shipped.layers or 1, self._shipped.lr or 0))
+        method = self.plan.method
         while True:
-            state = search(self._ended, self.plan.method.rates, self.plan.seeds)
-            ended = len(self._ended)
-            for key in (key for key in state.needed if key not in self._ended):
-                if _has_diverged(trial := self._trial(*key)):
-                    self._ended[key] = None
-                elif trial.has_ended and trial.folder.result_path.exists():
-                    self._ended[key] = self._validation(_finished(trial))
-            if len(self._ended) == ended:
-                break
-        for seed in self.plan.seeds if state.picked and self.long_test else ():
-            self._test_on_long_strings(self._trials[RunKey(state.picked or 0, seed)])
-        return state
+            state, ended = search(self._searched, self.depths, method.rates), len(self._searched)
+            for choice in (choice for choice in state.needed if choice not in self._searched):
+                if _has_diverged(trial := self._trial(choice, self.plan.search_seed)):
+                    self._searched[choice] = None
+                elif trial.status == "done":
+                    run = _finished(trial)
+                    self._searched[choice] = validation_of(run, method.metric, method.stop_at)
+            if len(self._searched) == ended:
+                return state
 
-    def _validation(self, run: FinishedRun) -> Validation:
-        metric = self.plan.method.metric
-        phase = run.result.phases[run.result.from_phase[metric]]
-        kept = validation_curve(run, metric)[phase.best_epoch]
-        return Validation(kept.score, kept.loss)
+    def _trial(self, choice: Choice, seed: int) -> Trial:
+        if (choice, seed) in self._trials:
+            return self._trials[choice, seed]
+        plan, own = (
+            self.plan,
+            {"model.layers": choice.layers, "model.lr": choice.rate, "seed": seed},
+        )
+        names = {"language": plan.language, "backbone": plan.backbone}
+        (trial,) = plan_trials([(names | plan.changed | own, plan.settings | own)], self._out)
+        trial.name, trial.is_picked = f"{plan.backbone} on {plan.language}", seed in self.seeds
+        trial.behaviour, trial.search = behaviour_of(trial.config), digest(plan.method.rates)[:8]
+        if plan.settings["model.backbone"] != plan.backbone:
+            trial.model_name = plan.backbone
+        self.reused += trial.status == "done"
+        self._untrained += [trial] * (trial.status == "waiting")
+        # Without a rehearsal, nothing says that today's code would diverge as well.
+        cause = self._causes.get(trial.folder.path.name, "")
+        has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()
+        if trial.status == "waiting" and has_diverged and trial.folder.behaviour():
+            trial.status, trial.cause = "failed", cause
+        if trial.is_picked:
+            self._ask_for_findings(trial)
+        if identify(plan.config) != plan.identity:
+            # Or else one cell would mix the runs of two versions of a model.
+            trial.status, trial.cause = "failed", FILE_CHANGED
+        return self._trials.setdefault((choice, seed), trial)
 
-    def _test_on_long_strings(self, trial: Trial) -> None:
-        if not trial.tests:
+    def _ask_for_findings(self, trial: Trial) -> None:
+        """Give a scored run the long test and the search for counterexamples, if it lacks them."""
+        run = _finished(trial) if trial.status == "done" else None
+        if self.long_test and not (run and self._long_of(run)):
             trial.tests = [self.long_test]
-            if trial.status == "done" and self._long_of(_finished(trial)) is None:
-                trial.status = "waiting"
+        trial.falsifies = self.falsifies and not (run and _default_search_of(run))
+        if run and (trial.tests or trial.falsifies):
+            trial.status = "waiting"
 
-    def runs_left(self) -> int:
-        """Return how many runs remain, assuming that the search does not widen."""
-        waiting = [trial for trial in self.trials() if not trial.has_ended]
-        untrained = sum(not trial.folder.result_path.exists() for trial in waiting)
-        is_searching = bool(waiting) and self._search().picked is None
-        return untrained + (len(self.plan.seeds) - 1) * is_searching
+    def _failure(self) -> str:
+        """Return why a trial failed, other than by diverging. To pass over it would be unfair."""
+        causes = (trial.cause for trial in self._trials.values() if trial.status == "failed")
+        return next(
+            (c for c in causes if not c.startswith((DIVERGED, TEST_FAILED, FALSIFY_FAILED))), ""
+        )
+
+    # The results
 
     def cell(self) -> Cell:
         """Return the cell's results. It has no scores yet while any of its trials is unfinished."""
+        if self._cell is not None:
+            return self._cell
         plan = self.plan
         cell = Cell(
             key=plan.key,
@@ -87,69 +149,67 @@ class CellRuns:
             backbone=plan.backbone,
             changed=plan.changed,
             metric=plan.method.metric,
+            target=plan.method.stop_at,
+            step_limit=plan.method.steps,
             parameters=self.parameters,
-            behaviour=plan.behaviour,
             conditions=plan.conditions,
+            notes=self.notes,
         )
-        if not all(trial.has_ended for trial in self.trials()):
-            return cell
-        _, tried, rate = self._search()
-        cell.search = [
-            SearchedRate(lr=lr, val=self._as_metric(v.score or 0) if v else None)
-            for lr, v in tried.items()
+        if self.has_ended:
+            self._cell = cell
+            cell.search = self._shipped.search if self._shipped else self._search_runs()
+            cell.behaviour = behaviour_of(plan.at_depth(cell.deepest))
+            self._add_scores(cell)
+        return cell
+
+    def _search_runs(self) -> list[SearchRun]:
+        sign = metric_meaning(self.plan.method.metric).sign
+        return [
+            SearchRun(
+                lr=choice.rate,
+                layers=choice.layers,
+                seed=self.plan.search_seed,
+                val=found and sign * (found.score or 0),
+                long_val=found and found.long_score and sign * found.long_score,
+                steps=int(found.steps) if found and found.solved else None,
+            )
+            for choice, found in sorted(self._searched.items())
         ]
-        if (failure := self._failure()) or rate is None:
+
+    def _add_scores(self, cell: Cell) -> None:
+        _, picked, is_at_an_edge = self._search()
+        if (failure := self._failure()) or picked is None:
             cell.error = failure or "it diverged at every learning rate that was tried"
-            return cell
-        trials = [self._trial(rate, seed) for seed in plan.seeds]
-        runs = list(map(_finished, trials))
-        first, cell.lr, cell.runs = runs[0].result, rate, [str(run.folder.path) for run in runs]
+            return
+        trials = [self._trial(picked, seed) for seed in self.seeds]
+        runs = [_finished(trial) for trial in trials if not _has_diverged(trial)]
+        if not runs:
+            cell.error = f"every seed diverged at the picked rate: {trials[0].cause}"
+            return
+        first, (cell.layers, cell.lr) = runs[0].result, picked
+        cell.runs = [str(run.folder.path) for run in runs]
         cell.parameters, cell.width = first.parameters, first.hidden_size
-        cell.sees_future = plan.method.metric in first.sees_future
-        cell.seeds = list(map(self._seed_result, runs))
+        cell.step_limit = step_limit_of(runs[0], cell.metric)
+        cell.sees_future = cell.metric in first.sees_future
+        seeds = [*(self._shipped.seeds if self._shipped else ()), *map(self._seed_result, runs)]
+        diverged = [_at_the_baseline(t.config.seed, seeds) for t in trials if _has_diverged(t)]
+        cell.seeds = sorted([*seeds, *diverged], key=lambda seed: seed.seed)
+
         tests = [(name, test) for run in runs for name, test in self._tests_of(run).items()]
         for name in dict(tests):
             lengths = [int(n) for own, t in tests if own == name for n in t.data["test"]["lengths"]]
             cell.lengths[name] = (min(lengths), max(lengths))
         notes = {k: text for _, t in tests for k, text in t.notes.items() if k != "sees_future"}
-        cell.notes = list(notes.values())
-        if cause := next((trial.cause for trial in trials if trial.cause), ""):
-            cell.failed_tests = {"long": cause}
-        if wider_rate(tried):
-            cell.notes.append(f"Its best learning rate, {rate:g}, is at the search's limit.")
-        return cell
-
-    def _as_metric(self, score: float) -> float:
-        """Turn a score of a validation curve, where higher is better, back into the metric."""
-        return score if metric_meaning(self.plan.method.metric).higher_is_better else 1 - score
-
-    def _trial(self, rate: float, seed: int) -> Trial:
-        if (key := RunKey(rate, seed)) not in self._trials:
-            own = {"model.lr": rate, "seed": seed}
-            names = {"language": self.plan.language, "backbone": self.plan.backbone}
-            (trial,) = plan_trials(
-                [(names | self.plan.changed | own, self.plan.settings | own)], self._out
+        causes = {trial.cause.partition(":")[0]: trial.cause for trial in trials}
+        cell.failed_tests = {"long": causes[TEST_FAILED]} if TEST_FAILED in causes else {}
+        cell.notes += [*notes.values(), *filter(None, [causes.get(FALSIFY_FAILED)])]
+        if is_at_an_edge:
+            cell.notes.append(f"Its best learning rate, {picked.rate:g}, is at the search's limit.")
+        if self._shipped:
+            cell.notes += [note for note in self._shipped.notes if note not in cell.notes]
+            cell.notes.append(
+                f"Its search and its first {len(self._shipped.seeds)} seeds are shipped."
             )
-            cause = self._causes.get(trial.folder.path.name, "")
-            trial.name = f"{self.plan.backbone} on {self.plan.language}"
-            trial.behaviour = self.plan.behaviour
-            if self.plan.settings["model.backbone"] != self.plan.backbone:
-                trial.model_name = self.plan.backbone
-            self.reused += trial.status == "done"
-            # Without a rehearsal, nothing says that today's code would diverge as well.
-            has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()
-            if trial.status == "waiting" and has_diverged and trial.folder.behaviour():
-                trial.status, trial.cause = "failed", cause
-            if identify(self.plan.config) != self.plan.identity:
-                # Or else one cell would mix the runs of two versions of a model.
-                trial.status, trial.cause = "failed", FILE_CHANGED
-            self._trials[key] = trial
-        return self._trials[key]
-
-    def _failure(self) -> str:
-        """Return why a trial failed, other than by diverging. To pass over it would be unfair."""
-        causes = (trial.cause for trial in self._trials.values() if trial.status == "failed")
-        return next((c for c in causes if not c.startswith((DIVERGED, TEST_FAILED))), "")
 
     def _long_of(self, run: FinishedRun) -> Retest | None:
         own = settings_of(run.config)
@@ -161,21 +221,41 @@ class CellRuns:
         return {"same": run.result} | ({"long": long} if long else {})
 
     def _seed_result(self, run: FinishedRun) -> SeedResult:
-        metric, tests = self.plan.method.metric, self._tests_of(run)
-        curve = validation_curve(run, metric)
-        shown = replace(run, other_tests=[t for t in tests.values() if isinstance(t, Retest)])
-        ours, baseline = curve_of(shown, metric), curve_of(shown, metric, "baseline")
+        method, tests, found = self.plan.method, self._tests_of(run), _default_search_of(run)
+        curve, steps = (
+            validation_curve(run, method.metric),
+            solved_at(run, method.metric, method.stop_at),
+        )
+        ours, baseline = (
+            curve_of([*tests.values()], method.metric, of) for of in ("test", "baseline")
+        )
+        is_a_cost = not metric_meaning(method.metric).higher_is_better
         return SeedResult(
             seed=run.config.seed,
-            scores={name: test.test[metric] for name, test in tests.items()},
-            baselines={name: test.baseline[metric] for name, test in tests.items()},
-            why_not_converged=why_not_converged(curve),
-            by_step=[(point.steps, round(self._as_metric(point.score), 4)) for point in curve],
+            scores={name: test.test[method.metric] for name, test in tests.items()},
+            baselines={name: test.baseline[method.metric] for name, test in tests.items()},
+            steps=steps,
+            is_rising=steps is None and bool(why_not_levelled(curve)),
+            counterexample=next(
+                (own.in_brief for own in (found.counterexamples if found else ())), None
+            ),
+            by_step=[(p.steps, round(1 - p.score if is_a_cost else p.score, 4)) for p in curve],
             by_length={
                 n: (round(length, 1), round(score, 4), round(baseline[n][1], 4))
                 for n, (length, score) in ours.items()
             },
         )
+
+
+def _at_the_baseline(seed: int, others: list[SeedResult]) -> SeedResult:
+    """Return the result of a seed that diverged. To leave it out would flatter the backbone."""
+    tests = set.intersection(*(set(other.baselines) for other in others))
+    baselines = {test: fmean(other.baselines[test] for other in others) for test in sorted(tests)}
+    return SeedResult(seed=seed, scores=baselines, baselines=baselines, has_diverged=True)
+
+
+def _default_search_of(run: FinishedRun) -> Falsification | None:
+    return next((found for found in run.falsifications if not found.source.settings), None)
 
 
 def _has_diverged(trial: Trial) -> bool:

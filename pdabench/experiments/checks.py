@@ -12,10 +12,13 @@ from pdabench.errors import InputError, PdabenchWarning, warn
 from pdabench.execution.cost import small_sample
 from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
+from pdabench.falsifying.run import why_not_falsifiable
 from pdabench.models.budget import NEAR_ENOUGH
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule
+from pdabench.tasks.oracle.module import OracleModule
 from pdabench.training.fit import starting_module
+from pdabench.wording import counted
 
 
 def check_cells(cells: Sequence[CellRuns]) -> None:
@@ -27,18 +30,43 @@ def check_cells(cells: Sequence[CellRuns]) -> None:
             with warnings.catch_warnings():
                 # They would be about the sample's size. The runs give their own.
                 warnings.simplefilter("ignore", PdabenchWarning)
-                module = starting_module(data := small_sample(plan.config))
-                cell.parameters = module.parameter_counts()["parameters"]
-                _check_budget(plan, module)
+                data, module = _check_depths(cell)
                 if plan.language not in has_long:
                     _check_metric(plan, data, module)
                     has_long[plan.language] = _has_longer_strings(plan)
         except InputError as error:
             raise InputError(f"{plan.backbone} on {plan.language}: {error}") from None
+        for note in cell.notes if cell.depths != plan.depths else ():
+            warn(f"{plan.backbone} on {plan.language}: {note}")
+        assert isinstance(module, OracleModule)
+        cell.parameters = module.parameter_counts()["parameters"]
+        cell.falsifies = module.encoder.causal and not why_not_falsifiable(plan.config)
         if not has_long[plan.language]:
+            if cell.long_test:
+                warn(
+                    f"{plan.language} has no strings past data.max_length, so it has no `long` test"
+                )
             cell.long_test = {}
-    for language in (language for language, has in has_long.items() if not has):
-        warn(f"{language} has no strings past data.max_length, so it has no `long` test")
+
+
+def _check_depths(cell: CellRuns) -> tuple[TaskDataModule, TaskModule]:
+    """Leave the cell the depths at which its model can be built, and return the deepest model."""
+    plan, built, errors = cell.plan, {}, {}
+    for layers in plan.depths:
+        try:
+            module = starting_module(data := small_sample(plan.at_depth(layers)))
+            _check_budget(plan, module)
+        except InputError as error:
+            errors[layers] = error
+            continue
+        built[layers] = data, module
+    if not built:
+        raise errors[plan.depths[-1]]
+    cell.depths = tuple(built)
+    cell.notes += [f"It was not tried with {counted(n, 'layer')}: {e}" for n, e in errors.items()]
+    if len(plan.depths) == 1 and list(plan.depths) != plan.method.layers:
+        cell.notes.append("Its depth was fixed, and not searched.")
+    return built[cell.depths[-1]]
 
 
 def _check_budget(plan: CellPlan, module: TaskModule) -> None:

@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.analysis.cells import FORMAT, Cell, by_language
+from pdabench.analysis.suite_summary import summaries_of
 from pdabench.analysis.variants import with_variants
-from pdabench.errors import warn
-from pdabench.execution.cost import seconds_of
+from pdabench.errors import InputError, warn
 from pdabench.execution.executor import Executor
+from pdabench.execution.trials import Trial
+from pdabench.experiments.cell_cost import Cost, costs_of
+from pdabench.experiments.cell_files import others_cells
+from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
 from pdabench.experiments.checks import check_cells
 from pdabench.experiments.request import Request
@@ -17,6 +21,7 @@ from pdabench.experiments.suite import Suite
 from pdabench.grouping import grouped_by
 from pdabench.provenance import provenance
 from pdabench.runs.folder import RunFolder
+from pdabench.wording import without_paths
 
 
 class SuiteComparison:
@@ -26,48 +31,58 @@ class SuiteComparison:
     """
 
     def __init__(self, request: Request, out: Path) -> None:
-        self.request, self.out, self._plans = request, out, request.plans()
-        suite, plans, shipped = request.suite, self._plans, ShippedCells()
+        self.request, self.out, self.plans = request, out, request.plans()
+        suite, plans, self._all_shipped = request.suite, self.plans, ShippedCells()
+        theirs = _others_rows(request.results, suite, plans)
         self._earlier = EarlierCells(out)
-        self._shipped = {} if request.retrain else {p.key: shipped.find(p) for p in plans}
-        untrained = (plan for plan in plans if not self._shipped.get(plan.key))
-        self._runs = {plan.key: CellRuns(plan, out / "runs") for plan in untrained}
+        self._shipped: dict[str, Cell] = {}
+        self._runs: dict[str, CellRuns] = {}
+        for plan in plans:
+            cell = None if request.retrain else self._all_shipped.find(plan)
+            if cell is None or len(cell.seeds) < plan.method.seeds:
+                self._runs[plan.key] = CellRuns(plan, out / "runs", cell)
+            else:
+                # Its first seeds are what training that many would give.
+                seeds = cell.seeds[: plan.method.seeds if "seeds" in request.given else None]
+                self._shipped[plan.key] = cell.model_copy(update={"seeds": seeds})
         check_cells(list(self._runs.values()))
         self._others = self._earlier.beside(suite, plans, request.only)
         if not (request.retrain or request.only):
-            seeds = {key: value for key, value in request.given.items() if key == "seeds"}
-            self._others += shipped.beside(suite, [*self._others, *self._asked()], seeds)
-        for backbone, change in shipped.outdated.items():
+            self._others += self._all_shipped.beside(suite, [*self._others, *self._asked()])
+        self._others += theirs
+        for backbone, change in self._all_shipped.outdated.items():
             warn(f"the shipped results of {backbone} are not used: {change}")
 
     def run(self, executor: Executor) -> None:
-        """Train and test what is missing, and keep the rows for later calls."""
-        cells = self._runs.values()
-        executor.run(
-            lambda: [trial for runs in cells for trial in runs.trials()],
-            self.out / "runs",
-            runs_left=lambda: sum(runs.runs_left() for runs in cells),
-        )
-        self._earlier.add([cell for cell in self._asked() if not cell.is_stored])
+        """Train and test what is missing, and keep each row for later calls as it ends."""
+        cells, kept = self._runs.values(), list[Cell]()
+
+        def needed() -> list[Trial]:
+            if len(ended := [runs.cell() for runs in cells if runs.has_ended]) > len(kept):
+                kept[:] = ended
+                self._earlier.add(self.request.suite, ended)
+            return [trial for runs in cells for trial in runs.trials()]
+
+        executor.run(needed, self.out / "runs", lambda: sum(len(r.depths_left()) for r in cells))
 
     @property
     def reused(self) -> int:
         """How many runs had finished before this call."""
         return sum(runs.reused for runs in self._runs.values())
 
-    def cost(self) -> dict[str, tuple[int, float]]:
-        """Return for each cell's key the runs that are left, and their seconds on one core."""
-        left = {key: runs.runs_left() for key, runs in self._runs.items()}
-        unfinished = [key for key in left if left[key]]
-        seconds = seconds_of([self._runs[key].plan.config for key in unfinished])
-        each = dict(zip(unfinished, seconds, strict=True))
-        return {key: (count, count * each.get(key, 0)) for key, count in left.items()}
+    @property
+    def steps_trained(self) -> int:
+        return sum(runs.steps_trained() for runs in self._runs.values())
+
+    def cost(self) -> dict[str, Cost]:
+        """Return what is left to do, by each cell's key."""
+        return costs_of(list(self._runs.values()), self._all_shipped)
 
     def _asked(self) -> list[Cell]:
-        cells = (self._shipped.get(p.key) or self._runs[p.key].cell() for p in self._plans)
+        cells = (self._shipped.get(p.key) or self._runs[p.key].cell() for p in self.plans)
         return [
             cell.model_copy(update={"changed": plan.changed, "is_asked": True})
-            for cell, plan in zip(cells, self._plans, strict=True)
+            for cell, plan in zip(cells, self.plans, strict=True)
         ]
 
     def cells(self) -> list[Cell]:
@@ -76,12 +91,29 @@ class SuiteComparison:
         return [cell for own in grouped_by(cells, lambda c: c.language).values() for cell in own]
 
 
-def summary_of(suite: Suite, cells: Sequence[Cell]) -> dict[str, Any]:
+def _others_rows(paths: Sequence[Path], suite: Suite, plans: Sequence[CellPlan]) -> list[Cell]:
+    distinct = list({path.resolve(): path for path in paths}.values())
+    if len({path.name for path in distinct}) < len(distinct):
+        raise InputError("--results: two files have one name, which their rows would share")
+    try:
+        return [cell for path in distinct for cell in others_cells(path, suite, plans)]
+    except InputError as error:
+        raise InputError(f"--results: {error}") from None
+
+
+def summary_of(suite: Suite, cells: Sequence[Cell], steps_trained: int = 0) -> dict[str, Any]:
     """Return what `compare.json` holds."""
-    summaries = [own.summary(cell) for own in by_language(cells).values() for cell in own.cells]
-    made_by = provenance(_devices(cells)) | {"suite_version": suite.version}
-    about = {"format": FORMAT, "suite": suite.name, "scale": suite.scale, "provenance": made_by}
-    return about | {"cells": summaries}
+    made_by = provenance(_devices(cells))
+    return {
+        "format": FORMAT,
+        "suite": suite.name,
+        "scale": suite.scale,
+        "provenance": made_by
+        | {"command": without_paths(made_by["command"]), "suite_version": suite.version},
+        "steps_trained": steps_trained,
+        "summary": [row._asdict() for row in summaries_of(cells)],
+        "cells": [own.summary(cell) for own in by_language(cells).values() for cell in own.cells],
+    }
 
 
 def _devices(cells: Sequence[Cell]) -> str:

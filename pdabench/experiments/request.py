@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
+from pathlib import Path
 from typing import Any
 
 from pdabench.config.identity import affects_result, digest
@@ -35,6 +36,16 @@ class Request:
     """Whether the table leaves out the backbones that are not named."""
     retrain: bool = False
     """Whether it uses no shipped result."""
+    results: Sequence[Path] = ()
+    """Others' files of rows, which are ranked beside these."""
+
+    in_python: bool = False
+    """Whether `pdabench.compare` made it, and not the command."""
+
+    @property
+    def changed(self) -> Settings:
+        """Those of the given settings that make the rows other than the suite's."""
+        return {k: v for k, v in self.given.items() if affects_result(k) and k != "seeds"}
 
     def plans(self) -> list[CellPlan]:
         """Return a plan for each cell. Before it imports a user's class, it prints its name."""

@@ -3,47 +3,56 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pdabench.analysis.selection import ByRate, Validation, best_rate, wider_rate
+from pdabench.analysis.selection import Validation, contenders, pick
+from pdabench.experiments.cell_plan import rates_around
 
-MOST_WIDENINGS = 8
+MOST_WIDENINGS = 4
+# Runs at chance differ by about this much, which is no reason to try further rates.
+_TIE = 0.005
 
 
-class RunKey(NamedTuple):
+class Choice(NamedTuple):
+    """What the search chooses."""
+
+    layers: int
     rate: float
-    seed: int
 
 
 class SearchState(NamedTuple):
-    """How far a cell has got."""
+    """How far a cell's search has got."""
 
-    needed: list[RunKey]
+    needed: list[Choice]
     """All the runs that it needs so far, whether they have ended or not."""
-    tried: ByRate
-    """The rates whose first seed has ended."""
-    picked: float | None = None
-    """The rate for the scored seeds, once the search is over and unless all rates diverged."""
+    picked: Choice | None = None
+    """The choice for the scored seeds, once the search is over and unless all runs diverged."""
+    is_at_an_edge: bool = False
+    """Whether the picked rate is the lowest or the highest that was tried at its depth."""
 
 
 def search(
-    ended: Mapping[RunKey, Validation | None], rates: Sequence[float], seeds: Sequence[int]
+    ended: Mapping[Choice, Validation | None], depths: Sequence[int], rates: Sequence[float]
 ) -> SearchState:
-    """Return what a cell needs, given the runs that have `ended`. One that diverged has None.
+    """Return what a search needs, given the runs that have `ended`. One that diverged has None.
 
-    The first seed trains at each of `rates`, and at further ones while the best lies at an edge.
-    The other seeds then train at the best. A rate at which any seed diverges is out.
+    It tries each rate at each depth, and a further rate while the best runs all lie at an edge.
     """
-    needed, out, first = [RunKey(rate, seeds[0]) for rate in rates], set[float](), seeds[0]
-    while True:
-        searched = sorted(key for key in needed if key.seed == first)
-        tried = {k.rate: None if k.rate in out else ended[k] for k in searched if k in ended}
-        if len(tried) < len(searched):
-            return SearchState(needed, tried)
-        if len(tried) < len(rates) + MOST_WIDENINGS and (wider := wider_rate(tried)):
-            needed.append(RunKey(wider, first))
-        elif (best := best_rate(tried)) is None:
-            return SearchState(needed, tried)
-        else:
-            needed += (others := [RunKey(best, seed) for seed in seeds[1:]])
-            if not any(key in ended and ended[key] is None for key in others):
-                return SearchState(needed, tried, best)
-            out.add(best)
+    needed = [Choice(layers, rate) for layers in depths for rate in rates]
+    while all(choice in ended for choice in needed):
+        tried = {choice: ended[choice] for choice in needed}
+        inside = [choice for choice in needed if _wider(choice, needed) is None]
+        best = pick(tried, inside, _TIE)
+        is_settled = not set(inside).isdisjoint(contenders(tried, _TIE))
+        if is_settled or len(needed) >= len(depths) * len(rates) + MOST_WIDENINGS:
+            return SearchState(needed, best, best not in inside)
+        wider = _wider(best or min(needed), needed)
+        assert wider is not None
+        needed.append(wider)
+    return SearchState(needed)
+
+
+def _wider(choice: Choice, tried: Sequence[Choice]) -> Choice | None:
+    """Return the next rate outwards from one at an edge, or None for one inside."""
+    rates = [other.rate for other in tried if other.layers == choice.layers]
+    if min(rates) < choice.rate < max(rates):
+        return None
+    return choice._replace(rate=rates_around(choice.rate)[0 if choice.rate == min(rates) else -1])

@@ -9,7 +9,7 @@ from pdabench.config.keys import Settings
 from pdabench.config.shipped import find_file, shipped
 from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, suggest
-from pdabench.experiments.suite import Suite
+from pdabench.experiments.suite import Suite, overlaid
 from pdabench.text import read_document
 from pdabench.yaml_text import parse_yaml
 
@@ -20,7 +20,7 @@ def read_suite(name: str, scale: str = "quick") -> Suite:
     """Read a shipped suite by its name, or a file by its path."""
     if scale not in SCALES:
         raise InputError(f"scale: {scale!r} is not valid. {suggest(scale, SCALES)}")
-    return _read(_find(name, "--suite"), name, scale, ())
+    return replace(_read(_find(name, "--suite"), name, scale, ()), source=name)
 
 
 def _read(path: Path, name: str, scale: str, children: tuple[Path, ...]) -> Suite:
@@ -75,14 +75,16 @@ def _overlaid(base: Suite, top: dict[str, Any]) -> Suite:
     if (version := top.pop("version", base.version)) is not None and type(version) is not int:
         raise InputError(f"version: must be a whole number, not {version!r}")
     descriptions = [str(part.pop("description", None) or "") for part in (top, layer)]
-    shared = settings_from(top) | settings_from(layer)
+    shared = overlaid(settings_from(top), settings_from(layer))
     return replace(
         base,
         description=" ".join(descriptions).strip() or base.description,
         version=version,
-        shared=base.shared | shared,
+        shared=overlaid(base.shared, shared),
         languages={
-            n: base.languages.get(n, base.shared) | shared | own.get(n, {}) | scaled.get(n, {})
+            n: overlaid(
+                base.languages.get(n, base.shared), shared, own.get(n, {}), scaled.get(n, {})
+            )
             for n in names
         },
     ).with_backbones(backbones)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pdabench.config.schema import Config
 from pdabench.errors import InputError
 from pdabench.falsifying.cycles import pattern_of
 from pdabench.falsifying.judge import Judge, Model
@@ -40,7 +41,8 @@ def falsify_run(
 ) -> Falsification:
     limits = {"max_length": max_length, "count": count, "seconds": seconds}
     _check_limits(limits)
-    _refuse_other_runs(folder)
+    if cause := why_not_falsifiable(folder.config()):
+        raise InputError(cause)
     data, _ = open_data(folder, {}, trust_code)
     assert isinstance(data, PDADataModule)
     with torch.random.fork_rng([]), torch.no_grad(), blamed_on_backbone(data.config.model):
@@ -81,21 +83,20 @@ def _check_limits(limits: Mapping[str, Any]) -> None:
             raise InputError(f"--{name}: must be from {least:,} to {most:,}, not {limits[name]}")
 
 
-def _refuse_other_runs(folder: RunFolder) -> None:
-    config = folder.config()
+def why_not_falsifiable(config: Config) -> str:
+    """Return why no prefix of such a run has a right answer, or "" if they have."""
     if not config.definition.has_language:
-        raise InputError(
+        return (
             f"falsify needs a language's automaton or grammar, and the task {config.task} has none"
         )
     if config.data.language == "labelled":
-        raise InputError(
-            "the language `labelled` has no automaton to say what is right for other strings"
-        )
+        return "the language `labelled` has no automaton to say what is right for other strings"
     if config.data.lookahead or config.data.score_padding:
-        raise InputError(
+        return (
             "this run's labels look ahead, or it reads padding (data.lookahead, "
             "data.score_padding), so a prefix alone has no right answer"
         )
+    return ""
 
 
 def judge_of(folder: RunFolder, data: PDADataModule) -> tuple[Judge, list[int], int]:

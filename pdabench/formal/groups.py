@@ -7,7 +7,8 @@ from itertools import combinations, permutations
 
 from pdabench.errors import InputError
 from pdabench.formal.language import PDALanguage
-from pdabench.formal.pda import Automaton, Transition
+from pdabench.formal.pda import Automaton, Transition, unique
+from pdabench.wording import first_few
 
 MAX_ELEMENTS = 200
 
@@ -29,29 +30,78 @@ def group_name(text: str) -> str:
     return f"{family}{degree}"
 
 
-def group(name: str) -> PDALanguage:
-    """Return a group's word problem.
+def checked_generators(name: str, given: int | list[str] | None) -> int | list[str] | None:
+    """Return `data.generators` with each element under its usual name, or None for all."""
+    elements = _elements(name)
+    if isinstance(given, int) and not 1 <= given <= len(elements):
+        raise InputError(f"data.generators: {name} can have 1 to {len(elements)}, not {given}")
+    if not isinstance(given, list):
+        return None if given == len(elements) else given
+    # As a number, a permutation has lost its leading 0.
+    named = [element.strip().zfill(len(elements[0])) for element in given]
+    if unknown := [element for element in named if element not in elements]:
+        raise InputError(
+            f"data.generators: {unknown[0][:40]!r} is no element of {name}, which has "
+            f"{first_few(elements)}"
+        )
+    if not named or len(set(named)) < len(named):
+        raise InputError("data.generators: list at least one element, and none twice")
+    return named
 
-    A permutation lists the images of 0, 1, …, and acts in turn.
+
+def group(name: str, generators: int | Sequence[str] | None = None) -> PDALanguage:
+    """Return a group's word problem, over all its elements or over some `generators`.
+
+    A permutation lists the images of 0, 1, …, and acts in turn. The states are the elements that
+    the symbols generate.
     """
-    family, degree = name[0], int(name[1:])
-    if family == "Z":
-        elements = range(degree)
-        products = {(str(a), str(b)): str((a + b) % degree) for a in elements for b in elements}
-    else:
-        images = [p for p in permutations("0123456789"[:degree]) if family == "S" or _is_even(p)]
-        names = list(map("".join, images))
-        products = {(a, b): "".join(b[int(point)] for point in a) for a in names for b in names}
-    alphabet = tuple(dict.fromkeys(first for first, _ in products))
+    elements = _elements(name)
+    if isinstance(generators, int):
+        generators = unique([*_usual_generators(name), *elements[1:], elements[0]])[:generators]
+    alphabet, reached = tuple(generators or elements), [elements[0]]
+    for element in reached:
+        reached += sorted({_product(name, element, symbol) for symbol in alphabet} - {*reached})
     automaton = Automaton(
-        transitions=tuple(Transition(a, b, (), ab, ()) for (a, b), ab in products.items()),
-        initial=alphabet[0],
-        final=frozenset(alphabet),
+        transitions=tuple(
+            Transition(state, symbol, (), _product(name, state, symbol), ())
+            for state in elements
+            if state in reached
+            for symbol in alphabet
+        ),
+        initial=elements[0],
+        final=frozenset(reached),
         depth=0,
         alphabet=alphabet,
         stack_symbols=(),
     )
     return PDALanguage(name=name, automaton=automaton, slot_size=len(alphabet) + 2)
+
+
+def _elements(name: str) -> list[str]:
+    """Return the elements, with the identity first."""
+    family, degree = name[0], int(name[1:])
+    if family == "Z":
+        return list(map(str, range(degree)))
+    images = permutations("0123456789"[:degree])
+    return ["".join(own) for own in images if family == "S" or _is_even(own)]
+
+
+def _product(name: str, first: str, second: str) -> str:
+    if name[0] == "Z":
+        return str((int(first) + int(second)) % int(name[1:]))
+    return "".join(second[int(point)] for point in first)
+
+
+def _usual_generators(name: str) -> list[str]:
+    """Return the shortest and the longest cycle that the group has, which generate it."""
+    if name[0] == "Z":
+        return ["1"]
+    points, shortest = _elements(name)[0], 2 if name[0] == "S" else 3
+    fixed = int(name[0] == "A" and len(points) % 2 == 0)
+    return [
+        points[1:shortest] + points[0] + points[shortest:],
+        points[:fixed] + points[fixed + 1 :] + points[fixed],
+    ]
 
 
 def _is_even(images: Sequence[str]) -> bool:

@@ -1,5 +1,6 @@
-"""The paper's two-layer sigmoid classifiers, many at once."""
+"""The classifiers that read a backbone's vectors, many at once."""
 
+from abc import abstractmethod
 from typing import NamedTuple
 
 import torch
@@ -24,32 +25,25 @@ class HeadScores(NamedTuple):
 
 
 class Heads(WithKernel):
-    """A classifier on each window. If `shared`, all of them have the same weights.
+    """A classifier on each window. If they are `shared`, all of them have the same weights.
 
-    The weights of all heads are single parameters, so none can be left out of the optimizer.
+    `forward` maps (tokens, features) to logits of the shape (heads, classes, tokens). The weights
+    of all heads are single parameters, so none can be left out of the optimizer.
     """
 
-    def __init__(self, windows: Windows, middle: int, classes: int, shared: bool = False) -> None:
+    def __init__(self, windows: Windows) -> None:
         super().__init__()
         self.windows = windows
-        copies = 1 if shared else windows.count
-        self.weight1 = _as_in_linear(windows.width, copies, middle, windows.width)
-        self.bias1 = _as_in_linear(windows.width, copies, middle)
-        self.weight2 = _as_in_linear(middle, copies, classes, middle)
-        self.bias2 = _as_in_linear(middle, copies, classes)
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        """Map (tokens, features) to logits of shape (heads, classes, tokens)."""
+    def _first_layer(self, hidden: Tensor) -> Tensor:
         # Classes before tokens: a softmax over a short last dimension does not vectorise.
-        covered, count = hidden[:, self.windows.start : self.windows.end], self.windows.count
+        weight, bias = self._weights()[:2]
+        covered = hidden[:, self.windows.start : self.windows.end]
         parts = covered.unflatten(1, (-1, self.windows.width)).permute(1, 2, 0)
-        if len(parts) == 1:
-            flat = torch.addmm(self.bias1.view(-1, 1), self.weight1.flatten(0, 1), parts[0])
-            middle = flat.unflatten(0, (len(self.weight1), -1))
-        else:
-            middle = torch.baddbmm(self.bias1[..., None], self.weight1.expand(count, -1, -1), parts)
-        weight2 = self.weight2.expand(count, -1, -1)
-        return torch.baddbmm(self.bias2[..., None], weight2, middle.sigmoid().expand(count, -1, -1))
+        if len(parts) > 1:
+            return torch.baddbmm(bias[..., None], weight.expand(len(parts), -1, -1), parts)
+        flat = torch.addmm(bias.view(-1, 1), weight.flatten(0, 1), parts[0])
+        return flat.unflatten(0, (len(weight), -1))
 
     def loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
         """Return the mean over the heads of the cross-entropies, summed with each token's share."""
@@ -71,7 +65,7 @@ class Heads(WithKernel):
 
     def both_ways(self, time: int) -> tuple[list[Tensor], Tensor, Tensor]:
         hidden = (3 * torch.randn(time, self.windows.end)).requires_grad_()
-        targets = torch.randint(self.bias2.shape[1], (self.windows.count, time))
+        targets = torch.randint(self._weights()[-1].shape[1], (self.windows.count, time))
         shares = torch.rand(time)
         fast = kernels.heads_loss(self.windows, targets, shares, hidden, *self._weights())
         return [hidden], self._plain_loss(hidden, targets, shares), fast
@@ -79,11 +73,48 @@ class Heads(WithKernel):
     def _plain_loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
         return (cross_entropy(self(hidden), targets, reduction="none") * shares).sum()
 
+    @abstractmethod
     def _weights(self) -> tuple[Tensor, ...]:
-        return self.weight1, self.bias1, self.weight2, self.bias2
+        """Return the weight and the bias of each layer."""
 
     def _use_kernel(self, hidden: Tensor) -> bool:
         return self.windows.width <= _WIDEST_FOR_KERNEL and bool(self.kernel_for(hidden))
+
+
+class TwoLayerHeads(Heads):
+    """The paper's classifiers, which have a hidden layer of `middle` sigmoids."""
+
+    def __init__(self, windows: Windows, middle: int, classes: int, shared: bool = False) -> None:
+        super().__init__(windows)
+        copies = 1 if shared else windows.count
+        self.weight1 = _as_in_linear(windows.width, copies, middle, windows.width)
+        self.bias1 = _as_in_linear(windows.width, copies, middle)
+        self.weight2 = _as_in_linear(middle, copies, classes, middle)
+        self.bias2 = _as_in_linear(middle, copies, classes)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        count, middle = self.windows.count, self._first_layer(hidden).sigmoid()
+        weight2 = self.weight2.expand(count, -1, -1)
+        return torch.baddbmm(self.bias2[..., None], weight2, middle.expand(count, -1, -1))
+
+    def _weights(self) -> tuple[Tensor, ...]:
+        return self.weight1, self.bias1, self.weight2, self.bias2
+
+
+class LinearHeads(Heads):
+    """Classifiers with no hidden layer, which can do none of the backbone's work."""
+
+    def __init__(self, windows: Windows, classes: int, shared: bool = False) -> None:
+        super().__init__(windows)
+        copies = 1 if shared else windows.count
+        self.weight = _as_in_linear(windows.width, copies, classes, windows.width)
+        self.bias = _as_in_linear(windows.width, copies, classes)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self._first_layer(hidden).expand(self.windows.count, -1, -1)
+
+    def _weights(self) -> tuple[Tensor, ...]:
+        return self.weight, self.bias
 
 
 class NoHead(nn.Module):

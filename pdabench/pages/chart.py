@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,15 +22,11 @@ class Look(NamedTuple):
     dashes: str = "-"
     """The line style as matplotlib writes it, or empty for no line."""
     marker: str = "o"
+    weight: Literal["usual", "bold", "faint"] = "usual"
 
 
 BASELINE = Look(GREY, ":", "|")
 SIDES = {"forced": Look(BLUE), "latent": Look(ORANGE, "--", "s")}
-LOOKS = [
-    Look(colour, dashes, marker)
-    for dashes, marker in (("-", "o"), ("--", "s"))
-    for colour in (BLUE, ORANGE, GREEN, PINK, SKY, BLACK)
-]
 
 
 @dataclass
@@ -48,6 +44,7 @@ class Series:
     band: tuple[np.ndarray, np.ndarray] | None = None
     detail: str = ""
     """What tells it from other lines with its label, such as the seed. It is shown on hover."""
+    is_stepped: bool = False
 
     @classmethod
     def over_seeds(cls, label: str, x: np.ndarray, by_seed: np.ndarray, look: Look) -> "Series":
@@ -125,6 +122,8 @@ class Chart:
     """The most panels side by side."""
     carries_its_pdf: bool = True
     """Whether the page holds its PDF. If not, only `--export` draws it."""
+    caption: str = ""
+    """What its PDF says under it, so that it stands alone."""
     kind = "chart"
 
     @property

@@ -13,16 +13,20 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from pdabench.pages.chart import BASELINE, GREY, Chart, Dots, Heatmap, Lines, Look, Panel
+from pdabench.wording import without_paths
 
 TEXT_WIDTH, COLUMN_WIDTH = 6.5, 3.25
 """In inches."""
 _TALLEST = 7.5
+_MOST_PANELS_IN_A_COLUMN = 8
+_WIDTHS = {"usual": 1.1, "bold": 2.0, "faint": 0.7}
+_MARKERS_ON_A_LINE = 2
 _CHARACTERS_AN_INCH = 14
 _LINE_HEIGHT = 0.15
 
 STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8,
+    "font.size": 7,
+    "axes.titlesize": 7,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -30,7 +34,7 @@ STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "grid.color": "#eaeaea",
     "legend.frameon": False,
-    "lines.markersize": 4.5,
+    "lines.markersize": 4,
     "lines.linewidth": 1.4,
     "pdf.fonttype": 42,
     "svg.hashsalt": "pdabench",
@@ -58,22 +62,32 @@ def chart_pdf(chart: Chart) -> bytes:
 
 
 def figure_of(chart: Chart) -> Figure:
-    columns = min(chart.columns, len(chart.panels))
-    rows, first = -(-len(chart.panels) // columns), chart.panels[0]
-    entries = chart.legend
-    longest = max(map(len, entries), default=0)
-    is_narrow = isinstance(first, Lines) and len(chart.panels) == 1 and longest < 30
+    """Lay a chart out. Lines fit a paper's column unless there are too many panels for a page."""
+    first, entries = chart.panels[0], chart.legend
+    is_narrow = isinstance(first, Lines) and len(chart.panels) <= _MOST_PANELS_IN_A_COLUMN
+    is_narrow &= not any(isinstance(p, Lines) and len(p.x_ticks) > 8 for p in chart.panels)
     width = COLUMN_WIDTH if is_narrow else TEXT_WIDTH
-    title = _wrapped(chart.title, width)
-    across = max(1, min(len(entries), int(width * _CHARACTERS_AN_INCH / (longest + 5))))
+    columns = min(2 if is_narrow else chart.columns, len(chart.panels))
+    rows, title = -(-len(chart.panels) // columns), _wrapped(chart.title, width - 0.2)
     labels = [_wrapped(label, width - 0.6) for label in entries]
+    longest = max(map(len, labels), default=0)
+    across = max(1, min(len(entries), int(width * _CHARACTERS_AN_INCH / (longest + 4))))
+    caption = textwrap.fill(without_paths(chart.caption), int(width * 1.25 * _CHARACTERS_AN_INCH))
+
     lines = title.count("\n") + 1 + -(-len(entries) // across) + "".join(labels).count("\n")
-    height = rows * _height_of(first, rows) + _LINE_HEIGHT * (lines + 1)
-    figure = Figure((width, height), layout="constrained")
+    below = 0.105 * (caption.count("\n") + 1.5) * bool(caption)
+    tall = _height_of(first, rows) if columns == 1 or not is_narrow else 1.45
+    height = rows * tall + _LINE_HEIGHT * (lines + 1) + below
+    whole = Figure((width, height), layout="constrained")
+    figure: Any = whole
+    if caption:
+        parts = whole.subfigures(2, squeeze=False, height_ratios=[height - below, below], hspace=0)
+        figure, footer = parts[:, 0]
+        footer.text(0.01, 0.95, caption, fontsize=6, va="top")
     figure.suptitle(title, fontsize="medium", fontweight="bold")
     for number, panel in enumerate(chart.panels, start=1):
         axes = figure.add_subplot(rows, columns, number)
-        axes.set_title(_wrapped(panel.title, width / columns - 0.3))
+        axes.set_title(_wrapped(panel.title, width / columns - 0.2))
         match panel:
             case Lines():
                 _draw_lines(axes, panel)
@@ -85,12 +99,12 @@ def figure_of(chart: Chart) -> Figure:
         figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=first.scale_label)
     if entries:
         handles = [Line2D([], [], **_style(look, look != BASELINE)) for look in entries.values()]
-        figure.legend(handles, labels, loc="outside lower center", ncols=across)
-    return figure
+        figure.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1)
+    return whole
 
 
 def _wrapped(text: str, inches: float) -> str:
-    return textwrap.fill(text, int(inches * _CHARACTERS_AN_INCH), max_lines=4)
+    return textwrap.fill(without_paths(text), int(inches * _CHARACTERS_AN_INCH), max_lines=4)
 
 
 def _height_of(panel: Panel, rows: int) -> float:
@@ -102,17 +116,33 @@ def _height_of(panel: Panel, rows: int) -> float:
 
 def _style(look: Look, is_marked: bool = True) -> dict[str, Any]:
     marker = look.marker if is_marked else ""
-    return {"color": look.colour, "linestyle": look.dashes or "none", "marker": marker}
+    line = {"linestyle": look.dashes or "none", "linewidth": _WIDTHS[look.weight]}
+    sizes = {"markersize": {"faint": 3.2, "bold": 6}.get(look.weight, 4), "markeredgewidth": 0.7}
+    return (
+        {"color": look.colour, "marker": marker, "zorder": 2 + (look.weight == "bold")}
+        | line
+        | sizes
+    )
 
 
 def _draw_lines(axes: Axes, panel: Lines) -> None:
+    labels = list(dict.fromkeys(line.label for line in panel.lines))
     for line in panel.lines:
         x, y, colour = np.array(line.x, float), np.array(line.y, float), line.look.colour
-        axes.plot(x, y, markevery=list(line.marked), **_style(line.look))
+        steps = "steps-post" if line.is_stepped else "default"
+        axes.plot(x, y, markevery=list(line.marked), drawstyle=steps, **_style(line.look))
+        if len(labels) > 2 and len(x) > 1 and not line.marked and line.look != BASELINE:
+            # In grey only the markers tell many lines apart. Each line has them at other places.
+            shares = np.arange(_MARKERS_ON_A_LINE) + (labels.index(line.label) + 0.5) / len(labels)
+            at = x[0] + (x[-1] - x[0]) * shares / _MARKERS_ON_A_LINE
+            heights = (
+                y[np.searchsorted(x, at, "right") - 1] if line.is_stepped else np.interp(at, x, y)
+            )
+            axes.plot(at, heights, **_style(line.look._replace(dashes="")))
         if line.margins:
             margins = np.array(line.margins, float)
             axes.vlines(x, y - margins, y + margins, colour, linewidth=1, alpha=0.6)
-        if line.band:
+        if line.band and line.look.weight != "faint":
             axes.fill_between(x, *line.band, color=colour, alpha=0.15, linewidth=0)
     if panel.shaded:
         axes.axvspan(*panel.shaded, color=GREY, alpha=0.12, linewidth=0)
@@ -126,7 +156,7 @@ def _draw_lines(axes: Axes, panel: Lines) -> None:
             for label in axes.get_xticklabels():
                 label.set(rotation=60, horizontalalignment="right", rotation_mode="anchor")
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=4, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=3, min_n_ticks=1))
     if panel.note:
         axes.text(0.98, 0.02, panel.note, ha="right", va="bottom", transform=axes.transAxes)
 
@@ -137,7 +167,7 @@ def _draw_dots(axes: Axes, panel: Dots) -> None:
         size: dict[str, Any] = (
             {"markersize": 10, "markeredgewidth": 2} if dot.look == BASELINE else {}
         )
-        axes.plot(mean, y, **_style(dot.look), **size)
+        axes.plot(mean, y, **_style(dot.look) | size)
         if margin:
             axes.plot([mean - margin, mean + margin], [y, y], color=dot.look.colour)
     axes.set_yticks(range(len(panel.names)), [_wrapped(name, 3) for name in panel.names])

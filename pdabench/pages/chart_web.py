@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from pdabench.pages.chart import BASELINE, GREY, Dots, Heatmap, Lines, Look, Panel, Series
 
 Part = dict[str, Any]
@@ -16,9 +18,21 @@ _MARKERS = {
     "o": "circle",
     "s": "square",
     "^": "triangle-up",
+    "v": "triangle-down",
+    "<": "triangle-left",
+    ">": "triangle-right",
+    "D": "diamond",
+    "d": "diamond-tall",
+    "p": "pentagon",
+    "h": "hexagon",
+    "*": "star",
+    "P": "cross",
+    "X": "x",
+    "+": "cross-thin-open",
     "x": "x-thin-open",
     "|": "line-ns-open",
 }
+_WIDTHS = {"usual": 1.8, "bold": 3.4, "faint": 1.3}
 _HEIGHT = 230
 _CHARACTERS_ON_A_PHONE = 48
 
@@ -50,8 +64,10 @@ def _axis(label: str, limits: tuple[float, float] | None = None) -> Part:
 def _trace(name: str, look: Look, mode: str) -> Part:
     return {
         "name": _text(name),
+        "meta": name,
         "mode": mode,
-        "line": {"color": look.colour, "dash": _DASHES[look.dashes], "width": 1.8},
+        "hovertemplate": "<b>%{fullData.name}</b><br>%{x}: %{y}<extra></extra>",
+        "line": {"color": look.colour, "dash": _DASHES[look.dashes], "width": _WIDTHS[look.weight]},
         "marker": {"color": look.colour, "symbol": _MARKERS[look.marker], "size": 8},
     }
 
@@ -62,15 +78,21 @@ def _error_bars(margins: Iterable[float | None]) -> Part:
 
 def _line_traces(line: Series) -> Iterator[Part]:
     x, y, name = _numbers(line.x), _numbers(line.y), f"{line.label} {line.detail}".strip()
-    if line.band:
+    own = {"meta": line.label}
+    if line.band and line.look.weight != "faint":
         outline = {"x": x + x[::-1], "y": _numbers([*line.band[0], *line.band[1][::-1]])}
         fill = {"fill": "toself", "fillcolor": line.look.colour, "opacity": 0.16}
-        yield outline | fill | {"mode": "none", "hoverinfo": "skip"}
+        yield outline | fill | own | {"mode": "none", "hoverinfo": "skip"}
     bars = {"error_y": _error_bars(line.margins)} if line.margins else {}
-    yield _trace(name, line.look, "lines") | {"x": x, "y": y} | bars
+    trace = _trace(name, line.look, "lines")
+    if line.is_stepped:
+        # Only a point can be hovered, so the flat stretches get some too.
+        trace["line"]["shape"], places = "hv", np.union1d(line.x, np.linspace(0, max(line.x), 25))
+        x, y = _numbers(places), [y[at - 1] for at in np.searchsorted(line.x, places, "right")]
+    yield trace | own | {"x": x, "y": y} | bars
     if line.marked:
         points = {"x": [x[i] for i in line.marked], "y": [y[i] for i in line.marked]}
-        yield _trace(name, line.look, "markers") | points
+        yield _trace(name, line.look, "markers") | own | points
 
 
 def _lines(panel: Lines) -> tuple[list[Part], Part]:
@@ -89,14 +111,17 @@ def _lines(panel: Lines) -> tuple[list[Part], Part]:
     if panel.note:
         corner = {"x": 1, "y": 0, "xref": "paper", "yref": "paper", "align": "right"}
         layout["annotations"] = [corner | {"text": _text(panel.note)}]
-    return [trace for line in panel.lines for trace in _line_traces(line)], layout
+    # The last line is drawn on top, and wins a hover over those that it covers.
+    lines = sorted(panel.lines, key=lambda line: line.look.weight == "bold")
+    return [trace for line in lines for trace in _line_traces(line)], layout
 
 
 def _dots(panel: Dots) -> tuple[list[Part], Part]:
     """Put each name above its row, which leaves a phone's whole width to the axis."""
     traces = []
     for dot in panel.dots:
-        trace: Part = _trace(dot.label, dot.look, "markers") | {"hoverinfo": "x+name"}
+        trace: Part = _trace(dot.label, dot.look, "markers")
+        trace["hovertemplate"] = "<b>%{fullData.name}</b><br>%{x}<extra></extra>"
         trace |= {"x": _numbers([dot.value.mean]), "y": [dot.row + 0.6 * panel.shift(dot)]}
         if dot.look == BASELINE:
             trace["marker"].update(size=11, line={"width": 2})

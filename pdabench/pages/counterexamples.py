@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
+from typing import Any
 
-from pdabench.runs.counterexamples import Answer, Counterexample, Falsification
+from pdabench.runs.counterexamples import Answer, Falsification, Mistake
 from pdabench.wording import counted
 
 _SUBJECTS = {
@@ -35,7 +36,7 @@ def verdicts(finding: Falsification) -> Iterator[str]:
     )
 
 
-def heading_of(example: Counterexample) -> str:
+def heading_of(example: Mistake) -> str:
     whole = "It is" if example.head == "recognize" else "It begins"
     trained = (
         f"{whole} a training string." if example.in_training else "It is not in the training set."
@@ -44,7 +45,7 @@ def heading_of(example: Counterexample) -> str:
     return f"{subject} is wrong after {counted(example.length, 'symbol')}. {trained}"
 
 
-def compared(example: Counterexample) -> list[tuple[str, str, bool]]:
+def compared(example: Mistake) -> list[tuple[str, str, bool]]:
     """Return the right and the given answer side by side, and whether each part differs."""
     right, given = example.expected, example.got
     if example.head == "stack" and isinstance(right, list) and isinstance(given, list):
@@ -56,3 +57,15 @@ def answer_text(answer: Answer, between: str = " ") -> str:
     if isinstance(answer, bool):
         return "accepted" if answer else "rejected"
     return answer if isinstance(answer, str) else between.join(s or "·" for s in answer) or "empty"
+
+
+def mistake_record(mistake: Mistake) -> dict[str, Any]:
+    """Return a row of a table."""
+    return {
+        "string": mistake.pattern or "(empty)",
+        "length": mistake.length,
+        "wrong": _SUBJECTS.get(mistake.metric, mistake.metric),
+        "true": answer_text(mistake.expected, " or " if mistake.metric == "lm_accuracy" else " "),
+        "predicted": answer_text(mistake.got),
+        "proved shortest": mistake.shortest,
+    }

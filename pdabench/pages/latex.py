@@ -15,6 +15,7 @@ _LONGEST_UNBROKEN_HEADING = 14
 _WIDEST_IN_ONE_COLUMN = 60
 """These three are counts of characters."""
 _MOST_LINES = 36
+_NUMBER = r"-?\d[\d.,]{0,9}(?:e-?\d{1,3})?"
 _SHRUNK_TO_FIT = (
     r"\noindent\providecommand{\resizebox}[3]{#3}"
     r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
@@ -51,6 +52,7 @@ def latex_table(
     bold: Collection[tuple[int, int]],
     caption: str = "",
     footnotes: Sequence[str] = (),
+    comments: Sequence[str] = (),
 ) -> str:
     """Return a tabular, or with a caption a whole floating table. `bold` has (row, column)."""
 
@@ -77,9 +79,21 @@ def latex_table(
             for own in zip(columns, *rows, strict=True)
         )
         kind = "table*" if width > _WIDEST_IN_ONE_COLUMN else "table"
-        pieces[0] = f"\\caption{{{_breakable(caption)}}}\\smallskip\n{pieces[0]}"
-        pieces = [f"\\begin{{{kind}}}[tp]\\centering\n{p}\\end{{{kind}}}\n" for p in pieces]
-    return "% Needs \\usepackage{booktabs,graphicx}\n" + "\\medskip\n".join(pieces)
+        headings = [f"\\caption{{{_breakable(caption)}}}\\smallskip", *[""] * (len(pieces) - 1)]
+        pieces = [_floating(piece, kind, own) for piece, own in zip(pieces, headings, strict=True)]
+    # A line break in a comment would end it, and what follows would be run.
+    lines = [
+        " ".join(text.split()) for text in (r"Needs \usepackage{booktabs,graphicx}", *comments)
+    ]
+    heading = "".join(f"% {line.replace('^^', '^ ^')}\n" for line in lines)
+    return heading + "\\medskip\n".join(pieces)
+
+
+def _floating(tabular: str, kind: str, caption: str) -> str:
+    """Put a tabular in a float with its caption, unless it is read inside the user's own."""
+    outside = r"\ifcsname @captype\endcsname\def\pdabenchend{}\else"
+    opening = rf"\def\pdabenchend{{\end{{{kind}}}}}\begin{{{kind}}}[tp]\centering"
+    return f"{outside}{opening}\n{caption}\\fi\n{tabular}\\pdabenchend\n"
 
 
 def _pages_of(rows: Sequence[Sequence[str]]) -> Iterator[range]:
@@ -112,8 +126,15 @@ def _breakable(text: str) -> str:
     """Escape a text, and let a word that is too long for a line break after every few letters."""
 
     def word(letters: str) -> str:
-        pieces = re.findall(r"[^_/=+]{0,11}.", letters) if len(letters) > 16 else [letters]
-        return r"\allowbreak{}".join(map(escaped, pieces))
+        if len(letters) <= 16:
+            # TeX may break a line after the hyphen in 1e-05.
+            return (
+                rf"\mbox{{{escaped(letters)}}}"
+                if re.search(r"[-–]\d", letters)
+                else escaped(letters)
+            )
+        pieces = re.findall(rf"{_NUMBER}|(?:(?!{_NUMBER})[^_/=+]){{1,11}}[_/=+]?|.", letters)
+        return r"\allowbreak{}".join(map(word, pieces))
 
     return " ".join(map(word, text.split())).replace(r" $\pm$ ", r"~$\pm$~")
 

@@ -3,12 +3,13 @@
 import base64
 import gzip
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
@@ -17,7 +18,9 @@ from pdabench.pages.chart import Chart
 from pdabench.pages.chart_pdf import chart_pdf, rendered
 from pdabench.pages.chart_web import panel_json
 from pdabench.pages.table import Table
+from pdabench.runs.result import Example
 from pdabench.storage import replacing_together
+from pdabench.wording import without_paths
 
 _SIGNATURE = b'<meta name="generator" content="pdabench">'
 _MEDIA = {
@@ -57,11 +60,31 @@ class StackExample:
     tokens: Sequence[str]
     true: Sequence[Sequence[str]]
     predicted: Sequence[Sequence[str]]
+    subject: str = "stack"
+    """Or `state`, which is then each step's one slot."""
+    skipped: int = 0
+    """How many symbols of the string come before these."""
     kind = "stacks"
+
+    @classmethod
+    def of(cls, example: Example) -> "StackExample":
+        return cls(example.tokens, example.true, example.predicted, example.head, example.skipped)
 
     @property
     def mistakes(self) -> int:
         return sum(ours != theirs for ours, theirs in zip(self.true, self.predicted, strict=False))
+
+
+@dataclass
+class Verbatim:
+    """A command or other text to copy. With a `name` it can also be saved as that file."""
+
+    text: str
+    name: str = ""
+    kind = "verbatim"
+
+    def files(self) -> Files:
+        return {self.name: self.text.encode()}
 
 
 @dataclass
@@ -71,7 +94,7 @@ class Answer:
     subject: str
     word: str
     sentence: str
-    points: dict[str, str]
+    points: Mapping[str, str]
     is_open: bool = True
     kind = "answer"
 
@@ -90,7 +113,7 @@ class PageSection:
             yield from block.walk() if isinstance(block, PageSection) else [block]
 
 
-Block = str | Table | Chart | Picture | StackExample | Answer | PageSection
+Block = str | Table | Chart | Picture | StackExample | Verbatim | Answer | PageSection
 
 
 def folded_charts(charts: Iterable[Chart], about: str) -> list[PageSection]:
@@ -137,6 +160,7 @@ class Page(PageSection):
             undefined=StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
+            finalize=_shown,
         )
         environment.globals |= {"files": shelf.add, "address": _address, "plot": panel_json}
         view = environment.get_template("view.html")
@@ -159,7 +183,7 @@ class _Shelf:
         self.files: Files = {}
         self._drawn: dict[tuple[str, ...], bytes] = {}
 
-    def add(self, block: Table | Chart | Picture) -> Files:
+    def add(self, block: Table | Chart | Picture | Verbatim) -> Files:
         if not block.name:
             return {}
         added = {}
@@ -171,10 +195,10 @@ class _Shelf:
             added[name] = content
         return added
 
-    def _files_of(self, block: Table | Chart | Picture) -> Files:
+    def _files_of(self, block: Table | Chart | Picture | Verbatim) -> Files:
         if not isinstance(block, Chart):
             return block.files()
-        if (key := (block.title, *map(panel_json, block.panels))) not in self._drawn:
+        if (key := (block.title, block.caption, *map(panel_json, block.panels))) not in self._drawn:
             self._drawn[key] = chart_pdf(block)
         return {f"{block.name}.pdf": self._drawn[key]}
 
@@ -184,13 +208,20 @@ def _is_ours(path: Path) -> bool:
         return _SIGNATURE in file.read(1000)
 
 
+def _shown(value: object) -> object:
+    """Keep absolute paths out of every text on a page."""
+    return (
+        without_paths(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    )
+
+
 def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
+    return Markup(base64.b64encode(content).decode())
 
 
 def _address(name: str, content: bytes) -> str:
     media = _MEDIA.get(name.rpartition(".")[2], "application/octet-stream")
-    return f"data:{media};base64,{_base64(content)}"
+    return Markup(f"data:{media};base64,{_base64(content)}")
 
 
 def _packed(html: str) -> str:

@@ -7,6 +7,8 @@ from pdabench.analysis.model_scores import ModelScores
 from pdabench.grouping import grouped_by
 from pdabench.wording import listed
 
+Names = Callable[[Sequence[ModelScores]], list[str]]
+
 NOT_CONVERGED = "*"
 _ANSWERS = {
     "yes": ("Yes.", ""),
@@ -22,7 +24,7 @@ def marked_name(model: ModelScores) -> str:
     return model.name + f" {NOT_CONVERGED}" * (not model.converged) + " †" * model.sees_future
 
 
-def answer_of(metric: str, models: Sequence[ModelScores]) -> tuple[str, str]:
+def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tuple[str, str]:
     """Return a short answer, such as "Yes.", and a sentence with its evidence.
 
     `models` has the best first. The short answer is empty for a metric that shows no memory.
@@ -30,24 +32,40 @@ def answer_of(metric: str, models: Sequence[ModelScores]) -> tuple[str, str]:
     best, score = models[0], models[0].estimate
     seeds = " on one seed" if score.seeds == 1 else ""
     baseline = "" if best.baseline is None else f", against a baseline of {best.baseline:.3f}"
-    who = best.name + (f", with the best mean of {len(models)}," if len(models) > 1 else "")
+    who = best.name + (
+        f", whose mean is above that of {listed(names_of(models[1:]))}," if models[1:] else ""
+    )
     if (what := ranking.ANSWERING_METRICS.get(metric)) is None:
         return "", f"{who} has {metric} {score.text(3)}{seeds}{baseline}."
     word, remark = _ANSWERS[verdict := ranking.does_any_learn(models)]
     if verdict == "yes" and len(models) > 1:
-        count = len(ranking.having_learned(models))
-        return word, (
-            f"{count} of {len(models)} models get{'s' * (count == 1)} {what} right at "
-            f"{ranking.LEARNED} of positions or more{baseline}. "
-            f"The best mean is {score.text(3)}{seeds}, of {best.name}."
+        learned = ranking.having_learned(models)
+        others = [model for model in models if model not in learned]
+        sentence = (
+            f"{listed(names_of(learned))} get{'s' * (len(learned) == 1)} {what} right at "
+            f"{ranking.LEARNED} of positions or more{seeds}{baseline}."
         )
+        rest = (
+            f" {listed(names_of(others))} {'does' if len(others) == 1 else 'do'} not{within(others)}."
+            if others
+            else ""
+        )
+        return word, sentence + rest
     share = f"{what} right at {score.text(3)} of positions"
-    return word, f"{who} gets {share}{seeds}{baseline}.{remark}"
+    limit = within(models) if verdict != "yes" else ""
+    return word, f"{who} gets {share}{limit}{seeds}{baseline}.{remark}"
 
 
-def leads_in_words(
-    ranked: ranking.Ranking, names_of: Callable[[Sequence[ModelScores]], list[str]]
-) -> list[str]:
+def within(models: Sequence[ModelScores]) -> str:
+    """Return such as " within 3,000 steps", or "" if the models had different limits."""
+    return f" within {limit:,} steps" if (limit := ranking.shared_limit(models)) else ""
+
+
+def plain_names(models: Sequence[ModelScores]) -> list[str]:
+    return [model.name for model in models]
+
+
+def leads_in_words(ranked: ranking.Ranking, names_of: Names) -> list[str]:
     """Return claims such as "a and b are ahead of c", with the widest first."""
     ahead_of = ranked.ahead_of
     winners = grouped_by(filter(ahead_of.get, ahead_of), lambda model: tuple(ahead_of[model]))

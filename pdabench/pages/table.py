@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pdabench.analysis.statistics import Estimate
 from pdabench.pages.latex import latex_table
+from pdabench.wording import with_texts, without_paths
 
 _FIGURE = re.compile(r"([+-]?\d+(?:\.\d+)?)(?: ± (\d+(?:\.\d+)?))?( †)?")
 
@@ -23,6 +24,17 @@ class Link(str):
         link = super().__new__(cls, text)
         link.target = target
         return link
+
+
+class Linked(str):
+    """A text that is followed by links, such as one to each of its runs."""
+
+    links: Sequence[Link]
+
+    def __new__(cls, text: str, links: Sequence[Link]) -> Self:
+        linked = super().__new__(cls, text)
+        linked.links = links
+        return linked
 
 
 @dataclass
@@ -49,6 +61,12 @@ class Table:
     is_sortable: bool = True
     footnotes: Sequence[str] = ()
     """The LaTeX has them under the table. A page shows its notes by itself."""
+    comments: Sequence[str] = ()
+    """The LaTeX begins with them, as comments."""
+    highlighted: Collection[int] = ()
+    """The rows that the page is about."""
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    """Further columns of the CSV file, which say what all of its rows are of."""
     kind = "table"
 
     @classmethod
@@ -77,14 +95,19 @@ class Table:
 
     def files(self) -> dict[str, bytes]:
         words = list(map(self.holds_words, range(len(self.columns))))
-        latex = latex_table(self.columns, self.rows, words, self.bold, self.caption, self.footnotes)
+        texts = [self.columns, self.rows, self.caption, self.footnotes, self.comments]
+        columns, rows, *about = with_texts(texts, without_paths)
+        latex = latex_table(columns, rows, words, self.bold, *about)
         return {
             f"{self.name}.csv": self._csv().encode("utf-8-sig", errors="replace"),
             f"{self.name}.tex": latex.encode(errors="replace"),
         }
 
     def _csv(self) -> str:
-        records = self.records or self._records_of_rows()
+        own = self.records or self._records_of_rows()
+        records = with_texts(
+            [{**record, **self.constants, **record} for record in own], without_paths
+        )
         names = dict.fromkeys(key for record in records for key in record) or self.columns
         text = io.StringIO()
         writer = csv.DictWriter(text, list(names))

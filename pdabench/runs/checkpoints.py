@@ -12,7 +12,7 @@ import torch
 
 from pdabench.errors import InputError, warn
 from pdabench.runs.folder import RunFolder
-from pdabench.storage import DamagedFileError, check_format, replacing, unwritable
+from pdabench.storage import DamagedFileError, check_format, copy_file, replacing, unwritable
 
 FORMAT = 1
 
@@ -22,6 +22,7 @@ Weights = dict[str, torch.Tensor]
 class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._phase_path = folder.checkpoints, folder.phase_path
+        self._stable = folder.stable_path
         self._last = self._folder / "last.ckpt"
         self._previous = self._folder / "previous.ckpt"
 
@@ -53,6 +54,18 @@ class Checkpoints:
                 f"Delete {self._folder} to train this run again from its start."
             )
         return None
+
+    def keep_as_stable(self) -> None:
+        """Keep the last checkpoint as the last one that the step limit has not affected."""
+        if not self._stable.exists():
+            copy_file(self._last, self._stable)
+
+    def take_over(self, earlier: RunFolder, is_whole: bool) -> None:
+        """Go on from another run: from its end if `is_whole`, or else from before its decay."""
+        theirs = earlier.checkpoints / self._last.name if is_whole else earlier.stable_path
+        for phase in range(len(_load(theirs, "progress")["finished"])):
+            copy_file(earlier.phase_path(phase), self._phase_path(phase))
+        copy_file(theirs, self._last)
 
     def drop_previous(self) -> None:
         if self._last.exists():

@@ -15,11 +15,9 @@ HEAD_OF_METRIC = {
 Answer = bool | str | list[str]
 
 
-class Counterexample(Stored):
-    """A prefix after whose last symbol the model is wrong."""
+class Mistake(Stored):
+    """A prefix after whose last symbol the model is wrong, in brief."""
 
-    string: str
-    tokens: list[str]
     pattern: str
     """The string with its repeats folded."""
     length: NonNegativeInt
@@ -31,6 +29,17 @@ class Counterexample(Stored):
     got: Answer
     in_training: bool
     """Whether a training string begins with it, or for a recogniser is equal to it."""
+
+
+class Counterexample(Mistake):
+    """A mistake with its whole string."""
+
+    string: str
+    tokens: list[str]
+
+    @property
+    def in_brief(self) -> Mistake:
+        return Mistake(**self.model_dump(exclude={"string", "tokens"}))
 
 
 class Falsification(Noted):
@@ -49,7 +58,3 @@ class Falsification(Noted):
     @property
     def key(self) -> str:
         return repr(sorted(self.source.settings.items()))
-
-    @property
-    def shortest_length(self) -> int | None:
-        return self.counterexamples[0].length if self.counterexamples else None

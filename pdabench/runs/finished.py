@@ -18,6 +18,7 @@ from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.findings import Finding, finding_paths, read_finding
 from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations import started_from_other_weights
 from pdabench.runs.misreading import misreading_note
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import Epoch, Record, Result, Retest
@@ -231,6 +232,8 @@ def _mark_other_code(runs: Sequence[FinishedRun]) -> None:
 def _differ_in_code(run: FinishedRun, other: FinishedRun) -> bool:
     ours, theirs = run.behaviour, other.behaviour
     if ours and theirs and ours.is_comparable_to(theirs) and ours.change_since(theirs):
+        return True
+    if len({started_from_other_weights(r.identity, r.result.format) for r in (run, other)}) > 1:
         return True
     if run.identity != other.identity:
         return False

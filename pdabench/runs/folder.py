@@ -108,6 +108,11 @@ class RunFolder:
     def data_path(self) -> Path:
         return self.path / "data.npz"
 
+    @property
+    def stable_path(self) -> Path:
+        """The checkpoint from before a `wsd` decay that the step limit began."""
+        return self.checkpoints / "stable.ckpt"
+
     def phase_path(self, phase: int) -> Path:
         return self.checkpoints / f"phase-{phase}.ckpt"
 

@@ -41,7 +41,7 @@ def without_removed_keys(settings: Settings) -> Settings:
 def current_config(settings: Settings, run_format: int) -> Settings:
     """Take a run's stored config. A key that it lacks has the value under which it ran."""
     earlier = {key: value for key, value in UNSTATED.items() if value != DEFAULTS[key]}
-    return earlier | _with_own_layers(without_removed_keys(settings), run_format)
+    return earlier | _with_its_arguments(without_removed_keys(settings), run_format)
 
 
 def settings_for_its_weights(run_format: int) -> Settings:
@@ -58,18 +58,35 @@ def current_record(record: Record, folder: Path) -> Record:
     if record["format"] > 1:
         return record
     identity = {k: v for k, v in record["identity"].items() if k != "data.corrections"}
-    identity = _with_own_layers(identity, 1)
+    identity = _with_its_arguments(identity, 1)
     unknown = {"source": None, "data": None, "behaviour": None, "exact_identity": identity}
     return record | unknown | {"identity": identity | _backbone_by_meaning(identity, folder)}
 
 
-def _with_own_layers(settings: Settings, run_format: int) -> Settings:
-    """Keep the layers of a shallow hybrid from `transformers`: in format 1, of one kind only."""
-    enough = _LAYERS_FOR_EVERY_KIND.get(hf_type(settings.get("model.backbone", "")) or "", 1)
-    if run_format > 1 or settings.get("model.layers", 1) >= enough:
+def _with_its_arguments(settings: Settings, run_format: int) -> Settings:
+    """State those arguments of a backbone whose defaults have changed since format 1."""
+    backbone, earlier = settings.get("model.backbone", ""), Settings()
+    if backbone == "deltanet":
+        earlier = {"convolution": 1, "biases": True, "steepness": 2}
+    # A shallow hybrid from `transformers` had layers of one kind only.
+    if settings.get("model.layers", 1) < _LAYERS_FOR_EVERY_KIND.get(hf_type(backbone) or "", 1):
+        earlier = {"every_kind_of_layer": False}
+    if run_format > 1 or not earlier:
         return settings
-    arguments = settings.get("model.arguments", {}) | {"every_kind_of_layer": False}
-    return settings | {"model.arguments": arguments}
+    return settings | {"model.arguments": earlier | settings.get("model.arguments", {})}
+
+
+def started_from_other_weights(identity: Settings, run_format: int) -> bool:
+    """Return whether a run's backbone was initialised otherwise than it is today."""
+    return run_format == 1 and identity.get("model.backbone") in ("slstm", "mlstm")
+
+
+def missing_hyperparameters(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Take those of a Lightning checkpoint. Return what one of format 1 must state today."""
+    if "decay_biases" in stored or "backbone" not in stored:
+        return {}
+    settings = _with_its_arguments({f"model.{name}": v for name, v in stored.items()}, 1)
+    return {"decay_biases": True, "arguments": settings.get("model.arguments", {})}
 
 
 def _backbone_by_meaning(identity: Settings, folder: Path) -> Settings:

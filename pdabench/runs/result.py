@@ -65,6 +65,10 @@ class Example(Stored):
     tokens: list[str] = []
     true: list[list[str]] = []
     predicted: list[list[str]] = []
+    head: str = "stack"
+    """Or `state`, which is then each step's one slot."""
+    skipped: int = 0
+    """How many symbols of the string come before `tokens`."""
     pictures: dict[str, list[list[float]]] = {}
 
 
@@ -93,6 +97,8 @@ class Phase(Stored):
     name: str
     epochs: int
     best_epoch: int
+    solved_at: int | None = None
+    """The step at which its validation reached `model.stop_at`, if it did before the decay."""
     test: dict[str, float]
     breakdown: Breakdown
 
@@ -143,6 +149,8 @@ class Retest(Scores):
 
     settings: Record = {}
     source: Source
+    examples: list[Example] = []
+    """Stretches of its strings around a mistake."""
 
     @property
     def key(self) -> str:
@@ -156,7 +164,8 @@ class Retest(Scores):
 
     @property
     def changes_length_alone(self) -> bool:
-        return self.settings.keys() <= {"data.min_length", "data.max_length", "data.test_size"}
+        of_length = {"data.min_length", "data.max_length", "data.test_size", "data.score_after"}
+        return self.settings.keys() <= of_length
 
 
 def kept_rows(history: Sequence[Record], best_epochs: Sequence[int]) -> list[Record]:

@@ -121,6 +121,10 @@ class TaskDataModule(LightningDataModule, ABC):
         """Return each split that a test runs over, with the objectives that it scores there."""
         return [("test", objectives)]
 
+    def longer_validation(self) -> list[str]:
+        """Return the split of longer examples that each validation also scores, if there is one."""
+        return []
+
     def cautions(self) -> Notes:
         """Return what is wrong with the data. Each is a warning, and a note on the scores."""
         # This makes the splits, and so finds what they leave out.
@@ -172,7 +176,8 @@ class TaskDataModule(LightningDataModule, ABC):
     def val_dataloader(self, phase: str | None = None) -> Loader:
         """Return batches of the validation split, with each example once."""
         request = self._request(self.config.model.select_on, self._objectives(phase))
-        return self._evaluation(self.batches(request))
+        longer = (self.batches(request._replace(split=name)) for name in self.longer_validation())
+        return self._evaluation(replace(self.batches(request), further_passes=tuple(longer)))
 
     def test_dataloader(self, phase: str | None = None) -> Loader:
         """Return batches with each test example once, but for any that the model was trained on."""

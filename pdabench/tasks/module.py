@@ -18,12 +18,14 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from pdabench.config.keys import FIELDS
+from pdabench.config.meaning import headline_metric
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Task
 from pdabench.config.user_class import classes_in
 from pdabench.data.batching import BatchPlan, Origin
+from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.models.checks import Checked
 from pdabench.models.conventions import auxiliary_losses
@@ -34,13 +36,15 @@ from pdabench.models.user_backbone import check_user_backbone, check_user_backbo
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import phase_of_checkpoint, read_weights
 from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations import missing_hyperparameters
 from pdabench.runs.opening import stored_settings
 from pdabench.runs.result import Example, Record
 from pdabench.tasks.batch_checks import BatchChecks
 from pdabench.tasks.data import data_module_of
-from pdabench.tasks.optimizer import optimizer_for, schedule_of
+from pdabench.tasks.optimizer import optimizer_for
 from pdabench.tasks.ratios import Evaluation, Ratios
 from pdabench.tasks.run_data import trained_on
+from pdabench.tasks.schedules import Validated, schedule_of
 from pdabench.tasks.weights import load_starting_weights, load_weights
 
 _AUXILIARY = "auxiliary"
@@ -83,6 +87,10 @@ class TaskModule(LightningModule, ABC):
         self.task, self.spec, self.settings = task, dict(spec), settings
         self.evaluation = Evaluation()
         """The scores of the last validation or test, with their breakdown."""
+        self.long_evaluation: Evaluation | None = None
+        """The scores of the last validation on longer examples, if the data has any."""
+        self.step_limit: int | None = None
+        """Where a `wsd` decay begins at the latest, if the Trainer has no limit of its own."""
         self.training_values: dict[str, float] = {}
         """What the last epoch logged of its training."""
         self.has_listeners = True
@@ -207,7 +215,7 @@ class TaskModule(LightningModule, ABC):
     # Lightning's hooks
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        return optimizer_for(self.model, self.settings, self.trainer)
+        return optimizer_for(self.model, self.settings, self.trainer, self.step_limit)
 
     def on_train_epoch_start(self) -> None:
         self.loss_sums, self._batches = {}, 0
@@ -228,6 +236,10 @@ class TaskModule(LightningModule, ABC):
         if self.has_listeners and every and (self.global_step + 1) % every == 0:
             self.log("train/step_loss", loss.detach(), prog_bar=True, batch_size=1)
         return loss
+
+    def on_train_batch_end(self, *arguments: Any, **named: Any) -> None:
+        if (schedule := schedule_of(self.trainer)) and schedule.is_over:
+            self.trainer.should_stop = True
 
     def on_train_epoch_end(self) -> None:
         if not self.loss_sums:
@@ -250,6 +262,11 @@ class TaskModule(LightningModule, ABC):
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         if dataloader_idx:
             raise InputError(f"{type(self).__name__} evaluates one dataloader at a time")
+        if batch_idx == 0:
+            self._further_passes = plan.further_passes if (plan := batch.origin.plan) else ()
+        self._add_to_metrics(batch)
+
+    def _add_to_metrics(self, batch: Any) -> None:
         origin = batch.origin
         self.batch_checks.check(origin, self.phase)
         if (key := (origin.split, origin.objectives)) not in self._metrics:
@@ -259,19 +276,36 @@ class TaskModule(LightningModule, ABC):
 
     def on_validation_epoch_end(self) -> None:
         on_test = self.trainer.state.fn == "fit" and any(s == "test" for s, _ in self._metrics)
-        self._log_evaluation("test_epoch" if on_test else "val")
+        self.evaluation = self._logged_evaluation("test_epoch" if on_test else "val")
+        self.long_evaluation = None
+        for plan in self._further_passes:
+            if plan.request.split == LONG_VAL:
+                self._score_all_of(plan)
+                self.long_evaluation = self._logged_evaluation(LONG_VAL)
         is_training = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
         if is_training and (schedule := schedule_of(self.trainer)):
-            schedule.note_validation(sum(self.evaluation.losses.values()))
+            schedule.note_validation(self.validated())
+
+    def validated(self) -> Validated:
+        """Set the last validation against `model.stop_at`."""
+        scores, target = self.evaluation.scores, self.settings.stop_at
+        loss = sum(self.evaluation.losses.values())
+        if target is None or not scores:
+            return Validated(loss)
+        # In a phase that does not score the metric that is named, its own takes that place.
+        named = self.settings.stop_metric or headline_metric(scores)
+        metric = named if named in scores else headline_metric(scores)
+        sign, longer = self.task.meaning(metric).sign, self.long_evaluation
+        is_met = sign == self.task.meaning(named).sign and sign * scores[metric] >= sign * target
+        long_score = longer.scores.get(metric) if longer and sign > 0 else None
+        return Validated(loss, is_met, 0 if long_score and math.isnan(long_score) else long_score)
 
     on_test_start = on_validation_start
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         if batch_idx == 0:
-            plan = batch.origin.plan
-            self._further_passes = plan.further_passes if plan else ()
             self._random_state = torch.get_rng_state()
-            if plan:
+            if plan := batch.origin.plan:
                 self.batch_checks.refuse_a_leak(plan)
         self.validation_step(batch, batch_idx, dataloader_idx)
 
@@ -279,11 +313,14 @@ class TaskModule(LightningModule, ABC):
         for plan in self._further_passes:
             # With dropout in evaluation, no pass depends on those before it.
             torch.set_rng_state(self._random_state)
-            with self.trainer.precision_plugin.test_step_context():
-                for number, batch in enumerate(plan.evaluation(self.device)):
-                    self.validation_step(batch, number)
+            self._score_all_of(plan)
         self._further_passes = ()
-        self._log_evaluation("test")
+        self.evaluation = self._logged_evaluation("test")
+
+    def _score_all_of(self, plan: BatchPlan) -> None:
+        with self.trainer.precision_plugin.test_step_context():
+            for batch in plan.evaluation(self.device):
+                self._add_to_metrics(batch)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[Record]:
         """Return a record for each example, as `pdabench predict --json` prints them."""
@@ -297,6 +334,10 @@ class TaskModule(LightningModule, ABC):
         checkpoint["trained_on"] = torch.from_numpy(self.batch_checks.trained_on.view(np.int64))
 
     def on_load_checkpoint(self, checkpoint: Record) -> None:
+        if missing_hyperparameters(checkpoint.get("hyper_parameters", {})):
+            # Its optimizer has one group of parameters, and goes on as it began.
+            self.settings = self.settings.model_copy(update={"decay_biases": True})
+            self.hparams["decay_biases"] = True
         if "trained_on" in checkpoint:
             self.batch_checks.trained_on = checkpoint["trained_on"].cpu().numpy().view(np.uint64)
 
@@ -319,18 +360,23 @@ class TaskModule(LightningModule, ABC):
                 )
             return module
         options.setdefault("weights_only", True)
+        if is_file and Path(checkpoint_path).is_file() and "backbone" not in options:
+            stored = torch.load(checkpoint_path, "cpu", weights_only=options["weights_only"])
+            options = missing_hyperparameters(stored.get("hyper_parameters", {})) | options
         with trust.only_known_classes(not trust_code and "backbone" not in options):
             return super().load_from_checkpoint(checkpoint_path, *arguments, **options)
 
-    def _log_evaluation(self, prefix: str) -> None:
+    def _logged_evaluation(self, prefix: str) -> Evaluation:
+        """Compute and log the metrics so far, and start new ones."""
         # Each `compute` sums over the ranks, so all of them log the same values.
         parts = (metrics.compute() for metrics in self._metrics.values())
-        self.evaluation, self._metrics = reduce(or_, parts, Evaluation()), {}
-        if any(map(math.isnan, self.evaluation.losses.values())):
+        evaluation, self._metrics = reduce(or_, parts, Evaluation()), {}
+        if any(map(math.isnan, evaluation.losses.values())):
             # The likeliest of some NaNs is the first class, which is often right.
-            self.evaluation.scores = dict.fromkeys(self.evaluation.scores, math.nan)
-        counts = {f"{prefix}/{name}": float(n) for name, n in self.evaluation.counts.items()}
-        self._log(named_values(prefix, self.evaluation) | counts)
+            evaluation.scores = dict.fromkeys(evaluation.scores, math.nan)
+        counts = {f"{prefix}/{name}": float(n) for name, n in evaluation.counts.items()}
+        self._log(named_values(prefix, evaluation) | counts)
+        return evaluation
 
     def _log(self, values: Mapping[str, float]) -> None:
         if self.has_listeners:

@@ -13,11 +13,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from pdabench.data.batching import Request
+from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import DIVERGED, InputError
 from pdabench.runs.checkpoints import Weights, is_storable
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule, named_values
-from pdabench.tasks.optimizer import schedule_of
+from pdabench.tasks.schedules import schedule_of
 from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
 
@@ -134,12 +135,13 @@ class EpochRecord(Checkpoint):
         progress.callbacks = list(map(_state_of, self._others))
         evaluation = module.evaluation
         progress.judge_epoch(
-            sum(evaluation.losses.values()),
+            module.validated(),
             [evaluation.scores[name] for name in module.watched_accuracies],
             self._config,
             self._validated_weights,
             asked_to_stop=trainer.should_stop,
         )
+        progress.stopped |= bool(schedule and schedule.is_over)
         now = time.perf_counter()
         progress.timings.append(
             {
@@ -161,6 +163,10 @@ class EpochRecord(Checkpoint):
         values = module.training_values | named_values(split, module.evaluation)
         where = f"epoch {progress.epochs} of phase {progress.phase} ({module.phase})"
         refuse_divergence(values, where, self._config.model.lr)
+        if module.long_evaluation:
+            # A model that overflows on longer strings has not diverged in training.
+            longer = named_values(LONG_VAL, module.long_evaluation).items()
+            values |= {name: value for name, value in longer if math.isfinite(value)}
         place = {"phase": progress.phase, "phase_name": module.phase, "epoch": progress.epochs}
         return {**place, "step": step, **values}
 

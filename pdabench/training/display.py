@@ -81,4 +81,6 @@ class Display(Callback):
         )
 
     def _label(self, phase: str, epoch: int) -> str:
+        if self._config.model.schedule == "wsd":
+            return f"{phase} {epoch}"
         return f"{phase} {epoch}/{self._config.trainer.max_epochs}"

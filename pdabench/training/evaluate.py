@@ -13,7 +13,7 @@ from pdabench.models.budget import parameters_of
 from pdabench.models.memory import check_training_fits
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.result import Retest
+from pdabench.runs.result import Example, Retest
 from pdabench.storage import DamagedFileError
 from pdabench.tasks.module import module_of
 from pdabench.training.phase import Phases
@@ -36,12 +36,15 @@ def evaluate(
         tested = config.definition.tested_objectives(config.phases[: phase + 1])
         sources = {name: phase for name in tested if name not in module.absent_objectives}
     phases, evaluations = Phases(data, module, ranks, folder.path / "lightning"), {}
+    examples: list[Example] = []
     with ranks.connected(_command(folder, overrides, phase, trust_code)):
         ranks.agree("test data", data.record["test"]["fingerprint"])
         data.warn_of_cautions()
         for index in sorted(set(sources.values())):
             weights = ranks.from_rank_0(partial(phase_weights, folder, module, index))
             evaluations[index] = phases.test(index, weights)
+            if changes.data and config.definition.has_language:
+                examples = module.examples(data) or examples
     if not ranks.is_first:
         return None
     settings = changes.data | changes.scoring
@@ -49,7 +52,7 @@ def evaluate(
     found = Retest(**score_fields(data, module, evaluations, sources), source=source)
     _compare_with_result(folder, found)
     if phase is None and (changes.data or settings.keys() & DECODING_KEYS):
-        kept = found.model_copy(update={"settings": settings})
+        kept = found.model_copy(update={"settings": settings, "examples": examples})
         add_finding(folder, "tests", digest(settings)[:12], kept)
     return found
 

@@ -28,8 +28,9 @@ from pdabench.tasks.run_data import file_to_keep
 from pdabench.tasks.weights import weights_of
 from pdabench.training import user_objects
 from pdabench.training.display import Display
+from pdabench.training.going_on import go_on_from_a_forerunner
 from pdabench.training.memory import keep_freed_memory
-from pdabench.training.phase import Phases
+from pdabench.training.phase import Phases, steps_in_an_epoch
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.result import result_of, starting_notes
@@ -112,6 +113,7 @@ class _Training:
         self._ranks, self._folder, self._display = ranks, folder, display
         self._phases = Phases(data, module, ranks, folder.path / "lightning")
         self._checkpoints = Checkpoints(folder)
+        self._first_step = 0
         self._tracker = Tracker(data.config, folder)
         self._loggers = user_objects.loggers_of(data.config)
 
@@ -146,6 +148,8 @@ class _Training:
         if not folder.has_trained():
             folder.begin(self._config, planned.record(), self._files_to_keep())
             trust.record(folder)
+            if earlier := go_on_from_a_forerunner(planned, folder):
+                self._display.say(f"{folder.path} goes on from {earlier.path.name}")
         stored = self._checkpoints.load_progress()
         progress = fresh if stored is None else Progress(**stored)
         if progress.data_fingerprint != fresh.data_fingerprint:
@@ -173,6 +177,7 @@ class _Training:
 
     def finish(self, progress: Progress, result: Result | None) -> Result:
         """Train and test the phases that are left, and write the result if there is none."""
+        self._first_step = progress.steps
         for logger in self._loggers:
             logger.log_hyperparams(self._config.stored())
         while result is None and progress.phase < len(self._config.phases):
@@ -193,6 +198,16 @@ class _Training:
 
     def _end_epoch(self, progress: Progress) -> None:
         self._save(progress)
+        limit, steps = self._module.step_limit, progress.phase_steps
+        is_open = limit and not progress.stopped and progress.schedule["solved_at"] is None
+        is_first = all(phase.get("solved_at") for phase in progress.finished)
+        if (
+            limit
+            and is_open
+            and is_first
+            and 0 <= limit - steps < steps_in_an_epoch(self._data, self._module.objectives)
+        ):
+            self._ranks.from_rank_0(self._checkpoints.keep_as_stable)
         self._display.end_epoch(progress)
 
     def _end_phase(self, progress: Progress) -> Progress:
@@ -208,6 +223,8 @@ class _Training:
             "breakdown": evaluation.breakdown,
             "examples": [example.stored() for example in self._module.examples(self._data)],
         }
+        if self._config.model.stop_at is not None:
+            result["solved_at"] = progress.schedule.get("solved_at")
         progress = progress.after_phase(result, self._config.model.continuous_phases)
         self._save(progress)
         return progress
@@ -216,6 +233,7 @@ class _Training:
         if result is None:
             self._display.busy("scoring the baselines")
             result = result_of(self._planned, self._module, progress, self._folder, self._ranks)
+            result.timing["steps_trained"] = progress.steps - self._first_step
             write_json(self._folder.result_path, result.stored())
             self._checkpoints.drop_previous()
         self._tracker.log_result(result, progress.steps)

@@ -13,6 +13,7 @@ from lightning.pytorch import Callback, Trainer
 
 from pdabench.errors import InputError
 from pdabench.storage import write_text
+from pdabench.tasks.schedules import WarmupStableDecay, schedule_of, with_decay
 
 _SECONDS_BETWEEN = 0.5
 _path: ContextVar[Path | None] = ContextVar("heartbeat", default=None)
@@ -41,7 +42,12 @@ class _Heartbeat(Callback):
     def on_train_batch_end(self, trainer: Trainer, *arguments: Any, **named: Any) -> None:
         if (now := time.monotonic()) - self._last > _SECONDS_BETWEEN:
             self._last = now
-            beat = {"step": trainer.global_step, "steps": trainer.estimated_stepping_batches}
+            schedule, steps = schedule_of(trainer), trainer.estimated_stepping_batches
+            if isinstance(schedule, WarmupStableDecay):
+                steps = min(
+                    schedule.last_step, with_decay(max(schedule.steps, trainer.global_step))
+                )
+            beat = {"step": trainer.global_step, "steps": steps}
             with suppress(InputError):
                 write_text(self._path, json.dumps(beat))
 

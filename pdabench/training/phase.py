@@ -41,6 +41,25 @@ def enter_phase(module: TaskModule, config: Config, index: int, weights: Weights
     module.start_phase(config.phases[index], after=config.phases[:index])
 
 
+def _batches_in_an_epoch(data: TaskDataModule, objectives: tuple[str, ...]) -> int:
+    every, limit = (
+        len(data.batches(Request("train", objectives))),
+        data.config.trainer.limit_train_batches,
+    )
+    return max(1, int(limit * every)) if isinstance(limit, float) else min(every, limit or every)
+
+
+def steps_in_an_epoch(data: TaskDataModule, objectives: tuple[str, ...]) -> int:
+    return -(-_batches_in_an_epoch(data, objectives) // data.config.trainer.accumulate_grad_batches)
+
+
+def step_limit(data: TaskDataModule, objectives: tuple[str, ...]) -> int:
+    """Return the steps that `trainer.max_steps` and `trainer.max_epochs` allow a phase."""
+    trainer = data.config.trainer
+    by_epochs = trainer.max_epochs * steps_in_an_epoch(data, objectives)
+    return min(by_epochs, trainer.max_steps) if trainer.max_steps > 0 else by_epochs
+
+
 @dataclass
 class Phases:
     """Each phase gets a new Trainer, and new instances of the user's callbacks."""
@@ -62,9 +81,8 @@ class Phases:
         data, module, config = self.data, self.module, self.data.config
         enter_phase(module, config, progress.phase, progress.weights)
         data.phase_index = progress.phase
-        limit = config.trainer.limit_train_batches
-        if isinstance(limit, float):
-            limit = max(1, int(limit * len(data.batches(Request("train", module.objectives)))))
+        is_wsd = config.model.schedule == "wsd"
+        module.step_limit = step_limit(data, module.objectives) if is_wsd else None
         users = user_objects.callbacks_for(module, config)
         own: list[Callback] = [
             callbacks.KeepSignalHandler(),
@@ -80,9 +98,9 @@ class Phases:
             [*own, *users, callbacks.EpochRecord(module, data, progress, users, save)],
             logger=list(loggers) or False,
             default_root_dir=self.folder / f"phase-{progress.phase}",
-            max_epochs=config.trainer.max_epochs,
-            max_steps=config.trainer.max_steps,
-            limit_train_batches=limit,
+            max_epochs=-1 if is_wsd else config.trainer.max_epochs,
+            max_steps=-1 if is_wsd else config.trainer.max_steps,
+            limit_train_batches=_batches_in_an_epoch(data, module.objectives),
             accumulate_grad_batches=config.trainer.accumulate_grad_batches,
             gradient_clip_val=config.trainer.gradient_clip_val,
             gradient_clip_algorithm=config.trainer.gradient_clip_algorithm,

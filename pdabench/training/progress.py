@@ -8,6 +8,7 @@ from typing import Any
 from pdabench.config.schema import Config
 from pdabench.runs.checkpoints import Weights
 from pdabench.runs.result import Epoch, kept_rows
+from pdabench.tasks.schedules import Validated
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Progress:
     stopped: bool = False
     best_epoch: int = -1
     best_loss: float = math.inf
+    best_rank: float = -1.0
     best_accuracies: list[float] = field(default_factory=list)
     best_weights: Weights = field(default_factory=dict)
     callbacks: list[dict[str, Any]] = field(default_factory=list)
@@ -48,7 +50,7 @@ class Progress:
 
     def judge_epoch(
         self,
-        loss: float,
+        validation: Validated,
         accuracies: Sequence[float],
         config: Config,
         validated: Weights | None = None,
@@ -62,16 +64,20 @@ class Progress:
         by_accuracy = model.stopping == "accuracy_or_loss"
         gains = (now > best for now, best in zip(accuracies, self.best_accuracies, strict=False))
         perfect = by_accuracy and min(accuracies) == 1
-        if loss < self.best_loss or (by_accuracy and any(gains)):
-            self.best_epoch, self.best_loss = self.epochs, loss
+        # An epoch that meets the target beats any other, and then the longer strings decide.
+        long_score = validation.long_score if model.long_patience else None
+        rank = (long_score or 0.0) if validation.meets_target else -1.0
+        is_better = validation.loss < self.best_loss or (by_accuracy and any(gains))
+        if rank > self.best_rank or (rank == self.best_rank and is_better):
+            self.best_epoch, self.best_loss, self.best_rank = self.epochs, validation.loss, rank
             self.best_accuracies, self.best_weights = list(accuracies), validated or self.weights
         patience = config.definition.patience(config, config.phases[self.phase])
         stale = patience is not None and self.epochs - self.best_epoch >= max(1, patience)
         self.epochs += 1
-        self.stopped = (
-            ((stale or perfect or asked_to_stop) and self.epochs >= trainer.min_epochs)
-            or self.epochs >= trainer.max_epochs
-            or 0 < trainer.max_steps <= self.phase_steps
+        self.stopped = (stale or perfect or asked_to_stop) and self.epochs >= trainer.min_epochs
+        # Under wsd the limits begin the decay, and the schedule ends the phase.
+        self.stopped |= model.schedule != "wsd" and (
+            self.epochs >= trainer.max_epochs or 0 < trainer.max_steps <= self.phase_steps
         )
 
     def after_phase(self, result: dict[str, Any], continuous: bool) -> "Progress":

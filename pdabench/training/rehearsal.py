@@ -21,6 +21,7 @@ from pdabench.config.identity import affects_result, digest
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
+from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import classes_in, with_classes
 from pdabench.data.cache import file_contents
 from pdabench.errors import InputError
@@ -28,6 +29,7 @@ from pdabench.models.encoder import BackboneEncoder
 from pdabench.runs.behaviour import Behaviour
 from pdabench.tasks.data import TaskDataModule, data_module_of
 from pdabench.tasks.module import TaskModule, module_of, named_values
+from pdabench.tasks.schedules import Validated, WarmupStableDecay
 from pdabench.tasks.weights import weights_of
 from pdabench.training.display import Display
 from pdabench.training.phase import Phases
@@ -146,6 +148,8 @@ def _in_miniature(config: Config) -> Settings:
     # A user's files are not read a second time, so there the run's own splits serve.
     settings |= _FIXED | ({"data.seed": config.data_seed} if config.data.path else _SAMPLE)
     settings["model.warmup"] = 0.5 if config.model.warmup else 0.0
+    settings["model.warmup_steps"] = min(2, config.model.warmup_steps)
+    settings["data.long_val_size"] = min(4, config.data.long_val_size)
     settings["trainer.precision"] = "32-true" if config.model.pretrained else "64-true"
     if classes_in(backbone := config.model.backbone):
         stand_in = f"{__name__}:{(StandInMixer if mixers_in(backbone) else StandIn).__name__}"
@@ -171,6 +175,7 @@ def _rehearsed(data: TaskDataModule) -> Behaviour:
     seed_torch(config.seed)
     module = module_of(spec, config)
     values = {"the width": float(module.width), **_on_a_long_string(module)}
+    values |= _of_a_long_schedule(config.model)
     phases = Phases(data, module, Ranks(config), Path())
     progress, display = Progress(weights_of(module.model), ""), Display(config, enabled=False)
     for index, phase in enumerate(config.phases):
@@ -206,6 +211,20 @@ def _of_training(progress: Progress, start: Mapping[str, Tensor]) -> dict[str, f
         "first moment": _norm(state["exp_avg"] for state in states),
         "second moment": _norm(state["exp_avg_sq"].sqrt() for state in states),
     }
+
+
+def _of_a_long_schedule(model: ModelConfig) -> dict[str, float]:
+    """Follow `wsd` along a made-up validation curve, since no rehearsal reaches its target."""
+    if model.schedule != "wsd":
+        return {}
+    optimizer, total = torch.optim.SGD([torch.zeros(1)], lr=1), 0.0
+    schedule = WarmupStableDecay(optimizer, model, limit=100)
+    while not schedule.is_over:
+        total += float(schedule.get_last_lr()[0])
+        schedule.step()
+        score = 1 - 0.9**schedule.last_epoch
+        schedule.note_validation(Validated(1 - score, score > 0.9, long_score=0.9 * score))
+    return {"the sum of a long schedule's rates": total}
 
 
 def _norm(tensors: Iterable[Tensor]) -> float:

@@ -20,6 +20,7 @@ from pdabench.models.conventions import marked_options
 from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import edited_files, identify, named_code
+from pdabench.runs.migrations import started_from_other_weights
 from pdabench.runs.misreading import other_data
 from pdabench.runs.result import Record
 from pdabench.tasks.data import TaskDataModule
@@ -88,6 +89,8 @@ class PlannedRun:
             return f"{edited} has changed, so {different}" if edited else different
         if record["data"] is None and not folder.has_trained():
             return ""
+        if started_from_other_weights(record["identity"], record["format"]):
+            return "its backbone's first weights were drawn otherwise than they are today"
         is_same_source = (record["source"], record.get("versions")) == (
             provenance.SOURCE,
             self.versions,

@@ -7,7 +7,7 @@ eigenvalues are allowed, and otherwise to 1.
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
@@ -21,12 +21,14 @@ from pdabench.models.backbones.residual import (
 )
 from pdabench.models.kernels.program import Program, Value
 
-# Only at the ends of its range does β keep a memory exactly. A steeper sigmoid gets there sooner,
-# but it must start near its middle: otherwise two reflections often fail to learn a group.
-_STEEPNESS = 2
-
 
 class DeltaRule(Mixer):
+    """The defaults are the authors'.
+
+    `biases` adds one to β and to the convolution. Only at the ends of its range does β keep a
+    memory exactly, and a `steepness` above 1 lets its sigmoid get there sooner.
+    """
+
     def __init__(
         self,
         width: int,
@@ -34,20 +36,24 @@ class DeltaRule(Mixer):
         reflections: PositiveInt = 1,
         negative_eigenvalues: bool = True,
         gated: bool = False,
-        convolution: PositiveInt = 1,
+        convolution: PositiveInt = 4,
+        biases: bool = False,
+        steepness: PositiveFloat = 1,
     ) -> None:
         super().__init__()
         # A unit key of one dimension is a sign, and passes no gradient.
         size = head_size(width, heads, least=2)
-        self._heads, self._reflections = heads, reflections
+        self._heads, self._reflections, self._steepness = heads, reflections, steepness
         self._largest_strength = 2 if negative_eigenvalues else 1
         channels = (1 + 2 * reflections) * heads * size
         self.qkv = nn.Linear(width, channels, bias=False)
-        self.convolution = ShortConvolution(channels, convolution) if convolution > 1 else None
-        self.to_strength = nn.Linear(width, reflections * heads)
+        self.convolution = (
+            ShortConvolution(channels, convolution, biases) if convolution > 1 else None
+        )
+        self.to_strength = nn.Linear(width, reflections * heads, biases)
         with torch.no_grad():
             for weights in self.to_strength.parameters():
-                weights.div_(_STEEPNESS)
+                weights.div_(steepness)
         self.gate = (
             nn.Sequential(nn.Linear(width, heads, False), SelectiveDecay(heads)) if gated else None
         )
@@ -74,7 +80,7 @@ class DeltaRule(Mixer):
             qkv.chunk((1 + 2 * count) * heads),
             program.linear(self.to_strength, inputs),
         )
-        strengths = program.function("sigmoid", strengths, _STEEPNESS, self._largest_strength)
+        strengths = program.function("sigmoid", strengths, self._steepness, self._largest_strength)
         if self.gate is None:
             decays = [program.constant(1)] * heads
         else:
@@ -109,10 +115,25 @@ class DeltaRule(Mixer):
         directions, value = vectors.split([1 + count, count], -3)
         scale = ((directions * directions).sum(-1, keepdim=True) + 1e-6).rsqrt()
         query, key = (directions * scale).split([1, count], -3)
-        strength = self._largest_strength * (_STEEPNESS * self.to_strength(inputs)).sigmoid()
+        strength = self._largest_strength * (self._steepness * self.to_strength(inputs)).sigmoid()
         strength = strength.unflatten(-1, (count, self._heads))
         if self.gate is None:
             log_decay = torch.zeros_like(strength)
         else:
             log_decay = pad(self.gate(inputs)[1][..., None, :], (0, 0, 0, count - 1))
         return Terms(query.expand_as(key), key, value, strength, log_decay)
+
+
+class DeltaProduct(DeltaRule):
+    """Siems et al.'s DeltaProduct, which is DeltaNet with two reflections in each step."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: PositiveInt = 4,
+        reflections: PositiveInt = 2,
+        negative_eigenvalues: bool = True,
+        gated: bool = False,
+        convolution: PositiveInt = 4,
+    ) -> None:
+        super().__init__(width, heads, reflections, negative_eigenvalues, gated, convolution)

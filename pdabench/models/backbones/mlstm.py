@@ -34,7 +34,11 @@ class MatrixLSTM(Mixer):
         self.norm = HeadNorm(heads, size, centred=True)
         self.out = nn.Linear(heads * size, width, bias=False)
         with torch.no_grad():
+            # As in the authors' code, it starts by keeping much and writing next to nothing.
+            self.forget_gate.weight.zero_()
             self.forget_gate.bias.copy_(torch.linspace(3, 6, heads))
+            self.input_gate.weight.zero_()
+            self.input_gate.bias.fill_(-10)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         log_input, log_forget = self._log_gates(inputs)

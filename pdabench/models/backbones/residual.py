@@ -89,6 +89,9 @@ class Mixer(Writable, Recurrence):
     expansion: float = EXPANSION
     """The default for the feed-forward layer of its block."""
 
+    def initialise_at(self, depth: float) -> None:
+        """Set the first weights that depend on the `depth`: 0 in the first layer, 1 in the last."""
+
 
 class SteppedBlock(ResidualBlock, Recurrence):
     mixer: Mixer
@@ -123,6 +126,9 @@ class MixerNetwork(WithProgram):
             blocks[index % len(blocks)](hidden_size, index) for index in range(layers)
         )
         self.final_norm = nn.LayerNorm(hidden_size)
+        for index, layer in enumerate(self.layers):
+            if isinstance(layer.mixer, Mixer):
+                layer.mixer.initialise_at(index / max(1, layers - 1))
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         hidden = self.widen(inputs)
@@ -155,15 +161,15 @@ class RecurrentMixerNetwork(MixerNetwork, Recurrent):
 class ShortConvolution(nn.Module):
     """Each channel's own causal filter over the last `size` positions, and then SiLU."""
 
-    def __init__(self, channels: int, size: int) -> None:
+    def __init__(self, channels: int, size: int, bias: bool = True) -> None:
         super().__init__()
         bound = size**-0.5
         self.weight = nn.Parameter(torch.empty(size, channels).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound)) if bias else None
 
     def forward(self, inputs: Tensor) -> Tensor:
         padded = nn.functional.pad(inputs, (0, 0, len(self.weight) - 1, 0))
-        filtered: Tensor = self.bias
+        filtered = inputs.new_zeros(()) if self.bias is None else self.bias
         for first, weights in enumerate(self.weight):
             filtered = torch.addcmul(filtered, padded[:, first : first + inputs.shape[1]], weights)
         return nn.functional.silu(filtered)
@@ -177,7 +183,8 @@ class ShortConvolution(nn.Module):
 
     def step(self, inputs: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
         window = torch.cat([earlier, inputs[:, None]], 1)
-        return nn.functional.silu((window * self.weight).sum(1) + self.bias), window[:, 1:]
+        filtered = (window * self.weight).sum(1) + (0 if self.bias is None else self.bias)
+        return nn.functional.silu(filtered), window[:, 1:]
 
 
 class HeadNorm(nn.Module):

@@ -73,10 +73,18 @@ class ScalarLSTM(Mixer):
         self.norm = HeadNorm(heads, size, centred=True)
         self.out = nn.Linear(heads * size, width, bias=False)
         self.parts = ("", "cell", "normaliser", *(["convolution"] if self.convolution else []))
-        with torch.no_grad():
-            # As in the authors' code, a head's units start out with long memories and short ones.
-            forget_bias = 5 - 12 * torch.linspace(0, 1, size) ** 0.3
-            self.input_and_forget.bias.view(heads, 2, size)[:, 1] = forget_bias
+        for gates in (self.input_and_forget, self.candidate_and_output):
+            nn.init.normal_(gates.weight, std=(2 / (5 * width)) ** 0.5)
+            nn.init.zeros_(gates.bias)
+        self.initialise_at(0)
+
+    @torch.no_grad()
+    def initialise_at(self, depth: float) -> None:
+        """As in the authors' code, a head has long memories and short ones, and later layers more
+        of the long.
+        """
+        biases = self.input_and_forget.bias.view(self._heads, 2, -1)
+        biases[:, 1] = 5 - 12 * torch.linspace(0, 1, biases.shape[2]) ** (0.3 + 1.3 * depth)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         filtered = self.convolution(inputs) if self.convolution else inputs

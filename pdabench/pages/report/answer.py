@@ -1,21 +1,23 @@
 """Writes the few sentences at the top of the report."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 
 from pdabench.analysis.comparisons import Comparison, ModelGroup, Sides
 from pdabench.analysis.lengths import longest_test
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.probes import holds_a_stack, probings_of, uses_a_stack
-from pdabench.analysis.ranking import UNEQUAL_SEARCH, lead_of, why_not_decided
+from pdabench.analysis.ranking import UNEQUAL_LIMITS, UNEQUAL_SEARCH, lead_of, why_not_decided
 from pdabench.analysis.run_scores import parameter_count
 from pdabench.grouping import grouped_by
 from pdabench.pages.page import Answer
-from pdabench.pages.sentences import answer_of, leads_in_words
+from pdabench.pages.report.other_tests import view_link
+from pdabench.pages.sentences import answer_of, leads_in_words, within
+from pdabench.pages.table import Linked
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import SEES_FUTURE
-from pdabench.wording import counted, listed
+from pdabench.wording import counted, first_few, listed
 
 _MOST_SENTENCES, _MOST_NAMES = 3, 4
 _MOST_DIFFERENCE_IN_SIZE = 1.1 / 0.9
@@ -25,7 +27,7 @@ _MOST_DIFFERENCE_IN_SIZE = 1.1 / 0.9
 def answer_for(comparison: Comparison) -> Answer:
     groups, models = comparison.groups, comparison.ranking.models
     causal = [model for model in models if not model.sees_future] or models
-    word, sentence = answer_of(comparison.metric, causal)
+    word, sentence = answer_of(comparison.metric, causal, partial(_names_of_models, groups))
     lowest = [g for g in groups if g.scores in causal and g.scores.is_at_the_baseline]
     points = {
         "Who is ahead": _who_is_ahead(comparison),
@@ -47,7 +49,7 @@ def notes_of(runs: Sequence[FinishedRun]) -> list[str]:
 
 
 def _short_names(some: Sequence[ModelGroup], everyone: Sequence[ModelGroup]) -> list[str]:
-    """Name some models briefly: all with one backbone together, and past a few by their count."""
+    """Name some models briefly: all with one backbone together, and past a few by backbone."""
     whole_backbones, whole_models = (
         {
             name
@@ -65,34 +67,47 @@ def _short_names(some: Sequence[ModelGroup], everyone: Sequence[ModelGroup]) -> 
     named = grouped_by(some, name_of)
     if len(named) <= _MOST_NAMES:
         return list(named)
-    others = sum(map(len, list(named.values())[_MOST_NAMES - 1 :]))
-    return [*list(named)[: _MOST_NAMES - 1], f"{others} others"]
+    # Too many to name singly. Every backbone is still named.
+    return [
+        name_of(own[0])
+        if len({*map(name_of, own)}) == 1
+        else f"{len(own)} of {total} of {backbone}"
+        for backbone, own in grouped_by(some, attrgetter("backbone")).items()
+        for total in [counted(sum(group.backbone == backbone for group in everyone), "setting")]
+    ]
 
 
 def _names(some: Sequence[ModelGroup], everyone: Sequence[ModelGroup]) -> str:
     return listed(_short_names(some, everyone))
 
 
+def _names_of_models(groups: Sequence[ModelGroup], models: Sequence[ModelScores]) -> list[str]:
+    return _short_names([group for group in groups if group.scores in models], groups)
+
+
 def _who_is_ahead(comparison: Comparison) -> str:
     ranking, groups = comparison.ranking, comparison.groups
 
-    def names(models: Sequence[ModelScores]) -> list[str]:
-        return _short_names([group for group in groups if group.scores in models], groups)
+    names = partial(_names_of_models, groups)
 
     if (top := next(filter(ranking.rivals_of, ranking.models), None)) is None:
         return "No two models can be compared yet." if len(groups) > 1 else ""
-    claims = leads_in_words(ranking, names)[:_MOST_SENTENCES]
+    claims = [claim + within(ranking.models) for claim in leads_in_words(ranking, names)]
+    claims = claims[:_MOST_SENTENCES]
     if (behind := ranking.ahead_of[top]) and (lead := lead_of(top, behind[0])):
         seeds = counted(lead.seeds, "paired seed")
         claims.append(f"The lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}")
     if tied := [other for other in ranking.rivals_of(top) if other not in behind]:
         claims.append(f"No clear difference from {top.name}: {listed(names(tied))}")
+    if seeds_needed := ranking.seeds_that_would_do():
+        claims.append(f"With so few seeds no test could show some leads: {seeds_needed} would do")
     return "\n".join(f"{claim}." for claim in claims)
 
 
 def _not_decided(groups: Sequence[ModelGroup]) -> Iterator[str]:
     if unconverged := [group for group in groups if not group.scores.converged]:
-        yield f"Not converged, and so neither ahead nor behind: {_names(unconverged, groups)}."
+        limit = within([group.scores for group in unconverged])
+        yield f"Not converged{limit}, so more steps may change it: {_names(unconverged, groups)}."
         phases = [
             run.result.phases[run.result.from_phase[group.metric]]
             for group in groups
@@ -106,6 +121,8 @@ def _not_decided(groups: Sequence[ModelGroup]) -> Iterator[str]:
     causes = {why_not_decided(group.scores, other.scores) for group in groups for other in groups}
     if UNEQUAL_SEARCH in causes:
         yield "Models whose searches were unequal are not compared."
+    if UNEQUAL_LIMITS in causes:
+        yield "Models with unequal step limits are compared only if both have converged."
 
 
 def _forced_or_latent(pairs: Sequence[Sides]) -> str:
@@ -113,9 +130,10 @@ def _forced_or_latent(pairs: Sequence[Sides]) -> str:
         seeds = counted(difference.seeds, "paired seed")
         measured = f"Latent − forced is {difference.text(3, signed=True)}, on {seeds}."
         return f"For {pairs[0].forced.model}, {pairs[0].verdict}. {measured}"
-    counts = Counter(pair.verdict.partition(":")[0] for pair in pairs)
-    parts = [f"{verdict} for {count}" for verdict, count in counts.most_common()]
-    return f"Of {counted(len(pairs), 'model')}: {'; '.join(parts)}." if pairs else ""
+    return "\n".join(
+        f"For {first_few([pair.forced.model for pair in own], _MOST_NAMES)}: {verdict}."
+        for verdict, own in grouped_by(pairs, lambda pair: pair.verdict).items()
+    )
 
 
 def _first_few(sentences: list[str]) -> str:
@@ -145,7 +163,9 @@ def _probes(groups: Sequence[ModelGroup], needs_probes: bool) -> str:
         for findings in list(probings_of(group.runs).values())[-1:]
     ]
     if sentences or not (needs_probes and groups[0].first.config.definition.has_language):
-        return _first_few(sentences)
+        probed = [run for group in groups for run in group.runs if run.probings]
+        links = [view_link(r, f"{r.name},\xa0seed\xa0{r.config.seed}") for r in probed]
+        return Linked(_first_few(sentences), links[: 2 * _MOST_SENTENCES])
     return "This score alone does not show a stack. To look for one: pdabench probe RUN"
 
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from pdabench.analysis.comparisons import Comparison
-from pdabench.analysis.run_scores import headline_metric
 from pdabench.analysis.settings import Setting, distinguishing, side_name
 from pdabench.analysis.statistics import Estimate
 from pdabench.config.identity import data_label
-from pdabench.config.meaning import Meaning
+from pdabench.config.meaning import Meaning, headline_metric
 from pdabench.config.sections import UNBOUNDED
 from pdabench.grouping import collected, grouped_by
 from pdabench.pages.chart import BASELINE, SHARES, SIDES, Chart, Dot, Dots, Heatmap, Lines, Series

@@ -8,8 +8,8 @@ from functools import partial
 from pdabench.analysis.comparisons import SEARCHED, Comparison, comparisons_of, defines_the_test
 from pdabench.analysis.convergence import CONVERGENCE_RULE
 from pdabench.analysis.ranking import ANSWER_RULE, LEAD_RULE
-from pdabench.analysis.run_scores import headline_metric
 from pdabench.analysis.settings import Setting, settings_among, sides_with_runs
+from pdabench.config.meaning import headline_metric
 from pdabench.errors import InputError
 from pdabench.grouping import grouped_by
 from pdabench.pages.chart import Chart
@@ -36,6 +36,11 @@ def build_report(found: Found, details: int, searched: Collection[str] = SEARCHE
     for key in searched:
         if key == "seed" or any(defines_the_test(run, key) for run in found.runs):
             raise InputError(f"--searched: validation cannot pick {key}, which changes the test")
+    # The seed of a comparison's search is never scored.
+    scored = [
+        run for run in found.runs if run.trial.get("picked", True) or "search" not in run.trial
+    ]
+    of_searches, found = len(found.runs) - len(scored), replace(found, runs=scored or found.runs)
     settings = settings_among(found.runs)
     comparisons = comparisons_of(found.runs, found.diverged, searched)
     picked = {run.key() for comparison in comparisons for e in comparison.groups for run in e.runs}
@@ -44,6 +49,8 @@ def build_report(found: Found, details: int, searched: Collection[str] = SEARCHE
     )
     page = Page("Does the model learn a stack?" if is_language else "Which model does best?")
     page.subtitle = _tally(found, len(settings))
+    if scored and of_searches:
+        page.subtitle += f" A comparison's search made {of_searches:,} more, which are not scored."
     if settings:
         sides = grouped_by(sides_with_runs(settings), lambda s: s[0].sides[s[1]][0].key() in picked)
         picks, others = sides.get(True, []), sides.get(False, [])

@@ -19,7 +19,9 @@ from pdabench.analysis.statistics import mean_of
 from pdabench.grouping import collected
 from pdabench.pages.chart import BLUE, GREEN, GREY, ORANGE, SHARES, Chart, Lines, Look, Series
 from pdabench.pages.page import PageSection, folded_charts
-from pdabench.pages.table import Table
+from pdabench.pages.report.other_tests import view_link
+from pdabench.pages.table import Link, Linked, Table
+from pdabench.runs.finished import FinishedRun
 from pdabench.runs.probing import (
     COLUMNS,
     INPUT_SITE,
@@ -62,14 +64,23 @@ _SWAP_TERMS = {
 def probed_settings(sides: Sequence[tuple[Setting, str]]) -> Probed:
     return [
         (
-            f"{setting.side_label(side)}, after phase {phase} ({name}), "
-            f"on at most {asked:,} strings",
+            Linked(
+                f"{setting.side_label(side)}, after phase {phase} ({name}), "
+                f"on at most {asked:,} strings",
+                links_to_probed(setting.sides[side], findings),
+            ),
             findings,
         )
         for setting, side in sides
         for (phase, asked), findings in probings_of(setting.sides[side]).items()
         for name in [setting.first.config.phases[phase]]
     ]
+
+
+def links_to_probed(runs: Sequence[FinishedRun], findings: Sequence[Probing]) -> list[Link]:
+    """Return a link to each of the runs that these findings are of."""
+    probed = (run for run in runs if any(own is one for own in run.probings for one in findings))
+    return [view_link(run, f"seed\xa0{run.config.seed}") for run in probed]
 
 
 def probe_section(probed: Probed, details: int) -> PageSection:

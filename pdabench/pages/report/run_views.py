@@ -5,18 +5,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pdabench.analysis.convergence import has_converged, validation_curve, why_not_converged
+from pdabench.analysis.convergence import has_converged, solved_at, why_not_converged
 from pdabench.analysis.lengths import longest_test
 from pdabench.analysis.run_scores import headline_metrics, validated, was_trained
-from pdabench.analysis.settings import Setting, settings_text
+from pdabench.analysis.settings import Setting, settings_text, side_name
 from pdabench.config.identity import decomposition_label
 from pdabench.config.keys import flatten
 from pdabench.pages.chart import Chart
+from pdabench.pages.counterexamples import mistake_record, verdicts
 from pdabench.pages.page import Block, PageSection, StackExample
 from pdabench.pages.report import figures, lengths, probes
 from pdabench.pages.report.all_scores import marked, terms_of
 from pdabench.pages.report.other_tests import view_link
 from pdabench.pages.table import Table
+from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import kept_values
 
@@ -24,6 +26,7 @@ _ORDER = ["setting", "decomposition", "seed", "test", "longer", "validation", "b
 _TERMS = {
     "test, validation": "The run's metric, at its kept epoch. The CSV file has every metric.",
     "longer": "The same on the longest strings that it was tested on.",
+    "shortest mistake": "The length of the shortest counterexample that `pdabench falsify` found.",
     "picked": "Whether validation picked its settings.",
 }
 
@@ -55,7 +58,8 @@ def runs_table(settings: Sequence[Setting], picked: Collection[str] | None = Non
 def _keywords(run: FinishedRun) -> str:
     settings = flatten(run.result.config)
     usual = ("model.lr", "model.layers", "model.backbone")
-    return settings_text(settings, {*run.identity, *usual} & settings.keys())
+    words = settings_text(settings, {*run.identity, *usual} & settings.keys())
+    return f"{words} {run.config.protocol} {side_name(run)}"
 
 
 def _run_record(
@@ -80,6 +84,10 @@ def _run_record(
             "baseline": run.result.baseline.get(metric),
             "picked": None if picked is None else run.key() in picked,
             "converged": has_converged(run, metric),
+            "shortest mistake": min(
+                (own.length for found in run.falsifications for own in found.counterexamples),
+                default=None,
+            ),
             "kept epoch": phase.best_epoch + 1,
             "epochs": phase.epochs,
         }
@@ -99,8 +107,11 @@ def run_views(settings: Sequence[Setting]) -> dict[str, PageSection]:
 def _view(title: str, run: FinishedRun) -> PageSection:
     view = PageSection(title, [f"In {run.folder.path}, with {run.result.parameters:,} parameters."])
     for metric in (metric for metric in headline_metrics(run) if was_trained(run, metric)):
-        cause = why_not_converged(validation_curve(run, metric))
-        view.blocks.append(f"{metric} has {f'not converged: {cause}' if cause else 'converged'}.")
+        cause, steps = why_not_converged(run, metric), solved_at(run, metric)
+        state = f"not converged: {cause}" if cause else "converged"
+        view.blocks.append(
+            f"{metric} has {f'reached its target at step {steps:,}' if steps else state}."
+        )
     view.blocks += run.result.notes.values()
     charts = [
         figures.learning_curves(title, [run], {}),
@@ -110,7 +121,14 @@ def _view(title: str, run: FinishedRun) -> PageSection:
         "Scores": [_scores(run)],
         "Curves": [chart for chart in charts if chart.panels],
         "Probes": _probes(run),
+        "Counterexamples": [
+            block for found in run.falsifications for block in _counterexamples(found)
+        ],
         "Predictions on the test split": _examples(title, run),
+        **{
+            f"Mistakes on {test.label}": list(map(StackExample.of, test.examples))
+            for test in run.other_tests
+        },
         "Settings": [_settings(run)],
     }
     view.blocks += [PageSection(name, [*map(_unsaved, own)]) for name, own in parts.items() if own]
@@ -144,11 +162,18 @@ def _probes(run: FinishedRun) -> list[Block]:
     return [*probes.verdict_tables(probed), *charts] if probed else []
 
 
+def _counterexamples(found: Falsification) -> list[Block]:
+    records = [mistake_record(example) for example in found.counterexamples]
+    tables = [Table.of("", records, is_sortable=False)] if records else []
+    return [" ".join([*verdicts(found), *found.notes.values()]), *tables, *found.in_common]
+
+
 def _examples(title: str, run: FinishedRun) -> list[Block]:
     examples = run.result.examples
-    if stacks := [StackExample(e.tokens, e.true, e.predicted) for e in examples if not e.pictures]:
+    if stacks := [StackExample.of(e) for e in examples if not e.pictures]:
         return [
-            "Stacks read bottom first, · is an empty slot, and mistakes are marked.",
+            "Mistakes are marked."
+            + " Stacks read bottom first, and · is an empty slot." * (stacks[0].subject == "stack"),
             *stacks,
         ]
     pictures = list(figures.example_charts(title, run, examples))

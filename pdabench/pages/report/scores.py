@@ -1,16 +1,18 @@
 """The report's sections on the scores at the settings that validation picked, and on the search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pdabench.analysis.comparisons import Comparison, ModelGroup
-from pdabench.analysis.lengths import longest_test
+from pdabench.analysis.lengths import longest_string, longest_test
 from pdabench.analysis.run_scores import parameter_count, validated
 from pdabench.analysis.settings import settings_text
 from pdabench.analysis.statistics import estimate
 from pdabench.pages.page import PageSection
 from pdabench.pages.report import figures
 from pdabench.pages.report.all_scores import marked, terms_of
+from pdabench.pages.report.answer import notes_of
 from pdabench.pages.sentences import NOT_CONVERGED, marked_name
 from pdabench.pages.table import Table
 from pdabench.wording import file_name
@@ -32,10 +34,41 @@ def comparison_section(comparison: Comparison, has_chart: bool) -> PageSection:
     table.terms = {comparison.metric: comparison.meaning.explanation}
     table.terms |= {term: text for term, text in _TERMS.items() if term in table.columns}
     if not all(group.scores.converged for group in comparison.groups):
-        table.terms |= {NOT_CONVERGED: "Not converged, and so neither ahead nor behind."}
+        table.terms |= {NOT_CONVERGED: "Not converged, so more steps may change it."}
     table.terms |= terms_of((e.first, e.metric) for e in comparison.groups if e.scores.sees_future)
-    charts = [figures.score_chart(comparison)] if has_chart else []
+    table.caption, table.footnotes = (
+        _caption(comparison),
+        notes_of([r for g in comparison.groups for r in g.runs]),
+    )
+    table.constants = {"data": comparison.subject, "metric": comparison.metric}
+    table.records = [
+        record
+        | {
+            "max_length": longest_string(group.runs[0].result) or None,
+            "step_limit": group.scores.step_limit,
+        }
+        for record, group in zip(table.records, comparison.groups, strict=True)
+    ]
+    charts = [replace(figures.score_chart(comparison), caption=table.caption)] if has_chart else []
     return PageSection(f"{comparison.subject}: {comparison.metric}", [*charts, table])
+
+
+def _caption(comparison: Comparison) -> str:
+    def either(values: Iterable[int | None]) -> str:
+        return " or ".join(f"{value:,}" for value in sorted({*filter(None, values)}))
+
+    groups = comparison.groups
+    lengths = either([max(longest_string(run.result) for group in groups for run in group.runs)])
+    limits = either(group.scores.step_limit for group in groups)
+    parts = [
+        f"Test {comparison.metric} on {comparison.subject}"
+        + f", at lengths of up to {lengths}" * bool(lengths),
+        f": the mean over {either(len(group.runs) for group in groups)} seeds ± half its 95% t-interval",
+        f", within {limits} steps." if limits else ".",
+        f" {NOT_CONVERGED} has not converged." * (not all(g.scores.converged for g in groups)),
+        " † sees later symbols." * any(group.scores.sees_future for group in groups),
+    ]
+    return "".join(parts)
 
 
 def _score_record(group: ModelGroup) -> dict[str, Any]:
@@ -52,6 +85,7 @@ def _score_record(group: ModelGroup) -> dict[str, Any]:
         "converged seeds": group.converged_seeds,
         "picked": settings_text(group.picked.values, group.varied_keys),
         "parameters": parameter_count(group.runs[0], group.metric),
+        "longer up to": longer.longest if longer else None,
     }
 
 
@@ -76,7 +110,12 @@ def sides_table(comparisons: Sequence[Comparison]) -> Table:
         "latent": "Each slot is read from the whole output.",
         "latent − forced": "Over the seeds that both sides have, each side at its own pick.",
     }
-    return Table.of("forced_against_latent", records, terms=terms)
+    limits = sorted(
+        {g.scores.step_limit or 0 for _, sides in pairs for g in (sides.forced, sides.latent)} - {0}
+    )
+    caption = "Test scores as the mean over seeds ± half its 95% t-interval"
+    caption += f", within {' or '.join(f'{n:,}' for n in limits)} steps." if limits else "."
+    return Table.of("forced_against_latent", records, terms=terms, caption=caption)
 
 
 def search_table(comparisons: Sequence[Comparison]) -> Table:

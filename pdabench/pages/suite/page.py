@@ -1,137 +1,85 @@
-"""The page of a comparison: the answers, the table, and the curves and runs behind them."""
+"""The page of a comparison: her rows first, then the table, and the curves and runs behind it."""
 
-from collections.abc import Callable, Sequence
-from itertools import cycle
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from pdabench.analysis.cells import TESTS, Cell, LanguageResults, by_language
-from pdabench.analysis.convergence import CONVERGENCE_RULE
-from pdabench.analysis.ranking import ANSWER_RULE, LEAD_RULE
+from pdabench.analysis.cells import Cell, by_language
+from pdabench.analysis.ranking import LEAD_RULE
 from pdabench.analysis.settings import settings_among
-from pdabench.experiments.suite import Suite
-from pdabench.grouping import grouped_by
-from pdabench.pages.chart import BASELINE, LOOKS, SHARES, Chart, Lines, Look, Series
-from pdabench.pages.page import Answer, Page, PageSection
-from pdabench.pages.report import lengths
+from pdabench.experiments.comparison import SuiteComparison
+from pdabench.pages.latex import escaped
+from pdabench.pages.looks import looks_of
+from pdabench.pages.page import Block, Page, PageSection, Verbatim
 from pdabench.pages.report.run_views import run_views, runs_table
-from pdabench.pages.sentences import NOT_CONVERGED, answer_of, marked_name
+from pdabench.pages.suite import captions, method
+from pdabench.pages.suite.charts import suite_charts
+from pdabench.pages.suite.commands import call_of, what_would_settle
+from pdabench.pages.suite.failures import failures_section
 from pdabench.pages.suite.scaling import scaling_charts
-from pdabench.pages.suite.sentences import what_is_open, who_is_ahead
-from pdabench.pages.suite.table import footnotes, suite_table
+from pdabench.pages.suite.sentences import answer_about, answer_on, hers
+from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.runs.finished import load_run
 from pdabench.runs.folder import RunFolder
 from pdabench.wording import listed
 
-Draw = Callable[[Lines, Cell, Look], None]
-
-_SEARCH = (
-    "On each language, all backbones have the same strings, budget of parameters and recipe. "
-    "The first seed tries the same learning rates, and more while the best lies at an edge. "
-    "Its validation score picks the rate for the other seeds."
-)
+_MOST_NAMED = 3
+_PLACES = "A place is a range, since rows that no test tells apart may come in any order."
 
 
-def suite_page(suite: Suite, cells: Sequence[Cell], changes: str) -> Page:
-    """Return the page for these cells.
-
-    `changes` says which of the suite's settings were replaced.
-    """
+def suite_page(
+    comparison: SuiteComparison, cells: Sequence[Cell], provenance: Mapping[str, Any]
+) -> Page:
+    request, out, plans = comparison.request, comparison.out, comparison.plans
+    suite, own, languages = request.suite, hers(cells), by_language(cells)
+    who = listed(own) if len(own) <= _MOST_NAMED else f"{len(own)} backbones"
+    title = f"{'Does' if len(own) == 1 else 'Do'} {who} solve the suite {suite.name}?"
     page = Page(
-        f"Backbones on the suite {suite.name}", subtitle=f"At the scale {suite.scale}. {changes}"
+        title, subtitle=f"{captions.suite_in_words(suite)}. {captions.changes_in_words(cells)}"
     )
-    answers = [_answer(language, own) for language, own in by_language(cells).items()]
-    table = suite_table(cells)
+
+    answers = [answer_about(label, list(languages.values())) for label in own]
+    for answer in answers[1:]:
+        answer.is_open = False
+    page.blocks.append(opening := PageSection("Answer", [*answers]))
+    for sentence, call in what_would_settle(request, cells, out):
+        opening.blocks += [sentence, Verbatim(call)]
+
+    call = call_of(request, out)
+    paragraph, made_by = (
+        method.method_paragraph(suite, plans, cells),
+        method.provenance_in_words(provenance),
+    )
+    table = suite_table(suite, cells)
     table.terms = {cell.metric: cell.meaning.explanation for cell in cells}
-    table.page_order = ["backbone", "language", *TESTS]
-    page.blocks += [
-        PageSection("Answer", [*answers]),
-        PageSection("Scores", [table, *footnotes(cells)]),
-    ]
+    table.comments = [made_by, f"To repeat it: {call}", "The method:", escaped(paragraph)]
+    details = PageSection(
+        "Every cell: both tests, steps, depth and rate", [cells_table(suite, cells)], folded=True
+    )
+    page.blocks.append(PageSection("Scores", [table, *table.footnotes, details]))
+
+    folders = (folder for cell in cells for folder in cell.runs)
+    runs = {folder: run for folder in folders if (run := load_run(RunFolder(Path(folder))))}
+    page.blocks += filter(None, [failures_section([c for c in cells if c.label in own], runs)])
     if drawn := [cell for cell in cells if cell.seeds]:
-        for chart in scaling_charts(drawn):
-            about = "A point is the mean over the seeds, and its bar the 95% interval."
-            page.blocks.append(PageSection(chart.title, [about, chart]))
-        for title, name, text, draw in _CHARTS:
-            chart = Chart(f"compare_{name}", title, _panels(drawn, draw))
-            page.blocks.append(PageSection(title, [text, chart]))
-    runs = (load_run(RunFolder(Path(folder))) for cell in cells for folder in cell.runs)
-    if settings := settings_among(filter(None, runs)):
-        about = "Those that were trained here, at the picked rates. A click on a setting opens one."
-        page.blocks.append(PageSection("Runs", [about, runs_table(settings)]))
+        looks = looks_of((cell.label for cell in cells), own)
+        charts = (*scaling_charts(drawn, looks), *suite_charts(drawn, looks))
+        page.blocks.append(
+            PageSection("Charts", [PageSection(c.title, [c.caption, c]) for c in charts])
+        )
+    page.blocks.append(PageSection("Each language", [answer_on(*own) for own in languages.items()]))
+    if settings := settings_among(runs.values()):
+        about = "Those that were trained here and scored. A click on a setting opens one."
+        page.blocks.append(
+            PageSection("Runs", [PageSection(about, [runs_table(settings)], folded=True)])
+        )
         page.views = run_views(settings)
-    rules = [_SEARCH, CONVERGENCE_RULE, ANSWER_RULE, LEAD_RULE]
-    page.blocks.append(PageSection("Method", [*filter(None, [suite.description]), *rules]))
+    described: list[Block] = [*filter(None, [suite.description]), paragraph, LEAD_RULE, _PLACES]
+    sources = Verbatim(method.bibliography(suite, plans, cells), "compare.bib")
+    described += [
+        f"{made_by} To repeat it:",
+        Verbatim(call),
+        PageSection("BibTeX", [sources], folded=True),
+    ]
+    page.blocks.append(PageSection("Method", described))
     return page
-
-
-def _answer(language: str, results: LanguageResults) -> Answer:
-    rankings = results.rankings.values()
-    same, long = ([model for model in own.models if not model.sees_future] for own in rankings)
-    word, sentence = answer_of(results.metric, same) if same else ("", "No score.")
-    lowest = [model.name for model in same if model.is_at_the_baseline]
-    longer = [f"{marked_name(model)} {model.estimate.mean:.3f}" for model in long]
-    points = {
-        "Who is ahead": who_is_ahead(results),
-        "Not decided": what_is_open(results),
-        "At the baseline": f"{listed(lowest)}." if lowest else "",
-        "Longer strings": f"{', '.join(longer)}." if longer else "",
-    }
-    return Answer(language, word, sentence, points)
-
-
-def _panels(cells: Sequence[Cell], draw: Draw) -> list[Lines]:
-    looks = dict(zip(dict.fromkeys(cell.name for cell in cells), cycle(LOOKS)))
-    panels = []
-    for language, own in grouped_by(cells, lambda cell: cell.language).items():
-        unsettled = (f"{NOT_CONVERGED} {c.name}" for c in own if not c.converged)
-        panel = Lines(language, "", own[0].metric, note="\n".join(unsettled))
-        panel.y_range = SHARES if own[0].meaning.is_share else None
-        for cell in own:
-            draw(panel, cell, looks[cell.name])
-        panels.append(panel)
-    return panels
-
-
-def _over_length(panel: Lines, cell: Cell, look: Look) -> None:
-    bins = sorted(set.intersection(*(set(seed.by_length) for seed in cell.seeds)))
-    points = np.array([[seed.by_length[n] for n in bins] for seed in cell.seeds])
-    points = points.reshape(len(cell.seeds), -1, 3)
-    x, _, baseline = points.mean(0).T
-    if not panel.lines:
-        panel.lines.append(Series("baseline", x, baseline, BASELINE))
-        panel.x_label, panel.shaded = "length", cell.lengths["same"]
-    panel.lines.append(Series.over_seeds(cell.name, x, points[..., 1], look))
-
-
-def _over_steps(panel: Lines, cell: Cell, look: Look) -> None:
-    panel.x_label = "step"
-    for seed in cell.seeds:
-        steps, scores = np.array(seed.by_step).T
-        panel.lines.append(Series(cell.name, steps, scores, look, detail=f"seed {seed.seed}"))
-
-
-def _over_rates(panel: Lines, cell: Cell, look: Look) -> None:
-    rates = [searched.lr for searched in cell.search]
-    picked = [number for number, rate in enumerate(rates) if rate == cell.lr]
-    panel.lines.append(Series(cell.name, rates, [s.val for s in cell.search], look, picked))
-    panel.x_label, panel.is_logarithmic = "learning rate", True
-    panel.x_ticks |= {rate: f"{rate:g}" for rate in rates}
-
-
-_CHARTS: list[tuple[str, str, str, Draw]] = [
-    (
-        "Test scores over length",
-        "lengths",
-        f"{lengths.ABOUT} {NOT_CONVERGED} names those that have not converged.",
-        _over_length,
-    ),
-    ("Validation scores over training", "training", "A line is one seed.", _over_steps),
-    (
-        "Validation scores over learning rates",
-        "search",
-        "A dot marks the rate that was picked. A rate that diverged is left out.",
-        _over_rates,
-    ),
-]

@@ -1,32 +1,39 @@
 """Draws scores against a number that was varied, such as the budget or a depth."""
 
-from collections.abc import Sequence
-from itertools import cycle, product
+from collections.abc import Mapping, Sequence
+from itertools import product
 
 from pdabench.analysis.cells import TESTS, Cell
 from pdabench.analysis.variants import variant_text, varied_numbers
 from pdabench.config.identity import digest
 from pdabench.grouping import grouped_by
-from pdabench.pages.chart import LOOKS, SHARES, Chart, Lines, Series
-from pdabench.wording import file_name
+from pdabench.pages.chart import SHARES, Chart, Lines, Look, Series
+from pdabench.pages.suite import captions
+from pdabench.wording import file_name, without_paths
 
 # Values whose range is at least this many times their least one get a logarithmic axis.
 _WIDE_RANGE = 4
 
 
-def scaling_charts(cells: Sequence[Cell]) -> list[Chart]:
+def scaling_charts(cells: Sequence[Cell], looks: Mapping[str, Look]) -> list[Chart]:
     """Return a chart for each varied number, with a panel for each language and test."""
-    return [_chart(key, [c for c in cells if key in c.changed]) for key in varied_numbers(cells)]
+    return [
+        _chart(key, [c for c in cells if key in c.changed], looks) for key in varied_numbers(cells)
+    ]
 
 
-def _chart(key: str, cells: Sequence[Cell]) -> Chart:
+def _chart(key: str, cells: Sequence[Cell], row_looks: Mapping[str, Look]) -> Chart:
     keys = dict.fromkeys(other for cell in cells for other in cell.changed if other != key)
     others = [k for k in keys if len({digest(cell.changed.get(k)) for cell in cells}) > 1]
 
     def label(cell: Cell) -> str:
-        return f"{cell.backbone} ({variant_text(cell.changed, others)})".removesuffix(" ()")
+        details = filter(
+            None, [variant_text(cell.changed, others), cell.source and f"from {cell.source}"]
+        )
+        return without_paths(f"{cell.backbone} ({', '.join(details)})").removesuffix(" ()")
 
-    name, looks = key.rpartition(".")[2], dict(zip(dict.fromkeys(map(label, cells)), cycle(LOOKS)))
+    # A line joins several rows, and has the look of the first.
+    name, looks = key.rpartition(".")[2], {label(c): row_looks[c.label] for c in reversed(cells)}
     panels = []
     for (language, own), test in product(grouped_by(cells, lambda c: c.language).items(), TESTS):
         drawn = [c for c in own if c.scores(test) and isinstance(c.changed[key], int | float)]
@@ -43,4 +50,11 @@ def _chart(key: str, cells: Sequence[Cell]) -> Chart:
             x = [cell.changed[key] for cell in points]
             panel.lines.append(Series(line, x, means, looks[line], range(len(x)), margins))
         panels.append(panel)
-    return Chart(file_name("compare", name), f"Test scores against {name}", panels, columns=2)
+    seeds = " or ".join(map(str, sorted({len(cell.seeds) for cell in cells})))
+    about = (
+        f"The mean over {seeds} seeds with its 95% interval, within {captions.limit_in_words(cells)}. "
+        f"same is {captions.lengths_in_words(cells, 'same')}, and long is beyond. {captions.changes_in_words(cells)}"
+    ).strip()
+    return Chart(
+        file_name("compare", name), f"Test scores against {name}", panels, 2, caption=about
+    )

@@ -1,115 +1,195 @@
-"""The table of `pdabench compare`, with its caption and footnotes."""
+"""The tables of `pdabench compare`, with their captions and footnotes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
-from pdabench.analysis.cells import TESTS, Cell, by_language
-from pdabench.grouping import collected, grouped_by
-from pdabench.pages.sentences import NOT_CONVERGED, marked_name
-from pdabench.pages.suite.sentences import verdict
+from pdabench.analysis.cells import TESTS, Cell, LanguageResults, by_language
+from pdabench.analysis.suite_summary import SUMMARY_RULE, RowSummary, summaries_of
+from pdabench.execution.trials import settings_in_words
+from pdabench.experiments.suite import Suite
+from pdabench.grouping import grouped_by
+from pdabench.pages.suite.captions import (
+    changes_in_words,
+    footnotes,
+    lengths_in_words,
+    limit_in_words,
+    metrics_in_words,
+    notes_of,
+    past_training,
+    suite_in_words,
+    targets_in_words,
+)
+from pdabench.pages.suite.sentences import hers
 from pdabench.pages.table import Table
 from pdabench.wording import listed
 
-
-def answers_of(cells: Sequence[Cell]) -> list[str]:
-    return [f"{language}: {verdict(own)}" for language, own in by_language(cells).items()]
+_BOLD = "Bold is ahead of another row and behind none, by a test that is corrected for the pairs."
 
 
-def suite_table(cells: Sequence[Cell]) -> Table:
-    """Return a row for each cell, and after each language a row for its baseline."""
-    rows: list[list[str]] = []
-    bold, records = set(), []
-    for language, results in by_language(cells).items():
-        for cell in results.cells:
-            for column, test in enumerate(TESTS, start=4):
-                if results.scores(cell, test) in results.rankings[test].leaders:
-                    bold.add((len(rows), column))
-            rows.append([language if cell is results.cells[0] else "", *_row(cell)])
-            records.append(_record(cell, results.summary(cell)))
-        baselines = grouped_by((cell for cell in results.cells if cell.seeds), _baselines)
-        for figures, own in baselines.items():
-            name = "baseline" if len(baselines) == 1 else f"baseline of {own[0].name}"
-            rows.append(["", name, "", "", *figures])
-    columns = ["language", "backbone", "parameters", "rate", *TESTS]
-    caption = _caption(cells, bool(bold))
-    table = Table("compare", columns, rows, 2, records, bold, caption, is_sortable=False)
+def suite_table(suite: Suite, cells: Sequence[Cell]) -> Table:
+    """Return a row for each backbone and a column for each language, with the summary last."""
+    languages, own = by_language(cells), hers(cells)
+    labels = {cell.name: cell.label for cell in cells}
+    summaries = sorted(summaries_of(cells), key=lambda row: labels[row.backbone] not in own)
+    rows, bold = [], set()
+    for number, summary in enumerate(summaries):
+        row = [labels[summary.backbone]]
+        for results in languages.values():
+            cell = next((c for c in results.cells if c.name == summary.backbone), None)
+            test = results.hardest_test
+            if cell and results.scores(cell, test) in results.rankings[test].leaders:
+                bold.add((number, len(row)))
+            row.append(_entry(cell, test) if cell else "")
+        rows.append([*row, *_summary_entries(summary, len(languages))])
+    has_score = any(summary.score is not None for summary in summaries)
+    rows.append(["baseline", *map(_baseline, languages.values()), "", "0.00" * has_score])
+    columns = ["backbone", *languages, "solved", "score"]
+    caption = " ".join(
+        [
+            *_what_is_scored(suite, cells, languages),
+            SUMMARY_RULE * has_score,
+            _BOLD if bold else "No lead is decided.",
+        ]
+    )
+    table = Table("compare", columns, rows, 1, _records(suite, languages, summaries), bold, caption)
+    table.is_sortable, table.footnotes = False, footnotes(cells)
+    table.highlighted = [
+        n for n, row in enumerate(rows) if row[0] in own and len(own) < len(summaries)
+    ]
+    return table
+
+
+def _entry(cell: Cell, test: str) -> str:
+    if not cell.seeds:
+        return "no result"
+    score = f"{scores.estimate.mean:.3f}" if (scores := cell.scores(test)) else "failed"
+    return f"{score}{'†' * cell.sees_future} ({cell.solved}/{len(cell.seeds)})"
+
+
+def _summary_entries(summary: RowSummary, languages: int) -> list[str]:
+    if summary.solved is None:
+        return ["", ""]
+    part = f" (on {summary.languages})" * (summary.languages < languages)
+    interval = (
+        f" [{summary.interval[0]:z.2f}, {summary.interval[1]:z.2f}]" if summary.interval else ""
+    )
+    score = "" if summary.score is None else f"{summary.score:z.2f}{interval}{part}"
+    return [f"{summary.solved:.0%}{part}", score]
+
+
+def _baseline(results: LanguageResults) -> str:
+    """Return one baseline, or their range where the rows differ in their data."""
+    models = grouped_by(results.rankings[results.hardest_test].models, lambda m: m.conditions)
+    means = sorted(fmean(model.baseline or 0 for model in own) for own in models.values())
+    return " to ".join(dict.fromkeys(f"{mean:.3f}" for mean in [*means[:1], *means[-1:]]))
+
+
+def _what_is_scored(
+    suite: Suite, cells: Sequence[Cell], languages: Mapping[str, LanguageResults]
+) -> Iterator[str]:
+    seeds = sorted({len(cell.seeds) for cell in cells if cell.seeds})
+    yield f"{suite_in_words(suite)}."
+    yield f"Each entry is the mean test {metrics_in_words(cells)} over {' or '.join(map(str, seeds or [0]))} seeds,"
+    for test, own in grouped_by(languages.values(), lambda results: results.hardest_test).items():
+        tested = [cell for results in own for cell in results.cells]
+        if test == "long":
+            yield f"{past_training(tested)} of strings of {lengths_in_words(tested, test)},"
+        elif any(cell.seeds for cell in tested):
+            names = listed([results.cells[0].language for results in own])
+            yield f"for {names} at the lengths of training, {lengths_in_words(tested, test)},"
+    yield f"and in brackets the seeds that reached {targets_in_words(cells)} on validation within {limit_in_words(cells)}."
+    yield from filter(None, [changes_in_words(cells)])
+    if any(cell.sees_future for cell in cells):
+        yield "† sees later symbols, so this is no prediction and wins nothing."
+
+
+def cells_table(suite: Suite, cells: Sequence[Cell], name: str = "compare_cells") -> Table:
+    """Return a row for each cell, with all that it reports."""
+    records = [
+        {
+            "language": cell.language,
+            "backbone": cell.label,
+            "solved": f"{cell.solved}/{len(cell.seeds)}" if cell.seeds else "no result",
+            "median steps": cell.median_steps and round(cell.median_steps),
+            **{
+                test: scores and scores.estimate for test in TESTS for scores in [cell.scores(test)]
+            },
+            "shortest mistake": cell.counterexample and cell.counterexample.length,
+            "layers": cell.layers,
+            "rate": cell.lr and f"{cell.lr:g}",
+            "parameters": cell.parameters,
+        }
+        for cell in cells
+    ]
+    table = Table.of(name, records)
+    table.records, table.word_columns = (
+        _records(suite, by_language(cells), []),
+        ["language", "backbone"],
+    )
+    longer = lengths_in_words(cells, "long")
+    table.caption = " ".join(
+        filter(
+            None,
+            [
+                f"{suite_in_words(suite)}. solved counts the seeds that reached {targets_in_words(cells)} on "
+                f"validation within {limit_in_words(cells)}, and a miss counts as infinite in the median.",
+                f"same is the test {metrics_in_words(cells)} on strings of {lengths_in_words(cells, 'same')}, as the "
+                "mean over the seeds ± half its 95% t-interval.",
+                longer and f"long is that {past_training(cells)} of strings of {longer}.",
+                "The shortest mistake is the length of the shortest counterexample found for any seed.",
+                changes_in_words(cells),
+            ],
+        )
+    )
     table.footnotes = footnotes(cells)
     return table
 
 
-def _baselines(cell: Cell) -> tuple[str, ...]:
-    return tuple(f"{s.baseline:.3f}" if (s := cell.scores(test)) else "" for test in TESTS)
-
-
-def _row(cell: Cell) -> list[str]:
-    if (same := cell.scores("same")) is None:
-        return [cell.name, "", "", "no result", ""]
-    missing = dict.fromkeys(cell.failed_tests, "failed")
-    scores = (s.estimate.text(3) if (s := cell.scores(t)) else missing.get(t, "") for t in TESTS)
-    return [marked_name(same), f"{cell.parameters:,}", f"{cell.lr:g}", *scores]
+def _records(
+    suite: Suite, languages: Mapping[str, LanguageResults], summaries: Sequence[RowSummary]
+) -> list[dict[str, Any]]:
+    """Return a row of the CSV file for each cell, which says by itself what its figures are."""
+    over_the_suite = {}
+    for row in summaries:
+        low, high = row.interval or (None, None)
+        figures = {
+            "share_solved": row.solved,
+            "score": row.score,
+            "score_low": low,
+            "score_high": high,
+        }
+        over_the_suite[row.backbone] = {f"suite_{name}": value for name, value in figures.items()}
+    return [
+        _record(cell, results.summary(cell))
+        | {"suite": suite.name, "suite_version": suite.version}
+        | over_the_suite.get(cell.name, {})
+        for results in languages.values()
+        for cell in results.cells
+    ]
 
 
 def _record(cell: Cell, summary: dict[str, Any]) -> dict[str, Any]:
     plain = ("language", "backbone", "metric", "parameters", "lr", "converged", "stored")
-    record = {name: summary[name] for name in plain} | {"seeds": len(cell.seeds)}
+    record = {name: summary[name] for name in plain} | {
+        "backbone": cell.label,
+        "seeds": len(cell.seeds),
+    }
     for name, test in summary["tests"].items():
         low, high = test.get("interval") or (None, None)
         record |= {name: test.get("mean"), f"{name}_low": low, f"{name}_high": high}
         record[f"{name}_baseline"] = test.get("baseline")
+    record["sees_future"] = cell.sees_future
+    record["notes"] = " ".join(notes_of(cell))
+    for test in TESTS:
+        shortest, longest = cell.lengths.get(test, (None, None))
+        record |= {f"{test}_min_length": shortest, f"{test}_max_length": longest}
     return record | {
-        "sees_future": cell.sees_future,
-        "notes": " ".join([*cell.notes, *cell.failed_tests.values(), cell.error]).strip(),
+        "layers": cell.layers,
+        "step_limit": cell.step_limit,
+        "validation_target": cell.target,
+        "seeds_solved": cell.solved,
+        "median_steps_to_target": cell.median_steps,
+        "shortest_counterexample_length": cell.counterexample and cell.counterexample.length,
+        "changed_settings": settings_in_words(cell.changed),
     }
-
-
-def _caption(cells: Sequence[Cell], has_bold: bool) -> str:
-    languages = grouped_by(cells, lambda cell: cell.language)
-    metrics = grouped_by(languages, lambda language: languages[language][0].metric)
-    scores = [f"{m} on {listed(names)}" if len(metrics) > 1 else m for m, names in metrics.items()]
-    seeds = sorted({len(cell.seeds) for cell in cells if cell.seeds})
-    spread = f"the mean of {' or '.join(map(str, seeds))} seeds ± half its 95% interval"
-    parts = [f"Test {'; '.join(scores)}: {spread if seeds and seeds != [1] else 'one seed'}."]
-    for test, meaning in zip(TESTS, ("the lengths of training", "longer strings"), strict=True):
-        if spans := list(_spans(languages, test)):
-            parts.append(f"{test} is {meaning} ({'; '.join(spans)}).")
-    if any(cell.seeds and not cell.converged for cell in cells):
-        parts.append(f"{NOT_CONVERGED} has not converged, and so wins or loses nothing.")
-    if any(cell.sees_future for cell in cells):
-        parts.append("† sees later symbols, so this is no prediction and wins nothing.")
-    return " ".join([*parts, "Bold is ahead of another and behind none."] if has_bold else parts)
-
-
-def _spans(languages: dict[str, list[Cell]], test: str) -> Iterator[str]:
-    longest = {
-        language: max(cell.lengths[test][1] for cell in own if test in cell.lengths)
-        for language, own in languages.items()
-        if any(test in cell.lengths for cell in own)
-    }
-    groups = grouped_by(longest, longest.__getitem__)
-    for length, names in groups.items():
-        yield f"up to {length} symbols" + (f" on {listed(names)}" if len(groups) > 1 else "")
-
-
-def footnotes(cells: Sequence[Cell]) -> list[str]:
-    """Return the table's footnotes, each with the cells that it applies to."""
-    about: dict[str, list[Cell]] = {}
-    for cell in cells:
-        reasons = (seed.why_not_converged for seed in cell.seeds if seed.why_not_converged)
-        own = [f"Not converged: {reason}." for reason in list(reasons)[:1]]
-        own += [f"No result: {cell.error}"] if cell.error else []
-        own += [cause.rstrip(".") + "." for cause in cell.failed_tests.values()]
-        own += ["Shipped with pdabench, and not trained here."] if cell.is_stored else []
-        for note in (*own, *cell.notes):
-            about.setdefault(note, []).append(cell)
-    return [f"{_named(own, cells)}: {note}" for note, own in about.items()]
-
-
-def _named(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
-    """Name some cells briefly. A backbone stands alone if all its languages are meant."""
-    everywhere = list(dict.fromkeys(cell.language for cell in cells))
-    languages = collected((cell.name, cell.language) for cell in some)
-    groups = grouped_by(languages, lambda backbone: tuple(languages[backbone]))
-    return "; ".join(
-        listed(backbones) + ("" if list(own) == everywhere else f" on {listed(own)}")
-        for own, backbones in groups.items()
-    )

@@ -13,8 +13,9 @@ COMMON_KEYS = (
     *SIZE_KEYS,
     *("data.path", "data.seed", "data.batch_size", "data.batching"),
     *("model.hidden_size", "model.parameters", "model.layers", "model.init_from"),
-    *("model.lr", "model.optimizer", "model.weight_decay", "model.beta2"),
-    *("model.schedule", "model.warmup", "model.plateau_patience"),
+    *("model.lr", "model.optimizer", "model.weight_decay", "model.decay_biases", "model.beta2"),
+    *("model.schedule", "model.warmup", "model.warmup_steps", "model.plateau_patience"),
+    *("model.stop_at", "model.stop_metric"),
     *("model.patience", "model.select_on"),
 )
 _WIDTH = 100

@@ -65,7 +65,9 @@ class Baselines:
 
     def occupied_by_slot(self, test: Examples) -> dict[str, float]:
         """Return `stack_occupied` for each slot, under that metric's own best constant."""
-        slots = _scored_positions(test, most=None)[0][:, SLOTS:].T
+        sizes = test.lengths[: test.accepted] + 1
+        steps = np.arange(sizes.sum()) - test.starts[: test.accepted].repeat(sizes)
+        slots = test.table[: len(steps)][steps > test.score_after, SLOTS:].T
         answers = zip(slots, self._stacks["stack_occupied"], strict=True)
         return {
             str(number): float(np.mean(slot[slot > 0] == answer))
@@ -74,14 +76,10 @@ class Baselines:
         }
 
 
-def _scored_positions(
-    examples: Examples, most: int | None = _MOST_POSITIONS
-) -> tuple[Array, Array]:
-    """Return the accepted strings' positions, then one of padding, weighted by how often each
-    counts.
-    """
+def _scored_positions(examples: Examples) -> tuple[Array, Array]:
+    """Return the accepted strings' positions and one of padding, and how often each counts."""
     real = (examples.lengths[: examples.accepted] + 1).sum()
-    kept = min(real, most or real)
+    kept = min(real, _MOST_POSITIONS)
     padding = max(0, examples.scored.sum() - real) * kept / real
     positions = np.vstack([examples.table[:kept], examples.table[-1:]])
     return positions, np.append(np.ones(kept), padding)

@@ -12,7 +12,7 @@ from pdabench.config.shipped import language_file
 from pdabench.config.task import Draft, Task
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.files.loader import is_deterministic, read_source
-from pdabench.formal.groups import group_name
+from pdabench.formal.groups import checked_generators, group_name
 from pdabench.tasks.oracle.meanings import MEANINGS
 
 AS_IS = "as_is"
@@ -33,7 +33,10 @@ _LANGUAGE_KEYS: dict[str, dict[str, Any]] = {
     "wcwr": {"data.k": 3, "data.m": 5, "data.n": None},
     "scan": {"data.scan_annotation": "standard"},
     "file": {"data.file": None, "data.m": None, "data.bottom": None, "data.accept": None},
-    "group": {"data.group": None},
+    "group": {"data.group": None, "data.generators": None},
+    "arithmetic": {},
+    # Under a bound it would be finite, since each pair of brackets holds at most two operands.
+    "bracket_arithmetic": {"data.m": UNBOUNDED},
     "labelled": {},
     "flare": {"data.m": UNBOUNDED},
     "cfl": {"data.m": UNBOUNDED},
@@ -45,7 +48,9 @@ _SIZES = {
 }
 _CFL_LENGTHS = (40, 80)
 SHAPING_KEYS = tuple(dict.fromkeys(key for keys in _LANGUAGE_KEYS.values() for key in keys))
-_SAMPLING_KEYS = ("data.sampling", "data.train_size", "data.val_size", "data.test_size")
+_SAMPLING_KEYS = (
+    *("data.sampling", "data.train_size", "data.val_size", "data.test_size", "data.long_val_size"),
+)
 _HEADLINES = (
     "stack_exact",
     "lm_accuracy",
@@ -101,6 +106,8 @@ class OracleTask(Task):
     def data_label(self, config: SharedConfig) -> str:
         data, name = config.data, self.data_name(config)
         sizes = {"k": data.k, "m": data.m, "n": data.n}
+        if own := data.generators:
+            sizes["generators"] = own if isinstance(own, int) else len(own)
         if name == "scan" or (_family(data.language) in _SIZES and data.m == UNBOUNDED):
             del sizes["m"]
         return " ".join([name, *(f"{key}={size}" for key, size in sizes.items() if size)])
@@ -150,6 +157,9 @@ def _fill_language(settings: Draft) -> None:
         if settings["data.group"] is None:
             raise InputError("data.group: the language `group` needs one, such as Z2, S3 or A5")
         settings["data.group"] = group_name(settings["data.group"])
+        settings["data.generators"] = checked_generators(
+            settings["data.group"], settings["data.generators"]
+        )
     if language == "labelled" and settings["data.path"] is None:
         raise InputError("data.path: the language `labelled` needs your strings and their labels")
     if _family(language) in _SIZES and language not in WITH_A_STACK:
@@ -216,6 +226,8 @@ def _fill_source(settings: Draft) -> None:
         settings.ignore(
             "data.train_size", because="overlapping splits train on half of data.test_size"
         )
+    if settings["data.splits"] == "overlapping" or settings["data.score_padding"]:
+        settings.ignore("data.long_val_size", because="the published protocol has no such strings")
     if settings["data.max_length"] is None:
         deepest = settings["data.m"]
         if deepest == UNBOUNDED:

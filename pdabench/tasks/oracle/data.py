@@ -23,7 +23,7 @@ from pdabench.data.labelled import labelled_language
 from pdabench.data.language import language_of
 from pdabench.data.lines import typed_lines
 from pdabench.data.sharing import Made, made_of
-from pdabench.data.split_names import NAMES
+from pdabench.data.split_names import LONG_VAL, NAMES
 from pdabench.data.splits import Split, Splits, describe
 from pdabench.data.tokenizer import Tokenizer
 from pdabench.errors import InputError, Notes, suggest, warn
@@ -158,6 +158,7 @@ class PDADataModule(TaskDataModule):
             longest=draws.strings.width if draws else self.longest,
             surprisal=known.surprisal if known else None,
             surprisal_by_length=draws.surprisal_by_length if draws else None,
+            given_length=self._score_after is not None,
             batch_size=self.config.data.batch_size,
             by_length=self.config.data.batching == "by_length",
             hashes=self.input_hashes(request.split)[:count],
@@ -173,6 +174,13 @@ class PDADataModule(TaskDataModule):
         if "symbol" in objectives and self.draws:
             passes.append((DRAWS, ("symbol",)))
         return passes
+
+    def longer_validation(self) -> list[str]:
+        return [LONG_VAL] if LONG_VAL in self.splits.parts else []
+
+    @property
+    def _score_after(self) -> int | None:
+        return (self.other_test or self.config).data.score_after
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[Tokens]:
         """Yield one string at a time, so that a terminal gets each answer at once."""
@@ -255,7 +263,7 @@ class PDADataModule(TaskDataModule):
     def splits(self) -> Splits:
         config, negatives, alphabet = self.config, self._has_negatives, self.language.alphabet
         parts, notes = dict(self.own_splits.parts), self.own_splits.notes
-        if negatives and not all(len(part.rejected) for part in parts.values()):
+        if negatives and not all(len(parts[name].rejected) for name in NAMES):
             raise InputError(
                 f"model.phases: recognition needs rejected strings, and none were found for "
                 f"{self.language.name}. Leave out recognize and joint."
@@ -297,7 +305,8 @@ class PDADataModule(TaskDataModule):
     def record(self) -> dict[str, Any]:
         if not self.language.slots:
             return describe(self.splits, self.language)
-        return describe(self.splits, self.language, {n: self.examples(n).deepest for n in NAMES})
+        depths = {name: self.examples(name).deepest for name in self.splits.parts}
+        return describe(self.splits, self.language, depths)
 
     @cached_property
     def draws(self) -> Draws | None:
@@ -338,11 +347,18 @@ class PDADataModule(TaskDataModule):
             drawn = self.draws if split == DRAWS else None
             part = Split(drawn.strings) if drawn else self.splits[split]
             # Only metrics read masks, and a grammar's take a parse of each string.
-            needs_masks = split in ("val", "test") or (
+            needs_masks = split in ("val", LONG_VAL, "test") or (
                 split == "train" and self._shows_training_masks
             )
             spec = self.language_spec
-            options = (self.longest * spec.score_padding, needs_masks)
+            after = self._score_after if split == "test" else None
+            if after is not None and part.accepted.lengths.max() <= after:
+                raise InputError(f"data.score_after: no test string has more than {after} symbols")
+            options = (
+                self.longest * spec.score_padding,
+                needs_masks,
+                -1 if after is None else after,
+            )
             key = (split, part.fingerprint(self.language.alphabet), *options)
             make = partial(Examples, self.language, spec, part, *options)
             self._examples[split] = self.made.once(key, make)

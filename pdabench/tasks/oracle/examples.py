@@ -85,11 +85,21 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    """The accepted strings come first. `longest` is the longest string of any split."""
+    """The accepted strings come first.
+
+    `longest` is the longest string of any split. Only positions past `score_after` are scored.
+    """
 
     def __init__(
-        self, language: Language, spec: LanguageSpec, split: Split, longest: int, needs_masks: bool
+        self,
+        language: Language,
+        spec: LanguageSpec,
+        split: Split,
+        longest: int,
+        needs_masks: bool,
+        score_after: int = -1,
     ) -> None:
+        self.score_after = score_after
         self.accepted, self.total = len(split.accepted), len(split.accepted) + len(split.rejected)
         self.spec, vocabulary = spec, spec.vocabulary
         if needs_masks or language.labels:
@@ -156,6 +166,8 @@ class Examples:
             if self.spec.slots:
                 targets["stack"] = columns[SLOTS:].view(-1, *shape).permute(1, 2, 0)
         weights = (steps < scored[:, None] * present).float()
+        if self.score_after >= 0:
+            weights[:, : self.score_after + 1] = 0
         counted = torch.full_like(rows, present, dtype=torch.float32)
         about_strings = (verdict_at, lengths, depths, kinds)
         tokens = columns[TOKEN].view(shape)

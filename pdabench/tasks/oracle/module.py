@@ -103,7 +103,8 @@ class OracleModule(TaskModule):
             self.layout = self.language.layout(settings.model_copy(update={"hidden_size": width}))
         self._classes, self._is_as_is = self.language.head_classes(settings), phase == AS_IS
         # A state with one class has no head and no loss, and is scored all the same.
-        scored = {*self._classes, *(["state"] if self.language.states else [])}
+        is_trivial = self.language.state_classes == 1 and "state" in (settings.outputs or ["state"])
+        scored = {*self._classes, *["state"] * is_trivial}
         self.absent_objectives = HEAD_METRICS.keys() - scored
         self.build(self.layout.width, phase)
         if init_from is not None:
@@ -191,6 +192,7 @@ class OracleModule(TaskModule):
         if not self._classes.keys() & self.task.objectives(phase):
             cause = "" if self.language.states else ": it has no state or stack labels"
             cause += f", since {why}" if (why := self.language.no_labels_because) else ""
+            cause = cause or " among model.outputs" * bool(self.settings.outputs)
             raise InputError(
                 f"model.phases: {self.language.language} has nothing for {phase} to train{cause}"
             )
@@ -320,9 +322,13 @@ class OracleModule(TaskModule):
         )
 
     def examples(self, data: PDADataModule) -> list[Example]:
-        if "stack" not in self.objectives:
+        if not (heads := [head for head in ("stack", "state") if head in self._trained]):
             return []
-        return Inspector(self.for_inspection().model.network, data).predicted_stacks()
+        inspector = Inspector(self.for_inspection().model.network, data, heads[0])
+        if data.other_test is None:
+            return inspector.predictions()
+        after = data.other_test.data.score_after
+        return inspector.mistakes(-1 if after is None else after)
 
     def _notes(self) -> Notes:
         if self._is_as_is:

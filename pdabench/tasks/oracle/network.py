@@ -9,7 +9,7 @@ from pdabench.config.sections import ModelConfig
 from pdabench.formal.layout import Layout, Windows
 from pdabench.models.building import is_published_transformer
 from pdabench.models.encoder import BackboneEncoder, Encoder
-from pdabench.models.heads import Heads, NoHead
+from pdabench.models.heads import Heads, LinearHeads, NoHead, TwoLayerHeads
 from pdabench.models.pretrained import OwnProbabilities, PretrainedEncoder
 from pdabench.models.spelling import default_texts
 from pdabench.tasks.oracle.loss_weights import LossWeights
@@ -19,7 +19,8 @@ from pdabench.tasks.oracle.spec import LanguageSpec
 def embedding_size(spec: LanguageSpec, config: ModelConfig, width: int) -> int:
     if is_published_transformer(config):
         return width
-    return 2 * (spec.vocabulary.tokens if config.sizes == "published" else len(spec.symbols))
+    usual = 2 * (spec.vocabulary.tokens if config.sizes == "published" else len(spec.symbols))
+    return config.embedding_size or usual
 
 
 def _encoder(spec: LanguageSpec, width: int, config: ModelConfig, as_is: bool) -> Encoder:
@@ -46,8 +47,10 @@ class Network(nn.Module):
         classes, forced = spec.head_classes(config), config.decomposition == "forced"
 
         def heads(name: str, windows: Windows) -> Heads:
+            if config.head == "linear":
+                return LinearHeads(windows, classes[name], shared=forced)
             middle = 2 * max(windows.width, classes[name] if config.head_width == "max" else 0)
-            return Heads(windows, middle, classes[name], shared=forced)
+            return TwoLayerHeads(windows, middle, classes[name], shared=forced)
 
         # In this order, a forced and a latent run with one seed start alike up to the state head.
         reads = {

@@ -1,7 +1,6 @@
 """The metrics, overall and by slot, depth, length, distance and kind of corruption."""
 
 from collections.abc import Collection
-from math import log
 from statistics import fmean
 from typing import Any
 
@@ -29,7 +28,7 @@ HEAD_METRICS = {
     "stack": ("stack_accuracy", "stack_occupied", "stack_exact"),
 }
 _COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
-_EXCESS = "excess_cross_entropy"
+_EXCESS, _GIVEN_LENGTH = "excess_cross_entropy", "loss_given_length"
 STRING_KINDS = ("accepted", *KINDS)
 
 # Hewitt et al.'s share of the closing brackets' probability that the right one must have.
@@ -48,6 +47,7 @@ _DENOMINATORS = {
 }
 _RATIOS = {name: Ratio(name, bottom) for name, bottom in _DENOMINATORS.items()}
 _RATIOS["perplexity"] = Ratio("symbol_loss", "positions", is_exponent=True)
+_RATIOS[_GIVEN_LENGTH] = Ratio(_GIVEN_LENGTH, "symbols")
 _LOSS_UNITS = {
     "recognize": "strings",
     "symbol": "positions",
@@ -71,6 +71,11 @@ def symbol_sums(
         "lm_accuracy": mask_table.flatten().index_select(0, masks * mask_table.shape[1] + best),
         "lm_forbidden_mass": forbidden.gather(0, masks[None])[0],
     }
+    if batch.origin.surprisal_by_length is not None:
+        # Where the length is known, the model chooses among the symbols alone and not the end.
+        goes_on = batch.labels["symbol"].flatten() < len(probabilities) - 1
+        of_symbols = probabilities[:-1].sum(0).clamp(min=torch.finfo(probabilities.dtype).tiny)
+        sums |= {_GIVEN_LENGTH: (scores.losses[0] + of_symbols.log()) * goes_on, "symbols": goes_on}
     if closers:
         likeliest = probabilities[None, closers.start : closers.stop].max(1).indices[0]
         sums |= {"close_accuracy": likeliest + 1 == top, "open_positions": top > 0}
@@ -84,14 +89,15 @@ def symbol_sums(
 def _closings(probabilities: Tensor, batch: Batch, closers: range) -> Tensor:
     """Return each closing bracket's distance from its opening, and if it was foreseen."""
     following = batch.labels["symbol"]
-    scored = batch.scored > 0
-    opens = scored & (following < closers.start)
-    closes = scored & ~opens & (following < closers.stop)
+    is_accepted = batch.kinds[:, None] == 0
+    opens = is_accepted & (following < closers.start)
+    closes = is_accepted & ~opens & (following < closers.stop)
     levels = (opens.long() - closes.long()).cumsum(1) + closes
     # In the order of string, level and time, each bracket comes just before its match.
     strings, times = (opens | closes).nonzero().T
     order = (strings * following.shape[1] + levels[strings, times]).argsort(stable=True)
     opened, closed = (strings * following.shape[1] + times)[order].view(-1, 2).T
+    opened, closed = (own[batch.scored.flatten()[closed] > 0] for own in (opened, closed))
     right = probabilities[following.flatten()[closed] - closers.start, closed]
     return torch.stack([closed - opened - 1, right > _CONFIDENT * probabilities[:, closed].sum(0)])
 
@@ -125,18 +131,22 @@ def part_of(evaluation: Evaluation, head: str) -> Evaluation:
 
 
 class OracleMetrics(Ratios):
+    by_length: Tensor
     by_depth: Tensor
     by_distance: Tensor
     by_slot_and_depth: Tensor
 
     def __init__(self, heads: Collection[str], origin: Origin, slots: int, **options: Any) -> None:
         self.heads, self._surprisal = heads, origin.surprisal
-        self._surprisal_by_length = origin.surprisal_by_length
+        self._surprisal_by_length, self._given_length = (
+            origin.surprisal_by_length,
+            origin.given_length,
+        )
         absent = () if origin.spec.get("has_masks", True) else ("lm_accuracy", "lm_forbidden_mass")
         names = (name for head in HEAD_METRICS if head in heads for name in HEAD_METRICS[head])
         self._reported = [name for name in names if name not in absent]
         super().__init__(
-            {name: _RATIOS[name] for name in self._reported if name in _RATIOS},
+            {name: _RATIOS[name] for name in (*self._reported, _GIVEN_LENGTH) if name in _RATIOS},
             {head: Ratio(f"{head}_loss", _LOSS_UNITS[head]) for head in heads},
             # Stored results call positions entries.
             {"entries": "positions", "strings": "strings"},
@@ -182,8 +192,11 @@ class OracleMetrics(Ratios):
             scores[_EXCESS] = evaluation.losses["symbol"] - self._surprisal
         if self._surprisal_by_length is not None:
             # These are the unfiltered draws, which serve this one metric.
-            perplexities = evaluation.breakdown["by_length"]["perplexity"].items()
-            table = {n: log(ours) - self._surprisal_by_length[int(n)] for n, ours in perplexities}
+            losses = evaluation.breakdown.get("by_length", {}).get(_GIVEN_LENGTH, {})
+            table = {n: ours - self._surprisal_by_length[int(n)] for n, ours in losses.items()}
+            if self._given_length:
+                symbols = self.by_length[self.names.index("symbols")].tolist()
+                scores[_EXCESS] = fmean(table.values(), [symbols[int(n)] for n in table])
             return Evaluation({_EXCESS: scores[_EXCESS]}, breakdown={"by_length": {_EXCESS: table}})
         if by_distance := self._by_distance():
             evaluation.breakdown["by_distance"] = by_distance

@@ -102,4 +102,4 @@ class LanguageSpec(BaseModel):
             # One for each symbol that can be on the stack, and one for "empty".
             usual = len(self.stack_symbols) + 1
             classes["stack"] = self.layout(model).slot_size if model.sizes == "published" else usual
-        return classes
+        return {name: n for name, n in classes.items() if name in (model.outputs or classes)}
