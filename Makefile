@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
-SUITES ?= stack state-tracking flare cfl
+SUITES ?= stack state-tracking flare
 
-.PHONY: install run test test-slow test-all api lint bench gpu-check kill-test results
+.PHONY: install run test test-slow test-all api lint bench gpu-check kill-test results leaderboard
 
 install: $(INSTALLED)
 
@@ -42,6 +42,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/long_strings.py
 	$(BIN)/python benchmarks/backbones.py
 	$(BIN)/python benchmarks/mixers.py
+	$(BIN)/python benchmarks/falsify.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/languages.py
@@ -56,6 +57,11 @@ kill-test: $(INSTALLED)
 results: $(INSTALLED)
 	set -e; for suite in $(SUITES); do for file in suites/results/$$suite-quick-*.json; do \
 	  backbone=$${file##*-quick-}; \
+	  languages=$$(grep -o '"language":"[^"]*' $$file | cut -d'"' -f4 | paste -sd,); \
 	  $(BIN)/pdabench compare --suite $$suite --backbones $${backbone%.json} --out runs/$$suite \
-	    --jobs 2 --retrain --store $$file; \
+	    --languages $$languages --seeds 8 --jobs 2 --retrain --only --store $$file; \
 	done; done
+	$(BIN)/python docs/write_results.py
+
+leaderboard: $(INSTALLED)
+	$(BIN)/python -m pdabench.pages.suite.leaderboard build/leaderboard/index.html

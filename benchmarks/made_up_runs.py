@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,3 +49,32 @@ def make_up(
 
 def _read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text())
+
+
+def probed(
+    folders: Iterable[Path],
+    accuracy: float,
+    success: float,
+    site: str = "layer 1",
+    count: int = 2000,
+) -> None:
+    """Give runs made-up probes. The strongest controls are 0.7, and 0.01 for the swaps."""
+    for folder in folders:
+        controls = {"untrained": 0.7, "shuffled": 0.5, "last_tokens": 0.6}
+        probe = {"site": "output", "probe": "linear", "target": "top 0", "entries": 10 * count}
+        rates = {(site, "slot"): success, (site, "random"): 0.01, (site, "nothing"): 0}
+        swaps = [
+            {"site": at, "swap": swap, "dimensions": 1, "trials": count}
+            | dict.fromkeys(("success", "swapped", "others_kept"), rate)
+            for (at, swap), rate in rates.items()
+        ]
+        finding = {
+            "format": 1,
+            "phase": 0,
+            "strings": {"train": count, "test": count},
+            "probes": [probe | controls | {"accuracy": accuracy}],
+            "interventions": swaps,
+            "source": {"settings": {}},
+        }
+        (folder / "probes").mkdir()
+        (folder / "probes/phase-0.json").write_text(json.dumps(finding))

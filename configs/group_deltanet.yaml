@@ -9,6 +9,8 @@ data:
   batching: random
 model:
   backbone: deltanet
+  # With no convolution, one layer shows what its recurrence alone can do.
+  arguments: {convolution: 1, biases: true, steepness: 2}
   phases: [pda]
   decomposition: latent
   hidden_size: 32

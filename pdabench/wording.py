@@ -8,7 +8,7 @@ from typing import Any
 _LONGEST_FILE_NAME = 120
 # A folder's name may have a few spaces, as in /home/Ada King/.
 _FOLDERS = re.compile(
-    r"""(?<![^\s"'(\[=:,+])/(?:(?:[^\s/"',;]+|[^\s/"',;.:]+(?: [^\s/"',;.:]+){1,3})/)+"""
+    r"""(?<![^\s"'(\[=:,+])/(?:(?:[^\s/"',;:]+|[^\s/"',;.:]+(?: [^\s/"',;.:]+){1,3})/)+"""
 )
 
 

@@ -1,5 +1,5 @@
 # DuSell and Chiang, "Stack Attention" (ICLR 2024).
-version: 1
+version: 2
 description: >-
   Five context-free languages, each drawn from a PCFG. Each model learns the next symbol, and is
   scored by its cross-entropy above the true distribution's, in nats a symbol.
@@ -8,14 +8,12 @@ metric: excess_cross_entropy
 rates: [0.003, 0.01, 0.03]
 long: {times: 1.25}
 
-data: {batching: random}
 model:
   phases: [lm]
   optimizer: adamw
   weight_decay: 0.01
   beta2: 0.98
-  schedule: cosine
-  warmup: 0.05
+  schedule: wsd
   patience: null
 trainer: {gradient_clip_val: 5}
 
@@ -28,12 +26,12 @@ languages:
 
 quick:
   description: >-
-    Reduced from their setting: 20 to 40 symbols in place of 40 to 80, 2 layers in place of 5, 3
-    seeds, and 6,000 steps of 32 strings.
-  seeds: 3
+    Reduced from their setting: 20 to 40 symbols in place of 40 to 80, 1 or 2 layers in place of
+    5, and batches of 32 strings.
+  steps: 6000
   data: {min_length: 20, max_length: 40, val_size: 500, test_size: 500, batch_size: 32}
-  model: {layers: 2, parameters: 30000}
-  trainer: {max_epochs: 24, limit_train_batches: 250}
+  model: {parameters: 30000}
+  trainer: {limit_train_batches: 250}
 
 full:
   description: >-
@@ -43,4 +41,5 @@ full:
   rates: [0.001, 0.003, 0.01]
   data: {batch_size: 10}
   model: {layers: 5, parameters: 43000}
-  trainer: {max_epochs: 200}
+  steps: 200000
+  trainer: {limit_train_batches: 1000}

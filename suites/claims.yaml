@@ -1,24 +1,24 @@
 # The comparisons behind conclusions 1, 4 and 5 of docs/paper.md, and behind docs/stack.md.
-version: 1
+version: 2
 description: >-
   Dyck-(3,5) under the recipe of the suite stack. Each row is one way to train on it.
 
-seeds: 3
+seeds: 8
+steps: 3000
 rates: [0.003, 0.01, 0.03]
 long: {times: 5, strings: 500}
 
-data: {language: dyck, k: 3, m: 5, val_size: 1000, test_size: 2000, batch_size: 64, batching: random}
+data: {language: dyck, k: 3, m: 5, val_size: 1000, test_size: 2000, batch_size: 64}
 model:
   phases: [oracle]
-  layers: 2
   parameters: 30000
   optimizer: adamw
   weight_decay: 0.01
   beta2: 0.98
-  schedule: cosine
-  warmup: 0.05
+  schedule: wsd
+  long_patience: 4
   patience: null
-trainer: {gradient_clip_val: 1, limit_train_batches: 125, max_epochs: 24}
+trainer: {gradient_clip_val: 1}
 
 backbones:
   lstm_1_layer: {model: {backbone: lstm, layers: 1}}

@@ -1,20 +1,21 @@
 # Butoi et al., "Training Neural Networks as Recognizers of Formal Languages" (ICLR 2025).
-version: 1
+version: 2
 description: >-
   FLaRe's 18 languages. Each model learns to recognise strings of up to 40 symbols, half of which
-  are rejected.
+  are rejected, and to predict the next symbol of the others.
 
 metric: classification_accuracy
-rates: [0.001, 0.003, 0.01]
+rates: [0.003, 0.01, 0.03]
 
-data: {batch_size: 64, batching: random}
+data: {batch_size: 64}
 model:
-  phases: [recognize]
+  phases: [joint]
+  outputs: [symbol, recognize]
   optimizer: adamw
   weight_decay: 0.01
   beta2: 0.98
-  schedule: cosine
-  warmup: 0.05
+  schedule: wsd
+  long_patience: 4
   patience: null
 trainer: {gradient_clip_val: 5}
 
@@ -40,25 +41,19 @@ languages:
 
 quick:
   description: >-
-    Reduced from FLaRe's setting: 2 layers in place of 5, 16,000 parameters in place of 64,000,
-    3 seeds in place of 10 trials, about 1,250 steps, and 500 long strings of up to 200 symbols in
-    place of 5,010 of up to 500.
-  seeds: 3
-  long: {times: 5, strings: 250}
+    Reduced from FLaRe's setting: 1 or 2 layers in place of 5, 30,000 parameters in place of 64,000,
+    and 1,000 long strings in place of 5,010.
+  steps: 3000
+  long: {times: 12.5, strings: 500}
   data: {test_size: 500}
-  model: {layers: 2, parameters: 16000}
-  trainer: {max_epochs: 16, limit_train_batches: 80}
-  languages:
-    # It has 21 strings, so an epoch is one step.
-    repeat-01: {trainer.max_epochs: 300, trainer.limit_train_batches: null}
+  model: {parameters: 30000}
 
 full:
   description: >-
     FLaRe's sizes: 5 layers, 64,000 parameters, 10,000 training strings, and 5,010 long strings of
     up to 500 symbols.
   seeds: 10
+  steps: 30000
+  rates: [0.001, 0.003, 0.01]
   long: {times: 12.5, strings: 2505}
   model: {layers: 5, parameters: 64000}
-  trainer: {max_epochs: 200}
-  languages:
-    repeat-01: {trainer.max_epochs: 2000}

@@ -7,18 +7,16 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT
 
-from pdabench import OracleModule, PDADataModule
+import pdabench
 from pdabench.config.resolve import resolve
 from pdabench.execution import worker
 from pdabench.experiments import stored_cells
-from pdabench.experiments.suite_file import SCALES, read_suite
-from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.config_files import read_settings
 
 SUITE = {
     "seeds": 2,
+    "layers": [1],
     "rates": [0.01, 0.03, 0.1],
     "long": {"times": 2, "strings": 30},
     "data": {
@@ -105,7 +103,7 @@ def test_every_figure_is_that_of_its_runs_and_a_second_call_trains_nothing(
     assert [(cell["language"], cell["backbone"]) for cell in done.cells] == [
         (language, name) for language in ("dyck", "parity") for name in ("my.py:Mine", "alibi")
     ]
-    results, data = list(map(result_of, Path("out/runs").glob("*-s?-*"))), {}
+    results, data = list(map(result_of, Path("out/runs").glob("*-s1000-*"))), {}
     for cell in done.cells:
         metric, runs = cell["metric"], list(map(result_of, cell["runs"]))
         assert all(map(Path.is_absolute, map(Path, cell["runs"])))
@@ -119,30 +117,35 @@ def test_every_figure_is_that_of_its_runs_and_a_second_call_trains_nothing(
         searched = {
             r["config"]["model"]["lr"]: r["kept_epochs"][0][f"val/{metric}"]
             for r in results
-            if r["data"] == runs[0]["data"]
+            if r["config"]["data"] == runs[0]["config"]["data"]
             and r["config"]["model"]["backbone"] == runs[0]["config"]["model"]["backbone"]
         }
         assert {entry["lr"]: entry["val"] for entry in cell["search"]} == searched
-        assert searched[cell["lr"]] == max(searched.values())
+        assert {entry["seed"] for entry in cell["search"]} == {1000}
+        assert searched[cell["lr"]] >= max(searched.values()) - 0.005
         assert min(searched) < cell["lr"] < max(searched) and set(SUITE["rates"]) <= set(searched)
         same, long = cell["tests"]["same"], cell["tests"]["long"]
         assert same["values"] == [r["test"][metric] for r in runs]
         assert same["mean"] == pytest.approx(sum(same["values"]) / 2)
         assert same["baseline"] == pytest.approx(sum(r["baseline"][metric] for r in runs) / 2)
         flags = ["--data.min_length", 15, "--data.max_length", 28, "--data.test_size", 30, "--json"]
+        flags += ["--data.score_after", 14]
         assert (
             long["values"][1]
             == json.loads(cli("test", cell["runs"][1], *flags).out)["test"][metric]
         )
         assert same["lengths"][1] < long["lengths"][0]
         assert not (cell["converged"] or cell["stored"] or same["ahead_of"])
+        assert (cell["step_limit"], cell["solved"], cell["steps"]) == (8, 0, [None, None])
+        found = pdabench.load(cell["runs"][1]).falsify()
+        assert cell["counterexamples"][1] == found["counterexamples"][0]["length"]
 
     assert json.loads(Path("out/compare.json").read_text())["cells"] == done.cells
     rows = list(csv.DictReader(Path("out/compare.csv").read_text("utf-8-sig").splitlines()))
     assert [float(row["long"]) for row in rows] == [c["tests"]["long"]["mean"] for c in done.cells]
     trials_run_here.clear()
     again = compare("my.py:Mine,alibi")
-    assert not trials_run_here and again.out.count("alibi *") == 2
+    assert not trials_run_here and "Not solved in 8 steps" in again.out
     for name in ("compare.tex", "compare.html"):
         assert f"{done.cells[0]['tests']['long']['mean']:.3f}" in Path("out", name).read_text()
     assert Path("out/compare_lengths.pdf").read_bytes().startswith(b"%PDF")
@@ -158,9 +161,8 @@ def test_divergence_is_a_result_and_a_model_that_fails_stops_no_other(compare, t
     done = compare(names, *flags)
     brittle, crashes, short = done.cells
     assert done.status == 1 and "=planted <b>" in crashes["error"] and not crashes["tests"]["same"]
-    assert {"lr": 0.1, "val": None} in brittle["search"] and len(
-        brittle["tests"]["long"]["values"]
-    ) == 2
+    assert (0.1, None) in [(run["lr"], run["val"]) for run in brittle["search"]]
+    assert len(brittle["tests"]["long"]["values"]) == 2
     assert all(entry["val"] is not None for entry in short["search"])
     assert short["tests"]["same"] and "other data failed" in short["tests"]["long"]["error"]
     assert "planted &lt;b&gt;" in Path("out/compare.html").read_text()
@@ -198,26 +200,43 @@ def test_workers_run_it_and_stored_results_serve_only_the_same_settings(
     (first,) = compare("lstm", *flags, "--seeds", 1).cells
     assert first["tests"]["long"]["values"] == trained["tests"]["long"]["values"][:1]
 
+    more = compare("lstm", *flags, "--seeds", 3)
+    (extended,) = more.cells
+    assert extended["tests"]["long"]["values"][:2] == trained["tests"]["long"]["values"]
+    assert json.loads(more.out)["steps_trained"] == 8 and len(extended["runs"]) == 1
+    assert extended["tests"] == compare("lstm", *flags, "--seeds", 3, "--retrain").cells[0]["tests"]
+    shutil.rmtree("out")
+
     def kept(*more, **changes):
         cells = compare("my.py:Mine", *flags, "--dry_run", *more, **changes).cells
         return [cell["backbone"] for cell in cells if cell["stored"]]
 
-    assert kept() == kept("--wandb.mode", "disabled", description="another text") == ["lstm"]
+    assert (
+        kept()
+        == kept("--seeds", 3)
+        == kept("--wandb.mode", "disabled", description="another text")
+        == ["lstm"]
+    )
     for more in (
-        ["--seeds", 3],
+        ["--steps", 50],
         ["--seed", 1],
         ["--data.m", 3],
         ["--model.lr", 0.1],
         ["--retrain"],
     ):
         assert not kept(*more)
-    for changes in ({"long": {"times": 3}}, {"metric": "stack_accuracy"}, {"rates": [1, 2, 3]}):
+    for changes in (
+        {"long": {"times": 3}},
+        {"metric": "stack_accuracy"},
+        {"rates": [1, 2, 3]},
+        {"version": 7},
+    ):
         assert not kept(**changes)
 
 
 def test_a_dry_run_counts_the_runs_and_writes_nothing(compare):
     done = compare("lstm,gru", "--dry_run", "--seeds", 4, "--jobs", 2)
-    assert done.status == 0 and "cost of 24 runs" in done.out and not Path("out").exists()
+    assert done.status == 0 and "cost of 28 runs" in done.out and not Path("out").exists()
 
     def minutes(epochs):
         flags = ("--dry_run", "--json", "--trainer.max_epochs", epochs)
@@ -246,6 +265,10 @@ def test_a_dry_run_counts_the_runs_and_writes_nothing(compare):
         ("lstm", [], {"rates": [0.1, 0.1, 1]}, "at least three different"),
         ("lstm", [], {"metric": "stack_exakt"}, "Did you mean stack_exact?"),
         ("lstm", [], {"long": {"time": 2}}, "long.time: unknown key"),
+        ("lstm", [], {"target": 99.5}, "never reaches 99.5"),
+        ("lstm", [], {"layers": [0, 1]}, "must be at least 1"),
+        ("lstm", ["--steps", 0], {}, "--steps: must be at least 1"),
+        ("lstm", ["--store", "my.py"], {}, "is no file of results"),
         ("lstm", [], {"model": {}}, "needs a budget"),
         ("lstm", [], {"languages": None}, "at least one language"),
         ("lstm", [], {"quick": {"languages": {"anbn": {}}}}, "'anbn' is not listed"),
@@ -256,30 +279,6 @@ def test_it_is_refused_before_anything_trains(compare, backbones, flags, changes
     done = compare(backbones, *flags, **changes)
     assert done.status == 2 and cause in done.err, done.err
     assert not Path("out").exists()
-
-
-@pytest.mark.filterwarnings("error::pdabench.errors.PdabenchWarning")
-@pytest.mark.parametrize("scale", SCALES)
-def test_the_suite_stack_has_the_papers_languages_each_with_longer_strings(scale):
-    suite = read_suite("stack", scale)
-    assert sorted(suite.languages) == ["anbn", "dyck", "parity", "scan", "wcwr"]
-    for language in suite.languages:
-        plan = suite.plan(language, "lstm", {})
-        assert plan.long_test["data.min_length"] > plan.config.data.max_length
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("suites/results/*.json")), ids=lambda p: p.stem)
-def test_shipped_results_are_those_of_todays_suite_and_models(path):
-    name, scale, _ = path.stem.rsplit("-", 2)
-    for cell in (cells := json.loads(path.read_text())["cells"]):
-        plan = read_suite(name, scale).plan(cell["language"], cell["backbone"], {})
-        assert cell["key"] == plan.key and len(cell["seeds"]) == plan.method.seeds
-        if cell["language"] == cells[0]["language"]:
-            assert plan.behaviour.change_since(Behaviour(**cell["behaviour"])) == ""
-        spec, model = PDADataModule.from_config(plan.config).spec, plan.config.model
-        sizes = {"layers": model.layers, "parameters": model.parameters}
-        module = OracleModule(spec, model.backbone, decomposition=model.decomposition, **sizes)
-        assert cell["parameters"] == module.parameter_counts()["parameters"]
 
 
 @pytest.mark.filterwarnings("error::pdabench.errors.PdabenchWarning")

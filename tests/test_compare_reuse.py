@@ -46,7 +46,7 @@ def test_an_edited_models_row_is_replaced_and_other_rows_stay(compare, trials_ru
     )
 
     count = len(trials_run_here)
-    assert "3 finished runs in out/runs are reused" in compare("gru", "--retrain").err
+    assert "7 finished runs in out/runs are reused" in compare("gru", "--retrain").err
     assert len(trials_run_here) == count
 
     Path("cell.py").write_text("def squash(hidden):\n    return -hidden.tanh()\n")
@@ -124,7 +124,11 @@ def test_the_latex_has_greek_names_and_the_notes(compare, monkeypatch):
     monkeypatch.setattr("pdabench.tasks.data.TaskDataModule.cautions", lambda data: overlap)
     compare("μ-rule", "--trainer.max_epochs", 1, suite="greek_name.yaml")
     latex = Path("out/compare.tex").read_text()
-    assert latex.isascii() and "\\mu" in latex and overlap["train_overlap"] in latex
+    assert (
+        re.sub("(?m)^%.*", "", latex).isascii()
+        and "\\mu" in latex
+        and overlap["train_overlap"] in latex
+    )
 
 
 def test_a_models_warning_is_passed_on_once_with_its_name(cases, capsys):

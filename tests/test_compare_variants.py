@@ -13,6 +13,7 @@ from pdabench.experiments.suite_file import read_suite
 
 SUITE = {
     "seeds": 1,
+    "layers": [1],
     "long": {"times": 2, "strings": 20},
     "data": {"k": 2, "m": 2, "max_length": 12, "train_size": 64, "val_size": 20, "test_size": 20},
     "model": {"phases": ["oracle"], "parameters": 3000},

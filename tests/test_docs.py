@@ -8,12 +8,14 @@ import sys
 import lightning as L
 import pytest
 import write_api
+import write_results
 from helpers import ROOT, tiny_flags
 
 from pdabench.config.keys import FIELDS
 
 TINY_SUITE = {
     "seeds": 1,
+    "layers": [2],
     "long": {"times": 2, "strings": 20},
     "trainer": {"max_epochs": 1, "limit_train_batches": 2, "accelerator": "cpu"},
     "data": {"max_length": 12, "train_size": 100, "val_size": 20, "test_size": 20},
@@ -134,3 +136,9 @@ def test_the_example_of_a_suite_runs(cli, tmp_path, trials_run_here):
 
 def test_the_api_reference_is_that_of_the_docstrings():
     assert write_api.PAGE.read_text() == write_api.reference(), "run `make api`"
+
+
+@pytest.mark.parametrize("page", write_results.PAGES, ids=lambda page: page.name)
+def test_the_tables_in_the_docs_are_the_shipped_results(page):
+    assert page.read_text() == write_results.with_results(page), "run docs/write_results.py"
+    assert "<!-- results of" in page.read_text()

@@ -1,12 +1,13 @@
 """The report's verdicts, on made-up runs whose answer is known."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 from helpers import SMALL, csv_rows, fit_tiny
-from made_up_runs import make_up
+from made_up_runs import make_up, probed
 
 from pdabench.cli.main import main
 from pdabench.config.registry import TASKS
@@ -16,7 +17,7 @@ from pdabench.pages.table import Table
 from pdabench.runs.finished import find_runs
 
 STORED = Path(__file__).with_name("stored") / "format-1"
-HIGH, LOW = (0.999, 0.995, 1.0), (0.80, 0.82, 0.81)
+HIGH, LOW = (0.999, 0.995, 1.0, 0.998, 0.997, 0.999), (0.80, 0.82, 0.81, 0.805, 0.815, 0.81)
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +65,12 @@ def test_a_clear_win(add, report):
     add("lstm", HIGH), add("gru", LOW)
     (answer,), _ = report()
     assert answer.word == "Yes." and answer.sentence.startswith(
-        "1 of 2 models gets the whole stack"
+        "lstm (forced) gets the whole stack"
     )
-    assert answer.sentence.endswith("0.998 ± 0.007, of lstm (forced).")
-    assert answer.points["Who is ahead"] == (
-        "lstm (forced) is ahead of gru (forced).\n"
-        "The lead of lstm (forced) over gru (forced) is 0.188 ± 0.030, on 3 paired seeds."
-    )
+    assert re.search(r"gru \(forced\) does not within \d+ steps.$", answer.sentence)
+    ahead, lead = answer.points["Who is ahead"].splitlines()
+    assert re.fullmatch(r"lstm \(forced\) is ahead of gru \(forced\) within \d+ steps.", ahead)
+    assert lead.endswith("is 0.188 ± 0.009, on 6 paired seeds.")
     assert not answer.points["Not decided"] and "Higher is better" in answer.points["stack_exact"]
 
 
@@ -79,11 +79,11 @@ def test_a_backbone_is_named_as_a_whole_only_if_all_of_it_is_meant(add, report):
         add("lstm", HIGH, decomposition=side), add("gru", LOW, decomposition=side, layers=1)
     add("gru", HIGH, layers=2)
     claim = report()[0][0].points["Who is ahead"].splitlines()[0]
-    assert claim == "gru (layers=2, forced) and every lstm are ahead of gru (layers=1)."
+    assert claim.startswith("gru (layers=2, forced) and every lstm are ahead of gru (layers=1) ")
 
 
 def test_a_tie(add, report):
-    add("lstm", (0.9, 0.7, 0.85)), add("gru", LOW)
+    add("lstm", (0.9, 0.7, 0.85, 0.75, 0.9)), add("gru", LOW)
     (answer,), _ = report()
     assert answer.word == "Only partly."
     assert answer.points["Who is ahead"] == (
@@ -96,23 +96,52 @@ def test_one_seed_wins_nothing(add, report):
     (answer,), _ = report()
     assert "on one seed" in answer.sentence and "ahead" not in answer.points["Who is ahead"]
     assert answer.points["Not decided"].startswith("One seed gives no interval")
+    assert answer.points["Who is ahead"].endswith("4 would do.")
 
 
-def test_runs_cut_short_win_and_lose_nothing(add, report):
-    add("lstm", (0.95, 0.96, 0.95)), add("gru", LOW, is_cut_short=True)
+def test_runs_cut_short_lose_only_to_those_with_the_same_limit(add, report):
+    (
+        add("lstm", [score - 0.04 for score in HIGH]),
+        add("gru", LOW, is_cut_short=True, **{"trainer.max_steps": 3}),
+    )
     (answer,), tables = report()
     assert answer.word == "Not decided." and "ahead" not in answer.points["Who is ahead"]
-    assert (
-        "behind: gru (forced).\nRuns that kept their last epoch: 3 of 6."
-        in (answer.points["Not decided"])
+    assert "unequal step limits" in answer.points["Not decided"]
+    assert tables["scores_dyck-k2-m3_stack_exact"][1]["model"] == "gru (forced) *"
+    add("rnn", [score + 0.1 for score in LOW], is_cut_short=True, **{"trainer.max_steps": 3})
+    assert "rnn (forced) is ahead of gru (forced)" in report()[0][0].points["Who is ahead"]
+
+
+def test_a_chart_sets_only_like_tests_against_each_other(add, real, tmp_path):
+    """Only the forced side has had the longer tests, and both have the same own scores."""
+    tested, longer = (
+        shutil.copytree(real, tmp_path / "tested"),
+        ["--data.min_length", "20", "--data.max_length", "30"],
     )
-    assert [row["model"] for row in tables["scores_dyck-k2-m3_stack_exact"]][1] == "gru (forced) *"
+    assert main(["test", str(tested), *longer]) == 0
+    assert main(["test", str(tested), *longer, "--data.score_after", "14"]) == 0
+    shutil.copytree(tested / "tests", add("lstm", [0.9])[0] / "tests")
+    add("lstm", [0.9], decomposition="latent")
+    blocks = build_report(find_runs([tmp_path / "runs"]), 24).walk()
+    (chart,) = (block for block in blocks if getattr(block, "name", "").startswith("lengths"))
+    shared = 0
+    for panel in chart.panels:
+        curves = [
+            dict(zip(line.x, line.y, strict=True))
+            for line in panel.lines
+            if line.label != "baseline"
+        ]
+        if len(curves) == 2:
+            assert curves[1].items() <= curves[0].items(), (panel.y_label, panel.title)
+            shared += 1
+    assert shared == 3 and sum(panel.y_label == "closing_memory" for panel in chart.panels) == 3
 
 
 def test_a_model_at_the_baseline_is_named(add, real, report):
     baseline = json.loads((real / "result.json").read_text())["baseline"]["stack_exact"]
     add("gru", [baseline + 0.005] * 3)
-    assert report()[0][0].word == "No."
+    (answer,), tables = report()
+    assert answer.word == "No." and not any(row["converged"] for row in tables["runs"])
     add("lstm", HIGH)
     assert report()[0][0].points["At the baseline"] == "gru (forced)."
 
@@ -125,7 +154,7 @@ def test_validation_picks_the_rate_and_test_scores_do_not(add, report):
     assert (row["picked"], row["test"]) == ("lr=0.01", pytest.approx(0.81))
     assert answer.word == "Only partly." and "edge" not in answer.points["Read with care"]
     assert [row["outcome"] for row in tables["search"]] == ["", "picked", ""]
-    assert [row["picked"] for row in tables["runs"]] == [False] * 3 + [True] * 3 + [False] * 3
+    assert [row["picked"] for row in tables["runs"]] == [False] * 6 + [True] * 6 + [False] * 6
     assert len(report(searched=())[1]["scores_dyck-k2-m3_stack_exact"]) == 3
 
 
@@ -153,7 +182,7 @@ def test_models_on_other_data_are_not_ranked_together(add, report):
 
 @pytest.mark.parametrize(
     ("first_seed", "paired", "verdict"),
-    [(0, 3, "forced is ahead"), (2, 1, "not decided: under two paired seeds")],
+    [(0, 6, "forced is ahead"), (5, 1, "forced is ahead")],
 )
 def test_forced_against_latent_counts_paired_seeds(add, report, first_seed, paired, verdict):
     add("lstm", HIGH), add("lstm", LOW, first_seed, decomposition="latent")
@@ -175,29 +204,6 @@ def test_a_long_score_stands_beside_its_own_runs_short_one_past_details(
     )
 
 
-def probed(folders, accuracy, success, site="layer 1", count=2000):
-    """The strongest controls are 0.7 for the probes, and 0.01 for the swaps."""
-    for folder in folders:
-        controls = {"untrained": 0.7, "shuffled": 0.5, "last_tokens": 0.6}
-        probe = {"site": "output", "probe": "linear", "target": "top 0", "entries": 10 * count}
-        rates = {(site, "slot"): success, (site, "random"): 0.01, (site, "nothing"): 0}
-        swaps = [
-            {"site": at, "swap": swap, "dimensions": 1, "trials": count}
-            | dict.fromkeys(("success", "swapped", "others_kept"), rate)
-            for (at, swap), rate in rates.items()
-        ]
-        finding = {
-            "format": 1,
-            "phase": 0,
-            "strings": {"train": count, "test": count},
-            "probes": [probe | controls | {"accuracy": accuracy}],
-            "interventions": swaps,
-            "source": {"settings": {}},
-        }
-        (folder / "probes").mkdir()
-        (folder / "probes/phase-0.json").write_text(json.dumps(finding))
-
-
 @pytest.mark.parametrize(
     ("options", "holds", "acts"),
     [
@@ -215,12 +221,12 @@ def test_probes_are_judged_against_their_controls(add, report, options, holds, a
     (row,) = tables["probe_verdicts"]
     assert (row["strongest control"], row["strings"]) == (
         "untrained",
-        3 * options.get("count", 2000),
+        6 * options.get("count", 2000),
     )
 
 
 def test_shown_and_listed_runs_add_up_to_a_sweeps_trials(add, cli):
-    folders = add("lstm", HIGH)
+    folders = add("lstm", HIGH[:3])
     trials = {folder.name: {"status": "done"} for folder in folders} | {
         "late": {"status": "waiting"}
     }
@@ -248,7 +254,7 @@ def test_the_lower_error_is_the_better_one():
     answer = next(block for block in blocks if isinstance(block, Answer))
     scores = json.loads((STORED / "tasks/grid/result.json").read_text())["test"]
     assert scores["cnn_error"] < scores["mdrnn_error"] and answer.sentence.startswith(
-        "cnn, with the best"
+        "cnn, whose mean"
     )
 
 

@@ -1,35 +1,25 @@
-"""The report as a reader meets it, in Chromium with no network."""
+"""The report as a reader meets it, in a browser with no network."""
 
 import json
 import re
-import shutil
 from itertools import product
 
 import pytest
+from browsers import HIDDEN_CELLS, NEEDS_CHROMIUM, brightness, browser, visit  # noqa: F401
 from helpers import fit_tiny
-from made_up_runs import make_up
-from playwright.sync_api import expect, sync_playwright
+from made_up_runs import make_up, probed
+from playwright.sync_api import expect
 
 from pdabench.cli.main import main
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH"),
-]
+pytestmark = NEEDS_CHROMIUM
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'<!--{{7*7}}"
 SCRIPT = "</script></template><script>alert(1)</script><b>bold</b>"
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
+def address(tmp_path_factory):
     root = tmp_path_factory.mktemp("report")
     fit_tiny(root / "real", model__phases=["oracle"], trainer__max_epochs=1)
     grid = product(("lstm", "gru"), ("forced", "latent"), (0.001, 0.01, 0.015), range(3))
@@ -43,41 +33,10 @@ def report(tmp_path_factory):
     result = json.loads(hostile.read_text())
     result["examples"][0]["tokens"][0] = SCRIPT
     hostile.write_text(json.dumps(result))
+    probed([root / "runs" / "8"], accuracy=0.98, success=0.9)
     page = root / "page.html"
     assert main(["report", str(root / "runs"), "--out", str(page), "--details", "1"]) == 0
     return page.as_uri()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-
-
-@pytest.fixture
-def visit(browser, report):
-    """The page must fetch nothing, run no stranger's script and log no error."""
-    events, pages = [], []
-
-    def open_page(width=1280, theme="light", place=""):
-        size = {"width": width, "height": 800}
-        page = browser.new_page(offline=True, viewport=size, color_scheme=theme)
-        page.on("request", lambda r: r.url.startswith(("data:", report)) or events.append(r.url))
-        for kind in ("dialog", "pageerror", "console"):
-            page.on(kind, lambda event: events.append(event))
-        page.goto(report + place)
-        pages.append(page)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert not events
-
-
-def brightness(locator, name):
-    colour = locator.evaluate("(element, name) => getComputedStyle(element)[name]", name)
-    return sum(map(float, re.findall(r"[\d.]+", colour)[:3])) / 3
 
 
 @pytest.mark.parametrize(("width", "theme"), [*product((390, 1280), ("light", "dark"))])
@@ -96,21 +55,25 @@ def test_it_is_readable_at_both_widths_and_in_both_themes(visit, width, theme):
     assert abs(brightness(tick, "fill") - ground) > 150
     assert abs(brightness(answer, "color") - ground) > 150
 
-    box = page.locator("#section-runs .scroll")
-    box.scroll_into_view_if_needed()
-    box.evaluate("box => box.scrollTo(300, 400)")
-    assert box.evaluate("box => box.scrollLeft > 0 && box.scrollTop > 0")
-    corner = box.bounding_box()
-    assert box.locator("th").nth(4).bounding_box()["y"] == pytest.approx(corner["y"], abs=1)
-    assert box.locator("td").first.bounding_box()["x"] == pytest.approx(corner["x"], abs=1)
+    assert page.evaluate(HIDDEN_CELLS) == 0
 
 
 def test_runs_are_filtered_and_sorted(visit):
     runs = visit().locator("#section-runs")
     rows = runs.locator("tbody tr:visible")
-    for words, count in (("gru", 18), ("lr=0.01 GRU latent", 3), ("seed=2 lr=0.015", 4), ("", 38)):
+    for words, count in (
+        ("gru", 18),
+        ("lr=0.01 GRU latent", 3),
+        ("seed=2 lr=0.015", 4),
+        ("", 38),
+        ("lstm (forced), seed 1", 3),
+        ("dyck k=2 m=3, gru, lr=0.01, latent, seed 2", 1),
+        ("not picked", 24),
+        ("kept epoch 4 model.lr=0.015", 12),
+    ):
         runs.get_by_role("searchbox").fill(words)
         expect(rows).to_have_count(count)
+    runs.get_by_role("searchbox").fill("")
     for first in ("0.300", "0.850"):
         runs.get_by_role("button", name="test", exact=True).click()
         expect(rows.first.locator("td").nth(3)).to_have_text(first)
@@ -151,3 +114,10 @@ def test_a_table_is_saved_from_the_page(visit):
     with page.expect_download() as download:
         page.get_by_text("forced_against_latent.tex").click()
     assert r"\begin{tabular}" in download.value.path().read_text()
+
+
+def test_a_probed_run_is_one_click_from_its_verdict(visit):
+    for place in (".answer", "#probe_verdicts"):
+        page = visit()
+        page.locator(place).get_by_role("link").click()
+        expect(page.get_by_role("dialog").locator("h3", has_text="Probes")).to_be_visible()

@@ -137,9 +137,9 @@ def _print_plan(
         print(f"\nThe table will also show {listed(beside)}.")
     print(
         f"\nEstimated cost of {counted(int(runs), 'run')}: {least / 60:,.1f} to {most / 60:,.1f} "
-        f"minutes with --jobs {jobs}, on one of this machine's cores each. The first is for a model "
-        "that solves each language as soon as the quickest known one, and the second for one that "
-        "solves none."
+        f"minutes with --jobs {jobs}, on one of this machine's cores each. The first is for a "
+        "model that solves each language as soon as the quickest known one, and the second for "
+        "one that solves none."
     )
 
 

@@ -45,12 +45,10 @@ def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tu
             f"{listed(names_of(learned))} get{'s' * (len(learned) == 1)} {what} right at "
             f"{ranking.LEARNED} of positions or more{seeds}{baseline}."
         )
-        rest = (
-            f" {listed(names_of(others))} {'does' if len(others) == 1 else 'do'} not{within(others)}."
-            if others
-            else ""
-        )
-        return word, sentence + rest
+        if others:
+            verb = "does" if len(others) == 1 else "do"
+            sentence += f" {listed(names_of(others))} {verb} not{within(others)}."
+        return word, sentence
     share = f"{what} right at {score.text(3)} of positions"
     limit = within(models) if verdict != "yes" else ""
     return word, f"{who} gets {share}{limit}{seeds}{baseline}.{remark}"

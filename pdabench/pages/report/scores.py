@@ -63,7 +63,8 @@ def _caption(comparison: Comparison) -> str:
     parts = [
         f"Test {comparison.metric} on {comparison.subject}"
         + f", at lengths of up to {lengths}" * bool(lengths),
-        f": the mean over {either(len(group.runs) for group in groups)} seeds ± half its 95% t-interval",
+        f": the mean over {either(len(group.runs) for group in groups)} seeds",
+        " ± half its 95% t-interval",
         f", within {limits} steps." if limits else ".",
         f" {NOT_CONVERGED} has not converged." * (not all(g.scores.converged for g in groups)),
         " † sees later symbols." * any(group.scores.sees_future for group in groups),

@@ -4,16 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pdabench.analysis.cells import Cell
 from pdabench.execution.trials import settings_in_words
+from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
 from pdabench.grouping import collected, grouped_by
-from pdabench.wording import listed
+from pdabench.wording import counted, listed
 
 
-def past_training(cells: Sequence[Cell]) -> str:
-    by_position = {"classification_accuracy", "excess_cross_entropy"}.isdisjoint(
-        c.metric for c in cells
-    )
-    return "on the positions past the length of training" if by_position else "on a test"
+def on_longer_strings(cells: Sequence[Cell]) -> str:
+    """Say what the test `long` scores, or return "" if no cell has it."""
+    if not (lengths := lengths_in_words(cells, "long")):
+        return ""
+    of_whole_strings = {"classification_accuracy", "excess_cross_entropy"}
+    if of_whole_strings.isdisjoint(cell.metric for cell in cells):
+        return f"at the positions past the length of training in strings of {lengths}"
+    return f"on strings past the length of training, of {lengths}"
 
 
 def suite_in_words(suite: Suite) -> str:
@@ -46,7 +50,7 @@ def lengths_in_words(cells: Sequence[Cell], test: str) -> str:
 
 
 def changes_in_words(cells: Sequence[Cell]) -> str:
-    """Name the settings that all rows have in place of the suite's. The others are in their names."""
+    """Name the settings that all the rows asked for have in place of the suite's."""
     first, *others = [cell.changed for cell in cells if cell.is_asked] or [{}]
     shared = {key: v for key, v in first.items() if all(own.get(key) == v for own in others)}
     return f"In place of the suite's settings: {settings_in_words(shared)}." if shared else ""
@@ -93,3 +97,14 @@ def _named(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
 def limit_in_words(cells: Sequence[Cell]) -> str:
     limits = sorted({cell.step_limit for cell in cells if cell.step_limit})
     return f"{' or '.join(f'{limit:,}' for limit in limits)} steps" if limits else "the limit"
+
+
+def seeds_in_words(cells: Sequence[Cell]) -> str:
+    *fewer, most = sorted({len(cell.seeds) for cell in cells if cell.seeds}) or [0]
+    return " or ".join([*map(str, fewer), counted(most, "seed")])
+
+
+def why_alone(request: Request, cells: Sequence[Cell]) -> str:
+    """Say so if the changed settings are why the table has no shipped row."""
+    is_alone = not (request.only or request.retrain or any(cell.is_stored for cell in cells))
+    return "No shipped result was made that way." * (is_alone and bool(request.changed))

@@ -14,26 +14,27 @@ Draw = Callable[[Lines, Cell, Look], None]
 
 def suite_charts(cells: Sequence[Cell], looks: Mapping[str, Look]) -> list[Chart]:
     limit, target = captions.limit_in_words(cells), captions.targets_in_words(cells)
-    seeds = " or ".join(map(str, sorted({len(cell.seeds) for cell in cells})))
+    seeds, metrics = captions.seeds_in_words(cells), captions.metrics_in_words(cells)
     charts: list[tuple[str, str, Draw, str]] = [
         (
             "solved",
             "Seeds solved against steps",
             _solved,
-            f"The share of {seeds} seeds whose validation {captions.metrics_in_words(cells)} has reached {target}. The limit is {limit}.",
+            f"The share of {seeds} whose validation {metrics} has reached {target}. The limit is "
+            f"{limit}.",
         ),
         (
             "lengths",
             "Test scores over length",
             _over_length,
-            f"The mean over {seeds} seeds, trained for up to {limit}. A band is their range. The "
+            f"The mean over {seeds}, trained for up to {limit}. A band is their range. The "
             "lengths of training are shaded, and beyond them only later positions count.",
         ),
         (
             "training",
             "Validation scores over training",
             _over_steps,
-            f"The median over {seeds} seeds, each held at its last score once it has ended. The "
+            f"The median over {seeds}, each held at its last score once it has ended. The "
             f"limit is {limit}, after which the rate decays.",
         ),
         (

@@ -9,7 +9,8 @@ from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun
 
 _TERMS = {
-    "string": "The shortest prefix found, over all seeds, at whose end the model is wrong. [x]×n is x repeated n times.",
+    "string": "The shortest prefix found, over all seeds, at whose end the model is wrong. "
+    "[x]×n is x repeated n times.",
     "length by seed": "Each seed's shortest. With none found, a longer mistake may still exist.",
 }
 

@@ -14,6 +14,7 @@ from pdabench.experiments.suite import Suite
 from pdabench.pages.suite import captions
 from pdabench.wording import listed
 
+_OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW"}
 _SOURCES = {
     **dict.fromkeys(
         ("dyck", "anbn", "wcwr", "parity", "transformer_decoder", "transformer_encoder"), "shi2022"
@@ -38,29 +39,29 @@ _SOURCES = {
 def method_paragraph(suite: Suite, plans: Sequence[CellPlan], cells: Sequence[Cell]) -> str:
     """Describe how the rows were made. Where the `plans` differ, it names each value."""
 
-    def values(read: Callable[[CellPlan], Any], form: str = "g") -> str:
-        return " or ".join(dict.fromkeys(format(read(plan), form) for plan in plans))
+    def either(read: Callable[[CellPlan], str]) -> str:
+        return " or ".join(dict.fromkeys(map(read, plans)))
 
-    def each(read: Callable[[CellPlan], Any]) -> str:
-        return " or ".join(dict.fromkeys(listed([f"{v:g}" for v in read(plan)]) for plan in plans))
-
-    seeds = " or ".join(map(str, sorted({len(cell.seeds) for cell in cells if cell.seeds})))
-    suite_name, optimizers = captions.suite_in_words(suite), {"adam": "Adam", "adamw": "AdamW"}
-    longer = captions.lengths_in_words(cells, "long")
+    languages = listed(list(dict.fromkeys(cell.language for cell in cells)))
+    budget = either(lambda plan: f"{plan.config.model.parameters:,}")
+    optimizer = either(lambda plan: _OPTIMIZERS[plan.config.model.optimizer])
+    batch = either(lambda plan: str(plan.config.data.batch_size))
+    depths = either(lambda plan: listed(list(map(str, plan.method.layers))))
+    rates = either(lambda plan: listed([f"{rate:g}" for rate in plan.method.rates]))
+    longer = captions.on_longer_strings(cells)
     sentences = [
-        f"We used t{suite_name[1:]}, on {listed(list(dict.fromkeys(c.language for c in cells)))}.",
-        f"Each model had about {values(lambda p: p.config.model.parameters, ',')} trained parameters, "
-        f"and was trained with {values(lambda p: optimizers[p.config.model.optimizer], '')} on "
-        f"batches of {values(lambda p: p.config.data.batch_size)} strings of {captions.lengths_in_words(cells, 'same')}.",
+        f"We used t{captions.suite_in_words(suite)[1:]}, on {languages}.",
+        f"Each model had about {budget} trained parameters, and was trained with {optimizer} on",
+        f"batches of {batch} strings of {captions.lengths_in_words(cells, 'same')}.",
         *dict.fromkeys(_schedule_in_words(plan.config, cells) for plan in plans),
-        f"For each backbone and language we searched the depths {each(lambda p: p.method.layers)} and the "
-        f"learning rates {each(lambda p: p.method.rates)}, with up to {MOST_WIDENINGS} further rates while "
-        "the best lay at an edge. The search ran on a seed that was not scored, and picked on "
-        "validation alone: by reaching the target, and then on strings of up to twice the length.",
-        f"We report {captions.metrics_in_words(cells)} as the mean over {seeds} seeds"
-        + (f", {captions.past_training(cells)} of strings of {longer}." if longer else "."),
-        "A lead is by an exact rank-sum test over the seeds, at 5% for each language and test after "
-        "Holm's weighted correction.",
+        f"For each backbone and language we searched over {depths} layers and the learning rates",
+        f"{rates}, with up to {MOST_WIDENINGS} further rates while the best lay at an edge.",
+        "The search ran on a seed that was not scored, and picked on validation alone: by reaching",
+        "the target, and then on strings of up to twice the length.",
+        f"We report {captions.metrics_in_words(cells)} as the mean over",
+        f"{captions.seeds_in_words(cells)}{f', {longer}' * bool(longer)}.",
+        "A lead is by an exact rank-sum test over the seeds, at 5% for each language and test",
+        "after Holm's weighted correction.",
         captions.changes_in_words(cells),
     ]
     return " ".join(filter(None, sentences))
@@ -72,18 +73,17 @@ def _schedule_in_words(config: Config, cells: Sequence[Cell]) -> str:
         return f"It trained for up to {limit}, under the schedule {model.schedule}."
     goes_on = " A run that reached it went on while longer validation strings still improved."
     return (
-        f"It trained at a constant rate until its validation score reached {model.stop_at:g}, or else "
-        f"for {limit}.{goes_on * bool(model.long_patience)} The rate then fell to 0 over a sixth as "
-        "many steps again."
+        f"It trained at a constant rate until its validation score reached {model.stop_at:g}, or "
+        f"else for {limit}.{goes_on * bool(model.long_patience)} The rate then fell to 0 over a "
+        "sixth as many steps again."
     )
 
 
 def provenance_in_words(provenance: Mapping[str, Any]) -> str:
     commit = f" at commit {provenance['commit'][:10]}" if provenance["commit"] else ""
-    return (
-        f"Made with pdabench {provenance['version']}{commit}{', modified' * bool(provenance['modified'])}, "
-        f"Python {provenance['python']} and torch {provenance['torch']}, on {provenance['device']}."
-    )
+    code = f"pdabench {provenance['version']}{commit}{', modified' * bool(provenance['modified'])}"
+    libraries = f"Python {provenance['python']} and torch {provenance['torch']}"
+    return f"Made with {code}, {libraries}, on {provenance['device']}."
 
 
 def bibliography(suite: Suite, plans: Sequence[CellPlan], cells: Sequence[Cell]) -> str:

@@ -34,9 +34,8 @@ def suite_page(
     suite, own, languages = request.suite, hers(cells), by_language(cells)
     who = listed(own) if len(own) <= _MOST_NAMED else f"{len(own)} backbones"
     title = f"{'Does' if len(own) == 1 else 'Do'} {who} solve the suite {suite.name}?"
-    page = Page(
-        title, subtitle=f"{captions.suite_in_words(suite)}. {captions.changes_in_words(cells)}"
-    )
+    changes = f"{captions.changes_in_words(cells)} {captions.why_alone(request, cells)}"
+    page = Page(title, subtitle=f"{captions.suite_in_words(suite)}. {changes}".strip())
 
     answers = [answer_about(label, list(languages.values())) for label in own]
     for answer in answers[1:]:

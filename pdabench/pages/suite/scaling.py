@@ -50,10 +50,10 @@ def _chart(key: str, cells: Sequence[Cell], row_looks: Mapping[str, Look]) -> Ch
             x = [cell.changed[key] for cell in points]
             panel.lines.append(Series(line, x, means, looks[line], range(len(x)), margins))
         panels.append(panel)
-    seeds = " or ".join(map(str, sorted({len(cell.seeds) for cell in cells})))
     about = (
-        f"The mean over {seeds} seeds with its 95% interval, within {captions.limit_in_words(cells)}. "
-        f"same is {captions.lengths_in_words(cells, 'same')}, and long is beyond. {captions.changes_in_words(cells)}"
+        f"The mean over {captions.seeds_in_words(cells)} with its 95% interval, within "
+        f"{captions.limit_in_words(cells)}. same is {captions.lengths_in_words(cells, 'same')}, "
+        f"and long is beyond. {captions.changes_in_words(cells)}"
     ).strip()
     return Chart(
         file_name("compare", name), f"Test scores against {name}", panels, 2, caption=about

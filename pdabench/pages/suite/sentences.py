@@ -14,7 +14,7 @@ _WHERE = {"same": "At the lengths of training", "long": "On longer strings"}
 
 
 def hers(cells: Sequence[Cell]) -> list[str]:
-    """Return the labels of the rows that a page is about: those trained here, or else those named."""
+    """Return the labels of the rows that a page is about: those trained here, or else all named."""
     asked = [cell for cell in cells if cell.is_asked]
     trained = [cell for cell in asked if not cell.is_stored]
     return list(dict.fromkeys(cell.label for cell in trained or asked))

@@ -9,16 +9,10 @@ from pdabench.analysis.suite_summary import SUMMARY_RULE, RowSummary, summaries_
 from pdabench.execution.trials import settings_in_words
 from pdabench.experiments.suite import Suite
 from pdabench.grouping import grouped_by
+from pdabench.pages.suite import captions
 from pdabench.pages.suite.captions import (
-    changes_in_words,
     footnotes,
-    lengths_in_words,
-    limit_in_words,
-    metrics_in_words,
     notes_of,
-    past_training,
-    suite_in_words,
-    targets_in_words,
 )
 from pdabench.pages.suite.sentences import hers
 from pdabench.pages.table import Table
@@ -88,20 +82,24 @@ def _baseline(results: LanguageResults) -> str:
 def _what_is_scored(
     suite: Suite, cells: Sequence[Cell], languages: Mapping[str, LanguageResults]
 ) -> Iterator[str]:
-    seeds = sorted({len(cell.seeds) for cell in cells if cell.seeds})
-    yield f"{suite_in_words(suite)}."
-    yield f"Each entry is the mean test {metrics_in_words(cells)} over {' or '.join(map(str, seeds or [0]))} seeds,"
-    for test, own in grouped_by(languages.values(), lambda results: results.hardest_test).items():
-        tested = [cell for results in own for cell in results.cells]
-        if test == "long":
-            yield f"{past_training(tested)} of strings of {lengths_in_words(tested, test)},"
-        elif any(cell.seeds for cell in tested):
-            names = listed([results.cells[0].language for results in own])
-            yield f"for {names} at the lengths of training, {lengths_in_words(tested, test)},"
-    yield f"and in brackets the seeds that reached {targets_in_words(cells)} on validation within {limit_in_words(cells)}."
-    yield from filter(None, [changes_in_words(cells)])
+    by_test = grouped_by(languages.values(), lambda results: results.hardest_test)
+    longer, same = ([c for own in by_test.get(t, ()) for c in own.cells] for t in ("long", "same"))
+    yield f"{captions.suite_in_words(suite)}."
+    where = f", {captions.on_longer_strings(longer)}" if longer else ""
+    metrics, seeds = captions.metrics_in_words(cells), captions.seeds_in_words(cells)
+    yield f"An entry is the mean test {metrics} over {seeds}{where}."
+    if lengths := captions.lengths_in_words(same, "same"):
+        names = listed(list(dict.fromkeys(cell.language for cell in same)))
+        yield f"On {names} it is at the lengths of training, {lengths}."
+    yield f"In brackets are {_solvers(cells)}."
+    yield from filter(None, [captions.changes_in_words(cells)])
     if any(cell.sees_future for cell in cells):
         yield "† sees later symbols, so this is no prediction and wins nothing."
+
+
+def _solvers(cells: Sequence[Cell]) -> str:
+    target, limit = captions.targets_in_words(cells), captions.limit_in_words(cells)
+    return f"the seeds that reached {target} on validation within {limit}"
 
 
 def cells_table(suite: Suite, cells: Sequence[Cell], name: str = "compare_cells") -> Table:
@@ -127,22 +125,16 @@ def cells_table(suite: Suite, cells: Sequence[Cell], name: str = "compare_cells"
         _records(suite, by_language(cells), []),
         ["language", "backbone"],
     )
-    longer = lengths_in_words(cells, "long")
-    table.caption = " ".join(
-        filter(
-            None,
-            [
-                f"{suite_in_words(suite)}. solved counts the seeds that reached {targets_in_words(cells)} on "
-                f"validation within {limit_in_words(cells)}, and a miss counts as infinite in the median.",
-                f"same is the test {metrics_in_words(cells)} on strings of {lengths_in_words(cells, 'same')}, as the "
-                "mean over the seeds ± half its 95% t-interval.",
-                longer and f"long is that {past_training(cells)} of strings of {longer}.",
-                "The shortest mistake is the length of the shortest counterexample found for any seed.",
-                changes_in_words(cells),
-            ],
-        )
-    )
-    table.footnotes = footnotes(cells)
+    sentences = [
+        f"{captions.suite_in_words(suite)}. solved counts {_solvers(cells)}.",
+        "A miss counts as infinite in the median.",
+        f"same is the test {captions.metrics_in_words(cells)} on strings of",
+        f"{captions.lengths_in_words(cells, 'same')}: the mean ± half its 95% t-interval.",
+        f"long is that {longer}." if (longer := captions.on_longer_strings(cells)) else "",
+        "The shortest mistake is the length of the shortest counterexample found for any seed.",
+        captions.changes_in_words(cells),
+    ]
+    table.caption, table.footnotes = " ".join(filter(None, sentences)), footnotes(cells)
     return table
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from pdabench.analysis.cells import Cell, by_language
 from pdabench.experiments.request import Request
 from pdabench.pages.page import Answer
+from pdabench.pages.suite.captions import why_alone
 from pdabench.pages.suite.commands import what_would_settle
 from pdabench.pages.suite.sentences import answer_about, hers
 from pdabench.pages.suite.table import cells_table, suite_table
@@ -18,7 +19,7 @@ def terminal_report(request: Request, cells: Sequence[Cell], out: Path) -> Itera
     """Yield the tables and the paragraphs."""
     table, own = suite_table(request.suite, cells), hers(cells)
     yield table
-    yield "\n".join([table.caption, *table.footnotes])
+    yield "\n".join(filter(None, [table.caption, why_alone(request, cells), *table.footnotes]))
     yield cells_table(request.suite, [cell for cell in cells if cell.is_asked])
     languages = list(by_language(cells).values())
     for label in own:

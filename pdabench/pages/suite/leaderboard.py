@@ -1,0 +1,68 @@
+"""Writes the shipped and the contributed results as one static page: `make leaderboard`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from pdabench.analysis.cells import Cell, by_language
+from pdabench.analysis.ranking import LEAD_RULE
+from pdabench.analysis.variants import with_variants
+from pdabench.config.shipped import shipped
+from pdabench.experiments.cell_files import others_cells, read_cells
+from pdabench.experiments.suite import Suite
+from pdabench.experiments.suite_file import read_suite
+from pdabench.pages.looks import looks_of
+from pdabench.pages.page import Block, Page, PageSection, Verbatim
+from pdabench.pages.suite.charts import suite_charts
+from pdabench.pages.suite.method import method_paragraph
+from pdabench.pages.suite.sentences import answer_on
+from pdabench.pages.suite.table import cells_table, suite_table
+from pdabench.version import __version__
+
+_FIRST = ("stack", "state-tracking")
+
+
+def leaderboard() -> Page:
+    names = sorted(path.stem for path in shipped("suites").glob("*.yaml"))
+    suites = map(read_suite, dict.fromkeys([*_FIRST, *names]))
+    sections = [_section(suite, cells) for suite in suites if (cells := shipped_cells(suite))]
+    page = Page("Which sequence models learn a stack?", [*sections])
+    page.subtitle = f"The results that ship with pdabench {__version__}."
+    command = "pdabench compare --suite stack --backbones my_model.py:MyModel --out mine --jobs 2"
+    page.blocks.append(
+        PageSection("Method", [LEAD_RULE, "To add your own row:", Verbatim(command)])
+    )
+    return page
+
+
+def shipped_cells(suite: Suite) -> list[Cell]:
+    paths = sorted(shipped("suites").glob(f"results/{suite.name}-{suite.scale}-*.json"))
+    cells = [
+        cell.model_copy(update={"is_stored": True}) for path in paths for cell in read_cells(path)
+    ]
+    return sorted(cells, key=lambda cell: list(suite.languages).index(cell.language))
+
+
+def _section(suite: Suite, cells: list[Cell]) -> PageSection:
+    plans = [suite.plan(language, "lstm", {}) for language in by_language(cells)]
+    for path in sorted(shipped("suites").glob(f"contributed/{suite.name}-*.json")):
+        cells += others_cells(path, suite, plans)
+    cells = with_variants(cells)
+    table = replace(suite_table(suite, cells), name=suite.name)
+    solved, lengths, *_ = suite_charts(cells, looks_of(cell.label for cell in cells))
+    folded: dict[str, list[Block]] = {
+        "Who is ahead": [answer_on(*own) for own in by_language(cells).items()],
+        "Every cell": [cells_table(suite, cells, f"{suite.name}_cells")],
+        **{chart.title: [chart.caption, replace(chart, name="")] for chart in (solved, lengths)},
+        "How it was trained": [method_paragraph(suite, plans, cells)],
+    }
+    details = (PageSection(title, blocks, folded=True) for title, blocks in folded.items())
+    return PageSection(
+        suite.name,
+        [f"The suite {suite.name}. {suite.description}", table, *table.footnotes, *details],
+    )
+
+
+if __name__ == "__main__":
+    leaderboard().write(path := Path(sys.argv[1]))
+    print(f"The page is {path}.")

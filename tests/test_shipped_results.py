@@ -1,0 +1,130 @@
+"""The shipped suites and their results: their versions, and the answers that are known."""
+
+import json
+from functools import cache
+
+import numpy as np
+import pytest
+from helpers import ROOT
+
+from pdabench.analysis.selection import Validation
+from pdabench.config.identity import digest
+from pdabench.config.keys import settings_of
+from pdabench.config.resolve import validate
+from pdabench.experiments.cell_files import read_cells
+from pdabench.experiments.cell_plan import behaviour_of
+from pdabench.experiments.search import search
+from pdabench.experiments.suite_file import SCALES, read_suite
+from pdabench.pages.suite.leaderboard import leaderboard
+from pdabench.tasks.data import data_module_of
+from pdabench.training.rehearsal import remembering
+
+VERSIONS = json.loads((ROOT / "tests/suite_versions.json").read_text())
+FILES = sorted(ROOT.glob("suites/results/*.json"))
+
+
+def picks_on_made_up_runs():
+    rng, picks = np.random.default_rng(0), []
+    for _ in range(200):
+        ended, chance = {}, rng.random() ** 3
+        while missing := [
+            c for c in search(ended, [1, 2], [0.003, 0.01, 0.03]).needed if c not in ended
+        ]:
+            for choice in missing:
+                score, longer, steps = 1 - rng.random(3) / 50
+                ended[choice] = Validation(score, 1, 1, rng.random() < chance, steps, longer)
+        picks.append(search(ended, [1, 2], [0.003, 0.01, 0.03]))
+    return picks
+
+
+def fingerprint_of(name):
+    """A digest of a suite's settings, of its rule of search, and of a sample of its strings."""
+    parts = [picks_on_made_up_runs()]
+    for scale in SCALES:
+        suite = read_suite(name, scale)
+        parts += [suite.plan(language, "lstm", {}).conditions for language in suite.languages]
+    for language in (suite := read_suite(name)).languages:
+        plan = suite.plan(language, "lstm", {})
+        few = {f"data.{split}_size": 12 for split in ("train", "val", "test", "long_val")}
+        data = data_module_of(validate(settings_of(plan.config) | few))
+        parts.append(data.contents_digest)
+    return digest(parts)[:16]
+
+
+@pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("suites/*.yaml"))])
+def test_a_suite_changes_only_with_its_version(name):
+    version, today = read_suite(name).version, fingerprint_of(name)
+    assert VERSIONS.get(name, {}).get(str(version)) == today, (
+        f"The strings or the protocol of {name} have changed. Raise its version, add the new "
+        "fingerprint to tests/suite_versions.json, and run `make results`."
+    )
+
+
+@pytest.mark.filterwarnings("error::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("scale", SCALES)
+def test_every_language_of_stack_but_scan_is_tested_past_the_length_of_training(scale):
+    suite = read_suite("stack", scale)
+    tests = {language: suite.plan(language, "lstm", {}).long_test for language in suite.languages}
+    assert not tests.pop("scan") and {test["data.score_after"] for test in tests.values()} == {40}
+    assert sorted(tests) == ["anbn", "bracket_arithmetic", "dyck", "parity", "wcwr"]
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_shipped_results_are_decided_and_those_of_todays_suite_and_code(path):
+    suite, cells = read_suite(*path.stem.rsplit("-", 2)[:2]), read_cells(path)
+    assert json.loads(path.read_text())["suite_version"] == suite.version
+    for cell in cells:
+        plan = suite.plan(cell.language, cell.backbone, {})
+        assert (cell.key, cell.conditions, cell.step_limit) == (
+            plan.key,
+            plan.conditions,
+            plan.method.steps,
+        )
+        assert [seed.seed for seed in cell.seeds] == list(range(8)) and not cell.failed_tests
+        assert {run.layers for run in cell.search} == {1, 2}
+    # Between them the files rehearse every backbone and every language.
+    with remembering():
+        cell = cells[FILES.index(path) % len(cells)]
+        plan = suite.plan(cell.language, cell.backbone, {})
+        assert behaviour_of(plan.at_depth(cell.deepest)).change_since(cell.behaviour) == ""
+
+
+@cache
+def shipped(suite, backbone, language):
+    cells = read_cells(ROOT / f"suites/results/{suite}-quick-{backbone}.json")
+    return next(cell for cell in cells if cell.language == language)
+
+
+@pytest.mark.parametrize("language", ["parity", "even-pairs", "cycle-navigation", "S3", "A5"])
+def test_the_lstm_tracks_a_state_at_any_length(language):
+    seeds = shipped("state-tracking", "lstm", language).seeds
+    assert sum(bool(seed.steps) and seed.scores["long"] >= 0.98 for seed in seeds) >= 7
+
+
+@pytest.mark.parametrize(
+    "known",
+    [
+        *[("state-tracking", name, "parity") for name in ("deltanet", "slstm")],
+        ("state-tracking", "deltaproduct", "S3"),
+        *[("stack", name, "dyck") for name in ("transformer", "lstm", "stack_rnn")],
+    ],
+    ids=" ".join,
+)
+def test_what_is_known_to_be_solved_is(known):
+    assert shipped(*known).solved >= 7
+
+
+@pytest.mark.parametrize("backbone", ["mamba2", "transformer", "deltanet_positive"])
+def test_what_cannot_track_parity_is_at_chance_on_longer_strings(backbone):
+    seeds = shipped("state-tracking", backbone, "parity").seeds
+    assert max(seed.scores["long"] for seed in seeds) <= 0.55
+
+
+def test_the_leaderboard_has_every_shipped_row(tmp_path):
+    leaderboard().write(tmp_path / "index.html")
+    page = (tmp_path / "index.html").read_text()
+    for cell in (cell for path in FILES for cell in read_cells(path)):
+        scores = cell.scores("long") or cell.scores("same")
+        assert f"{scores.estimate.mean:.3f} ({cell.solved}/8)" in page
+    assert str(ROOT) not in page
