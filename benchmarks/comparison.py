@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -42,23 +42,28 @@ def environment(**values: str) -> Iterator[None]:
 
 
 def training(sources: Sequence[Path], folder: Path, rounds: int) -> None:
+    """Keep both sides loaded and let them take turns, since the machine's speed wanders."""
+
+    def ask(side: "subprocess.Popen[str]", name: str) -> dict[str, float]:
+        print(name, file=side.stdin, flush=True)
+        return json.loads(side.stdout.readline())
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     torch.set_num_threads(1)
-    with environment(OMP_NUM_THREADS="1"):
-        runs = [
-            [run([*SIDE, "training", *BACKBONES], source=s) for s in sources] for _ in range(rounds)
+    with environment(OMP_NUM_THREADS="1"), ExitStack() as stack:
+        sides = [
+            stack.enter_context(subprocess.Popen([*SIDE, "training"], cwd=source, **pipes))
+            for source in sources
         ]
-    found, rate = (
-        [[json.loads(side.output) for side in pair] for pair in runs],
-        matrix_product_rate(),
-    )
-    for name, target in TARGETS.items():
-        speed = median(ours[name]["speed"] for ours, _ in found)
-        share = 6 * found[0][0][name]["parameters"] * speed / rate
-        ratios = [ours[name]["speed"] / theirs[name]["speed"] for ours, theirs in found]
-        more = f"{speed:,.0f} a second, {share:.0%} of the matrix rate"
-        row(f"training tokens a second, `{name}`", ratios, target, more)
-    peaks = [ours.peak_gb / theirs.peak_gb for ours, theirs in runs]
-    row("peak memory", peaks, "at most 1", f"{runs[-1][0].peak_gb:.2f} GB")
+        for name, target in TARGETS.items():
+            pairs = [[ask(side, name) for side in sides] for _ in range(rounds)]
+            speed = median(ours["speed"] for ours, _ in pairs)
+            share = 6 * pairs[0][0]["parameters"] * speed / matrix_product_rate()
+            ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
+            more = f"{speed:,.0f} a second, {share:.0%} of the matrix rate"
+            row(f"training tokens a second, `{name}`", ratios, target, more)
+    ours, theirs = (side["peak_gb"] for side in pairs[-1])
+    row("peak memory", [ours / theirs], "at most 1", f"{ours:.2f} GB")
 
 
 def fixed_cost(sources: Sequence[Path], folder: Path, rounds: int) -> None:

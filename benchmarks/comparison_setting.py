@@ -1,6 +1,7 @@
 """One side of benchmarks/comparison.py. It uses only what every release has, and prints JSON."""
 
 import json
+import resource
 import sys
 import tempfile
 import time
@@ -47,7 +48,11 @@ def training(name: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         result = pdabench.fit(SETTING, own, {"run_dir": folder}).result
         timing = torch.load(f"{folder}/checkpoints/last.ckpt")["progress"]["timings"][1]
-    return {"speed": timing["tokens"] / timing["seconds"], "parameters": result["parameters"]}
+    return {
+        "speed": timing["tokens"] / timing["seconds"],
+        "parameters": result["parameters"],
+        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+    }
 
 
 def sampling_seconds(length: int) -> float:
@@ -66,6 +71,7 @@ if __name__ == "__main__":
     sys.path.insert(0, "")
     work, *arguments = sys.argv[1:]
     if work == "training":
-        print(json.dumps({name: training(name) for name in arguments}))
+        for line in sys.stdin:
+            print(json.dumps(training(line.strip())), flush=True)
     else:
         print(sampling_seconds(int(arguments[0])))

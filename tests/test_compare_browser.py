@@ -127,7 +127,7 @@ def test_she_sees_hers_with_chosen_rivals_alone(visit):
 
 def test_she_sees_where_it_fails_on_a_stack_and_on_a_finite_automaton(visit):
     section = visit().locator("#section-where-it-fails")
-    expect(section.locator("#counterexamples tbody tr")).to_have_count(2)
+    expect(section.locator("#compare_counterexamples tbody tr")).to_have_count(2)
     section.get_by_text("on long strings of parity").click()
     for subject in ("stack", "state"):
         expect(

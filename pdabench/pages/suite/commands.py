@@ -77,7 +77,7 @@ def what_would_settle(
         }
         has_rivals = any(cell.is_stored for cell in cells)
         yield (
-            f"On {listed(rising)}, seeds that missed the target were still improving. A higher "
+            f"On {listed(rising)}, seeds that missed the target had not levelled off. A higher "
             "limit goes on from there"
             + ", and is ranked only with rows that are trained to it too" * has_rivals
             + ":",

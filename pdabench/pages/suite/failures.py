@@ -30,7 +30,7 @@ def failures_section(cells: Sequence[Cell], runs: dict[str, FinishedRun]) -> Pag
     ]
     if not records:
         return None
-    table = Table.of("counterexamples", records, terms=_TERMS, is_sortable=False)
+    table = Table.of("compare_counterexamples", records, terms=_TERMS, is_sortable=False)
     table.caption = (
         "The shortest counterexamples that pdabench falsify found. Stacks read bottom first."
     )

@@ -47,6 +47,7 @@ def method_paragraph(suite: Suite, plans: Sequence[CellPlan], cells: Sequence[Ce
     optimizer = either(lambda plan: _OPTIMIZERS[plan.config.model.optimizer])
     batch = either(lambda plan: str(plan.config.data.batch_size))
     depths = either(lambda plan: listed(list(map(str, plan.method.layers))))
+    layers = "1 layer" if depths == "1" else f"{depths} layers"
     rates = either(lambda plan: listed([f"{rate:g}" for rate in plan.method.rates]))
     longer = captions.on_longer_strings(cells)
     sentences = [
@@ -54,7 +55,7 @@ def method_paragraph(suite: Suite, plans: Sequence[CellPlan], cells: Sequence[Ce
         f"Each model had about {budget} trained parameters, and was trained with {optimizer} on",
         f"batches of {batch} strings of {captions.lengths_in_words(cells, 'same')}.",
         *dict.fromkeys(_schedule_in_words(plan.config, cells) for plan in plans),
-        f"For each backbone and language we searched over {depths} layers and the learning rates",
+        f"For each backbone and language we tried {layers} at the learning rates",
         f"{rates}, with up to {MOST_WIDENINGS} further rates while the best lay at an edge.",
         "The search ran on a seed that was not scored, and picked on validation alone: by reaching",
         "the target, and then on strings of up to twice the length.",

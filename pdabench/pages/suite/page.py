@@ -68,10 +68,9 @@ def suite_page(
         )
     page.blocks.append(PageSection("Each language", [answer_on(*own) for own in languages.items()]))
     if settings := settings_among(runs.values()):
-        about = "Those that were trained here and scored. A click on a setting opens one."
-        page.blocks.append(
-            PageSection("Runs", [PageSection(about, [runs_table(settings)], folded=True)])
-        )
+        table_of_runs: list[Block] = ["A click on a setting opens its run.", runs_table(settings)]
+        trained = PageSection("The scored runs that were trained here", table_of_runs, folded=True)
+        page.blocks.append(PageSection("Runs", [trained]))
         page.views = run_views(settings)
     described: list[Block] = [*filter(None, [suite.description]), paragraph, LEAD_RULE, _PLACES]
     sources = Verbatim(method.bibliography(suite, plans, cells), "compare.bib")

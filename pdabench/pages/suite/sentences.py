@@ -10,6 +10,7 @@ from pdabench.pages.sentences import leads_in_words, plain_names, within
 from pdabench.pages.suite.captions import limit_in_words
 from pdabench.wording import counted, listed
 
+_MOST_LISTED = 3
 _WHERE = {"same": "At the lengths of training", "long": "On longer strings"}
 
 
@@ -32,7 +33,10 @@ def answer_about(label: str, languages: Sequence[LanguageResults]) -> Answer:
     kinds = grouped_by(
         trained, lambda c: "all" if c.solved == len(c.seeds) else "some" if c.solved else "none"
     )
-    names = {kind: listed([cell.language for cell in alike]) for kind, alike in kinds.items()}
+    names = {
+        kind: listed([cell.language for cell in alike], "or" if kind == "none" else "and")
+        for kind, alike in kinds.items()
+    }
     clauses = {
         "all": "solves {} on every seed",
         "some": "solves {} on some seeds",
@@ -79,7 +83,11 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
             ("Behind", ranking.behind(scores)),
             ("Ahead of", ranking.ahead_of[scores]),
         ):
-            sentence += f" {words} {listed(plain_names(others))}." if others else ""
+            is_everyone = len(others) == count - 1 > _MOST_LISTED
+            names_in_words = (
+                f"all {count - 1} others" if is_everyone else listed(plain_names(others))
+            )
+            sentence += f" {words} {names_in_words}." if others else ""
         yield sentence + " No lead is decided." * (count > 1 and worst - best + 1 == count)
 
 
