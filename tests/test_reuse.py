@@ -20,7 +20,7 @@ from pdabench.data import batching, sampling
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.models.heads import Heads
-from pdabench.tasks import schedule
+from pdabench.tasks import schedules
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.oracle.loss_weights import LossWeights
 from pdabench.training.rehearsal import rehearse
@@ -195,7 +195,7 @@ EDITS = {
     "second moment": lambda: with_other_options(torch.optim.AdamW, betas=(0.9, 0.998)),
     "epsilon": lambda: with_other_options(torch.optim.AdamW, eps=1e-6),
     "weight decay": lambda: with_other_options(torch.optim.AdamW, weight_decay=0),
-    "schedule": lambda: scaled(schedule.Schedule, "_share", 0.99),
+    "schedule": lambda: scaled(schedules.Schedule, "_share", 0.99),
     "batches": in_reverse,
     "sampler": lambda: (sampling, "_DRAWS_A_ROUND", 1_000),
 }
