@@ -20,7 +20,7 @@ from pdabench.models.backbones.positions import sinusoids
 from pdabench.models.backbones.rnn import RNN
 from pdabench.models.backbones.stack_rnn import StackRNN
 from pdabench.models.building import backbone_maker
-from pdabench.models.heads import Heads
+from pdabench.models.heads import Heads, TwoLayerHeads
 from pdabench.models.kernels import heads as heads_kernel
 from pdabench.models.kernels import library, running
 from pdabench.models.kernels.program import Program
@@ -110,7 +110,7 @@ def test_heads_equal_one_mlp_for_each_slot(path, kind, tokens):
         "latent": layout.whole(3),
         "state": layout.state_part(),
     }
-    heads = Heads(windows[kind], middle=13, classes=7, shared=kind == "forced")
+    heads = TwoLayerHeads(windows[kind], middle=13, classes=7, shared=kind == "forced")
     hidden = (4 * torch.randn(tokens, 34)).requires_grad_()
     parts = {"forced": hidden[:, 4:].split(10, 1), "latent": [hidden] * 3, "state": [hidden[:, :4]]}
     logits = []
@@ -210,7 +210,7 @@ def test_the_training_step_can_be_traced_for_compilation():
 def test_nan_is_not_swallowed(path):
     inputs = torch.full((2, 2, 3), torch.nan)
     assert LSTM(3, 4, 1)(inputs, torch.tensor([2, 2])).isnan().all()
-    heads = Heads(Layout(1, 1, 2).whole(), 4, 3)
+    heads = TwoLayerHeads(Layout(1, 1, 2).whole(), 4, 3)
     heads.bias2.data[0, 2] = torch.nan
     assert heads.loss(torch.zeros(2, 3), torch.zeros(1, 2, dtype=torch.long), torch.ones(2)).isnan()
 
@@ -239,7 +239,7 @@ MODULES = {
     RNN: lambda: RNN(5, 7, 2),
     StackRNN: lambda: StackRNN(5, 7, 2),
     SelfAttention: lambda: SelfAttention(5, 8, causal=True, dropout=0.1, head_size=2),
-    Heads: lambda: Heads(Layout(1, 1, 4).whole(), 4, 50),
+    TwoLayerHeads: lambda: TwoLayerHeads(Layout(1, 1, 4).whole(), 4, 50),
 }
 
 

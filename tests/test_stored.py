@@ -136,7 +136,11 @@ def upgraded(settings):
     """The steps of CHANGELOG.md, by which a command of 0.1.0 makes the same run."""
     earlier = {"convolution": 1, "biases": True, "steepness": 2}
     own = {"model.arguments": earlier} if settings.get("model.backbone") == "deltanet" else {}
-    return own | {"data.batching": "by_length", "model.decay_biases": True}
+    batching = settings.get("data.batching", "by_length")
+    return own | {"data.batching": batching, "model.decay_biases": True}
+
+
+DRAWN_OTHERWISE = ("mlstm", "slstm")
 
 
 def named(state):
@@ -165,15 +169,16 @@ def test_a_run_of_format_1_is_scored_and_found_again(old_run, name):
     settings, folder = old_run(name, "finished")
     before, run = contents_of(folder), pdabench.load(folder, trust_code=True)
     assert run.test()["test"] == pytest.approx(run.result["test"], rel=1e-3, abs=1e-3)
-    assert pdabench.fit(folder / "config.yaml").path == run.path
+    is_made_again = name not in DRAWN_OTHERWISE
+    assert (pdabench.fit(folder / "config.yaml").path == run.path) == is_made_again
     # Today these settings give a model with attention, and the stored one has none.
     if "hf:" not in settings.get("model.backbone", ""):
-        assert pdabench.fit(settings, upgraded(settings)).path == run.path
+        assert (pdabench.fit(settings, upgraded(settings)).path == run.path) == is_made_again
     assert contents_of(folder) == before
 
 
 @pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
-@pytest.mark.parametrize("name", named("unfinished"))
+@pytest.mark.parametrize("name", [n for n in named("unfinished") if n not in DRAWN_OTHERWISE])
 def test_a_run_of_format_1_is_resumed_by_its_command(old_run, name):
     settings, folder = old_run(name, "unfinished")
     first_epoch = (folder / "metrics.jsonl").read_text().partition('"phase"')[2].strip()

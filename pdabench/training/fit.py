@@ -49,6 +49,9 @@ def fit(config: Config, stored_run: RunFolder | None = None) -> tuple[RunFolder,
     ranks, planned = Ranks(config), PlannedRun(config)
     with training_on(ranks.own_device, config.trainer.precision):
         module = starting_module(planned.data, ranks.size, ranks.on_gpu)
+    if config.data.path:
+        # The rehearsal trains on these files too, so what cannot fit is refused before it.
+        module.check_data(planned.data)
     # A rehearsal cannot wait until the ranks have met: its metrics would then be summed over them.
     folder = _folder_of(planned, stored_run)
     if folder == stored_run:

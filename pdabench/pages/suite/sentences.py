@@ -83,11 +83,10 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
             ("Behind", ranking.behind(scores)),
             ("Ahead of", ranking.ahead_of[scores]),
         ):
-            is_everyone = len(others) == count - 1 > _MOST_LISTED
-            names_in_words = (
-                f"all {count - 1} others" if is_everyone else listed(plain_names(others))
-            )
-            sentence += f" {words} {names_in_words}." if others else ""
+            if len(others) == count - 1 > _MOST_LISTED:
+                sentence += f" {words} all {count - 1} others."
+            elif others:
+                sentence += f" {words} {listed(plain_names(others))}."
         yield sentence + " No lead is decided." * (count > 1 and worst - best + 1 == count)
 
 
