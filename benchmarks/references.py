@@ -28,7 +28,7 @@ def _delta_terms(ours: Any, inputs: Tensor, reflections: int) -> tuple[Tensor, .
     """The query, key, value, strength and decay, as the libraries' operators take them."""
     qkv = silu(ours.qkv(inputs)).unflatten(-1, (1 + 2 * reflections, HEADS, -1))
     query, key, value = (part.flatten(1, 2) for part in qkv.split([1, reflections, reflections], 2))
-    strength = 2 * (2 * ours.to_strength(inputs)).sigmoid().view(len(inputs), -1, HEADS)
+    strength = 2 * ours.to_strength(inputs).sigmoid().view(len(inputs), -1, HEADS)
     query, key = (part / (part.square().sum(-1, True) + 1e-6).sqrt() for part in (query, key))
     return query, key, value, strength, ours.gate(inputs)[1]
 

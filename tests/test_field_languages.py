@@ -127,9 +127,9 @@ def test_the_excess_is_over_the_true_distribution_at_each_length(cli):
     for name in ("test", "baseline"):
         table = result()["breakdown"][name]["by_length"]
         assert list(table["excess_cross_entropy"]) == ["20", "22", "24"]
-    for length, excess in table["excess_cross_entropy"].items():
-        true = (math.log(3) + int(length) / 2 * math.log(2)) / (int(length) + 1)
-        assert excess == pytest.approx(math.log(table["perplexity"][length]) - true, abs=0.02)
+    # Given the length, the rule pays log 2 for every symbol, and the language for the first half.
+    by_length = list(table["excess_cross_entropy"].values())
+    assert by_length == pytest.approx([math.log(2) / 2] * 3, abs=0.02)
     (epoch,) = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     assert epoch["val/excess_cross_entropy"] == pytest.approx(
         result()["test"]["excess_cross_entropy"], abs=0.02
@@ -163,7 +163,7 @@ def test_compare_picks_the_lowest_excess(cli, trials_run_here):
 def test_each_suite_plans_every_language(suite, scale):
     read = read_suite(suite, scale)
     plans = [read.plan(language, "lstm", {}) for language in read.languages]
-    longest = {"flare": (200, 500), "state-tracking": (256, 256), "cfl": (50, 100)}[suite]
+    longest = {"flare": (500, 500), "state-tracking": (256, 256), "cfl": (50, 100)}[suite]
     assert {plan.long_test["data.max_length"] for plan in plans} == {longest[scale == "full"]}
 
 

@@ -8,6 +8,7 @@ from helpers import assert_same_run, built, fit_tiny, tiny, tiny_flags, weights
 
 from pdabench.data.batching import Request
 from pdabench.tasks.data import data_module_of
+from pdabench.tasks.schedules import Validated
 from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
 
@@ -86,7 +87,7 @@ def test_a_phase_stops_early_and_keeps_its_best_epoch():
     for epoch, loss in enumerate([3, 2, 2.5, 1, 1, 4]):
         assert not progress.stopped
         progress.weights = {"epoch": epoch}
-        progress.judge_epoch(loss, [], config)
+        progress.judge_epoch(Validated(loss), [], config)
     assert progress.stopped and progress.best_weights == {"epoch": 3}
     assert progress.after_phase({}, continuous=False).weights == {"epoch": 3}
 

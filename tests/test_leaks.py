@@ -156,7 +156,7 @@ def test_a_leak_that_begins_late_is_refused(chunk):
 
 
 def test_a_score_below_the_entropy_fails_the_run(monkeypatch):
-    monkeypatch.setattr("pdabench.models.building.check_long_inputs", lambda *given: None)
+    monkeypatch.setattr("pdabench.models.user_backbone.check_long_inputs", lambda *given: None)
     leaky = {"model.backbone": case("late_leak.py:LateLeak"), "data.max_length": 60}
     with pytest.raises(InputError, match="below the language's entropy"):
         pdabench.fit(QUICK, leaky, {"trainer.max_epochs": 15, "model.lr": 0.03})

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import lightning as L
+import numpy as np
 import own_backbones as own
 import pytest
 import torch
@@ -162,7 +163,8 @@ def test_predict_gives_what_the_command_prints(cli):
     ]
     printed = json.loads(cli("predict", "run", "--json", stdin=" ".join(records[5]["tokens"])).out)
     assert printed.pop("acceptance") == pytest.approx(records[5].pop("acceptance"), abs=1e-5)
-    assert printed == records[5]
+    shares = [np.array(record.pop("probabilities")) for record in (printed, records[5])]
+    assert shares[0] == pytest.approx(shares[1], abs=1e-5) and printed == records[5]
 
 
 def test_scan_has_its_commands():

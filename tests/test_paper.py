@@ -18,6 +18,7 @@ from pdabench.probing.separation import separation
 from pdabench.runs.finished import find_runs
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.oracle.loss_weights import LossWeights
+from pdabench.tasks.schedules import Validated
 from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
 
@@ -99,7 +100,7 @@ def test_published_stopping_counts_accuracy_and_ends_at_one():
     config, progress = resolve(SCAN), Progress({}, "")
     for loss, accuracy, best in ((1.0, 0.5, 0), (2.0, 0.6, 1), (3.0, 0.6, 1), (9.0, 1.0, 3)):
         assert not progress.stopped
-        progress.judge_epoch(loss, [accuracy], config)
+        progress.judge_epoch(Validated(loss), [accuracy], config)
         assert progress.best_epoch == best
     assert progress.stopped
 

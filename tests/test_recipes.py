@@ -16,7 +16,7 @@ from torch.optim import lr_scheduler
 from pdabench import InputError, OracleModule, PDADataModule
 from pdabench.config.sections import ModelConfig
 from pdabench.errors import PdabenchWarning
-from pdabench.tasks.optimizer import Schedule
+from pdabench.tasks.schedules import Schedule, Validated
 
 RECIPE = {"model__optimizer": "adamw", "model__weight_decay": 0.1, "model__warmup": 0.3}
 
@@ -55,7 +55,7 @@ def test_a_plateau_equals_torchs(losses, patience):
     ours = Schedule(optimizer(), ModelConfig(schedule="plateau", plateau_patience=patience), 99)
     theirs = lr_scheduler.ReduceLROnPlateau(optimizer(), "min", 0.5, patience - 1, 0, eps=0)
     for loss in losses:
-        ours.note_validation(loss)
+        ours.note_validation(Validated(loss))
         theirs.step(loss)
         assert rates_of(ours, 2) == theirs.get_last_lr() * 2
 
@@ -65,7 +65,7 @@ def test_no_plateau_is_counted_during_the_warm_up():
     rates = []
     for _ in range(8):
         rates += rates_of(ours, 1)
-        ours.note_validation(1.0)
+        ours.note_validation(Validated(1.0))
     assert rates == pytest.approx([0.025, 0.05, 0.075, 0.1, 0.1, 0.1, 0.05, 0.05])
 
 
@@ -88,7 +88,12 @@ def test_a_stock_trainer_gives_the_weights_of_a_plain_loop(data, tmp_path, name,
     plain.load_state_dict(ours.state_dict())
     keep = LambdaCallback(on_train_batch_start=lambda t, m, batch, i: batches.append(batch))
     stock(tmp_path, max_epochs=2, accumulate_grad_batches=2, callbacks=[keep]).fit(ours, data)
-    own = kind(plain.parameters(), 0.02, betas=(0.9, 0.9), weight_decay=0.3)
+    biases, others = (
+        [weight for name, weight in plain.named_parameters() if ("bias" in name) == is_bias]
+        for is_bias in (True, False)
+    )
+    groups = [{"params": others}, {"params": biases, "weight_decay": 0}]
+    own = kind(groups, 0.02, betas=(0.9, 0.9), weight_decay=0.3)
     schedule = torchs_cosine(own, 2, 10)
     for pair in zip(batches[::2], batches[1::2], strict=True):
         own.zero_grad()
@@ -99,7 +104,8 @@ def test_a_stock_trainer_gives_the_weights_of_a_plain_loop(data, tmp_path, name,
 
 
 def test_weight_decay_spares_the_loss_weights(data, tmp_path):
-    module = OracleModule(data.spec, loss_weighting="uncertainty", weight_decay=0.5)
+    recipe = {"weight_decay": 0.5, "decay_biases": True}
+    module = OracleModule(data.spec, loss_weighting="uncertainty", **recipe)
     (trainer := stock(tmp_path, max_steps=1)).fit(module, data)
     decays = {p: g["weight_decay"] for g in trainer.optimizers[0].param_groups for p in g["params"]}
     assert {decays[p] for p in module.model.loss_weights.parameters()} == {0}

@@ -19,7 +19,7 @@ from pdabench.config.keys import DEFAULTS
 from pdabench.data import batching, sampling
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.models.heads import Heads
+from pdabench.models.heads import TwoLayerHeads
 from pdabench.tasks import schedules
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.oracle.loss_weights import LossWeights
@@ -189,7 +189,7 @@ def in_reverse():
 EDITS = {
     "backbone": lambda: scaled(LSTM, "__call__", 0.99),
     "long strings": past_the_lengths_of_training,
-    "heads": lambda: scaled(Heads, "forward", 1.01),
+    "heads": lambda: scaled(TwoLayerHeads, "forward", 1.01),
     "loss": lambda: scaled(LossWeights, "forward", 1.01),
     "momentum": lambda: with_other_options(torch.optim.AdamW, betas=(0.89, 0.999)),
     "second moment": lambda: with_other_options(torch.optim.AdamW, betas=(0.9, 0.998)),

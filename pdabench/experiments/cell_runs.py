@@ -198,6 +198,7 @@ class CellRuns:
         tests = [(name, test) for run in runs for name, test in self._tests_of(run).items()]
         for name in dict(tests):
             lengths = [int(n) for own, t in tests if own == name for n in t.data["test"]["lengths"]]
+            lengths += self._shipped.lengths.get(name, ()) if self._shipped else ()
             cell.lengths[name] = (min(lengths), max(lengths))
         notes = {k: text for _, t in tests for k, text in t.notes.items() if k != "sees_future"}
         causes = {trial.cause.partition(":")[0]: trial.cause for trial in trials}
