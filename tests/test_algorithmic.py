@@ -9,10 +9,10 @@ import pytest
 from helpers import fit_small, small
 from scipy.special import betaln
 
-from pdabench.runs.result import Example
 from pdabench.tasks.algorithmic import programs
 from pdabench.tasks.algorithmic.bit_problems import NGrams
 from pdabench.tasks.algorithmic.config import AlgorithmicConfig
+from pdabench.tasks.algorithmic.problem import SequenceExample
 from pdabench.tasks.data import data_module_of
 
 
@@ -85,7 +85,7 @@ def test_the_optimal_ngram_predictor_gives_the_beta_marginal():
     problem, total = NGrams(AlgorithmicConfig(bits=2)), 0
     for bits in product((0, 1), repeat=6):
         inputs = np.array([0, *(2 * bit - 1 for bit in bits[:-1])])[:, None]
-        chances = problem.optimal_chances(Example(inputs, inputs, 6, 5))[1:, 0]
+        chances = problem.optimal_chances(SequenceExample(inputs, inputs, 6, 5))[1:, 0]
         ours = np.where(bits[1:], chances, 1 - chances).prod()
         counts = np.zeros((2, 2))
         np.add.at(counts, (bits[:-1], bits[1:]), 1)

@@ -99,7 +99,7 @@ def test_a_failed_long_test_fails_the_command_and_keeps_the_other_score(compare)
     (cell,) = done.cells.values()
     assert done.status == 1 and "PositionTable at a length" in cell["error"]
     assert cell["tests"]["same"]["mean"] > 0 and cell["tests"]["long"] == {"error": cell["error"]}
-    assert "table.py:17" in Path("out/compare.tex").read_text()
+    assert "table.py:17" in Path("out/compare.tex").read_text().replace("\\allowbreak{}", "")
 
 
 def test_a_suite_says_whose_code_it_runs_before_it_does(compare):
