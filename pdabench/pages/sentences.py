@@ -10,6 +10,7 @@ from pdabench.wording import listed
 Names = Callable[[Sequence[ModelScores]], list[str]]
 
 NOT_CONVERGED = "*"
+_MOST_LISTED = 3
 _ANSWERS = {
     "yes": ("Yes.", ""),
     "partly": ("Only partly.", ""),
@@ -32,9 +33,9 @@ def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tu
     best, score = models[0], models[0].estimate
     seeds = " on one seed" if score.seeds == 1 else ""
     baseline = "" if best.baseline is None else f", against a baseline of {best.baseline:.3f}"
-    who = best.name + (
-        f", whose mean is above that of {listed(names_of(models[1:]))}," if models[1:] else ""
-    )
+    who = best.name
+    if rivals := models[1:]:
+        who += f", whose mean is above that of {all_or_each(rivals, len(rivals), names_of)},"
     if (what := ranking.ANSWERING_METRICS.get(metric)) is None:
         return "", f"{who} has {metric} {score.text(3)}{seeds}{baseline}."
     word, remark = _ANSWERS[verdict := ranking.does_any_learn(models)]
@@ -52,6 +53,11 @@ def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tu
     share = f"{what} right at {score.text(3)} of positions"
     limit = within(models) if verdict != "yes" else ""
     return word, f"{who} gets {share}{limit}{seeds}{baseline}.{remark}"
+
+
+def all_or_each(some: Sequence[ModelScores], others: int, names_of: Names) -> str:
+    """Name some of a model's `others`, or say that they are all of them if that is shorter."""
+    return f"all {others} others" if len(some) == others > _MOST_LISTED else listed(names_of(some))
 
 
 def within(models: Sequence[ModelScores]) -> str:

@@ -13,7 +13,7 @@ from pdabench.analysis.run_scores import parameter_count
 from pdabench.grouping import grouped_by
 from pdabench.pages.page import Answer
 from pdabench.pages.report.other_tests import view_link
-from pdabench.pages.sentences import answer_of, leads_in_words, within
+from pdabench.pages.sentences import all_or_each, answer_of, leads_in_words, within
 from pdabench.pages.table import Linked
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import SEES_FUTURE
@@ -98,7 +98,8 @@ def _who_is_ahead(comparison: Comparison) -> str:
         seeds = counted(lead.seeds, "paired seed")
         claims.append(f"The lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}")
     if tied := [other for other in ranking.rivals_of(top) if other not in behind]:
-        claims.append(f"No clear difference from {top.name}: {listed(names(tied))}")
+        named = all_or_each(tied, len(ranking.models) - 1, names)
+        claims.append(f"No clear difference from {top.name}: {named}")
     if seeds_needed := ranking.seeds_that_would_do():
         claims.append(f"With so few seeds no test could show some leads: {seeds_needed} would do")
     return "\n".join(f"{claim}." for claim in claims)

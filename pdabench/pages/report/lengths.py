@@ -63,7 +63,7 @@ def length_panels(settings: Mapping[str, Sequence[FinishedRun]]) -> list[Lines]:
             across = "length" if by_length else "distance to the opening bracket"
             panel = Lines(kind, across, metric, y_range=SHARES if meaning.is_share else None)
             for label, own in curves.items():
-                panel.lines += _lines(label, own.get(kind, {}), looks[label])
+                panel.lines += _lines(label, own.get(kind, {}), looks[label], by_length)
             bins = collected(
                 p
                 for own in baselines
@@ -93,12 +93,14 @@ def _by_kind(
     return {kind: dict(own) for kind, own in collected(found).items()}
 
 
-def _lines(label: str, curves: Mapping[int, LengthCurve], look: Look) -> Iterator[Series]:
-    """Yield the mean over seeds, and a line of its own for a seed that was tested much further."""
+def _lines(
+    label: str, curves: Mapping[int, LengthCurve], look: Look, by_length: bool
+) -> Iterator[Series]:
+    """Yield the mean over seeds, and a line of its own for a seed with much longer strings."""
     if shared := sorted(set.intersection(*map(set, curves.values()))) if curves else []:
         points = np.array([[curve[number] for number in shared] for curve in curves.values()])
         yield Series.over_seeds(label, points[..., 0].mean(0), points[..., 1], look)
     for seed, curve in curves.items():
-        if not shared or max(curve) > shared[-1] + _BINS_BY_CHANCE:
+        if not shared or (by_length and max(curve) > shared[-1] + _BINS_BY_CHANCE):
             x, y = np.array(list(curve.values())).T
             yield Series(f"{label}, seed {seed}", x, y, look._replace(dashes=":"))

@@ -6,11 +6,10 @@ from pdabench.analysis.cells import TESTS, Cell, LanguageResults
 from pdabench.analysis.ranking import LEARNED
 from pdabench.grouping import grouped_by
 from pdabench.pages.page import Answer
-from pdabench.pages.sentences import leads_in_words, plain_names, within
+from pdabench.pages.sentences import all_or_each, leads_in_words, plain_names, within
 from pdabench.pages.suite.captions import limit_in_words
 from pdabench.wording import counted, listed
 
-_MOST_LISTED = 3
 _WHERE = {"same": "At the lengths of training", "long": "On longer strings"}
 
 
@@ -83,10 +82,8 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
             ("Behind", ranking.behind(scores)),
             ("Ahead of", ranking.ahead_of[scores]),
         ):
-            if len(others) == count - 1 > _MOST_LISTED:
-                sentence += f" {words} all {count - 1} others."
-            elif others:
-                sentence += f" {words} {listed(plain_names(others))}."
+            if others:
+                sentence += f" {words} {all_or_each(others, count - 1, plain_names)}."
         yield sentence + " No lead is decided." * (count > 1 and worst - best + 1 == count)
 
 
