@@ -19,7 +19,7 @@ from plain_cells import Stepping
 from release import LAST_RELEASE, checkout
 from training import matrix_product_rate
 
-SIDE = [sys.executable, Path(__file__).with_name("comparison_setting.py")]
+SIDE = [sys.executable, str(Path(__file__).with_name("comparison_setting.py"))]
 TARGETS = dict.fromkeys(BACKBONES, 1.5) | {"lstm": 1.7, "nn.GRU": 1, "a cell in Python": 1}
 TRIALS = 12
 LIBGOMP_SPIN_COUNT = "300000"
@@ -45,16 +45,17 @@ def training(sources: Sequence[Path], folder: Path, rounds: int) -> None:
     """Keep both sides loaded and let them take turns, since the machine's speed wanders."""
 
     def ask(side: "subprocess.Popen[str]", name: str) -> dict[str, float]:
+        assert side.stdin and side.stdout
         print(name, file=side.stdin, flush=True)
         return json.loads(side.stdout.readline())
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    def start(source: Path) -> "subprocess.Popen[str]":
+        pipe = subprocess.PIPE
+        return subprocess.Popen([*SIDE, "training"], cwd=source, stdin=pipe, stdout=pipe, text=True)
+
     torch.set_num_threads(1)
     with environment(OMP_NUM_THREADS="1"), ExitStack() as stack:
-        sides = [
-            stack.enter_context(subprocess.Popen([*SIDE, "training"], cwd=source, **pipes))
-            for source in sources
-        ]
+        sides = [stack.enter_context(start(source)) for source in sources]
         for name, target in TARGETS.items():
             pairs = [[ask(side, name) for side in sides] for _ in range(rounds)]
             speed = median(ours["speed"] for ours, _ in pairs)

@@ -3,12 +3,13 @@
 version: 2
 description: >-
   Each model learns the state of a finite automaton after every symbol of strings of up to 40
-  symbols, through a linear head, and is tested on strings of up to 256.
+  symbols, through a linear head, and is tested at positions 41 to 256.
 metric: state_accuracy
 target: 0.995
 layers: [1, 2]
 rates: [0.003, 0.01, 0.03]
-long: {times: 6.4, strings: 500}
+# The field scores the last position of each length, and so weighs all positions alike.
+long: {times: 6.4, strings: 500, longest_only: true}
 data: {max_length: 40, val_size: 1000, test_size: 1000, batch_size: 64}
 model:
   phases: [pda]

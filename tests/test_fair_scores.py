@@ -12,10 +12,13 @@ import torch
 from helpers import annotate, built, fit_tiny, tiny
 
 import pdabench
+from pdabench.analysis.lengths import curves_of
 from pdabench.config.resolve import resolve
 from pdabench.data.language import language_of
 from pdabench.errors import InputError
 from pdabench.experiments.suite_file import read_suite
+from pdabench.runs.finished import load_run
+from pdabench.runs.folder import RunFolder
 from pdabench.tasks.optimizer import parameter_groups
 
 
@@ -176,12 +179,32 @@ def test_the_long_test_scores_only_the_positions_past_the_length_of_training(cli
     ]
     found = pdabench.load("run").test(LONGER | {"data.score_after": 14})
     assert found["test"]["stack_exact"] == pytest.approx(np.mean(is_right))
+    at_20 = [
+        own["stacks"][20] == row["stacks"][20]
+        for row, own in zip(rows, said, strict=True)
+        if len(row["tokens"]) >= 20
+    ]
+    by_position = found["breakdown"]["test"]["by_position"]
+    assert list(by_position["stack_exact"]) == list(map(str, range(15, 29)))
+    assert by_position["stack_exact"]["20"] == pytest.approx(np.mean(at_20))
+    assert by_position["entries"]["20"] == len(at_20)
     closings = sum(token[0] == ")" for row in rows for token in row["tokens"][15:])
     assert sum(found["breakdown"]["test"]["by_distance"]["closings"].values()) == closings
     scored = json.loads(cli("score", "data/long.jsonl", "said.jsonl", "--json").out)
     assert scored["test"]["stack_exact"] == found["test"]["stack_exact"]
     assert scored["baseline"]["stack_exact"] == found["baseline"]["stack_exact"]
     assert "no test string has more" in cli("test", "run", "--data.score_after", 14).err
+
+
+def test_state_tracking_weighs_all_later_positions_alike_and_draws_them(tmp_path):
+    plan = read_suite("state-tracking").plan("modular-arithmetic", "lstm", {})
+    small = {f"data.{split}_size": 50 for split in ("train", "val", "test", "long_val")}
+    run = pdabench.fit(plan.settings, small, {"trainer.max_steps": 1, "run_dir": str(tmp_path)})
+    found = run.test(plan.long_test | {"data.test_size": 20})
+    counts = found["breakdown"]["test"]["by_position"]["entries"]
+    assert counts == {str(position): 20 for position in range(41, 256)}
+    (curve,) = curves_of(load_run(RunFolder(tmp_path)), "state_accuracy").values()
+    assert sum(41 <= length <= 255 for length, _ in curve.values()) > 15
 
 
 def test_the_excess_by_length_is_conditioned_on_the_length(predicted):

@@ -121,7 +121,12 @@ def curve_of(tests: Sequence[Scores], metric: str, of: str = "test") -> LengthCu
     counted = {"closing_memory": "closings", "classification_accuracy": "strings"}
     points = []
     for test in tests:
-        table = test.breakdown.get(of, {}).get(grouping, {})
+        tables_of_test = test.breakdown.get(of, {})
+        table = tables_of_test.get(grouping, {})
+        if grouping == "by_length" and len(table.get(metric, ())) <= 2:
+            # Strings of one length give no curve, but their prefixes do.
+            by_position = tables_of_test.get("by_position", {})
+            table = by_position if metric in by_position else table
         counts = table.get(counted.get(metric, "entries"), {})
         points += [(int(x), y, counts.get(x, 1)) for x, y in table.get(metric, {}).items()]
     # Bins widen with the length, since long strings are spread thinly.

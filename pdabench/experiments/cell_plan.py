@@ -56,6 +56,8 @@ class Long(Section):
 
     times: Number = Field(default=5, gt=1)
     strings: Integer | None = Field(default=None, ge=1)
+    longest_only: bool = False
+    """Whether all strings have the full length, so that every later position weighs the same."""
 
 
 class Method(Section):
@@ -119,7 +121,9 @@ class CellPlan:
             return {}
         most = min(MAX_LENGTH, max(longest + 1, round(long.times * longest)))
         size = {"data.test_size": long.strings} if long.strings else {}
-        lengths = {"data.min_length": longest + 1, "data.max_length": most}
+        # Some languages have only odd lengths, and some only even ones.
+        least = max(longest + 1, most - 1) if long.longest_only else longest + 1
+        lengths = {"data.min_length": least, "data.max_length": most}
         return lengths | {"data.score_after": longest} | size
 
     @cached_property

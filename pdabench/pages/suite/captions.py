@@ -45,8 +45,13 @@ def targets_in_words(cells: Sequence[Cell]) -> str:
 
 def lengths_in_words(cells: Sequence[Cell], test: str) -> str:
     spans = collected((c.language, n) for c in cells for n in c.lengths.get(test, ()))
-    texts = {language: f"up to {max(lengths):,} symbols" for language, lengths in spans.items()}
-    return _by_language(texts)
+    return _by_language({language: _span_in_words(own) for language, own in spans.items()})
+
+
+def _span_in_words(lengths: Sequence[int]) -> str:
+    if max(lengths) - min(lengths) > 1:
+        return f"up to {max(lengths):,} symbols"
+    return " or ".join(f"{length:,}" for length in sorted(set(lengths))) + " symbols"
 
 
 def changes_in_words(cells: Sequence[Cell]) -> str:

@@ -1,4 +1,4 @@
-"""The metrics, overall and by slot, depth, length, distance and kind of corruption."""
+"""The metrics, overall and by slot, depth, length, position, distance and kind of corruption."""
 
 from collections.abc import Collection
 from statistics import fmean
@@ -133,6 +133,7 @@ def part_of(evaluation: Evaluation, head: str) -> Evaluation:
 class OracleMetrics(Ratios):
     by_length: Tensor
     by_depth: Tensor
+    by_position: Tensor
     by_distance: Tensor
     by_slot_and_depth: Tensor
 
@@ -154,6 +155,7 @@ class OracleMetrics(Ratios):
                 "by_length": range(origin.longest + 1),
                 "by_depth": range(slots + 1),
                 "by_kind": STRING_KINDS,
+                **({"by_position": range(origin.longest + 1)} if origin.given_length else {}),
             },
             **options,
         )
@@ -182,8 +184,11 @@ class OracleMetrics(Ratios):
         self.by_depth.index_add_(0, rows, (values @ at_depth.T).double())
         if "slot_right" in sums:
             self.by_slot_and_depth += sums["slot_right"] @ at_depth.T
-        of_strings = values.mul_(scored).view(len(rows), *batch.tokens.shape).sum(2)
-        self.add("by_length", rows, batch.symbol_counts, of_strings.double())
+        values = values.mul_(scored).view(len(rows), *batch.tokens.shape)
+        self.add("by_length", rows, batch.symbol_counts, values.sum(2).double())
+        if self._given_length:
+            at_each = values.sum(1)[:, : self.by_position.shape[1]].double()
+            self.by_position[rows, : at_each.shape[1]] += at_each
 
     def compute(self) -> Evaluation:
         evaluation = Ratios.compute(self)
