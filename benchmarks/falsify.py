@@ -29,7 +29,7 @@ TRAINED = [
     ("state-tracking", "parity", "deltanet"),
 ]
 UNTRAINED: list[dict[str, Any]] = [
-    {"data.k": 200, "data.m": 3},
+    {"data.k": 200, "data.m": 3, "model.embedding_size": 8},
     {"data.group": "S5"},
     {"data.language": "scan"},
     {"data.language": "cfl/unmarked-reversal", "model.phases": ["lm"]},

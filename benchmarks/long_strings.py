@@ -14,7 +14,7 @@ LENGTH = 2_000
 
 
 def long_string(rng: random.Random) -> str:
-    """Of Dyck-(3,5). Exact sampling at this length would take minutes."""
+    """Return a line of Dyck-(3,5), made without the sampler, whose memory would count too."""
     symbols: list[str] = []
     while len(symbols) < LENGTH:
         kinds = rng.choices(range(3), k=5)

@@ -30,6 +30,8 @@ def main() -> None:
         sources = (ROOT, checkout(options.commit, folder / "release"))
         for name in options.cases:
             settings, speeds, times = settings_of(CASES[name]), [], []
+            # As in the shipped configs. comparison.py times random batches.
+            settings["data"]["batching"] = "by_length"
             for source in sources:
                 fit(folder, settings, source)  # It fills the cache.
             for _ in range(options.rounds):
