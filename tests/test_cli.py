@@ -9,9 +9,11 @@ import pytest
 import yaml
 from helpers import ROOT, tiny, tiny_flags
 
+from pdabench.cli import tables
 from pdabench.cli.main import COMMANDS
 from pdabench.config.identity import identity_of
 from pdabench.config.keys import FIELDS
+from pdabench.pages.table import Table
 
 
 @pytest.mark.parametrize(
@@ -192,3 +194,15 @@ def test_the_keys_that_a_help_leaves_out_can_be_listed(cli):
     assert "pdabench keys" in cli("compare", "--help").out
     assert re.findall(r"(?m)^--(\S+)", cli("keys").out) == list(FIELDS)
     assert "Did you mean model.lr?" in cli("keys", "model.rl").err
+
+
+def test_a_table_wider_than_the_terminal_comes_in_parts_with_nothing_folded(monkeypatch, capsys):
+    monkeypatch.setattr(tables, "_WIDTH_OF_A_LOG", 80)
+    languages = [f"language_{number}" for number in range(8)]
+    rows = [["mixer:cell.py:GatedMean", *(f"0.{number}00 (3/5)" for number in range(8))]]
+    tables.print_table(Table("scores", ["backbone", *languages], rows))
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) <= 80
+    own = [line.removeprefix(rows[0][0]) for line in lines if line.startswith(rows[0][0])]
+    assert len(own) == 2 and "".join(own).split() == " ".join(rows[0][1:]).split()
+    assert [word for line in lines for word in line.split() if word in languages] == languages

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -85,13 +86,31 @@ def print_scores(
 
 
 def print_table(shown: "PageTable") -> None:
-    """Print one of a page's tables, with its bold cells. No number is ever folded."""
-    words = sum(map(shown.holds_words, range(len(shown.columns))))
-    printed = table(*shown.columns, text_columns=words)
-    printed.padding = (0, 0, 0, 0)
-    for number, column in enumerate(printed.columns[words:], start=words):
-        column.min_width = max(len(word) for row in shown.rows for word in row[number].split(" "))
-    for number, row in enumerate(shown.rows):
-        styles = ("bold" if (number, column) in shown.bold else "" for column in range(len(row)))
-        printed.add_row(*map(Text, row, styles))
-    console().print(printed)
+    """Print one of a page's tables, with its bold cells. One too wide comes in several parts."""
+    out, words = console(), sum(map(shown.holds_words, range(len(shown.columns))))
+    for part, columns in enumerate(_parts_that_fit(shown, words, out.width)):
+        printed = table(*(shown.columns[column] for column in columns), text_columns=words)
+        printed.padding = (0, 0, 0, 0)
+        for column, own in zip(columns[words:], printed.columns[words:], strict=True):
+            own.min_width = _width_of(shown, column)
+        for number, row in enumerate(shown.rows):
+            styles = ("bold" if (number, column) in shown.bold else "" for column in columns)
+            printed.add_row(*map(Text, (row[column] for column in columns), styles))
+        if part:
+            out.print()
+        out.print(printed)
+
+
+def _width_of(shown: "PageTable", column: int) -> int:
+    return max(map(cell_len, [shown.columns[column], *(row[column] for row in shown.rows)]))
+
+
+def _parts_that_fit(shown: "PageTable", names: int, width: int) -> list[list[int]]:
+    """Share out a table's columns. Each part repeats the first `names`, which name the rows."""
+    parts = [list(range(names))]
+    for column in range(names, len(shown.columns)):
+        needed = sum(_width_of(shown, own) + 1 for own in [*parts[-1], column]) - 1
+        if needed > width and len(parts[-1]) > names:
+            parts.append(list(range(names)))
+        parts[-1].append(column)
+    return parts

@@ -100,6 +100,10 @@ def _lines(panel: Lines) -> tuple[list[Part], Part]:
     if panel.x_ticks:
         x_axis["tickvals"] = list(map(float, panel.x_ticks))
         x_axis["ticktext"] = list(map(_text, panel.x_ticks.values()))
+        if panel.is_logarithmic:
+            # Plotly drops a tick that lies on the very edge.
+            ends = (min(panel.x_ticks) / 1.1, max(panel.x_ticks) * 1.1)
+            x_axis["range"] = [math.log10(end) for end in ends]
     elif max((max(line.x, default=0) for line in panel.lines), default=0) < 8:
         x_axis["dtick"] = 1
     is_crowded = sum(map(len, panel.x_ticks.values())) > 30
