@@ -9,7 +9,9 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.textpath import TextToPath
 from matplotlib.ticker import MaxNLocator
 
 from pdabench.pages.chart import BASELINE, GREY, Chart, Dots, Heatmap, Lines, Look, Panel
@@ -23,6 +25,7 @@ _WIDTHS = {"usual": 1.1, "bold": 2.0, "faint": 0.7}
 _MARKERS_ON_A_LINE = 2
 _CHARACTERS_AN_INCH = 14
 _LINE_HEIGHT = 0.15
+_POINTS_BESIDE_A_LABEL = 27
 
 STYLE: dict[Any, Any] = {
     "font.size": 7,
@@ -70,8 +73,7 @@ def figure_of(chart: Chart) -> Figure:
     columns = min(2 if is_narrow else chart.columns, len(chart.panels))
     rows, title = -(-len(chart.panels) // columns), _wrapped(chart.title, width - 0.2)
     labels = [_wrapped(label, width - 0.6) for label in entries]
-    longest = max(map(len, labels), default=0)
-    across = max(1, min(len(entries), int(width * _CHARACTERS_AN_INCH / (longest + 4))))
+    across = _columns_of_the_legend(labels, width)
     caption = textwrap.fill(without_paths(chart.caption), int(width * 1.25 * _CHARACTERS_AN_INCH))
 
     lines = title.count("\n") + 1 + -(-len(entries) // across) + "".join(labels).count("\n")
@@ -101,6 +103,19 @@ def figure_of(chart: Chart) -> Figure:
         handles = [Line2D([], [], **_style(look, look != BASELINE)) for look in entries.values()]
         figure.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1)
     return whole
+
+
+def _columns_of_the_legend(labels: list[str], inches: float) -> int:
+    """Return as many columns as fit, even if each had one of the widest labels."""
+    font = FontProperties(size=STYLE["font.size"])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        points = [
+            max(TextToPath().get_text_width_height_descent(line, font, False)[0] for line in lines)
+            for lines in (label.split("\n") for label in labels)
+        ]
+    needed = np.cumsum(np.sort(points)[::-1] + _POINTS_BESIDE_A_LABEL) / 72
+    return max(1, int((needed <= inches).sum()))
 
 
 def _wrapped(text: str, inches: float) -> str:
