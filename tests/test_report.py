@@ -182,8 +182,8 @@ def test_the_page_lists_what_is_left_out(files):
 def test_users_text_stays_text_in_csv_and_latex():
     files = Table("t", ["name"], [[HOSTILE], ["[1]"]]).files()
     assert files["t.csv"].decode("utf-8-sig").splitlines()[1] == f"'{HOSTILE}"
-    latex = files["t.tex"].decode()
-    assert r"\textgreater{}\$\textbackslash{}frac\_\&\% \\" in latex and r"{[}1{]} \\" in latex
+    latex = files["t.tex"].decode().replace(r"\allowbreak{}", "")
+    assert r"\textgreater{}\$\textbackslash{}frac\_\&\%" in latex and r"{[}1{]} \\" in latex
 
 
 def test_a_report_overwrites_only_its_own_kind(cli, runs, tmp_path):

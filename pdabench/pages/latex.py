@@ -16,9 +16,10 @@ _WIDEST_IN_ONE_COLUMN = 60
 """These three are counts of characters."""
 _MOST_LINES = 36
 _NUMBER = r"-?\d[\d.,]{0,9}(?:e-?\d{1,3})?"
+# Scaling rounds, and so to the whole line it can overshoot.
 _SHRUNK_TO_FIT = (
     r"\noindent\providecommand{\resizebox}[3]{#3}"
-    r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+    r"\resizebox{\ifdim\width>\linewidth.999\linewidth\else\width\fi}{!}"
 )
 _ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
