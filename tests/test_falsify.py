@@ -81,6 +81,16 @@ def test_what_it_calls_exact_and_shortest_is_so_by_brute_force(keys, rarity, cou
         assert exact == shortest - 1 and [*map(len, examples[:1])] == [shortest] * (shortest < 8)
 
 
+def test_a_metric_stays_inexact_after_its_one_mistake_while_the_search_goes_on():
+    data = data_of(language="parity")
+    model = WrongOn(data, lambda symbols: symbols == (0, 1, 0))
+    judge = Judge(data.language, data.language_spec, [Model(model, {"state": lambda h: h.T[None]})])
+    found = Search(judge, data.splits["val"].accepted, 7, 30_000)
+    # It goes on like this while another metric, the main one, is still right.
+    found._longest_wanted = lambda: 7
+    assert found.run().exact_up_to == {"state_accuracy": 2}
+
+
 class Spoiled(Recurrent, Recurrence):
     """A shift register that turns its output round after one state and token."""
 

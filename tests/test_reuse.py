@@ -20,6 +20,7 @@ from pdabench.data import batching, sampling
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.models.heads import TwoLayerHeads
+from pdabench.runs.behaviour import Behaviour
 from pdabench.tasks import schedules
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.oracle.loss_weights import LossWeights
@@ -303,3 +304,9 @@ def test_a_result_names_what_made_it(cli):
     assert found["device"] == "cpu" and found["python"] == sys.version.split()[0]
     assert found["command"].startswith("pdabench fit --config")
     assert pdabench.load("run").result["versions"]["numpy"] == np.__version__
+
+
+def test_other_examples_count_as_a_change_even_where_the_losses_are_the_same():
+    stored = Behaviour(recipe=1, data_seed=0, data="one", tolerance=1e-5, values={"loss": 1.0})
+    assert stored.change_since(stored) == ""
+    assert "other examples" in stored.model_copy(update={"data": "two"}).change_since(stored)

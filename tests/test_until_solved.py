@@ -82,16 +82,27 @@ def test_a_solved_run_goes_on_while_longer_strings_improve_and_keeps_their_best(
     assert longer[result["phases"][0]["best_epoch"]] == max(longer)
 
 
-def test_the_longer_validation_strings_are_in_no_test():
+@pytest.mark.parametrize("size", [200, 5000], ids=["sampled", "listed"])
+def test_another_test_has_no_string_of_training_or_of_the_longer_validation(size):
     keys = {"data__language": "anbn", "data__k": None, "data__m": 2, "data__max_length": 12}
     data = data_module_of(tiny(**keys, data__long_val_size=50))
-    data.other_test = tiny(
-        **keys | {"data__min_length": 13, "data__max_length": 24, "data__test_size": 5000}
+    data.other_test = tiny(**keys | {"data__max_length": 24, "data__test_size": size})
+    train, longer, test = (
+        set(map(tuple, data.splits[name].accepted.spell("ab")))
+        for name in ("train", "val_long", "test")
     )
-    longer, test = (data.splits[name].accepted for name in ("val_long", "test"))
-    spelled = [set(map(tuple, own.spell("ab"))) for own in (longer, test)]
-    assert longer.lengths.min() > 12 and longer.lengths.max() <= 24
-    assert len(spelled[1]) > 300 and not spelled[0] & spelled[1]
+    assert {len(string) for string in longer} <= set(range(13, 25)) and len(longer) > 10
+    assert len(test) > 50 and not test & (train | longer)
+
+
+def test_the_longer_validation_strings_leave_a_long_test_its_own():
+    keys = {"data__language": "anbn", "data__k": None, "data__m": 2, "data__max_length": 12}
+    tests = []
+    for count in (0, 50):
+        data = data_module_of(tiny(**keys, data__long_val_size=count))
+        data.other_test = tiny(**keys | {"data__min_length": 13, "data__max_length": 24})
+        tests.append(data.splits["test"].accepted.spell("ab"))
+    assert tests[0] == tests[1]
 
 
 @pytest.mark.parametrize(
