@@ -82,8 +82,8 @@ def test_a_solved_run_goes_on_while_longer_strings_improve_and_keeps_their_best(
     assert longer[result["phases"][0]["best_epoch"]] == max(longer)
 
 
-@pytest.mark.parametrize("size", [200, 5000], ids=["sampled", "listed"])
-def test_another_test_has_no_string_of_training_or_of_the_longer_validation(size):
+@pytest.mark.parametrize(("size", "least"), [(200, 50), (5000, 300)], ids=["sampled", "listed"])
+def test_another_test_has_no_string_of_training_or_of_the_longer_validation(size, least):
     keys = {"data__language": "anbn", "data__k": None, "data__m": 2, "data__max_length": 12}
     data = data_module_of(tiny(**keys, data__long_val_size=50))
     data.other_test = tiny(**keys | {"data__max_length": 24, "data__test_size": size})
@@ -92,7 +92,7 @@ def test_another_test_has_no_string_of_training_or_of_the_longer_validation(size
         for name in ("train", "val_long", "test")
     )
     assert {len(string) for string in longer} <= set(range(13, 25)) and len(longer) > 10
-    assert len(test) > 50 and not test & (train | longer)
+    assert len(test) > least and not test & (train | longer)
 
 
 def test_the_longer_validation_strings_leave_a_long_test_its_own():
