@@ -6,7 +6,7 @@ from typing import Literal
 
 from pdabench.analysis.convergence import TOLERANCE
 from pdabench.analysis.model_scores import ModelScores
-from pdabench.analysis.run_scores import NEAR_THE_BASELINE
+from pdabench.analysis.run_scores import NEAR_THE_BASELINE, is_all_but_perfect
 from pdabench.analysis.significance import (
     LEVEL,
     Pair,
@@ -161,7 +161,8 @@ def does_any_learn(
     models: Sequence[ModelScores],
 ) -> Literal["yes", "partly", "no", "needs no memory", "needs more training"]:
     """Answer the project's question, for models scored on one of the `ANSWERING_METRICS`."""
-    if (baseline := models[0].baseline) is not None and baseline + NEAR_THE_BASELINE > 1:
+    baseline = models[0].baseline
+    if baseline is not None and is_all_but_perfect(baseline, models[0].meaning):
         return "needs no memory"
     if having_learned(models):
         return "yes"

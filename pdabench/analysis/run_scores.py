@@ -3,11 +3,16 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from pdabench.config.meaning import headline_metric
+from pdabench.config.meaning import Meaning, headline_metric
 from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
 
 NEAR_THE_BASELINE = 0.02
+
+
+def is_all_but_perfect(baseline: float, meaning: Meaning) -> bool:
+    """Tell whether even a perfect model would count as being at this baseline."""
+    return abs(meaning.perfect - baseline) < NEAR_THE_BASELINE
 
 
 def headline_metrics(run: FinishedRun) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdabench.analysis.cells import Cell
-from pdabench.analysis.run_scores import NEAR_THE_BASELINE
+from pdabench.analysis.run_scores import is_all_but_perfect
 from pdabench.grouping import grouped_by
 from pdabench.wording import listed
 
@@ -78,15 +78,11 @@ def _summary_of(cells: Sequence[Cell]) -> RowSummary:
 def _scaled(cell: Cell, values: Iterable[float]) -> np.ndarray:
     if (zero := _zero_of(cell)) is None:
         return np.zeros(0)
-    return (np.array(list(values)) - zero) / (_perfect(cell) - zero)
+    return (np.array(list(values)) - zero) / (cell.meaning.perfect - zero)
 
 
 def _zero_of(cell: Cell) -> float | None:
     """Return the value on `long` that scores 0, or None if it leaves no room for a scale."""
     scores = cell.scores("long")
     zero = _CHANCE.get(cell.metric, scores.baseline if scores else None)
-    return None if zero is None or abs(_perfect(cell) - zero) < NEAR_THE_BASELINE else zero
-
-
-def _perfect(cell: Cell) -> float:
-    return float(cell.meaning.sign > 0)
+    return None if zero is None or is_all_but_perfect(zero, cell.meaning) else zero

@@ -32,6 +32,11 @@ class Meaning(NamedTuple):
         return -1 if self.higher_is_better is False else 1
 
     @property
+    def perfect(self) -> float:
+        """The best value of a share, or of a cost such as an excess cross-entropy."""
+        return float(self.sign > 0)
+
+    @property
     def explanation(self) -> str:
         if self.higher_is_better is None:
             return self.text
