@@ -90,6 +90,13 @@ def test_shipped_results_are_decided_and_those_of_todays_suite_and_code(path):
         assert behaviour_of(plan.at_depth(cell.deepest)).change_since(cell.behaviour) == ""
 
 
+@pytest.mark.parametrize("name", ["stack", "state-tracking"])
+def test_a_shipped_row_has_every_language_so_that_the_scores_compare(name):
+    paths = ROOT.glob(f"suites/results/{name}-quick-*.json")
+    rows = {tuple(cell.language for cell in read_cells(path)) for path in paths}
+    assert rows == {tuple(read_suite(name).languages)}
+
+
 @cache
 def shipped(suite, backbone, language):
     cells = read_cells(ROOT / f"suites/results/{suite}-quick-{backbone}.json")
