@@ -40,3 +40,18 @@ def _update(gates: Tensor, state: Tensor) -> Tensor:
     keep, candidate = gates.chunk(2, 1)
     keep = keep.sigmoid()
     return keep * state + (1 - keep) * candidate.tanh()
+
+
+class GatedRecurrence(nn.Module):
+    """A mixer that steps in Python: a diagonal linear recurrence with eigenvalues in (-1, 1)."""
+
+    def __init__(self, d_model: int) -> None:
+        super().__init__()
+        self.gates, self.output = nn.Linear(d_model, 2 * d_model), nn.Linear(d_model, d_model)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        decays, values = self.gates(inputs).chunk(2, -1)
+        state, states = torch.zeros_like(inputs[:, 0]), []
+        for decay, value in zip(decays.tanh().unbind(1), values.unbind(1), strict=True):
+            states.append(state := decay * state + value)
+        return self.output(torch.stack(states, 1))

@@ -1,15 +1,19 @@
 """What a GPU or a cluster needs, as far as a CPU can show it."""
 
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import gpu_check
 import pytest
 import torch
-from helpers import TINY, fit_tiny, tiny, weights
+from helpers import ROOT, TINY, built, fit_tiny, tiny, weights
 
+import pdabench
 from pdabench.errors import InputError, PdabenchWarning
-from pdabench.execution import slurm
+from pdabench.execution import local, slurm
+from pdabench.models import compiling
 from pdabench.models.building import backbone_maker
 from pdabench.tasks.grid.networks import AveragePool
 from pdabench.training.ranks import Ranks
@@ -130,3 +134,109 @@ def test_the_gpu_check_passes_on_the_cpu_and_notices_a_fault(capsys, monkeypatch
     assert gpu_check.main(flags) == 1 and "| ok | FAILS |" in capsys.readouterr().out
     if not torch.cuda.is_available():
         assert gpu_check.main([]) == 0 and "no CUDA GPU" in capsys.readouterr().out
+
+
+RULES = "mixer:cases/models/gpu_rules.py:"
+RECURRENCE = f"mixer:{ROOT}/benchmarks/plain_cells.py:GatedRecurrence"
+ONE_PHASE = {"model__phases": ["oracle"], "model__hidden_size": 12}
+
+
+@pytest.mark.parametrize("name", ["HalfOnly", "LikeDeltaNet"])
+def test_a_layer_that_needs_half_precision_at_some_length_alone_gets_it(cases, name):
+    result = fit_tiny("run", model__backbone=RULES + name, **ONE_PHASE)
+    assert "half_precision" in result["note_keys"]
+    run = pdabench.load("run")
+    run.test({"data.min_length": 70, "data.max_length": 80, "data.test_size": 5})
+    block, types = run.backbone().layers[0], {}
+    for part in (block.mixer.q, block.feed_forward):
+        part.register_forward_hook(lambda part, _, output: types.update({part: output.dtype}))
+    block(torch.randn(1, 70, 12), torch.tensor([70]))
+    assert list(types.values()) == [torch.bfloat16, torch.float32]
+
+
+def test_a_layer_that_runs_in_float32_stays_in_it(cases):
+    assert built(tiny(model__backbone=RULES + "Base"))[1].checked.hardware.half is None
+
+
+def test_cublas_is_set_up_for_determinism_before_any_model_is_checked():
+    code = "import os, pdabench.models.checks; print(os.environ['CUBLAS_WORKSPACE_CONFIG'])"
+    others = {k: v for k, v in os.environ.items() if k != "CUBLAS_WORKSPACE_CONFIG"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=others) == b":4096:8\n"
+
+
+def test_each_task_of_srun_checks_on_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for name, value in {"NTASKS": "2", "LOCALID": "1", "NTASKS_PER_NODE": "2"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    ranks = Ranks(tiny(trainer__accelerator="auto", trainer__devices=2))
+    assert ranks.own_device == torch.device("cuda", 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "gigabytes", "jobs"),
+    [
+        ({}, 80, 16),
+        ({}, 16, 4),
+        ({"model__parameters": 10**8}, 80, 1),
+        ({"trainer__accelerator": "cpu"}, 80, 1),
+    ],
+)
+def test_small_models_share_a_gpu(monkeypatch, changes, gigabytes, jobs):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(local, "_allowed_cores", lambda: 64)
+    monkeypatch.setattr(
+        "pdabench.models.memory.available_memory",
+        lambda on_gpu: (1e9 * (gigabytes if on_gpu else 512), ""),
+    )
+    config = tiny(**{"trainer__accelerator": "auto", "model__parameters": 30_000} | changes)
+    assert local.default_jobs([config]) == jobs
+
+
+def test_a_loop_in_python_is_told_from_a_whole_sequence_at_once(cases):
+    assert built(tiny(model__backbone=RECURRENCE))[1].checked.steps_in_python
+    assert not built(tiny(model__backbone=RULES + "Base"))[1].checked.steps_in_python
+
+
+def compiled_by(monkeypatch, backend):
+    torch.compiler.reset()
+    forward = torch.compile(compiling._plain_forward, backend=backend, dynamic=False)
+    monkeypatch.setattr(compiling, "_compiled_forward", lambda with_cuda_graphs: forward)
+
+
+def test_a_backbone_is_compiled_once_and_trains_as_the_plain_one(monkeypatch, tmp_path):
+    graphs = []
+    compiled_by(monkeypatch, lambda graph, inputs: graphs.append(graph) or graph)
+    varied = {"model__backbone": RECURRENCE, "data__batching": "by_length", **ONE_PHASE}
+    fit_tiny(tmp_path / "plain", **varied)
+    fit_tiny(tmp_path / "compiled", trainer__compile=True, **varied)
+    assert len(graphs) == 1
+    torch.testing.assert_close(weights(tmp_path / "compiled", 0), weights(tmp_path / "plain", 0))
+
+
+@pytest.mark.parametrize(
+    ("backend", "cause"),
+    [
+        (lambda graph, inputs: 1 / 0, "compiling failed"),
+        (lambda graph, inputs: lambda *given: [2 * out for out in graph(*given)], "other results"),
+    ],
+)
+def test_a_compiler_that_fails_or_errs_is_not_used(monkeypatch, tmp_path, backend, cause):
+    compiled_by(monkeypatch, backend)
+    plain = fit_tiny(tmp_path / "plain", model__backbone=RECURRENCE, **ONE_PHASE)
+    with pytest.warns(PdabenchWarning, match=cause):
+        asked = fit_tiny(
+            tmp_path / "asked", model__backbone=RECURRENCE, trainer__compile=True, **ONE_PHASE
+        )
+    assert asked["test"] == pytest.approx(plain["test"], rel=1e-4)
+
+
+def test_a_package_that_pip_put_into_any_folder_is_installed(monkeypatch, tmp_path):
+    from pdabench.user_code.namespace import find_local
+
+    for name in ("theirs", "mine", "theirs-1.0.dist-info"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "__init__.py").touch()
+    (tmp_path / "theirs-1.0.dist-info" / "RECORD").write_text("theirs/__init__.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_local("mine") and not find_local("theirs")

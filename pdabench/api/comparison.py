@@ -74,7 +74,7 @@ def compare(
     results: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
     scale: str = "quick",
     retrain: bool = False,
-    jobs: int = 1,
+    jobs: int | None = None,
 ) -> Comparison:
     """Compare backbones on a suite, as `pdabench compare` does. The same call again resumes.
 
@@ -92,13 +92,13 @@ def compare(
         results: Files that others made with `--store`, whose rows are ranked too.
         scale: `quick` or `full`.
         retrain: Whether to train every backbone, and use no shipped result.
-        jobs: How many runs train at once.
+        jobs: How many runs train at once. The default is 1, and on a GPU up to 16.
     """
     from pdabench.experiments.comparison import SuiteComparison
     from pdabench.pages.suite.files import write_comparison
     from pdabench.training.rehearsal import remembering
 
-    if jobs < 1:
+    if jobs is not None and jobs < 1:
         raise InputError(f"jobs: must be at least 1, not {jobs}")
     named, folder = _named(backbones), Path(out).expanduser()
     given = plain_settings(settings_from(settings or {}))

@@ -12,7 +12,6 @@ from pdabench.cli.trials import add_executor_options, executor_of
 from pdabench.config.fields import as_list
 from pdabench.errors import InputError
 from pdabench.experiments.request import Request
-from pdabench.experiments.suite import Suite
 from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.start_up import heavy_imports
 from pdabench.wording import counted, listed
@@ -90,7 +89,7 @@ def run(arguments: Sequence[str], summary: str) -> int:
             runs = out / "runs"
             print(f"{reused} finished runs in {runs} are reused: today's code would repeat them")
     if options.dry_run:
-        _print_plan(suite, cells, cost, executor.jobs or 1, options.json)
+        _print_plan(comparison, cells, cost, executor.jobs, options.json)
         return 0
     asked = [cell for cell in cells if cell.is_asked]
     if stored:
@@ -110,10 +109,17 @@ def _varied(options: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def _print_plan(
-    suite: Suite, cells: Sequence["Cell"], costs: dict[str, "Cost"], jobs: int, as_json: bool
+    comparison: "SuiteComparison",
+    cells: Sequence["Cell"],
+    costs: dict[str, "Cost"],
+    jobs: int | None,
+    as_json: bool,
 ) -> None:
+    from pdabench.execution.cost import timed_device
     from pdabench.experiments.comparison import summary_of
 
+    suite, jobs = comparison.request.suite, jobs or comparison.default_jobs
+    device = timed_device([plan.config for plan in comparison.plans])
     runs, *seconds = (sum(cost[part] for cost in costs.values()) for part in range(3))
     least, most = (total / max(1, min(jobs, runs)) for total in seconds)
     if as_json:
@@ -137,7 +143,7 @@ def _print_plan(
         print(f"\nThe table will also show {listed(beside)}.")
     print(
         f"\nEstimated cost of {counted(int(runs), 'run')}: {least / 60:,.1f} to {most / 60:,.1f} "
-        f"minutes with --jobs {jobs}, on one of this machine's cores each. The first is for a "
+        f"minutes with --jobs {jobs}, {device}. The first is for a "
         "model that solves each language as soon as the quickest known one, and the second for "
         "one that solves none."
     )

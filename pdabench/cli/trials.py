@@ -19,7 +19,10 @@ def add_executor_options(
 ) -> None:
     parser.add_argument("--out", required=needs_out, metavar="DIR", help="the folder for the runs")
     parser.add_argument(
-        "--jobs", type=int, metavar="N", help="trials at once (default: 1; all on Slurm)"
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="trials at once (default: 1, or all on Slurm; `compare` on a GPU takes up to 16)",
     )
     parser.add_argument(
         "--executor", choices=["local", "slurm"], default="local", help="default: local"
@@ -73,18 +76,19 @@ def _score(trial: Trial, metric: str) -> str:
     return f"{value:.4f}{mark}" if isinstance(value, int | float) else ""
 
 
-def cost_in_words(runs: int, seconds: float, jobs: int | None) -> str:
-    """Say how long the runs take, given their seconds on one core in all."""
+def cost_in_words(runs: int, seconds: float, jobs: int | None, device: str) -> str:
+    """Say how long the runs take, given the sum of their seconds."""
     minutes = seconds / 60 / max(1, min(jobs or 1, runs))
     time = f"{minutes:,.1f} minutes" if minutes < 120 else f"{minutes / 60:,.1f} hours"
     return (
-        f"Estimated cost of {counted(runs, 'run')}: about {time} with --jobs {jobs or 1}, on one "
-        "of this machine's cores each, if no phase stops early."
+        f"Estimated cost of {counted(runs, 'run')}: about {time} with --jobs {jobs or 1}, "
+        f"{device}, if no phase stops early."
     )
 
 
 def print_cost(trials: Sequence[Trial], jobs: int | None) -> None:
     if waiting := [trial.config for trial in trials if trial.status == "waiting"]:
-        from pdabench.execution.cost import seconds_of
+        from pdabench.execution.cost import seconds_of, timed_device
 
-        print(cost_in_words(len(waiting), sum(seconds_of(waiting)), jobs), file=sys.stderr)
+        seconds, device = sum(seconds_of(waiting)), timed_device(waiting)
+        print(cost_in_words(len(waiting), seconds, jobs, device), file=sys.stderr)

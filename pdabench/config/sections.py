@@ -225,7 +225,7 @@ class TrainerConfig(Section):
     devices: Annotated[Any, BeforeValidator(_devices)] = key(1, "processes or GPUs on each node")
     num_nodes: Integer = key(1, "machines", ge=1)
     strategy: Literal["auto", "ddp"] = key("auto", "several devices always run DDP")
-    compile: bool = key(False, "run the training step through torch.compile")
+    compile: bool = key(False, "train through torch.compile, with CUDA graphs on a GPU")
     deterministic: bool | None = key(None, "use torch's deterministic algorithms; unset: on a GPU")
     detect_anomaly: bool = key(False, "find the operation that first gives NaN")
     profiler: Literal["simple", "advanced"] | None = key(None, "Lightning's profiler")

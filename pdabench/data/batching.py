@@ -50,6 +50,7 @@ class Origin:
         shares = len(plan) * plan.request.world_size
         self.scored_per_batch = plan.scored / shares
         self.examples_per_batch = plan.count / shares
+        self.most_positions = int(plan.sizes.max(initial=0))
         self.name = uuid.uuid4().hex
         _plans[self.name] = plan
 

@@ -1,4 +1,4 @@
-"""Estimates how long runs take on one of this machine's cores, by timing a few steps."""
+"""Estimates how long runs take on this machine, by timing a few steps."""
 
 import math
 import time
@@ -17,6 +17,7 @@ from pdabench.config.schema import Config
 from pdabench.data.batching import Request
 from pdabench.errors import PdabenchWarning
 from pdabench.models.budget import parameters_of
+from pdabench.models.hardware import training_on, trains_on_gpu
 from pdabench.tasks.data import TaskDataModule, data_module_of
 from pdabench.tasks.module import TaskModule, module_of
 from pdabench.tasks.schedules import with_decay
@@ -60,6 +61,13 @@ def seconds_of(configs: Sequence[Config]) -> list[float]:
     return [known[key] for key in keys]
 
 
+def timed_device(configs: Sequence[Config]) -> str:
+    """Say on what `seconds_of` times these runs."""
+    if any(trains_on_gpu(config.trainer.accelerator) for config in configs):
+        return "each as fast as one alone on this machine's GPU"
+    return "on one of this machine's cores each"
+
+
 def _cost_key(config: Config) -> str:
     free = ("seed", "data.seed", "model.lr", "run_dir", "wandb.name")
     return digest(settings_of(config) | dict.fromkeys(free))
@@ -67,7 +75,9 @@ def _cost_key(config: Config) -> str:
 
 def _run_seconds(config: Config, timed: list[_Timed], has_time: bool) -> float:
     sample = small_sample(config)
-    module, backbone = module_of(sample.spec, config).for_inspection(), config.model.backbone
+    device = torch.device("cuda" if trains_on_gpu(config.trainer.accelerator) else "cpu")
+    with training_on(device, config.trainer.precision):
+        module, backbone = module_of(sample.spec, config).to(device), config.model.backbone
     work = parameters_of(module) * config.data.batch_size * (config.data.max_length or 12)
     alike = [other for other in timed if other.backbone == backbone]
     seconds = float(SECONDS_A_RUN)
@@ -96,9 +106,12 @@ def _most_batches(config: Config, sample: TaskDataModule, objectives: tuple[str,
 
 def _batch_seconds(data: TaskDataModule, module: TaskModule) -> float:
     batches, seconds = data.batches(Request("train", module.objectives)), list[float]()
-    for batch in batches.training(batches.plan_epoch(np.random.default_rng(0))[:_TIMED_STEPS]):
+    first_steps = batches.plan_epoch(np.random.default_rng(0))[:_TIMED_STEPS]
+    for batch in batches.training(first_steps, module.device):
         start = time.perf_counter()
         module.loss(batch)[0].backward()
+        if module.on_gpu:
+            torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
         if sum(seconds[1:]) > _SECONDS_FOR_ONE_MODEL:
             break

@@ -11,18 +11,45 @@ from multiprocessing.connection import Pipe, wait
 
 import psutil
 
+from pdabench.config.schema import Config
 from pdabench.errors import warn
 from pdabench.execution.trials import Trial
 from pdabench.execution.worker import serve
 
 _TICK_SECONDS = 0.5
 _EXIT_SECONDS = 20
+_MOST_JOBS_ON_A_GPU, _MOST_PARAMETERS_TO_SHARE_A_GPU = 16, 1_000_000
+# What a worker with a small model is allowed, both of a GPU's memory and of the machine's.
+_BYTES_OF_A_JOB = 4e9
+
+
+def default_jobs(configs: Sequence[Config]) -> int:
+    """Return how many of these runs to train at once.
+
+    A small model leaves a GPU idle while Python prepares each operation, so each core gets one.
+    """
+    import torch
+
+    from pdabench.models.hardware import trains_on_gpu
+    from pdabench.models.memory import available_memory
+
+    for config in configs:
+        is_small = 0 < (config.model.parameters or 0) <= _MOST_PARAMETERS_TO_SHARE_A_GPU
+        if not (is_small and trains_on_gpu(config.trainer.accelerator)):
+            return 1
+    on_each_gpu = min(_MOST_JOBS_ON_A_GPU, available_memory(on_gpu=True)[0] // _BYTES_OF_A_JOB)
+    on_the_host = min(_allowed_cores(), available_memory(on_gpu=False)[0] // _BYTES_OF_A_JOB)
+    return max(1, int(min(on_each_gpu * torch.cuda.device_count(), on_the_host)))
+
+
+def _allowed_cores() -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
 
 
 def worker_environments(jobs: int, gpus: int) -> list[dict[str, str]]:
     """Return each worker's environment variables: its share of the cores, and its GPU."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = min(allowed or 1, psutil.cpu_count(logical=False) or 1)
+    cores = min(_allowed_cores(), psutil.cpu_count(logical=False) or 1)
     shared = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // jobs))}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
     names = visible.split(",")[:gpus]

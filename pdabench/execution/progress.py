@@ -13,7 +13,7 @@ from rich.text import Text
 from pdabench.execution.trials import Trial, varying
 from pdabench.wording import duration
 
-SECONDS_OF_SILENCE = 30
+SECONDS_OF_SILENCE, _SECONDS_TO_COMPILE = 30, 240
 _FIRST_SECONDS_BETWEEN_LINES, _MOST_LINES = 5, 8
 
 
@@ -93,7 +93,12 @@ class _Silence:
             with suppress(OSError):
                 beat = path.stat().st_mtime
             if path not in self._since or self._since[path][0] != beat:
-                self._since[path] = beat, now, SECONDS_OF_SILENCE
+                is_compiled = trial.config.trainer.compile
+                self._since[path] = (
+                    beat,
+                    now,
+                    _SECONDS_TO_COMPILE if is_compiled else SECONDS_OF_SILENCE,
+                )
             _, seen, patience = self._since[path]
             if now - seen > patience:
                 self._since[path] = beat, seen, 4 * patience

@@ -47,6 +47,7 @@ class CellRuns:
         # `check_cells` finds these out.
         self.long_test, self.depths, self.falsifies = plan.long_test, plan.depths, True
         self.parameters: int | None = None
+        self.compiles = False
         self.notes: list[str] = []
 
     def trials(self) -> list[Trial]:
@@ -101,7 +102,8 @@ class CellRuns:
             {"model.layers": choice.layers, "model.lr": choice.rate, "seed": seed},
         )
         names = {"language": plan.language, "backbone": plan.backbone}
-        (trial,) = plan_trials([(names | plan.changed | own, plan.settings | own)], self._out)
+        settings = plan.settings | own | ({"trainer.compile": True} if self.compiles else {})
+        (trial,) = plan_trials([(names | plan.changed | own, settings)], self._out)
         trial.name, trial.is_picked = f"{plan.backbone} on {plan.language}", seed in self.seeds
         trial.behaviour, trial.search = behaviour_of(trial.config), digest(plan.method.rates)[:8]
         if plan.settings["model.backbone"] != plan.backbone:

@@ -1,5 +1,6 @@
 """Refuses a comparison that would be unfair or would fail, before anything trains."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -14,11 +15,15 @@ from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
 from pdabench.falsifying.run import why_not_falsifiable
 from pdabench.models.budget import NEAR_ENOUGH
+from pdabench.models.hardware import trains_on_gpu
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule
 from pdabench.tasks.oracle.module import OracleModule
 from pdabench.training.fit import starting_module
 from pdabench.wording import counted
+
+# Compiling was measured to repay at 3,000 steps and 40 symbols. Its cost grows with the length.
+_FEWEST_STEPS_TO_COMPILE, _MOST_SYMBOLS_TO_COMPILE = 3_000, 64
 
 
 def check_cells(cells: Sequence[CellRuns]) -> None:
@@ -41,12 +46,24 @@ def check_cells(cells: Sequence[CellRuns]) -> None:
         assert isinstance(module, OracleModule)
         cell.parameters = module.parameter_counts()["parameters"]
         cell.falsifies = module.encoder.causal and not why_not_falsifiable(plan.config)
+        cell.compiles = _repays_compiling(plan, module)
         if not has_long[plan.language]:
             if cell.long_test:
                 warn(
                     f"{plan.language} has no strings past data.max_length, so it has no `long` test"
                 )
             cell.long_test = {}
+
+
+def _repays_compiling(plan: CellPlan, module: TaskModule) -> bool:
+    """Return whether the cell's runs are compiled, though `trainer.compile` is not set."""
+    return (
+        "trainer.compile" not in plan.settings
+        and trains_on_gpu(plan.config.trainer.accelerator)
+        and module.checked.steps_in_python
+        and (plan.method.steps or 0) >= _FEWEST_STEPS_TO_COMPILE
+        and (plan.config.data.max_length or math.inf) <= _MOST_SYMBOLS_TO_COMPILE
+    )
 
 
 def _check_depths(cell: CellRuns) -> tuple[TaskDataModule, TaskModule]:

@@ -1,6 +1,7 @@
 """One call of `compare`: which cells are shipped or known already, and which must be trained."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from pdabench.analysis.suite_summary import summaries_of
 from pdabench.analysis.variants import with_variants
 from pdabench.errors import InputError, warn
 from pdabench.execution.executor import Executor
+from pdabench.execution.local import default_jobs
 from pdabench.execution.trials import Trial
 from pdabench.experiments.cell_cost import Cost, costs_of
 from pdabench.experiments.cell_files import others_cells
@@ -63,7 +65,14 @@ class SuiteComparison:
                 self._earlier.add(self.request.suite, ended)
             return [trial for runs in cells for trial in runs.trials()]
 
+        if executor.name == "local" and executor.jobs is None:
+            executor = replace(executor, jobs=self.default_jobs)
         executor.run(needed, self.out / "runs", lambda: sum(len(r.depths_left()) for r in cells))
+
+    @property
+    def default_jobs(self) -> int:
+        """How many runs train at once on this machine, unless the user says otherwise."""
+        return default_jobs([plan.config for plan in self.plans])
 
     @property
     def reused(self) -> int:

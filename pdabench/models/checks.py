@@ -1,7 +1,7 @@
 """Finds the faults of a backbone that would give wrong numbers without any error."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from pdabench.models.mixers import UsersBlock
 
 # No two sizes are equal, so swapped dimensions show.
 _LENGTHS = (11, 4, 1, 8)
+# Some layers switch to a kernel that takes only half precision once a string is long.
+_LONG_INPUT = 256
 # Relative to the output's size. Rounding stays well below it, and a real leak well above.
 _TOLERANCE = 2e-5
 # A string alone goes through other matrix routines than a batch does.
@@ -36,34 +38,40 @@ class Checked(NamedTuple):
     hardware: Hardware = CPU
     auxiliary: Mapping[str, bool] = {}
     """Where it leaves each auxiliary loss, and whether that has a gradient."""
+    steps_in_python: bool = False
+    """Whether it takes further operations for each further position."""
 
 
-def hardware_for(make: Maker, input_size: int) -> Hardware:
-    """Return the first candidate on which a backbone runs, or raise the first one's error."""
-    errors = []
+def hardware_for(make: Maker, input_size: int, lengths: Sequence[int] = _LENGTHS) -> Hardware:
+    """Return the first candidate on which a backbone runs on strings of these lengths.
+
+    If there is none, raise the error of the last device, which is the one that would train it.
+    """
+    errors: dict[torch.device, InputError] = {}
     for hardware in candidates():
         try:
             with _seeded(hardware), torch.no_grad():
-                inputs = torch.randn(len(_LENGTHS), max(_LENGTHS), input_size)
-                _run(hardware, make().to(hardware.device), inputs, torch.tensor(_LENGTHS))
+                inputs = torch.randn(len(lengths), max(lengths), input_size)
+                _run(hardware, hardware.place(make()), inputs, torch.tensor(lengths))
         except InputError as error:
-            errors.append(error)
+            errors.setdefault(hardware.device, error)
         else:
             return hardware
-    raise errors[0]
+    raise errors[hardware.device]
 
 
 def check(make: Maker, input_size: int, hidden_size: int) -> Checked:
     """Raise `InputError` with the first fault. Torch's random numbers are left as they were."""
-    hardware = candidates()[0]
     # If it runs nowhere, the checks may find a plainer cause than the error.
+    hardware = Hardware(candidates()[-1].device)
     with suppress(InputError):
         hardware = hardware_for(make, input_size)
+        hardware = hardware_for(make, input_size, [_LONG_INPUT])
     with _seeded(hardware), torch.enable_grad():
         checks = _Checks(make, hardware, input_size, hidden_size)
         if fault := next(checks.faults(), None):
             raise InputError(f"model.backbone: {_name_of(checks.backbone)} {fault}")
-    return Checked(hardware, checks.auxiliary)
+        return Checked(hardware, checks.auxiliary, checks.steps_in_python())
 
 
 def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
@@ -73,7 +81,7 @@ def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: 
     as one with a table of positions does, it is tried on half as many.
     """
     with _seeded(hardware), torch.no_grad():
-        _open_gates(backbone := make().to(hardware.device))
+        _open_gates(backbone := hardware.place(make()))
         while backbone.causal and length > max(_LENGTHS):
             try:
                 step = _first_leak(backbone, hardware, input_size, length)
@@ -158,7 +166,7 @@ class _Checks:
             )
         yield from self._lazy_layers()
         yield from self._hidden_layers()
-        _open_gates(self.backbone.to(self._hardware.device))
+        _open_gates(self._hardware.place(self.backbone))
         yield from self._shape()
         yield from self._gradients()
         with torch.no_grad():
@@ -168,6 +176,14 @@ class _Checks:
                 yield from (fault + mode for fault in self._leaks())
             self.backbone.eval()
             yield from self._alone()
+
+    def steps_in_python(self) -> bool:
+        self.backbone.train()
+        shorter, longer = (
+            len(_nodes_behind(self._run(self._inputs[:, :n], self._lengths.clamp(max=n))))
+            for n in (_LENGTHS[-1], max(_LENGTHS))
+        )
+        return longer - shorter >= max(_LENGTHS) - _LENGTHS[-1]
 
     def _run(self, inputs: Tensor, lengths: Tensor | None = None, seed: int = 0) -> Any:
         # Equal seeds give equal dropout masks.
@@ -238,7 +254,7 @@ class _Checks:
         seen = [used]
         for seed in range(1, _DRAWS_OF_WEIGHTS) if set(names) - used else ():
             self._hardware.seed(seed)
-            _open_gates(twin := self._make().to(self._hardware.device).train())
+            _open_gates(twin := self._hardware.place(self._make()).train())
             output = _run(self._hardware, twin, torch.randn_like(self._inputs), self._lengths)
             seen.append(_with_a_gradient(twin, self._loss(twin, output[self._real])))
         ever, always = set.union(*seen), set.intersection(*seen)
@@ -300,13 +316,17 @@ def _parameters_in(value: object, depth: int = 4) -> Iterator[Tensor]:
             yield from _parameters_in(item, depth - 1)
 
 
-def _leaves(output: Tensor) -> Iterator[Tensor]:
-    """Yield the tensors that a backward pass would give a gradient."""
+def _nodes_behind(output: Tensor) -> set[Any]:
+    """Return the nodes of autograd's graph that a backward pass would visit."""
     pending: list[Any] = [output.grad_fn]
     seen = set()
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
             seen.add(node)
             pending += [source for source, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                yield node.variable
+    return seen
+
+
+def _leaves(output: Tensor) -> list[Tensor]:
+    """Return the tensors that a backward pass would give a gradient."""
+    return [node.variable for node in _nodes_behind(output) if hasattr(node, "variable")]

@@ -10,12 +10,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
 from pdabench.models.backbones.recurrent import without_autocast
 
 _RETURNED, _COUNTED = "pdabench_returned_losses", "pdabench_counted_version"
+_IS_USERS = "pdabench_is_users_layer"
 _OPTIMIZER_KEYS = ("lr", "weight_decay", "betas", "eps")
 # A sum of losses has its terms within a few nodes of its own in autograd's graph.
 _MOST_NODES = 500
@@ -23,11 +25,32 @@ _MOST_NODES = 500
 
 def adopt(module: nn.Module) -> nn.Module:
     """Make a user's backbone or mixer return its output alone, and run under mixed precision."""
+    vars(module)[_IS_USERS] = True
     module.register_forward_hook(_first_of_a_tuple)
     for part in module.modules():
         if isinstance(part, nn.RNNBase):
             part.forward = partial(without_autocast, part)
     return module
+
+
+def autocast_users_layers(model: nn.Module, half: torch.dtype | None) -> None:
+    """Make the user's layers compute in `half`, if it is given. The rest keeps its precision."""
+    if half is None:
+        return
+    for layer in model.modules():
+        for method in ("forward", "step"):
+            if _IS_USERS in vars(layer) and hasattr(type(layer), method):
+                setattr(layer, method, partial(_under_autocast, layer, method, half))
+
+
+def _under_autocast(
+    layer: nn.Module, method: str, half: torch.dtype, inputs: Tensor, *others: Any, **named: Any
+) -> Any:
+    with torch.autocast(inputs.device.type, half):
+        returned = getattr(type(layer), method)(layer, inputs, *others, **named)
+    return apply_to_collection(
+        returned, Tensor, lambda output: output.float() if output.dtype == half else output
+    )
 
 
 def _first_of_a_tuple(module: nn.Module, inputs: Any, returned: Any) -> Any:

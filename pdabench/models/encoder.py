@@ -11,6 +11,7 @@ from pdabench.config.sections import ModelConfig
 from pdabench.models.backbones.hugging_face import HuggingFaceBody
 from pdabench.models.backbones.recurrent import Activations
 from pdabench.models.building import backbone_maker
+from pdabench.models.compiling import CompiledBackbone
 from pdabench.models.hardware import CPU, Hardware
 from pdabench.models.tracing import Sites, States, Tracer
 
@@ -77,17 +78,23 @@ class BackboneEncoder(Encoder):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         device = self.embedding.weight.device
-        with self._hardware.autocast():
-            hidden = self.backbone(self._embed(tokens.to(device)), lengths.to(device))
-        return self._rescale(self._brought_back(hidden, tokens))
+        hidden = self.backbone(self._embed(tokens.to(device)), lengths.to(device))
+        return self._rescale(hidden.to(tokens.device))
+
+    def forward_compiled(
+        self, backbone: CompiledBackbone, tokens: Tensor, lengths: Tensor, positions: int
+    ) -> Tensor:
+        """Do what `forward` does, through the compiled backbone and at this many positions.
+
+        Shorter batches are padded, since a loop in Python is compiled anew for each length.
+        """
+        padded = nn.functional.pad(tokens, (0, positions - tokens.shape[1]))
+        return self._rescale(backbone(self._embed(padded), lengths)[:, : tokens.shape[1]])
 
     def move_to(self, hardware: Hardware) -> "BackboneEncoder":
         """Compute there from now on. Outputs still come back to the device of the tokens."""
         self._hardware = hardware
-        return self.to(hardware.device)
-
-    def _brought_back(self, hidden: Tensor, tokens: Tensor) -> Tensor:
-        return (hidden.float() if self._hardware.half else hidden).to(tokens.device)
+        return hardware.place(self)
 
     def check_length(self, tokens: Tensor) -> None:
         if isinstance(self.backbone, HuggingFaceBody):
@@ -101,17 +108,18 @@ class BackboneEncoder(Encoder):
     ) -> tuple[Tensor, Activations]:
         device, tracer = self.embedding.weight.device, self._traced()
         moved = {name: shift.to(device) for name, shift in (shifts or {}).items()}
-        with self._hardware.autocast():
-            output, sites = tracer(self.embedding(tokens.to(device)), lengths.to(device), moved)
+        output, sites = tracer(self.embedding(tokens.to(device)), lengths.to(device), moved)
         activations = {name: self._brought_back(value, tokens) for name, value in sites.items()}
-        return self._rescale(self._brought_back(output, tokens)), activations
+        return self._rescale(output.to(tokens.device)), activations
+
+    def _brought_back(self, activations: Tensor, tokens: Tensor) -> Tensor:
+        return (activations.float() if self._hardware.half else activations).to(tokens.device)
 
     def step(self, tokens: Tensor, states: States | None) -> tuple[Tensor, States]:
         """Read one token of each string, if the `sites` carry a state."""
-        with self._hardware.autocast():
-            inputs = self.embedding(tokens.to(self.embedding.weight.device))
-            output, states = self._traced().step(inputs, states)
-        return self._rescale(self._brought_back(output, tokens)), states
+        inputs = self.embedding(tokens.to(self.embedding.weight.device))
+        output, states = self._traced().step(inputs, states)
+        return self._rescale(output.to(tokens.device)), states
 
     def untrained(self) -> "BackboneEncoder":
         return BackboneEncoder(self._make_parts, self._tanh, self._scale).move_to(self._hardware)
@@ -120,9 +128,8 @@ class BackboneEncoder(Encoder):
     def _traced(self) -> Tracer:
         if self._tracer is None:
             tokens = torch.arange(10).view(2, 5) % self.embedding.num_embeddings
-            with self._hardware.autocast():
-                example = self.embedding(tokens.to(self.embedding.weight.device))
-                self._tracer = Tracer(self.backbone, example)
+            example = self.embedding(tokens.to(self.embedding.weight.device))
+            self._tracer = Tracer(self.backbone, example)
         return self._tracer
 
     def _rescale(self, hidden: Tensor) -> Tensor:

@@ -1,32 +1,38 @@
 """Where a user's backbone is tried out: on the device that trains it, or wherever it runs."""
 
+import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-_HALF_PRECISIONS = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+from pdabench.models.conventions import autocast_users_layers
+
+# Deterministic training needs this, and some versions of torch read it only at their first matrix
+# product on a GPU. The checks of a user's class come before any Trainer could set it.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Hardware(NamedTuple):
-    """A device, and the half precision to compute in if a backbone takes no other."""
+    """A device, and the half precision that the user's layers need there, if they need one."""
 
     device: torch.device = torch.device("cpu")
     half: torch.dtype | None = None
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, self.half) if self.half else nullcontext()
+    def place(self, model: Module) -> Module:
+        """Move a model to the device, with the user's layers in the precision that they need."""
+        autocast_users_layers(model, self.half)
+        return model.to(self.device)
 
     def run(self, backbone: nn.Module, inputs: Tensor, lengths: Tensor) -> Any:
-        """Run a backbone that is here on copies of CPU tensors, and bring its output back."""
-        with self.autocast():
-            output = backbone(*(given.to(self.device, copy=True) for given in (inputs, lengths)))
-        if not isinstance(output, Tensor):
-            return output
-        return output.cpu().float() if self.half else output.cpu()
+        """Run a placed backbone on copies of CPU tensors, and bring its output back."""
+        output = backbone(*(given.to(self.device, copy=True) for given in (inputs, lengths)))
+        return output.cpu() if isinstance(output, Tensor) else output
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
@@ -49,15 +55,21 @@ _training: ContextVar[list[Hardware] | None] = ContextVar("training_hardware", d
 @contextmanager
 def training_on(device: torch.device, precision: str) -> Iterator[None]:
     """Meanwhile a user's backbone is tried on this device alone."""
-    halves = dict.fromkeys([None, _HALF_PRECISIONS.get(precision)])
-    token = _training.set([Hardware(device, half) for half in halves])
+    half = torch.float16 if precision == "16-mixed" else torch.bfloat16
+    token = _training.set([Hardware(device), Hardware(device, half)])
     try:
         yield
     finally:
         _training.reset(token)
 
 
+def trains_on_gpu(accelerator: str) -> bool:
+    """Return whether a run with this `trainer.accelerator` would use a GPU of this machine."""
+    return accelerator != "cpu" and torch.cuda.is_available()
+
+
 def candidates() -> list[Hardware]:
     """Return where to try a backbone, in order. Outside `training_on` the CPU comes first."""
-    on_gpu = [Hardware(torch.device("cuda"), half) for half in (None, torch.bfloat16)]
-    return _training.get() or [CPU, *(on_gpu if torch.cuda.is_available() else [])]
+    devices = map(torch.device, ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+    anywhere = [Hardware(device, half) for device in devices for half in (None, torch.bfloat16)]
+    return _training.get() or anywhere

@@ -56,8 +56,13 @@ def check_user_backbone_at(
 
 
 def notes_on_conventions(model: nn.Module, checked: Checked) -> Notes:
-    """Say which auxiliary losses and marked parameters a run found."""
+    """Say which precision, auxiliary losses and marked parameters a run found."""
     notes = {}
+    if half := checked.hardware.half:
+        notes["half_precision"] = (
+            f"The class does not run in float32 at every length, so it computes in "
+            f"{str(half).removeprefix('torch.')}, under autocast."
+        )
     if added := _sources(name for name, learns in checked.auxiliary.items() if learns):
         notes["auxiliary_loss"] = f"The training loss includes the auxiliary loss of {added}."
     if constant := _sources(name for name, learns in checked.auxiliary.items() if not learns):

@@ -136,7 +136,9 @@ class _Swapper:
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, len(order))
         for batch in map(self._train.__getitem__, order.tolist()):
             trials = batch.trials
-            margins = self._run(batch, trials.expected, sites, _along(subspaces))
+            # cuDNN's RNNs have no backward pass in evaluation mode, and torch's own do.
+            with torch.backends.cudnn.flags(enabled=False):
+                margins = self._run(batch, trials.expected, sites, _along(subspaces))
             losses = (softplus(-margins) * trials.wanted + softplus(margins) * trials.unwanted).sum(
                 -1
             )

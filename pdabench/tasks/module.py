@@ -28,7 +28,7 @@ from pdabench.data.batching import BatchPlan, Origin
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.models.checks import Checked
-from pdabench.models.conventions import auxiliary_losses
+from pdabench.models.conventions import autocast_users_layers, auxiliary_losses
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.importing import blamed_on_backbone, name_of
 from pdabench.models.memory import check_model_fits
@@ -160,6 +160,10 @@ class TaskModule(LightningModule, ABC):
     def check_data(self, data: Any) -> None:
         """Refuse data that the model cannot read, before it trains."""
 
+    def compile_training(self, precision: str) -> None:
+        """Run the training steps through `torch.compile` from now on."""
+        self.loss = torch.compile(self.loss, dynamic=True)  # type: ignore[method-assign]
+
     def part_of(self, evaluation: Evaluation, objective: str) -> Evaluation:
         """Return the scores that belong to one objective."""
         return evaluation
@@ -181,6 +185,7 @@ class TaskModule(LightningModule, ABC):
         if (size := self.backbone_input_size()) is not None:
             self.checked = check_user_backbone(self.settings, size, width)
         self.model = self.build_model()
+        autocast_users_layers(self.model, self.checked.hardware.half)
         self.start_phase(phase)
 
     def start_phase(self, phase: str, after: Sequence[str] = ()) -> None:

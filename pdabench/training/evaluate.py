@@ -29,7 +29,8 @@ def evaluate(
     data, changes = open_data(folder, overrides, trust_code)
     config, ranks = data.config, Ranks(data.config)
     check_phase(config, phase)
-    module = module_of(data.spec, config)
+    with ranks.checking():
+        module = module_of(data.spec, config)
     check_training_fits(config, module.width, parameters_of(module), ranks.size, ranks.on_gpu)
     sources = source_phases(module, config)
     if phase is not None:

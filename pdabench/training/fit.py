@@ -1,11 +1,9 @@
 """`pdabench fit`: train every phase, test, and write the run folder. The same call resumes."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-
-import torch
 
 from pdabench.config.identity import differences
 from pdabench.config.schema import Config
@@ -13,7 +11,6 @@ from pdabench.data.batching import Request
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of
-from pdabench.models.hardware import training_on
 from pdabench.models.memory import check_training_fits
 from pdabench.models.user_backbone import notes_on_conventions
 from pdabench.runs import trust
@@ -47,8 +44,7 @@ def fit(config: Config, stored_run: RunFolder | None = None) -> tuple[RunFolder,
     `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
     """
     ranks, planned = Ranks(config), PlannedRun(config)
-    with training_on(ranks.own_device, config.trainer.precision):
-        module = starting_module(planned.data, ranks.size, ranks.on_gpu)
+    module = starting_module(planned.data, ranks)
     if config.data.path:
         # The rehearsal trains on these files too, so what cannot fit is refused before it.
         module.check_data(planned.data)
@@ -85,20 +81,23 @@ def _folder_of(planned: PlannedRun, stored_run: RunFolder | None) -> RunFolder:
     return folder
 
 
-def starting_module(data: TaskDataModule, devices: int = 1, on_gpu: bool = False) -> TaskModule:
+def starting_module(data: TaskDataModule, ranks: Ranks | None = None) -> TaskModule:
     """Return the module with its first weights.
 
     A model or callback that cannot train is refused here.
     """
     config, spec = data.config, data.spec
     seed_torch(config.seed)
-    module = module_of(spec, config)
+    # A login node may check a run that a GPU will train, so without `ranks` any device serves.
+    with ranks.checking() if ranks else nullcontext():
+        module = module_of(spec, config)
+    devices, on_gpu = (ranks.size, ranks.on_gpu) if ranks else (1, False)
     check_training_fits(config, module.width, parameters_of(module), devices, on_gpu)
     if config.model.init_from is not None:
         start_from(module, config.model.init_from)
     user_objects.callbacks_for(module, config)
     if config.trainer.compile:
-        module.loss = torch.compile(module.loss, dynamic=True)  # type: ignore[method-assign]
+        module.compile_training(config.trainer.precision)
     return module
 
 

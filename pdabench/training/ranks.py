@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +24,7 @@ from pdabench.config.identity import differences
 from pdabench.config.schema import Config
 from pdabench.errors import InputError, RunError, warn
 from pdabench.models.building import is_foreign
+from pdabench.models.hardware import training_on, trains_on_gpu
 from pdabench.models.importing import NOT_DETERMINISTIC
 from pdabench.training.heartbeat import heartbeats
 from pdabench.training.launcher import Children, exit_with_parent
@@ -39,6 +40,7 @@ _BESIDE_THE_POINT = (
     r".*isinstance\(treespec, LeafSpec\)",  # Lightning's own use of torch
     "Checkpoint directory .* exists and is not empty",  # the run is resuming
 )
+_SYNCS_BUFFERS = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
 
 
 class Ranks:
@@ -50,7 +52,7 @@ class Ranks:
         self._config = config = whole.trainer.model_copy(update=one_device)
         # Other people's code may skip layers in some steps, as stochastic depth does.
         self._may_skip_parameters = is_foreign(whole.model)
-        self.on_gpu = config.accelerator != "cpu" and torch.cuda.is_available()
+        self.on_gpu = trains_on_gpu(config.accelerator)
         if config.accelerator in ("gpu", "cuda") and not self.on_gpu:
             raise InputError("trainer.accelerator: torch finds no CUDA GPU. Use cpu or auto.")
         self._devices = config.devices
@@ -92,10 +94,14 @@ class Ranks:
         """The device on which this process trains."""
         if not self.on_gpu:
             return torch.device("cpu")
-        rank = int(os.environ.get("LOCAL_RANK") or 0) if self.size > 1 else 0
+        rank = self._environment().local_rank() if self.size > 1 else 0
         return torch.device(
             "cuda", self._devices[rank] if isinstance(self._devices, list) else rank
         )
+
+    def checking(self) -> AbstractContextManager[None]:
+        """Meanwhile a user's backbone is tried on the device that this process trains on."""
+        return training_on(self.own_device, self._config.precision)
 
     def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
         """Return a Trainer with only the logger, checkpoints and bar that it is given."""
@@ -140,9 +146,8 @@ class Ranks:
         if self.size == 1:
             return "auto"
         # Broadcasting buffers would hang when ranks evaluate unequal numbers of batches.
-        return DDPStrategy(
-            broadcast_buffers=False, find_unused_parameters=self._may_skip_parameters
-        )
+        options: dict[str, Any] = {_SYNCS_BUFFERS: False}
+        return DDPStrategy(find_unused_parameters=self._may_skip_parameters, **options)
 
     def _environment(self) -> ClusterEnvironment:
         if self.size > 1 and TorchElasticEnvironment.detect():

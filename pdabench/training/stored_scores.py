@@ -54,7 +54,8 @@ def other_scores(folder: RunFolder, data: TaskDataModule, accelerator: str) -> s
     is_rough = used_a_gpu or config.model.eval_dropout or "mixed" in config.trainer.precision
     tolerance = _ROUGH if is_rough else _EXACT
     with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
-        module = module_of(data.spec, config)
+        with ranks.checking():
+            module = module_of(data.spec, config)
         phases = Phases(data.variant(config), module, ranks, folder.path / "lightning")
         for index, weights, stored in _stored(folder):
             try:

@@ -7,13 +7,13 @@ and would give two models, or a model and a run's copy of it, the same `cell`.
 import builtins
 import importlib
 import importlib.util
-import itertools
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from itertools import chain, count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,7 +23,7 @@ from pdabench.text import open_bytes
 _NEVER_LOCAL = sys.stdlib_module_names | {"__main__", "pdabench"}
 _INSTALLED_IN = frozenset(["site-packages", "dist-packages"])
 _PREFIX = "_pdabench_user_"
-_numbers = itertools.count()
+_numbers = count()
 _by_folder: dict[Path, "Namespace"] = {}
 _pins = 0
 
@@ -42,7 +42,17 @@ def _usual_spec(name: str) -> ModuleSpec | None:
 
 def _is_local(spec: ModuleSpec) -> bool:
     places = [str(spec.origin)] if spec.has_location else spec.submodule_search_locations or ()
-    return any(_INSTALLED_IN.isdisjoint(Path(place).parts) for place in places)
+    return not all(_is_installed(Path(place)) for place in places)
+
+
+def _is_installed(path: Path) -> bool:
+    """Return whether a top-level module's file or folder was put there by an installer."""
+    if not _INSTALLED_IN.isdisjoint(path.parts):
+        return True
+    # `pip install --target` and a cluster's modules use folders of any name.
+    top = path.parent if path.stem == "__init__" else path
+    records = (record.read_text().splitlines() for record in top.parent.glob("*.dist-info/RECORD"))
+    return any(line.startswith((f"{top.name}/", f"{top.name},")) for line in chain(*records))
 
 
 def search_in(folder: Path) -> None:

@@ -16,7 +16,8 @@ from pdabench.data.batching import Origin
 from pdabench.errors import InputError, Notes, warn
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import trainable
-from pdabench.models.encoder import Encoder
+from pdabench.models.compiling import CompiledBackbone
+from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.models.importing import name_of
 from pdabench.models.pretrained import pretrained_width
 from pdabench.models.user_backbone import runs_at
@@ -61,6 +62,7 @@ class OracleModule(TaskModule):
     """
 
     model: OracleModel
+    _compiled: CompiledBackbone | None = None
 
     def __init__(
         self,
@@ -209,7 +211,7 @@ class OracleModule(TaskModule):
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         network, terms, batch = self.model.network, {}, batch.with_slots(self.language.slots)
-        hidden = network.encoder(batch.tokens, batch.lengths)
+        hidden = self._encode_for_training(batch)
         for name in self._trained:
             if name == "recognize":
                 shares = batch.present / batch.origin.examples_per_batch
@@ -218,6 +220,26 @@ class OracleModule(TaskModule):
             inputs = network.head_inputs(name, hidden, batch.verdict_at)
             terms[name] = network.head(name).loss(inputs, batch.flat_targets(name), shares)
         return self.model.loss_weights(terms, self._weighted), terms
+
+    def compile_training(self, precision: str) -> None:
+        if isinstance(self.encoder, BackboneEncoder):
+            uses_half_precision = "mixed" in precision or bool(self.checked.hardware.half)
+            self._compiled = CompiledBackbone(self.encoder.backbone, uses_half_precision)
+        else:
+            super().compile_training(precision)
+
+    def _encode_for_training(self, batch: Batch) -> Tensor:
+        encoder, origin = self.encoder, batch.origin
+        # An epoch's one short batch would not repay a compilation of its own.
+        is_full = len(batch.tokens) >= origin.examples_per_batch
+        # An auxiliary loss may be a mean over all positions, which more padding would change.
+        may_be_padded = not self.checked.auxiliary or batch.tokens.shape[1] == origin.most_positions
+        if self._compiled and is_full and may_be_padded:
+            assert isinstance(encoder, BackboneEncoder)
+            return encoder.forward_compiled(
+                self._compiled, batch.tokens, batch.lengths, origin.most_positions
+            )
+        return encoder(batch.tokens, batch.lengths)
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)

@@ -1,0 +1,76 @@
+"""Trains a backbone through `torch.compile`, whole and at one shape, if that gives its results."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from pdabench.errors import warn
+from pdabench.models.conventions import auxiliary_losses
+from pdabench.models.hardware import Hardware
+
+# A comparison's worker meets a width for each language and depth, and torch would stop at 8.
+_MOST_SHAPES = 64
+_TOLERANCE, _TOLERANCE_IN_HALF_PRECISION = 1e-3, 0.05
+
+Forward = Callable[[nn.Module, Tensor, Tensor], Tensor]
+
+
+class CompiledBackbone:
+    """Stands in for a backbone in the training steps. On a GPU it replays CUDA graphs."""
+
+    def __init__(self, backbone: nn.Module, uses_half_precision: bool) -> None:
+        self._backbone = backbone
+        self._tolerance = _TOLERANCE_IN_HALF_PRECISION if uses_half_precision else _TOLERANCE
+        self._forward: Forward | None = None
+
+    def __call__(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        if self._forward is None:
+            self._forward = _compiled_forward(with_cuda_graphs=inputs.is_cuda)
+            if fault := self._fault_of(self._forward, inputs, lengths):
+                warn(f"trainer.compile: the backbone trains uncompiled, since {fault}")
+                self._forward = _plain_forward
+        # A layer that counts its steps in Python would otherwise be compiled anew at each.
+        with torch.compiler.set_stance("eager_on_recompile"):
+            return self._forward(self._backbone, inputs, lengths)
+
+    def _fault_of(self, compiled: Forward, inputs: Tensor, lengths: Tensor) -> str:
+        plain_results = self._output_and_gradient(_plain_forward, inputs, lengths)
+        try:
+            compiled_results = self._output_and_gradient(compiled, inputs, lengths)
+        except Exception as error:
+            return f"compiling failed with {type(error).__name__}: {str(error).splitlines()[0]}"
+        for plain, result in zip(plain_results, compiled_results, strict=True):
+            if not (result - plain).norm() <= self._tolerance * plain.norm():
+                return "it gives other results when compiled, as a layer with dropout does"
+        return ""
+
+    def _output_and_gradient(
+        self, forward: Forward, inputs: Tensor, lengths: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Run one step that leaves no trace in the buffers, the gradients or the random numbers."""
+        backbone = self._backbone
+        buffers = [buffer.clone() for buffer in backbone.buffers()]
+        inputs = inputs.detach().requires_grad_(inputs.requires_grad)
+        trained = [leaf for leaf in (inputs, *backbone.parameters()) if leaf.requires_grad]
+        with Hardware(inputs.device).keeping_random_state():
+            output = forward(backbone, inputs, lengths)
+            loss = sum(auxiliary_losses(backbone).values(), output.float().sin().sum())
+            gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
+        with torch.no_grad():
+            for buffer, before in zip(backbone.buffers(), buffers, strict=True):
+                buffer.copy_(before)
+            return output.float().clone(), torch.cat([part.flatten() for part in gradients])
+
+
+def _plain_forward(backbone: nn.Module, inputs: Tensor, lengths: Tensor) -> Tensor:
+    return backbone(inputs, lengths)
+
+
+@cache
+def _compiled_forward(with_cuda_graphs: bool) -> Forward:
+    """Return the one compiled function that all runs of this process share."""
+    torch._dynamo.config.recompile_limit = _MOST_SHAPES
+    mode = "reduce-overhead" if with_cuda_graphs else None
+    return torch.compile(_plain_forward, dynamic=False, mode=mode)
