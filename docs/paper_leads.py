@@ -1,7 +1,8 @@
 """Tests two ways to train one backbone against each other: `python docs/paper_leads.py claims`.
 
 `compare` ranks backbones that were trained alike. Conclusions 4 and 5 of paper.md ask about the
-training itself, so this applies the same test to those pairs, corrected for each question and test.
+training itself, so this applies the same test to those pairs. No two pairs share a row, so
+Holm's procedure corrects it for the pairs of each question and test.
 """
 
 import sys
@@ -9,13 +10,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pdabench.analysis.cells import TESTS
-from pdabench.analysis.significance import rank_test, significant
+from pdabench.analysis.significance import is_significant, rank_test
 from pdabench.experiments.cell_files import read_cells
 
 QUESTIONS = (
     {"forced": "latent", "wide_forced": "wide_latent"},
     {"recognition_after_oracle": "recognition"},
 )
+
+
+def told_apart(p_values: dict[str, float]) -> set[str]:
+    remaining = sorted(p_values, key=p_values.__getitem__)
+    while remaining and is_significant(p_values[remaining[0]], len(remaining)):
+        del remaining[0]
+    return p_values.keys() - remaining
 
 
 def leads(out: Path) -> Iterator[str]:
@@ -30,7 +38,7 @@ def leads(out: Path) -> Iterator[str]:
                     seeds = (scores.ranked_values(by_solving=True) for scores in (first, second))
                     p_values[pair] = rank_test(*seeds).p
                     gaps[pair] = first.estimate.mean - second.estimate.mean
-            apart = significant(p_values, dict.fromkeys(p_values, 1))
+            apart = told_apart(p_values)
             for pair, p in p_values.items():
                 verdict = "told apart" if pair in apart else "no clear difference"
                 yield f"{pair}: {gaps[pair]:+.3f}, p = {p:.2g}, {verdict}"

@@ -1,5 +1,7 @@
 """Who is ahead: the test against SciPy's, and its error rate in a simulation."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,12 +11,17 @@ from scipy import stats
 
 from pdabench.analysis.cells import LanguageResults, by_language
 from pdabench.analysis.settling import next_steps
-from pdabench.analysis.significance import LEVEL, Pair, least_p, rank_test, shares_of_the_level
+from pdabench.analysis.significance import LEVEL, rank_test
+from pdabench.analysis.statistics import estimate
 from pdabench.analysis.suite_summary import summaries_of
+from pdabench.experiments.comparison import summary_of
 from pdabench.experiments.suite import Suite
-from pdabench.pages.suite.sentences import answer_about
+from pdabench.experiments.suite_file import read_suite
+from pdabench.pages.suite.leaderboard import shipped_cells
+from pdabench.pages.suite.sentences import answer_about, answer_on
 from pdabench.pages.suite.table import suite_table
 
+SUITE = Suite("s", "quick")
 VALUES = st.lists(st.integers(0, 6), min_size=2, max_size=6)
 
 
@@ -28,19 +35,20 @@ def test_the_rank_test_is_scipys_exact_one_also_with_ties(first, second):
     assert found.first_is_higher == (expected.statistic > len(first) * len(second) / 2)
 
 
-def test_with_many_seeds_it_goes_on_smoothly():
+@pytest.mark.parametrize(("seeds", "missed"), [(52, 2), (53, 2), (80, 1), (100, 1), (1500, 3)])
+def test_it_stays_exact_when_many_seeds_tie(seeds, missed):
+    others = [math.inf] * (8 - missed) + [0.1 * n for n in range(missed)]
+    expected = 2 * math.comb(8, missed) / math.comb(seeds + 8, missed)
+    assert rank_test([math.inf] * seeds, others) == (pytest.approx(expected), True)
+    assert rank_test(others, [math.inf] * seeds) == (pytest.approx(expected), False)
+
+
+def test_it_stays_exact_when_many_seeds_do_not_tie():
     rng = np.random.default_rng(0)
-    first, second = rng.random(30), rng.random(31) + 0.2
-    assert rank_test(first, second).p == pytest.approx(rank_test(first, second[:30]).p, abs=0.02)
+    first, second = rng.random(70), rng.random(45) + 0.2
+    expected = stats.mannwhitneyu(first, second, method="exact").pvalue
+    assert rank_test(first, second).p == pytest.approx(expected, rel=1e-6)
     assert rank_test([1] * 40, [1] * 40).p == 1
-
-
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 12), st.integers(1, 12)), max_size=70))
-def test_the_shares_never_add_up_to_more_than_the_level(pairs):
-    known = {n: Pair(own, least_p(a, b)) for n, (own, a, b) in enumerate(pairs)}
-    shares = shares_of_the_level(known)
-    assert sum(shares.values()) == pytest.approx(LEVEL * bool(shares))
-    assert min(shares.values(), default=1) > 0
 
 
 def ahead_of(cells, test="same"):
@@ -52,20 +60,38 @@ def bimodal(rng, seeds, chance):
     return np.where(rng.random(seeds) < chance, 0.999, rng.uniform(0.2, 0.6, seeds)).tolist()
 
 
-@pytest.mark.parametrize(
-    ("equal", "unequal"),
-    [((5, 5), ()), ((8,) * 6, ()), ((5, 8, 8, 8, 6), (0, 0, 1, 1)), ((5, 5, 8), (0, 1, 1, 1))],
-)
-def test_equal_backbones_are_ranked_apart_in_at_most_5_percent_of_tables(equal, unequal):
-    rng, tables, wrong = np.random.default_rng(0), 300, 0
+@pytest.mark.parametrize("seeds", [(5, 5), (8, 8, 8, 8), (5, 8, 8, 8, 8, 6)])
+def test_each_of_some_equal_rows_has_a_false_difference_in_at_most_5_percent_of_tables(seeds):
+    rng, tables, wrong = np.random.default_rng(0), 400, np.zeros(len(seeds))
     for _ in range(tables):
-        rows = [(f"equal {n}", seeds, 0.5) for n, seeds in enumerate(equal)]
-        rows += [(f"other {n}", 8, chance) for n, chance in enumerate(unequal)]
-        chances = {name: chance for name, _, chance in rows}
-        cells = [cell(name, bimodal(rng, n, chance), is_stored=n > 5) for name, n, chance in rows]
+        cells = [cell(str(row), bimodal(rng, n, 0.1)) for row, n in enumerate(seeds)]
         leads = ahead_of(cells).items()
-        wrong += any(chances[name] == chances[other] for name, others in leads for other in others)
-    assert wrong <= LEVEL * tables
+        wrong[list({int(row) for name, others in leads for o in others for row in (name, o)})] += 1
+    assert 0 < wrong.max() <= LEVEL * tables
+
+
+def test_a_row_is_ahead_where_scipys_p_is_within_the_level_over_the_other_rows():
+    rng = np.random.default_rng(0)
+    scores = {str(n): rng.uniform(0.06 * n, 0.06 * n + 0.3, 5 + n % 4) for n in range(10)}
+    expected = {
+        (name, other)
+        for name in scores
+        for other in scores.keys() - {name}
+        if stats.mannwhitneyu(
+            scores[name], scores[other], alternative="greater", method="exact"
+        ).pvalue
+        <= 0.025 / 9
+    }
+    leads = ahead_of([cell(name, values) for name, values in scores.items()])
+    assert {(name, other) for name in leads for other in leads[name]} == expected != set()
+
+
+def test_a_ranking_is_the_same_on_its_authors_page_and_on_a_colleagues():
+    shipped = [c for c in shipped_cells(read_suite("stack")) if c.language == "dyck"]
+    row = cell("new", [0.999, 0.998, 0.997, 0.996, 0.9], conditions=shipped[0].conditions)
+    as_author = ahead_of([row.model_copy(update={"is_asked": True}), *shipped], "long")
+    as_colleague = ahead_of([*shipped[::-1], row.model_copy(update={"is_stored": True})], "long")
+    assert as_author == as_colleague and len(as_author["new"]) > 3
 
 
 @pytest.mark.parametrize("seeds", [6, 8])
@@ -74,7 +100,7 @@ def test_five_seeds_that_solve_are_ahead_of_eleven_rivals_that_never_do(seeds):
     rivals = [cell(f"r{n}", rng.uniform(0.2, 0.99, seeds), is_stored=True) for n in range(11)]
     cells = [cell("mine", [0.996] * 5, is_asked=True), *rivals]
     assert len(ahead_of(cells)["mine"]) == 11
-    answer = answer_about("mine", [LanguageResults(cells)])
+    answer = answer_about("mine", [LanguageResults(cells)], SUITE)
     assert answer.word == "Yes." and "within 3,000 steps on 5 of 5" in answer.points["dyck"]
     assert (
         "0.996, place 1 of 12" in answer.points["dyck"] and "falls short on dyck" in answer.sentence
@@ -91,7 +117,43 @@ def test_with_too_few_seeds_it_says_how_many_would_do():
     assert not ahead_of(table(3))["mine"] and next_steps(by_language(table(3))).seeds == 4
     assert len(ahead_of(table(4))["mine"]) == 11 and not next_steps(by_language(table(4))).seeds
     two = [cell("a", [1, 1], is_asked=True), cell("b", [0.2, 0.3], is_asked=True)]
-    assert LanguageResults(two).rankings["same"].seeds_that_would_do() == 4
+    assert next_steps(by_language(two)).seeds == 4
+
+
+@pytest.mark.parametrize(("seeds", "advice"), [(2, 4), (3, 4), (4, None), (5, None)])
+def test_advice_on_seeds_and_its_verdict_do_not_depend_on_the_scores(seeds, advice):
+    rng = np.random.default_rng(0)
+    outcomes = [([1] * seeds, [1] * seeds), ([1] * seeds, [0.2] * seeds)]
+    outcomes += [(bimodal(rng, seeds, 0.5), bimodal(rng, seeds, 0.5)) for _ in range(20)]
+    for first, second in outcomes:
+        cells = [cell("a", first, is_asked=True), cell("b", second, is_asked=True)]
+        results = LanguageResults(cells)
+        assert next_steps({"dyck": results}).seeds == advice
+        texts = [
+            answer_about("a", [results], SUITE).points["dyck"],
+            *answer_on("dyck", results).points.values(),
+            suite_table(SUITE, cells).caption,
+        ]
+        assert all(("too few seeds" in text.lower()) == bool(advice) for text in texts)
+        assert not (advice and any("clear difference" in text for text in texts))
+        assert results.summary(cells[0])["tests"]["long"]["too_few_seeds"] == ["b"] * bool(advice)
+
+
+def test_no_seeds_are_asked_for_where_it_is_another_row_that_lacks_them():
+    cells = [cell("mine", [1] * 5, is_asked=True), cell("theirs", [0.2], is_stored=True)]
+    assert next_steps(by_language(cells)).seeds is None
+
+
+def test_the_spread_is_the_standard_deviation_and_no_interval_leaves_the_metrics_range():
+    values = [1, 1, 1, 1, 0.2]
+    std = np.std(values, ddof=1)
+    assert estimate(values)[:3] == pytest.approx((0.84, std, 5))
+    assert estimate(values).interval == pytest.approx((0.84 - std, 1))
+    for suite in map(read_suite, ("stack", "state-tracking", "flare")):
+        summary = summary_of(suite, shipped_cells(suite))
+        tests = [test for c in summary["cells"] for test in c["tests"].values() if test]
+        assert all(0 <= test["interval"][0] <= test["interval"][1] <= 1 for test in tests)
+        assert all(row["interval"][1] <= 1 for row in summary["summary"])
 
 
 def test_seeds_that_solve_tie_and_only_a_decided_lead_is_bold():
@@ -104,9 +166,9 @@ def test_seeds_that_solve_tie_and_only_a_decided_lead_is_bold():
     ]
     leads = {name: others for name, others in ahead_of(cells).items() if others}
     assert leads == {"best": ["misses"], "solves": ["misses"]}
-    undecided = suite_table(Suite("s", "quick"), cells)
-    assert not undecided.bold and undecided.caption.endswith("No lead is decided.")
-    table = suite_table(Suite("s", "quick"), [cells[0], cell("poor", [0.5] * 8)])
+    undecided = suite_table(SUITE, cells)
+    assert not undecided.bold and undecided.caption.endswith("No row is ahead of another.")
+    table = suite_table(SUITE, [cells[0], cell("poor", [0.5] * 8)])
     assert [table.rows[row][column] for row, column in table.bold] == ["0.900 (8/8)"]
 
 
@@ -118,7 +180,7 @@ def test_seeds_that_scatter_are_not_bold_below_a_better_mean_that_is_behind():
     ]
 
     def bold(cells):
-        table = suite_table(Suite("s", "quick"), cells)
+        table = suite_table(SUITE, cells)
         return {table.rows[row][0] for row, _ in table.bold}
 
     assert bold(cells) == {"best", "scatters"}
@@ -127,16 +189,13 @@ def test_seeds_that_scatter_are_not_bold_below_a_better_mean_that_is_behind():
     assert bold(cells) == {"best"}
 
 
-def test_the_summary_scales_each_language_and_its_interval_is_a_stratified_bootstrap():
+def test_the_summary_scales_each_language_and_its_spread_is_that_of_the_seeds():
     scores = {"dyck": [1, 1, 0.3, 1, 0.4, 1], "anbn": [0.6, 0.7, 0.5, 0.8, 0.9, 0.6]}
     (row,) = summaries_of([cell("a", own, language=name) for name, own in scores.items()])
     scaled = [(0.9 * np.array(own) - 0.2) / 0.8 for own in scores.values()]
-    expected = stats.bootstrap(
-        scaled, lambda a, b, axis: (a.mean(axis) + b.mean(axis)) / 2, method="percentile", rng=0
-    )
     assert (row.languages, row.solved) == (2, pytest.approx(1 / 3))
     assert row.score == pytest.approx(np.mean(scaled))
-    assert row.interval == pytest.approx(list(expected.confidence_interval), abs=0.02)
+    assert row.std == pytest.approx(np.mean(scaled, axis=0).std(ddof=1))
     failed = cell("a", [], language="wcwr", error="it crashed")
     assert summaries_of([cell("a", [1, 1]), failed])[0].score is None
 
@@ -151,7 +210,11 @@ def on_long(backbone, language, score, baseline, metric):
     ("metric", "scores", "caption"),
     [
         ("classification_accuracy", ["0.78", "0.50", "0.60"], "so that chance is 0"),
-        ("state_accuracy", ["0.75", "0.00", "0.00"], "It leaves out easy, where the baseline"),
+        (
+            "state_accuracy",
+            ["0.75", "0.00", "0.00"],
+            "It leaves out the results on easy, where the baseline",
+        ),
     ],
 )
 def test_a_baseline_that_is_all_but_perfect_does_not_decide_the_score(metric, scores, caption):
@@ -161,6 +224,6 @@ def test_a_baseline_that_is_all_but_perfect_does_not_decide_the_score(metric, sc
         on_long("worse", "easy", 0.9, 0.997, metric),
         on_long("worse", "hard", 0.6, 0.6, metric),
     ]
-    table = suite_table(Suite("s", "quick"), cells)
+    table = suite_table(SUITE, cells)
     assert [row[0] for row in table.rows] == ["better", "worse", "baseline"]
     assert [row[-1][:4] for row in table.rows] == scores and caption in table.caption

@@ -64,7 +64,7 @@ def test_the_numbers_equal_scipys_and_unlike_runs_stay_apart(runs, files):
         ("1", "0", "False"),
     ]
     assert [row["settings"] for row in rows[:2]] == ["lr=0.01", "lr=0.02"] and rows[1][
-        "forced_ci95"
+        "forced_std"
     ] == ""
 
     def scores(side):
@@ -74,13 +74,9 @@ def test_the_numbers_equal_scipys_and_unlike_runs_stay_apart(runs, files):
         ]
 
     forced, latent = scores("forced"), scores("latent")
-    for name, test in (
-        ("forced", stats.ttest_1samp(forced, 0)),
-        ("difference", stats.ttest_rel(latent, forced[1:])),
-    ):
-        low, high = test.confidence_interval()
-        assert float(rows[0][f"{name}_mean"]) == pytest.approx(np.mean([low, high]))
-        assert float(rows[0][f"{name}_ci95"]) == pytest.approx((high - low) / 2)
+    for name, values in (("forced", forced), ("difference", np.subtract(latent, forced[1:]))):
+        assert float(rows[0][f"{name}_mean"]) == pytest.approx(np.mean(values))
+        assert float(rows[0][f"{name}_std"]) == pytest.approx(stats.tstd(values))
     assert int(rows[0]["forced_parameters"]) < int(rows[0]["latent_parameters"])
 
 
@@ -91,11 +87,11 @@ def test_wilsons_interval_equals_scipys(successes, trials):
 
 
 RELEASED_COLUMNS = {
-    "comparison": "language,backbone,settings,metric,sees_future,forced_mean,forced_ci95,"
-    "forced_seeds,latent_mean,latent_ci95,latent_seeds,difference_mean,difference_ci95,"
+    "comparison": "language,backbone,settings,metric,sees_future,forced_mean,forced_std,"
+    "forced_seeds,latent_mean,latent_std,latent_seeds,difference_mean,difference_std,"
     "difference_seeds,baseline,ceiling,forced_parameters,latent_parameters",
     "runs": "setting,decomposition,folder,seed",
-    "parse": "setting,metric,mean,ci95,seeds,baseline,ceiling,parameters",
+    "parse": "setting,metric,mean,std,seeds,baseline,ceiling,parameters",
     "probes": "setting,site,probe,target,accuracy,untrained,shuffled,last_tokens,seeds",
     "interventions": "setting,site,slot's subspace,random subspace,whole vector,nothing,seeds",
     "other_tests": "setting,other data,metric,test,baseline,seeds",
@@ -123,7 +119,7 @@ def test_csv_cells_hold_plain_numbers(files):
 def test_a_typeset_figure_is_taken_apart_for_the_csv():
     table = Table("t", ["name", "gain"], [["1.0", "-0.500 ± 0.10"], ["b", "1.017 †"]])
     lines = table.files()["t.csv"].decode("utf-8-sig").splitlines()
-    assert lines == ["name,gain,gain_ci95,gain_sees_future", "1.0,-0.500,0.10,", "b,1.017,,True"]
+    assert lines == ["name,gain,gain_std,gain_sees_future", "1.0,-0.500,0.10,", "b,1.017,,True"]
 
 
 def test_each_runs_validation_scores_are_those_of_its_kept_epoch(runs, files):

@@ -67,9 +67,9 @@ def test_a_clear_win(add, report):
     assert answer.word == "Yes." and answer.sentence.startswith(
         "lstm (forced) gets the whole stack"
     )
-    assert re.search(r"gru \(forced\) does not within \d+ steps.$", answer.sentence)
+    assert re.search(r"gru \(forced\) does not within [\d,]+ steps.$", answer.sentence)
     ahead, lead = answer.points["Who is ahead"].splitlines()
-    assert re.fullmatch(r"lstm \(forced\) is ahead of gru \(forced\) within \d+ steps.", ahead)
+    assert re.fullmatch(r"lstm \(forced\) is ahead of gru \(forced\) within [\d,]+ steps.", ahead)
     assert lead.endswith("is 0.188 ± 0.009, on 6 paired seeds.")
     assert not answer.points["Not decided"] and "Higher is better" in answer.points["stack_exact"]
 
@@ -95,8 +95,17 @@ def test_one_seed_wins_nothing(add, report):
     add("lstm", HIGH[:1]), add("gru", LOW[:1])
     (answer,), _ = report()
     assert "on one seed" in answer.sentence and "ahead" not in answer.points["Who is ahead"]
-    assert answer.points["Not decided"].startswith("One seed gives no interval")
-    assert answer.points["Who is ahead"].endswith("4 would do.")
+    assert answer.points["Not decided"].startswith("One seed shows no spread")
+    verdict, advice = answer.points["Who is ahead"].splitlines()
+    assert verdict == "Too few seeds to compare with lstm (forced): gru (forced)."
+    assert advice.endswith("at least 4 seeds.")
+
+
+def test_equal_sides_with_too_few_seeds_are_not_called_alike_or_one_better(add, report):
+    add("lstm", LOW[:3]), add("lstm", LOW[:3], decomposition="latent")
+    (answer,), tables = report()
+    assert tables["forced_against_latent"][0]["verdict"] == "too few seeds"
+    assert "at least 4 seeds" in answer.points["Who is ahead"] and "better" not in answer.sentence
 
 
 def test_runs_cut_short_lose_only_to_those_with_the_same_limit(add, report):
@@ -134,6 +143,8 @@ def test_a_chart_sets_only_like_tests_against_each_other(add, real, tmp_path):
         if len(curves) == 2:
             assert curves[1].items() <= curves[0].items(), (panel.y_label, panel.title)
             shared += 1
+    later = [panel for panel in chart.panels if panel.title == "scored past position 14"]
+    assert later and all(min(line.x) >= 20 for panel in later for line in panel.lines)
     assert shared == 3 and sum(panel.y_label == "closing_memory" for panel in chart.panels) == 3
 
 
@@ -254,7 +265,7 @@ def test_the_lower_error_is_the_better_one():
     answer = next(block for block in blocks if isinstance(block, Answer))
     scores = json.loads((STORED / "tasks/grid/result.json").read_text())["test"]
     assert scores["cnn_error"] < scores["mdrnn_error"] and answer.sentence.startswith(
-        "cnn, whose mean"
+        "cnn, whose mean is better"
     )
 
 

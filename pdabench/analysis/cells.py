@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pdabench.analysis.model_scores import ModelScores
-from pdabench.analysis.ranking import Ranking
+from pdabench.analysis.ranking import TOO_FEW_SEEDS, Ranking
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
@@ -104,6 +104,8 @@ class Cell(Stored):
     """Its `name` as pages show it, with no absolute path."""
     is_asked: bool = Field(default=False, exclude=True)
     """Whether the present call names it."""
+    is_unranked: bool = Field(default=False, exclude=True)
+    """Whether other code made it, so that it is only shown. A note says why."""
 
     @property
     def name(self) -> str:
@@ -130,6 +132,11 @@ class Cell(Stored):
         return None if math.isinf(steps) else steps
 
     @property
+    def steps_trained(self) -> int:
+        """The most steps that any of its seeds took, with the decay."""
+        return int(max((seed.by_step[-1][0] for seed in self.seeds if seed.by_step), default=0))
+
+    @property
     def counterexample(self) -> Mistake | None:
         """The shortest that was found for any of its seeds."""
         found = (seed.counterexample for seed in self.seeds if seed.counterexample)
@@ -146,28 +153,34 @@ class Cell(Stored):
             baseline=fmean(seed.baselines[test] for seed in self.seeds),
             converged=self.solved == len(self.seeds),
             step_limit=self.step_limit,
+            steps_trained=self.steps_trained,
             solved=[seed.seed for seed in self.seeds if seed.steps] if test == "same" else None,
-            is_a_given_rival=self.is_stored,
             sees_future=self.sees_future,
             conditions=self.conditions,
         )
+
+
+def ranked(cells: Sequence[Cell]) -> list[Cell]:
+    return [cell for cell in cells if not cell.is_unranked]
 
 
 class LanguageResults:
     """The cells of one language, with their ranking on each test."""
 
     def __init__(self, cells: Sequence[Cell]) -> None:
-        self.cells, self.metric = cells, cells[0].metric
+        self.cells, self.ranked = cells, ranked(cells)
         self._scores = {(cell.name, test): cell.scores(test) for cell in cells for test in TESTS}
         self._names = {scores: name for (name, _), scores in self._scores.items()}
         self.rankings = {
-            test: Ranking(filter(None, (self.scores(cell, test) for cell in cells)))
+            test: Ranking(filter(None, (self.scores(cell, test) for cell in self.ranked)))
             for test in TESTS
         }
 
     @property
     def hardest_test(self) -> str:
-        return "long" if self.rankings["long"].models else "same"
+        """It is `long` even if that failed for every row, so that `same` never stands for it."""
+        has_long = (cell.scores("long") or "long" in cell.failed_tests for cell in self.ranked)
+        return "long" if any(has_long) else "same"
 
     def scores(self, cell: Cell, test: str) -> ModelScores | None:
         return self._scores[cell.name, test]
@@ -199,6 +212,7 @@ class LanguageResults:
             "search": [run.model_dump() for run in cell.search],
             "tests": {test: self._test_summary(cell, test) for test in TESTS},
             "sees_future": cell.sees_future,
+            "unranked": cell.is_unranked,
             "notes": cell.notes,
             "error": cell.error or next(iter(cell.failed_tests.values()), None),
         }
@@ -206,14 +220,17 @@ class LanguageResults:
     def _test_summary(self, cell: Cell, test: str) -> dict[str, Any]:
         if (scores := self.scores(cell, test)) is None:
             return {"error": cell.failed_tests[test]} if test in cell.failed_tests else {}
-        mean, margin, _ = scores.estimate
+        ranking, (mean, std, _, interval) = self.rankings[test], scores.estimate
+        too_few = [] if cell.is_unranked else ranking.undecided(scores).get(TOO_FEW_SEEDS, [])
         return {
             "mean": mean,
-            "interval": None if margin is None else [mean - margin, mean + margin],
+            "std": std,
+            "interval": interval and list(interval),
             "values": list(scores.by_seed.values()),
             "baseline": scores.baseline,
             "lengths": list(cell.lengths[test]),
-            "ahead_of": [self._names[other] for other in self.rankings[test].ahead_of[scores]],
+            "ahead_of": [self._names[other] for other in ranking.ahead_of.get(scores, ())],
+            "too_few_seeds": [self._names[other] for other in too_few],
         }
 
 

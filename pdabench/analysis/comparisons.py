@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import NamedTuple
 
-from pdabench.analysis.convergence import TOLERANCE, has_converged, solved_at, step_limit_of
+from pdabench.analysis.convergence import has_converged, solved_at, step_limit_of, validation_curve
 from pdabench.analysis.model_scores import ModelScores, Search
 from pdabench.analysis.ranking import Ranking, why_not_decided
 from pdabench.analysis.run_scores import (
@@ -173,6 +173,7 @@ class ModelGroup:
         tried = self._searches_of_compare or frozenset(digest(c.values) for c in self.candidates)
         limits = {step_limit_of(run, self.metric) for run in self.runs}
         solved = [run.config.seed for run in self.runs if solved_at(run, self.metric)]
+        curves = (validation_curve(run, self.metric) for run in self.runs)
         but_the_rate = digest(self.picked.values | {"model.lr": None})
         return ModelScores(
             self.name,
@@ -181,6 +182,7 @@ class ModelGroup:
             baseline=reference(self.runs, self.metric),
             converged=self.converged_seeds == len(self.runs),
             step_limit=limits.pop() if len(limits) == 1 else None,
+            steps_trained=max((curve[-1].steps for curve in curves if curve), default=0),
             solved=None if self.first.config.model.stop_at is None else solved,
             sees_future=self.metric in self.first.result.sees_future,
             runs=self.runs,
@@ -235,12 +237,8 @@ class Comparison:
         for one, other in ((forced, latent), (latent, forced)):
             if other.scores in self.ranking.ahead_of[one.scores]:
                 return f"{one.side} is ahead"
-        is_open = any(
-            {*p} == {forced.scores, latent.scores} for p in self.ranking.open_pairs(TOLERANCE)
-        )
-        if is_open and (seeds := self.ranking.seeds_that_would_do()):
-            return f"not decided: it takes {seeds} seeds"
-        return "no clear difference"
+        undecided = self.ranking.undecided(forced.scores)
+        return next(verdict for verdict, rivals in undecided.items() if latent.scores in rivals)
 
 
 def comparisons_of(

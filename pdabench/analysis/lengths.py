@@ -1,15 +1,16 @@
 """Length generalisation: the tests of runs on longer strings, and their scores by length."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 
 from pdabench.analysis.statistics import Estimate, mean_of
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import headline_metric
-from pdabench.grouping import grouped_by
+from pdabench.grouping import collected, grouped_by
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Retest, Scores
 
@@ -18,6 +19,13 @@ LengthCurve = dict[int, np.ndarray]
 
 
 _FEWEST_CLOSINGS = 20
+
+
+class CurveKind(NamedTuple):
+    """What a curve shows. Only curves of one kind may be joined, or share a panel."""
+
+    title: str
+    x_label: str = "length"
 
 
 @dataclass
@@ -47,6 +55,11 @@ class OtherTest:
     @property
     def longest(self) -> int:
         return max(longest_string(test) for _, test in self.tested)
+
+    @property
+    def scored_after(self) -> int | None:
+        """The position past which it was scored, if not all count."""
+        return _scored_after(self.tested[0][0], self.tested[0][1].settings)
 
 
 def longest_string(scores: Scores, split: str = "test") -> int:
@@ -85,34 +98,51 @@ def longest_test(runs: Sequence[FinishedRun], metric: str) -> OtherTest | None:
     return max(longer, key=lambda test: (test.longest, len(test.tested)), default=None)
 
 
-def curves_of(run: FinishedRun, metric: str, of: str = "test") -> dict[str, LengthCurve]:
-    """Return a run's curves for a metric, under names that are equal where they may be compared.
+def curves_of(run: FinishedRun, metric: str, of: str = "test") -> dict[CurveKind, LengthCurve]:
+    """Return a run's curves for a metric.
 
     A string's length settles what its score means, so tests at other lengths extend one curve if
     they score the same positions. A distance between brackets does not: it is harder in a longer
     string, so there each test has its own.
     """
-    others = [test for test in run.other_tests if test.changes_length_alone]
-    tests: dict[str, list[Scores]]
-    if metric == "closing_memory":
-        tests = {_strings_of(run, {}): [run.result]}
-        tests |= {_strings_of(run, test.settings): [test] for test in others}
-    else:
-        kinds = grouped_by(others, lambda test: _positions_of(test.settings))
-        tests = {name: [run.result, *own] for name, own in kinds.items()} or {"": [run.result]}
-    return {name: curve for name, own in tests.items() if (curve := curve_of(own, metric, of))}
+    tests: list[tuple[Settings, Scores]] = [({}, run.result)]
+    tests += [(test.settings, test) for test in run.other_tests if test.changes_length_alone]
+    kinds = collected((_kind_of(run, settings, test, metric), test) for settings, test in tests)
+    return {kind: curve for kind, alike in kinds.items() if (curve := curve_of(alike, metric, of))}
 
 
-def _strings_of(run: FinishedRun, settings: Settings) -> str:
+def _kind_of(run: FinishedRun, settings: Settings, test: Scores, metric: str) -> CurveKind:
+    after = _scored_after(run, settings)
+    positions = "" if after is None else f"scored past position {after}"
+    if metric != "closing_memory" and not _is_by_position(test, metric):
+        return CurveKind(positions)
     least = settings.get("data.min_length", run.config.data.min_length)
     most = settings.get("data.max_length", run.config.data.max_length)
-    span = f"strings of {least} to {most} symbols" if most else "the test split"
-    return ", ".join(filter(None, [span, _positions_of(settings)]))
+    strings = f"strings of {least} to {most} symbols" if most else "the test split"
+    x_label = "distance to the opening bracket" if metric == "closing_memory" else "position"
+    return CurveKind(", ".join(filter(None, [strings, positions])), x_label)
 
 
-def _positions_of(settings: Settings) -> str:
-    after = settings.get("data.score_after")
-    return "" if after is None else f"longer strings scored past {after}"
+def _scored_after(run: FinishedRun, settings: Settings) -> int | None:
+    after: int | None = settings.get("data.score_after", run.config.data.score_after)
+    return after
+
+
+def are_of_one_length(lengths: Collection[int]) -> bool:
+    """Some languages have only odd lengths or only even ones, so two neighbours count as one."""
+    return max(lengths, default=0) - min(lengths, default=0) <= 1
+
+
+def _is_by_position(test: Scores, metric: str) -> bool:
+    """Strings of one length give no curve over length, but their prefixes give one."""
+    tables = test.breakdown.get("test", {})
+    lengths = list(map(int, test.data.get("test", {}).get("lengths", ())))
+    return metric in tables.get("by_position", {}) and are_of_one_length(lengths)
+
+
+def bin_of(length: int) -> int:
+    """Bins widen with the length, since long strings are spread thinly."""
+    return int(log(length + 8) * 12)
 
 
 def curve_of(tests: Sequence[Scores], metric: str, of: str = "test") -> LengthCurve:
@@ -123,14 +153,11 @@ def curve_of(tests: Sequence[Scores], metric: str, of: str = "test") -> LengthCu
     for test in tests:
         tables_of_test = test.breakdown.get(of, {})
         table = tables_of_test.get(grouping, {})
-        if grouping == "by_length" and len(table.get(metric, ())) <= 2:
-            # Strings of one length give no curve, but their prefixes do.
-            by_position = tables_of_test.get("by_position", {})
-            table = by_position if metric in by_position else table
+        if grouping == "by_length" and _is_by_position(test, metric):
+            table = tables_of_test.get("by_position", {})
         counts = table.get(counted.get(metric, "entries"), {})
         points += [(int(x), y, counts.get(x, 1)) for x, y in table.get(metric, {}).items()]
-    # Bins widen with the length, since long strings are spread thinly.
-    bins = grouped_by(sorted(points), lambda point: int(log(point[0] + 8) * 12))
+    bins = grouped_by(sorted(points), lambda point: bin_of(point[0]))
     fewest = _FEWEST_CLOSINGS if metric == "closing_memory" else 0
     tables = {number: np.array(rows) for number, rows in bins.items()}
     return {

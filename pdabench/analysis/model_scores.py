@@ -36,10 +36,10 @@ class ModelScores:
     converged: bool = True
     step_limit: int | None = None
     """Models that have not converged are ranked only at the same limit."""
+    steps_trained: int = 0
+    """The most steps that a seed took. A decay and a solved run both go past the limit."""
     solved: Collection[int] | None = None
     """The seeds that reached the target, if there is one and this test is of its lengths."""
-    is_a_given_rival: bool = False
-    """Whether it came with pdabench or in another's file, and is not the user's own."""
     sees_future: bool = False
     """Whether the model is not causal, so that this metric is no prediction."""
     conditions: str = ""

@@ -5,6 +5,8 @@ from math import hypot
 from statistics import fmean
 from typing import NamedTuple
 
+from scipy import stats
+
 from pdabench.analysis.statistics import Estimate, estimate
 from pdabench.grouping import collected
 from pdabench.runs.finished import FinishedRun
@@ -25,10 +27,11 @@ _METHODS = {
 PROBE_RULE = (
     "A verdict takes the site where the model gains most on its strongest control. The input, "
     f"{INPUT_SITE}, never counts: a swap there only changes the string. A gain is clear if it is "
-    f"over {_LEAST_GAIN} and its 95% interval lies above 0. The verdict is then yes if it covers "
+    f"over {_LEAST_GAIN} and over its margin. The verdict is then yes if it covers "
     f"{_MOST_OF_THE_WAY:.0%} of the way from the control to 1, or else partly. With no clear gain "
-    f"it is no sign if the interval ends below {_SMALL_GAIN}, or else not decided. The interval "
-    "allows for the number of strings or trials, and for the spread of the seeds."
+    f"it is no sign if gain and margin add up to less than {_SMALL_GAIN}, or else not decided. The "
+    "margin allows for the number of strings or trials, and for the spread of the seeds. It is a "
+    "threshold for these verdicts, and claims no level of confidence."
 )
 
 
@@ -51,6 +54,8 @@ class Verdict(NamedTuple):
     gain: Estimate | None = None
     trials: int | None = None
     """The number of test strings or of swaps, over all seeds."""
+    margin: float | None = None
+    """What the gain must exceed to be clear."""
 
 
 def probings_of(runs: Iterable[FinishedRun]) -> dict[tuple[int, int], list[Probing]]:
@@ -59,7 +64,7 @@ def probings_of(runs: Iterable[FinishedRun]) -> dict[tuple[int, int], list[Probi
 
 
 def holds_a_stack(findings: Sequence[Probing]) -> Verdict:
-    """Judge the probes. The interval counts strings, since their positions are not independent."""
+    """Judge the probes. The margin counts strings, since their positions are not independent."""
     sites = collected(
         (f"{site}, {probe}", Share(own["accuracy"], {c: own[c] for c in COLUMNS[1:]}, strings))
         for finding in findings
@@ -106,12 +111,13 @@ def _verdict(site: str, shares: Sequence[Share]) -> Verdict:
     # Newcombe's interval for a difference of two shares, on the side that faces 0.
     lowest = wilson_interval(round(score * count), count)[0]
     highest = wilson_interval(round(control_score * count), count)[1]
-    over_seeds = estimate([share.score - share.controls[control] for share in shares])
-    assert over_seeds is not None
-    margin = max(hypot(score - lowest, highest - control_score), over_seeds.margin or 0)
-    gain = over_seeds._replace(margin=margin)
-    if gain.is_clearly_above(_LEAST_GAIN):
+    gain = estimate([share.score - share.controls[control] for share in shares])
+    assert gain is not None
+    margin = hypot(score - lowest, highest - control_score)
+    if gain.std is not None:
+        margin = max(margin, float(stats.t.ppf(0.975, gain.seeds - 1)) * gain.std / gain.seeds**0.5)
+    if gain.mean > max(_LEAST_GAIN, margin):
         word = "yes" if gain.mean >= _MOST_OF_THE_WAY * (1 - control_score) else "partly"
     else:
         word = "no sign" if gain.mean + margin < _SMALL_GAIN else "not decided"
-    return Verdict(word, site, score, control, control_score, gain, count)
+    return Verdict(word, site, score, control, control_score, gain, count, margin)

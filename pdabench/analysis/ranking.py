@@ -1,27 +1,21 @@
 """Decides which models are ahead of which, and whether any of them has learned the stack."""
 
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from pdabench.analysis.convergence import TOLERANCE
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.run_scores import NEAR_THE_BASELINE, is_all_but_perfect
-from pdabench.analysis.significance import (
-    LEVEL,
-    Pair,
-    least_p,
-    rank_test,
-    shares_of_the_level,
-    significant,
-)
+from pdabench.analysis.significance import LEVEL, is_significant, least_p, rank_test
 from pdabench.analysis.statistics import Estimate, paired_difference
+from pdabench.grouping import grouped_by
 
 LEARNED = 0.99
 ANSWERING_METRICS = {"stack_exact": "the whole stack", "state_accuracy": "the state"}
 """The metrics that show a memory. A good language model need not have one."""
 SEES_LATER_SYMBOLS, UNEQUAL_LIMITS = "a model sees later symbols", "unequal step limits"
 UNEQUAL_SEARCH, OTHER_SETTINGS = "unequal searches", "other settings"
+TOO_FEW_SEEDS, NO_CLEAR_DIFFERENCE = "too few seeds", "no clear difference"
 _MOST_SEEDS = 100
 
 ANSWER_RULE = (
@@ -31,41 +25,59 @@ ANSWER_RULE = (
     f"gains less than {NEAR_THE_BASELINE} on it."
 )
 LEAD_RULE = (
-    "Models are ranked together after the same search, and at the same step limit unless both have "
-    "converged. One is ahead of another if an exact rank-sum test of their seeds says so, and its "
-    f"mean is better by more than {TOLERANCE} or more of its seeds reached the target. At the "
-    "lengths of training, seeds that reached it tie. Holm's weighted procedure keeps the chance of "
-    f"any false lead below {LEVEL:.0%} for each language and test."
+    "One row is ahead of another if its seeds tend to score higher, by an exact two-sided rank-sum "
+    f"test with p at most {LEVEL} / (n - 1), where n rows are ranked together. "
+    f"Its mean must also be better by over {TOLERANCE}, except that in distribution it is enough "
+    "if more of its seeds reached the target, and there all such seeds tie. If all rows are "
+    f"equally good, each has a chance of at most {LEVEL:.0%} of any false difference on one "
+    "language and test."
 )
-
-Models = tuple[ModelScores, ModelScores]
 
 
 class Ranking:
-    """Who is ahead of whom, among models that were scored on the same test."""
+    """Who is ahead of whom, among models that were scored on the same test.
+
+    It depends on their scores alone, and not on their order or on whose they are.
+    """
 
     def __init__(self, models: Iterable[ModelScores]) -> None:
         self.models = sorted(models, key=lambda model: -model.meaning.sign * model.estimate.mean)
         """The best mean comes first."""
-        self._pairs = [p for p in combinations(self.models, 2) if not why_not_decided(*p)]
-        tests = {
-            pair: rank_test(*(model.ranked_values(_both_have_targets(*pair)) for model in pair))
-            for pair in self._pairs
-        }
-        self._apart = significant({p: test.p for p, test in tests.items()}, self._shares(0))
-        leads = {p if tests[p].first_is_higher else (p[1], p[0]) for p in self._apart}
-        self.ahead_of = {
-            model: [o for o in self.models if (model, o) in leads and _is_clearly_better(model, o)]
+        self._rivals = {
+            model: [o for o in self.models if o is not model and not why_not_decided(model, o)]
             for model in self.models
         }
+        self.ahead_of = {
+            model: [other for other in rivals if self._is_ahead(model, other)]
+            for model, rivals in self._rivals.items()
+        }
+
+    def _is_ahead(self, model: ModelScores, other: ModelScores) -> bool:
+        if not _is_clearly_better(model, other):
+            return False
+        by_solving = _both_have_targets(model, other)
+        test = rank_test(model.ranked_values(by_solving), other.ranked_values(by_solving))
+        return test.first_is_higher and self._is_significant(test.p, model, other)
+
+    def _is_significant(self, p: float, *pair: ModelScores) -> bool:
+        # In a report two models may have different rivals, and the bound must hold for both.
+        return is_significant(p, max(len(self._rivals[model]) for model in pair))
 
     def rivals_of(self, model: ModelScores) -> list[ModelScores]:
         """Return the models that this one may be compared with."""
-        return [o for o in self.models if o is not model and not why_not_decided(model, o)]
+        return self._rivals[model]
 
     def behind(self, model: ModelScores) -> list[ModelScores]:
         """Return the models that this one is behind."""
         return [other for other in self.models if model in self.ahead_of[other]]
+
+    def undecided(self, model: ModelScores) -> dict[str, list[ModelScores]]:
+        """Return the rivals that a model is neither ahead of nor behind, under their verdict."""
+        decided = [*self.ahead_of[model], *self.behind(model)]
+        return grouped_by(
+            (other for other in self._rivals[model] if other not in decided),
+            lambda other: NO_CLEAR_DIFFERENCE if self._can_differ(model, other) else TOO_FEW_SEEDS,
+        )
 
     def places_of(self, model: ModelScores) -> tuple[int, int, int]:
         """Return the best and the worst place that the leads leave it, and among how many."""
@@ -85,32 +97,34 @@ class Ranking:
         ]
 
     def _trails_a_loser(self, model: ModelScores) -> bool:
-        losers = (other for other in self.rivals_of(model) if self.behind(other))
-        return any(_gain(o, model) > 0 and o not in self.ahead_of[model] for o in losers)
+        return any(_gain(other, model) > 0 and self.behind(other) for other in self._rivals[model])
 
-    def open_pairs(self, gap: float) -> list[Models]:
-        """Return the user's pairs that are not told apart, though one is better by `gap`."""
-        hers = (p for p in self._pairs if _pair(p, 0).own and p not in self._apart)
-        return [(a, b) for a, b in hers if _is_clearly_better(a, b, gap) or _solves_more(b, a)]
+    def seeds_needed(self, extended: Collection[ModelScores]) -> int | None:
+        """Return how many seeds the `extended` models need, if they have too few for any outcome.
 
-    def seeds_that_would_do(self) -> int | None:
-        """Return how many seeds the user's models need, if with theirs no lead could be shown."""
-        if not (pairs := self.open_pairs(TOLERANCE)):
-            return None
-        for seeds in range(1, _MOST_SEEDS + 1):
-            shares = self._shares(seeds)
-            if all(shares.get(pair, 0) >= _pair(pair, seeds).least_p for pair in pairs):
-                return seeds if seeds > 1 else None
+        It reads no score. Seeds that are added only where the scores look promising give false
+        differences. A pair is passed over if it is the other model that has fewer seeds.
+        """
+        needs = (
+            self._fewest_seeds(model, other, extended)
+            for model in extended
+            for other in self._rivals[model]
+            if len(model.by_seed) <= len(other.by_seed) and not self._can_differ(model, other)
+        )
+        return max(filter(None, needs), default=None)
+
+    def _fewest_seeds(
+        self, model: ModelScores, other: ModelScores, extended: Collection[ModelScores]
+    ) -> int | None:
+        for seeds in range(len(model.by_seed) + 1, _MOST_SEEDS + 1):
+            others = max(len(other.by_seed), seeds if other in extended else 0)
+            if self._is_significant(least_p(seeds, others), model, other):
+                return seeds
         return None
 
-    def _shares(self, seeds: int) -> dict[Models, float]:
-        return shares_of_the_level({pair: _pair(pair, seeds) for pair in self._pairs})
-
-
-def _pair(models: Models, seeds: int) -> Pair:
-    """Describe two models, as if the user's own had at least this many seeds."""
-    counts = (max(len(m.by_seed), 0 if m.is_a_given_rival else seeds) for m in models)
-    return Pair(sum(not model.is_a_given_rival for model in models), least_p(*counts))
+    def _can_differ(self, model: ModelScores, other: ModelScores) -> bool:
+        """Return whether any outcome would be significant, with the seeds that two models have."""
+        return self._is_significant(least_p(len(model.by_seed), len(other.by_seed)), model, other)
 
 
 def why_not_decided(first: ModelScores, second: ModelScores) -> str:
@@ -140,8 +154,8 @@ def _gain(model: ModelScores, other: ModelScores) -> float:
     return model.meaning.sign * (model.estimate.mean - other.estimate.mean)
 
 
-def _is_clearly_better(model: ModelScores, other: ModelScores, gap: float = TOLERANCE) -> bool:
-    return _gain(model, other) > gap or _solves_more(model, other)
+def _is_clearly_better(model: ModelScores, other: ModelScores) -> bool:
+    return _gain(model, other) > TOLERANCE or _solves_more(model, other)
 
 
 def _solves_more(model: ModelScores, other: ModelScores) -> bool:

@@ -1,51 +1,42 @@
-"""Finds what a comparison leaves open for the user's rows, and what would settle it."""
+"""Finds what a comparison leaves open for the rows that it was asked for."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from pdabench.analysis.cells import LanguageResults
-from pdabench.analysis.ranking import Ranking
-
-# A smaller lead is not worth further seeds.
-_GAP = 0.05
-_MOST_SEEDS = 100
 
 
 class NextSteps(NamedTuple):
     seeds: int | None
-    """How many seeds to train next, if more would help."""
-    undecided: list[str]
-    """The languages on which they would."""
+    """The fewest seeds with which a difference could be significant, where none can be now."""
+    too_few_seeds: list[str]
+    """The languages on which that is so."""
     steps: int | None
-    """The next step limit, if a higher one would help."""
+    """The next step limit, if some seeds had not levelled off."""
     rising: list[str]
 
 
 def next_steps(languages: Mapping[str, LanguageResults]) -> NextSteps:
-    needed = {
-        language: max(map(_seeds_for, results.rankings.values()))
-        for language, results in languages.items()
-        if any(cell.is_asked and not cell.is_stored for cell in results.cells)
-    }
-    limits = {
-        language: cell.step_limit
+    needed = {language: _seeds_needed(results) for language, results in languages.items()}
+    limits = [
+        (language, cell.step_limit)
         for language, results in languages.items()
         for cell in results.cells
         if cell.is_asked and not cell.is_stored and cell.step_limit
         if any(seed.is_rising for seed in cell.seeds)
-    }
+    ]
     return NextSteps(
         max(needed.values(), default=0) or None,
         [language for language, seeds in needed.items() if seeds],
-        2 * max(limits.values()) if limits else None,
-        list(limits),
+        2 * max(limit for _, limit in limits) if limits else None,
+        list(dict(limits)),
     )
 
 
-def _seeds_for(ranking: Ranking) -> int:
-    """Return the seeds without which no lead can show, or else twice those that have shown none."""
-    if fewest := ranking.seeds_that_would_do():
-        return fewest
-    hers = (m for pair in ranking.open_pairs(_GAP) for m in pair if not m.is_a_given_rival)
-    seeds = max((len(model.by_seed) for model in hers), default=0)
-    return min(_MOST_SEEDS, 2 * seeds) if seeds < _MOST_SEEDS else 0
+def _seeds_needed(results: LanguageResults) -> int:
+    """`--seeds` adds seeds only to the rows that the call names."""
+    asked = [cell for cell in results.cells if cell.is_asked]
+    return max(
+        ranking.seeds_needed([s for cell in asked if (s := results.scores(cell, test))]) or 0
+        for test, ranking in results.rankings.items()
+    )

@@ -1,22 +1,18 @@
-"""An exact test of ranks between two models' seeds, and its correction for the number of pairs.
+"""An exact test of ranks between two models' seeds, and its correction for the number of rows.
 
 Seeds on these tasks often either solve the language or stay at chance. A test of ranks assumes
-nothing of that shape.
+nothing of that shape. It asks which model's seeds tend to score higher, and not whose mean is.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
-from typing import NamedTuple, TypeVar
+from math import comb
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
-
-Key = TypeVar("Key")
 
 LEVEL = 0.05
-_MOST_SEEDS_FOR_EXACT = 60
 # Keeps a p that is exactly at its bound from failing by rounding.
 _SLACK = 1 + 1e-9
 
@@ -29,70 +25,45 @@ class RankTest(NamedTuple):
 
 def rank_test(first: Sequence[float], second: Sequence[float]) -> RankTest:
     """Return Wilcoxon's rank-sum test, over all ways to deal out these values, ties included."""
-    ranks = (2 * stats.rankdata([*first, *second])).astype(int)
-    observed = int(ranks[: len(first)].sum())
-    is_higher = observed > len(first) * (len(ranks) + 1)
-    if len(ranks) > _MOST_SEEDS_FOR_EXACT:
-        p = stats.mannwhitneyu(ranks[: len(first)], ranks[len(first) :]).pvalue
-        return RankTest(float(np.nan_to_num(p, nan=1)), is_higher)
-    ways = _ways_to_each_sum(tuple(sorted(ranks.tolist())), len(first))
-    tail = min(ways[: observed + 1].sum(), ways[observed:].sum())
-    return RankTest(min(1.0, float(2 * tail / ways.sum())), is_higher)
+    # Twice Mann and Whitney's U, which is a whole number: a win counts 2, and a tie 1.
+    points = int(np.greater.outer(first, second).sum() * 2 + np.equal.outer(first, second).sum())
+    even = len(first) * len(second)
+    ties = np.unique([*first, *second], return_counts=True)[1].tolist()
+    lower = second if points > even else first
+    p = _two_sided_p(tuple(ties), len(lower), min(points, 2 * even - points))
+    return RankTest(p, points > even)
 
 
-@lru_cache(maxsize=256)
-def _ways_to_each_sum(ranks: tuple[int, ...], count: int) -> np.ndarray:
-    """Count the choices of `count` ranks by their sum. SciPy would list each, far more slowly."""
-    ways = np.zeros((count + 1, sum(ranks) + 1))
-    ways[0, 0] = 1
-    for rank in ranks:
-        ways[1:, rank:] += ways[:-1, :-rank].copy()
-    return ways[count]
+@lru_cache(maxsize=10_000)
+def _two_sided_p(ties: tuple[int, ...], count: int, points: int) -> float:
+    """Return the p of a sample of `count` values that has these `points`.
+
+    `ties` has the size of each group of equal values, from the lowest up. The groups are dealt out
+    in turn, with the chance of each number of points for each size that the sample has reached.
+    SciPy's exact test allows no ties, and its permutation test would list every deal.
+    """
+    by_size = {0: np.eye(1, points + 1)[0]}
+    dealt, left = 0, sum(ties)
+    for tied in ties:
+        after: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(points + 1))
+        for size, chances in by_size.items():
+            lacking = count - size
+            for taken in range(max(0, lacking - (left - tied)), min(tied, lacking) + 1):
+                gain = taken * (2 * (dealt - size) + tied - taken)
+                if gain <= points:
+                    ways = comb(tied, taken) * comb(left - tied, lacking - taken)
+                    chance = ways / comb(left, lacking)
+                    after[size + taken][gain:] += chance * chances[: points + 1 - gain]
+        by_size, dealt, left = after, dealt + tied, left - tied
+    chances = by_size[count]
+    return min(1.0, 2 * float(min(chances.sum(), 1 - chances[:-1].sum())))
 
 
 def least_p(first_seeds: int, second_seeds: int) -> float:
-    """Return the p of two models whose seeds do not overlap at all."""
-    return min(1, 2 / math.comb(first_seeds + second_seeds, first_seeds))
+    """Return the p of two models whose seeds do not overlap at all. No outcome has a lower one."""
+    return min(1, 2 / comb(first_seeds + second_seeds, first_seeds))
 
 
-class Pair(NamedTuple):
-    """What is known of two models before their scores are."""
-
-    own: int
-    """How many of the two are the user's own."""
-    least_p: float
-
-
-def shares_of_the_level(pairs: Mapping[Key, Pair]) -> dict[Key, float]:
-    """Divide the level among the pairs, from their numbers of seeds alone.
-
-    An even share would be too small for a user's five seeds ever to decide anything. So her pairs
-    first get what they need, as far as it goes, and the rest is spread evenly. A pair that cannot
-    reach even the whole level gets none.
-    """
-    usable = {key: pair for key, pair in pairs.items() if pair.least_p <= LEVEL}
-    ordered = sorted(usable, key=lambda key: (-usable[key].own, usable[key].least_p))
-    needs: dict[Key, float] = {}
-    for pair, alike in groupby(ordered, usable.__getitem__):
-        further = dict.fromkeys(alike, pair.least_p)
-        if pair.own and sum(needs.values()) + sum(further.values()) < LEVEL:
-            needs |= further
-    while usable:
-        others = len(usable) - len(needs)
-        even = (LEVEL - sum(needs.values())) / others if others else math.inf
-        if not needs or min(needs.values()) > even:
-            return dict.fromkeys(usable, even) | needs
-        # This pair gets more from an even share.
-        del needs[min(needs, key=needs.__getitem__)]
-    return {}
-
-
-def significant(p_values: Mapping[Key, float], shares: Mapping[Key, float]) -> set[Key]:
-    """Return the pairs that Holm's weighted procedure tells apart."""
-    undecided = dict(shares)
-    while undecided:
-        scale = _SLACK * LEVEL / sum(undecided.values())
-        if not (found := [key for key in undecided if p_values[key] <= scale * undecided[key]]):
-            break
-        undecided = {key: share for key, share in undecided.items() if key not in found}
-    return set(shares) - set(undecided)
+def is_significant(p: float, comparisons: int) -> bool:
+    """Apply Bonferroni's correction, for a row that is compared with this many others."""
+    return p <= _SLACK * LEVEL / comparisons

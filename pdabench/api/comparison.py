@@ -39,7 +39,7 @@ class Comparison:
         """A row for each language, backbone and test.
 
         Its columns are the keys of a cell in `compare.json` and of its test: `mean`, `interval`,
-        `values`, `baseline`, `ahead_of`, `solved`, `stored` and so on.
+        `std`, `values`, `baseline`, `ahead_of`, `solved`, `stored` and so on.
         """
         import pandas as pd
 
@@ -54,7 +54,7 @@ class Comparison:
 
     @property
     def summary(self) -> "pd.DataFrame":
-        """A row for each backbone, with its one `score` over the suite and the `interval` of it."""
+        """A row for each backbone, with its `score` over the languages that ran, and its `std`."""
         import pandas as pd
 
         return pd.DataFrame(self.result["summary"])

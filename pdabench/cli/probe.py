@@ -62,8 +62,8 @@ def _show(finding: Probing, folder: RunFolder) -> None:
         out.print(swaps)
         out.print(
             "\nSuccess: the model follows the automaton where the swap shows, and stays right "
-            "elsewhere. ± covers the 95% interval. `random` is the control of `slot`. `das` trains "
-            "its subspace, and its control is `das_untrained`.",
+            "elsewhere. In brackets is Wilson's interval over this one model's trials. `random` is "
+            "the control of `slot`. `das` trains its subspace, and its control is `das_untrained`.",
             soft_wrap=True,
         )
     for note in finding.notes.values():
@@ -72,4 +72,4 @@ def _show(finding: Probing, folder: RunFolder) -> None:
 
 def _rate(row: Mapping[str, Any], score: str) -> str:
     low, high = row[interval_key(score)]
-    return f"{row[score]:.3f} ±{max(high - row[score], row[score] - low):.2f}"
+    return f"{row[score]:.3f} [{low:.2f}, {high:.2f}]"

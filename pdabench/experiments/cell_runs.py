@@ -20,10 +20,12 @@ from pdabench.execution.trials import Trial, plan_trials
 from pdabench.execution.worker import FALSIFY_FAILED, FILE_CHANGED, TEST_FAILED
 from pdabench.experiments.cell_plan import CellPlan, behaviour_of
 from pdabench.experiments.search import Choice, SearchState, search
+from pdabench.grouping import collected
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores
+from pdabench.wording import counted
 
 
 class CellRuns:
@@ -202,10 +204,9 @@ class CellRuns:
             lengths = [int(n) for own, t in tests if own == name for n in t.data["test"]["lengths"]]
             lengths += self._shipped.lengths.get(name, ()) if self._shipped else ()
             cell.lengths[name] = (min(lengths), max(lengths))
-        notes = {k: text for _, t in tests for k, text in t.notes.items() if k != "sees_future"}
         causes = {trial.cause.partition(":")[0]: trial.cause for trial in trials}
         cell.failed_tests = {"long": causes[TEST_FAILED]} if TEST_FAILED in causes else {}
-        cell.notes += [*notes.values(), *filter(None, [causes.get(FALSIFY_FAILED)])]
+        cell.notes += [*self._notes_of(runs), *filter(None, [causes.get(FALSIFY_FAILED)])]
         if is_at_an_edge:
             cell.notes.append(f"Its best learning rate, {picked.rate:g}, is at the search's limit.")
         if self._shipped:
@@ -213,6 +214,24 @@ class CellRuns:
             cell.notes.append(
                 f"Its search and its first {len(self._shipped.seeds)} seeds are shipped."
             )
+
+    def _notes_of(self, runs: list[FinishedRun]) -> list[str]:
+        """Return one note of each kind. One that does not hold for every seed names its own."""
+        kinds = collected(
+            ((name, key), (run.config.seed, text))
+            for run in runs
+            for name, test in self._tests_of(run).items()
+            for key, text in test.notes.items()
+            if key != "sees_future"
+        )
+        notes = []
+        for (seed, text), *others in kinds.values():
+            if len(others) + 1 == len(runs) and all(other == text for _, other in others):
+                notes.append(text)
+            else:
+                likewise = f", and likewise {counted(len(others), 'other')}" if others else ""
+                notes.append(f"Seed {seed}{likewise}: {text}")
+        return list(dict.fromkeys(notes))
 
     def _long_of(self, run: FinishedRun) -> Retest | None:
         own = settings_of(run.config)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pdabench.analysis.statistics import Estimate
+from pdabench.analysis.statistics import Estimate, Interval
 
 # From Okabe and Ito's palette, safe for colour-blind readers. Shapes and dashes differ too.
 BLUE, ORANGE, GREEN, PINK, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9"
@@ -39,12 +39,20 @@ class Series:
     look: Look
     marked: Sequence[int] = ()
     """The indices of the points that get a marker."""
-    margins: Sequence[float | None] = ()
-    """Half of each point's error bar."""
+    bars: Sequence[Interval | None] = ()
+    """The ends of each point's error bar."""
     band: tuple[np.ndarray, np.ndarray] | None = None
     detail: str = ""
     """What tells it from other lines with its label, such as the seed. It is shown on hover."""
     is_stepped: bool = False
+
+    @classmethod
+    def of_estimates(
+        cls, label: str, points: Sequence[tuple[float, Estimate]], look: Look
+    ) -> "Series":
+        """Return a line through the means, each with a marker and an error bar."""
+        x, means = [x for x, _ in points], [point.mean for _, point in points]
+        return cls(label, x, means, look, range(len(x)), [point.interval for _, point in points])
 
     @classmethod
     def over_seeds(cls, label: str, x: np.ndarray, by_seed: np.ndarray, look: Look) -> "Series":
@@ -77,7 +85,7 @@ class Dot(NamedTuple):
 
 @dataclass
 class Dots:
-    """A panel with a row for each name, of means with their intervals."""
+    """A panel with a row for each name, of means with their error bars."""
 
     names: Sequence[str]
     x_label: str

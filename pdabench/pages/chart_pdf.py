@@ -154,9 +154,9 @@ def _draw_lines(axes: Axes, panel: Lines) -> None:
                 y[np.searchsorted(x, at, "right") - 1] if line.is_stepped else np.interp(at, x, y)
             )
             axes.plot(at, heights, **_style(line.look._replace(dashes="")))
-        if line.margins:
-            margins = np.array(line.margins, float)
-            axes.vlines(x, y - margins, y + margins, colour, linewidth=1, alpha=0.6)
+        for place, bar in zip(x, line.bars, strict=False):
+            if bar:
+                axes.vlines(place, *bar, colour, linewidth=1, alpha=0.6)
         if line.band and line.look.weight != "faint":
             axes.fill_between(x, *line.band, color=colour, alpha=0.15, linewidth=0)
     if panel.shaded:
@@ -178,13 +178,13 @@ def _draw_lines(axes: Axes, panel: Lines) -> None:
 
 def _draw_dots(axes: Axes, panel: Dots) -> None:
     for dot in panel.dots:
-        (mean, margin, _), y = dot.value, dot.row + panel.shift(dot)
+        y = dot.row + panel.shift(dot)
         size: dict[str, Any] = (
             {"markersize": 10, "markeredgewidth": 2} if dot.look == BASELINE else {}
         )
-        axes.plot(mean, y, **_style(dot.look) | size)
-        if margin:
-            axes.plot([mean - margin, mean + margin], [y, y], color=dot.look.colour)
+        axes.plot(dot.value.mean, y, **_style(dot.look) | size)
+        if dot.value.interval:
+            axes.plot(dot.value.interval, [y, y], color=dot.look.colour)
     axes.set_yticks(range(len(panel.names)), [_wrapped(name, 3) for name in panel.names])
     axes.set(xlim=panel.x_range, ylim=(len(panel.names) - 0.5, -0.5), xlabel=panel.x_label)
 

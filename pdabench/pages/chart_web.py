@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pdabench.analysis.statistics import Interval
 from pdabench.pages.chart import BASELINE, GREY, Dots, Heatmap, Lines, Look, Panel, Series
 
 Part = dict[str, Any]
@@ -72,8 +73,13 @@ def _trace(name: str, look: Look, mode: str) -> Part:
     }
 
 
-def _error_bars(margins: Iterable[float | None]) -> Part:
-    return {"array": _numbers(margins), "width": 0, "thickness": 1.5}
+def _error_bars(means: Iterable[Any], bars: Iterable[Interval | None]) -> Part:
+    reaches = [
+        (mean - bar[0], bar[1] - mean) if bar else (None, None)
+        for mean, bar in zip(means, bars, strict=True)
+    ]
+    below, above = map(_numbers, zip(*reaches, strict=True))
+    return {"array": above, "arrayminus": below, "symmetric": False, "width": 0, "thickness": 1.5}
 
 
 def _line_traces(line: Series) -> Iterator[Part]:
@@ -83,7 +89,7 @@ def _line_traces(line: Series) -> Iterator[Part]:
         outline = {"x": x + x[::-1], "y": _numbers([*line.band[0], *line.band[1][::-1]])}
         fill = {"fill": "toself", "fillcolor": line.look.colour, "opacity": 0.16}
         yield outline | fill | own | {"mode": "none", "hoverinfo": "skip"}
-    bars = {"error_y": _error_bars(line.margins)} if line.margins else {}
+    bars = {"error_y": _error_bars(line.y, line.bars)} if line.bars else {}
     trace = _trace(name, line.look, "lines")
     if line.is_stepped:
         # Only a point can be hovered, so the flat stretches get some too.
@@ -129,7 +135,7 @@ def _dots(panel: Dots) -> tuple[list[Part], Part]:
         trace |= {"x": _numbers([dot.value.mean]), "y": [dot.row + 0.6 * panel.shift(dot)]}
         if dot.look == BASELINE:
             trace["marker"].update(size=11, line={"width": 2})
-        traces.append(trace | {"error_x": _error_bars([dot.value.margin])})
+        traces.append(trace | {"error_x": _error_bars([dot.value.mean], [dot.value.interval])})
     names = [textwrap.fill(name, _CHARACTERS_ON_A_PHONE, max_lines=3) for name in panel.names]
     lines = max(name.count("\n") + 1 for name in names)
     place = {"x": 0, "xref": "paper", "xanchor": "left", "yanchor": "bottom", "yshift": 6}

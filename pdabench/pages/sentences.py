@@ -31,11 +31,13 @@ def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tu
     `models` has the best first. The short answer is empty for a metric that shows no memory.
     """
     best, score = models[0], models[0].estimate
-    seeds = " on one seed" if score.seeds == 1 else ""
+    seeds = _on_one_seed([best])
     baseline = "" if best.baseline is None else f", against a baseline of {best.baseline:.3f}"
     who = best.name
-    if rivals := models[1:]:
-        who += f", whose mean is above that of {all_or_each(rivals, len(rivals), names_of)},"
+    if worse := [model for model in models if model.estimate.mean != score.mean]:
+        who += (
+            f", whose mean is better than that of {all_or_each(worse, len(models) - 1, names_of)},"
+        )
     if (what := ranking.ANSWERING_METRICS.get(metric)) is None:
         return "", f"{who} has {metric} {score.text(3)}{seeds}{baseline}."
     word, remark = _ANSWERS[verdict := ranking.does_any_learn(models)]
@@ -44,7 +46,7 @@ def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tu
         others = [model for model in models if model not in learned]
         sentence = (
             f"{_with_verb(names_of(learned), 'gets', 'get')} {what} right at "
-            f"{ranking.LEARNED} of positions or more{seeds}{baseline}."
+            f"{ranking.LEARNED} of positions or more{_on_one_seed(learned)}{baseline}."
         )
         if others:
             sentence += f" {_with_verb(names_of(others), 'does', 'do')} not{within(others)}."
@@ -54,6 +56,10 @@ def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tu
     return word, f"{who} gets {share}{limit}{seeds}{baseline}.{remark}"
 
 
+def _on_one_seed(models: Sequence[ModelScores]) -> str:
+    return " on one seed" if all(model.estimate.seeds == 1 for model in models) else ""
+
+
 def all_or_each(some: Sequence[ModelScores], others: int, names_of: Names) -> str:
     """Name some of a model's `others`, or say that they are all of them if that is shorter."""
     return f"all {others} others" if len(some) == others > _MOST_LISTED else listed(names_of(some))
@@ -61,7 +67,12 @@ def all_or_each(some: Sequence[ModelScores], others: int, names_of: Names) -> st
 
 def within(models: Sequence[ModelScores]) -> str:
     """Return such as " within 3,000 steps", or "" if the models had different limits."""
-    return f" within {limit:,} steps" if (limit := ranking.shared_limit(models)) else ""
+    return f" within {most_steps(models):,} steps" if ranking.shared_limit(models) else ""
+
+
+def most_steps(models: Sequence[ModelScores]) -> int:
+    """Return a number of steps that no seed of these models went past."""
+    return max(max(model.step_limit or 0, model.steps_trained) for model in models)
 
 
 def plain_names(models: Sequence[ModelScores]) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Self
 
-from pdabench.analysis.statistics import Estimate
+from pdabench.analysis.statistics import DEVIATION_RULE, Estimate
 from pdabench.pages.latex import latex_table
 from pdabench.wording import with_texts, without_paths
 
@@ -95,7 +95,10 @@ class Table:
 
     def files(self) -> dict[str, bytes]:
         words = list(map(self.holds_words, range(len(self.columns))))
-        texts = [self.columns, self.rows, self.caption, self.footnotes, self.comments]
+        comments = list(self.comments)
+        if any(" ± " in text for row in self.rows for text in row):
+            comments.append(DEVIATION_RULE.replace("±", "+/-"))
+        texts = [self.columns, self.rows, self.caption, self.footnotes, comments]
         columns, rows, *about = with_texts(texts, without_paths)
         latex = latex_table(columns, rows, words, self.bold, *about)
         return {
@@ -116,16 +119,16 @@ class Table:
         return text.getvalue()
 
     def _records_of_rows(self) -> list[dict[str, Any]]:
-        """Return the rows as records, with intervals and marks in further columns of their own."""
+        """Return the rows as records, with deviations and marks in further columns of their own."""
         records: list[dict[str, Any]] = [
             dict(zip(self.columns, row, strict=True)) for row in self.rows
         ]
         for record in records:
             for column, name in enumerate(self.columns):
                 if not self.holds_words(column) and (figure := _FIGURE.fullmatch(record[name])):
-                    mean, margin, mark = figure.groups()
+                    mean, std, mark = figure.groups()
                     record[name] = Decimal(mean)
-                    record |= {f"{name}_ci95": Decimal(margin)} if margin else {}
+                    record |= {f"{name}_std": Decimal(std)} if std else {}
                     record |= {f"{name}_sees_future": True} if mark else {}
         return records
 
@@ -144,10 +147,10 @@ def _text(value: Any, digits: int) -> str:
 
 
 def _plain(record: dict[str, Any], names: Collection[str], means: Sequence[str]) -> dict[str, Any]:
-    """Return a record with plain numbers. Margins come last, so other columns keep their places."""
+    """Return a record with plain numbers. Deviations come last, and move no other column."""
     values = {name: record.get(name) for name in names}
-    margins = {f"{name}_ci95": getattr(record.get(name), "margin", None) for name in means}
-    return {k: v.mean if isinstance(v, Estimate) else v for k, v in values.items()} | margins
+    spreads = {f"{name}_std": getattr(record.get(name), "std", None) for name in means}
+    return {k: v.mean if isinstance(v, Estimate) else v for k, v in values.items()} | spreads
 
 
 def _inert(value: Any) -> Any:

@@ -64,7 +64,7 @@ def interval_key(score: str) -> str:
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """Return Wilson's 95% interval for the share of successes in independent trials."""
+    """Return Wilson's interval, at z = 1.96, for the share of successes in independent trials."""
     from scipy.stats import binomtest  # It takes half a second, and most commands need no interval.
 
     low, high = binomtest(successes, trials).proportion_ci(method="wilson")

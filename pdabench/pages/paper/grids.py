@@ -93,7 +93,7 @@ class MetricGrid:
                     second - (len(self.sides) - 1) / 2
                 )
                 points = {x: found for x, by_side in scores.items() if (found := by_side[side])}
-                baselines |= {x: s.baseline or 0 for x, s in points.items()}
+                baselines |= {x: s.baseline for x, s in points.items() if s.baseline is not None}
                 look: dict[str, Any] = (
                     {"linestyle": ":", "markerfacecolor": "white"} if second else {}
                 )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from pdabench.analysis.statistics import BAR_RULE, DEVIATION_RULE
 from pdabench.execution.trials import Trial
 from pdabench.pages.chart_pdf import styled
 from pdabench.pages.page import Page, Picture
@@ -73,12 +74,15 @@ def paper_page(
     loaded = ((trial, load_run(trial.folder)) for trial in trials if trial.status == "done")
     # A run may be shared with another name, whose labels its stored config would then carry.
     runs = [replace(run, config=trial.config) for trial, run in loaded if run]
-    remarks = [
-        conditions,
-        "Intervals are 95% over seeds; a learning rate is picked on held-out loss.",
-    ]
+    remarks = [conditions]
+    if len({run.config.seed for run in runs}) > 1:
+        remarks += [DEVIATION_RULE, BAR_RULE]
+    if len({run.config.model.lr for run in runs}) > 1:
+        remarks.append("Where a model had several learning rates, the held-out loss picked one.")
     if any(run.config.data.splits == "overlapping" for run in runs):
-        remarks.append("Published runs test on their training data and pick their epoch on test.")
+        remarks.append("Runs with the published splits test on their training data.")
+    if any(run.config.model.select_on == "test" for run in runs):
+        remarks.append("Runs with the published selection pick their epoch and rate on test.")
     if len(runs) < len(trials):
         remarks.append(f"{len(trials) - len(runs)} of {len(trials)} runs failed and are missing.")
     with styled():

@@ -49,19 +49,12 @@ def footnote(figure: Figure, text: str) -> None:
 
 
 def plot_estimates(axes: Axes, points: Mapping[Any, Estimate], label: str, **style: Any) -> None:
-    """Draw a line through the means, with a bar for each 95% interval."""
+    """Draw a line through the means, each with its error bar."""
     means = [point.mean for point in points.values()]
     axes.plot(list(points), means, label=label, **style)
     for x, point in points.items():
-        if point.margin is not None:
-            axes.vlines(
-                x,
-                point.mean - point.margin,
-                point.mean + point.margin,
-                style["color"],
-                linewidth=1,
-                alpha=0.6,
-            )
+        if point.interval:
+            axes.vlines(x, *point.interval, style["color"], linewidth=1, alpha=0.6)
 
 
 def clip_to_accuracies(axes: Axes) -> None:

@@ -135,11 +135,10 @@ def _dot_plot(rows: dict[str, dict[str, ModelScores]]) -> Figure:
     figure, ((axes,),) = grid(1, 1, 8, 0.6 + (0.42 if len(rows) < 10 else 0.26) * len(rows))
     for row, sides in enumerate(rows.values()):
         for side, scores in sides.items():
-            mean, margin, _ = scores.estimate
-            look = SIDES[side] | {"linestyle": ""}
-            axes.errorbar(
-                100 * mean, row + _shift(side), xerr=margin and 100 * margin, label=side, **look
-            )
+            y, look = row + _shift(side), SIDES[side] | {"linestyle": ""}
+            axes.plot(100 * scores.estimate.mean, y, label=side, **look)
+            if interval := scores.estimate.interval:
+                axes.hlines(y, 100 * interval[0], 100 * interval[1], look["color"])
         if ceiling := _ceiling(next(iter(sides.values()), None)):
             axes.plot(
                 [float(ceiling)] * 2,

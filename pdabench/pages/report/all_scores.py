@@ -27,6 +27,12 @@ def terms_of(scored: Iterable[tuple[FinishedRun, str]]) -> dict[str, str]:
     }
 
 
+def _figures_of(value: Estimate | None) -> dict[str, Any]:
+    if value is None:
+        return {"mean": None, "std": None, "seeds": 0}
+    return {"mean": value.mean, "std": value.std, "seeds": value.seeds}
+
+
 @dataclass(frozen=True)
 class SettingScores:
     """One metric of one setting, with its forced and its latent side."""
@@ -66,8 +72,7 @@ class SettingScores:
             "difference": self.difference
         }
         for name, value in estimates.items():
-            fields = (f"{name}_{part}" for part in ("mean", "ci95", "seeds"))
-            record |= dict(zip(fields, value or (None, None, 0), strict=True))
+            record |= {f"{name}_{part}": figure for part, figure in _figures_of(value).items()}
         record |= {name: self.reference(name) for name in ("baseline", "ceiling")}
         return record | {f"{name}_parameters": self.parameters(name) for name in DECOMPOSITIONS}
 
@@ -121,8 +126,7 @@ def task_table(task: str, settings: Sequence[Setting]) -> Table:
         names = {"setting": scores.setting.label, "metric": scores.marked_metric}
         count = parameter_count(scores.setting.first, scores.metric)
         references = {name: scores.reference(name) for name in ("baseline", "ceiling")}
-        values = dict(zip(("mean", "ci95", "seeds"), mean, strict=True))
-        records.append(names | values | references | {"parameters": count})
+        records.append(names | _figures_of(mean) | references | {"parameters": count})
         cells = ("" if value is None else f"{value:.4f}" for value in references.values())
         rows.append([*names.values(), mean.text(), *cells, str(mean.seeds), f"{count:,}"])
     columns = ["setting", "metric", "test", "baseline", "best possible", "seeds", "parameters"]

@@ -8,9 +8,15 @@ from pdabench.analysis.comparisons import Comparison, ModelGroup, Sides
 from pdabench.analysis.lengths import longest_test
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.probes import holds_a_stack, probings_of, uses_a_stack
-from pdabench.analysis.ranking import UNEQUAL_LIMITS, UNEQUAL_SEARCH, lead_of, why_not_decided
+from pdabench.analysis.ranking import (
+    TOO_FEW_SEEDS,
+    UNEQUAL_LIMITS,
+    UNEQUAL_SEARCH,
+    lead_of,
+    why_not_decided,
+)
 from pdabench.analysis.run_scores import parameter_count
-from pdabench.grouping import grouped_by
+from pdabench.grouping import collected, grouped_by
 from pdabench.pages.page import Answer
 from pdabench.pages.report.other_tests import view_link
 from pdabench.pages.sentences import all_or_each, answer_of, leads_in_words, within
@@ -46,6 +52,15 @@ def notes_of(runs: Sequence[FinishedRun]) -> list[str]:
     """Return the runs' notes, but for the one that the tables show as a †."""
     notes = {key: text for run in runs for key, text in run.result.notes.items()}
     return [text for key, text in notes.items() if key != "sees_future"]
+
+
+def named_notes(groups: Sequence[ModelGroup]) -> list[str]:
+    """Return the models' notes. One that only some of them have begins with their names."""
+    noted = collected((note, group) for group in groups for note in notes_of(group.runs))
+    return [
+        note if len(some) == len(groups) else f"{_names(some, groups)}: {note}"
+        for note, some in noted.items()
+    ]
 
 
 def _short_names(some: Sequence[ModelGroup], everyone: Sequence[ModelGroup]) -> list[str]:
@@ -96,12 +111,18 @@ def _who_is_ahead(comparison: Comparison) -> str:
     claims = claims[:_MOST_SENTENCES]
     if (behind := ranking.ahead_of[top]) and (lead := lead_of(top, behind[0])):
         seeds = counted(lead.seeds, "paired seed")
-        claims.append(f"The lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}")
-    if tied := [other for other in ranking.rivals_of(top) if other not in behind]:
-        named = all_or_each(tied, len(ranking.models) - 1, names)
-        claims.append(f"No clear difference from {top.name}: {named}")
-    if seeds_needed := ranking.seeds_that_would_do():
-        claims.append(f"With so few seeds no test could show some leads: {seeds_needed} would do")
+        claims.append(
+            f"The mean lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}"
+        )
+    for verdict, rivals in ranking.undecided(top).items():
+        named = all_or_each(rivals, len(ranking.models) - 1, names)
+        relation = "to compare with" if verdict == TOO_FEW_SEEDS else "from"
+        claims.append(f"{verdict.capitalize()} {relation} {top.name}: {named}")
+    if needed := ranking.seeds_needed(ranking.models):
+        claims.append(
+            "Some models have too few seeds for any outcome to be significant. That takes at "
+            f"least {needed} seeds"
+        )
     return "\n".join(f"{claim}." for claim in claims)
 
 
@@ -118,7 +139,7 @@ def _not_decided(groups: Sequence[ModelGroup]) -> Iterator[str]:
         if last := sum(phase.best_epoch == phase.epochs - 1 for phase in phases):
             yield f"Runs that kept their last epoch: {last} of {len(phases)}."
     if single := [group for group in groups if len(group.runs) == 1]:
-        yield f"One seed gives no interval: {_names(single, groups)}."
+        yield f"One seed shows no spread: {_names(single, groups)}."
     causes = {why_not_decided(group.scores, other.scores) for group in groups for other in groups}
     if UNEQUAL_SEARCH in causes:
         yield "Models whose searches were unequal are not compared."
@@ -148,7 +169,9 @@ def _longer_strings(groups: Sequence[ModelGroup]) -> str:
     tested = [(group, test) for group in groups if (test := longest_test(group.runs, group.metric))]
     sentences = [
         f"{group.name} goes from {test.own.mean:.3f} to {test.other.text(3)} at up to "
-        f"{test.longest} symbols ({counted(test.other.seeds, 'seed')}"
+        f"{test.longest} symbols"
+        + ("" if test.scored_after is None else f", scored past position {test.scored_after}")
+        + f" ({counted(test.other.seeds, 'seed')}"
         + (")." if test.baseline is None else f", baseline {test.baseline.mean:.3f}).")
         for group, test in tested
     ]
@@ -171,8 +194,8 @@ def _probes(groups: Sequence[ModelGroup], needs_probes: bool) -> str:
 
 
 def _caveats(groups: Sequence[ModelGroup]) -> Iterator[str]:
-    if any(group.first.config.model.select_on == "test" for group in groups):
-        yield "Epochs and settings were picked on the test split."
+    if on_test := [group for group in groups if group.first.config.model.select_on == "test"]:
+        yield f"Epochs and settings were picked on the test split for {_names(on_test, groups)}."
     if peeking := [group for group in groups if group.scores.sees_future]:
         yield f"{_names(peeking, groups)}: {SEES_FUTURE}"
     sizes = [parameter_count(group.runs[0], group.metric) for group in groups]
@@ -184,7 +207,7 @@ def _caveats(groups: Sequence[ModelGroup]) -> Iterator[str]:
     if unsearched := [group for group in groups if len(groups) > 1 and not group.was_searched]:
         who = "any model" if unsearched == groups else _names(unsearched, groups)
         yield f"No setting was searched for {who}, so this compares recipes as much as models."
-    notes = notes_of([run for group in groups for run in group.runs])
+    notes = named_notes(groups)
     yield from notes[:_MOST_SENTENCES]
     if len(notes) > _MOST_SENTENCES:
         yield "More notes are under Scores."

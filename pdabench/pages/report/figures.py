@@ -8,7 +8,7 @@ import numpy as np
 
 from pdabench.analysis.comparisons import Comparison
 from pdabench.analysis.settings import Setting, distinguishing, side_name
-from pdabench.analysis.statistics import Estimate
+from pdabench.analysis.statistics import BAR_RULE, Estimate
 from pdabench.config.identity import data_label
 from pdabench.config.meaning import Meaning, headline_metric
 from pdabench.config.sections import UNBOUNDED
@@ -34,7 +34,7 @@ def _range_of(meaning: Meaning) -> tuple[float, float] | None:
 
 
 def _baseline_dot(row: int, value: float | None) -> list[Dot]:
-    return [] if value is None else [Dot("baseline", row, Estimate(value, None, 1), BASELINE)]
+    return [] if value is None else [Dot("baseline", row, Estimate(value), BASELINE)]
 
 
 def score_chart(comparison: Comparison) -> Chart:
@@ -60,7 +60,11 @@ def overview(all_scores: Sequence[SettingScores]) -> Chart:
         dots += [Dot(name, row, side, SIDES[name]) for name, side in sides.items() if side]
         dots += _baseline_dot(row, scores.reference("baseline"))
     names = [f"{c.setting.label}: {c.marked_metric}" for c in all_scores]
-    return Chart("comparison", "Every setting", [Dots(names, "test accuracy", dots, SHARES)])
+    are_shares = all(
+        c.setting.first.config.definition.meaning(c.metric).is_share for c in all_scores
+    )
+    panel = Dots(names, "test score", dots, SHARES if are_shares else None)
+    return Chart("comparison", "Every setting", [panel], caption=BAR_RULE)
 
 
 def loss_ranges(runs: Iterable[FinishedRun]) -> LossRanges:
@@ -130,7 +134,7 @@ def against_size(families: Sequence[Sequence[Setting]], size: str) -> Chart:
         for family, own in zip(alike, distinguishing([f[0].first for f in alike]), strict=True):
             title = ", ".join(filter(None, [language, backbone, own]))
             panels.append(_size_panel(title, family, size))
-    return Chart(f"against_{size}", f"Test scores against {size}", panels)
+    return Chart(f"against_{size}", f"Test scores against {size}", panels, caption=BAR_RULE)
 
 
 def _size_panel(title: str, family: Sequence[Setting], size: str) -> Lines:
@@ -143,8 +147,7 @@ def _size_panel(title: str, family: Sequence[Setting], size: str) -> Lines:
     panel.x_ticks = {x: str(x) for x in points}
     for name, look in SIDES.items():
         if sides := {x: side for x, point in points.items() if (side := point.side(name))}:
-            means, margins, _ = zip(*sides.values(), strict=True)
-            panel.lines.append(Series(name, list(sides), means, look, range(len(sides)), margins))
+            panel.lines.append(Series.of_estimates(name, list(sides.items()), look))
     baselines = [point.reference("baseline") for point in points.values()]
     panel.lines.append(Series("baseline", list(points), baselines, BASELINE))
     return panel

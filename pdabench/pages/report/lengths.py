@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from pdabench.analysis.comparisons import defines_the_test
-from pdabench.analysis.lengths import LengthCurve, curves_of, metrics_over_length
+from pdabench.analysis.lengths import CurveKind, LengthCurve, curves_of, metrics_over_length
 from pdabench.analysis.settings import Setting
 from pdabench.config.identity import digest
 from pdabench.grouping import collected, grouped_by
@@ -18,8 +18,8 @@ _MOST_LINES = 12
 # One seed may reach this many more bins of lengths than another in the same test.
 _BINS_BY_CHANCE = 3
 ABOUT = (
-    "A line is the mean over seeds, and its band their range. Neighbouring lengths are pooled, and "
-    "those of training are shaded."
+    "A line is the mean over seeds, and its band their range. Neighbouring lengths are pooled. "
+    "Shading marks the lengths of training. Tests that score other positions have panels apart."
 )
 
 
@@ -58,10 +58,11 @@ def length_panels(settings: Mapping[str, Sequence[FinishedRun]]) -> list[Lines]:
     for metric, meaning in meanings.items():
         curves = {label: _by_kind(runs, metric, "test") for label, runs in settings.items()}
         baselines = [_by_kind(runs, metric, "baseline") for runs in settings.values()]
-        by_length = metric != "closing_memory"
         for kind in dict.fromkeys(kind for own in curves.values() for kind in own):
-            across = "length" if by_length else "distance to the opening bracket"
-            panel = Lines(kind, across, metric, y_range=SHARES if meaning.is_share else None)
+            by_length = kind.x_label == "length"
+            panel = Lines(
+                kind.title, kind.x_label, metric, y_range=SHARES if meaning.is_share else None
+            )
             for label, own in curves.items():
                 panel.lines += _lines(label, own.get(kind, {}), looks[label], by_length)
             bins = collected(
@@ -75,7 +76,7 @@ def length_panels(settings: Mapping[str, Sequence[FinishedRun]]) -> list[Lines]:
             if points := [np.mean(bins[number], 0) for number in sorted(bins)]:
                 x, y = np.array(points).T
                 panel.lines.append(Series("baseline", x, y, BASELINE))
-            if by_length and is_one_span:
+            if kind == CurveKind("") and is_one_span:
                 panel.shaded = (min(spans[0]), max(spans[0]))
             panels.append(panel)
     return panels
@@ -83,7 +84,7 @@ def length_panels(settings: Mapping[str, Sequence[FinishedRun]]) -> list[Lines]:
 
 def _by_kind(
     runs: Sequence[FinishedRun], metric: str, of: str
-) -> dict[str, dict[int, LengthCurve]]:
+) -> dict[CurveKind, dict[int, LengthCurve]]:
     """Return the curves by their kind, and then by the seed."""
     found = (
         (kind, (run.config.seed, curve))

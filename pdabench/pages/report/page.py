@@ -9,6 +9,7 @@ from pdabench.analysis.comparisons import SEARCHED, Comparison, comparisons_of, 
 from pdabench.analysis.convergence import CONVERGENCE_RULE
 from pdabench.analysis.ranking import ANSWER_RULE, LEAD_RULE
 from pdabench.analysis.settings import Setting, settings_among, sides_with_runs
+from pdabench.analysis.statistics import BAR_RULE, DEVIATION_RULE
 from pdabench.config.meaning import headline_metric
 from pdabench.errors import InputError
 from pdabench.grouping import grouped_by
@@ -25,6 +26,10 @@ from pdabench.wording import counted
 
 _MOST_OPEN = 3
 _EXPORTED_EXAMPLES = 2
+_RANKED_TOGETHER = (
+    "Models are ranked together after equal searches, and at the same step limit unless both have "
+    "converged."
+)
 
 
 def build_report(found: Found, details: int, searched: Collection[str] = SEARCHED) -> Page:
@@ -73,7 +78,13 @@ def build_report(found: Found, details: int, searched: Collection[str] = SEARCHE
         page.further_charts = partial(_numbered_charts, settings, details, ranges)
     page.blocks += filter(None, [_missing(found)])
     if settings:
-        rules = [ANSWER_RULE, LEAD_RULE, CONVERGENCE_RULE]
+        rules = [
+            ANSWER_RULE,
+            f"{_RANKED_TOGETHER} {LEAD_RULE}",
+            DEVIATION_RULE,
+            BAR_RULE,
+            CONVERGENCE_RULE,
+        ]
         page.blocks.append(PageSection("Method", [*rules]))
     return page
 
@@ -181,7 +192,7 @@ def _training(
             slots,
             "Slot s holds a symbol at depths above s, and is empty elsewhere.",
         ),
-        "Sizes of the language": (sizes, "Means over seeds, with their 95% intervals."),
+        "Sizes of the language": (sizes, f"Means over seeds. {BAR_RULE}"),
     }
     for title, (charts, about) in kinds.items():
         if folded := folded_charts(charts, about):

@@ -138,6 +138,7 @@ def _verdicts(
             "site": verdict.site,
             counted: verdict.trials,
             "seeds": len(findings),
+            "margin": verdict.margin,
         }
         for label, findings in probed
         for verdict in [judge(findings)]

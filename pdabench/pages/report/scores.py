@@ -1,6 +1,6 @@
 """The report's sections on the scores at the settings that validation picked, and on the search."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,22 +8,22 @@ from pdabench.analysis.comparisons import Comparison, ModelGroup
 from pdabench.analysis.lengths import longest_string, longest_test
 from pdabench.analysis.run_scores import parameter_count, validated
 from pdabench.analysis.settings import settings_text
-from pdabench.analysis.statistics import estimate
+from pdabench.analysis.statistics import BAR_RULE, estimate
 from pdabench.pages.page import PageSection
 from pdabench.pages.report import figures
 from pdabench.pages.report.all_scores import marked, terms_of
-from pdabench.pages.report.answer import notes_of
-from pdabench.pages.sentences import NOT_CONVERGED, marked_name
+from pdabench.pages.report.answer import named_notes
+from pdabench.pages.sentences import NOT_CONVERGED, marked_name, most_steps
 from pdabench.pages.table import Table
-from pdabench.wording import file_name
+from pdabench.wording import counted, file_name
 
 _TERMS = {
-    "test": "The mean over seeds ± half its 95% t-interval. One seed has no interval.",
-    "baseline": "What a rule with no memory of the stack scores on the same data.",
+    "test": "The mean over seeds ± their standard deviation. One seed has none.",
+    "baseline": "What a simple rule, such as one with no memory, scores on the same data.",
     "validation": "At the kept epoch, on the split that picks epochs and settings.",
     "longer": "The score on the longest strings that were tested. The same seeds' short scores "
     "stand beside it further down.",
-    "picked": "The searched settings with the best validation score.",
+    "picked": "The searched settings that validation picked.",
 }
 
 
@@ -36,10 +36,7 @@ def comparison_section(comparison: Comparison, has_chart: bool) -> PageSection:
     if not all(group.scores.converged for group in comparison.groups):
         table.terms |= {NOT_CONVERGED: "Not converged, so more steps may change it."}
     table.terms |= terms_of((e.first, e.metric) for e in comparison.groups if e.scores.sees_future)
-    table.caption, table.footnotes = (
-        _caption(comparison),
-        notes_of([r for g in comparison.groups for r in g.runs]),
-    )
+    table.caption, table.footnotes = _caption(comparison), named_notes(comparison.groups)
     table.constants = {"data": comparison.subject, "metric": comparison.metric}
     table.records = [
         record
@@ -49,27 +46,29 @@ def comparison_section(comparison: Comparison, has_chart: bool) -> PageSection:
         }
         for record, group in zip(table.records, comparison.groups, strict=True)
     ]
-    charts = [replace(figures.score_chart(comparison), caption=table.caption)] if has_chart else []
+    caption = f"{table.caption} {BAR_RULE}"
+    charts = [replace(figures.score_chart(comparison), caption=caption)] if has_chart else []
     return PageSection(f"{comparison.subject}: {comparison.metric}", [*charts, table])
 
 
 def _caption(comparison: Comparison) -> str:
-    def either(values: Iterable[int | None]) -> str:
-        return " or ".join(f"{value:,}" for value in sorted({*filter(None, values)}))
-
     groups = comparison.groups
-    lengths = either([max(longest_string(run.result) for group in groups for run in group.runs)])
-    limits = either(group.scores.step_limit for group in groups)
-    parts = [
-        f"Test {comparison.metric} on {comparison.subject}"
-        + f", at lengths of up to {lengths}" * bool(lengths),
-        f": the mean over {either(len(group.runs) for group in groups)} seeds",
-        " ± half its 95% t-interval",
-        f", within {limits} steps." if limits else ".",
-        f" {NOT_CONVERGED} has not converged." * (not all(g.scores.converged for g in groups)),
-        " † sees later symbols." * any(group.scores.sees_future for group in groups),
-    ]
-    return "".join(parts)
+    longest = max(longest_string(run.result) for group in groups for run in group.runs)
+    lengths = f", at lengths of up to {longest:,}" if longest else ""
+    sentences = [f"Test {comparison.metric} on {comparison.subject}{lengths}: {_means_of(groups)}."]
+    if not all(group.scores.converged for group in groups):
+        sentences.append(f"{NOT_CONVERGED} has not converged.")
+    if any(group.scores.sees_future for group in groups):
+        sentences.append("† sees later symbols.")
+    return " ".join(sentences)
+
+
+def _means_of(groups: Sequence[ModelGroup]) -> str:
+    *fewer, most = sorted({len(group.runs) for group in groups})
+    seeds = " or ".join([*map(str, fewer), counted(most, "seed")])
+    steps = most_steps([group.scores for group in groups])
+    spread = " ± their standard deviation" if most > 1 else ""
+    return f"the mean over {seeds}{spread}" + (f", within {steps:,} steps" if steps else "")
 
 
 def _score_record(group: ModelGroup) -> dict[str, Any]:
@@ -111,11 +110,8 @@ def sides_table(comparisons: Sequence[Comparison]) -> Table:
         "latent": "Each slot is read from the whole output.",
         "latent − forced": "Over the seeds that both sides have, each side at its own pick.",
     }
-    limits = sorted(
-        {g.scores.step_limit or 0 for _, sides in pairs for g in (sides.forced, sides.latent)} - {0}
-    )
-    caption = "Test scores as the mean over seeds ± half its 95% t-interval"
-    caption += f", within {' or '.join(f'{n:,}' for n in limits)} steps." if limits else "."
+    groups = [group for _, sides in pairs for group in (sides.forced, sides.latent)]
+    caption = f"Test scores as {_means_of(groups)}." if groups else ""
     return Table.of("forced_against_latent", records, terms=terms, caption=caption)
 
 
@@ -143,6 +139,7 @@ def search_table(comparisons: Sequence[Comparison]) -> Table:
     about = (
         "The mean at the kept epoch, over the seeds that all of a model's settings share. A tie "
         "goes to more seeds, then to a rate inside the range, and then to the lower loss. "
-        "A setting that diverged is out."
+        "A setting that diverged is out. Where runs have a target, those that reach it come first, "
+        "and longer validation strings decide among them."
     )
     return Table.of("search", records, 4, bold=picks, terms={"validation": about})

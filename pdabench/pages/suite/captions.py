@@ -1,78 +1,158 @@
 """The phrases from which a comparison's captions and footnotes are made."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from pdabench.analysis.cells import Cell
+from pdabench.analysis.cells import Cell, LanguageResults, by_language
+from pdabench.analysis.lengths import are_of_one_length
+from pdabench.config.keys import ARGUMENTS, Settings
 from pdabench.execution.trials import settings_in_words
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
 from pdabench.grouping import collected, grouped_by
 from pdabench.wording import counted, listed
 
+OF_WHOLE_STRINGS = {"classification_accuracy", "excess_cross_entropy"}
+"""The metrics that no `long` test can score at later positions alone."""
+UNRANKED = "‡"
+
 
 def on_longer_strings(cells: Sequence[Cell]) -> str:
     """Say what the test `long` scores, or return "" if no cell has it."""
-    if not (lengths := lengths_in_words(cells, "long")):
+    if not any("long" in cell.lengths or "long" in cell.failed_tests for cell in cells):
         return ""
-    of_whole_strings = {"classification_accuracy", "excess_cross_entropy"}
-    if of_whole_strings.isdisjoint(cell.metric for cell in cells):
+    lengths = lengths_in_words(cells, "long")
+    if not lengths:
+        return "on longer strings"
+    if OF_WHOLE_STRINGS.isdisjoint(cell.metric for cell in cells):
         return f"at the positions past the length of training in strings of {lengths}"
     return f"on strings past the length of training, of {lengths}"
 
 
-def suite_in_words(suite: Suite) -> str:
-    version = f", version {suite.version}" * (suite.version is not None)
-    return f"The suite {suite.name} of pdabench{version}, at the scale {suite.scale}"
+def entries_in_words(cells: Sequence[Cell]) -> str:
+    """Say what the figures of the main table are, as "the mean test … over 5 seeds, at …"."""
+    tests = grouped_by(by_language(cells).values(), lambda results: results.hardest_test)
+    longer, same = (_cells_of(tests.get(test, ())) for test in ("long", "same"))
+    entries = f"the mean test {metrics_in_words(cells)} over {seeds_in_words(cells)}"
+    lengths = lengths_in_words(same, "same")
+    if not longer:
+        return f"{entries}, at the lengths of training, {lengths}" if lengths else entries
+    entries += f", {on_longer_strings(longer)}"
+    if lengths:
+        names = listed(languages_of([cell for cell in same if cell.seeds]))
+        entries += f". On {names} it is at the lengths of training, {lengths}"
+    return entries
 
 
-def _by_language(texts: Mapping[str, str]) -> str:
-    """Name the commonest text alone, and each other one with its languages."""
-    groups = sorted(grouped_by(texts, texts.__getitem__).items(), key=lambda group: -len(group[1]))
-    others = "; ".join(f"{text} on {listed(names)}" for text, names in groups[1:])
-    return groups[0][0] + f" ({others})" * bool(others) if groups else ""
+def _cells_of(languages: Sequence[LanguageResults]) -> list[Cell]:
+    return [cell for results in languages for cell in results.cells]
+
+
+def languages_of(cells: Sequence[Cell]) -> list[str]:
+    return list(dict.fromkeys(cell.language for cell in cells))
+
+
+def is_partial(suite: Suite, cells: Sequence[Cell]) -> bool:
+    return not set(suite.languages) <= set(languages_of(cells))
+
+
+def part_of(suite: Suite, cells: Sequence[Cell]) -> str:
+    """Return such as "3 of the 6 languages of the suite stack", or "the suite stack" for all."""
+    if not is_partial(suite, cells):
+        return f"the suite {suite.name}"
+    count = len(languages_of(cells))
+    return f"{count} of the {len(suite.languages)} languages of the suite {suite.name}"
+
+
+def suite_in_words(suite: Suite, cells: Sequence[Cell]) -> str:
+    version = "" if suite.version is None else f", version {suite.version}"
+    return f"{part_of(suite, cells)} of pdabench{version}, at the scale {suite.scale}"
+
+
+def heading(suite: Suite, cells: Sequence[Cell]) -> str:
+    return f"Results on {suite_in_words(suite, cells)}."
+
+
+def with_exceptions(cells: Sequence[Cell], text_of: Callable[[Cell], str]) -> str:
+    """Give the text that most cells have, and each other one with the cells that have it."""
+    usual, *others = sorted(grouped_by(cells, text_of).values(), key=len, reverse=True) or [[]]
+    exceptions = "; ".join(f"{text_of(some[0])} {where(some, cells)}" for some in others)
+    if exceptions:
+        return f"{text_of(usual[0])} ({exceptions})"
+    return text_of(usual[0]) if usual else ""
+
+
+def where(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
+    """Return "on parity" for all the cells of some languages, or else "for gru on parity"."""
+    languages = languages_of(some)
+    if len(some) == sum(cell.language in languages for cell in cells):
+        return f"on {listed(languages)}"
+    return f"for {_named(some, cells)}"
 
 
 def metrics_in_words(cells: Sequence[Cell]) -> str:
-    return _by_language({cell.language: cell.metric for cell in cells})
+    return with_exceptions(cells, lambda cell: cell.metric)
 
 
 def targets_in_words(cells: Sequence[Cell]) -> str:
-    return (
-        " or ".join(dict.fromkeys(f"{cell.target:g}" for cell in cells if cell.target is not None))
-        or "the target"
-    )
+    with_a_target = [cell for cell in cells if cell.target is not None]
+    return with_exceptions(with_a_target, lambda cell: f"{cell.target:g}") or "the target"
 
 
 def lengths_in_words(cells: Sequence[Cell], test: str) -> str:
-    spans = collected((c.language, n) for c in cells for n in c.lengths.get(test, ()))
-    return _by_language({language: _span_in_words(own) for language, own in spans.items()})
+    tested = [cell for cell in cells if test in cell.lengths]
+    # Rows with the same data differ a little in the lengths that their seeds happened to draw.
+    spans = collected(((c.language, c.conditions), n) for c in tested for n in c.lengths[test])
+    return with_exceptions(tested, lambda c: _span_in_words(spans[c.language, c.conditions]))
 
 
 def _span_in_words(lengths: Sequence[int]) -> str:
-    if max(lengths) - min(lengths) > 1:
+    if not are_of_one_length(lengths):
         return f"up to {max(lengths):,} symbols"
     return " or ".join(f"{length:,}" for length in sorted(set(lengths))) + " symbols"
 
 
 def changes_in_words(cells: Sequence[Cell]) -> str:
-    """Name the settings that all the rows asked for have in place of the suite's."""
-    first, *others = [cell.changed for cell in cells if cell.is_asked] or [{}]
-    shared = {key: v for key, v in first.items() if all(own.get(key) == v for own in others)}
-    return f"In place of the suite's settings: {settings_in_words(shared)}." if shared else ""
+    """Say which rows have which settings in place of the suite's."""
+    shared, sentences = _in_common(cells), []
+    if shared:
+        sentences.append(f"In place of the suite's settings: {settings_in_words(shared)}.")
+    # A name shows an argument only if it differs among the rows of that backbone.
+    for rows in grouped_by(cells, lambda cell: cell.backbone).values():
+        arguments = {
+            key: value
+            for key, value in _in_common(rows).items()
+            if key.startswith(ARGUMENTS) and key not in shared
+        }
+        if arguments:
+            sentences.append(f"For {_named(rows, cells)}: {settings_in_words(arguments)}.")
+    if any(cell.variant for cell in cells):
+        sentences.append("A setting beside a row's name replaces the suite's for that row.")
+    return " ".join(sentences)
+
+
+def _in_common(cells: Sequence[Cell]) -> Settings:
+    first, *others = [cell.changed for cell in cells] or [{}]
+    return {k: v for k, v in first.items() if all((k, v) in other.items() for other in others)}
 
 
 def notes_of(cell: Cell) -> Iterator[str]:
     yield from [f"No result: {cell.error}"] if cell.error else []
     yield from (cause.rstrip(".") + "." for cause in cell.failed_tests.values())
     if diverged := sum(seed.has_diverged for seed in cell.seeds):
-        yield f"{diverged} of its seeds diverged, and count at the baseline."
+        yield f"{diverged} of its seeds diverged. Such a seed counts at the baseline."
     yield from cell.notes
 
 
 def footnotes(cells: Sequence[Cell]) -> list[str]:
     """Return the table's footnotes, each with the cells that it applies to."""
     about = collected((note, cell) for cell in cells for note in notes_of(cell))
-    notes = [f"{_named(own, cells)}: {note}" for note, own in about.items()]
+    notes = [f"{_named(some, cells)}: {note}" for note, some in about.items()]
+    if unranked := [cell for cell in cells if cell.is_unranked]:
+        notes.insert(
+            0,
+            f"{UNRANKED} Unranked: {_named(unranked, cells)}. Such figures are compared with no "
+            "others, and what the caption says of the rows may not hold for them.",
+        )
     if sources := list(dict.fromkeys(cell.source for cell in cells if cell.source)):
         notes.append(
             f"Rows from {listed(sources)} are as others reported them, and were not run here."
@@ -104,6 +184,12 @@ def limit_in_words(cells: Sequence[Cell]) -> str:
     return f"{' or '.join(f'{limit:,}' for limit in limits)} steps" if limits else "the limit"
 
 
+def training_in_words(cells: Sequence[Cell]) -> str:
+    """Say how long the scored runs trained. The decay and a solved run both go past the limit."""
+    steps = max((cell.steps_trained for cell in cells), default=0)
+    return f"trained for up to {steps:,} steps" if steps else "trained"
+
+
 def seeds_in_words(cells: Sequence[Cell]) -> str:
     *fewer, most = sorted({len(cell.seeds) for cell in cells if cell.seeds}) or [0]
     return " or ".join([*map(str, fewer), counted(most, "seed")])
@@ -112,4 +198,6 @@ def seeds_in_words(cells: Sequence[Cell]) -> str:
 def why_alone(request: Request, cells: Sequence[Cell]) -> str:
     """Say so if the changed settings are why the table has no shipped row."""
     is_alone = not (request.only or request.retrain or any(cell.is_stored for cell in cells))
-    return "No shipped result was made that way." * (is_alone and bool(request.changed))
+    if is_alone and request.changed:
+        return f"No shipped result has {settings_in_words(request.changed)}."
+    return ""

@@ -1,20 +1,31 @@
 """The charts of a comparison: a panel for each language, and a line for each row."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from pdabench.analysis.cells import Cell
-from pdabench.grouping import grouped_by
+from pdabench.analysis.lengths import are_of_one_length, bin_of
+from pdabench.analysis.variants import variant_text
+from pdabench.grouping import collected, grouped_by
 from pdabench.pages.chart import BASELINE, SHARES, Chart, Lines, Look, Series
 from pdabench.pages.suite import captions
 
 Draw = Callable[[Lines, Cell, Look], None]
 
+# Rows that differ in such a setting have other baselines, and may have other axes.
+_OF_THE_TEST = ("data.", "long.", "metric")
+
 
 def suite_charts(cells: Sequence[Cell], looks: Mapping[str, Look]) -> list[Chart]:
     limit, target = captions.limit_in_words(cells), captions.targets_in_words(cells)
     seeds, metrics = captions.seeds_in_words(cells), captions.metrics_in_words(cells)
+    means = (
+        f"The mean over {seeds}, {captions.training_in_words(cells)}. A band is their range, and "
+        "neighbouring points are pooled."
+    )
+    # The two tests score different quantities, so one line through both would show a false step.
     charts: list[tuple[str, str, Draw, str]] = [
         (
             "solved",
@@ -25,48 +36,75 @@ def suite_charts(cells: Sequence[Cell], looks: Mapping[str, Look]) -> list[Chart
         ),
         (
             "lengths",
-            "Test scores over length",
-            _over_length,
-            f"The mean over {seeds}, trained for up to {limit}. A band is their range. The "
-            "lengths of training are shaded, and beyond them only later positions count.",
+            "Test scores over length, on longer strings",
+            partial(_over_length, "long"),
+            " ".join([means, *_longer_points([c for c in cells if c.scores("long")])]),
+        ),
+        (
+            "lengths_same",
+            "Test scores over length, in distribution",
+            partial(_over_length, "same"),
+            f"{means} A point is the score on whole strings of that length.",
         ),
         (
             "training",
             "Validation scores over training",
             _over_steps,
-            f"The median over {seeds}, each held at its last score once it has ended. The "
-            f"limit is {limit}, after which the rate decays.",
+            f"The median over {seeds}, without any that diverged, and their range. Each is held "
+            f"at its last score once it has ended. They were {captions.training_in_words(cells)}.",
         ),
         (
             "search",
             "Validation scores over learning rates",
             _over_rates,
-            f"The search's own seed at the picked depth, within {limit}. A marker shows the picked "
-            "rate. A rate that diverged is left out.",
+            "The search's own seed at the picked depth. A marker shows the picked rate. A rate "
+            "that diverged is left out.",
         ),
     ]
     changes = captions.changes_in_words(cells)
     return [
-        Chart(
-            f"compare_{name}",
-            title,
-            _panels(cells, draw, looks),
-            caption=f"{about} {changes}".strip(),
-        )
+        Chart(f"compare_{name}", title, panels, caption=f"{about} {changes}".strip())
         for name, title, draw, about in charts
+        if (panels := _panels(cells, draw, looks))
     ]
 
 
+def _longer_points(cells: Sequence[Cell]) -> list[str]:
+    """Say what a point on longer strings is. The kind depends on the metric and on the strings."""
+
+    def point_of(cell: Cell) -> str:
+        if cell.metric in captions.OF_WHOLE_STRINGS:
+            return "on whole strings of that length"
+        if _is_by_position(cell):
+            return "at that position"
+        return "at the positions past the length of training, in strings of that length"
+
+    return [f"A point is the score {captions.with_exceptions(cells, point_of)}."] if cells else []
+
+
+def _is_by_position(cell: Cell) -> bool:
+    return cell.metric not in captions.OF_WHOLE_STRINGS and are_of_one_length(cell.lengths["long"])
+
+
 def _panels(cells: Sequence[Cell], draw: Draw, looks: Mapping[str, Look]) -> list[Lines]:
-    panels = []
-    for language, own in grouped_by(cells, lambda cell: cell.language).items():
-        panel = Lines(
-            language, "", own[0].metric, y_range=SHARES if own[0].meaning.is_share else None
+    def test_of(cell: Cell) -> str:
+        return variant_text(
+            cell.changed, sorted(k for k in cell.changed if k.startswith(_OF_THE_TEST))
         )
-        for cell in own:
-            draw(panel, cell, looks[cell.label])
-        panels.append(panel)
-    return panels
+
+    panels = []
+    for language, rows in grouped_by(cells, lambda cell: cell.language).items():
+        # Rows with equal conditions have one test, whether a call or a suite file gave it.
+        settings = {cell.conditions: test_of(cell) for cell in reversed(rows)}
+        tests = collected((settings[cell.conditions], cell) for cell in rows)
+        for test, alike in tests.items():
+            title = f"{language}, {test}" if test and len(tests) > 1 else language
+            y_range = SHARES if alike[0].meaning.is_share else None
+            panel = Lines(title, "", alike[0].metric, y_range=y_range)
+            for cell in alike:
+                draw(panel, cell, looks[cell.label])
+            panels.append(panel)
+    return [panel for panel in panels if panel.lines]
 
 
 def _solved(panel: Lines, cell: Cell, look: Look) -> None:
@@ -77,16 +115,23 @@ def _solved(panel: Lines, cell: Cell, look: Look) -> None:
     panel.lines.append(Series(cell.label, steps, shares, look, is_stepped=True))
 
 
-def _over_length(panel: Lines, cell: Cell, look: Look) -> None:
-    panel.x_label = "length"
+def _over_length(test: str, panel: Lines, cell: Cell, look: Look) -> None:
     curves = [seed.by_length for seed in cell.seeds if not seed.has_diverged]
-    if not curves or not (bins := sorted(set.intersection(*map(set, curves)))):
+    if not curves or not cell.scores(test):
+        return
+    panel.x_label = "position" if test == "long" and _is_by_position(cell) else "length"
+    # A stored curve pools both tests in the bin where they meet, so that bin belongs to neither.
+    longest, shared = cell.lengths["same"][1], sorted(set.intersection(*map(set, curves)))
+    if test == "long":
+        bins = [n for n in shared if n > bin_of(longest)]
+    else:
+        bins = [n for n in shared if n < bin_of(longest + 1) or "long" not in cell.lengths]
+    if not bins:
         return
     points = np.array([[curve[n] for n in bins] for curve in curves])
     x, _, baseline = points.mean(0).T
     if not panel.lines:
         panel.lines.append(Series("baseline", x, baseline, BASELINE))
-        panel.shaded = cell.lengths["same"]
     # As in the table, a seed that diverged counts at the baseline.
     scores = np.vstack([points[..., 1], *[baseline] * (len(cell.seeds) - len(curves))])
     panel.lines.append(Series.over_seeds(cell.label, x, scores, look))

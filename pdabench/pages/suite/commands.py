@@ -1,4 +1,4 @@
-"""Writes the call that repeats a comparison, and the one that would settle what it leaves open."""
+"""Writes the call that repeats a comparison, and those that take up what it leaves open."""
 
 import json
 import shlex
@@ -61,12 +61,12 @@ def _as_typed(value: Any) -> str:
 def what_would_settle(
     request: Request, cells: Sequence[Cell], out: Path
 ) -> Iterator[tuple[str, str]]:
-    """Yield each thing that is still open, as a sentence, with the call that would settle it."""
-    seeds, undecided, steps, rising = next_steps(by_language(cells))
+    """Yield each thing that is still open, as a sentence, with the call that takes it up."""
+    seeds, too_few_seeds, steps, rising = next_steps(by_language(cells))
     if seeds:
         yield (
-            f"Some leads on {listed(undecided)} are not decided. They need {seeds} seeds or more, "
-            "and only the new seeds are trained:",
+            f"On {listed(too_few_seeds)}, some rows have too few seeds for any outcome to be "
+            f"significant. That takes at least {seeds} seeds, and only the new ones are trained:",
             call_of(replace(request, given=request.given | {"seeds": seeds}), out),
         )
     if steps and "steps" not in request.varied:
@@ -75,11 +75,8 @@ def what_would_settle(
             for k, v in request.given.items()
             if k not in ("trainer.max_epochs", "trainer.max_steps")
         }
-        has_rivals = any(cell.is_stored for cell in cells)
         yield (
-            f"On {listed(rising)}, seeds that missed the target had not levelled off. A higher "
-            "limit goes on from there"
-            + ", and is ranked only with rows that are trained to it too" * has_rivals
-            + ":",
+            f"On {listed(rising)}, some seeds that missed the target had not levelled off. This "
+            "raises the limit, and its rows are ranked only with others that have the same:",
             call_of(replace(request, given=others | {"steps": steps}, results=()), out),
         )

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from pdabench.analysis.cells import Cell, by_language
+from pdabench.analysis.cells import Cell, by_language, ranked
 from pdabench.analysis.ranking import LEAD_RULE
 from pdabench.analysis.variants import with_variants
 from pdabench.config.shipped import shipped
@@ -20,6 +20,7 @@ from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.version import __version__
 
 _FIRST = ("stack", "state-tracking")
+_CHARTS = ("compare_solved", "compare_lengths")
 
 
 def leaderboard() -> Page:
@@ -49,11 +50,12 @@ def _section(suite: Suite, cells: list[Cell]) -> PageSection:
         cells += others_cells(path, suite, plans)
     cells = with_variants(cells)
     table = replace(suite_table(suite, cells), name=suite.name)
-    solved, lengths, *_ = suite_charts(cells, looks_of(cell.label for cell in cells))
+    charts = suite_charts(ranked(cells), looks_of(cell.label for cell in cells))
+    charts = [chart for chart in charts if chart.name in _CHARTS]
     folded: dict[str, list[Block]] = {
         "Who is ahead": [answer_on(*own) for own in by_language(cells).items()],
         "Every cell": [cells_table(suite, cells, f"{suite.name}_cells")],
-        **{chart.title: [chart.caption, replace(chart, name="")] for chart in (solved, lengths)},
+        **{chart.title: [chart.caption, replace(chart, name="")] for chart in charts},
         "How it was trained": [method_paragraph(suite, plans, cells)],
     }
     details = (PageSection(title, blocks, folded=True) for title, blocks in folded.items())

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pdabench.analysis.cells import Cell, by_language
-from pdabench.analysis.ranking import LEAD_RULE
+from pdabench.analysis.cells import Cell, by_language, ranked
 from pdabench.analysis.settings import settings_among
 from pdabench.experiments.comparison import SuiteComparison
 from pdabench.pages.latex import escaped
@@ -33,11 +32,13 @@ def suite_page(
     request, out, plans = comparison.request, comparison.out, comparison.plans
     suite, own, languages = request.suite, hers(cells), by_language(cells)
     who = listed(own) if len(own) <= _MOST_NAMED else f"{len(own)} backbones"
-    title = f"{'Does' if len(own) == 1 else 'Do'} {who} solve the suite {suite.name}?"
-    changes = f"{captions.changes_in_words(cells)} {captions.why_alone(request, cells)}"
-    page = Page(title, subtitle=f"{captions.suite_in_words(suite)}. {changes}".strip())
+    part = captions.part_of(suite, [cell for cell in cells if cell.label in own])
+    title = f"{'Does' if len(own) == 1 else 'Do'} {who} solve {part}?"
+    changes = captions.changes_in_words(ranked(cells))
+    about = [captions.heading(suite, cells), changes, captions.why_alone(request, cells)]
+    page = Page(title, subtitle=" ".join(filter(None, about)))
 
-    answers = [answer_about(label, list(languages.values())) for label in own]
+    answers = [answer_about(label, list(languages.values()), suite) for label in own]
     for answer in answers[1:]:
         answer.is_open = False
     page.blocks.append(opening := PageSection("Answer", [*answers]))
@@ -45,13 +46,15 @@ def suite_page(
         opening.blocks += [sentence, Verbatim(call)]
 
     call = call_of(request, out)
+    has_earlier_rows = any(not (cell.is_asked or cell.is_stored) for cell in cells)
+    to_repeat = "Several commands made it. The last was:" if has_earlier_rows else "To repeat it:"
     paragraph, made_by = (
         method.method_paragraph(suite, plans, cells),
-        method.provenance_in_words(provenance),
+        method.provenance_in_words(provenance, cells),
     )
     table = suite_table(suite, cells)
     table.terms = {cell.metric: cell.meaning.explanation for cell in cells}
-    table.comments = [made_by, f"To repeat it: {call}", "The method:", escaped(paragraph)]
+    table.comments = [made_by, f"{to_repeat} {call}", "The method:", escaped(paragraph)]
     details = PageSection(
         "Every cell: both tests, steps, depth and rate", [cells_table(suite, cells)], folded=True
     )
@@ -60,22 +63,26 @@ def suite_page(
     folders = (folder for cell in cells for folder in cell.runs)
     runs = {folder: run for folder in folders if (run := load_run(RunFolder(Path(folder))))}
     page.blocks += filter(None, [failures_section([c for c in cells if c.label in own], runs)])
-    if drawn := [cell for cell in cells if cell.seeds]:
+    if drawn := [cell for cell in ranked(cells) if cell.seeds]:
         looks = looks_of((cell.label for cell in cells), own)
         charts = (*scaling_charts(drawn, looks), *suite_charts(drawn, looks))
-        page.blocks.append(
-            PageSection("Charts", [PageSection(c.title, [c.caption, c]) for c in charts])
-        )
+        blocks: list[Block] = [PageSection(c.title, [c.caption, c]) for c in charts]
+        if any(cell.is_unranked for cell in cells):
+            blocks.insert(0, "Unranked rows are not drawn.")
+        page.blocks.append(PageSection("Charts", blocks))
     page.blocks.append(PageSection("Each language", [answer_on(*own) for own in languages.items()]))
     if settings := settings_among(runs.values()):
         table_of_runs: list[Block] = ["A click on a setting opens its run.", runs_table(settings)]
         trained = PageSection("The scored runs that were trained here", table_of_runs, folded=True)
         page.blocks.append(PageSection("Runs", [trained]))
         page.views = run_views(settings)
-    described: list[Block] = [*filter(None, [suite.description]), paragraph, LEAD_RULE, _PLACES]
+    described: list[Block] = [paragraph, _PLACES]
+    if suite.description:
+        preface = "The suite, before any setting was changed: " if changes else ""
+        described.insert(0, preface + suite.description)
     sources = Verbatim(method.bibliography(suite, plans, cells), "compare.bib")
     described += [
-        f"{made_by} To repeat it:",
+        f"{made_by} {to_repeat}",
         Verbatim(call),
         PageSection("BibTeX", [sources], folded=True),
     ]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 
 from pdabench.analysis.cells import TESTS, Cell
+from pdabench.analysis.statistics import BAR_RULE
 from pdabench.analysis.variants import variant_text, varied_numbers
 from pdabench.config.identity import digest
 from pdabench.grouping import grouped_by
@@ -44,17 +45,18 @@ def _chart(key: str, cells: Sequence[Cell], row_looks: Mapping[str, Look]) -> Ch
         panel.is_logarithmic = 0 < _WIDE_RANGE * values[0] <= values[-1]
         panel.y_range = SHARES if own[0].meaning.is_share else None
         for line, points in grouped_by(sorted(drawn, key=lambda c: c.changed[key]), label).items():
-            means, margins, _ = zip(
-                *(s.estimate for c in points if (s := c.scores(test))), strict=True
-            )
-            x = [cell.changed[key] for cell in points]
-            panel.lines.append(Series(line, x, means, looks[line], range(len(x)), margins))
+            means = [(c.changed[key], s.estimate) for c in points if (s := c.scores(test))]
+            panel.lines.append(Series.of_estimates(line, means, looks[line]))
         panels.append(panel)
-    about = (
-        f"The mean over {captions.seeds_in_words(cells)} with its 95% interval, within "
-        f"{captions.limit_in_words(cells)}. same is {captions.lengths_in_words(cells, 'same')}, "
-        f"and long is beyond. {captions.changes_in_words(cells)}"
-    ).strip()
+    longer = captions.on_longer_strings(cells)
+    sentences = [
+        f"The mean over {captions.seeds_in_words(cells)}, {captions.training_in_words(cells)}.",
+        BAR_RULE,
+        f"same is on strings of {captions.lengths_in_words(cells, 'same')}.",
+        f"long is {longer}." if longer else "",
+        captions.changes_in_words(cells),
+    ]
+    about = " ".join(filter(None, sentences))
     return Chart(
         file_name("compare", name), f"Test scores against {name}", panels, 2, caption=about
     )

@@ -3,14 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 from pdabench.analysis.cells import TESTS, Cell, LanguageResults
-from pdabench.analysis.ranking import LEARNED
+from pdabench.analysis.ranking import LEARNED, NO_CLEAR_DIFFERENCE, TOO_FEW_SEEDS, Ranking
+from pdabench.experiments.suite import Suite
 from pdabench.grouping import grouped_by
 from pdabench.pages.page import Answer
 from pdabench.pages.sentences import all_or_each, leads_in_words, plain_names, within
-from pdabench.pages.suite.captions import limit_in_words
+from pdabench.pages.suite.captions import languages_of, limit_in_words, notes_of
 from pdabench.wording import counted, listed
 
 _WHERE = {"same": "At the lengths of training", "long": "On longer strings"}
+_SOLVES = {
+    "all": "solves {} on every seed",
+    "some": "solves {} on some seeds",
+    "none": "does not solve {}",
+}
 
 
 def hers(cells: Sequence[Cell]) -> list[str]:
@@ -20,39 +26,45 @@ def hers(cells: Sequence[Cell]) -> list[str]:
     return list(dict.fromkeys(cell.label for cell in trained or asked))
 
 
-def answer_about(label: str, languages: Sequence[LanguageResults]) -> Answer:
+def answer_about(label: str, languages: Sequence[LanguageResults], suite: Suite) -> Answer:
     """Return what one row solves, and its place on each language."""
-    own = [
-        (cell, results) for results in languages for cell in results.cells if cell.label == label
-    ]
-    cells = [cell for cell, _ in own]
-    points = {cell.language: "\n".join(_standing(cell, results)) for cell, results in own}
-    if not (trained := [cell for cell in cells if cell.seeds and not cell.sees_future]):
-        return Answer(label, "No result.", "", points)
+    row = [(c, results) for results in languages for c in results.cells if c.label == label]
+    cells = [cell for cell, _ in row]
+    points = {cell.language: "\n".join(_standing(cell, results)) for cell, results in row}
+    trained = [c for c in cells if c.seeds and not (c.sees_future or c.is_unranked)]
+    if not trained:
+        return Answer(label, "No result.", " ".join(_gaps(cells, suite)), points)
     kinds = grouped_by(
         trained, lambda c: "all" if c.solved == len(c.seeds) else "some" if c.solved else "none"
     )
-    names = {
-        kind: listed([cell.language for cell in alike], "or" if kind == "none" else "and")
-        for kind, alike in kinds.items()
+    clauses = [
+        clause.format(listed(languages_of(kinds[kind]), "or" if kind == "none" else "and"))
+        for kind, clause in _SOLVES.items()
+        if kind in kinds
+    ]
+    if list(kinds) == ["all"]:
+        is_complete = trained == cells and not any(cell.failed_tests for cell in cells)
+        word = "Yes." if is_complete else "Not decided."
+    else:
+        word = "No." if list(kinds) == ["none"] else "Only partly."
+    if not set(suite.languages) <= set(points):
+        word = f"On {len(cells)} of {len(suite.languages)} languages: {word.lower()}"
+    solving = f"Within {limit_in_words(trained)} it {'; it '.join(clauses)}."
+    sentences = [solving + _on_longer_strings(trained), *_gaps(cells, suite)]
+    return Answer(label, word, " ".join(sentences), points)
+
+
+def _gaps(cells: Sequence[Cell], suite: Suite) -> Iterator[str]:
+    """Say where a row lacks a result that an answer for the whole suite would need."""
+    gaps = {
+        "Its test on longer strings failed on": [cell for cell in cells if cell.failed_tests],
+        "It has no result on": [cell for cell in cells if not cell.seeds],
+        "It sees later symbols, and so predicts nothing, on": [c for c in cells if c.sees_future],
+        "It is unranked on": [cell for cell in cells if cell.is_unranked],
     }
-    clauses = {
-        "all": "solves {} on every seed",
-        "some": "solves {} on some seeds",
-        "none": "does not solve {}",
-    }
-    said = [clause.format(names[kind]) for kind, clause in clauses.items() if kind in names]
-    word: dict[tuple[str, ...], str] = {
-        ("all",): "Yes." if trained == cells else "Only partly.",
-        ("none",): "No.",
-    }
-    sentence = f"Within {limit_in_words(trained)} it {'; it '.join(said)}."
-    return Answer(
-        label,
-        word.get(tuple(kinds), "Only partly."),
-        sentence + _on_longer_strings(trained),
-        points,
-    )
+    yield from (f"{gap} {listed(languages_of(some))}." for gap, some in gaps.items() if some)
+    if untried := [name for name in suite.languages if name not in languages_of(cells)]:
+        yield f"It was not run on {listed(untried)}."
 
 
 def _on_longer_strings(cells: Sequence[Cell]) -> str:
@@ -70,43 +82,65 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
     if not cell.seeds:
         yield f"No result: {cell.error}"
         return
+    if cell.is_unranked:
+        yield " ".join(["Unranked.", *notes_of(cell)])
+        return
     yield solving_in_words(cell)
     for test in TESTS:
         if (scores := results.scores(cell, test)) is None:
+            if test in cell.failed_tests:
+                yield f"{_WHERE[test]}: the test failed."
             continue
         ranking = results.rankings[test]
         best, worst, count = ranking.places_of(scores)
-        place = f"place {best}{f' to {worst}' * (worst > best)} of {count}"
-        sentence = f"{_WHERE[test]}: {scores.estimate.mean:.3f}" + f", {place}" * (count > 1) + "."
-        for words, others in (
-            ("Behind", ranking.behind(scores)),
-            ("Ahead of", ranking.ahead_of[scores]),
-        ):
+        places = f"{best} to {worst}" if worst > best else str(best)
+        place = f", place {places} of {count}" if count > 1 else ""
+        sentences = [f"{_WHERE[test]}: {scores.estimate.mean:.3f}{place}."]
+        undecided = ranking.undecided(scores)
+        relations = {
+            "Behind": ranking.behind(scores),
+            "Ahead of": ranking.ahead_of[scores],
+            "No clear difference from": undecided.get(NO_CLEAR_DIFFERENCE),
+            "Too few seeds to compare with": undecided.get(TOO_FEW_SEEDS),
+        }
+        for relation, others in relations.items():
             if others:
-                sentence += f" {words} {all_or_each(others, count - 1, plain_names)}."
-        yield sentence + " No lead is decided." * (count > 1 and worst - best + 1 == count)
+                sentences.append(f"{relation} {all_or_each(others, count - 1, plain_names)}.")
+        yield " ".join(sentences)
 
 
 def solving_in_words(cell: Cell) -> str:
-    limit = limit_in_words([cell])
+    limit, seeds = limit_in_words([cell]), counted(len(cell.seeds), "seed")
     if not cell.solved:
-        return f"Not solved in {limit}, on any of {counted(len(cell.seeds), 'seed')}."
-    median = f", after a median of {steps:,.0f}" if (steps := cell.median_steps) else ""
-    return f"Solved within {limit} on {cell.solved} of {counted(len(cell.seeds), 'seed')}{median}."
+        return f"Not solved in {limit}, on any of {seeds}."
+    solved = f"Solved within {limit} on {cell.solved} of {seeds}"
+    if steps := cell.median_steps:
+        return f"{solved}. The median over all seeds is {steps:,.0f} steps."
+    return f"{solved}."
 
 
 def answer_on(language: str, results: LanguageResults) -> Answer:
     """Return who solves a language, and who is ahead on it."""
-    trained = [cell for cell in results.cells if cell.seeds and not cell.sees_future]
+    trained = [cell for cell in results.ranked if cell.seeds and not cell.sees_future]
     solvers = [cell.label for cell in trained if cell.solved == len(cell.seeds)]
-    verb = "solve" + "s" * (len(solvers) < 2)
-    who = listed(solvers or ["No backbone"])
-    points = {}
-    for test, ranking in results.rankings.items():
-        if any(map(ranking.rivals_of, ranking.models)):
-            claims = leads_in_words(ranking, plain_names) or ["No lead is decided"]
-            points[_WHERE[test] + within(ranking.models)] = "\n".join(
-                f"{claim}." for claim in claims
-            )
+    verb = "solve" if len(solvers) > 1 else "solves"
+    points = {
+        _WHERE[test] + within(ranking.models): "\n".join(f"{c}." for c in _claims_of(ranking))
+        for test, ranking in results.rankings.items()
+        if any(map(ranking.rivals_of, ranking.models))
+    }
+    if unranked := [cell.label for cell in results.cells if cell.is_unranked]:
+        points["Unranked"] = f"{listed(unranked)}."
+    who = listed(solvers or ["No ranked row"])
     sentence = f"{who} {verb} it on every seed within {limit_in_words(trained)}."
     return Answer(language, "", sentence if trained else "No result.", points, is_open=False)
+
+
+def _claims_of(ranking: Ranking) -> list[str]:
+    claims = leads_in_words(ranking, plain_names)
+    verdicts = {verdict for model in ranking.models for verdict in ranking.undecided(model)}
+    if not claims and len(verdicts) == 1:
+        return [verdicts.pop().capitalize()]
+    if TOO_FEW_SEEDS in verdicts:
+        return [*(claims or ["No row is ahead"]), "Some pairs have too few seeds to be compared"]
+    return claims

@@ -4,28 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from pdabench.analysis.cells import TESTS, Cell, LanguageResults, by_language
+from pdabench.analysis.cells import TESTS, Cell, LanguageResults, by_language, ranked
+from pdabench.analysis.ranking import TOO_FEW_SEEDS
 from pdabench.analysis.suite_summary import (
+    CHANCE,
     RowSummary,
     score_of_the_baseline,
     summaries_of,
-    summary_rule,
+    zero_of,
 )
 from pdabench.execution.trials import settings_in_words
 from pdabench.experiments.suite import Suite
 from pdabench.grouping import grouped_by
 from pdabench.pages.suite import captions
-from pdabench.pages.suite.captions import (
-    footnotes,
-    notes_of,
-)
+from pdabench.pages.suite.captions import UNRANKED, footnotes, notes_of
 from pdabench.pages.suite.sentences import hers
 from pdabench.pages.table import Table
 from pdabench.wording import listed
 
 _BOLD = (
-    "Bold is ahead of another row and behind none, by a test that is corrected for the pairs. "
-    "No row is bold if one with a better mean is behind a third."
+    "Bold: ahead of another row and behind none, by a corrected rank-sum test of the seeds, unless "
+    "a row with a better mean is itself behind one."
 )
 
 
@@ -34,28 +33,28 @@ def suite_table(suite: Suite, cells: Sequence[Cell]) -> Table:
     languages, own = by_language(cells), hers(cells)
     labels = {cell.name: cell.label for cell in cells}
     summaries = sorted(summaries_of(cells), key=lambda row: labels[row.backbone] not in own)
+    leaders = [m for r in languages.values() for m in r.rankings[r.hardest_test].leaders]
     rows, bold = [], set()
     for number, summary in enumerate(summaries):
         row = [labels[summary.backbone]]
         for results in languages.values():
             cell = next((c for c in results.cells if c.name == summary.backbone), None)
             test = results.hardest_test
-            if cell and results.scores(cell, test) in results.rankings[test].leaders:
+            if cell and results.scores(cell, test) in leaders:
                 bold.add((number, len(row)))
             row.append(_entry(cell, test) if cell else "")
         rows.append([*row, *_summary_entries(summary, len(languages))])
     has_score = any(summary.score is not None for summary in summaries)
-    own_score = f"{score_of_the_baseline(cells):z.2f}" * has_score
-    rows.append(["baseline", *map(_baseline, languages.values()), "", own_score])
+    baseline_score = f"{score_of_the_baseline(ranked(cells)):z.2f}" if has_score else ""
+    rows.append(["baseline", *map(_baseline, languages.values()), "", baseline_score])
     columns = ["backbone", *languages, "solved", "score"]
-    caption = " ".join(
-        [
-            *_what_is_scored(suite, cells, languages),
-            summary_rule(cells) * has_score,
-            _BOLD if bold else "No lead is decided.",
-        ]
-    )
-    table = Table("compare", columns, rows, 1, _records(suite, languages, summaries), bold, caption)
+    sentences = [
+        *_what_is_scored(suite, ranked(cells)),
+        *_score_rule(suite, ranked(cells), summaries),
+        *_ranking_rule(list(languages.values()), has_bold=bool(bold)),
+    ]
+    records, caption = _records(suite, languages, summaries), " ".join(filter(None, sentences))
+    table = Table("compare", columns, rows, 1, records, bold, caption)
     table.is_sortable, table.footnotes = False, footnotes(cells)
     table.highlighted = [
         n for n, row in enumerate(rows) if row[0] in own and len(own) < len(summaries)
@@ -66,18 +65,25 @@ def suite_table(suite: Suite, cells: Sequence[Cell]) -> Table:
 def _entry(cell: Cell, test: str) -> str:
     if not cell.seeds:
         return "no result"
-    score = f"{scores.estimate.mean:.3f}" if (scores := cell.scores(test)) else "failed"
-    return f"{score}{'†' * cell.sees_future} ({cell.solved}/{len(cell.seeds)})"
+    if scores := cell.scores(test):
+        score = f"{scores.estimate.mean:.3f}"
+    else:
+        score = "failed" if test in cell.failed_tests else "not tested"
+    if cell.sees_future:
+        score += "†"
+    return f"{score}{UNRANKED}" if cell.is_unranked else f"{score} ({_solved(cell)})"
+
+
+def _solved(cell: Cell) -> str:
+    return f"{cell.solved}/{len(cell.seeds)}" if cell.seeds else "no result"
 
 
 def _summary_entries(summary: RowSummary, languages: int) -> list[str]:
     if summary.solved is None:
-        return ["", ""]
-    part = f" (on {summary.languages})" * (summary.languages < languages)
-    interval = (
-        f" [{summary.interval[0]:z.2f}, {summary.interval[1]:z.2f}]" if summary.interval else ""
-    )
-    score = "" if summary.score is None else f"{summary.score:z.2f}{interval}{part}"
+        return ["", "unranked" if summary.unranked else ""]
+    part = f" (on {summary.languages})" if summary.languages < languages else ""
+    spread = "" if summary.std is None else f" ± {summary.std:.2f}"
+    score = "" if summary.score is None else f"{summary.score:z.2f}{spread}{part}"
     return [f"{summary.solved:.0%}{part}", score]
 
 
@@ -88,22 +94,56 @@ def _baseline(results: LanguageResults) -> str:
     return " to ".join(dict.fromkeys(f"{mean:.3f}" for mean in [*means[:1], *means[-1:]]))
 
 
-def _what_is_scored(
-    suite: Suite, cells: Sequence[Cell], languages: Mapping[str, LanguageResults]
-) -> Iterator[str]:
-    by_test = grouped_by(languages.values(), lambda results: results.hardest_test)
-    longer, same = ([c for own in by_test.get(t, ()) for c in own.cells] for t in ("long", "same"))
-    yield f"{captions.suite_in_words(suite)}."
-    where = f", {captions.on_longer_strings(longer)}" if longer else ""
-    metrics, seeds = captions.metrics_in_words(cells), captions.seeds_in_words(cells)
-    yield f"An entry is the mean test {metrics} over {seeds}{where}."
-    if lengths := captions.lengths_in_words(same, "same"):
-        names = listed(list(dict.fromkeys(cell.language for cell in same)))
-        yield f"On {names} it is at the lengths of training, {lengths}."
-    yield f"In brackets are {_solvers(cells)}."
-    yield from filter(None, [captions.changes_in_words(cells)])
+def _what_is_scored(suite: Suite, cells: Sequence[Cell]) -> Iterator[str]:
+    yield captions.heading(suite, cells)
+    if any(cell.seeds for cell in cells):
+        yield f"An entry is {captions.entries_in_words(cells)}."
+        yield f"In brackets are {_solvers(cells)}, and solved is their mean share."
+    yield captions.changes_in_words(cells)
     if any(cell.sees_future for cell in cells):
         yield "† sees later symbols, so this is no prediction and wins nothing."
+
+
+def _score_rule(
+    suite: Suite, cells: Sequence[Cell], summaries: Sequence[RowSummary]
+) -> Iterator[str]:
+    tested = [cell for cell in cells if cell.scores("long")]
+    if any(summary.score is not None for summary in summaries):
+        zeros = {"chance" if cell.metric in CHANCE else "the baseline" for cell in tested}
+        zero = zeros.pop() if len(zeros) == 1 else "the baseline, or for recognition chance,"
+        has_spread = any(summary.std is not None for summary in summaries)
+        yield (
+            "A row's score is its mean over the languages here that have longer strings, each "
+            f"scaled so that {zero} is 0 and a perfect model 1"
+            + (", ± the standard deviation over seeds." if has_spread else ".")
+        )
+        if left_out := [cell for cell in tested if zero_of(cell) is None]:
+            place = captions.where(left_out, tested)
+            yield f"It leaves out the results {place}, where the baseline is all but perfect."
+        if captions.is_partial(suite, cells):
+            yield "It is not a score on the whole suite."
+    languages = len(captions.languages_of(cells))
+    if any(row.solved is not None and row.languages < languages for row in summaries):
+        yield "(on N) marks figures that cover only the N languages on which that row has a result."
+
+
+def _ranking_rule(languages: Sequence[LanguageResults], has_bold: bool) -> Iterator[str]:
+    rankings = [results.rankings[results.hardest_test] for results in languages]
+    verdicts = [
+        (results.cells[0].language, verdict)
+        for results, ranking in zip(languages, rankings, strict=True)
+        for model in ranking.models
+        for verdict in ranking.undecided(model)
+    ]
+    has_leads = any(any(ranking.ahead_of.values()) for ranking in rankings)
+    if any(len({cell.conditions for cell in results.ranked}) > 1 for results in languages):
+        yield "Rows are ranked together only if they had the same data, budget and recipe."
+    if has_bold:
+        yield _BOLD
+    elif not has_leads and any(verdict != TOO_FEW_SEEDS for _, verdict in verdicts):
+        yield "No row is ahead of another."
+    if too_few := list(dict.fromkeys(name for name, v in verdicts if v == TOO_FEW_SEEDS)):
+        yield f"On {listed(too_few)}, some rows have too few seeds to differ significantly."
 
 
 def _solvers(cells: Sequence[Cell]) -> str:
@@ -113,38 +153,38 @@ def _solvers(cells: Sequence[Cell]) -> str:
 
 def cells_table(suite: Suite, cells: Sequence[Cell], name: str = "compare_cells") -> Table:
     """Return a row for each cell, with all that it reports."""
-    records = [
-        {
-            "language": cell.language,
-            "backbone": cell.label,
-            "solved": f"{cell.solved}/{len(cell.seeds)}" if cell.seeds else "no result",
-            "median steps": cell.median_steps and round(cell.median_steps),
-            **{
-                test: scores and scores.estimate for test in TESTS for scores in [cell.scores(test)]
-            },
-            "shortest mistake": cell.counterexample and cell.counterexample.length,
-            "layers": cell.layers,
-            "rate": cell.lr and f"{cell.lr:g}",
-            "parameters": cell.parameters,
-        }
-        for cell in cells
-    ]
-    table = Table.of(name, records)
-    table.records, table.word_columns = (
-        _records(suite, by_language(cells), []),
-        ["language", "backbone"],
-    )
+    table = Table.of(name, list(map(_details, cells)))
+    table.records = _records(suite, by_language(cells), [])
+    table.word_columns, table.footnotes = ["language", "backbone"], footnotes(cells)
+    described = ranked(cells)
+    longer = captions.on_longer_strings(described)
     sentences = [
-        f"{captions.suite_in_words(suite)}. solved counts {_solvers(cells)}.",
+        f"{captions.heading(suite, cells)} solved counts {_solvers(described)}.",
         "A miss counts as infinite in the median.",
-        f"same is the test {captions.metrics_in_words(cells)} on strings of",
-        f"{captions.lengths_in_words(cells, 'same')}: the mean ± half its 95% t-interval.",
-        f"long is that {longer}." if (longer := captions.on_longer_strings(cells)) else "",
+        f"same is the test {captions.metrics_in_words(described)} on strings of",
+        f"{captions.lengths_in_words(described, 'same') or 'the lengths of training'}:",
+        "the mean ± the standard deviation over seeds.",
+        f"long is that {longer}." if longer else "",
         "The shortest mistake is the length of the shortest counterexample found for any seed.",
-        captions.changes_in_words(cells),
+        captions.changes_in_words(described),
     ]
-    table.caption, table.footnotes = " ".join(filter(None, sentences)), footnotes(cells)
+    table.caption = " ".join(filter(None, sentences))
     return table
+
+
+def _details(cell: Cell) -> dict[str, Any]:
+    tests = {test: scores.estimate for test in TESTS if (scores := cell.scores(test))}
+    return {
+        "language": cell.language,
+        "backbone": f"{cell.label}{UNRANKED}" if cell.is_unranked else cell.label,
+        "solved": "unranked" if cell.is_unranked else _solved(cell),
+        "median steps": cell.median_steps and round(cell.median_steps),
+        **{test: "failed" if test in cell.failed_tests else tests.get(test) for test in TESTS},
+        "shortest mistake": cell.counterexample and cell.counterexample.length,
+        "layers": cell.layers,
+        "rate": cell.lr and f"{cell.lr:g}",
+        "parameters": cell.parameters,
+    }
 
 
 def _records(
@@ -159,6 +199,9 @@ def _records(
             "score": row.score,
             "score_low": low,
             "score_high": high,
+            "score_std": row.std,
+            "languages_run": row.languages,
+            "languages_in_all": len(suite.languages),
         }
         over_the_suite[row.backbone] = {f"suite_{name}": value for name, value in figures.items()}
     return [
@@ -193,4 +236,6 @@ def _record(cell: Cell, summary: dict[str, Any]) -> dict[str, Any]:
         "median_steps_to_target": cell.median_steps,
         "shortest_counterexample_length": cell.counterexample and cell.counterexample.length,
         "changed_settings": settings_in_words(cell.changed),
+        **{f"{name}_std": test.get("std") for name, test in summary["tests"].items()},
+        "unranked": cell.is_unranked,
     }

@@ -23,7 +23,9 @@ def terminal_report(request: Request, cells: Sequence[Cell], out: Path) -> Itera
     yield cells_table(request.suite, [cell for cell in cells if cell.is_asked])
     languages = list(by_language(cells).values())
     for label in own:
-        yield _text_of(answer_about(label, languages), len(own) <= _MOST_ROWS_IN_WORDS)
+        yield _text_of(
+            answer_about(label, languages, request.suite), len(own) <= _MOST_ROWS_IN_WORDS
+        )
     yield f"The page is {out / 'compare.html'}, beside the table as JSON, CSV and LaTeX."
     for sentence, call in what_would_settle(request, cells, out):
         yield f"{sentence}\n  {call}"

@@ -1,0 +1,143 @@
+"""What a comparison says of its rows is true of every one of them."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from helpers import csv_rows
+from made_up_cells import cell
+
+from pdabench.analysis.cells import by_language
+from pdabench.analysis.variants import with_variants
+from pdabench.experiments.comparison import summary_of
+from pdabench.experiments.suite_file import read_suite
+from pdabench.pages.looks import looks_of
+from pdabench.pages.suite.captions import changes_in_words
+from pdabench.pages.suite.charts import suite_charts
+from pdabench.pages.suite.leaderboard import shipped_cells
+from pdabench.pages.suite.method import method_paragraph
+from pdabench.pages.suite.sentences import answer_about, answer_on
+from pdabench.pages.suite.table import cells_table, suite_table
+
+STACK = read_suite("stack")
+SMALL = {
+    "seeds": 2,
+    "steps": 4,
+    "layers": [1],
+    "long": {"times": 2, "strings": 20},
+    "data": {"k": 2, "m": 2, "max_length": 12, "train_size": 64, "val_size": 20, "test_size": 20},
+    "model": {"phases": ["oracle"], "parameters": 3000},
+    "trainer": {"accelerator": "cpu"},
+    "languages": ["dyck"],
+    "backbones": {"deep": {"model": {"backbone": "lstm", "layers": 3}}},
+}
+
+
+def answer(label, cells):
+    return answer_about(label, list(by_language(cells).values()), STACK)
+
+
+def charts_of(cells):
+    return {c.name: c for c in suite_charts(cells, looks_of(cell.label for cell in cells))}
+
+
+def test_some_languages_do_not_answer_for_the_suite():
+    cells = with_variants(shipped_cells(STACK))
+    some = [c for c in cells if c.language in ("dyck", "anbn", "parity")]
+    assert answer("lstm", cells).word == "Only partly."
+    assert answer("lstm", some).word == "On 3 of 6 languages: yes."
+    assert answer("lstm", some).sentence.endswith("not run on wcwr, scan and bracket_arithmetic.")
+    whole, part = suite_table(STACK, cells), suite_table(STACK, some)
+    for words in ("3 of the 6 languages of the suite stack", "not a score on the whole suite"):
+        assert words in part.caption and words not in whole.caption
+    assert [part.records[0][f"suite_languages_{n}"] for n in ("run", "in_all")] == [3, 6]
+
+
+def test_the_steps_that_are_named_are_those_that_the_runs_took():
+    cells = with_variants(shipped_cells(STACK))
+    most = max(step for c in cells for seed in c.seeds for step, _ in seed.by_step)
+    charts = charts_of(cells)
+    assert most > 3000
+    for name in ("compare_lengths", "compare_lengths_same", "compare_training"):
+        assert f"trained for up to {most:,.0f} steps" in charts[name].caption
+    plans = [STACK.plan(language, "lstm", {}) for language in STACK.languages]
+    assert f"run took {most:,.0f} steps" in method_paragraph(STACK, plans, cells)
+
+
+@pytest.mark.parametrize(("suite", "axis"), [("state-tracking", "position"), ("stack", "length")])
+def test_no_line_over_length_joins_the_two_tests(suite, axis):
+    charts = charts_of(with_variants(shipped_cells(read_suite(suite))))
+    for panel in charts["compare_lengths"].panels:
+        assert panel.x_label == axis and all(min(line.x) > 42 for line in panel.lines)
+    for panel in charts["compare_lengths_same"].panels:
+        assert panel.x_label == "length" and all(max(line.x) < 39 for line in panel.lines)
+
+
+def test_a_failed_long_test_shows_no_short_score_and_gives_no_yes():
+    cells = [cell("mine", [1] * 5, language=name, is_asked=True) for name in STACK.languages]
+    assert answer("mine", cells).word == "Yes."
+    seeds = [seed.model_copy(update={"scores": {"same": 1}}) for seed in cells[0].seeds]
+    failed = {"seeds": seeds, "lengths": {"same": (2, 40)}, "failed_tests": {"long": "It crashed"}}
+    cells[0] = cells[0].model_copy(update=failed)
+    table = suite_table(STACK, cells)
+    assert (table.rows[0][1], table.rows[0][-1]) == ("failed (5/5)", "")
+    assert (
+        "lengths of training" not in table.caption and "failed" in cells_table(STACK, cells).rows[0]
+    )
+    assert answer("mine", cells).word == "Not decided."
+    assert "longer strings failed on dyck" in answer("mine", cells).sentence
+
+
+def test_an_unranked_row_is_marked_and_changes_nothing_for_the_others():
+    # Four seeds a side are just enough for two rows, and too few for three.
+    rows = [cell("mine", [0.9] * 4, is_asked=True), cell("poor", [0.3] * 4, is_stored=True)]
+    apart = {"conditions": "apart", "notes": ["Other code made it."], "is_stored": True}
+    cells = with_variants([cell("old", [1] * 7, step_limit=77, **apart), *rows])
+    table, without = suite_table(STACK, cells), suite_table(STACK, with_variants(rows))
+    assert table.rows == [*without.rows[:2], ["old", "0.900‡", "", "unranked"], without.rows[2]]
+    assert (table.bold, table.caption) == ({(0, 1)}, without.caption)
+    for shown in (table, cells_table(STACK, cells)):
+        latex = shown.files()[f"{shown.name}.tex"].decode()
+        assert "Unranked: old." in latex and "old: Other code made it." in latex
+        assert [record["unranked"] for record in shown.records] == [True, False, False]
+    assert "place 1 of 2" in answer("mine", cells).points["dyck"]
+    on_dyck = answer_on("dyck", by_language(cells)["dyck"])
+    assert "old" not in on_dyck.sentence and on_dyck.points["Unranked"] == "old."
+    summary = summary_of(STACK, cells)
+    assert summary["cells"][0]["unranked"] and summary["summary"][-1]["score"] is None
+
+
+def test_a_row_that_only_has_other_settings_keeps_its_score():
+    earlier = cell("mine", [0.9] * 4, conditions="larger", changed={"model.parameters": 9})
+    cells = with_variants([cell("mine", [0.9] * 4, is_asked=True), earlier])
+    table = suite_table(STACK, cells)
+    assert table.rows[0][-1] == table.rows[1][-1] == "0.76 ± 0.00"
+    assert "ranked together only if" in table.caption
+
+
+def test_an_argument_that_no_name_shows_is_given_with_its_row():
+    mine = cell("mine", [1], is_asked=True, changed={"model.arguments.depth": 2, "steps": 9})
+    cells = with_variants([mine, cell("lstm", [1], changed={"steps": 9})])
+    assert changes_in_words(cells) == (
+        "In place of the suite's settings: steps=9. For mine: model.arguments.depth=2."
+    )
+
+
+def test_the_method_and_the_caption_cover_the_rows_of_earlier_commands(
+    cli, trials_run_here, monkeypatch
+):
+    monkeypatch.setattr("pdabench.experiments.search.MOST_WIDENINGS", 0)
+    Path("s.yaml").write_text(json.dumps(SMALL))
+    command = ("compare", "--suite", "s.yaml", "--out", "out", "--backbones")
+    assert cli(*command, "deep").status == 0
+    assert "we tried 3 layers at" in Path("out/compare.tex").read_text()
+
+    done = cli(*command, "rnn", "--data.batch_size", 8, "--steps", 6)
+    latex = Path("out/compare.tex").read_text()
+    assert "In place of the suite's" not in done.out + latex and "Several commands" in latex
+    assert "we tried 1 layer (3 layers for deep)" in latex
+    assert re.search(r"batches of 8 strings \(\d+ strings for deep\)", latex)
+    assert "for 6 steps (4 steps for deep)" in latex and "run took 7 steps" in latex
+    sizes = sorted(int(row["parameters"]) for row in csv_rows("out/compare.csv"))
+    assert f"had {sizes[0]:,} to {sizes[1]:,} trained parameters" in latex
