@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from statistics import stdev
 
 import pytest
 from helpers import SMALL, csv_rows, fit_tiny
@@ -70,7 +71,8 @@ def test_a_clear_win(add, report):
     assert re.search(r"gru \(forced\) does not within [\d,]+ steps.$", answer.sentence)
     ahead, lead = answer.points["Who is ahead"].splitlines()
     assert re.fullmatch(r"lstm \(forced\) is ahead of gru \(forced\) within [\d,]+ steps.", ahead)
-    assert lead.endswith("is 0.188 ± 0.009, on 6 paired seeds.")
+    spread = stdev(high - low for high, low in zip(HIGH, LOW, strict=True))
+    assert lead.endswith(f"is 0.188 ± {spread:.3f}, on 6 paired seeds.")
     assert not answer.points["Not decided"] and "Higher is better" in answer.points["stack_exact"]
 
 

@@ -116,7 +116,7 @@ def test_anothers_row_is_ranked_and_marked_and_its_text_stays_text(ranked, hers,
     assert (theirs["source"], theirs["runs"], theirs["tests"]) == (
         "ada.json",
         [],
-        original["tests"],
+        {name: test | {"too_few_seeds": ["rnn"]} for name, test in original["tests"].items()},
     )
 
 

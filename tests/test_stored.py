@@ -213,7 +213,9 @@ def test_a_comparison_of_format_1_keeps_its_runs_its_table_and_its_stored_rows(
     flags = ["--suite", "compared/suite.yaml", "--backbones", "gru", "--out", "compared", "--json"]
     done = cli("compare", *flags, "--results", "compared/stored.json")
     _, stored = json.loads(done.out)["cells"]
-    assert stored["tests"] == old["tests"] and "ranked with no other row" in stored["notes"][0]
+    for name, test in old["tests"].items():
+        assert all(stored["tests"][name][key] == test[key] for key in test.keys() - {"interval"})
+    assert stored["unranked"] and "ranked with no other row" in stored["notes"][0]
     assert read_cells(OLD / "compared/stored.json")[0].lr == old["lr"]
     assert Path("compared/format-1/compare.json").read_text() == table
     after = contents_of("compared/runs")

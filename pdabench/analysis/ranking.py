@@ -20,7 +20,7 @@ _MOST_SEEDS = 100
 
 ANSWER_RULE = (
     f"The answer is yes if a model's mean stack_exact is at least {LEARNED}, or its state_accuracy "
-    "where there is no stack. Otherwise it holds within the step limit that it names, and is not "
+    "where there is no stack. Otherwise it holds within the steps that it names, and is not "
     "decided if the limits differ and a model has not converged. A model is at the baseline if it "
     f"gains less than {NEAR_THE_BASELINE} on it."
 )
