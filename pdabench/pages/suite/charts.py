@@ -122,10 +122,11 @@ def _over_length(test: str, panel: Lines, cell: Cell, look: Look) -> None:
     panel.x_label = "position" if test == "long" and _is_by_position(cell) else "length"
     # A stored curve pools both tests in the bin where they meet, so that bin belongs to neither.
     longest, shared = cell.lengths["same"][1], sorted(set.intersection(*map(set, curves)))
+    places = {n: bin_of(round(curves[0][n][0])) for n in shared}
     if test == "long":
-        bins = [n for n in shared if n > bin_of(longest)]
+        bins = [n for n in shared if places[n] > bin_of(longest)]
     else:
-        bins = [n for n in shared if n < bin_of(longest + 1) or "long" not in cell.lengths]
+        bins = [n for n in shared if places[n] < bin_of(longest + 1) or "long" not in cell.lengths]
     if not bins:
         return
     points = np.array([[curve[n] for n in bins] for curve in curves])
