@@ -1,6 +1,7 @@
 """Each fast path against the plain formula, for values and gradients."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -85,6 +86,68 @@ def test_a_batch_of_many_lengths_gives_the_gradient_of_the_whole_batch(path, nam
     assert all((own - other).abs().max() <= 1e-3 * other.abs().max() for own, other in pairs)
     with torch.no_grad():
         torch.testing.assert_close(model(inputs[:3], lengths[:3]), ours[:3], rtol=1e-4, atol=1e-4)
+
+
+needs_kernels = pytest.mark.skipif(not library.available(), reason="needs Linux and a C compiler")
+
+
+def one_layer(name, arguments):
+    return backbone_maker(ModelConfig(backbone=name, layers=1 + ("+" in name), arguments=arguments))
+
+
+def output_and_input_gradient(model, inputs, lengths, direction):
+    inputs, real = inputs.clone().requires_grad_(), torch.arange(inputs.shape[1]) < lengths[:, None]
+    output = model(inputs, lengths).where(real[..., None], 0)
+    return output.detach(), torch.autograd.grad(output, inputs, direction)[0]
+
+
+@needs_kernels
+@pytest.mark.filterwarnings("error::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize(("name", "arguments"), [*PROGRAMS, ("transformer_encoder", {})])
+def test_inf_or_nan_in_one_string_reaches_no_other(name, arguments):
+    model = one_layer(name, arguments)(6, 8).eval()
+    # So many strings that each lane holds several.
+    batch = {"inputs": torch.randn(200, 9, 6), "direction": torch.randn(200, 9, 8)}
+    lengths, is_spoilt = torch.randint(2, 10, (200,)), torch.arange(200) % 5 == 0
+    expected = output_and_input_gradient(model, lengths=lengths, **batch)
+    for part, value in itertools.product(batch, [torch.inf, torch.nan]):
+        spoilt = batch | {part: batch[part].clone()}
+        spoilt[part][is_spoilt, 1] = value
+        results = output_and_input_gradient(model, lengths=lengths, **spoilt)
+        assert not results[1][is_spoilt].isfinite().all()
+        for result, clean in zip(results, expected, strict=True):
+            torch.testing.assert_close(result[~is_spoilt], clean[~is_spoilt])
+
+
+@needs_kernels
+@pytest.mark.filterwarnings("error::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize("scale", [10, 25])
+@pytest.mark.parametrize(("name", "arguments"), [*PROGRAMS, ("deltaproduct", {})])
+def test_with_large_weights_the_kernel_and_torch_agree_with_double(name, arguments, scale):
+    torch.manual_seed(0)
+    model = one_layer(name, arguments)(6, 8)
+    for parameter in model.parameters():
+        parameter.data *= scale
+    # Short, since with such weights a recurrence magnifies rounding at each step.
+    inputs, lengths = torch.randn(40, 6, 6), torch.full((40,), 6)
+    with torch.no_grad():
+        exact, fast = (
+            copy.deepcopy(model).double()(inputs.double(), lengths),
+            model(inputs, lengths),
+        )
+        with library.plain_torch():
+            plain = model(inputs, lengths)
+    for output in (fast, plain):
+        assert (output - exact).abs().max() < 2e-3 * exact.abs().max()
+
+
+@needs_kernels
+@pytest.mark.parametrize("name", ["exp", "sigmoid", "softplus", "silu"])
+def test_a_function_is_accurate_relative_to_its_value_however_small(name):
+    program, inputs = Program(), torch.linspace(-80, 80, 2000).view(1, -1, 1)
+    kernel = running.Kernel(program, program.function(name, program.new(1)))
+    exact = (torch.exp if name == "exp" else getattr(nn.functional, name))(inputs.double())
+    torch.testing.assert_close(kernel(inputs).double(), exact, rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("name", ["deltanet", "mamba2", "slstm", "mlstm", "stack_attention"])

@@ -16,6 +16,9 @@ from pdabench.models.kernels.agreement import WithProgram
 from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 _CHUNK = 32
+# A decay this strong leaves nothing in a float. A stronger one would round away the decays of the
+# later steps in the running sum of their logarithms.
+_LOG_OF_NOTHING = -88.0
 # Past this many numbers in a head's state, the chunks' matrix products are faster than the kernel.
 _LARGEST_STATE_FOR_KERNEL = 64 * 64
 
@@ -66,7 +69,7 @@ class MatrixMemory(WithProgram):
         The terms are (batch, heads, time).
         """
         query, key, value, strength, log_decay = terms
-        logs = log_decay.cumsum(-1)[..., None]
+        logs = log_decay.clamp(min=_LOG_OF_NOTHING).cumsum(-1)[..., None]
         steps = torch.arange(logs.shape[2], device=logs.device)
         # How much is left at step t of what step s wrote, and of the memory before the chunk.
         left = (logs - logs.mT).masked_fill(steps[:, None] < steps, -math.inf).exp()

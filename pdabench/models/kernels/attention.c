@@ -63,7 +63,7 @@ static void attention_weights(const Block *b, const Call *c, const Value key, In
                 const Vec odds_against = bounded_exp(-p[u].v[s]);
                 taken[u].v[s] = where(IS_OWN, 1.0f / (1.0f + odds_against), splat(0));
                 p[u].v[s] = stick * taken[u].v[s];
-                stick = p[u].v[s] * odds_against;
+                stick *= taken[u].v[s] * odds_against;
             }
         } else {
             EACH(u, count) sum += p[u].v[s] = where(IS_OWN, bounded_exp(p[u].v[s] - top), splat(0));

@@ -53,6 +53,7 @@ Int heads_score(Int parts, const Heads *p, float *probabilities, float *losses, 
     IN_PARALLEL EACH_PART {
         Row *in = rows_of(p->width + p->hidden + p->classes);
         if (!in) { failed = 1; continue; }
+        const unsigned mode = drop_denormals();
         Row *middle = in + p->width, *logits = middle + p->hidden, loss, likeliest;
         for (Int group = SHARE_START(groups); group < SHARE_END(groups); group++) {
             const Int first = group * LANES, lanes = smaller(LANES, p->tokens - first);
@@ -71,6 +72,7 @@ Int heads_score(Int parts, const Heads *p, float *probabilities, float *losses, 
                            lanes * sizeof(float));
             }
         }
+        restore_denormals(mode);
         free(in);
     }
     return failed;

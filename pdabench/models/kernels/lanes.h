@@ -63,18 +63,21 @@ static inline float total(Vec v) {
 }
 
 /* NaN stays NaN: x86's minimum and maximum return their second operand if either is one. */
-static inline Vec within(Vec x, float bound) {
-#if WIDTH == 8
-    return _mm256_min_ps(splat(bound), _mm256_max_ps(splat(-bound), x));
+static inline Vec within(Vec x, float low, float high) {
+#if WIDTH == 16
+    return _mm512_min_ps(splat(high), _mm512_max_ps(splat(low), x));
+#elif WIDTH == 8
+    return _mm256_min_ps(splat(high), _mm256_max_ps(splat(low), x));
 #else
-    return where(x > bound, splat(bound), where(x < -bound, splat(-bound), x));
+    return where(x > high, splat(high), where(x < low, splat(low), x));
 #endif
 }
 
-/* exp(x) to about 2e-7 relative. x is kept within +-30, which is below float resolution for a
- * sigmoid or a softmax and keeps slow denormals away. */
+/* exp(x) to about 2e-7 relative. It covers the range of a float, since a norm or a large weight can
+ * magnify a tiny result. It is 0 from -88 down, and stops growing at 87, where its inverse is still
+ * a normal number. */
 static inline Vec bounded_exp(Vec x) {
-    x = within(x, 30.0f);
+    x = within(x, -88.0f, 87.0f);
     Vec shifted = x * 1.44269504f + 12582912.0f; /* 1.5 * 2^23 rounds to an integer */
     Vec n = shifted - 12582912.0f;
     Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
@@ -94,9 +97,12 @@ static inline Vec logarithm(Vec x) {
 static inline Vec sigmoid(Vec x) { return 1.0f / (1.0f + bounded_exp(-x)); }
 static inline Vec hyperbolic_tangent(Vec x) { return 2.0f * sigmoid(2.0f * x) - 1.0f; }
 
+/* log(1 + u) is a series in u / (2 + u). To form 1 + u would round a small u away. */
 static inline Vec softplus(Vec x) {
     const IntVec is_positive = x > 0;
-    return where(is_positive, x, splat(0)) + logarithm(1.0f + bounded_exp(where(is_positive, -x, x)));
+    const Vec u = bounded_exp(where(is_positive, -x, x)), z = u / (2.0f + u), w = z * z;
+    const Vec high = 2.0f / 7 + w * (2.0f / 9 + w * (2.0f / 11 + w * (2.0f / 13)));
+    return where(is_positive, x, splat(0)) + z * (2.0f + w * (2.0f / 3 + w * (2.0f / 5 + w * high)));
 }
 
 /* x86 takes a hundred times longer over denormal numbers, so a kernel treats them as 0. */

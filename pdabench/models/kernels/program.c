@@ -39,8 +39,9 @@ static int ascending(const void *a, const void *b) { return (*(Int *)a > *(Int *
 
 /* Deals the strings out in rounds, the longest to the emptiest lane. Those of a round then start at
  * about the same step, which keeps attention short. `ends` gets each block's last step, counted over
- * all blocks, after the number of blocks. Without `lengths` no string is padded. */
-Int seat_strings(Int parts, Int batch, Int time, const Int *lengths, Seat *seats, Int *ends) {
+ * all blocks, after the number of blocks. Without `lengths` no string is padded. Unless `packs` is
+ * set, each string has a lane to itself. */
+Int seat_strings(Int parts, Int batch, Int time, const Int *lengths, Int packs, Seat *seats, Int *ends) {
     Int *order = malloc((2 * batch + LANES) * sizeof(Int)), *loads = order + batch, tokens = 0;
     if (!order) return 1;
     EACH(i, batch) {
@@ -49,7 +50,8 @@ Int seat_strings(Int parts, Int batch, Int time, const Int *lengths, Seat *seats
     }
     qsort(order, batch, sizeof(Int), ascending);
     const Int share = parts * LANES * larger(BLOCK_STEPS, time);
-    const Int blocks = smaller(groups_of(batch), parts * larger(1, (tokens + share / 2) / share));
+    const Int most_blocks = packs ? parts * larger(1, (tokens + share / 2) / share) : batch;
+    const Int blocks = smaller(groups_of(batch), most_blocks);
     const Int lanes = blocks * LANES;
     EACH(lane, lanes) loads[lane] = lane;
     EACH(i, batch) {
@@ -87,11 +89,18 @@ static Value value_at(Place place, Int steps, Row *kept, Row *passing) {
     return (Value){kept && place.kept >= 0 ? kept + place.kept * steps + place.start : d, d, place.step, place.size};
 }
 
+static int has_nan(const Row *rows, Int count) {
+    Row sum = {0};
+    EACH(j, count) EACH_HALF sum.v[s] += rows[j].v[s];
+    return isnan(lane_total(&sum));
+}
+
 /* Forward, `from` is the input and `to` the output, and `kept` is NULL if there is no way back. With
- * `gradients`, of which each part has its own, they are the gradients of the output and the input. */
+ * `gradients`, of which each part has its own, they are the gradients of the output and the input.
+ * `gave_nan` is set if `to` may hold a NaN. */
 Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *seats, const Int *ends,
                 const Int *streams, const float *const *weights, Row *kept, const float *from,
-                float *to, float *gradients) {
+                float *to, float *gradients, Int *gave_nan) {
     const Int blocks = *ends++, is_back = gradients != NULL;
     Int longest = 1;
     EACH(block, blocks) longest = larger(longest, ends[block + 1] - ends[block]);
@@ -121,7 +130,11 @@ Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *se
                 }
                 WAYS[operation->kind][is_back](b, &call);
             }
-            EACH_STEP scatter(is_back ? D(last, t) : X(last, t), to, steps[t].record, last.size);
+            EACH_STEP {
+                const Row *result = is_back ? D(last, t) : X(last, t);
+                scatter(result, to, steps[t].record, last.size);
+                if (has_nan(result, last.size)) __atomic_store_n(gave_nan, 1, __ATOMIC_RELAXED);
+            }
         }
         restore_denormals(mode);
         failed |= b->failed;

@@ -1,6 +1,7 @@
 """Gives a program's values their places in memory, and runs it as a differentiable function."""
 
 import ctypes
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -112,6 +113,56 @@ def _passing_places(operations: list[Operation], steps: list[int]) -> tuple[dict
     return places, max(places[number] + steps[number] for number in places)
 
 
+class _Batch:
+    """A batch whose strings have been dealt to the lanes. If `packs`, several may share a lane."""
+
+    def __init__(
+        self, kernel: Kernel, shape: torch.Size, lengths: Tensor | None, packs: bool
+    ) -> None:
+        self._kernel, self._shape, size = kernel, shape[:2], shape[0]
+        self._seats, self._ends = (ctypes.c_int64 * (3 * size))(), (ctypes.c_int64 * (size + 2))()
+        call("seat_strings", *self._shape, lengths, packs, self._seats, self._ends)
+        self._shares_lanes = size > self._ends[0] * lanes()
+        self._gave_nan = (ctypes.c_int64 * 1)()
+
+    @property
+    def may_have_leaked(self) -> bool:
+        """Whether one string's inf or NaN may have reached another string in its lane.
+
+        Most operations keep the strings of a lane apart by a factor of 0, which is faster than a
+        mask. That turns an inf or a NaN into NaN, so a result without NaN has had no leak.
+        """
+        return self._shares_lanes and bool(self._gave_nan[0])
+
+    def forward(
+        self, inputs: Tensor, weights: Sequence[Tensor], streams: Tensor | None, keeps: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the output, and if `keeps` the values that `backward` reads."""
+        rows = self._ends[self._ends[0] + 1] * self._kernel.encoded.kept_rows
+        kept = inputs.new_empty(rows * lanes()) if keeps else None
+        output = inputs.new_zeros(*self._shape, self._kernel.output_size)
+        self._run(streams, _addresses(weights), kept, inputs, output, None)
+        return output, kept
+
+    def backward(
+        self,
+        d_output: Tensor,
+        weights: Sequence[Tensor],
+        streams: Tensor | None,
+        kept: Tensor | None,
+    ) -> tuple[Tensor, ...]:
+        """Return the gradients of the input and of each weight."""
+        d_inputs = d_output.new_zeros(*self._shape, self._kernel.input_size)
+        # One more number, so that the address is not NULL for a program with no weights.
+        parts = d_output.new_zeros(torch.get_num_threads() * sum(self._kernel.counts) + 1)
+        self._run(streams, _addresses(weights), kept, d_output.contiguous(), d_inputs, parts)
+        return d_inputs, *summed_gradients(parts[:-1], weights)
+
+    def _run(self, *arguments: Any) -> None:
+        layout = (*self._shape, self._seats, self._ends)
+        call("run_program", self._kernel.encoded, *layout, *arguments, self._gave_nan)
+
+
 class _Running(Function):
     @staticmethod
     def forward(
@@ -122,28 +173,26 @@ class _Running(Function):
         inputs: Tensor,
         *weights: Tensor,
     ) -> Tensor:
-        batch, time, _ = inputs.shape
-        seats, ends = (ctypes.c_int64 * (3 * batch))(), (ctypes.c_int64 * (batch + 2))()
-        call("seat_strings", batch, time, lengths, seats, ends)
-        streams = torch.randint(2**32, (batch,)) if kernel.draws_random_numbers else None
-        rows = ends[ends[0] + 1] * kernel.encoded.kept_rows
-        kept = inputs.new_empty(rows * lanes()) if keeps else None
-        output = inputs.new_zeros(batch, time, kernel.output_size)
-        ctx.kernel, ctx.layout = kernel, (kernel.encoded, batch, time, seats, ends, streams)
-        call("run_program", *ctx.layout, _addresses(weights), kept, inputs, output, None)
-        ctx.save_for_backward(kept, *weights)
+        streams = torch.randint(2**32, (len(inputs),)) if kernel.draws_random_numbers else None
+        for packs in (True, False):
+            batch = _Batch(kernel, inputs.shape, lengths, packs)
+            output, kept = batch.forward(inputs, weights, streams, keeps)
+            if not batch.may_have_leaked:
+                break
+        ctx.kernel, ctx.batch, ctx.lengths, ctx.streams = kernel, batch, lengths, streams
+        ctx.save_for_backward(inputs, kept, *weights)
         return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        kernel, (kept, *weights) = ctx.kernel, ctx.saved_tensors
-        d_inputs = d_output.new_zeros(*d_output.shape[:2], kernel.input_size)
-        # One more number, so that the address is not NULL for a program with no weights.
-        parts = d_output.new_zeros(torch.get_num_threads() * sum(kernel.counts) + 1)
-        arrays = (kept, d_output.contiguous(), d_inputs, parts)
-        call("run_program", *ctx.layout, _addresses(weights), *arrays)
-        return None, None, None, d_inputs, *summed_gradients(parts[:-1], weights)
+        inputs, kept, *weights = ctx.saved_tensors
+        gradients = ctx.batch.backward(d_output, weights, ctx.streams, kept)
+        if ctx.batch.may_have_leaked:
+            batch = _Batch(ctx.kernel, inputs.shape, ctx.lengths, packs=False)
+            _, kept = batch.forward(inputs, weights, ctx.streams, keeps=True)
+            gradients = batch.backward(d_output, weights, ctx.streams, kept)
+        return None, None, None, *gradients
 
 
 def _addresses(tensors: Any) -> "ctypes.Array[ctypes.c_void_p]":
