@@ -25,7 +25,13 @@ from pdabench.config.registry import TASKS
 from pdabench.config.schema import TASK_SECTIONS, Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Draft
-from pdabench.config.user_class import UserClass, classes_in, short_name, with_classes
+from pdabench.config.user_class import (
+    UserClass,
+    classes_in,
+    has_users_mixer,
+    short_name,
+    with_classes,
+)
 from pdabench.errors import InputError, suggest, warn
 
 _WSD_WARMUP_STEPS = 50
@@ -172,6 +178,8 @@ def _fill_backbone(settings: Draft) -> None:
             f"model.layers: {short_name(name)} needs at least {len(mixers)}, one for each of its "
             f"mixers, not {settings['model.layers']}"
         )
+    if not has_users_mixer(name):
+        settings.ignore("model.width_arguments", because=f"{short_name(name)} is no user's mixer")
     is_built_in = len(set(mixers)) == 1 and mixers[0] in MIXERS
     located = with_classes(name, UserClass.located)
     settings["model.backbone"] = MIXERS[mixers[0]] if is_built_in else located

@@ -3,7 +3,7 @@
 A new key also gets a line in `unstated.json`, with the value under which older runs were made.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
@@ -82,6 +82,20 @@ def _generators(value: Any) -> Any:
     return [str(element) for element in value] if isinstance(value, list | tuple) else value
 
 
+AS_IN_0_2: Final = "as_in_0.2"
+"""For `model.width_arguments`: the guess under which the runs of 0.2.0 and earlier were built."""
+WidthArguments = list[str] | Literal["as_in_0.2"] | None
+
+
+def _width_arguments(value: Any) -> Any:
+    if value is None or value == AS_IN_0_2:
+        return value
+    names = as_list(value)
+    if not isinstance(names, list | tuple) or not all(str(name).isidentifier() for name in names):
+        raise ValueError("must list the names of arguments, such as input_dim,hidden_dim")
+    return sorted(set(map(str, names)))
+
+
 class DataConfig(Section):
     language: Annotated[LanguageName, BeforeValidator(_language)] = key("dyck", "the language")
     k: Integer | None = key(None, "bracket types, or symbols of w; 3 if unset", ge=1, le=200)
@@ -134,6 +148,9 @@ class DataConfig(Section):
 class ModelConfig(Section):
     backbone: str = key("lstm", " | ".join([*BACKBONES, *_OTHER_BACKBONES]))
     arguments: dict[str, JsonValue] = key({}, "for the backbone; --model.arguments.NAME sets one")
+    width_arguments: Annotated[WidthArguments, BeforeValidator(_width_arguments)] = key(
+        None, "a mixer's arguments, or its config's fields, that get the width; guessed if unset"
+    )
     decomposition: Literal["forced", "latent"] = key(
         "forced", "what the state and stack heads read"
     )

@@ -64,6 +64,10 @@ def classes_in(backbone: str) -> list[UserClass]:
     return list(dict.fromkeys(filter(None, named)))
 
 
+def has_users_mixer(backbone: str) -> bool:
+    return any(":" in part for part in mixers_in(backbone))
+
+
 def with_classes(backbone: str, name_of: Callable[[UserClass], object]) -> str:
     """Return the backbone's name, with each of the user's classes in it written another way."""
     mixers = mixers_in(backbone)

@@ -34,7 +34,7 @@ Metric = Literal[
 """The metrics that every validation scores. The last needs a language with probabilities."""
 
 
-OF_A_BACKBONE = ("model.backbone", "model.arguments", "model.layers")
+OF_A_BACKBONE = ("model.backbone", "model.arguments", "model.width_arguments", "model.layers")
 
 
 def _three_or_more(rates: list[float]) -> list[float]:

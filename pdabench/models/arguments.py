@@ -2,7 +2,10 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from inspect import Parameter
 from typing import Any, get_type_hints
@@ -10,9 +13,20 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
+from pdabench.config.sections import AS_IN_0_2, WidthArguments
 from pdabench.errors import InputError, suggest
+from pdabench.wording import listed
 
-WIDTH_NAMES = ("d_model", "hidden_size", "embed_dim", "dim", "width")
+WIDTH_NAMES = (
+    *("d_model", "hidden_size", "embed_dim", "embedding_dim", "n_embd", "model_dim"),
+    *("dim", "d", "width"),
+)
+_INPUT_NAME = re.compile(
+    r"(d|n|num)_in(puts?)?|in(put)?_(size|dim)|(in_|input_|n_|num_)?(channels|features)"
+)
+_OTHER_SIZE = re.compile(r"head|kernel|window|chunk|len|expan|factor|ratio|rank|layers|drop")
+_CONFIG_NAME = re.compile(r"(?i)conf|cfg|settings|params|args\b|\b(hps?|opts?|options)\b")
+_LEAST_DEFAULT_WIDTH = 8
 # S4's layers and torch's own put the time elsewhere unless they are told not to.
 _BATCH_THEN_TIME = {"transposed": False, "batch_first": True}
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -86,49 +100,143 @@ def refuse_unknown(given: Iterable[str], constructors: list[Constructor], owner:
 class MixerCall:
     """Calls a mixer's constructor with the width and the layer's index, however it names them.
 
-    A constructor that takes a dataclass of settings, as some Mambas do, is given one.
+    A constructor that takes a config object, as some Mambas do, is given one. `given` has the
+    names in `model.arguments`.
     """
 
-    def __init__(self, kind: type[nn.Module]) -> None:
-        self._kind, self._settings_class = kind, _settings_class_of(kind)
-        self._constructor = Constructor.of(self._settings_class or kind)
-        if kind.__init__ in (nn.RNN.__init__, nn.GRU.__init__, nn.LSTM.__init__):
+    def __init__(
+        self, kind: type[nn.Module], chosen: WidthArguments = None, given: Collection[str] = ()
+    ) -> None:
+        self._kind = kind
+        self._config_class = _config_class_of(kind, only_dataclass=chosen == AS_IN_0_2)
+        self._constructor = Constructor.of(kind)
+        if self._config_class is _Fields:
+            self._constructor = Constructor({}, takes_any=True)
+        elif self._config_class:
+            self._constructor = Constructor.of(self._config_class)
+        elif kind.__init__ in (nn.RNN.__init__, nn.GRU.__init__, nn.LSTM.__init__):
             self._constructor = Constructor.of(nn.RNNBase).without(["mode"])
-        self._width_names = _width_names(self._constructor.named)
-        self.constructor = self._constructor.without([*self._width_names, "layer_idx"])
+        self._candidates = self._constructor.without(["layer_idx"])
+        self.width_names = self._width_names(chosen, given)
+        """The arguments, or the fields of the config object, that get the width."""
+        self._passes_width_by_position = not self._constructor.named and not (
+            self.width_names or isinstance(chosen, list)
+        )
+        self.constructor = self._candidates.without(self.width_names)
         """The arguments that are left to the user."""
+
+    def _width_names(self, chosen: WidthArguments, given: Collection[str]) -> list[str]:
+        named, name = self._candidates.named, self._kind.__name__
+        if chosen == AS_IN_0_2:
+            return _named_for_the_width_or_first(named)
+        if chosen == []:
+            return []
+        # In a hybrid, the other names are those of another class.
+        if names := list(filter(self._candidates.takes, chosen or ())):
+            return names
+        if (names := _guessed_width_names(named, given)) or not (named or self._config_class):
+            return names
+        if chosen:
+            hint = suggest(chosen[0], named)
+            raise InputError(f"model.width_arguments: {name} has no argument {chosen[0]}. {hint}")
+        if not named:
+            raise InputError(
+                f"model.width_arguments: {name} takes a config object, whose fields are not known. "
+                "Name those that get the width, as in --model.width_arguments n_embd. "
+                "model.arguments gives the other fields."
+            )
+        parts = "config's fields" if self._config_class else "arguments"
+        raise InputError(
+            f"model.width_arguments: it is not clear which of {name}'s {parts} is the width: "
+            f"{', '.join(named)}. Name it as --model.width_arguments NAME, or give [] for none."
+        )
+
+    @property
+    def where_the_width_goes(self) -> str:
+        """Such as `as its argument d_model`."""
+        if not self.width_names:
+            return "as its first argument" if self._passes_width_by_position else "in no argument"
+        kind = "config's field" if self._config_class else "argument"
+        plural = "s" if len(self.width_names) > 1 else ""
+        return f"as its {kind}{plural} {listed(self.width_names)}"
 
     def __call__(self, width: int, index: int, given: Mapping[str, Any]) -> nn.Module:
         named = self._constructor.named
         ours = {n: v for n, v in {"layer_idx": index, **_BATCH_THEN_TIME}.items() if n in named}
-        arguments = ours | dict(given) | dict.fromkeys(self._width_names, width)
+        arguments = ours | dict(given) | dict.fromkeys(self.width_names, width)
         if missing := [n for n, p in named.items() if p.default is p.empty and n not in arguments]:
             raise InputError(
                 f"model.arguments: {self._kind.__name__} needs {', '.join(missing)}. "
-                f"Give it as --model.arguments.{missing[0]}."
+                f"Give it as --model.arguments.{missing[0]}, or if it is the width, as "
+                f"--model.width_arguments {','.join([*self.width_names, missing[0]])}."
             )
         first = [arguments.pop(n) for n, p in named.items() if p.kind == p.POSITIONAL_ONLY]
-        built = (self._settings_class or self._kind)(*(first or [width] * (not named)), **arguments)
-        if self._settings_class is None:
-            return built
+        if self._config_class is None:
+            return self._kind(*([width] if self._passes_width_by_position else first), **arguments)
         has_index = "layer_idx" in Constructor.of(self._kind).named
-        return self._kind(built, **{"layer_idx": index} if has_index else {})
+        config = self._config_class(*first, **arguments)
+        return self._kind(config, **{"layer_idx": index} if has_index else {})
 
 
-def _width_names(named: Mapping[str, Parameter]) -> list[str]:
-    """Return the arguments that get the width: the one named for it, and a first that must."""
-    required = [name for name, one in named.items() if one.default is one.empty]
-    usual = [name for name in WIDTH_NAMES if name in named]
-    others = [name for name in named if name != "layer_idx"]
-    own = next(iter([name for name in required if name in usual] or usual or others), None)
-    is_first_needed = others[:1] == required[:1] and own not in others[:1]
-    return [] if own is None else [own, *others[:1] * is_first_needed]
+def _guessed_width_names(named: Mapping[str, Parameter], given: Collection[str]) -> list[str]:
+    """Return the arguments whose names say that they are the width. If in doubt, return none."""
+    required = [name for name in named if _is_required(named[name])]
+    inputs = list(filter(_INPUT_NAME.fullmatch, named))[:1]
+    usual = [name for name in WIDTH_NAMES if name in named and not _is_axis_or_window(named[name])]
+    if "width" in usual and len(inputs + usual) > 1:
+        usual.remove("width")  # Beside another name for the width, it is that of a window.
+    if not inputs and not usual:
+        unset = [name for name in required if name not in given]
+        return unset if len(unset) == 1 and not _OTHER_SIZE.search(unset[0]) else []
+    main = [name for name in usual if name in required][:1]
+    main = main or (["d_model"] if "d_model" in usual else usual)
+    if len(main) > 1:
+        return []
+    # A layer such as torch's GRU has one size for its input, and one for its output.
+    has_two_sizes = main in ([], ["hidden_size"])
+    first = [name for name in inputs if name in required or has_two_sizes]
+    first = first or [name for name in required[:1] if name in usual]
+    return list(dict.fromkeys(first + main))
 
 
-def _settings_class_of(kind: type[nn.Module]) -> Any:
-    first = next(iter(Constructor.of(kind).named), "")
-    try:
-        annotation = get_type_hints(kind.__init__).get(first)
-    except (NameError, TypeError):
+def _named_for_the_width_or_first(named: Mapping[str, Parameter]) -> list[str]:
+    """Return the arguments that get the width under `AS_IN_0_2`, whatever they mean."""
+    required = [name for name in named if _is_required(named[name])]
+    usual = [n for n in ("d_model", "hidden_size", "embed_dim", "dim", "width") if n in named]
+    main = ([name for name in required if name in usual] or usual or [*named])[:1]
+    return list(dict.fromkeys(main + [name for name in [*named][:1] if name in required]))
+
+
+def _is_required(parameter: Parameter) -> bool:
+    return parameter.default is parameter.empty
+
+
+def _is_axis_or_window(parameter: Parameter) -> bool:
+    is_small = isinstance(parameter.default, int) and parameter.default < _LEAST_DEFAULT_WIDTH
+    return parameter.name in ("dim", "width") and is_small
+
+
+class _Fields(dict[str, Any]):
+    """Stands in for a config object of an unknown class. It is read by key or by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"its config has no {name}. Give it as --model.arguments.{name}.")
+        return self[name]
+
+
+def _config_class_of(kind: type[nn.Module], only_dataclass: bool) -> Any:
+    """Return the class of the config object that a constructor takes first, or else None."""
+    if (first := next(iter(Constructor.of(kind).named.values()), None)) is None:
         return None
-    return annotation if is_dataclass(annotation) else None
+    annotation: Any = None
+    with suppress(NameError, TypeError):
+        annotation = get_type_hints(kind.__init__).get(first.name)
+    if is_dataclass(annotation):
+        return annotation
+    if only_dataclass or not _is_required(first) or annotation is int:
+        return None
+    is_class = isinstance(annotation, type) and annotation.__module__ not in sys.stdlib_module_names
+    if is_class and _CONFIG_NAME.search(f"{first.name} {annotation.__name__}"):
+        return annotation if Constructor.of(annotation).named else _Fields
+    return _Fields if _CONFIG_NAME.search(first.name) else None

@@ -65,7 +65,7 @@ def takes_argument(config: ModelConfig, name: str) -> bool:
 
 def _mixers_of(config: ModelConfig) -> Mixers | None:
     names = [config.backbone] if config.backbone in MIXERS else mixers_in(config.backbone)
-    return Mixers(names) if names else None
+    return Mixers(names, config) if names else None
 
 
 def _class_of(config: ModelConfig) -> Callable[..., nn.Module]:

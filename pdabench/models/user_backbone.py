@@ -14,6 +14,7 @@ from pdabench.models.building import backbone_maker
 from pdabench.models.checks import Checked, check, check_long_inputs, hardware_for
 from pdabench.models.conventions import marked_options
 from pdabench.models.hardware import Hardware
+from pdabench.models.mixers import width_notes
 from pdabench.wording import first_few, listed
 
 
@@ -77,7 +78,7 @@ def notes_on_conventions(model: nn.Module, checked: Checked) -> Notes:
         notes["marked_parameters"] = (
             f"Marked parameters get their own settings: {'; '.join(groups)}."
         )
-    return notes
+    return notes | width_notes(model)
 
 
 def _sources(names: Iterable[str]) -> str:

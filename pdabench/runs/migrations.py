@@ -13,7 +13,8 @@ from typing import Any
 from pdabench.config.backbones import hf_type
 from pdabench.config.identity import UNSTATED, digest
 from pdabench.config.keys import DEFAULTS, Settings
-from pdabench.config.user_class import UserClass
+from pdabench.config.sections import AS_IN_0_2
+from pdabench.config.user_class import UserClass, has_users_mixer
 from pdabench.errors import InputError
 from pdabench.runs.result import SEES_FUTURE, Record, kept_rows
 from pdabench.user_code.code import Code
@@ -49,6 +50,16 @@ def settings_for_its_weights(run_format: int) -> Settings:
     return {"model.chat_template": False} if run_format == 1 else {}
 
 
+def settings_for_its_mixers(stated: Mapping[str, Any]) -> Settings:
+    """Take the `model` keys that a run or a checkpoint stored, without their prefix.
+
+    Those of 0.2.0 and earlier lack `width_arguments`. Their mixers got the width by another guess,
+    which decided the shapes of their weights.
+    """
+    is_earlier = "width_arguments" not in stated and has_users_mixer(stated.get("backbone", ""))
+    return {"width_arguments": AS_IN_0_2} if is_earlier else {}
+
+
 def current_record(record: Record, folder: Path) -> Record:
     """Take `run.json`.
 
@@ -82,9 +93,13 @@ def started_from_other_weights(identity: Settings, run_format: int) -> bool:
 
 
 def missing_hyperparameters(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Take those of a Lightning checkpoint. Return what one of format 1 must state today."""
+    """Take those of a Lightning checkpoint. Return what an earlier one must state today."""
+    if "config" in stored:
+        model = stored["config"].get("model", {})
+        missing = settings_for_its_mixers(model)
+        return {"config": stored["config"] | {"model": model | missing}} if missing else {}
     if "decay_biases" in stored or "backbone" not in stored:
-        return {}
+        return settings_for_its_mixers(stored)
     settings = _with_its_arguments({f"model.{name}": v for name, v in stored.items()}, 1)
     return {"decay_biases": True, "arguments": settings.get("model.arguments", {})}
 

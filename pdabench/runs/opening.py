@@ -3,12 +3,12 @@
 import os
 
 from pdabench.config.identity import affects_result
-from pdabench.config.keys import DEFAULTS, Settings, settings_of
+from pdabench.config.keys import DEFAULTS, Settings, flatten, settings_of
 from pdabench.config.user_class import classes_in
 from pdabench.errors import warn
 from pdabench.runs.copies import classes_to_open, kept_language
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.migrations import settings_for_its_weights
+from pdabench.runs.migrations import settings_for_its_mixers, settings_for_its_weights
 from pdabench.runs.trust import check_run
 from pdabench.user_code.code import code_of
 
@@ -27,6 +27,9 @@ def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
             warn(f"{named} has changed since this run trained, and the run has no copy of it")
     if config.model.pretrained:
         stored |= settings_for_its_weights(record["format"])
+    stored |= flatten(
+        settings_for_its_mixers(config.model.model_dump(exclude_unset=True)), "model."
+    )
     # The devices are those of this machine and this command, not those that trained the run.
     stored |= {key: DEFAULTS[key] for key in stored if not affects_result(key)}
     if stored["data.file"]:

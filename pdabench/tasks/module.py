@@ -339,7 +339,7 @@ class TaskModule(LightningModule, ABC):
         checkpoint["trained_on"] = torch.from_numpy(self.batch_checks.trained_on.view(np.int64))
 
     def on_load_checkpoint(self, checkpoint: Record) -> None:
-        if missing_hyperparameters(checkpoint.get("hyper_parameters", {})):
+        if "decay_biases" in missing_hyperparameters(checkpoint.get("hyper_parameters", {})):
             # Its optimizer has one group of parameters, and goes on as it began.
             self.settings = self.settings.model_copy(update={"decay_biases": True})
             self.hparams["decay_biases"] = True

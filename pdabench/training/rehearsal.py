@@ -154,7 +154,7 @@ def _in_miniature(config: Config) -> Settings:
     if classes_in(backbone := config.model.backbone):
         stand_in = f"{__name__}:{(StandInMixer if mixers_in(backbone) else StandIn).__name__}"
         settings["model.backbone"] = with_classes(backbone, lambda own: stand_in)
-        settings["model.arguments"] = {}
+        settings["model.arguments"], settings["model.width_arguments"] = {}, None
     return settings
 
 

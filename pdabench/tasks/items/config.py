@@ -8,7 +8,7 @@ from pdabench.config.task import Draft, Task
 
 SIZE_KEYS = ("data.train_size", "data.val_size", "data.test_size")
 LENGTH_KEYS = ("data.min_length", "data.max_length")
-BACKBONE_KEYS = ("model.backbone", "model.arguments")
+BACKBONE_KEYS = ("model.backbone", "model.arguments", "model.width_arguments")
 COMMON_KEYS = (
     *SIZE_KEYS,
     *("data.path", "data.seed", "data.batch_size", "data.batching"),
