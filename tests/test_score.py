@@ -1,12 +1,13 @@
 """`generate --suite` and `score`: a user's own loop gets the strings and the scores of a run."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, tiny_flags
+from helpers import ROOT, TINY, tiny_flags
 
 from pdabench import metrics
 
@@ -152,3 +153,69 @@ def test_the_metrics_take_numpy_arrays():
     states = metrics.StateAccuracy()
     states.update(torch.tensor([[1, 2]]), np.array([[1, 0]]))
     assert states.compute() == 0.5
+
+
+OLD_EXPORT = ROOT / "tests/stored/0.2.0-readers"
+SMALL = ["--data.max_length", 8, *("--data.train_size", 12, "--data.val_size", 4)]
+SMALL += ["--data.test_size", 4]
+
+
+def exported_stacks(folder):
+    records = lines_of(f"{folder}/test.jsonl")
+    return [{"tokens": r["tokens"], "stacks": r["stacks"]} for r in records if r["accepted"]]
+
+
+def with_another_bottom_symbol(path):
+    """The same strings, with D in place of the C at the bottom of the stack."""
+    moves = [("/*", "Z", "D Z"), ("/*", "C", "C C"), ("/*", "D", "C D"), ("*/", "C", "")]
+    moves += [("*/", "D", ""), ("x", "", "")]
+    rows = [{"from": "q", "read": r, "pop": pop, "push": push, "to": "q"} for r, pop, push in moves]
+    Path(path).write_text(json.dumps({"start": "q", "final": "q", "transitions": rows}))
+
+
+def test_an_export_is_scored_by_its_own_language_and_strings(cli):
+    shutil.copy(OLD_EXPORT / "c.yaml", ".")
+    assert cli("generate", "--data.file", "c.yaml", *SMALL, "--out", "first").status == 0
+    flags = ("generate", "--data.file", "c.yaml", "--data.path", "first", "--out", "data")
+    assert cli(*flags).status == 0
+    with_another_bottom_symbol("c.yaml")
+    assert "holds other data" in cli(*flags).err
+    shutil.rmtree("first")
+    assert scored(cli, "data", exported_stacks("data")).found["test"]["stack_exact"] == 1
+    Path("c.yaml").unlink()
+    assert scored(cli, "data", exported_stacks("data")).found["test"]["stack_exact"] == 1
+
+
+def test_an_export_has_the_files_that_its_grammar_imports(cli):
+    Path("grammar/parts").mkdir(parents=True)
+    Path("grammar/main.lark").write_text("start: item+\n%import .parts.items.item\n")
+    Path("grammar/parts/items.lark").write_text('item: "a" | "(" item item ")"\n')
+    assert cli("generate", "--data.file", "grammar/main.lark", *SMALL, "--out", "data").status == 0
+    shutil.rmtree("grammar")
+    records = [{**r, "acceptance": float(r["accepted"])} for r in lines_of("data/test.jsonl")]
+    assert scored(cli, "data", records).found["test"]["classification_accuracy"] == 1
+
+    about = json.loads(Path("data/dataset.json").read_text())
+    about["language_files"]["../items.lark"] = ""
+    Path("data/dataset.json").write_text(json.dumps(about))
+    assert "dataset.json is damaged" in scored(cli, "data", records).err
+
+
+def test_an_export_keeps_the_number_of_slots(cli):
+    flags = tiny_flags(data__m="unbounded", model__slots=8, data__max_length=30)
+    assert cli("generate", *flags, "--out", "data").status == 0
+    found = scored(cli, "data", exported_stacks("data")).found
+    assert len(found["breakdown"]["test"]["by_slot"]["stack_accuracy"]) == 8
+
+
+def test_an_earlier_export_is_scored_only_by_the_file_that_labelled_it(cli):
+    shutil.copytree(OLD_EXPORT / "export_of_a_file", "data")
+    perfect = exported_stacks("data")
+    assert "c.yaml, which is gone" in scored(cli, "data", perfect).err
+    shutil.copy(OLD_EXPORT / "c.yaml", ".")
+    assert scored(cli, "data", perfect).found["test"]["stack_exact"] == 1
+    with_another_bottom_symbol("c.yaml")
+    refused = scored(cli, "data", perfect)
+    assert refused.status == 2 and "train.jsonl:1 other `stacks`" in refused.err
+    shutil.copy(OLD_EXPORT / "c.yaml", "data")
+    assert scored(cli, "data", perfect).found["test"]["stack_exact"] == 1

@@ -8,6 +8,7 @@ from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
 from pdabench.config.fields import as_list
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
+from pdabench.config.sections import UNBOUNDED
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
@@ -59,6 +60,10 @@ def _generate(config: Config, plan: CellPlan | None, out: Path, options: Any) ->
     language.annotation(Strings.blank(0, 0))  # One that cannot label strings refuses now.
     about: Settings = {"format": export.FORMAT, "seed": config.data_seed}
     about["data"] = config.data.model_dump(exclude={"seed"})
+    if config.data.file:
+        about["language_files"] = export.language_files(config.data.file)
+    if config.data.m == UNBOUNDED:
+        about["slots"] = config.model.slots
     if plan:
         about["cell"] = {"metric": plan.method.metric, "phases": config.phases}
         about["cell"] |= {"slots": config.model.slots, "long": plan.long_test}
@@ -96,6 +101,8 @@ def _refuse_other_data(out: Path, about: Settings) -> None:
     there = read_json(out / export.ABOUT, export.FORMAT) if export.ABOUT in taken else {}
     there["data"] = current_dataset_keys(there.get("data") or {})
     del there["data"]["seed"]
+    # Earlier releases did not record these.
+    there = {key: about[key] for key in ("language_files", "slots") if key in about} | there
     if any(_of_the_strings(there, key) != _of_the_strings(about, key) for key in (*about, "cell")):
         raise InputError(
             f"--out: {out / taken[0]} holds other data. Use another folder, or --overwrite."

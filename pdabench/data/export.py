@@ -11,9 +11,11 @@ from pdabench.data.records import json_lines, lookup
 from pdabench.data.split_names import LONG_VAL
 from pdabench.data.splits import Split, Splits
 from pdabench.formal.corruption import KINDS
+from pdabench.formal.files.loader import imported_files
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Strings
 from pdabench.storage import Opener
+from pdabench.text import read_document
 
 FORMAT = 1
 ABOUT = "dataset.json"
@@ -30,6 +32,13 @@ FILE_NAMES = (
     *(f"{place}/{name}" for place in _FLARE_PLACES.values() for name in _FLARE_FILES),
 )
 """All that either layout has."""
+
+
+def language_files(file: str) -> dict[str, str]:
+    """Return the texts of a language's file and of those that it imports, by their places."""
+    path = Path(file)
+    files = (path, *imported_files(path))
+    return {part.relative_to(path.parent).as_posix(): read_document(part) for part in files}
 
 
 def write_jsonl(splits: Splits, language: Language, folder: Path, replacing: Opener) -> None:

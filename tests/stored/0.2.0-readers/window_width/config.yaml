@@ -1,0 +1,113 @@
+task: oracle
+protocol: standard
+seed: 0
+run_dir: window
+data:
+  language: dyck
+  k: 2
+  m: 2
+  n: null
+  group: null
+  generators: null
+  file: null
+  bottom: null
+  accept: null
+  path: null
+  sampling: depth
+  min_length: 1
+  max_length: 10
+  min_depth: 0
+  max_depth: null
+  train_size: 32
+  val_size: 8
+  test_size: 8
+  long_val_size: 0
+  score_after: null
+  batch_size: 256
+  batching: random
+  lookahead: false
+  score_padding: false
+  splits: disjoint
+  scan_annotation: standard
+  seed: null
+model:
+  backbone: mixer:cell.py:WindowWidth
+  arguments: {}
+  decomposition: forced
+  alpha: 1
+  hidden_size: 6
+  parameters: null
+  layers: 1
+  embedding_size: null
+  head: mlp
+  outputs: []
+  slots: 5
+  loss_weighting: fixed
+  lr: 0.001
+  optimizer: adam
+  weight_decay: 0.0
+  decay_biases: false
+  beta2: 0.999
+  schedule: constant
+  warmup: 0.0
+  warmup_steps: 0
+  stop_at: null
+  stop_metric: null
+  long_patience: 0
+  plateau_patience: 2
+  patience: 10
+  phases:
+  - oracle
+  init_from: null
+  pretrained: null
+  finetune: false
+  revision: null
+  spelling: {}
+  separator: ' '
+  chat_template: true
+  trust_remote_code: false
+  freeze_latent_heads: false
+  select_on: val
+  eval_dropout: false
+  continuous_phases: false
+  stopping: loss
+  pda_patience: null
+  head_width: input
+  sizes: standard
+  transformer: standard
+  loss_scale: standard
+  output_scale: 1.0
+  output_tanh: false
+trainer:
+  max_epochs: 1
+  min_epochs: 0
+  max_steps: -1
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: norm
+  precision: 32-true
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  compile: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+  benchmark: null
+  num_sanity_val_steps: 0
+  callbacks: []
+  logger: []
+  enable_progress_bar: true
+  enable_model_summary: false
+  log_every_n_steps: 50
+wandb:
+  mode: disabled
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: []
