@@ -1,11 +1,13 @@
 """Ordinary files give what a clean one gives, and doubtful ones a message with the cause."""
 
+import itertools
 import json
 import math
 import shutil
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pdabench
@@ -227,12 +229,172 @@ def test_one_arrow_may_list_several_symbols():
         ("__start0 -> s0;", "", "0 initial states"),
         (' [label="b"]', "", "has no label"),
         ("}", "", "Graphviz cannot read it"),
+        ("}", "}\ndigraph other { a -> b }", "a second digraph"),
+        ('s1 [label="a"]', 's1 [label="a", dir=none]', "no arrowhead"),
+        ("digraph even_a {", "strict digraph { s0 -> s0 [label=c];", "Remove the word strict"),
+        *(
+            ('s1 [label="a"]', f's1 [label="{label}"]', cause)
+            for cause, labels in {
+                "a move of a stack": (
+                    *("a, Z | AZ", "a,Z/AZ", "a/Z/AZ", "a, Z -> AZ", "a,Z:AZ", "a, A, ε"),
+                    *("0,1,01", "a, push(A)", "a pop A", "( / push(X)", "a, +A", "a↓A"),
+                ),
+                "any symbol": ("Σ", "Σ-{a}", "¬a", "!b", "∑"),
+                "a list|range": ("a+b", "a..z", "a,...,z", "[a,b]", "(a|b)", "a–z", "{a,b}*"),
+                "LaTeX": (r"$\lambda$", r"\Sigma", "<i>a</i>"),
+                "transducer": ("a:b", "a/0, b/1"),
+            }.items()
+            for label in labels
+        ),
     ],
 )
 def test_a_drawing_that_is_no_automaton_is_refused(old, new, cause):
     text = Path("automata/even_a.dot").read_text().replace(old, new)
     with pytest.raises(InputError, match=cause):
         pdabench.PDA.from_file(written("bad.dot", text))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("pushdown_bars", "up -> up: .* a move of a stack"),
+        ("visibly", "s0 -> s0: .* a move of a stack"),
+        ("any_symbol", "yes -> yes: 'Σ' seems to stand for any symbol"),
+        ("moore", "s0: .* a Moore machine"),
+    ],
+)
+def test_a_drawing_of_another_kind_is_refused_as_that_kind(name, cause):
+    with pytest.raises(InputError, match=cause):
+        pdabench.PDA.from_file(f"automata/{name}.dot")
+
+
+@pytest.mark.parametrize(
+    ("name", "edits", "rule"),
+    [
+        ("set_label", {}, lambda word: "b" in word),
+        ("both_ways", {}, lambda word: word.count("a") % 2 == 0),
+        ("both_ways", {"digraph": "strict digraph"}, lambda word: word.count("a") % 2 == 0),
+        ("both_ways", {"both]": "both, arrowtail=none]"}, lambda word: "a" not in word),
+        (
+            "set_label",
+            {"no -> yes [": "yes -> no [dir=back, ", "begin -> no": "no -> begin [dir=back]"},
+            lambda word: "b" in word,
+        ),
+    ],
+)
+def test_sets_and_arrowheads_mean_what_they_show(name, edits, rule):
+    text = Path(f"automata/{name}.dot").read_text()
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    machine = pdabench.PDA.from_file(written("drawn.dot", text))
+    for word in (word for n in range(1, 6) for word in itertools.product("ab", repeat=n)):
+        assert machine.accepts(" ".join(word)) == rule(word), word
+
+
+@pytest.mark.filterwarnings("error::pdabench.errors.PdabenchWarning")
+@pytest.mark.parametrize(
+    "label",
+    [
+        "+, -, *, /",
+        "{, }",
+        "[, ]",
+        "(0, )0",
+        "a, b, c",
+        "A, B, C",
+        "push(x), pop",
+        "?a, !a",
+        "Σ, Π",
+    ],
+)
+def test_symbols_that_only_look_like_shorthand_are_read(cli, label):
+    text = (
+        f'digraph {{ i [shape=point]; s [shape=doublecircle]; i -> s; s -> s [label="{label}"] }}'
+    )
+    done = cli("inspect", "--json", "--data.file", written("plain.dot", text))
+    assert not done.err and json.loads(done.out)["alphabet"] == sorted(label.split(", "))
+
+
+def loop_on(label, suffix):
+    """A machine that reads `a`, and then only the label."""
+    moves = [{"from": "p", "read": "a", "to": "q"}, {"from": "q", "read": label, "to": "q"}]
+    texts = {
+        "yaml": json.dumps({"start": "p", "final": "q", "transitions": moves}, ensure_ascii=False),
+        "att": f"0 1 a\n1 1 {label}\n1\n",
+        "jff": Path("automata/star_clean.jff").read_text().replace(">b<", f">{label}<"),
+    }
+    return written(f"loop.{suffix}", texts[suffix])
+
+
+@pytest.mark.parametrize("suffix", ["yaml", "att", "jff"])
+@pytest.mark.parametrize("label", ["Σ", "*", "{a,b}", "a,b", "a-z", "!a", "eps", "other", "Λ"])
+def test_shorthand_is_no_symbol_in_any_format(label, suffix):
+    assert pdabench.PDA.from_file(loop_on("b", suffix)).accepts("a b")
+    with pytest.raises(InputError, match=r"line \d.*(seems to stand for|takes for one string)"):
+        pdabench.PDA.from_file(loop_on(label, suffix))
+
+
+def test_a_doubtful_symbol_is_named_unless_the_alphabet_lists_it():
+    with pytest.warns(PdabenchWarning, match="'0-9' is read as one symbol"):
+        pdabench.PDA.from_file(loop_on("0-9", "yaml"))
+    text = Path(loop_on("Σ", "yaml")).read_text().replace("{", '{"alphabet": ["a", "Σ"], ', 1)
+    assert pdabench.PDA.from_file(written("listed.yaml", text)).accepts("a Σ")
+
+
+def test_a_word_for_nothing_is_no_stack_symbol():
+    text = "start: q\nfinal: q\ntransitions: [{from: q, read: a, pop: eps, push: eps, to: q}]"
+    with pytest.raises(InputError, match="stack symbol 'eps'"):
+        pdabench.PDA.from_file(written("words.yaml", text))
+    text = Path("automata/star_clean.jff").read_text().replace("</read>", "</read><pop>eps</pop>")
+    with pytest.raises(InputError, match="3 stack symbols"):
+        pdabench.PDA.from_file(written("words.jff", text))
+
+
+TEXT = {"task": "algorithmic", "algorithmic.problem": "text"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "line"),
+    [
+        (TRANSDUCE, "features/utt{}.npy\ts k iy"),
+        (TRANSDUCE | {"transduce.input_units": "characters"}, "My Clips/{}.WAV\ts k iy"),
+        (TRANSDUCE, '{{"audio": "feats.ark:{}", "text": "s k iy"}}'),
+        (TRANSDUCE, "features/utt{}.frames\ts k iy"),
+        (TRANSLATE, "a dog barks\tclip{}.flac"),
+        (LABELLED, "features/utt{}.npy\t1"),
+        (TEXT, "features/utt{}.npy\ts k iy"),
+    ],
+)
+def test_a_manifest_of_feature_files_is_refused(settings, line):
+    Path("features").mkdir()
+    for number in range(30):
+        Path(f"features/utt{number}.frames").touch()
+    manifest = written("manifest.txt", "".join(line.format(n) + "\n" for n in range(30)))
+    with pytest.raises(InputError, match=r"manifest.txt:1: .* takes no feature files"):
+        read(settings, manifest)
+
+
+@pytest.mark.parametrize(
+    "settings", [TRANSDUCE, TRANSLATE, ENTITIES, LABELLED, TEXT, {"task": "qa"}]
+)
+def test_feature_files_are_not_read_as_text(settings):
+    Path("features").mkdir()
+    for number in range(3):
+        np.save(f"features/utt{number}.npy", np.ones((5, 4)))
+    for path in ("features", "features/utt0.npy"):
+        with pytest.raises(InputError, match="takes no feature files"):
+            read(settings, path)
+    with pytest.raises(InputError, match="is not text"):
+        read(settings, shutil.copy("features/utt0.npy", "frames.bin"))
+
+
+def test_text_beside_file_names_and_in_portuguese_is_read():
+    rows = [(f"clip{n}.mp3", f"open {n} of notes.wav", f"abre {n}") for n in range(40)]
+    Path("pt").mkdir()
+    for column, name in ((1, "pt/train.en"), (2, "pt/train.pt")):
+        written(name, "".join(row[column] + "\n" for row in rows))
+    table = written("wide.tsv", "".join("\t".join(row) + "\n" for row in rows))
+    parallel = read(TRANSLATE | {"translate.source": "en"}, "pt")
+    assert parallel[0] == read(TRANSLATE | {"translate.columns": "2,3"}, table)[0]
 
 
 def test_a_pautomac_machine_gives_its_probabilities():

@@ -26,6 +26,16 @@ NEVER_DATA = (".", "readme", "license", "licence", "thumbs.db", "desktop.ini")
 _BACKUP = re.compile(r".*(~|\.bak|\.orig|\.swp)|~\$.*")
 _BESIDE_DATA = re.compile(r"(?i)\.(log|py|pyc|ipynb|sh|md|pdf|html|png|jpg|svg|dot|ini|toml)$")
 _ABOUT_THE_DATA = re.compile(r"(?i)notes?\b|vocab|alphabet|symbols|classes|meta|info|stats|config")
+# Kaldi and fairseq add an offset into an archive, as in feats.ark:17.
+_FEATURE_FILE = re.compile(
+    r"(?i).*\w\.(np[yz]|pth?|pkl|h5|hdf5|mat|ark|htk|mfcc?|fbank|safetensors|zip(?=:)"
+    r"|wav|flac|mp3|ogg|opus|m4a|sph|aiff?|png|jpe?g|tiff?|bmp|mp4|avi)(\.gz|(:\d+)*)"
+)
+_TAKES_NO_FEATURES = (
+    "This task takes no feature files, audio or images: it reads symbols or words, as text. "
+    "Write those into the file itself. Only the task grid reads arrays, of one shape."
+)
+_CELLS_THAT_SHOW_A_MANIFEST = 100
 
 FilesBySplit = dict[str, list[Path]]
 T = TypeVar("T")
@@ -46,6 +56,7 @@ def find_files(name: str, kind: FileKind = "strings") -> FilesBySplit:
     """
     path = Path(name)
     if path.is_file():
+        _refuse_feature_files([path], kind)
         return {POOL: [path]}
     files = list_files(name)
     if (path / FLARE_STRINGS).is_file():
@@ -65,6 +76,7 @@ def find_files(name: str, kind: FileKind = "strings") -> FilesBySplit:
         chosen = {POOL: [file for file in named if not _ABOUT_THE_DATA.match(file.path.name)]}
         if not chosen[POOL]:
             raise InputError(f"data.path: no file in {name} has train, val or test in its name")
+    _refuse_feature_files((file.path for own in chosen.values() for file in own), kind)
     if kind not in ("arrays", "parallel"):
         chosen = {split: _without_copies(own) for split, own in chosen.items()}
         refuse_rivals(name, {s: [f.source.name for f in _sources(o)] for s, o in chosen.items()})
@@ -72,6 +84,32 @@ def find_files(name: str, kind: FileKind = "strings") -> FilesBySplit:
     ours = [file for file in files if file.name != "dataset.json"]
     _name_unread(ours, found, "they name no split, or are copies or parts of another data set")
     return found if len(found) > 1 else {POOL: next(iter(found.values()))}
+
+
+def _refuse_feature_files(files: Iterable[Path], kind: FileKind) -> None:
+    for file in files if kind != "arrays" else ():
+        # train.pt may be Portuguese. If it is torch's, it is refused as it is read.
+        if _FEATURE_FILE.fullmatch(file.name) and ".pt" not in file.suffixes:
+            raise InputError(f"data.path: {file} is no text. {_TAKES_NO_FEATURES}")
+
+
+def refuse_names_of_files(cells: Iterable[tuple[str, str]]) -> None:
+    """Refuse a manifest, whose examples are in other files. Each cell comes after its FILE:LINE."""
+    opening = list(islice(cells, _CELLS_THAT_SHOW_A_MANIFEST))
+    names = [(place, cell) for place, cell in opening if _names_a_file(place, cell)]
+    if names and 2 * len(names) >= len(opening):
+        place, name = names[0]
+        raise InputError(
+            f"{place}: {name[:80]!r} names a file, and a model would learn the names and not what "
+            f"the files hold. {_TAKES_NO_FEATURES}"
+        )
+
+
+def _names_a_file(place: str, cell: str) -> bool:
+    if _FEATURE_FILE.fullmatch(cell) and ("/" in cell or len(cell.split()) <= 2):
+        return True
+    folder = os.path.dirname(place.rpartition(":")[0])
+    return bool(re.search(r"\w[./]\w", cell)) and os.path.isfile(os.path.join(folder, cell))
 
 
 def _likely_data(files: Sequence[Path], kind: FileKind) -> list[Path]:

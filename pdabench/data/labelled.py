@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdabench.data.files import find_files
+from pdabench.data.files import find_files, refuse_names_of_files
 from pdabench.data.lines import Line
 from pdabench.data.readers import string_lines_in
 from pdabench.errors import InputError
@@ -55,6 +55,10 @@ def has_only_accepted_strings(path: str) -> bool:
 
 def symbols_in(path: str) -> tuple[str, ...]:
     """Return the words of the files, or their characters if no string has a space."""
+    with warnings.catch_warnings(action="ignore"):  # The reading below gives them.
+        refuse_names_of_files(
+            (f"{file}:{line.number}", line.words[0]) for file, line in _lines_of(path) if line.words
+        )
     spaced, alone = set[str](), Counter[str]()
     spaced_places = []
     for file, line in _lines_of(path):

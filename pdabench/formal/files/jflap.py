@@ -19,8 +19,9 @@ _RANGE = re.compile(r"\[(.)-(.)\]")
 # expression or ε.
 _DOUBTFUL = re.compile(
     r"(?i)[^,]+,.*|\w+(\s*[;/]\s*\w+)+|\w(-|\.\.+)\w|.*\[.+\].*|eps(ilon)?|lambda"
-    r"|.*[\w)][*+?∗⁺].*|.+[|∪].+"
+    r"|.*[\w)][*+?∗⁺].*|.+[|∪].+|[!¬≠]=?\w|\w:\w|\w[–…]\w|\{\w\}|Σ.+|any|other(s|wise)?"
 )
+_EMPTY_IN_WORDS = re.compile(r"(?i)eps(ilon)?|lambda")
 
 
 class _Labels(NamedTuple):
@@ -134,6 +135,12 @@ def _transitions(node: Element, names: dict[str, str], labels: _Labels) -> Itera
             )
     read, pop, push = (texts["read"] or texts["input"]).strip(), texts["pop"], texts["push"]
     popped, pushed, symbols = labels.cut(pop), labels.cut(push), labels.cut(read)
+    for label, cells in ((pop, popped), (push, pushed)):
+        if len(cells) > 1 and _EMPTY_IN_WORDS.fullmatch(label.strip()):
+            raise InputError(
+                f"{place}: JFLAP takes {label!r} for {len(cells)} stack symbols. For ε leave the "
+                "field empty."
+            )
     if (ends := _RANGE.fullmatch(read)) and 0 <= ord(ends[2]) - ord(ends[1]) <= MAX_TRANSITIONS:
         for code in range(ord(ends[1]), ord(ends[2]) + 1):
             yield Transition(source, chr(code), popped, target, pushed, place)

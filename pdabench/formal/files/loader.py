@@ -15,6 +15,7 @@ from pdabench.formal.files.grammar_checks import check_size, unused_rules, witho
 from pdabench.formal.files.jflap import read_jflap
 from pdabench.formal.files.machine import LimitError, Machine
 from pdabench.formal.files.pautomac import productions_from_pautomac
+from pdabench.formal.files.shorthand import check_shorthand
 from pdabench.formal.files.weighted_rules import productions_from_weights
 from pdabench.formal.files.yaml_format import machine_from_yaml
 from pdabench.formal.grammars.rules import Production
@@ -156,7 +157,7 @@ def _parsed(text: str, path: Path, imported_texts: tuple[str, ...]) -> LanguageF
             productions = read_productions(text, is_gbnf=kind == "GBNF")
             return _shift_reduce_source(productions)
     if isinstance(read, Machine):
-        return LanguageFile(read, warnings=tuple(warnings))
+        return LanguageFile(read, warnings=(*warnings, *check_shorthand(read)))
     check_size(read)
     read, about_marks = without_empty_marks(read)
     warnings += about_marks

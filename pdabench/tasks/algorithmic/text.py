@@ -1,11 +1,12 @@
 """A language model over the characters of a text file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pdabench.data.files import MAX_TEXT_BYTES
+from pdabench.data.files import MAX_TEXT_BYTES, refuse_names_of_files
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.tasks.algorithmic.config import AlgorithmicConfig
@@ -13,6 +14,7 @@ from pdabench.tasks.algorithmic.problem import Problem, SequenceExample
 from pdabench.text import read_text
 
 MAX_CHARACTERS = 30_000
+_OPENING_CHARACTERS = 10_000
 _START, _UNKNOWN = 0, 1
 
 
@@ -48,7 +50,11 @@ class Piece(SequenceExample):
 
 
 def text_of(files: Sequence[Path]) -> str:
-    return "".join(read_text(file, MAX_TEXT_BYTES) for file in files)
+    texts = [read_text(file, MAX_TEXT_BYTES) for file in files]
+    for file, text in zip(files, texts, strict=True):
+        lines = enumerate(text[:_OPENING_CHARACTERS].splitlines(), start=1)
+        refuse_names_of_files((f"{file}:{n}", re.split("[\t,|]", line)[0]) for n, line in lines)
+    return "".join(texts)
 
 
 def characters_of(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.data import tables
+from pdabench.data.files import refuse_names_of_files
 from pdabench.data.tables import PlacedLine, Row
 from pdabench.errors import InputError, warn
 from pdabench.tasks.items.corpus import lines_in
@@ -48,8 +49,11 @@ def read_pairs(files: Iterable[Path], config: PairFormat, task: str = "transduce
 
 
 def pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
-    pairs = []
-    for place, cells in rows_of(lines, config.columns):
+    pairs, rows = [], rows_of(lines, config.columns)
+    # Of a wider table, the user may yet choose two columns of text.
+    for side in (0, -1):
+        refuse_names_of_files((place, cells[side]) for place, cells in rows if len(cells) <= 2)
+    for place, cells in rows:
         if len(cells) != 2:
             raise InputError(
                 f"{place}: expected an input, a tab and an output, not {len(cells)} "

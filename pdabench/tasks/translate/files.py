@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from pdabench.data.files import refuse_names_of_files
 from pdabench.data.split_names import words_of
 from pdabench.errors import InputError, warn
 from pdabench.tasks.items.corpus import lines_in
@@ -18,6 +19,8 @@ _SOURCE_MARKS = {"src", "source", "sources", "in", "input", "inputs"}
 def read_translations(files: Sequence[Path], config: TranslateConfig) -> list[Pair]:
     if are_parallel(files):
         texts = {file: [text for _, text in lines_in(file)] for file in files}
+        for file, lines in texts.items():
+            refuse_names_of_files((f"{file}:{n}", line.strip()) for n, line in enumerate(lines, 1))
         pairs = _parallel_pairs(texts, config)
         pair_files.refuse_whole_sentences_as_words(pairs, config, "translate")
         return pairs
