@@ -20,7 +20,6 @@ MAX_NESTING = 32
 
 _LARGEST_FILE_READ_WHOLE = 16_000_000
 _CHUNK_BYTES = 1 << 16
-_OPENING_CHARACTERS = 1_000
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
@@ -30,13 +29,12 @@ def decode(content: bytes, name: str) -> str:
 
     encodings = [json.detect_encoding(content), "windows-1252"]
     decoded = UnicodeDammit(content, user_encodings=encodings)
-    # Some programs fill the end of a text file with NULs.
-    if "\0" in (decoded.unicode_markup or "").rstrip("\0")[:_OPENING_CHARACTERS]:
-        raise InputError(
-            f"{name} is not text: it has NUL bytes. Feature files, archives and spreadsheets are "
-            "not read here. Save its contents as text."
-        )
     if content and not (chosen := decoded.original_encoding or "").startswith("utf"):
+        if b"\0" in content:
+            raise InputError(
+                f"{name} is not text: it is no Unicode, and has NUL bytes. Feature files, archives "
+                "and spreadsheets are not read here. Save its contents as text, in UTF-8."
+            )
         warn(
             f"{name} is not valid Unicode, and is read as {chosen}. If that garbles its letters, "
             "mend the file and save it as UTF-8."

@@ -359,6 +359,7 @@ TEXT = {"task": "algorithmic", "algorithmic.problem": "text"}
         (TRANSDUCE | {"transduce.input_units": "characters"}, "My Clips/{}.WAV\ts k iy"),
         (TRANSDUCE, '{{"audio": "feats.ark:{}", "text": "s k iy"}}'),
         (TRANSDUCE, "features/utt{}.frames\ts k iy"),
+        (TRANSDUCE, "{0}\tutt{0}.wav\t1.5\ts k iy"),
         (TRANSLATE, "a dog barks\tclip{}.flac"),
         (LABELLED, "features/utt{}.npy\t1"),
         (TEXT, "features/utt{}.npy\ts k iy"),

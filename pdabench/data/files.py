@@ -93,7 +93,7 @@ def _refuse_feature_files(files: Iterable[Path], kind: FileKind) -> None:
             raise InputError(f"data.path: {file} is no text. {_TAKES_NO_FEATURES}")
 
 
-def refuse_names_of_files(cells: Iterable[tuple[str, str]]) -> None:
+def refuse_names_of_files(cells: Iterable[tuple[str, str]], hint: str = "") -> None:
     """Refuse a manifest, whose examples are in other files. Each cell comes after its FILE:LINE."""
     opening = list(islice(cells, _CELLS_THAT_SHOW_A_MANIFEST))
     names = [(place, cell) for place, cell in opening if _names_a_file(place, cell)]
@@ -101,7 +101,7 @@ def refuse_names_of_files(cells: Iterable[tuple[str, str]]) -> None:
         place, name = names[0]
         raise InputError(
             f"{place}: {name[:80]!r} names a file, and a model would learn the names and not what "
-            f"the files hold. {_TAKES_NO_FEATURES}"
+            f"the files hold. {_TAKES_NO_FEATURES} {hint}".strip()
         )
 
 

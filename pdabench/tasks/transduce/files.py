@@ -50,9 +50,10 @@ def read_pairs(files: Iterable[Path], config: PairFormat, task: str = "transduce
 
 def pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
     pairs, rows = [], rows_of(lines, config.columns)
-    # Of a wider table, the user may yet choose two columns of text.
-    for side in (0, -1):
-        refuse_names_of_files((place, cells[side]) for place, cells in rows if len(cells) <= 2)
+    width = max((len(cells) for _, cells in rows[:_MOST_TITLES]), default=0)
+    hint = f"{task}.columns chooses two columns of text." if width > 2 else ""
+    for at in range(width):
+        refuse_names_of_files(((place, "".join(cells[at : at + 1])) for place, cells in rows), hint)
     for place, cells in rows:
         if len(cells) != 2:
             raise InputError(
