@@ -2,14 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 _LONGEST_FILE_NAME = 120
-# A folder's name may have a few spaces, as in /home/Ada King/.
+# A folder's name may have a few spaces, as in /home/Ada King/. The outermost begins with a letter,
+# a digit or a dot, unlike the symbols /* and */.
 _FOLDERS = re.compile(
-    r"""(?<![^\s"'(\[=:,+])/(?:(?:[^\s/"',;:]+|[^\s/"',;.:]+(?: [^\s/"',;.:]+){1,3})/)+"""
+    r"""(?<![^\s"'(\[=:,+])/(?=[\w.])(?:(?:[^\s/"',;:]+|[^\s/"',;.:]+(?: [^\s/"',;.:]+){1,3})/)+"""
 )
+
+
+class SymbolText(str):
+    """A text with a language's symbols in it, which `without_paths` must not take for paths."""
 
 
 def listed(names: Sequence[str], conjunction: str = "and") -> str:
@@ -25,6 +30,14 @@ def first_few(names: Sequence[str], most: int = 8) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def non_finite_note(position: int, string: str) -> str:
+    """Say where a model began to give NaN, in a `string` such as "a test string"."""
+    return (
+        f"The model first gives NaN or infinity after {counted(position, 'symbol')} of {string}. "
+        "Wherever it does, that position and all later ones count as wrong."
+    )
 
 
 def file_name(*parts: str) -> str:
@@ -46,7 +59,7 @@ def without_paths(text: str) -> str:
 
     Pages and their exports go to anonymous review, and a path may name their author.
     """
-    if "/" not in text:
+    if "/" not in text or isinstance(text, SymbolText):
         return text
     if (here := os.getcwd()).count("/") > 1:
         text = re.sub(rf"(?<![\w./]){re.escape(here)}/", "", text)
@@ -57,10 +70,13 @@ def _home() -> str:
     return home if (home := os.path.expanduser("~")).count("/") > 1 else ""
 
 
-def with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """Return plain values with each text in them changed."""
+def with_texts(value: Any, change: Callable[[str], str], kept: Collection[str] = ()) -> Any:
+    """Return plain values with each text in them changed, except under the keys in `kept`."""
     if isinstance(value, dict):
-        return {with_texts(k, change): with_texts(v, change) for k, v in value.items()}
+        return {
+            with_texts(key, change): item if key in kept else with_texts(item, change, kept)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [with_texts(item, change) for item in value]
+        return [with_texts(item, change, kept) for item in value]
     return change(value) if isinstance(value, str) else value

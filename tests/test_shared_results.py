@@ -77,6 +77,7 @@ def test_no_page_or_export_has_an_absolute_path(cli, hers):
         ("mixer:/home/ada/cell.py:Mixer+/srv/b.py:B", "mixer:cell.py:Mixer+b.py:B"),
         ("see /data/Ada King/logs/a.log, 3/5 times", "see a.log, 3/5 times"),
         ("--out='/mnt/x/out' and/or flare/parity", "--out='out' and/or flare/parity"),
+        ("'/* */' is no symbol of /home/ada/c.yaml", "'/* */' is no symbol of c.yaml"),
         ("4 / 2 / 1 (5/8) https://example.org/a/b", "4 / 2 / 1 (5/8) https://example.org/a/b"),
     ],
 )

@@ -13,6 +13,7 @@ from pdabench.config.task import FileKind
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.files import contents_digest, find_files
 from pdabench.data.splits import Splits
+from pdabench.data.vocabulary import refuse_reserved_symbol
 from pdabench.errors import InputError, warn
 from pdabench.formal.files.loader import imported_files
 from pdabench.formal.language import Language
@@ -38,6 +39,7 @@ def file_contents(data: DataConfig, kind: FileKind = "strings") -> dict[str, str
 
 
 def load_splits(language: Language, data: DataConfig, seed: int, negatives: bool) -> Splits:
+    refuse_reserved_symbol(language)
     # The path counts beside its contents, since the warnings name it.
     settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "seed"})
     # NumPy does not promise the same random numbers from one version to the next.

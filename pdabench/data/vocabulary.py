@@ -1,11 +1,32 @@
 """The tokens that a model reads and the classes that it predicts, for a language's symbols."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from pdabench.errors import InputError
+from pdabench.formal.language import Language
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings
+
+END = "<end>"
+"""The name of the end of a string, among the symbols that may follow."""
+
+
+def refuse_reserved_symbol(language: Language) -> None:
+    if END in language.alphabet:
+        raise InputError(
+            f"the language {language.name} has a symbol {END}, which is what predictions call the "
+            "end of a string. Rename it in data.file or data.path, or leave it out if it only "
+            "marks the end."
+        )
+
+
+def name_apart(name: str, taken: Collection[str]) -> str:
+    """Return the name, in as many angle brackets as it needs to differ from those taken."""
+    while name in taken:
+        name = f"<{name}>"
+    return name
 
 
 @dataclass(frozen=True)
@@ -40,7 +61,8 @@ class Vocabulary:
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        return (*self.symbols, "<end>")
+        # A stored run may have a symbol of that name.
+        return (*self.symbols, name_apart(END, self.symbols))
 
     def encode(self, strings: Strings) -> Array:
         """Return tokens of shape (strings, 1 + longest): the start, the symbols, and padding."""

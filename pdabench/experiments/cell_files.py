@@ -57,7 +57,9 @@ def store(cells: Sequence[Cell], suite: Suite, path: Path) -> None:
     """Write the rows for others to read, with no path of this machine."""
     made_by = {k: v for k, v in provenance("").items() if k not in ("device", "command")}
     about = {"suite": suite.name, "suite_version": suite.version, "scale": suite.scale}
-    shown = [Cell(**with_texts(cell.model_dump(), without_paths)) for cell in cells]
+    shown = [
+        Cell(**with_texts(cell.model_dump(), without_paths, ["counterexample"])) for cell in cells
+    ]
     write_cells(shown, path, about | {"provenance": made_by})
 
 

@@ -31,6 +31,11 @@ def spell(tokenizer: Any, defaults: Mapping[str, str], config: ModelConfig) -> S
     """Cut each symbol into tokens by itself, so that no token holds a part of the next one."""
     given, separator = config.spelling, config.separator
     known = [*defaults, START, END]
+    if START in defaults and START in given:
+        raise InputError(
+            f"model.spelling: {START} is the key of the prompt, and also a symbol of the language. "
+            "Rename the symbol."
+        )
     for symbol in given:
         if symbol not in known:
             raise InputError(

@@ -26,6 +26,7 @@ from pdabench.data.sharing import Made, made_of
 from pdabench.data.split_names import LONG_VAL, NAMES
 from pdabench.data.splits import Split, Splits, describe
 from pdabench.data.tokenizer import Tokenizer
+from pdabench.data.vocabulary import refuse_reserved_symbol
 from pdabench.errors import InputError, Notes, suggest, warn
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
@@ -221,6 +222,7 @@ class PDADataModule(TaskDataModule):
 
     def use(self, splits: Splits, with_draws: bool) -> None:
         """Serve exactly these splits, in place of those that the config gives."""
+        refuse_reserved_symbol(self.language)
         self.splits, self._has_negatives = splits, True
         if not with_draws:
             self.draws = None

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 
 from pdabench.config.sections import DataConfig, ModelConfig
-from pdabench.data.vocabulary import Vocabulary
+from pdabench.data.vocabulary import Vocabulary, name_apart
 from pdabench.errors import InputError
 from pdabench.formal.language import Labels, Language
 from pdabench.formal.layout import Layout
@@ -80,6 +80,15 @@ class LanguageSpec(BaseModel):
     @property
     def state_classes(self) -> int:
         return len(self.states) + (self.padding_state and (self.lookahead or self.score_padding))
+
+    def class_names(self, head: str, count: int) -> list[str]:
+        """Name at least `count` classes of a head. Those that no label uses are all `?`."""
+        names = {
+            "symbol": self.vocabulary.class_names,
+            "state": self.states,
+            "stack": ["", *self.stack_symbols],
+        }[head]
+        return [*names, *[name_apart("?", names)] * (count - len(names))]
 
     def layout(self, model: ModelConfig) -> Layout:
         states, slot_size = max(1, self.state_classes), self.slot_size
