@@ -164,13 +164,13 @@ def test_divergence_is_a_result_and_a_model_that_fails_stops_no_other(compare, t
     assert (0.1, None) in [(run["lr"], run["val"]) for run in brittle["search"]]
     assert len(brittle["tests"]["long"]["values"]) == 2
     assert all(entry["val"] is not None for entry in short["search"])
-    assert short["tests"]["same"] and "other data failed" in short["tests"]["long"]["error"]
+    assert short["tests"]["same"]["mean"] > 0 == short["tests"]["long"]["mean"]
     assert "planted &lt;b&gt;" in Path("out/compare.html").read_text()
 
     Path("mended").touch()
     trials_run_here.clear()
     again = compare(names, *flags)
-    assert again.status == 1 and again.cells[0] == brittle and again.cells[1]["tests"]["long"]
+    assert again.status == 0 and again.cells[0] == brittle and again.cells[1]["tests"]["long"]
     assert not any("Brittle" in trial.folder.path.name for trial in trials_run_here)
 
 

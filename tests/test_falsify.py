@@ -17,12 +17,14 @@ from pdabench.config.backbones import BACKBONES
 from pdabench.data.language import language_of
 from pdabench.falsifying.cycles import pattern_of
 from pdabench.falsifying.judge import Judge, Model
+from pdabench.falsifying.patterns import in_common
 from pdabench.falsifying.search import Search
 from pdabench.falsifying.truth import truth_of
 from pdabench.formal.strings import Strings
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.probing.constructed import constructed
+from pdabench.runs.migrations import current_finding
 from pdabench.tasks.oracle.data import PDADataModule
 
 
@@ -228,6 +230,80 @@ def test_none_found_says_how_far_it_looked(cli):
     text = cli("falsify", "run", "--max_length", 6).out
     assert "right on all valid prefixes of up to 6 symbols, and no mistake was found" in text
     assert "cut short" in cli("falsify", "run", "--seconds", 0.001).out
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model__phases": ["joint"]},
+        {"model__phases": ["recognize"]},
+        {"model__phases": ["pda"], "model__backbone": "mamba2", "model__hidden_size": 64},
+        {"model__phases": ["lm"], "data__language": "flare/marked-copy"}
+        | {"data__k": None, "data__m": None},
+    ],
+)
+def test_the_empty_prefix_is_tried_under_any_limit(tmp_path, changes):
+    fit_tiny(tmp_path, **changes, trainer__max_epochs=1)
+    run = pdabench.load(tmp_path)
+    wrong = {example["metric"] for example in run.falsify(max_length=0)["counterexamples"]}
+    for limits in ({"count": 1}, {"count": 1, "max_length": 0}, {"seconds": 0.001}):
+        finding = run.falsify(**limits)
+        exact = finding["exact_by_metric"]
+        assert {metric for metric in exact if exact[metric] < 0} == wrong
+        assert finding["prefixes"] == 1 or "seconds" in limits
+
+
+def test_shortest_is_proved_for_each_metric_by_itself(tmp_path):
+    fit_tiny(tmp_path, model__phases=["oracle"])
+    finding = pdabench.load(tmp_path).falsify(count=20_000)
+    examples, exact = finding["counterexamples"], finding["exact_by_metric"]
+    proved = [example["length"] == exact[example["metric"]] + 1 for example in examples]
+    assert [example["shortest"] for example in examples] == proved
+    assert len({example["length"] for example in examples if example["shortest"]}) > 1
+
+    earlier = finding | {
+        "counterexamples": [example | {"shortest": False} for example in examples],
+        "in_common": ["Of 9 mistakes, 8 get slot 3 from the top wrong."],
+    }
+    current = current_finding(earlier, {})
+    assert current["counterexamples"] == examples
+    assert current["in_common"] == [
+        "Of 9 mistakes, 8 get slot 2 wrong, counting from 0 at the top."
+    ]
+
+
+@pytest.mark.parametrize(("m", "end"), [(3, "bottom"), ("unbounded", "top")])
+def test_slots_are_counted_as_the_model_and_the_charts_count_them(m, end):
+    data = data_of(k=2, m=m, slots=3)
+    module = pdabench.OracleModule(data.spec, **{"slots": 3} if end == "top" else {})
+    # On `(0`, the stack has class 1 in slot 0, and this head is right but for slot 2.
+    answer = torch.eye(3)[[1, 0, 2], :, None]
+    heads = {"stack": lambda hidden: answer.expand(-1, -1, len(hidden))}
+    judge = Judge(data.language, data.language_spec, [Model(module.encoder, heads)])
+    about_slots = [text for text in in_common(judge, [(0,)] * 5, 9) if "slot" in text]
+    assert about_slots == [f"Of 5 mistakes, 5 get slot 2 wrong, counting from 0 at the {end}."]
+
+
+def test_the_mistakes_of_a_test_are_the_earliest_of_all_its_strings(cli):
+    fit_tiny(Path("run"), model__phases=["oracle", "pda"], trainer__max_epochs=8)
+    longer = {"data.min_length": 30, "data.max_length": 40, "data.test_size": 300}
+    pdabench.load("run").test(longer | {"data.score_after": 14})
+    (stored,) = Path("run/tests").iterdir()
+    examples = json.loads(stored.read_text())["examples"]
+
+    data = PDADataModule.from_config(tiny(model__phases=["oracle", "pda"]))
+    data.other_test = tiny(**longer)
+    module = pdabench.OracleModule.load_from_checkpoint("run/checkpoints/phase-1.ckpt").eval()
+    prefixes = set()
+    for item in data.dataset("test"):
+        tokens = item["tokens"][None]
+        predicted = module(tokens, torch.tensor([tokens.shape[1]]))["stack"][0].argmax(2)
+        for first in (predicted != item["stack"]).any(1).nonzero()[:1, 0].tolist():
+            prefixes.add(tuple(item["symbols"][:first]))
+    assert [example["first_mistake"] for example in examples] == sorted(map(len, prefixes))[:3]
+    for example in examples:
+        is_wrong = [a != b for a, b in zip(example["true"], example["predicted"], strict=True)]
+        assert example["skipped"] + is_wrong.index(True) == example["first_mistake"]
 
 
 def test_what_cannot_be_falsified_is_refused_with_the_cause(cli):

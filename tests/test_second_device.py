@@ -69,6 +69,20 @@ def test_a_run_is_stopped_resumed_and_tested_there(cli, stepped, tmp_path, name)
     assert json.loads(cli("test", "run", "--json").out)["test"] == result["test"]
 
 
+def test_the_mistakes_on_longer_strings_are_sought_there(cli, monkeypatch, stepped, tmp_path):
+    RUNS["rnn"](tmp_path / "run")
+    forward, kinds = rnn.RNN.forward, set()
+
+    def overflowing(self, inputs, lengths):
+        kinds.add(type(inputs))
+        return forward(self, inputs, lengths) * (torch.nan if inputs.shape[1] > 10 else 1)
+
+    monkeypatch.setattr(rnn.RNN, "forward", overflowing)
+    done = cli("test", "run", "--data.min_length", 12, "--data.max_length", 16, "--json")
+    assert json.loads(done.out)["non_finite_from"] == 10 and kinds == {Remote}
+    assert json.loads(next(tmp_path.glob("run/tests/*")).read_text())["examples"]
+
+
 def test_a_tensor_on_the_wrong_device_is_caught(monkeypatch, stepped, tmp_path):
     forward = rnn.RNN.forward
 

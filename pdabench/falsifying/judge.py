@@ -16,6 +16,7 @@ from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.runs.counterexamples import HEAD_OF_METRIC
+from pdabench.tasks.oracle.non_finite import encode_while_finite, unanswered
 from pdabench.tasks.oracle.spec import LanguageSpec
 
 Head = Callable[[Tensor], Tensor]
@@ -34,7 +35,10 @@ class Model(NamedTuple):
 
 @dataclass
 class Judge:
-    """A margin is the right answer's logit less the best wrong one's: negative for a mistake."""
+    """A margin is the right answer's logit less the best wrong one's: negative for a mistake.
+
+    It is minus infinity where the model gives NaN or infinity.
+    """
 
     language: Language
     spec: LanguageSpec
@@ -65,26 +69,29 @@ class Judge:
         """Return the right answer after a string and the model's, computed as `predict` does.
 
         A stack has a name for each slot from the bottom. For `lm_accuracy`, the right answer is
-        the list of all symbols that may follow.
+        the list of all symbols that may follow. The model's answer is None once it has given NaN
+        or infinity.
         """
         strings, head = Strings.from_lists([symbols]), HEAD_OF_METRIC[metric]
         model = next(model for model in self.models if head in model.heads)
-        logits = model.heads[head](_encoded(model.encoder, self.spec, strings)[0])[..., -1]
+        hidden = _encoded(model.encoder, self.spec, strings)
+        logits = model.heads[head](hidden[0, -1:] if head == "recognize" else hidden[0])
         truth = truth_of(self.language, strings).rows(slice(-1, None))
-        best, names = logits.argmax(1).tolist(), self.spec.vocabulary.class_names
+        right, given = self._named_answers(metric, logits[..., -1], truth)
+        has_failed = unanswered(hidden).any() or not logits.isfinite().all()
+        return right, None if has_failed else given
+
+    def _named_answers(self, metric: str, logits: Tensor, truth: Truth) -> tuple[Any, Any]:
+        head, best = HEAD_OF_METRIC[metric], logits.argmax(1).tolist()
         if head == "recognize":
             return bool(truth.allowed[0, -1]), bool(best[0])
+        names = self.spec.class_names(head, logits.shape[1])
         if head == "state":
-            return self.spec.states[truth.states[0]], [*self.spec.states, "?"][
-                min(best[0], len(self.spec.states))
-            ]
+            return names[truth.states[0]], names[best[0]]
         if head == "stack":
-            cells = ["", *self.spec.stack_symbols, *"?" * logits.shape[1]]
             upwards = slice(None, None, -1 if self.spec.from_top else 1)
-            right, given = (
-                [cells[c] for c in own[upwards]] for own in (self._slots(truth)[0], best)
-            )
-            return right, given
+            right, given = self._slots(truth)[0][upwards], best[upwards]
+            return [names[code] for code in right], [names[code] for code in given]
         if metric == "lm_accuracy":
             return [names[code] for code in np.flatnonzero(truth.allowed[0])], names[best[0]]
         closers = self.spec.closer_classes
@@ -134,19 +141,18 @@ class Judge:
         return [_encoded(model.encoder, self.spec, strings) for model in self.models]
 
     def _margins(self, hidden: Sequence[Tensor], truth: Truth) -> Array:
-        logits = {
-            name: head(own)
-            for model, own in zip(self.models, hidden, strict=True)
-            for name, head in model.heads.items()
-        }
+        logits = {}
+        for model, vectors in zip(self.models, hidden, strict=True):
+            for name, head in model.heads.items():
+                logits[name] = head(vectors)
+                # A head's sigmoids can turn an infinite input into a finite logit.
+                if not (vectors.sum() + logits[name].sum()).isfinite():
+                    is_finite = vectors.isfinite().all(1) & logits[name].isfinite().all(1).all(0)
+                    logits[name] = logits[name].where(is_finite, torch.nan)
         margins = np.stack(
             [self._margin(m, logits[HEAD_OF_METRIC[m]], truth) for m in self.metrics]
         )
-        if np.isnan(margins).any():
-            raise InputError(
-                "the model gives NaN, so it predicts nothing. Try a lower --max_length."
-            )
-        return margins
+        return np.where(np.isnan(margins), -np.inf, margins)
 
     def _margin(self, metric: str, logits: Tensor, truth: Truth) -> Array:
         is_judged, classes = truth.is_valid, np.arange(logits.shape[1])[:, None]
@@ -181,4 +187,4 @@ class Judge:
 
 def _encoded(encoder: Encoder, spec: LanguageSpec, strings: Strings) -> Tensor:
     tokens = torch.from_numpy(spec.vocabulary.encode(strings))
-    return encoder(tokens, torch.from_numpy(strings.lengths + 1))
+    return encode_while_finite(encoder, tokens, torch.from_numpy(strings.lengths + 1))

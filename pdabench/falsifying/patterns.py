@@ -38,19 +38,20 @@ def _traits(judge: Judge, failures: Sequence[Symbols], trained_up_to: int) -> It
             yield f"are in the state {spec.states[state]}"
         if is_valid and spec.slots:
             yield f"are at depth {depth}{' or more' * bool(spec.from_top and depth == spec.slots)}"
-        if judge.metrics[0] == "classification_accuracy":
-            accepts = judge.answers(symbols, judge.metrics[0])[1]
-            yield (
-                "accept what is not in the language"
-                if accepts
-                else "reject a string of the language"
-            )
-        if judge.metrics[0] == "stack_exact":
-            right, given = judge.answers(symbols, "stack_exact")
-            for slot in (n for n in range(spec.slots) if right[n] != given[n]):
-                place = (
-                    f"{spec.slots - slot} from the top"
-                    if spec.from_top
-                    else f"{slot + 1} from the bottom"
-                )
-                yield f"get slot {place} wrong"
+        yield from _traits_of_the_answer(judge, symbols)
+
+
+def _traits_of_the_answer(judge: Judge, symbols: Symbols) -> Iterator[str]:
+    spec, metric = judge.spec, judge.metrics[0]
+    right, given = judge.answers(symbols, metric)
+    if given is None:
+        yield "come where the model gives NaN or infinity"
+    elif metric == "classification_accuracy":
+        yield "accept what is not in the language" if given else "reject a string of the language"
+    elif metric == "stack_exact":
+        if spec.from_top:
+            right, given = right[::-1], given[::-1]
+        end = "top" if spec.from_top else "bottom"
+        for slot in range(spec.slots):
+            if right[slot] != given[slot]:
+                yield f"get slot {slot} wrong, counting from 0 at the {end}"

@@ -15,7 +15,7 @@ from pdabench.falsifying.patterns import in_common
 from pdabench.falsifying.search import Search, Symbols
 from pdabench.formal.strings import Strings
 from pdabench.models.importing import blamed_on_backbone
-from pdabench.runs.counterexamples import HEAD_OF_METRIC, Counterexample, Falsification
+from pdabench.runs.counterexamples import HEAD_OF_METRIC, NO_ANSWER, Counterexample, Falsification
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.result import FORMAT
@@ -56,17 +56,19 @@ def falsify_run(
         limit = length if max_length is None else max_length
         samples = data.splits["val"].accepted
         search = Search(judge, samples, limit, count or usual, EXAMPLES, seconds or math.inf).run()
-        exact = min(search.exact_up_to.values())
-        found = [(metric, own) for metric, every in search.confirmed.items() for own in every]
-        found.sort(key=lambda pair: len(pair[1]))
+        counterexamples = [
+            _counterexample(judge, data, metric, symbols, search.exact_up_to[metric])
+            for metric, prefixes in search.confirmed.items()
+            for symbols in prefixes
+        ]
         late = {"cut_short": f"The search was cut short after {seconds} s."}
         finding = Falsification(
             format=FORMAT,
             metric=judge.metrics[0],
-            exact_up_to=exact,
+            exact_up_to=min(search.exact_up_to.values()),
             searched_up_to=search.longest,
             prefixes=search.prefixes,
-            counterexamples=[_counterexample(judge, data, *pair, exact) for pair in found],
+            counterexamples=sorted(counterexamples, key=lambda example: example.length),
             exact_by_metric=search.exact_up_to,
             in_common=in_common(judge, list(search.failures), trained_up_to),
             notes=late if search.is_cut_short else {},
@@ -125,7 +127,9 @@ def _counterexample(
 ) -> Counterexample:
     tokens, head = [judge.spec.symbols[code] for code in symbols], HEAD_OF_METRIC[metric]
     expected, got = judge.answers(symbols, metric)
-    if head == "stack":
+    if head == "stack" and got is None:
+        expected = list(filter(None, expected))
+    elif head == "stack":
         expected, got = _as_stacks(expected, got, judge.spec.from_top)
     train = data.splits["train"]
     return Counterexample(
@@ -137,7 +141,8 @@ def _counterexample(
         head=head,
         metric=metric,
         expected=expected,
-        got=got,
+        got=NO_ANSWER if got is None else got,
+        non_finite=got is None,
         in_training=(
             any(_has(own, (*symbols, -1)) for own in (train.accepted, train.rejected))
             if head == "recognize"

@@ -31,7 +31,10 @@ _NARROWEST_BEAM, _SHRINKING_TRIES, _FRUITLESS_ROUNDS = 16, 64, 3
 
 @dataclass
 class Search:
-    """`run` fills in the findings. `count` bounds the work, in prefixes."""
+    """`run` fills in the findings. `count` bounds the work, in prefixes.
+
+    No limit applies before the empty prefix is tried, since -1 in `exact_up_to` says it is wrong.
+    """
 
     judge: Judge
     samples: Strings
@@ -77,7 +80,8 @@ class Search:
 
     def _every_valid_prefix(self, budget: float) -> None:
         for level, is_right in self._levels(budget, None):
-            for metric in is_right - {RECOGNITION}:
+            # A recogniser is judged on invalid strings too, and only the empty length has none.
+            for metric in is_right - {RECOGNITION} if level.length else is_right:
                 self.exact_up_to[metric] += self.exact_up_to[metric] == level.length - 1
             if self._longest_wanted() < 0:
                 return
@@ -86,7 +90,7 @@ class Search:
         """A recogniser must also reject what is no valid prefix."""
         symbols = len(self.judge.spec.symbols)
         for length in range(self.max_length + 1):
-            if (budget := budget - symbols**length * (length + 1)) < 0:
+            if (budget := budget - symbols**length * (length + 1)) < 0 and self.prefixes:
                 return
             if RECOGNITION not in self._try_strings(product(range(symbols), repeat=length)):
                 return
@@ -94,7 +98,7 @@ class Search:
 
     def _long_strings(self, budget: float) -> None:
         language, length = self.judge.language, self.max_length
-        count = int(budget / self._cost_of_a_string(length))
+        count = max(0, int(budget / self._cost_of_a_string(length)))
         samples = Strings(self.samples.tokens[: max(1, count // 2), :length])
         strings = [*islice(pumped(language, samples, length), count // 2), *_lists(samples)]
         strings += _lists(self._random_walks(count - len(strings) + len(samples) // 2))
@@ -162,9 +166,9 @@ class Search:
         """
         level, state, parents = Prefixes.empty(self.judge.language), State(), np.zeros(1, int)
         end = self._left - budget
-        while level.length <= self._longest_wanted() and self._left - end >= self._cost_of_a_prefix(
-            0
-        ):
+        while level.length <= self._longest_wanted():
+            if self.prefixes and self._left - end < self._cost_of_a_prefix(0):
+                return
             self._left -= len(level) * self._cost_of_a_prefix(level.length)
             affordable = int((self._left - end) / self._cost_of_a_prefix(level.length + 1))
             goes_on = bool(choose or level.truth.allowed[:, :-1].sum() <= affordable)
@@ -255,6 +259,8 @@ class Search:
                 elif self.judge.is_wrong(symbols, metric):
                     others = [known for known in found if known[: len(symbols)] != symbols]
                     found[:], is_sure = sorted([*others, symbols], key=len)[: self.examples], False
+                    # `forward` can overflow on a prefix on which `step` was right.
+                    self.exact_up_to[metric] = min(self.exact_up_to[metric], len(symbols) - 1)
             is_right |= {metric} if is_sure else set()
         return is_right
 
@@ -297,7 +303,7 @@ class Search:
         return (length + 1) * (1 if is_automaton else 2 + length / 8)
 
     def _is_late(self) -> bool:
-        self.is_cut_short |= time.monotonic() > self._deadline
+        self.is_cut_short |= self.prefixes > 0 and time.monotonic() > self._deadline
         return self.is_cut_short
 
 

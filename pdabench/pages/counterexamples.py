@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any
 
 from pdabench.runs.counterexamples import Answer, Falsification, Mistake
-from pdabench.wording import counted
+from pdabench.wording import SymbolText, counted
 
 _SUBJECTS = {
     "stack_exact": "the stack",
@@ -23,16 +23,21 @@ def verdicts(finding: Falsification) -> Iterator[str]:
         kind = "strings" if metric == "classification_accuracy" else "valid prefixes"
         right = f"right on all {kind} of up to {counted(exact, 'symbol')}" if exact >= 0 else ""
         if first is None:
-            wrong = "no mistake was found" + " on longer ones" * bool(right)
+            wrong = "no mistake was found"
+            if right and finding.searched_up_to > exact:
+                wrong += " on longer ones"
         elif first.length == exact + 1:
             wrong = f"wrong after {first.length}" if right else "wrong before the first symbol"
         else:
-            wrong = f"wrong after {first.length}, which may not be the shortest"
+            wrong = f"wrong after {first.length} (which may not be the shortest)"
+        if first and first.non_finite:
+            wrong += ", where the model gives NaN or infinity"
         subject = _SUBJECTS.get(metric, metric)
         yield f"{subject.capitalize()}: {', and '.join(filter(None, [right, wrong]))}."
+    tried = "1 prefix" if finding.prefixes == 1 else f"{finding.prefixes:,} prefixes"
     yield (
-        f"The search tried {finding.prefixes:,} prefixes, of up to {finding.searched_up_to:,} "
-        "symbols. It says nothing of those that it did not try."
+        f"The search tried {tried}, of up to {counted(finding.searched_up_to, 'symbol')}. "
+        "It says nothing of those that it did not try."
     )
 
 
@@ -50,7 +55,11 @@ def compared(example: Mistake) -> list[tuple[str, str, bool]]:
     right, given = example.expected, example.got
     if example.head == "stack" and isinstance(right, list) and isinstance(given, list):
         return [(a or "·", b or "·", a != b) for a, b in zip_longest(right, given, fillvalue="")]
-    return [(answer_text(right, " or "), answer_text(given), True)]
+    return [(_expected_text(example), answer_text(given), True)]
+
+
+def _expected_text(mistake: Mistake) -> str:
+    return answer_text(mistake.expected, " or " if mistake.metric == "lm_accuracy" else " ")
 
 
 def answer_text(answer: Answer, between: str = " ") -> str:
@@ -62,10 +71,10 @@ def answer_text(answer: Answer, between: str = " ") -> str:
 def mistake_record(mistake: Mistake) -> dict[str, Any]:
     """Return a row of a table."""
     return {
-        "string": mistake.pattern or "(empty)",
+        "string": SymbolText(mistake.pattern or "(empty)"),
         "length": mistake.length,
         "wrong": _SUBJECTS.get(mistake.metric, mistake.metric),
-        "true": answer_text(mistake.expected, " or " if mistake.metric == "lm_accuracy" else " "),
-        "predicted": answer_text(mistake.got),
+        "true": SymbolText(_expected_text(mistake)),
+        "predicted": SymbolText(answer_text(mistake.got)),
         "proved shortest": mistake.shortest,
     }

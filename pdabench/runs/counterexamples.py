@@ -13,6 +13,8 @@ HEAD_OF_METRIC = {
 }
 """What can be judged on a single prefix, with the metric that says most about a stack first."""
 Answer = bool | str | list[str]
+NO_ANSWER = "NaN"
+"""Stands for the answer of a model that has given NaN or infinity."""
 
 
 class Mistake(Stored):
@@ -22,13 +24,15 @@ class Mistake(Stored):
     """The string with its repeats folded."""
     length: NonNegativeInt
     shortest: bool
-    """Whether the model is proved right on everything shorter."""
+    """Whether the model is proved right on everything shorter, by this `metric`."""
     head: str
     metric: str
     expected: Answer
     got: Answer
     in_training: bool
     """Whether a training string begins with it, or for a recogniser is equal to it."""
+    non_finite: bool = False
+    """Whether the model gives NaN or infinity there. Then `got` is `NO_ANSWER`."""
 
 
 class Counterexample(Mistake):

@@ -133,6 +133,9 @@ def current_result(result: Record, history: Callable[[], Sequence[Record]]) -> R
 
 def current_finding(finding: Record, result: Record) -> Record:
     """Take a file of `tests` or `probes`. Early ones named neither their weights nor their data."""
+    if "counterexamples" in finding:
+        with suppress(KeyError, TypeError):
+            finding = _current_search(finding)
     if finding["format"] > 1:
         return finding
     finding = _with_note_keys(finding)
@@ -143,6 +146,22 @@ def current_finding(finding: Record, result: Record) -> Record:
             weights = {} if is_own else _ANOTHER_MODEL
             finding["source"] = {"weights": weights, "settings": _settings_of(finding)}
     return finding
+
+
+def _current_search(finding: Record) -> Record:
+    """Before 0.3.0, `falsify` counted slots from 1, and `shortest` was over all metrics."""
+
+    def from_zero(slot: re.Match[str]) -> str:
+        return f"get slot {int(slot[1]) - 1} wrong, counting from 0 at the {slot[2]}"
+
+    exact, from_one = finding["exact_by_metric"], r"get slot (\d+) from the (top|bottom) wrong"
+    return finding | {
+        "in_common": [re.sub(from_one, from_zero, sentence) for sentence in finding["in_common"]],
+        "counterexamples": [
+            example | {"shortest": example["length"] == exact[example["metric"]] + 1}
+            for example in finding["counterexamples"]
+        ],
+    }
 
 
 def _settings_of(finding: Record) -> Settings:

@@ -69,6 +69,8 @@ class Example(Stored):
     """Or `state`, which is then each step's one slot."""
     skipped: int = 0
     """How many symbols of the string come before `tokens`."""
+    first_mistake: int | None = None
+    """The position of the string's first mistake, if it is among the earliest of a whole test."""
     pictures: dict[str, list[list[float]]] = {}
 
 
@@ -119,6 +121,8 @@ class Scores(Noted):
     ceiling: dict[str, float] = {}
     entropy: float | None = None
     recognition_baseline: str | None = None
+    non_finite_from: int | None = None
+    """The earliest position at which the model gave NaN or infinity, if it ever did."""
     from_phase: dict[str, int]
     sees_future: list[str]
     modified: Record

@@ -42,7 +42,7 @@ from pdabench.runs.result import Example, Record
 from pdabench.tasks.batch_checks import BatchChecks
 from pdabench.tasks.data import data_module_of
 from pdabench.tasks.optimizer import optimizer_for
-from pdabench.tasks.ratios import Evaluation, Ratios
+from pdabench.tasks.ratios import NON_FINITE_FROM, Evaluation, Ratios
 from pdabench.tasks.run_data import trained_on
 from pdabench.tasks.schedules import Validated, schedule_of
 from pdabench.tasks.weights import load_starting_weights, load_weights
@@ -303,7 +303,7 @@ class TaskModule(LightningModule, ABC):
         sign, longer = self.task.meaning(metric).sign, self.long_evaluation
         is_met = sign == self.task.meaning(named).sign and sign * scores[metric] >= sign * target
         long_score = longer.scores.get(metric) if longer and sign > 0 else None
-        return Validated(loss, is_met, 0 if long_score and math.isnan(long_score) else long_score)
+        return Validated(loss, is_met, long_score)
 
     on_test_start = on_validation_start
 
@@ -332,7 +332,7 @@ class TaskModule(LightningModule, ABC):
         self.batch_checks.check(batch.origin, self.phase)
         with blamed_on_backbone(self.settings):
             parts = [self.predictions(batch, objective) for objective in self.objectives]
-        return [reduce(or_, records) for records in zip(*parts, strict=True)]
+        return list(map(merged_predictions, zip(*parts, strict=True)))
 
     def on_save_checkpoint(self, checkpoint: Record) -> None:
         trust.record_class(self.settings)
@@ -393,6 +393,13 @@ def named_values(prefix: str, evaluation: Evaluation) -> dict[str, float]:
     values = {f"{prefix}/{name}_loss": loss for name, loss in evaluation.losses.items()}
     values[f"{prefix}/loss"] = sum(evaluation.losses.values())
     return values | {f"{prefix}/{name}": score for name, score in evaluation.scores.items()}
+
+
+def merged_predictions(records: Sequence[Record]) -> Record:
+    """Join what each objective says of one example."""
+    merged = reduce(or_, records)
+    positions = [record[NON_FINITE_FROM] for record in records if NON_FINITE_FROM in record]
+    return merged | {NON_FINITE_FROM: min(positions)} if positions else merged
 
 
 def module_of(spec: Mapping[str, Any], config: Config) -> TaskModule:

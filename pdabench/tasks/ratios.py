@@ -10,6 +10,8 @@ from torch import Tensor
 from torchmetrics import Metric
 
 IN_BITS = 1 / math.log(2)
+NON_FINITE_FROM = "non_finite_from"
+"""The grouping that counts strings by the position where the model first gave NaN or infinity."""
 
 Sums = dict[str, Tensor]
 """What each example, or each position, adds to each named sum."""
@@ -47,6 +49,12 @@ class Evaluation:
     counts: dict[str, int] = field(default_factory=dict)
     breakdown: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     """By grouping, then metric, then group."""
+
+    @property
+    def non_finite_from(self) -> int | None:
+        """The earliest position at which the model gave NaN or infinity, if it ever did."""
+        tables = self.breakdown.get(NON_FINITE_FROM, {}).values()
+        return min((int(position) for table in tables for position in table), default=None)
 
     def __or__(self, other: "Evaluation") -> "Evaluation":
         return Evaluation(**_merged(vars(self), vars(other)))

@@ -18,6 +18,7 @@ from pdabench.errors import DIVERGED, InputError
 from pdabench.runs.checkpoints import Weights, is_storable
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule, named_values
+from pdabench.tasks.ratios import NON_FINITE_FROM
 from pdabench.tasks.schedules import schedule_of
 from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
@@ -162,11 +163,11 @@ class EpochRecord(Checkpoint):
         split = "val" if self._config.model.select_on == "val" else "test_epoch"
         values = module.training_values | named_values(split, module.evaluation)
         where = f"epoch {progress.epochs} of phase {progress.phase} ({module.phase})"
-        refuse_divergence(values, where, self._config.model.lr)
-        if module.long_evaluation:
-            # A model that overflows on longer strings has not diverged in training.
-            longer = named_values(LONG_VAL, module.long_evaluation).items()
-            values |= {name: value for name, value in longer if math.isfinite(value)}
+        _refuse_divergence(values, where, self._config.model.lr)
+        if longer := module.long_evaluation:
+            values |= named_values(LONG_VAL, longer)
+            if longer.non_finite_from is not None:
+                values[f"{LONG_VAL}/{NON_FINITE_FROM}"] = longer.non_finite_from
         place = {"phase": progress.phase, "phase_name": module.phase, "epoch": progress.epochs}
         return {**place, "step": step, **values}
 
@@ -180,7 +181,7 @@ def _state_of(callback: Callback) -> dict[str, Any]:
     return copy.deepcopy(_on_cpu(state))
 
 
-def refuse_divergence(values: dict[str, float], where: str, lr: float) -> None:
+def _refuse_divergence(values: dict[str, float], where: str, lr: float) -> None:
     for name, value in values.items():
         if not math.isfinite(value):
             raise InputError(

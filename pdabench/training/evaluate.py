@@ -44,8 +44,10 @@ def evaluate(
         for index in sorted(set(sources.values())):
             weights = ranks.from_rank_0(partial(phase_weights, folder, module, index))
             evaluations[index] = phases.test(index, weights)
-            if changes.data and config.definition.has_language:
-                examples = module.examples(data) or examples
+            # The mistakes must come from the weights that gave the scores.
+            is_shown = index == sources.get("stack", sources.get("state"))
+            if is_shown and changes.data and phase is None and ranks.is_first:
+                examples = module.examples(data)
     if not ranks.is_first:
         return None
     settings = changes.data | changes.scoring

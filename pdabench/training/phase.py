@@ -1,5 +1,6 @@
 """Trains one phase, from wherever a `Progress` says it stands, and tests a phase's weights."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from lightning.pytorch.loggers import Logger
 
 from pdabench.config.schema import Config
 from pdabench.data.batching import Request
+from pdabench.errors import InputError
 from pdabench.runs.checkpoints import Weights
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule
@@ -138,6 +140,12 @@ class Phases:
             trainer.test(self.module, self.data, verbose=False)
 
         self.ranks.deterministically(run)
-        where = f"the test of phase {index} ({config.phases[index]})"
-        callbacks.refuse_divergence(self.module.evaluation.scores, where, config.model.lr)
+        for name, score in self.module.evaluation.scores.items():
+            # These weights passed their validation, so it is not training that has failed.
+            if not math.isfinite(score):
+                raise InputError(
+                    f"the test of phase {index} ({config.phases[index]}) has no {name}: the model "
+                    "gives NaN or infinity on its examples. If they are longer than those of "
+                    "training, test on shorter ones."
+                )
         return self.module.evaluation

@@ -1,26 +1,26 @@
 """`pdabench predict`: apply a stored run to a user's input on the CPU, without its data."""
 
 from collections.abc import Iterator, Mapping
-from functools import reduce
-from operator import or_
 from typing import IO, Any
 
 import torch
 
 from pdabench.config.resolve import validate
-from pdabench.errors import InputError
+from pdabench.errors import InputError, warn
 from pdabench.models.importing import blamed_on_backbone
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.kept_data import kept_arrays
 from pdabench.runs.opening import stored_settings
 from pdabench.runs.result import Record
 from pdabench.tasks.data import data_module_of
-from pdabench.tasks.module import module_of
+from pdabench.tasks.module import merged_predictions, module_of
+from pdabench.tasks.ratios import NON_FINITE_FROM
 from pdabench.tasks.run_data import data_of_run, keeps_its_splits
 from pdabench.training.result import source_phases
 from pdabench.training.seeding import seed_torch
 from pdabench.training.stored import check_further_files, trained_module
 from pdabench.training.stored_scores import refuse_other_scores
+from pdabench.wording import counted
 
 
 @torch.no_grad()
@@ -48,4 +48,8 @@ def predict(
     for batch in data.read_input(stream, name):
         with blamed_on_backbone(data.config.model):
             parts = [modules[phase].predictions(batch, one) for one, phase in sources.items()]
-        yield from (reduce(or_, records) for records in zip(*parts, strict=True))
+        for record in map(merged_predictions, zip(*parts, strict=True)):
+            if NON_FINITE_FROM in record:
+                position = counted(record[NON_FINITE_FROM], "symbol")
+                warn(f"{name}: the model gives NaN or infinity after {position} of a string")
+            yield record

@@ -7,6 +7,7 @@ import torch
 
 from pdabench.config.protocols import modified_switches
 from pdabench.config.schema import Config
+from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.models.kernels import library
 from pdabench.models.user_backbone import notes_on_conventions
@@ -15,10 +16,11 @@ from pdabench.runs.folder import RunFolder, starting_checkpoint
 from pdabench.runs.result import FORMAT, SEES_FUTURE, Phase, Record, Result
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import TaskModule
-from pdabench.tasks.ratios import Evaluation
+from pdabench.tasks.ratios import NON_FINITE_FROM, Evaluation
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.reuse import PlannedRun
+from pdabench.wording import non_finite_note
 
 
 def source_phases(module: TaskModule, config: Config) -> dict[str, int]:
@@ -45,7 +47,11 @@ def score_fields(
     references = module.references(data, list(sources))
     future = [name for name in references.sees_future if name in test.scores]
     notes = {"sees_future": SEES_FUTURE} if future else {}
-    return {name: value for name, value in vars(references).items() if value} | {
+    optional = {name: value for name, value in vars(references).items() if value}
+    if (position := test.non_finite_from) is not None:
+        optional[NON_FINITE_FROM] = position
+        notes["non_finite"] = non_finite_note(position, "a test string")
+    return optional | {
         "format": FORMAT,
         "test": test.scores,
         "baseline": references.baseline.scores,
@@ -87,6 +93,11 @@ def result_of(
     result.notes |= starting_notes(data, module) | notes_on_conventions(
         module.model, module.checked
     )
+    positions = (epoch.logged.get(f"{LONG_VAL}/{NON_FINITE_FROM}") for epoch in result.kept_epochs)
+    if known := [int(position) for position in positions if position is not None]:
+        result.notes["non_finite_long_val"] = non_finite_note(
+            min(known), "a long validation string"
+        )
     return result
 
 

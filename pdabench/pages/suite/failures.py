@@ -7,10 +7,14 @@ from pdabench.pages.counterexamples import mistake_record
 from pdabench.pages.page import Block, PageSection, StackExample
 from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun
+from pdabench.runs.result import Retest
+from pdabench.wording import counted
 
 _TERMS = {
     "string": "The shortest prefix found, over all seeds, at whose end the model is wrong. "
     "[x]×n is x repeated n times.",
+    "proved shortest": "Whether that seed is proved right on every shorter prefix, about what it "
+    "gets wrong here.",
     "length by seed": "Each seed's shortest. With none found, a longer mistake may still exist.",
 }
 
@@ -48,7 +52,18 @@ def _on_long_strings(cell: Cell, runs: dict[str, FinishedRun]) -> Iterator[Block
     """Yield the mistakes of the first seed that has any."""
     for run in (runs[folder] for folder in cell.runs if folder in runs):
         longer = (test for test in run.other_tests if "data.score_after" in test.settings)
-        if examples := [example for test in longer for example in test.examples]:
-            yield f"Seed {run.config.seed}, around its first mistake past the length of training."
-            yield from map(StackExample.of, examples)
+        for test in (test for test in longer if test.examples):
+            yield f"Seed {run.config.seed}: {_what_is_shown(test)}"
+            yield from map(StackExample.of, test.examples)
             return
+
+
+def _what_is_shown(test: Retest) -> str:
+    earliest = test.examples[0]
+    if earliest.first_mistake is None:
+        return "some of its mistakes past the length of training."
+    strings = counted(test.data["test"]["accepted"], "long string")
+    return (
+        f"the earliest mistakes about the {earliest.head} in {strings}. Each is the first in its "
+        f"string, and the earliest comes after {counted(earliest.first_mistake, 'symbol')}."
+    )

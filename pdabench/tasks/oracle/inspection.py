@@ -8,14 +8,18 @@ from torch import Tensor
 
 from pdabench.data.batching import Request
 from pdabench.formal.strings import Array
+from pdabench.runs.counterexamples import NO_ANSWER
 from pdabench.runs.result import Example
 from pdabench.tasks.oracle.data import PDADataModule
+from pdabench.tasks.oracle.examples import Batch
 from pdabench.tasks.oracle.network import Network
+from pdabench.tasks.oracle.non_finite import encode_while_finite, unanswered
 
 _EXAMPLE_STRINGS = 4
 # Long enough to use the stack, and short enough to read.
 _EXAMPLE_LENGTH = 14
-_STRINGS_SEARCHED, _BEFORE_A_MISTAKE, _AFTER_IT = 32, 6, 3
+_MISTAKES_SHOWN, _BEFORE_A_MISTAKE, _AFTER_IT = 3, 6, 3
+_UNANSWERED = -1
 
 
 @dataclass
@@ -34,23 +38,39 @@ class Inspector:
             for row, tokens in enumerate(self._spelled(rows))
         ]
 
-    def mistakes(self, after: int) -> list[Example]:
-        """Return the stretches around the first mistakes that come `after` so many symbols."""
-        rows = np.arange(min(_STRINGS_SEARCHED, len(self.data.splits["test"].accepted)))
-        (_, true, predicted), found = self._run(rows), []
-        for row, tokens in enumerate(self._spelled(rows)):
-            wrong = np.flatnonzero((true[row] != predicted[row]).any(1)[: len(tokens) + 1])
-            for first in wrong[wrong > after][:1].tolist():
+    def earliest_mistakes(self, device: torch.device) -> list[Example]:
+        """Return the stretches around the earliest mistakes of all test strings, earliest first.
+
+        Each is the first in its string, scored or not, and no two follow the same prefix.
+        """
+        strings, head = self.data.splits["test"].accepted, self.head
+        plan = self.data.batches(Request("test", (head,)))
+        examples: dict[tuple[str, ...], Example] = {}
+        for rows, batch in zip(plan.plan_evaluation(), plan.evaluation(device), strict=True):
+            true, predicted = self._classes(batch)[1:]
+            firsts = ((true != predicted).any(2).cumsum(1) == 0).sum(1)
+            wrong = np.flatnonzero(firsts <= strings.lengths[rows])
+            for row, tokens in zip(wrong, self._spelled(rows[wrong]), strict=True):
+                first = int(firsts[row])
+                if (prefix := tuple(tokens[:first])) in examples:
+                    continue
                 start, end = max(0, first - _BEFORE_A_MISTAKE), min(len(tokens), first + _AFTER_IT)
-                found.append(self._stretch(tokens, true[row], predicted[row], start, end))
-        return found[: _EXAMPLE_STRINGS - 1]
+                examples[prefix] = self._stretch(tokens, true[row], predicted[row], start, end)
+                examples[prefix].first_mistake = first
+                if len(examples) > _MISTAKES_SHOWN:
+                    del examples[max(reversed(examples), key=len)]
+        return [examples[prefix] for prefix in sorted(examples, key=len)]
 
     def _stretch(
         self, tokens: list[str], true: Array, predicted: Array, start: int, end: int
     ) -> Example:
-        steps = slice(start, end + 1)
-        labels = {"true": true[steps].tolist(), "predicted": predicted[steps].tolist()}
-        return Example(tokens=tokens[start:end], head=self.head, skipped=start, **labels)
+        return Example(
+            tokens=tokens[start:end],
+            true=self._names(true[start : end + 1]),
+            predicted=self._names(predicted[start : end + 1]),
+            head=self.head,
+            skipped=start,
+        )
 
     def hidden_vectors(self, strings: int) -> tuple[Array, Array, Array]:
         """Return a vector for each distinct prefix, its stack as text, and its string."""
@@ -62,25 +82,35 @@ class Inspector:
             for step in range(len(tokens) + 1)
         }
         owners, steps = np.array(list(places.values())).T
-        stacks = [f"[{' '.join(filter(None, slots))}]" for slots in true[owners, steps]]
+        stacks = [
+            f"[{' '.join(filter(None, slots))}]" for slots in self._names(true[owners, steps])
+        ]
         return hidden.numpy()[owners, steps], np.array(stacks), owners
 
     def _spelled(self, rows: Array) -> list[list[str]]:
         return self.data.splits["test"].accepted[rows].spell(self.data.language.alphabet)
 
-    @torch.no_grad()
+    def _names(self, classes: Array) -> list[list[str]]:
+        """Name the classes, (positions, slots), with each stack's bottom first."""
+        spec = self.data.language_spec
+        names = dict(enumerate(spec.class_names(self.head, int(classes.max()) + 1)))
+        names[_UNANSWERED] = NO_ANSWER
+        upwards = classes[:, ::-1] if spec.from_top else classes
+        return [[names[code] for code in slots] for slots in upwards.tolist()]
+
     def _run(self, rows: Array) -> tuple[Tensor, Array, Array]:
-        """Return the hidden vectors, and the true and predicted names as (strings, time, slots)."""
-        network, spec, head = self.network, self.data.language_spec, self.head
-        (batch,) = self.data.batches(Request("test", (head,))).cut([rows], torch.device("cpu"))
-        hidden = network.encoder(batch.tokens, batch.lengths)
-        logits = network.logits(head, hidden, batch.verdict_at)
-        # With the published sizes, a head has classes that no stack symbol uses.
-        known = ["", *spec.stack_symbols] if head == "stack" else spec.states
-        names = np.array([*known, *"?" * logits.shape[-1]])
-        upwards = slice(None, None, -1 if spec.from_top else 1)
+        plan = self.data.batches(Request("test", (self.head,)))
+        (batch,) = plan.cut([rows], torch.device("cpu"))
+        return self._classes(batch)
+
+    @torch.no_grad()
+    def _classes(self, batch: Batch) -> tuple[Tensor, Array, Array]:
+        """Return the hidden vectors, and true and predicted classes as (strings, time, slots)."""
+        hidden = encode_while_finite(self.network.encoder, batch.tokens, batch.lengths)
+        logits = self.network.logits(self.head, hidden, batch.verdict_at)
         true, predicted = (
-            np.atleast_3d(names[codes.numpy()])[..., upwards]
-            for codes in (batch.labels[head], logits.argmax(-1))
+            np.atleast_3d(classes.cpu().numpy())
+            for classes in (batch.labels[self.head], logits.argmax(-1))
         )
+        predicted[unanswered(hidden, logits).cpu().numpy()] = _UNANSWERED
         return hidden, true, predicted

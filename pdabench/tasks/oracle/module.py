@@ -13,11 +13,13 @@ from pdabench.config.resolve import resolve_model
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
 from pdabench.data.batching import Origin
+from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import trainable
 from pdabench.models.compiling import CompiledBackbone
 from pdabench.models.encoder import BackboneEncoder, Encoder
+from pdabench.models.heads import HeadScores
 from pdabench.models.importing import name_of
 from pdabench.models.pretrained import pretrained_width
 from pdabench.models.user_backbone import runs_at
@@ -28,6 +30,7 @@ from pdabench.tasks.oracle.data import DRAWS, PDADataModule, Tokens
 from pdabench.tasks.oracle.examples import Batch
 from pdabench.tasks.oracle.inspection import Inspector
 from pdabench.tasks.oracle.network import Network, OracleModel, embedding_size
+from pdabench.tasks.oracle.non_finite import encode_while_finite, unanswered_by_head
 from pdabench.tasks.oracle.references import references_of
 from pdabench.tasks.oracle.scoring import (
     HEAD_METRICS,
@@ -35,9 +38,10 @@ from pdabench.tasks.oracle.scoring import (
     part_of,
     stack_sums,
     symbol_sums,
+    with_mistakes_at,
 )
 from pdabench.tasks.oracle.spec import LanguageSpec
-from pdabench.tasks.ratios import Evaluation, Sums
+from pdabench.tasks.ratios import NON_FINITE_FROM, Evaluation, Sums
 
 # They steer a whole run, and so are a Trainer's business here.
 _KEYS_OF_FIT = {"phases", "patience", "pda_patience", "stopping", "select_on", "continuous_phases"}
@@ -108,6 +112,7 @@ class OracleModule(TaskModule):
         is_trivial = self.language.state_classes == 1 and "state" in (settings.outputs or ["state"])
         scored = {*self._classes, *["state"] * is_trivial}
         self.absent_objectives = HEAD_METRICS.keys() - scored
+        self._has_nan_weights, self._tested_on = False, torch.device("cpu")
         self.build(self.layout.width, phase)
         if init_from is not None:
             start_from(self, os.fspath(init_from))
@@ -265,29 +270,62 @@ class OracleModule(TaskModule):
         return OracleMetrics(heads, origin, self.language.slots, **options)
 
     def score(self, batch: Batch, metrics: OracleMetrics) -> None:
-        network, batch = self.model.network, batch.with_slots(self.language.slots)
-        hidden = network.encoder(batch.tokens, batch.lengths)
+        batch, inputs = batch.with_slots(self.language.slots), (batch.tokens, batch.lengths)
+        is_nan_a_mistake = self._is_nan_a_mistake(batch.origin)
+        encoder = self.encoder
+        hidden = encode_while_finite(encoder, *inputs) if is_nan_a_mistake else encoder(*inputs)
         of_positions: Sums = {}
         of_strings: Sums = {}
         for name in metrics.heads:
-            if name not in self._classes:
-                scored = batch.scored.flatten()
-                of_positions |= {"state_accuracy": scored, "state_loss": 0 * scored}
-                continue
-            inputs = network.head_inputs(name, hidden, batch.verdict_at)
-            targets = batch.flat_targets(name)
-            scores = network.head(name).score(inputs, targets, name == "symbol")
-            if name == "symbol":
-                is_test = batch.origin.split == "test"
-                of_positions |= symbol_sums(scores, batch, self.language.closer_classes, is_test)
-            elif name == "stack":
-                of_positions |= stack_sums(scores.best, batch)
-                of_positions["stack_loss"] = scores.losses.sum(0)
+            scores = self._head_scores(name, hidden, batch)
+            if is_nan_a_mistake:
+                sums = self._sums_with_nan_as_wrong(name, hidden, scores, batch, metrics)
             else:
-                sums = of_strings if name == "recognize" else of_positions
-                sums[HEAD_METRICS[name][0]] = scores.best[0] == targets[0]
-                sums[f"{name}_loss"] = scores.losses[0]
+                sums = self._sums(name, scores, batch)
+            (of_strings if name == "recognize" else of_positions).update(sums)
         metrics.update(batch, of_positions, of_strings)
+
+    def _is_nan_a_mistake(self, origin: Origin) -> bool:
+        """In the validation that steers training, or from NaN weights, it shows divergence."""
+        is_testing = self._trainer is not None and self._trainer.testing
+        return origin.split == LONG_VAL or (is_testing and not self._has_nan_weights)
+
+    def on_test_start(self) -> None:
+        super().on_test_start()
+        self._has_nan_weights = any(weight.isnan().any() for weight in self.model.parameters())
+        self._tested_on = self.device
+
+    def _head_scores(self, head: str, hidden: Tensor, batch: Batch) -> HeadScores:
+        network, targets = self.model.network, batch.flat_targets(head)
+        if head not in self._classes:
+            return HeadScores(torch.zeros_like(targets, dtype=torch.float32), targets, None)
+        inputs = network.head_inputs(head, hidden, batch.verdict_at)
+        return network.head(head).score(inputs, targets, head == "symbol")
+
+    def _sums(self, head: str, scores: HeadScores, batch: Batch) -> Sums:
+        if head == "symbol":
+            is_test = batch.origin.split == "test"
+            return symbol_sums(scores, batch, self.language.closer_classes, is_test)
+        if head == "stack":
+            return stack_sums(scores.best, batch) | {"stack_loss": scores.losses.sum(0)}
+        is_right = scores.best[0] == batch.flat_targets(head)[0]
+        return {HEAD_METRICS[head][0]: is_right, f"{head}_loss": scores.losses[0]}
+
+    def _sums_with_nan_as_wrong(
+        self, head: str, hidden: Tensor, scores: HeadScores, batch: Batch, metrics: OracleMetrics
+    ) -> Sums:
+        losses = scores.losses.T
+        if head != "recognize":
+            losses = losses.unflatten(0, batch.tokens.shape)
+        is_unanswered = unanswered_by_head(head, hidden, losses, batch.verdict_at)
+        metrics.count_unanswered(head, batch, is_unanswered)
+        if head == "recognize":
+            is_unanswered = is_unanswered.gather(1, batch.verdict_at[:, None])
+        is_wrong = is_unanswered.flatten()
+        if scores.probabilities is not None:
+            # Then no closing bracket there counts as foreseen.
+            scores = scores._replace(probabilities=scores.probabilities.masked_fill(is_wrong, 0))
+        return with_mistakes_at(is_wrong, self._sums(head, scores, batch))
 
     def on_test_epoch_end(self) -> None:
         draws = [plan for plan in self._further_passes if plan.request.split == DRAWS]
@@ -308,33 +346,38 @@ class OracleModule(TaskModule):
         if objective not in self._classes:
             return records
         verdict_at = batch.verdict_at if isinstance(batch, Batch) else batch.lengths - 1
-        hidden = self.encoder(batch.tokens, batch.lengths)
+        hidden = encode_while_finite(self.encoder, batch.tokens, batch.lengths)
         logits = self.model.network.logits(objective, hidden, verdict_at)
-        if logits.isnan().any():
-            raise InputError("the model gives NaN, so it predicts nothing")
-        if objective == "recognize":
-            chances = logits.softmax(-1)[:, 1].tolist()
-            return [r | {"acceptance": p} for r, p in zip(records, chances, strict=True)]
-        # A head may have classes for padding, which have no name.
-        states, cells = (
-            [*names, *"?" * logits.shape[-1]]
-            for names in (self.language.states, ["", *self.language.stack_symbols])
-        )
-        for record, own in zip(records, logits, strict=True):
-            own = own[: len(record["tokens"]) + 1]
-            best = own.argmax(-1).tolist()
-            if objective == "symbol":
-                record["likeliest_next"] = [vocabulary.class_names[code] for code in best]
-                record["probabilities"] = own.cpu().double().softmax(-1).tolist()
-            elif objective == "state":
-                record["states"] = [states[code] for code in best]
+        answered = (~unanswered_by_head(objective, hidden, logits, verdict_at)).sum(1).tolist()
+        for record, string_logits, count in zip(records, logits, answered, strict=True):
+            positions = len(record["tokens"]) + 1
+            if objective == "recognize":
+                chance = string_logits.softmax(-1)[1].item()
+                record["acceptance"] = chance if count >= positions else None
             else:
-                upwards = (slots[::-1] if self.language.from_top else slots for slots in best)
-                record["stacks"] = [[cells[code] for code in slots if code] for slots in upwards]
-                # A stack does not show an empty slot that was predicted before a full one.
-                if any(0 in slots and any(slots[slots.index(0) :]) for slots in best):
-                    record["slots"] = [[cells[code] for code in slots] for slots in best]
+                answers = self._answers(objective, string_logits[: min(count, positions)])
+                missing = [None] * (positions - count)
+                record |= {key: [*values, *missing] for key, values in answers.items()}
+            if count < positions:
+                record[NON_FINITE_FROM] = count
         return records
+
+    def _answers(self, head: str, logits: Tensor) -> dict[str, list[Any]]:
+        """Return what a head says at each position of one string."""
+        best, names = logits.argmax(-1).tolist(), self.language.class_names(head, logits.shape[-1])
+        if head == "symbol":
+            return {
+                "likeliest_next": [names[code] for code in best],
+                "probabilities": logits.cpu().double().softmax(-1).tolist(),
+            }
+        if head == "state":
+            return {"states": [names[code] for code in best]}
+        upwards = (slots[::-1] if self.language.from_top else slots for slots in best)
+        answers = {"stacks": [[names[code] for code in slots if code] for slots in upwards]}
+        # A stack does not show an empty slot that was predicted before a full one.
+        if any(0 in slots and any(slots[slots.index(0) :]) for slots in best):
+            answers["slots"] = [[names[code] for code in slots] for slots in best]
+        return answers
 
     def references(self, data: PDADataModule, objectives: Sequence[str]) -> References:
         return replace(
@@ -349,8 +392,12 @@ class OracleModule(TaskModule):
         inspector = Inspector(self.for_inspection().model.network, data, heads[0])
         if data.other_test is None:
             return inspector.predictions()
-        after = data.other_test.data.score_after
-        return inspector.mistakes(-1 if after is None else after)
+        # Every string is read again, which would take a large model hours on the CPU.
+        if self._tested_on.type != "cpu":
+            self.to(self._tested_on)
+        mistakes = inspector.earliest_mistakes(self._tested_on)
+        self.for_inspection()
+        return mistakes
 
     def _notes(self) -> Notes:
         if self._is_as_is:

@@ -1,5 +1,6 @@
 """The metrics, overall and by slot, depth, length, position, distance and kind of corruption."""
 
+import math
 from collections.abc import Collection
 from statistics import fmean
 from typing import Any
@@ -11,7 +12,7 @@ from pdabench.data.batching import Origin
 from pdabench.formal.corruption import KINDS
 from pdabench.models.heads import HeadScores
 from pdabench.tasks.oracle.examples import Batch
-from pdabench.tasks.ratios import Evaluation, Ratio, Ratios, Sums
+from pdabench.tasks.ratios import NON_FINITE_FROM, Evaluation, Ratio, Ratios, Sums
 
 HEAD_METRICS = {
     "recognize": ("classification_accuracy",),
@@ -54,6 +55,10 @@ _LOSS_UNITS = {
     "state": "positions",
     "stack": "slots",
 }
+# The losses, each with the sum that counts its predictions.
+_LOSSES = {f"{head}_loss": unit for head, unit in _LOSS_UNITS.items()} | {_GIVEN_LENGTH: "symbols"}
+# As in `score`, no probability counts as less than 1e-30, so that a perplexity stays finite.
+_WORST_LOSS = -math.log(1e-30)
 
 
 def symbol_sums(
@@ -118,6 +123,21 @@ def stack_sums(best: Tensor, batch: Batch) -> Sums:
     }
 
 
+def with_mistakes_at(unanswered: Tensor, sums: Sums) -> Sums:
+    """Return the sums with the worst possible value wherever the model has no answer.
+
+    No other loss exceeds that value, since a state grows huge before it overflows.
+    """
+    replaced = dict(sums)
+    for name, values in sums.items():
+        if name in _LOSSES:
+            worst = _WORST_LOSS * sums.get(_LOSSES[name], torch.ones_like(values))
+            replaced[name] = torch.where(unanswered, worst, values.minimum(worst))
+        elif name in _DENOMINATORS or name == "slot_right":
+            replaced[name] = values.masked_fill(unanswered, name == "lm_forbidden_mass")
+    return replaced
+
+
 def part_of(evaluation: Evaluation, head: str) -> Evaluation:
     """Return the scores and the breakdowns that belong to one head."""
     names = (*HEAD_METRICS[head], *_COUNTS.get(head, ("entries",)))
@@ -136,6 +156,7 @@ class OracleMetrics(Ratios):
     by_position: Tensor
     by_distance: Tensor
     by_slot_and_depth: Tensor
+    first_unanswered: Tensor
 
     def __init__(self, heads: Collection[str], origin: Origin, slots: int, **options: Any) -> None:
         self.heads, self._surprisal = heads, origin.surprisal
@@ -161,6 +182,15 @@ class OracleMetrics(Ratios):
         )
         self.add_table("by_distance", 2, origin.longest + 1)
         self.add_table("by_slot_and_depth", slots, slots + 1)
+        # Where padding is read, a string also has a position for its end token.
+        self.add_table("first_unanswered", len(HEAD_METRICS), origin.longest + 2)
+
+    def count_unanswered(self, head: str, batch: Batch, unanswered: Tensor) -> None:
+        """Count each string at its first position with no answer, unless that is padding."""
+        first = (~unanswered).sum(1)
+        counts = batch.present * (first < batch.lengths)
+        table = self.first_unanswered[list(HEAD_METRICS).index(head)]
+        table.index_add_(0, first.clamp(max=len(table) - 1), counts.double())
 
     def update(self, batch: Batch, of_positions: Sums, of_strings: Sums) -> None:  # type: ignore[override]
         # Matrix products do the grouping, and half precision would round their counts.
@@ -202,14 +232,25 @@ class OracleMetrics(Ratios):
             if self._given_length:
                 symbols = self.by_length[self.names.index("symbols")].tolist()
                 scores[_EXCESS] = fmean(table.values(), [symbols[int(n)] for n in table])
-            return Evaluation({_EXCESS: scores[_EXCESS]}, breakdown={"by_length": {_EXCESS: table}})
+            breakdown = {"by_length": {_EXCESS: table}} | self._non_finite_from([_EXCESS])
+            return Evaluation({_EXCESS: scores[_EXCESS]}, breakdown=breakdown)
         if by_distance := self._by_distance():
             evaluation.breakdown["by_distance"] = by_distance
             scores["closing_memory"] = fmean(by_distance["closing_memory"].values())
         if "stack" in self.heads:
             evaluation.breakdown |= self._by_slot()
         evaluation.scores = {name: scores[name] for name in self._reported if name in scores}
+        evaluation.breakdown |= self._non_finite_from(evaluation.scores)
         return evaluation
+
+    def _non_finite_from(self, metrics: Collection[str]) -> dict[str, dict[str, Any]]:
+        tables: dict[str, dict[str, int]] = {}
+        for names, counts in zip(
+            HEAD_METRICS.values(), self.first_unanswered.tolist(), strict=True
+        ):
+            if strings := {str(position): round(n) for position, n in enumerate(counts) if n}:
+                tables |= {name: strings for name in names if name in metrics}
+        return {NON_FINITE_FROM: tables} if tables else {}
 
     def _by_distance(self) -> dict[str, dict[str, float]]:
         seen = {str(d): pair for d, pair in enumerate(self.by_distance.T.tolist()) if pair[0]}
