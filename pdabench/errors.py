@@ -9,6 +9,7 @@ Notes = dict[str, str]
 
 DIVERGED = "training diverged"
 """Begins the message of a run that the same settings would only make diverge again."""
+FALSIFY_FAILED = "The search for counterexamples failed"
 
 
 class InputError(ValueError):

@@ -49,6 +49,7 @@ def test_symbols_that_look_like_paths_stay_in_every_export(cli, trials_run_here,
     shown = [row[column] for column in ("string", "true", "predicted")]
     assert shown[0] == (example["pattern"] or "(empty)")
     assert shown[1:] == [" ".join(example[key]) or "empty" for key in ("expected", "got")]
+    assert f"<tr><td>{opening}</td>" in Path("o/compare.html").read_text()
     for text in shown:
         assert f">{text}</td>" in Path("o/compare.html").read_text()
         assert escaped(text) in Path("o/compare_counterexamples.tex").read_text()

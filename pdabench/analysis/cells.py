@@ -12,9 +12,10 @@ from pdabench.analysis.ranking import TOO_FEW_SEEDS, Ranking
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
+from pdabench.errors import FALSIFY_FAILED
 from pdabench.grouping import grouped_by
 from pdabench.runs.behaviour import Behaviour
-from pdabench.runs.counterexamples import Mistake
+from pdabench.runs.counterexamples import Mistake, SearchOutcome
 from pdabench.runs.result import Stored
 
 FORMAT = 2
@@ -55,6 +56,8 @@ class SeedResult(Stored):
     has_diverged: bool = False
     """Then its scores are the baselines."""
     counterexample: Mistake | None = None
+    counterexample_search: SearchOutcome = "not recorded"
+    """Read it through `Cell.search_outcomes`, which also knows rows that lack it."""
     by_step: Curve = []
     """Its validation score after each epoch, as (step, score)."""
     by_length: dict[int, tuple[float, float, float]] = {}
@@ -142,6 +145,26 @@ class Cell(Stored):
         found = (seed.counterexample for seed in self.seeds if seed.counterexample)
         return min(found, key=lambda mistake: mistake.length, default=None)
 
+    @property
+    def search_outcomes(self) -> list[SearchOutcome]:
+        """How each seed's search for a counterexample ended."""
+        # Where it is not recorded, a search has run if it can run on this row and none has failed.
+        can_run = (self.is_stored and not self.source) or any(
+            seed.counterexample or seed.counterexample_search == "none found" for seed in self.seeds
+        )
+        has_failed = self.failed_tests or any(n.startswith(FALSIFY_FAILED) for n in self.notes)
+
+        def outcome(seed: SeedResult) -> SearchOutcome:
+            if seed.counterexample:
+                return "found"
+            if seed.has_diverged:
+                return "not run"
+            if seed.counterexample_search == "not recorded" and can_run and not has_failed:
+                return "none found"
+            return seed.counterexample_search
+
+        return list(map(outcome, self.seeds))
+
     def scores(self, test: str) -> ModelScores | None:
         """Return its scores on a test, or None if any seed lacks them: no mean omits a failure."""
         if not self.seeds or not all(test in seed.scores for seed in self.seeds):
@@ -205,6 +228,7 @@ class LanguageResults:
             "solved": cell.solved,
             "steps": [seed.steps for seed in cell.seeds],
             "counterexamples": [s.counterexample and s.counterexample.length for s in cell.seeds],
+            "counterexample_search": cell.search_outcomes,
             "stored": cell.is_stored,
             "source": cell.source or None,
             "runs": cell.runs,

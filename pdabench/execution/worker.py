@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from pdabench import interrupts
-from pdabench.errors import InputError, PdabenchWarning, RunError
+from pdabench.errors import FALSIFY_FAILED, InputError, PdabenchWarning, RunError
 from pdabench.execution.trials import Trial
 from pdabench.provenance import carrying_out
 from pdabench.start_up import heavy_imports
@@ -20,7 +20,6 @@ from pdabench.user_code.namespace import edits_ignored
 
 FILE_CHANGED = "a file that it names has changed since the sweep began"
 TEST_FAILED = "The test on other data failed"
-FALSIFY_FAILED = "The search for counterexamples failed"
 
 
 def run_trial(trial: Trial) -> tuple[str, list[str]]:

@@ -14,18 +14,18 @@ from pdabench.analysis.lengths import curve_of
 from pdabench.analysis.selection import Validation, validation_of
 from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of
-from pdabench.errors import DIVERGED, InputError
+from pdabench.errors import DIVERGED, FALSIFY_FAILED, InputError
 from pdabench.execution.executor import recorded_causes
 from pdabench.execution.trials import Trial, plan_trials
-from pdabench.execution.worker import FALSIFY_FAILED, FILE_CHANGED, TEST_FAILED
+from pdabench.execution.worker import FILE_CHANGED, TEST_FAILED
 from pdabench.experiments.cell_plan import CellPlan, behaviour_of
 from pdabench.experiments.search import Choice, SearchState, search
 from pdabench.grouping import collected
-from pdabench.runs.counterexamples import Falsification
+from pdabench.runs.counterexamples import Falsification, SearchOutcome
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores
-from pdabench.wording import counted
+from pdabench.wording import counted, non_finite_note
 
 
 class CellRuns:
@@ -204,6 +204,7 @@ class CellRuns:
             lengths = [int(n) for own, t in tests if own == name for n in t.data["test"]["lengths"]]
             lengths += self._shipped.lengths.get(name, ()) if self._shipped else ()
             cell.lengths[name] = (min(lengths), max(lengths))
+        cell.notes += self._non_finite_notes(runs)
         causes = {trial.cause.partition(":")[0]: trial.cause for trial in trials}
         cell.failed_tests = {"long": causes[TEST_FAILED]} if TEST_FAILED in causes else {}
         cell.notes += [*self._notes_of(runs), *filter(None, [causes.get(FALSIFY_FAILED)])]
@@ -222,7 +223,7 @@ class CellRuns:
             for run in runs
             for name, test in self._tests_of(run).items()
             for key, text in test.notes.items()
-            if key != "sees_future"
+            if key != "sees_future" and not key.startswith("non_finite")
         )
         notes = []
         for (seed, text), *others in kinds.values():
@@ -232,6 +233,22 @@ class CellRuns:
                 likewise = f", and likewise {counted(len(others), 'other')}" if others else ""
                 notes.append(f"Seed {seed}{likewise}: {text}")
         return list(dict.fromkeys(notes))
+
+    def _non_finite_notes(self, runs: list[FinishedRun]) -> list[str]:
+        by_seed = [{test.non_finite_from for test in self._tests_of(r).values()} for r in runs]
+        positions = [position for seed in by_seed for position in seed if position is not None]
+        if not positions:
+            return []
+        seeds = f"{sum(seed != {None} for seed in by_seed)} of {counted(len(runs), 'seed')}"
+        return [non_finite_note(min(positions), f"a test string, and does so on {seeds}")]
+
+    def _search_outcome(self, run: FinishedRun) -> SearchOutcome:
+        if finding := _default_search_of(run):
+            return "found" if finding.counterexamples else "none found"
+        if not self.falsifies:
+            return "not possible"
+        causes = (t.cause for t in self._trials.values() if t.folder.path == run.folder.path)
+        return "failed" if any(cause.startswith(FALSIFY_FAILED) for cause in causes) else "not run"
 
     def _long_of(self, run: FinishedRun) -> Retest | None:
         own = settings_of(run.config)
@@ -261,6 +278,7 @@ class CellRuns:
             counterexample=next(
                 (own.in_brief for own in (found.counterexamples if found else ())), None
             ),
+            counterexample_search=self._search_outcome(run),
             by_step=[(p.steps, round(1 - p.score if is_a_cost else p.score, 4)) for p in curve],
             by_length={
                 n: (round(length, 1), round(score, 4), round(baseline[n][1], 4))

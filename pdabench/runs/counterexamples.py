@@ -1,5 +1,7 @@
 """What `pdabench falsify` finds, as a run stores it. Nothing here imports torch."""
 
+from typing import Literal
+
 from pydantic import NonNegativeInt
 
 from pdabench.runs.result import Noted, Source, Stored
@@ -13,6 +15,7 @@ HEAD_OF_METRIC = {
 }
 """What can be judged on a single prefix, with the metric that says most about a stack first."""
 Answer = bool | str | list[str]
+SearchOutcome = Literal["found", "none found", "failed", "not possible", "not run", "not recorded"]
 NO_ANSWER = "NaN"
 """Stands for the answer of a model that has given NaN or infinity."""
 

@@ -21,6 +21,7 @@ from pdabench.pages.table import Table
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import kept_values
+from pdabench.wording import SymbolText
 
 _ORDER = ["setting", "decomposition", "seed", "test", "longer", "validation", "baseline", "picked"]
 _TERMS = {
@@ -165,7 +166,8 @@ def _probes(run: FinishedRun) -> list[Block]:
 def _counterexamples(found: Falsification) -> list[Block]:
     records = [mistake_record(example) for example in found.counterexamples]
     tables = [Table.of("", records, is_sortable=False)] if records else []
-    return [" ".join([*verdicts(found), *found.notes.values()]), *tables, *found.in_common]
+    in_common = map(SymbolText, found.in_common)
+    return [" ".join([*verdicts(found), *found.notes.values()]), *tables, *in_common]
 
 
 def _examples(title: str, run: FinishedRun) -> list[Block]:

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
-from pdabench.analysis.cells import Cell
+from pdabench.analysis.cells import Cell, SeedResult
 from pdabench.pages.counterexamples import mistake_record
 from pdabench.pages.page import Block, PageSection, StackExample
 from pdabench.pages.table import Table
+from pdabench.runs.counterexamples import SearchOutcome
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Retest
-from pdabench.wording import counted
+from pdabench.wording import counted, listed
 
 _TERMS = {
     "string": "The shortest prefix found, over all seeds, at whose end the model is wrong. "
     "[x]×n is x repeated n times.",
     "proved shortest": "Whether that seed is proved right on every shorter prefix, about what it "
     "gets wrong here.",
-    "length by seed": "Each seed's shortest. With none found, a longer mistake may still exist.",
+    "length by seed": "Each seed's shortest. With none found, a longer mistake may still exist. "
+    "A search is not possible if the model sees later symbols or no prefix has a right answer, "
+    "and is not run after a seed diverges or its test fails.",
 }
 
 
@@ -23,12 +26,8 @@ def failures_section(cells: Sequence[Cell], runs: dict[str, FinishedRun]) -> Pag
     """`runs` has the runs that were trained here, by their folders."""
     records = [
         {"backbone": cell.label, "language": cell.language}
-        | (mistake_record(found) if (found := cell.counterexample) else {"string": "none found"})
-        | {
-            "length by seed": ", ".join(
-                str(s.counterexample.length) if s.counterexample else "none" for s in cell.seeds
-            )
-        }
+        | (mistake_record(cell.counterexample) if cell.counterexample else _no_mistake(cell))
+        | {"length by seed": ", ".join(map(_length_of, cell.seeds, cell.search_outcomes))}
         for cell in cells
         if cell.seeds and not cell.sees_future
     ]
@@ -46,6 +45,20 @@ def failures_section(cells: Sequence[Cell], runs: dict[str, FinishedRun]) -> Pag
                 PageSection(title, blocks, folded=True, open=len(section.blocks) == 1)
             )
     return section
+
+
+def _no_mistake(cell: Cell) -> dict[str, str]:
+    outcomes = set(cell.search_outcomes)
+    if outcomes == {"none found"}:
+        return {"string": "none found"}
+    texts = [f"search {outcome}" for outcome in sorted(outcomes - {"none found"})]
+    return {"string": listed(texts, "or") + (" on some seeds" if "none found" in outcomes else "")}
+
+
+def _length_of(seed: SeedResult, outcome: SearchOutcome) -> str:
+    if seed.counterexample:
+        return str(seed.counterexample.length)
+    return "none" if outcome == "none found" else outcome
 
 
 def _on_long_strings(cell: Cell, runs: dict[str, FinishedRun]) -> Iterator[Block]:

@@ -235,6 +235,7 @@ def _record(cell: Cell, summary: dict[str, Any]) -> dict[str, Any]:
         "seeds_solved": cell.solved,
         "median_steps_to_target": cell.median_steps,
         "shortest_counterexample_length": cell.counterexample and cell.counterexample.length,
+        "counterexample_search": ", ".join(dict.fromkeys(cell.search_outcomes)),
         "changed_settings": settings_in_words(cell.changed),
         **{f"{name}_std": test.get("std") for name, test in summary["tests"].items()},
         "unranked": cell.is_unranked,
