@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 SUITES ?= stack state-tracking flare
 
-.PHONY: install run test test-slow test-all api lint bench gpu-check kill-test results leaderboard
+.PHONY: install run test test-slow test-all api lint bench gpu-check kill-test stamp results leaderboard
 
 install: $(INSTALLED)
 
@@ -53,6 +53,9 @@ gpu-check: $(INSTALLED)
 
 kill-test: $(INSTALLED)
 	$(BIN)/python benchmarks/kill_and_resume.py
+
+stamp: $(INSTALLED)
+	$(BIN)/python tests/stamp.py $(RAISE)
 
 results: $(INSTALLED)
 	set -e; for suite in $(SUITES); do for file in suites/results/$$suite-quick-*.json; do \

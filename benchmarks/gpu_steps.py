@@ -19,7 +19,7 @@ def work(rank: int, barrier: Any, rates: Any) -> None:
     torch.use_deterministic_algorithms(True)
     sizes = {"train_size": 2048, "val_size": 8, "test_size": 8, "batch_size": 64}
     data = pdabench.PDADataModule(language="group", group="S3", max_length=40, **sizes)
-    shape = {"head": "linear", "layers": 2, "hidden_size": 44, "embedding_size": 16}
+    shape: dict[str, Any] = {"head": "linear", "layers": 2, "hidden_size": 44, "embedding_size": 16}
     module = pdabench.OracleModule(data.spec, LAYER, phase="pda", decomposition="latent", **shape)
     parameters = list(module.cuda().trained_parameters())
     optimizer = torch.optim.AdamW(parameters, fused=True)

@@ -7,7 +7,7 @@ import platform
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -15,24 +15,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from pdabench.sources import PACKAGE, SOURCE
 from pdabench.version import __version__
 
-_PACKAGE = Path(__file__).parent
-_LIBRARIES = ("torch", "lightning", "numpy")
+_LIBRARIES = ("lightning", "numpy", "torch")
 
 _command = ContextVar("command", default="")
-
-
-def source_digest(*patterns: str) -> str:
-    """Return a digest of the package's files that match the glob patterns."""
-    digest = hashlib.sha256()
-    for path in sorted({path for pattern in patterns for path in _PACKAGE.glob(pattern)}):
-        digest.update(f"{path.relative_to(_PACKAGE).as_posix()}\0".encode() + path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-SOURCE = source_digest("**/*.py", "**/*.[ch]", "config/*.json")
-"""The digest of the whole package. It is taken at import, since a later edit is not what runs."""
 
 
 def provenance(device: str) -> dict[str, Any]:
@@ -65,12 +53,26 @@ def carrying_out(command: str) -> Iterator[None]:
         _command.reset(token)
 
 
-def library_versions(modules: Iterable[str] = ()) -> dict[str, str]:
-    """Return the versions of the libraries that train, and of the installed `modules`."""
-    names = set(_LIBRARIES)
-    for module in set(modules) - names:
+def library_versions() -> dict[str, str]:
+    """Return the versions of pdabench and of the libraries that train."""
+    return {name: metadata.version(name) for name in _LIBRARIES} | {"pdabench": __version__}
+
+
+def package_versions(modules: Iterable[str]) -> dict[str, str]:
+    """Return the version of each installed package that has one of these top-level modules."""
+    names = set(modules) & set(_LIBRARIES)
+    for module in set(modules) - names - sys.stdlib_module_names - {"pdabench"}:
         names.update(_distributions().get(module, ()))
-    return {name: metadata.version(name) for name in sorted(names)} | {"pdabench": __version__}
+    return {name: metadata.version(name) for name in sorted(names)}
+
+
+def changed_packages(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    """Name the packages that both list at different versions. Builds, such as +cpu, count alike."""
+    return "; ".join(
+        f"{name} was {before[name]} and is {version}"
+        for name, version in now.items()
+        if before.get(name, version).partition("+")[0] != version.partition("+")[0]
+    )
 
 
 @cache
@@ -85,15 +87,15 @@ def _commit_and_whether_modified() -> tuple[str | None, bool | None]:
         # A virtual environment may lie inside the user's own repository, which does not track it.
         _git("ls-files", "--error-unmatch", "__init__.py")
         return _git("rev-parse", "HEAD"), bool(_git("status", "--porcelain", "--", "."))
-    for installed in metadata.distributions(name="pdabench", path=[str(_PACKAGE.parent)]):
+    for installed in metadata.distributions(name="pdabench", path=[str(PACKAGE.parent)]):
         origin = json.loads(installed.read_text("direct_url.json") or "{}")
-        files = (file for file in installed.files or () if file.parts[0] == _PACKAGE.name)
+        files = (file for file in installed.files or () if file.parts[0] == PACKAGE.name)
         return origin.get("vcs_info", {}).get("commit_id"), any(map(_was_edited, files))
     return None, None
 
 
 def _git(*arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "-C", str(_PACKAGE), *arguments]
+    command = ["git", "--no-optional-locks", "-C", str(PACKAGE), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
     return done.stdout.strip()
 

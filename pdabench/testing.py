@@ -10,7 +10,7 @@ from pdabench.config.backbones import MIXER
 from pdabench.config.resolve import resolve_model
 from pdabench.errors import InputError
 from pdabench.models.building import backbone_maker
-from pdabench.models.checks import check, check_long_inputs
+from pdabench.models.checks import check, check_before_training, check_long_inputs
 from pdabench.models.conventions import adopt
 from pdabench.models.importing import blamed_on, name_of
 
@@ -37,7 +37,7 @@ def check_backbone(
     Raises:
         InputError: With the cause, for layers that are not registered, parameters that get no
             gradient, a causal model that sees later symbols, outputs that depend on padding or on
-            the rest of the batch, and wrong shapes.
+            the rest of the batch, wrong shapes, and state that a checkpoint would lose.
     """
     _refuse_an_instance(backbone)
 
@@ -70,4 +70,6 @@ def _refuse_an_instance(given: object) -> None:
 
 
 def _check(make: Callable[[], nn.Module], input_size: int, width: int) -> None:
-    check_long_inputs(make, check(make, input_size, width).hardware, input_size, _LONGEST)
+    hardware = check(make, input_size, width).hardware
+    check_long_inputs(make, hardware, input_size, _LONGEST)
+    check_before_training(make, hardware, input_size, _LONGEST)

@@ -122,3 +122,16 @@ def trials_run_here(monkeypatch):
 
     monkeypatch.setattr(executor, "run_locally", run_here)
     return ran
+
+
+@pytest.fixture
+def mark_as_edited(monkeypatch):
+    """Give a part of pdabench's code another digest, as an edit to it would."""
+    from pdabench.code_versions import stamp
+
+    def mark(part, patch=monkeypatch):
+        patch.setitem(stamp.digests(), part, "edited")
+        for module in ("reuse", "stored_scores"):
+            patch.setattr(f"pdabench.training.{module}.SOURCE", "edited")
+
+    return mark

@@ -8,10 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 
+import pdabench
 from pdabench.execution import executor, progress, worker
 from pdabench.execution.trials import plan_trials
+from pdabench.experiments import comparison
+from pdabench.experiments.cell_files import read_cells
 from pdabench.experiments.suite_file import read_suite
 from pdabench.models.backbones.lstm import LSTM
+from pdabench.runs.folder import exclusive
 from pdabench.training import evaluate
 
 pytestmark = pytest.mark.usefixtures("trials_run_here")
@@ -70,28 +74,99 @@ def test_an_edited_models_row_is_replaced_and_other_rows_stay(compare, trials_ru
     } <= (edited.summary["provenance"].keys())
 
 
-def test_shipped_results_are_not_used_for_edited_code(compare, monkeypatch):
-    flags = ("--languages", "dyck", "--dry_run", "--json")
-    cells = json.loads(compare("lstm", *flags, suite="stack").out)["cells"]
-    assert all(cell["stored"] for cell in cells)
-    usual = LSTM.__call__
-    monkeypatch.setattr(LSTM, "__call__", lambda *given: 0 * usual(*given))
-    done = compare("lstm", *flags, suite="stack")
-    assert "the shipped results of lstm are not used" in done.err
-    stored = {cell["backbone"]: cell["stored"] for cell in json.loads(done.out)["cells"]}
-    assert stored == {cell["backbone"]: cell["backbone"] != "lstm" for cell in cells}
+@pytest.mark.parametrize(
+    "part", ["backbone lstm", "backbone gru", "training", "selection", "falsify"]
+)
+def test_shipped_results_of_edited_code_are_not_ranked(compare, mark_as_edited, part):
+    mark_as_edited(part)
+    done = compare("lstm", "--languages", "dyck", "--dry_run", "--json", suite="stack")
+    lstm, *others = json.loads(done.out)["cells"]
+    is_retrained = part != "backbone gru"
+    assert lstm["stored"] != is_retrained and len(others) == 10
+    assert ("the shipped results of lstm are not used" in done.err) == is_retrained
+    for cell in others:
+        is_affected = not part.startswith("backbone") or part == f"backbone {cell['backbone']}"
+        assert cell["unranked"] == is_affected == (f"`{part}`" in str(cell["notes"]))
+        assert not (is_affected and cell["tests"]["long"]["ahead_of"])
 
 
-def test_a_run_that_diverged_is_tried_again_after_an_edit(compare, monkeypatch, trials_run_here):
-    usual = LSTM.__call__
+def test_a_run_that_diverged_is_tried_again_after_an_edit(
+    compare, monkeypatch, trials_run_here, mark_as_edited
+):
     with monkeypatch.context() as patch:
-        # Only a batch of training, and not one of a rehearsal, is this large.
-        poison = lambda self, x, n: usual(self, x, n) * (torch.nan if len(x) == 50 else 0.5)  # noqa: E731
-        patch.setattr(LSTM, "__call__", poison)
+        mark_as_edited("backbone lstm", patch)
+        usual = LSTM.__call__
+        patch.setattr(LSTM, "__call__", lambda *given: usual(*given) * torch.nan)
         assert "diverged at every" in compare("lstm").cells["lstm"]["error"]
         count = len(trials_run_here)
         assert compare("lstm").status == 1 and len(trials_run_here) == count
     assert compare("lstm").status == 0
+
+
+def test_findings_of_other_code_are_made_again(
+    compare, monkeypatch, trials_run_here, mark_as_edited
+):
+    first = compare("gru").cells["gru"]
+    with monkeypatch.context() as patch:
+        mark_as_edited("falsify", patch)
+        patch.setattr("pdabench.falsifying.judge.Judge.is_wrong", lambda *given: False)
+        patch.setattr("pdabench.falsifying.run.TIMES_THE_TRAINING_LENGTH", 0)
+        edited = compare("gru")
+        assert edited.summary["steps_trained"] == 0
+        assert edited.cells["gru"]["counterexamples"] != first["counterexamples"]
+    with monkeypatch.context() as patch:
+        mark_as_edited("training", patch)
+        lengths = {"min_length": 21, "max_length": 40, "score_after": 20, "test_size": 50}
+        pdabench.load(first["runs"][0]).test({"data": lengths})
+    trials_run_here.clear()
+    assert compare("gru").cells["gru"] == first
+    assert [(len(trial.tests), trial.falsifies) for trial in trials_run_here] == [(1, True)]
+
+
+@pytest.mark.parametrize("second", ["gru", "rnn"])
+def test_a_row_never_pools_two_models_of_one_name(compare, second):
+    suite = Path("tiny_suite.yaml").read_text() + "  parity: {metric: state_accuracy}\n"
+    for backbone, language in (("gru", "dyck"), (second, "parity")):
+        named = f"backbones: {{mine: {{model: {{backbone: {backbone}}}}}}}"
+        Path("tiny_suite.yaml").write_text(suite + named)
+        done = compare("mine", "--languages", language)
+    languages = 2 if second == "gru" else 1
+    assert done.summary["summary"][0]["languages"] == len(read_cells(Path("out/cells.json")))
+    assert done.summary["summary"][0]["languages"] == languages
+    assert ("mine is now another model" in done.err) == (second != "gru")
+
+
+def test_a_row_that_another_command_adds_meanwhile_is_kept(compare, monkeypatch):
+    usual = comparison.check_cells
+
+    def check_slowly(cells):
+        monkeypatch.setattr(comparison, "check_cells", usual)
+        compare("gru")
+        usual(cells)
+
+    monkeypatch.setattr(comparison, "check_cells", check_slowly)
+    assert compare("rnn").cells.keys() == {"gru", "rnn"}
+    with exclusive(Path("out")):
+        assert "out is in use" in compare("rnn").err
+
+
+def test_anothers_rows_are_ranked_only_if_made_as_ours_are(compare, monkeypatch, mark_as_edited):
+    compare("gru", "--store", "theirs.json")
+    stored = Path("theirs.json").read_text()
+
+    def their_row(edit):
+        edit((content := json.loads(stored))["cells"][0])
+        Path("theirs.json").write_text(json.dumps(content))
+        row = compare("gru", "--results", "theirs.json").cells["gru (from theirs.json)"]
+        return row["unranked"] and row["notes"][0]
+
+    assert not their_row(lambda cell: None)
+    assert not their_row(lambda cell: cell["code"].update({"backbone of a fork": "1-a"}))
+    assert "`training`" in their_row(lambda cell: cell["code"].update(training="edited"))
+    assert "not known which code" in their_row(lambda cell: cell.pop("code"))
+    assert "baseline of 0.0100" in their_row(
+        lambda cell: cell["seeds"][0]["baselines"].update(same=0.01)
+    )
 
 
 def test_a_failed_long_test_fails_the_command_and_keeps_the_other_score(compare):

@@ -92,7 +92,7 @@ def test_a_failed_long_test_shows_no_short_score_and_gives_no_yes():
 def test_an_unranked_row_is_marked_and_changes_nothing_for_the_others():
     # Four seeds a side are just enough for two rows, and too few for three.
     rows = [cell("mine", [0.9] * 4, is_asked=True), cell("poor", [0.3] * 4, is_stored=True)]
-    apart = {"conditions": "apart", "notes": ["Other code made it."], "is_stored": True}
+    apart = {"is_unranked": True, "notes": ["Other code made it."], "is_stored": True}
     cells = with_variants([cell("old", [1] * 7, step_limit=77, **apart), *rows])
     table, without = suite_table(STACK, cells), suite_table(STACK, with_variants(rows))
     assert table.rows == [*without.rows[:2], ["old", "0.900‡", "", "unranked"], without.rows[2]]

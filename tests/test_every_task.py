@@ -125,8 +125,7 @@ def test_other_precisions_train(tmp_path, runs, task, precision, computed, kept)
     seen = set()
 
     def note(module, inputs, output):
-        is_rehearsal = precision != "64-true" and torch.get_default_dtype() == torch.float64
-        if isinstance(module, torch.nn.Linear) and module.training and not is_rehearsal:
+        if isinstance(module, torch.nn.Linear) and module.training:
             seen.add(output.dtype)
 
     with torch.nn.modules.module.register_module_forward_hook(note):

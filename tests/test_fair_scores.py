@@ -203,7 +203,7 @@ def test_state_tracking_weighs_all_later_positions_alike_and_draws_them(tmp_path
     found = run.test(plan.long_test | {"data.test_size": 20})
     counts = found["breakdown"]["test"]["by_position"]["entries"]
     assert counts == {str(position): 20 for position in range(41, 256)}
-    (curve,) = curves_of(load_run(RunFolder(tmp_path)), "state_accuracy").values()
+    _, curve = curves_of(load_run(RunFolder(tmp_path)), "state_accuracy").values()
     assert sum(41 <= length <= 255 for length, _ in curve.values()) > 15
 
 

@@ -20,8 +20,8 @@ import pdabench
 from pdabench import InputError, OracleModule, PDADataModule, SCANDataModule, metrics
 from pdabench.formal import languages
 from pdabench.formal.language import PDALanguage
+from pdabench.randomness import seed_generators
 from pdabench.tasks.weights import weights_of
-from pdabench.training.seeding import seed_torch
 
 DATA = {key[5:]: value for key, value in TINY.items() if key.startswith("data.")}
 
@@ -52,7 +52,7 @@ def test_a_stock_trainer_ends_where_fit_does():
     """There is one training path."""
     result = fit_tiny("run", model__phases=["oracle"])
     data = PDADataModule(**DATA)
-    seed_torch(0)
+    seed_generators(0)
     module = OracleModule(data.spec, lr=TINY["model.lr"])
     trainer().fit(module, data)
     torch.testing.assert_close(weights_of(module.model), weights("run", 0), rtol=0, atol=0)

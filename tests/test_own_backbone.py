@@ -72,7 +72,7 @@ def test_later_arguments_win_singly(cli):
     first = json.dumps({"model": {"arguments": {"a": 1, "b": 2, "c": 3}}})
     flags = ["--model.arguments.b", "x", "--model.arguments.c=null", "--model.arguments", "{a: 4}"]
     done = cli("fit", "--config", first, *flags, "--print_config")
-    assert "arguments:\n    a: 4\n    b: x\n  decomposition" in done.out
+    assert "arguments:\n    a: 4\n    b: x\n  width_arguments" in done.out
 
 
 @pytest.mark.parametrize("decomposition", ["forced", "latent"])

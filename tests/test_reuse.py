@@ -1,5 +1,6 @@
 """A run is reused only if today's code, settings and data would make it again."""
 
+import importlib
 import json
 import os
 import shutil
@@ -10,21 +11,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import PDABENCH, ROOT, TINY, contents_of, small, tiny
+from helpers import PDABENCH, ROOT, TINY, contents_of
 
 import pdabench
 from pdabench import provenance
 from pdabench.config.identity import UNSTATED, affects_result
 from pdabench.config.keys import DEFAULTS
-from pdabench.data import batching, sampling
+from pdabench.data import sampling
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.models.heads import TwoLayerHeads
-from pdabench.runs.behaviour import Behaviour
-from pdabench.tasks import schedules
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.oracle.loss_weights import LossWeights
-from pdabench.training.rehearsal import rehearse
+from pdabench.runs.finished import find_runs
 
 QUICK = TINY | {"model.phases": ["oracle"], "trainer.max_epochs": 1}
 MODEL = """
@@ -168,79 +164,20 @@ def scaled(owner, name, factor):
     return owner, name, lambda *given, **named: factor * usual(*given, **named)
 
 
-def with_other_options(kind, **options):
-    usual = kind.__init__
-    return kind, "__init__", lambda self, *given, **named: usual(self, *given, **named | options)
-
-
-def past_the_lengths_of_training():
-    usual = LSTM.__call__
-    return (
-        LSTM,
-        "__call__",
-        lambda s, x, n: usual(s, x, n) * (torch.arange(x.shape[1]) < 99)[:, None],
-    )
-
-
-def in_reverse():
-    usual = batching.BatchPlan.plan_epoch
-    return batching.BatchPlan, "plan_epoch", lambda plan, rng: usual(plan, rng)[::-1]
-
-
-EDITS = {
-    "backbone": lambda: scaled(LSTM, "__call__", 0.99),
-    "long strings": past_the_lengths_of_training,
-    "heads": lambda: scaled(TwoLayerHeads, "forward", 1.01),
-    "loss": lambda: scaled(LossWeights, "forward", 1.01),
-    "momentum": lambda: with_other_options(torch.optim.AdamW, betas=(0.89, 0.999)),
-    "second moment": lambda: with_other_options(torch.optim.AdamW, betas=(0.9, 0.998)),
-    "epsilon": lambda: with_other_options(torch.optim.AdamW, eps=1e-6),
-    "weight decay": lambda: with_other_options(torch.optim.AdamW, weight_decay=0),
-    "schedule": lambda: scaled(schedules.Schedule, "_share", 0.99),
-    "batches": in_reverse,
-    "sampler": lambda: (sampling, "_DRAWS_A_ROUND", 1_000),
-}
-RECIPE = {"model__optimizer": "adamw", "model__weight_decay": 0.01, "model__schedule": "cosine"}
-
-
-@pytest.mark.parametrize("edit", EDITS)
-def test_a_rehearsal_shows_a_small_edit(monkeypatch, edit):
-    config = tiny(model__phases=["oracle"], **RECIPE)
-    before = rehearse(data_module_of(config))
-    monkeypatch.setenv("PDABENCH_CACHE", "another")
-    assert not rehearse(data_module_of(config)).change_since(before)
-    monkeypatch.setenv("PDABENCH_CACHE", "a third")
-    monkeypatch.setattr(*EDITS[edit]())
-    assert rehearse(data_module_of(config)).change_since(before)
-
-
-@pytest.mark.parametrize(
-    "task",
-    ["algorithmic", "transduce", "parse", "grid", "translate", "dependency", "entities", "qa"],
-)
-def test_each_task_is_rehearsed_alike_on_any_number_of_threads(task):
-    state, found = torch.get_rng_state(), []
-    for threads in (3, 1):
-        torch.set_num_threads(threads)
-        found.append(rehearse(data_module_of(small(task))))
-    assert found[0].values and not found[0].change_since(found[1])
-    assert torch.equal(state, torch.get_rng_state()) and torch.get_default_dtype() == torch.float32
-
-
-def test_an_edited_backbone_gets_a_folder_of_its_own(cli, monkeypatch):
+def test_an_edited_backbone_gets_a_folder_of_its_own(cli, monkeypatch, mark_as_edited):
     first = fit()
     before = contents_of(first.path)
     with monkeypatch.context() as patch:
         patch.setattr(*scaled(LSTM, "__call__", 0))
-        patch.setattr(provenance, "SOURCE", "edited")
+        mark_as_edited("backbone lstm", patch)
         second = fit()
         assert second.path != first.path and fit().path == second.path
-        with pytest.raises(InputError, match="code now computes something else"):
+        with pytest.raises(InputError, match="code has changed, in `backbone lstm`"):
             fit(run_dir=first.path)
         for command in ("test", "probe", "predict"):
             done = cli(command, first.path, stdin="(0")
             assert done.status == 2 and "was trained by other code" in done.err
-    monkeypatch.setattr(provenance, "SOURCE", "a comment was edited")
+    mark_as_edited("backbone gru")
     assert fit().path == first.path and contents_of(first.path) == before
     assert first.test()["test"] == first.result["test"]
 
@@ -284,7 +221,7 @@ def test_the_cache_does_not_outlive_the_sampler(monkeypatch):
     first = fit()
     monkeypatch.setattr(sampling, "_DRAWS_A_ROUND", 1_000)
     monkeypatch.setattr("pdabench.data.cache._CODE", "edited")
-    monkeypatch.setattr(provenance, "SOURCE", "edited")
+    monkeypatch.setattr("pdabench.training.reuse.SOURCE", "another NumPy")
     second = fit()
     assert second.result["data"] != first.result["data"]
     assert first.test()["test"] == first.result["test"]
@@ -306,7 +243,100 @@ def test_a_result_names_what_made_it(cli):
     assert pdabench.load("run").result["versions"]["numpy"] == np.__version__
 
 
-def test_other_examples_count_as_a_change_even_where_the_losses_are_the_same():
-    stored = Behaviour(recipe=1, data_seed=0, data="one", tolerance=1e-5, values={"loss": 1.0})
-    assert stored.change_since(stored) == ""
-    assert "other examples" in stored.model_copy(update={"data": "two"}).change_since(stored)
+def write_reader(expression, top=""):
+    """Write a class whose output is scaled by something that its source does not hold."""
+    imports = f"import importlib, json, os, pathlib, numpy as np\n{top}\nsquash = lambda h: h"
+    text = MODEL.format(top=imports, inside="").replace("return squash(", "return self.scale * (")
+    Path("mine").mkdir(exist_ok=True)
+    Path("mine/model.py").write_text(
+        text.replace("True), kind", f"True), kind\n        self.scale = {expression}")
+    )
+    return {"model.backbone": "mine/model.py:Net"}
+
+
+BESIDE = "pathlib.Path(__file__).with_name"
+READERS = {
+    "a file beside it": (f"json.load(open({BESIDE}('scale.json')))", ""),
+    "a file that it reads on import": (
+        "SCALE",
+        f"SCALE = float(np.loadtxt({BESIDE}('scale.json')))",
+    ),
+    "a module by a computed name": ("importlib.import_module('sca{}'.format('le')).SCALE", ""),
+    "a variable": ("float(os.environ['SCALE'])", ""),
+}
+
+
+@pytest.mark.parametrize("way", READERS)
+def test_a_class_is_another_model_once_what_it_reads_has_changed(cli, monkeypatch, way):
+    mine, runs = write_reader(*READERS[way]), []
+    for scale, seed in ((1.0, 0), (1.0, 0), (1.01, 0), (1.01, 1)):
+        monkeypatch.setenv("SCALE", str(scale))
+        Path("mine/scale.json").write_text(str(scale))
+        Path("mine/scale.py").write_text(f"SCALE = {scale}")
+        runs.append(fit(**mine, seed=seed))
+    assert runs[0].path == runs[1].path != runs[2].path
+    assert runs[2].result["test"] == fit(**mine, run_dir="fresh").result["test"]
+    cli("report", "runs", "--out", "page.html", "--export", "files")
+    assert Path("files/comparison.csv").read_text().count("code=") == 2
+    if way != "a variable":
+        shutil.rmtree("mine")
+        assert runs[0].test()["test"] == runs[0].result["test"]
+
+
+def test_a_class_whose_gradient_alone_has_changed_is_trained_again(monkeypatch):
+    mine = write_reader("1")
+    slope = "h.detach() + float(os.environ['SLOPE']) * (h - h.detach())"
+    text = Path("mine/model.py").read_text().replace("self.scale * (", "squash(")
+    Path("mine/model.py").write_text(text.replace("lambda h: h", f"lambda h: {slope}"))
+    monkeypatch.setenv("SLOPE", "1")
+    first = fit(**mine)
+    monkeypatch.setenv("SLOPE", "2")
+    with pytest.raises(InputError, match="same source, but differs in its gradient"):
+        fit(**mine, run_dir=first.path)
+
+
+def test_a_class_that_changes_only_once_trained_is_caught_by_its_stored_score(monkeypatch):
+    mine = write_reader("1")
+    late = "float(os.environ['SCALE']) if len(h) > 4 else 1"
+    text = Path("mine/model.py").read_text().replace("self.scale * (", "squash(")
+    Path("mine/model.py").write_text(text.replace("lambda h: h", f"lambda h: h * ({late})"))
+    monkeypatch.setenv("SCALE", "1")
+    first = fit(**mine)
+    monkeypatch.setenv("SCALE", "3")
+    assert fit(**mine).path != first.path
+    with pytest.raises(InputError, match="no longer the model that was trained"):
+        first.test()
+
+
+def test_an_upgrade_of_a_package_that_the_class_imports_starts_a_new_run(monkeypatch):
+    (site := Path("site-packages").absolute()).mkdir()
+    (site / "upgraded_library.py").touch()
+    (info := site / "upgraded_library-1.dist-info").mkdir()
+    (info / "top_level.txt").write_text("upgraded_library")
+    monkeypatch.syspath_prepend(site)
+    mine, runs = write_reader("1", "import upgraded_library"), []
+    for version in ("1.0", "1.0+cpu", "2.0"):
+        (info / "METADATA").write_text(f"Name: upgraded_library\nVersion: {version}\n")
+        provenance._distributions.cache_clear()
+        runs.append(fit(**mine).path)
+    provenance._distributions.cache_clear()
+    assert runs[0] == runs[1] != runs[2]
+
+
+def test_a_module_may_delete_its_own_helpers(monkeypatch):
+    Path("tidy.py").write_text(
+        MODEL.format(top=f"{CELL}\ndef helper(): ...\ndel helper", inside="")
+    )
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setitem(sys.modules, "tidy", importlib.import_module("tidy"))
+    assert fit(**{"model.backbone": "tidy:Net"}).result["test"]
+
+
+def test_seeds_never_pool_the_findings_of_two_versions(monkeypatch, mark_as_edited):
+    runs = [fit(seed=seed) for seed in (0, 1)]
+    runs[0].falsify(count=50)
+    mark_as_edited("falsify")
+    runs[1].falsify(count=50)
+    stale, current = find_runs([Path("runs")]).runs
+    assert not stale.falsifications and "another version" in str(stale.left_out)
+    assert current.falsifications and not current.left_out

@@ -136,7 +136,6 @@ def first_seed(content):
         (lambda c: c.update(cells=c["cells"] * 2), (), "two results for one backbone"),
         (lambda c: c["cells"][0].update(language="anbn"), (), "no row on any"),
         (lambda c: c["cells"][0].update(parameters=90_000), (), "another size or step limit"),
-        (lambda c: c["cells"][0]["behaviour"].update(data="0"), (), "other strings"),
         (lambda c: first_seed(c)["scores"].update(same=7), (), "out of range"),
         (lambda c: first_seed(c)["scores"].update(same=float("nan")), (), "finite number"),
         (lambda c: first_seed(c).update(baselines={}), (), "lacks a score"),

@@ -3,38 +3,20 @@
 import json
 from functools import cache
 
-import numpy as np
 import pytest
 from helpers import ROOT
+from reference_runs import picks_on_made_up_runs
 
-from pdabench.analysis.selection import Validation
 from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of
 from pdabench.config.resolve import validate
-from pdabench.experiments.cell_files import read_cells
-from pdabench.experiments.cell_plan import behaviour_of
-from pdabench.experiments.search import search
+from pdabench.experiments.cell_files import code_change_since, read_cells
 from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.pages.suite.leaderboard import leaderboard
 from pdabench.tasks.data import data_module_of
-from pdabench.training.rehearsal import remembering
 
 VERSIONS = json.loads((ROOT / "tests/suite_versions.json").read_text())
 FILES = sorted(ROOT.glob("suites/results/*.json"))
-
-
-def picks_on_made_up_runs():
-    rng, picks = np.random.default_rng(0), []
-    for _ in range(200):
-        ended, chance = {}, rng.random() ** 3
-        while missing := [
-            c for c in search(ended, [1, 2], [0.003, 0.01, 0.03]).needed if c not in ended
-        ]:
-            for choice in missing:
-                score, longer, steps = 1 - rng.random(3) / 50
-                ended[choice] = Validation(score, 1, 1, rng.random() < chance, steps, longer)
-        picks.append(search(ended, [1, 2], [0.003, 0.01, 0.03]))
-    return picks
 
 
 def fingerprint_of(name):
@@ -83,11 +65,7 @@ def test_shipped_results_are_decided_and_those_of_todays_suite_and_code(path):
         )
         assert [seed.seed for seed in cell.seeds] == list(range(8)) and not cell.failed_tests
         assert {run.layers for run in cell.search} == {1, 2}
-    # Between them the files rehearse every backbone and every language.
-    with remembering():
-        cell = cells[FILES.index(path) % len(cells)]
-        plan = suite.plan(cell.language, cell.backbone, {})
-        assert behaviour_of(plan.at_depth(cell.deepest)).change_since(cell.behaviour) == ""
+        assert list(cell.code) == plan.code_parts and code_change_since(cell) == ""
 
 
 @pytest.mark.parametrize("name", ["stack", "state-tracking"])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -263,3 +264,67 @@ def test_a_run_of_format_2_is_scored_from_its_own_data_and_found_again(cases, st
     )
     shutil.rmtree("cases")
     assert run.test()["test"] == pytest.approx(run.result["test"], rel=1e-3, abs=1e-3)
+
+
+LAST = ROOT / "tests/stored/13a3076"
+LAST_COMMANDS = json.loads((LAST / "commands.json").read_text())
+
+
+@pytest.mark.parametrize("state", ["finished", "unfinished"])
+@pytest.mark.parametrize("name", LAST_COMMANDS)
+def test_a_run_of_0_2_is_found_or_resumed_by_its_command(cases, name, state):
+    settings, folder = LAST_COMMANDS[name].values()
+    shutil.copytree(LAST / state / folder, Path("runs", folder))
+    run = pdabench.fit(settings)
+    expected = json.loads((LAST / "finished" / folder / "result.json").read_text())
+    assert run.path.name == folder and len(list(Path("runs").iterdir())) == 1
+    assert run.result["timing"]["steps_trained"] == 2
+    assert (run.result == expected) == (state == "finished")
+    assert run.result["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
+
+
+def test_a_run_of_0_2_is_not_reused_once_the_code_has_changed(cases, mark_as_edited):
+    settings, folder = LAST_COMMANDS["lstm"].values()
+    shutil.copytree(LAST / "finished" / folder, Path("runs", folder))
+    mark_as_edited("training")
+    assert pdabench.fit(settings).path.name != folder
+
+
+def test_the_findings_of_0_2_are_reported(cli):
+    assert not cli("report", LAST / "finished", "--out", "page.html", "--export", "files").err
+    assert csv_rows("files/probes.csv") and csv_rows("files/other_tests.csv")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="0.2.0 named it by 3.11's bytecode")
+def test_a_scripts_run_of_0_2_is_found_until_the_script_is_edited(cases):
+    (folder,) = shutil.copytree(LAST / "script", Path("runs")).iterdir()
+    script = Path("cases/runs/script.py")
+    command = [sys.executable, script, json.dumps(LAST_COMMANDS["lstm"]["settings"])]
+    assert subprocess.check_output(command, text=True).strip() == folder.name
+    script.write_text(script.read_text().replace("leak = 0.9", "leak = 0.1"))
+    assert subprocess.check_output(command, text=True).strip() != folder.name
+
+
+def test_a_comparison_of_0_2_trains_nothing_again_and_its_stored_rows_are_ranked(
+    cli, trials_run_here
+):
+    shutil.copytree(LAST / "compared", "compared")
+    (old,) = json.loads((LAST / "compared/compare.json").read_text())["cells"]
+    flags = ["--suite", "compared/suite.yaml", "--out", "compared", "--json", "--backbones"]
+    done = cli("compare", *flags, "gru", "--results", "compared/stored.json")
+    assert not trials_run_here
+    shutil.copy(LAST / "compared/cells.json", "compared")
+    beside = json.loads(cli("compare", *flags, "rnn", "--dry_run").out)["cells"][1]
+    asked, stored = json.loads(done.out)["cells"]
+    for cell in (asked, stored, beside):
+        assert not cell["unranked"] and cell["counterexamples"] == old["counterexamples"]
+        assert all(cell["tests"][n]["values"] == test["values"] for n, test in old["tests"].items())
+
+
+def test_an_export_of_0_2_is_scored(cli):
+    strings = [json.loads(line) for line in (LAST / "exported/long.jsonl").read_text().splitlines()]
+    answers = [{key: s[key] for key in ("tokens", "stacks")} for s in strings]
+    Path("answers.jsonl").write_text("\n".join(map(json.dumps, answers)))
+    done = cli("score", LAST / "exported/long.jsonl", "answers.jsonl", "--json")
+    assert json.loads(done.out)["test"]["stack_exact"] == 1

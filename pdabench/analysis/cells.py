@@ -14,11 +14,10 @@ from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
 from pdabench.errors import FALSIFY_FAILED
 from pdabench.grouping import grouped_by
-from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.counterexamples import Mistake, SearchOutcome
 from pdabench.runs.result import Stored
 
-FORMAT = 2
+FORMAT = 3
 """The format of compare.json and of stored cells."""
 TESTS = ("same", "long")
 
@@ -91,8 +90,8 @@ class Cell(Stored):
     """Why the cell has no result, if it has none."""
     failed_tests: dict[str, str] = {}
     """Why each test that failed did so. The scores of the other test stand."""
-    behaviour: Behaviour | None = None
-    """What pdabench's code computed at its `deepest`, when the cell was trained."""
+    code: dict[str, str] = {}
+    """The version of each part of pdabench that made it. Those of 0.2.0 name none."""
     conditions: str = ""
     """Equal for the cells of one language that were trained and tested alike."""
     runs: list[str] = []
@@ -119,10 +118,6 @@ class Cell(Stored):
     @property
     def meaning(self) -> Meaning:
         return metric_meaning(self.metric)
-
-    @property
-    def deepest(self) -> int:
-        return max((run.layers or 1 for run in self.search), default=1)
 
     @property
     def solved(self) -> int:
@@ -164,6 +159,11 @@ class Cell(Stored):
             return seed.counterexample_search
 
         return list(map(outcome, self.seeds))
+
+    def unranked_because(self, cause: str) -> "Cell":
+        """Return the cell as one that a table shows, and ranks with no other."""
+        notes = [f"{cause[0].upper()}{cause[1:]}. So it is ranked with no other row.", *self.notes]
+        return self.model_copy(update={"is_unranked": True, "notes": notes})
 
     def scores(self, test: str) -> ModelScores | None:
         """Return its scores on a test, or None if any seed lacks them: no mean omits a failure."""

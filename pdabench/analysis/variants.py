@@ -14,7 +14,7 @@ def with_variants(cells: Sequence[Cell], varied: Collection[str] = ()) -> list[C
     """Return the cells, each with those of its changed settings that not all rows share.
 
     A backbone's argument only has to tell it from other rows of that backbone. Each cell also
-    gets its label, and is marked if it is unranked.
+    gets its label.
     """
     same_backbone = grouped_by(cells, lambda cell: cell.backbone)
 
@@ -33,23 +33,7 @@ def with_variants(cells: Sequence[Cell], varied: Collection[str] = ()) -> list[C
         for label, names in grouped_by(dict.fromkeys(c.name for c in named), without_paths).items()
         for number, name in enumerate(names, start=1)
     }
-    return [
-        cell.model_copy(update={"label": labels[cell.name], "is_unranked": _is_apart(cell, named)})
-        for cell in named
-    ]
-
-
-def _is_apart(cell: Cell, cells: Sequence[Cell]) -> bool:
-    """Return whether a cell has `conditions` of its own, for a cause that its settings do not give.
-
-    That is how a row of other code is kept from being ranked. A row that only has other settings
-    has no rival either, but its figures mean what the captions say.
-    """
-    others = [other for other in cells if other.language == cell.language and other is not cell]
-    if cell.is_asked or any(other.conditions == cell.conditions for other in others):
-        return cell.is_unranked
-    has_a_twin = any(o.is_asked and shared_settings(o) == shared_settings(cell) for o in others)
-    return cell.is_unranked or has_a_twin or (cell.is_stored and bool(others))
+    return [cell.model_copy(update={"label": labels[cell.name]}) for cell in named]
 
 
 def shared_settings(cell: Cell) -> Settings:

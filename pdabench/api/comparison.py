@@ -15,6 +15,7 @@ from pdabench.errors import InputError, warn
 from pdabench.execution.executor import Executor
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite_file import read_suite
+from pdabench.user_code.notebook import describing_once
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,7 +97,6 @@ def compare(
     """
     from pdabench.experiments.comparison import SuiteComparison
     from pdabench.pages.suite.files import write_comparison
-    from pdabench.training.rehearsal import remembering
 
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: must be at least 1, not {jobs}")
@@ -114,14 +114,14 @@ def compare(
         [Path(name).expanduser() for name in files],
         in_python=True,
     )
-    with remembering():
+    with describing_once():
         comparison = SuiteComparison(request, folder)
-        comparison.run(Executor(jobs=jobs))
-        cells = comparison.cells()
+        with comparison.run(Executor(jobs=jobs)) as cells:
+            result = write_comparison(comparison, cells)
     for cell in cells:
         for cause in filter(None, [cell.error, *cell.failed_tests.values()]):
             warn(f"{cell.name} on {cell.language}: {cause}")
-    return Comparison(folder, write_comparison(comparison, cells))
+    return Comparison(folder, result)
 
 
 def _values(key: str, values: Iterable[Any]) -> list[Any]:

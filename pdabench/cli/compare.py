@@ -75,26 +75,29 @@ def run(arguments: Sequence[str], summary: str) -> int:
         with heavy_imports():
             from pdabench.experiments.cell_files import refuse_to_overwrite, store
             from pdabench.experiments.comparison import SuiteComparison
-            from pdabench.training.rehearsal import remembering
+            from pdabench.pages.suite.files import write_comparison
 
         if stored := options.store and Path(options.store).expanduser():
             refuse_to_overwrite(stored)
-        with remembering():
-            comparison = SuiteComparison(request, out)
-            cost = comparison.cost() if options.dry_run else {}
-            if not options.dry_run:
-                comparison.run(executor)
-            cells = comparison.cells()
+        comparison = SuiteComparison(request, out)
+        if options.dry_run:
+            cells, cost = comparison.planned_cells(), comparison.cost()
+        else:
+            with comparison.run(executor) as cells:
+                asked = [cell for cell in cells if cell.is_asked]
+                if stored:
+                    store(asked, suite, stored)
+                contents = write_comparison(comparison, cells)
         if reused := comparison.reused:
             runs = out / "runs"
             print(f"{reused} finished runs in {runs} are reused: today's code would repeat them")
     if options.dry_run:
         _print_plan(comparison, cells, cost, executor.jobs, options.json)
         return 0
-    asked = [cell for cell in cells if cell.is_asked]
-    if stored:
-        store(asked, suite, stored)
-    _report(comparison, cells, options.json)
+    if options.json:
+        print(json.dumps(contents))
+    else:
+        _print_report(comparison, cells)
     return 1 if any(cell.error or cell.failed_tests for cell in asked) else 0
 
 
@@ -149,14 +152,9 @@ def _print_plan(
     )
 
 
-def _report(comparison: "SuiteComparison", cells: Sequence["Cell"], as_json: bool) -> None:
-    from pdabench.pages.suite.files import write_comparison
+def _print_report(comparison: "SuiteComparison", cells: Sequence["Cell"]) -> None:
     from pdabench.pages.suite.terminal import terminal_report
 
-    summary = write_comparison(comparison, cells)
-    if as_json:
-        print(json.dumps(summary))
-        return
     for part in terminal_report(comparison.request, cells, comparison.out):
         if isinstance(part, str):
             tables.console().print(f"{part}\n", soft_wrap=True)

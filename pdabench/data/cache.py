@@ -17,11 +17,11 @@ from pdabench.data.vocabulary import refuse_reserved_symbol
 from pdabench.errors import InputError, warn
 from pdabench.formal.files.loader import imported_files
 from pdabench.formal.language import Language
-from pdabench.provenance import source_digest
+from pdabench.sources import IMPORTED, bytes_digest
 from pdabench.storage import cache_folder, replacing
 
 # After any edit to the code that makes strings, they are made again.
-_CODE = source_digest("formal/**/*.py", "data/*.py", "text.py", "yaml_text.py")
+_CODE = bytes_digest(IMPORTED, ("formal/", "data/", "text.py", "yaml_text.py"))
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding", "score_after"}
 
 

@@ -6,8 +6,6 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-# One data set, and the miniature of it that is rehearsed.
-_DATA_SETS_KEPT = 2
 _recent: ContextVar[dict[str, "Made"] | None] = ContextVar("shared_data", default=None)
 
 
@@ -37,7 +35,6 @@ def made_of(name_the_data: Callable[[], str]) -> Made:
     if (recent := _recent.get()) is None:
         return Made()
     name = name_the_data()
-    recent[name] = recent.pop(name, Made())
-    for old in list(recent)[:-_DATA_SETS_KEPT]:
-        del recent[old]
-    return recent[name]
+    if name not in recent:
+        recent.clear()
+    return recent.setdefault(name, Made())

@@ -12,11 +12,10 @@ from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.errors import InputError
 from pdabench.provenance import current_command
-from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.copies import named_classes
 from pdabench.runs.folder import RunFolder
 from pdabench.start_up import heavy_imports
-from pdabench.user_code.notebook import SentClass
+from pdabench.user_code.notebook import SentClass, describing_once
 
 Status = Literal["waiting", "running", "done", "failed"]
 
@@ -32,8 +31,8 @@ class Trial:
     name: str
     """How messages name it."""
     command: str = field(default_factory=current_command)
-    behaviour: Behaviour | None = None
-    """What pdabench's code must still compute when the trial starts, if that is to be checked."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The versions of pdabench's code when it was planned, which its worker must have too."""
     status: Status = "waiting"
     cause: str = ""
     """Why it failed, if it did."""
@@ -68,20 +67,14 @@ class Trial:
         return self.log_path.with_suffix(".step")
 
 
+@describing_once()
 def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[Trial]:
     """Return a trial under `out` for each point, which is its parameters and all its settings.
 
     Points with one identity are one trial. One that has finished before is marked as done.
     """
     with heavy_imports():
-        from pdabench.training.rehearsal import remembering
-
-    with remembering():
-        return _planned_trials(points, out)
-
-
-def _planned_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[Trial]:
-    from pdabench.training.reuse import PlannedRun
+        from pdabench.training.reuse import PlannedRun
 
     trials: dict[str, Trial] = {}
     for number, (parameters, settings) in enumerate(points, start=1):
@@ -104,7 +97,15 @@ def _planned_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> l
             status, cause = "failed", str(error)
         config = config.model_copy(update={"run_dir": os.path.abspath(folder.path)})
         name = f"{model_label(config)} on {data_label(config)}"
-        trial = Trial(parameters, config, planned.identity, name, status=status, cause=cause)
+        trial = Trial(
+            parameters,
+            config,
+            planned.identity,
+            name,
+            code=planned.code,
+            status=status,
+            cause=cause,
+        )
         named = [own.name for own in named_classes(config).values() if own.source == "__main__"]
         trial.classes = {name: SentClass.of(name) for name in named}
         trials.setdefault(folder.path.name, trial)

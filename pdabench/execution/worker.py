@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from pdabench import interrupts
+from pdabench.code_versions.stamp import change_since
 from pdabench.errors import FALSIFY_FAILED, InputError, PdabenchWarning, RunError
 from pdabench.execution.trials import Trial
 from pdabench.provenance import carrying_out
@@ -64,11 +65,10 @@ def _refuse_other_code(trial: Trial) -> None:
     """Refuse code that was edited since the trial was planned, which may be hours ago."""
     from pdabench.training.reuse import PlannedRun
 
-    planned = PlannedRun(trial.config)
-    if planned.identity != trial.identity:
+    if PlannedRun(trial.config).identity != trial.identity:
         raise InputError(FILE_CHANGED)
-    if trial.behaviour and planned.behaviour and planned.behaviour.change_since(trial.behaviour):
-        raise InputError("pdabench's own code has changed since the command began")
+    if change := change_since(trial.code, trial.code):
+        raise InputError(f"since the command began, {change}")
 
 
 @contextmanager
@@ -99,9 +99,8 @@ def serve(channel: int, lifeline: int) -> None:
         with heavy_imports():
             from pdabench.data.sharing import sharing_data
             from pdabench.models.kernels.agreement import sharing_verdicts
-            from pdabench.training.rehearsal import remembering
 
-        with remembering(), sharing_data(), sharing_verdicts():
+        with sharing_data(), sharing_verdicts():
             _run_trials(Connection(channel))
     except (interrupts.Interrupted, EOFError):
         sys.exit(128 + signal.SIGTERM)

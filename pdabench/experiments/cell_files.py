@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.analysis.cells import FORMAT, TESTS, Cell
+from pdabench.code_versions.parts import FALSIFY, SELECTION, TRAINING, parts_of_backbone
+from pdabench.code_versions.stamp import change_since
 from pdabench.errors import InputError, warn
 from pdabench.execution.trials import settings_in_words
-from pdabench.experiments.cell_plan import MOST_SEEDS, CellPlan, behaviour_of
+from pdabench.experiments.cell_plan import MOST_SEEDS, CellPlan
 from pdabench.experiments.suite import Suite
 from pdabench.models.budget import NEAR_ENOUGH
 from pdabench.provenance import provenance
+from pdabench.runs.migrations import SOURCE_OF_0_2
 from pdabench.storage import DamagedFileError, check_format, read_json, write_text
 from pdabench.text import read_text
 from pdabench.version import __version__
@@ -23,9 +26,10 @@ from pdabench.wording import with_texts, without_paths
 
 _MOST_BYTES, _MOST_ROWS, _LONGEST_NAME = 20_000_000, 200, 400
 _EARLIER_PROTOCOL = (
-    "It comes from pdabench 0.1.0, which trained otherwise and scored all positions of the longer "
-    "strings. So it is ranked with no other row."
+    "it comes from pdabench 0.1.0, which trained otherwise and scored all positions of the longer "
+    "strings"
 )
+_SHARED_CODE = (TRAINING, SELECTION, FALSIFY)
 
 
 def write_cells(
@@ -94,17 +98,32 @@ def others_cells(path: Path, suite: Suite, plans: Sequence[CellPlan]) -> list[Ce
     if not (cells := [cell for cell in cells if cell.language in metrics]):
         raise InputError(f"{path} has no row on any of these languages: {', '.join(metrics)}")
     if content["format"] == 1:
-        apart = [
-            {"conditions": f"{path} {n}", "notes": [_EARLIER_PROTOCOL]} for n in range(len(cells))
-        ]
-        cells = [cell.model_copy(update=update) for cell, update in zip(cells, apart, strict=True)]
-        return [cell for cell in cells if cell.metric == metrics[cell.language]]
+        cells = [cell for cell in cells if cell.metric == metrics[cell.language]]
+        return [cell.unranked_because(_EARLIER_PROTOCOL) for cell in cells]
     causes = [_mismatch(cell, plans) for cell in cells]
     if all(causes):
         raise InputError(f"{path}: {causes[0]}")
     for cause in filter(None, causes):
         warn(f"{path}: {cause}, so it is left out")
-    return [cell for cell, cause in zip(cells, causes, strict=True) if not cause]
+    made_by = content.get("provenance")
+    source = made_by.get("source") if isinstance(made_by, dict) else None
+    fitting = (cell for cell, cause in zip(cells, causes, strict=True) if not cause)
+    return [
+        cell.unranked_because(change) if (change := code_change_since(cell, source)) else cell
+        for cell in fitting
+    ]
+
+
+def code_change_since(cell: Cell, source: str | None = None) -> str:
+    """Say why today's code would not make a stored cell, or return "".
+
+    `source` is the digest of the package that made it, for a cell that names no versions.
+    """
+    if not cell.code and source != SOURCE_OF_0_2:
+        return "it is not known which code made it"
+    parts = [*_SHARED_CODE, *(cell.code or parts_of_backbone(cell.backbone))]
+    change = change_since(cell.code, dict.fromkeys(parts))
+    return change and f"since it was made, {change}"
 
 
 def _problems_of(cells: Sequence[Cell]) -> Iterator[str]:
@@ -150,9 +169,6 @@ def _mismatch(cell: Cell, plans: Sequence[CellPlan]) -> str:
     budget, limit = plan.config.model.parameters or 0, plan.method.steps or cell.step_limit
     if abs((cell.parameters or 0) - budget) > NEAR_ENOUGH * budget or cell.step_limit != limit:
         return f"{name} has another size or step limit than its settings give"
-    today = behaviour_of(plan.config)
-    if today and not (cell.behaviour and cell.behaviour.data == today.data):
-        return f"{name} was trained on other strings than this pdabench draws"
     return ""
 
 

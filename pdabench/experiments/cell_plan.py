@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from pdabench.code_versions.parts import FALSIFY, SELECTION, parts_that_train
 from pdabench.config.fields import Integer, Number, Section, as_list
 from pdabench.config.identity import digest
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
-from pdabench.runs.behaviour import Behaviour
 from pdabench.start_up import heavy_imports
 
 MOST_SEEDS = 100
@@ -144,6 +144,11 @@ class CellPlan:
         return digest([self.identity, self.depths, self.protocol])
 
     @property
+    def code_parts(self) -> list[str]:
+        """The parts of pdabench's code that make the cell's results."""
+        return [*parts_that_train(self.config), SELECTION, FALSIFY]
+
+    @property
     def protocol(self) -> list[object]:
         """What affects the results and is not in the config."""
         method = self.method
@@ -156,14 +161,6 @@ def _identity_of(config: Config) -> Settings:
         from pdabench.runs.identity import identify
 
     return identify(config)
-
-
-def behaviour_of(config: Config) -> Behaviour | None:
-    with heavy_imports():
-        from pdabench.tasks.data import data_module_of
-        from pdabench.training.rehearsal import rehearse
-
-    return rehearse(data_module_of(config))
 
 
 def rates_around(rate: float) -> list[float]:

@@ -12,16 +12,19 @@ from pdabench.analysis.convergence import (
 )
 from pdabench.analysis.lengths import curve_of
 from pdabench.analysis.selection import Validation, validation_of
+from pdabench.code_versions.stamp import versions_of
 from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of
 from pdabench.errors import DIVERGED, FALSIFY_FAILED, InputError
 from pdabench.execution.executor import recorded_causes
 from pdabench.execution.trials import Trial, plan_trials
 from pdabench.execution.worker import FILE_CHANGED, TEST_FAILED
-from pdabench.experiments.cell_plan import CellPlan, behaviour_of
+from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.search import Choice, SearchState, search
 from pdabench.grouping import collected
 from pdabench.runs.counterexamples import Falsification, SearchOutcome
+from pdabench.runs.findings import is_of_todays_code
+from pdabench.runs.fingerprint import are_other_models
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores
@@ -107,15 +110,15 @@ class CellRuns:
         settings = plan.settings | own | ({"trainer.compile": True} if self.compiles else {})
         (trial,) = plan_trials([(names | plan.changed | own, settings)], self._out)
         trial.name, trial.is_picked = f"{plan.backbone} on {plan.language}", seed in self.seeds
-        trial.behaviour, trial.search = behaviour_of(trial.config), digest(plan.method.rates)[:8]
+        trial.code, trial.search = versions_of(plan.code_parts), digest(plan.method.rates)[:8]
         if plan.settings["model.backbone"] != plan.backbone:
             trial.model_name = plan.backbone
         self.reused += trial.status == "done"
         self._untrained += [trial] * (trial.status == "waiting")
-        # Without a rehearsal, nothing says that today's code would diverge as well.
+        # The folder is of today's code, which would diverge again. For format 1 that is not known.
         cause = self._causes.get(trial.folder.path.name, "")
         has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()
-        if trial.status == "waiting" and has_diverged and trial.folder.behaviour():
+        if trial.status == "waiting" and has_diverged and trial.folder.record()["format"] > 1:
             trial.status, trial.cause = "failed", cause
         if trial.is_picked:
             self._ask_for_findings(trial)
@@ -156,13 +159,13 @@ class CellRuns:
             target=plan.method.stop_at,
             step_limit=plan.method.steps,
             parameters=self.parameters,
+            code=versions_of(plan.code_parts),
             conditions=plan.conditions,
             notes=self.notes,
         )
         if self.has_ended:
             self._cell = cell
             cell.search = self._shipped.search if self._shipped else self._search_runs()
-            cell.behaviour = behaviour_of(plan.at_depth(cell.deepest))
             self._add_scores(cell)
         return cell
 
@@ -189,6 +192,9 @@ class CellRuns:
         runs = [_finished(trial) for trial in trials if not _has_diverged(trial)]
         if not runs:
             cell.error = f"every seed diverged at the picked rate: {trials[0].cause}"
+            return
+        if any(are_other_models(run.fingerprint, runs[0].fingerprint) for run in runs):
+            cell.error = "its class changed between its seeds. Give the command again."
             return
         first, (cell.layers, cell.lr) = runs[0].result, picked
         cell.runs = [str(run.folder.path) for run in runs]
@@ -253,7 +259,8 @@ class CellRuns:
     def _long_of(self, run: FinishedRun) -> Retest | None:
         own = settings_of(run.config)
         changed = {key: value for key, value in self.long_test.items() if value != own[key]}
-        return next((test for test in run.other_tests if test.settings == changed), None)
+        tests = (test for test in run.other_tests if is_of_todays_code(test.source, "tests"))
+        return next((test for test in tests if test.settings == changed), None)
 
     def _tests_of(self, run: FinishedRun) -> dict[str, Scores]:
         long = self._long_of(run) if self.long_test else None
@@ -295,7 +302,8 @@ def _at_the_baseline(seed: int, others: list[SeedResult]) -> SeedResult:
 
 
 def _default_search_of(run: FinishedRun) -> Falsification | None:
-    return next((found for found in run.falsifications if not found.source.settings), None)
+    searches = (each for each in run.falsifications if not each.source.settings)
+    return next((s for s in searches if is_of_todays_code(s.source, "counterexamples")), None)
 
 
 def _has_diverged(trial: Trial) -> bool:

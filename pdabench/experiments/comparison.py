@@ -1,19 +1,21 @@
 """One call of `compare`: which cells are shipped or known already, and which must be trained."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pdabench.analysis.cells import FORMAT, Cell, by_language
+from pdabench.analysis.cells import FORMAT, Cell, by_language, ranked
 from pdabench.analysis.suite_summary import summaries_of
 from pdabench.analysis.variants import with_variants
+from pdabench.code_versions.stamp import refuse_if_edited
 from pdabench.errors import InputError, warn
 from pdabench.execution.executor import Executor
 from pdabench.execution.local import default_jobs
 from pdabench.execution.trials import Trial
 from pdabench.experiments.cell_cost import Cost, costs_of
-from pdabench.experiments.cell_files import others_cells
+from pdabench.experiments.cell_files import code_change_since, others_cells
 from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
 from pdabench.experiments.checks import check_cells
@@ -22,8 +24,10 @@ from pdabench.experiments.stored_cells import EarlierCells, ShippedCells
 from pdabench.experiments.suite import Suite
 from pdabench.grouping import grouped_by
 from pdabench.provenance import provenance
-from pdabench.runs.folder import RunFolder
+from pdabench.runs.folder import RunFolder, exclusive
 from pdabench.wording import without_paths
+
+_ROUNDING = 2e-4
 
 
 class SuiteComparison:
@@ -34,13 +38,13 @@ class SuiteComparison:
 
     def __init__(self, request: Request, out: Path) -> None:
         self.request, self.out, self.plans = request, out, request.plans()
-        suite, plans, self._all_shipped = request.suite, self.plans, ShippedCells()
-        theirs = _others_rows(request.results, suite, plans)
-        self._earlier = EarlierCells(out)
+        refuse_if_edited({part for plan in self.plans for part in plan.code_parts})
+        self._from_files = _others_rows(request.results, request.suite, self.plans)
+        self._all_shipped = ShippedCells()
         self._shipped: dict[str, Cell] = {}
         self._runs: dict[str, CellRuns] = {}
-        for plan in plans:
-            cell = None if request.retrain else self._all_shipped.find(plan)
+        for plan in self.plans:
+            cell = self._usable_shipped_cell(plan)
             if cell is None or len(cell.seeds) < plan.method.seeds:
                 self._runs[plan.key] = CellRuns(plan, out / "runs", cell)
             else:
@@ -48,26 +52,42 @@ class SuiteComparison:
                 seeds = cell.seeds[: plan.method.seeds if "seeds" in request.given else None]
                 self._shipped[plan.key] = cell.model_copy(update={"seeds": seeds})
         check_cells(list(self._runs.values()))
-        self._others = self._earlier.beside(suite, plans, request.only)
-        if not (request.retrain or request.only):
-            self._others += self._all_shipped.beside(suite, [*self._others, *self._asked()])
-        self._others += theirs
-        for backbone, change in self._all_shipped.outdated.items():
-            warn(f"the shipped results of {backbone} are not used: {change}")
 
-    def run(self, executor: Executor) -> None:
-        """Train and test what is missing, and keep each row for later calls as it ends."""
+    def _usable_shipped_cell(self, plan: CellPlan) -> Cell | None:
+        cell = None if self.request.retrain else self._all_shipped.find(plan)
+        if cell and (change := code_change_since(cell)):
+            warn(f"the shipped results of {plan.backbone} are not used: {change}")
+            return None
+        return cell
+
+    def planned_cells(self) -> list[Cell]:
+        """Return the table as it stands before anything is trained."""
+        return self._table(EarlierCells(self.out).beside(self.request, self.plans))
+
+    @contextmanager
+    def run(self, executor: Executor) -> Iterator[list[Cell]]:
+        """Train and test what is missing, and give the table. Meanwhile `out` is locked.
+
+        Each row is kept for later calls as it ends.
+        """
         cells, kept = self._runs.values(), list[Cell]()
-
-        def needed() -> list[Trial]:
-            if len(ended := [runs.cell() for runs in cells if runs.has_ended]) > len(kept):
-                kept[:] = ended
-                self._earlier.add(self.request.suite, ended)
-            return [trial for runs in cells for trial in runs.trials()]
-
         if executor.name == "local" and executor.jobs is None:
             executor = replace(executor, jobs=self.default_jobs)
-        executor.run(needed, self.out / "runs", lambda: sum(len(r.depths_left()) for r in cells))
+        with exclusive(self.out):
+            # Only under the lock, or the rows of a command that ended meanwhile would be lost.
+            earlier = EarlierCells(self.out)
+            earlier_rows = earlier.beside(self.request, self.plans)
+
+            def needed() -> list[Trial]:
+                if len(ended := [runs.cell() for runs in cells if runs.has_ended]) > len(kept):
+                    kept[:] = ended
+                    earlier.add(self.request.suite, ended)
+                return [trial for runs in cells for trial in runs.trials()]
+
+            executor.run(
+                needed, self.out / "runs", lambda: sum(len(r.depths_left()) for r in cells)
+            )
+            yield self._table(earlier_rows)
 
     @property
     def default_jobs(self) -> int:
@@ -94,10 +114,31 @@ class SuiteComparison:
             for cell, plan in zip(cells, self.plans, strict=True)
         ]
 
-    def cells(self) -> list[Cell]:
+    def _table(self, earlier_rows: Sequence[Cell]) -> list[Cell]:
         """Return the whole table, by language, with the cells that were asked for first."""
-        cells = with_variants([*self._asked(), *self._others], self.request.varied)
+        request, ours = self.request, [*self._asked(), *earlier_rows]
+        if not (request.retrain or request.only):
+            ours += self._all_shipped.beside(request.suite, ours)
+        theirs = [_unranked_if_on_other_data(cell, ours) for cell in self._from_files]
+        cells = with_variants([*ours, *theirs], request.varied)
         return [cell for own in grouped_by(cells, lambda c: c.language).values() for cell in own]
+
+
+def _unranked_if_on_other_data(cell: Cell, ours: Sequence[Cell]) -> Cell:
+    """Check someone else's row by its baselines, which a seed's strings alone decide."""
+    rivals = (
+        o for o in ranked(ours) if (o.language, o.conditions) == (cell.language, cell.conditions)
+    )
+    baselines = {s.seed: s.baselines for o in rivals for s in o.seeds if not s.has_diverged}
+    for seed in cell.seeds:
+        for test, theirs in seed.baselines.items():
+            here = baselines.get(seed.seed, {}).get(test, theirs)
+            if not (cell.is_unranked or seed.has_diverged) and abs(theirs - here) > _ROUNDING:
+                return cell.unranked_because(
+                    f"its seed {seed.seed} has a baseline of {theirs:.4f} on `{test}`, and here "
+                    f"that is {here:.4f}, which means other strings or another metric"
+                )
+    return cell
 
 
 def _others_rows(paths: Sequence[Path], suite: Suite, plans: Sequence[CellPlan]) -> list[Cell]:

@@ -1,6 +1,6 @@
 """Cells that were trained before: those that ship, and those of earlier commands in `--out`.
 
-One is shown only if it was made under the same settings, by code that behaves as today's does.
+One is ranked only if it was made under the same settings, by the same versions of the code.
 """
 
 import warnings
@@ -10,18 +10,19 @@ from pathlib import Path
 
 from pdabench.analysis.cells import Cell
 from pdabench.config.identity import digest
-from pdabench.config.keys import Settings, settings_of
-from pdabench.config.resolve import validate
+from pdabench.config.keys import Settings
+from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.config.shipped import shipped
 from pdabench.errors import InputError, PdabenchWarning, warn
-from pdabench.experiments.cell_files import read_cells, write_cells
-from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan, behaviour_of
+from pdabench.experiments.cell_files import code_change_since, read_cells, write_cells
+from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan
+from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
-from pdabench.runs.behaviour import Behaviour
 from pdabench.runs.copies import backbone_places
 from pdabench.runs.folder import RunFolder
-from pdabench.user_code.code import meaning_of
+from pdabench.training.reuse import PlannedRun
+from pdabench.user_code.meaning import meaning_of
 
 
 class ShippedCells:
@@ -30,27 +31,14 @@ class ShippedCells:
     def __init__(self) -> None:
         paths = sorted(shipped("suites").glob("results/*.json"))
         self._by_key = {cell.key: cell for path in paths for cell in read_cells(path)}
-        self._unchanged, self._changed = set[str](), set[str]()
-        self.outdated: dict[str, str] = {}
-        """For each backbone whose shipped results today's code would not give, the cause."""
 
-    def find(self, plan: CellPlan, is_asked: bool = True) -> Cell | None:
-        """Return the shipped cell for a plan, with all its seeds.
-
-        To save time, a cell that was not asked for is not rehearsed if its backbone and its
-        language have each behaved as they did in another cell, and in none otherwise.
-        """
+    def find(self, plan: CellPlan) -> Cell | None:
+        """Return the shipped cell for a plan. It is unranked if today's code would not make it."""
         if (cell := self._by_key.get(plan.key)) is None:
             return None
-        parts = {f"backbone {cell.backbone}", f"language {cell.language}"}
-        if is_asked or not parts <= self._unchanged or not parts.isdisjoint(self._changed):
-            if change := _change_since(cell, behaviour_of(plan.at_depth(cell.deepest))):
-                self.outdated.setdefault(plan.backbone, change)
-                self._changed |= parts
-                return None
-            self._unchanged |= parts
         names = {n: getattr(plan, n) for n in ("language", "backbone", "changed", "conditions")}
-        return cell.model_copy(update=names | {"is_stored": True})
+        cell = cell.model_copy(update=names | {"is_stored": True})
+        return cell.unranked_because(change) if (change := code_change_since(cell)) else cell
 
     def beside(self, suite: Suite, shown: Sequence[Cell]) -> list[Cell]:
         """Return the shipped cells of all other backbones that were trained as one `shown` was."""
@@ -64,7 +52,7 @@ class ShippedCells:
                     continue
                 with suppress(InputError):
                     plan = _plan_like(cell, suite, alike.backbone)
-                    found += filter(None, [self.find(plan, is_asked=False)])
+                    found += filter(None, [self.find(plan)])
         return found
 
     def made_under(self, conditions: str) -> list[Cell]:
@@ -93,12 +81,6 @@ def _at_any_limit(cell: Cell | CellPlan) -> str:
     return digest([cell.language, cell.backbone, cell.changed | {"steps": None}])
 
 
-def _change_since(cell: Cell, today: Behaviour | None) -> str:
-    if cell.behaviour is None or today is None or not today.is_comparable_to(cell.behaviour):
-        return "it is not known which code made them"
-    return today.change_since(cell.behaviour)
-
-
 class EarlierCells:
     """The rows that earlier commands trained into one `--out` folder."""
 
@@ -106,17 +88,19 @@ class EarlierCells:
         self._out, self._path = out, out / "cells.json"
         self._cells = read_cells(self._path) if self._path.exists() else []
 
-    def beside(self, suite: Suite, asked: Sequence[CellPlan], only: bool) -> list[Cell]:
+    def beside(self, request: Request, asked: Sequence[CellPlan]) -> list[Cell]:
         """Return those that `asked` does not replace, and whose settings the suite still gives.
 
-        With `only`, they must be of the backbones that are asked for.
+        Under `--only`, they must be of the backbones that are asked for. One whose name has been
+        given to another model is dropped for good.
         """
+        suite, only = request.suite, request.only
         replaced, found = (
             {name for plan in asked for name in (_row_of(plan), _at_any_limit(plan), plan.key)},
             [],
         )
         names = {plan.backbone for plan in asked}
-        for cell in self._cells:
+        for cell in list(self._cells):
             if {_row_of(cell), _at_any_limit(cell), cell.key} & replaced or (
                 only and cell.backbone not in names
             ):
@@ -125,17 +109,17 @@ class EarlierCells:
                 continue
             runs = [self._out / "runs" / name for name in cell.runs]
             try:
-                config = RunFolder(runs[0]).config()
-                deepest = validate(settings_of(config) | {"model.layers": cell.deepest})
-                # That would run code which this command does not name.
-                today = cell.behaviour if config.model.trust_remote_code else behaviour_of(deepest)
-                change = _change_since(cell, today)
+                config = (folder := RunFolder(runs[0])).config()
+                change = code_change_since(cell, folder.record()["source"])
             except InputError as error:
                 change = str(error)
+            if not change and cell.backbone in names and _is_another_model(suite, cell, folder):
+                change = f"{cell.backbone} is now another model. Name that language to train it."
+                self._cells.remove(cell)
             if change:
                 warn(f"the earlier row of {cell.backbone} on {cell.language} is left out: {change}")
                 continue
-            notes = [*cell.notes, *_edits_since(RunFolder(runs[0]), config)]
+            notes = [*cell.notes, *_edits_since(folder, config)]
             found.append(cell.model_copy(update={"runs": list(map(str, runs)), "notes": notes}))
         return found
 
@@ -148,6 +132,21 @@ class EarlierCells:
         )
         kept = {_row_of(cell): cell for cell in (*old, *new) if cell.seeds}
         write_cells(list(kept.values()), self._path, with_runs=True)
+
+
+def _is_another_model(suite: Suite, cell: Cell, folder: RunFolder) -> bool:
+    """Return whether the cell's name would no longer make its run, so that a row would mix two."""
+    trained = folder.config()
+    picked = {
+        "model.layers": trained.model.layers,
+        "model.lr": trained.model.lr,
+        "seed": trained.seed,
+    }
+    try:
+        plan = suite.plan(cell.language, cell.backbone, cell.changed)
+        return bool(PlannedRun(resolve(plan.settings | picked)).change_since(folder))
+    except InputError:
+        return True
 
 
 def _belongs_to(suite: Suite, cell: Cell) -> bool:

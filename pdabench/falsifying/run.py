@@ -15,6 +15,7 @@ from pdabench.falsifying.patterns import in_common
 from pdabench.falsifying.search import Search, Symbols
 from pdabench.formal.strings import Strings
 from pdabench.models.importing import blamed_on_backbone
+from pdabench.randomness import keeping_random_state
 from pdabench.runs.counterexamples import HEAD_OF_METRIC, NO_ANSWER, Counterexample, Falsification
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
@@ -45,7 +46,7 @@ def falsify_run(
         raise InputError(cause)
     data, _ = open_data(folder, {}, trust_code)
     assert isinstance(data, PDADataModule)
-    with torch.random.fork_rng([]), torch.no_grad(), blamed_on_backbone(data.config.model):
+    with keeping_random_state(), torch.no_grad(), blamed_on_backbone(data.config.model):
         judge, phases, parameters = judge_of(folder, data)
         trained_up_to = int(data.splits["train"].accepted.lengths.max())
         usual = max(
@@ -72,7 +73,12 @@ def falsify_run(
             exact_by_metric=search.exact_up_to,
             in_common=in_common(judge, list(search.failures), trained_up_to),
             notes=late if search.is_cut_short else {},
-            source=source_of(folder, phases, {k: v for k, v in limits.items() if v is not None}),
+            source=source_of(
+                folder,
+                "counterexamples",
+                phases,
+                {k: v for k, v in limits.items() if v is not None},
+            ),
         )
     add_finding(folder, "counterexamples", "search", finding)
     return finding

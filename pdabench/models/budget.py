@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from pdabench.errors import InputError, warn
+from pdabench.randomness import keeping_random_state
 
 # A class may take only some widths, such as multiples of its number of heads.
 LARGEST_GAP = 64
@@ -25,7 +26,7 @@ def count_parameters(build: Callable[[], nn.Module], width: int) -> int:
     if width > _WIDEST_TO_BUILD:
         with suppress(InputError), torch.device("meta"):
             return parameters_of(build())
-    with torch.random.fork_rng([]):
+    with keeping_random_state():
         return parameters_of(build())
 
 

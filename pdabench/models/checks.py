@@ -1,8 +1,8 @@
 """Finds the faults of a backbone that would give wrong numbers without any error."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from pdabench.models.conventions import auxiliary_losses
 from pdabench.models.hardware import CPU, Hardware, candidates
 from pdabench.models.importing import blamed_on
 from pdabench.models.mixers import UsersBlock
+from pdabench.models.repeatability import Maker, fault_in_reloading, is_built_alike
 
 # No two sizes are equal, so swapped dimensions show.
 _LENGTHS = (11, 4, 1, 8)
@@ -28,8 +29,6 @@ _TOLERANCE_ACROSS_SHAPES, _LOOSEST_TOLERANCE = 5e-4, 0.05
 _ALL_CUTS_UP_TO = 128
 _POSITIONS_AT_ONCE = 2**14
 _DRAWS_OF_WEIGHTS = 8
-
-Maker = Callable[[], nn.Module]
 
 
 class Checked(NamedTuple):
@@ -50,7 +49,7 @@ def hardware_for(make: Maker, input_size: int, lengths: Sequence[int] = _LENGTHS
     errors: dict[torch.device, InputError] = {}
     for hardware in candidates():
         try:
-            with _seeded(hardware), torch.no_grad():
+            with hardware.seeded(), torch.no_grad():
                 inputs = torch.randn(len(lengths), max(lengths), input_size)
                 _run(hardware, hardware.place(make()), inputs, torch.tensor(lengths))
         except InputError as error:
@@ -67,11 +66,25 @@ def check(make: Maker, input_size: int, hidden_size: int) -> Checked:
     with suppress(InputError):
         hardware = hardware_for(make, input_size)
         hardware = hardware_for(make, input_size, [_LONG_INPUT])
-    with _seeded(hardware), torch.enable_grad():
+    with hardware.seeded(), torch.enable_grad():
         checks = _Checks(make, hardware, input_size, hidden_size)
         if fault := next(checks.faults(), None):
             raise InputError(f"model.backbone: {_name_of(checks.backbone)} {fault}")
         return Checked(hardware, checks.auxiliary, checks.steps_in_python())
+
+
+def check_before_training(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
+    """Refuse a backbone whose run, on strings of up to `length`, would not repeat or open again."""
+    fault = fault_in_reloading(make, hardware, input_size, max(length, _LONG_INPUT))
+    if not fault and not is_built_alike(make, hardware):
+        fault = (
+            "gets other first weights each time from one seed, so no run of it would repeat. Draw "
+            "them from torch, `numpy.random` or `random`, which `seed` reaches, and not from an "
+            "unseeded generator such as `default_rng()`."
+        )
+    if fault:
+        with hardware.seeded():
+            raise InputError(f"model.backbone: {_name_of(make())} {fault}")
 
 
 def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
@@ -80,7 +93,7 @@ def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: 
     Such a leak often begins at the end of a first chunk. If the backbone fails on so many steps,
     as one with a table of positions does, it is tried on half as many.
     """
-    with _seeded(hardware), torch.no_grad():
+    with hardware.seeded(), torch.no_grad():
         _open_gates(backbone := hardware.place(make()))
         while backbone.causal and length > max(_LENGTHS):
             try:
@@ -94,13 +107,6 @@ def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: 
                 f"model.backbone: {_name_of(backbone)} {_claim_of(backbone)}, but on "
                 f"{length} steps its outputs before step {step} depend on later symbols"
             )
-
-
-@contextmanager
-def _seeded(hardware: Hardware) -> Iterator[None]:
-    with hardware.keeping_random_state(), torch.inference_mode(False):
-        hardware.seed(0)
-        yield
 
 
 def _run(hardware: Hardware, backbone: nn.Module, inputs: Tensor, lengths: Tensor) -> Any:
@@ -176,6 +182,8 @@ class _Checks:
                 yield from (fault + mode for fault in self._leaks())
             self.backbone.eval()
             yield from self._alone()
+        if fault := fault_in_reloading(self._make, self._hardware, self._inputs.shape[2]):
+            yield fault
 
     def steps_in_python(self) -> bool:
         self.backbone.train()

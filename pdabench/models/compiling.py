@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pdabench.errors import warn
 from pdabench.models.conventions import auxiliary_losses
-from pdabench.models.hardware import Hardware
+from pdabench.randomness import keeping_random_state
 
 # A comparison's worker meets a width for each language and depth, and torch would stop at 8.
 _MOST_SHAPES = 64
@@ -54,7 +54,7 @@ class CompiledBackbone:
         buffers = [buffer.clone() for buffer in backbone.buffers()]
         inputs = inputs.detach().requires_grad_(inputs.requires_grad)
         trained = [leaf for leaf in (inputs, *backbone.parameters()) if leaf.requires_grad]
-        with Hardware(inputs.device).keeping_random_state():
+        with keeping_random_state(inputs.device):
             output = forward(backbone, inputs, lengths)
             loss = sum(auxiliary_losses(backbone).values(), output.float().sin().sum())
             gradients = torch.autograd.grad(loss, trained, materialize_grads=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.models.conventions import autocast_users_layers
+from pdabench.randomness import keeping_random_state, seed_cpu_generators
 
 # Deterministic training needs this, and some versions of torch read it only at their first matrix
 # product on a GPU. The checks of a user's class come before any Trainer could set it.
@@ -35,12 +36,16 @@ class Hardware(NamedTuple):
         return output.cpu() if isinstance(output, Tensor) else output
 
     def seed(self, seed: int) -> None:
-        torch.default_generator.manual_seed(seed)
+        seed_cpu_generators(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
 
-    def keeping_random_state(self) -> AbstractContextManager[Any]:
-        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """Meanwhile the generators run from a fixed seed. Afterwards they are as they were."""
+        with keeping_random_state(self.device), torch.inference_mode(False):
+            self.seed(0)
+            yield
 
     @property
     def rounding(self) -> float:

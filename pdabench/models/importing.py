@@ -17,8 +17,10 @@ from torch import Tensor, nn
 from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import UserClass, classes_in, short_name
 from pdabench.errors import InputError, suggest
+from pdabench.randomness import keeping_random_state, seed_cpu_generators
 from pdabench.user_code.code import module_file
 from pdabench.user_code.namespace import namespace_of, search_in
+from pdabench.user_code.opened_files import noting_opened_files
 
 NOT_DETERMINISTIC = " does not have a deterministic implementation"
 """Part of an error of torch's, which `fit` mends by trying again."""
@@ -41,13 +43,14 @@ def import_source(user_class: UserClass) -> ModuleType:
     elif user_class.is_file and not namespace_of(Path(source).parent).copied_from:
         # For libraries that import a module by its name, as Hydra does.
         search_in(Path(source).parent)
-    # Whatever the module draws as it loads must not move the seeded weights.
+    # What the module draws as it loads is the same in every process, and moves no seeded weights.
     with (
         blamed_on(f"importing {source}", key),
         torch.device("cpu"),
-        torch.random.fork_rng([]),
+        keeping_random_state(),
         in_its_folder(source),
     ):
+        seed_cpu_generators(0)
         if user_class.is_file:
             return namespace_of(Path(source).parent).load(Path(source))
         return import_module(source)
@@ -84,9 +87,12 @@ def name_of(kind: type) -> str:
 
 @contextmanager
 def in_its_folder(source: str) -> Iterator[None]:
-    """Meanwhile, a user's code is in the folder that it changed to. Ours stays where it was."""
+    """Meanwhile, a user's code is in the folder that it changed to. Ours stays where it was.
+
+    The files that it reads are noted, so that a run can keep them.
+    """
     start = _chosen_folders.get(source, Path.cwd())
-    with chdir(start):
+    with chdir(start), noting_opened_files(source):
         yield
         if Path.cwd() != start:
             _chosen_folders[source] = Path.cwd()

@@ -11,7 +11,13 @@ from pdabench.config.user_class import classes_in
 from pdabench.errors import InputError, Notes
 from pdabench.models.budget import LARGEST_GAP
 from pdabench.models.building import backbone_maker
-from pdabench.models.checks import Checked, check, check_long_inputs, hardware_for
+from pdabench.models.checks import (
+    Checked,
+    check,
+    check_before_training,
+    check_long_inputs,
+    hardware_for,
+)
 from pdabench.models.conventions import marked_options
 from pdabench.models.hardware import Hardware
 from pdabench.models.mixers import width_notes
@@ -54,6 +60,15 @@ def check_user_backbone_at(
     if classes_in(config.backbone):
         make = partial(backbone_maker(config), input_size, width)
         check_long_inputs(make, hardware, input_size, length)
+
+
+def check_user_backbone_repeats(
+    length: int, config: ModelConfig, hardware: Hardware, input_size: int, width: int
+) -> None:
+    """Refuse a user's class whose run would not repeat, or would not open again."""
+    if classes_in(config.backbone):
+        make = partial(backbone_maker(config), input_size, width)
+        check_before_training(make, hardware, input_size, length)
 
 
 def notes_on_conventions(model: nn.Module, checked: Checked) -> Notes:

@@ -16,6 +16,7 @@ from pdabench.probing import probes
 from pdabench.probing.experiments import NoSwapError, slot_experiment, state_experiment
 from pdabench.probing.interventions import intervene
 from pdabench.probing.probed_model import Labelled, ProbedModel, Read
+from pdabench.randomness import keeping_random_state, seed_generators
 from pdabench.runs.checkpoints import Checkpoints
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
@@ -26,7 +27,6 @@ from pdabench.runs.result import FORMAT
 from pdabench.tasks.oracle.data import PDADataModule
 from pdabench.tasks.oracle.module import OracleModule
 from pdabench.training.phase import set_precision
-from pdabench.training.seeding import seed_torch
 from pdabench.training.stored import check_phase, open_data, trained_module
 
 STRINGS = 2_000
@@ -50,15 +50,15 @@ def probe_run(
         )
     if data.language.slots > _MOST_SLOTS:
         raise InputError(f"probes take stacks of at most {_MOST_SLOTS} slots")
-    with torch.random.fork_rng([]):
+    with keeping_random_state():
         set_precision(module, torch.float32)
         module.requires_grad_(False)
         model = ProbedModel(module.encoder, _head(module, "symbol"), _head(module, "state"))
         train, test = (_labelled(data, split, strings, model) for split in ("train", "test"))
         # From the run's own seed, the twin has the weights that the run started with.
-        seed_torch(data.config.seed)
+        seed_generators(data.config.seed)
         untrained = model.untrained()
-        seed_torch(data.config.seed, _PROBING_STREAM)
+        seed_generators(data.config.seed, _PROBING_STREAM)
         records = probes.probe_all(model, untrained, train, test)
         swaps: list[dict[str, Any]] = []
         if obstacle := _obstacle(module, model):
@@ -79,7 +79,7 @@ def probe_run(
             "probes": [record for record in records if not record["target"].startswith(left_out)],
             "interventions": swaps,
             "notes": notes | why_not,
-            "source": source_of(folder, [phase], {"phase": phase, "strings": strings}),
+            "source": source_of(folder, "probes", [phase], {"phase": phase, "strings": strings}),
         }
     )
     add_finding(folder, "probes", f"phase-{phase}", finding)
@@ -120,7 +120,7 @@ def open_oracle(
     if not isinstance(data, PDADataModule):
         raise InputError(f"this needs a run of the task oracle, not of {data.config.task}")
     phase = _usual_phase(data.config, data.language.slots > 0) if phase is None else phase
-    with torch.random.fork_rng([]):
+    with keeping_random_state():
         module = trained_module(folder, data, phase)
     assert isinstance(module, OracleModule)
     return data, module, phase
@@ -137,7 +137,7 @@ def trained_backbone(folder: RunFolder, phase: int | None, trust_code: bool) -> 
     check_phase(config, phase)
     phase = _usual_phase(config, "stack_exact" in result.test) if phase is None else phase
     weights, prefix = Checkpoints(folder).load_phase(phase), "network.backbone."
-    with torch.random.fork_rng([]):
+    with keeping_random_state():
         size = weights["network.embedding.weight"].shape[1]
         backbone = backbone_maker(config.model)(size, result.hidden_size)
     own = {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}

@@ -1,6 +1,6 @@
 """What `test`, `probe` and `falsify` found, kept in a run's folder for the report.
 
-A finding names its `source`: the weights, the files and the settings that gave it.
+A finding names its `source`: the weights, the files, the settings and the code that gave it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from pdabench.code_versions.parts import FALSIFY, PROBES, TRAINING, parts_that_train
+from pdabench.code_versions.stamp import change_since, refuse_if_edited, versions_of
 from pdabench.config.identity import digest, is_same
 from pdabench.config.keys import Settings
 from pdabench.errors import InputError, warn
@@ -21,11 +23,24 @@ from pdabench.storage import read_json, write_json
 Finding = TypeVar("Finding", Retest, Probing, Falsification)
 
 
-def source_of(
-    folder: RunFolder, phases: Iterable[int], settings: Settings, files: Settings | None = None
-) -> Source:
-    """Return what a finding was made from. `files` has a digest for each setting that is a path."""
-    return Source(weights=folder.weights_digests(phases), settings=settings | (files or {}))
+PARTS_OF_KIND = {
+    "tests": [TRAINING],
+    "probes": [TRAINING, PROBES],
+    "counterexamples": [TRAINING, FALSIFY],
+}
+"""The parts of the code that make each kind of finding, beside the run's backbone."""
+
+
+def source_of(folder: RunFolder, kind: str, phases: Iterable[int], settings: Settings) -> Source:
+    """Return what a finding was made from. In `settings`, a digest stands for each path."""
+    refuse_if_edited(parts := [*parts_that_train(folder.config()), *PARTS_OF_KIND[kind]])
+    return Source(
+        weights=folder.weights_digests(phases), code=versions_of(parts), settings=settings
+    )
+
+
+def is_of_todays_code(source: Source, kind: str) -> bool:
+    return not change_since(source.code, [*source.code, *PARTS_OF_KIND[kind]])
 
 
 def add_finding(folder: RunFolder, kind: str, name: str, finding: Finding) -> None:

@@ -9,14 +9,23 @@ from functools import lru_cache
 from itertools import product, starmap
 from pathlib import Path
 
+from pdabench.code_versions.stamp import versions_in
 from pdabench.config.identity import digest, model_label
 from pdabench.config.keys import Settings, flatten
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.errors import DIVERGED, InputError
-from pdabench.runs.behaviour import Behaviour
+from pdabench.grouping import grouped_by
+from pdabench.provenance import changed_packages
 from pdabench.runs.counterexamples import Falsification
-from pdabench.runs.findings import Finding, finding_paths, read_finding
+from pdabench.runs.findings import (
+    PARTS_OF_KIND,
+    Finding,
+    finding_paths,
+    is_of_todays_code,
+    read_finding,
+)
+from pdabench.runs.fingerprint import Fingerprint, are_other_models
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import started_from_other_weights
 from pdabench.runs.misreading import misreading_note
@@ -39,12 +48,12 @@ class FinishedRun:
     probings: list[Probing]
     left_out: dict[Path, str]
     """Why each of its files that is not shown is left out."""
-    source: str = ""
-    """A short name for the version of pdabench's code that trained it."""
-    behaviour: Behaviour | None = None
+    record: Record = field(default_factory=dict)
+    """Its `run.json`, which says what code trained it."""
+    fingerprint: Fingerprint | None = None
     trial: Record = field(default_factory=dict)
     """What the record of its sweep or comparison says of it."""
-    falsifications: Sequence[Falsification] = ()
+    falsifications: list[Falsification] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -95,8 +104,7 @@ def load_run(folder: RunFolder) -> FinishedRun | None:
     config = validate(flatten(result.config))
     tests, probings = findings("tests", Retest), findings("probes", Probing)
     searches = findings("counterexamples", Falsification)
-    source = str(record.get("source") or record.get("pdabench"))[:8]
-    parts = (config, result, history, tests, probings, left_out, source, folder.behaviour())
+    parts = (config, result, history, tests, probings, left_out, record, folder.fingerprint())
     return FinishedRun(folder, record["identity"], *parts, _trial_of(folder), searches)
 
 
@@ -125,6 +133,7 @@ def find_runs(roots: Sequence[Path]) -> Found:
             found.problems[path] = f"unreadable: {error}"
     _mark_other_code(found.runs)
     _leave_out_repeats(found)
+    _leave_out_findings_of_other_code(found.runs)
     _account_for(trials, found)
     if not found.runs and not found.problems:
         raise InputError(f"no runs under {', '.join(map(str, roots))}")
@@ -212,26 +221,34 @@ def _mark_other_code(runs: Sequence[FinishedRun]) -> None:
 
     They are then shown side by side, and never averaged.
     """
-    families: dict[str, dict[str, list[FinishedRun]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        families[run.key("seed", "data.seed", "model.lr")][run.source].append(run)
-    for by_source in families.values():
+    for family in grouped_by(runs, lambda run: run.key("seed", "data.seed", "model.lr")).values():
         versions: dict[str, list[FinishedRun]] = {}
-        for source, own in by_source.items():
+        for code, same_code in grouped_by(family, _name_of_code).items():
             alike = (
                 name
                 for name, others in versions.items()
-                if not any(starmap(_differ_in_code, product(own, others)))
+                if not any(starmap(_differ_in_code, product(same_code, others)))
             )
-            versions.setdefault(next(alike, source), []).extend(own)
-        for name, own in versions.items() if len(versions) > 1 else ():
-            for run in own:
+            versions.setdefault(next(alike, code), []).extend(same_code)
+        for name, members in versions.items() if len(versions) > 1 else ():
+            for run in members:
                 run.identity["code"] = name
 
 
+def _name_of_code(run: FinishedRun) -> str:
+    """Return a short name that is equal for runs of the very same code."""
+    keys = ("pdabench", "source", "code", "packages", "fingerprint")
+    return digest([run.record.get(key) for key in keys])[:8]
+
+
 def _differ_in_code(run: FinishedRun, other: FinishedRun) -> bool:
-    ours, theirs = run.behaviour, other.behaviour
-    if ours and theirs and ours.is_comparable_to(theirs) and ours.change_since(theirs):
+    ours, theirs = run.record, other.record
+    parts = ours["code"] | theirs["code"]
+    if versions_in(ours["code"], parts) != versions_in(theirs["code"], parts):
+        return True
+    if changed_packages(ours["packages"], theirs["packages"]):
+        return True
+    if are_other_models(run.fingerprint, other.fingerprint):
         return True
     if len({started_from_other_weights(r.identity, r.result.format) for r in (run, other)}) > 1:
         return True
@@ -239,7 +256,25 @@ def _differ_in_code(run: FinishedRun, other: FinishedRun) -> bool:
         return False
     if run.result.data != other.result.data:
         return True
-    return not (ours and theirs) and run.result.test != other.result.test
+    return not (ours["code"] and theirs["code"]) and run.result.test != other.result.test
+
+
+def _leave_out_findings_of_other_code(runs: Sequence[FinishedRun]) -> None:
+    """Where the seeds of one model have findings of several versions, keep today's alone."""
+    fields = {"tests": "other_tests", "probes": "probings", "counterexamples": "falsifications"}
+    families = grouped_by(runs, lambda run: run.key("seed", "data.seed")).values()
+    for family, (kind, name) in product(families, fields.items()):
+        sources = [finding.source for run in family for finding in getattr(run, name)]
+        if len({digest(versions_in(each.code, PARTS_OF_KIND[kind])) for each in sources}) < 2:
+            continue
+        for run in family:
+            findings = getattr(run, name)
+            current = [each for each in findings if is_of_todays_code(each.source, kind)]
+            if len(current) < len(findings):
+                run.left_out[run.folder.path / kind] = (
+                    "made by another version of pdabench's code than those of other seeds"
+                )
+                findings[:] = current
 
 
 def _trials_of(sweep: Path) -> dict[Path, Record]:

@@ -21,7 +21,7 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.user_class import classes_in, short_name
 from pdabench.errors import InputError
-from pdabench.runs.behaviour import Behaviour
+from pdabench.runs.fingerprint import Fingerprint
 from pdabench.runs.migrations import current_config, current_record, current_result
 from pdabench.runs.result import FORMAT, Record, Result
 from pdabench.storage import (
@@ -125,16 +125,16 @@ class RunFolder:
         return digests
 
     def record(self) -> Record:
-        """Return `run.json`: the format, the identity, what the code did, and the id for W&B."""
+        """Return `run.json`: the format, the identity, the code's versions, and the id for W&B."""
         record = read_json(self.record_path, FORMAT)
         if not isinstance(record.get("identity"), dict) or not isinstance(record.get("id"), str):
             raise DamagedFileError(f"{self.record_path} is damaged: it has no identity")
         return current_record(record, self.path)
 
-    def behaviour(self) -> Behaviour | None:
-        """Return the rehearsal of the code that trained the run, if it has one."""
-        stored = self.record().get("behaviour")
-        return Behaviour.read(stored, self.record_path) if stored else None
+    def fingerprint(self) -> Fingerprint | None:
+        """Return what the user's class computed when the run began, if the run has one."""
+        stored = self.record().get("fingerprint")
+        return Fingerprint.read(stored, self.record_path) if stored else None
 
     def config(self) -> Config:
         self.record()

@@ -13,20 +13,22 @@ from pdabench.formal.files.loader import imported_files
 from pdabench.models.importing import import_source
 from pdabench.runs.copies import ENTRY, LANGUAGE, named_classes, renamed_classes
 from pdabench.runs.folder import RunFolder, starting_checkpoint
-from pdabench.user_code.code import Code, code_of, meaning_of
+from pdabench.user_code.code import Code, code_of
+from pdabench.user_code.meaning import meaning_of
 
 
-def identify(config: Config, exact: bool = False) -> Settings:
+def identify(config: Config, exact: bool = False, is_earlier: bool = False) -> Settings:
     """Return the identity of the run that `config` makes. This imports the user's classes.
 
     An `exact` identity names each file of the user's by its very bytes, and follows no imports.
+    With `is_earlier`, a class in `__main__` is named as in the runs of 0.2.0 and before.
     """
     contents: Settings = file_contents(config.data, config.definition.file_kind)
     if exact and config.data.file:
         contents["data.file"] = contents_digest([Path(config.data.file)])
     if config.model.init_from is not None:
         contents["model.init_from"] = contents_digest([starting_checkpoint(config.model.init_from)])
-    named = named_code(config).items()
+    named = named_code(config, is_earlier).items()
     classes = {place: code.exact_identity if exact else code.identity for place, code in named}
     contents |= renamed_classes(config, classes)
     return identity_of(config, contents | own_file_contents(config))
@@ -38,13 +40,15 @@ def own_file_contents(config: Config) -> Settings:
     return {key: contents_digest([Path(path)]) for key, path in paths.items() if path}
 
 
-def named_code(config: Config) -> dict[Path, Code]:
+def named_code(config: Config, is_earlier: bool = False) -> dict[Path, Code]:
     """Import the user's classes, and return their code as it is now."""
     found = {}
     for place, user_class in named_classes(config).items():
         import_source(user_class)
         is_backbone = user_class.key == "model.backbone"
-        found[place] = code_of(user_class, config.model.arguments if is_backbone else {})
+        found[place] = code_of(
+            user_class, config.model.arguments if is_backbone else {}, is_earlier
+        )
     return found
 
 
@@ -56,7 +60,10 @@ def files_to_keep(config: Config) -> dict[Path, bytes]:
         for file in (language, *imported_files(language)):
             files[LANGUAGE / file.relative_to(language.parent)] = file.read_bytes()
     for place, code in named_code(config).items():
-        files |= {place / name: source for name, source in code.files.items()}
+        files |= {
+            place / name: source
+            for name, source in (*code.files.items(), *code.opened_files.items())
+        }
         named = code.user_class
         if code.files and not named.is_file and named.source != "__main__":
             line = f"from {named.source} import {named.name.partition('.')[0]}\n"
@@ -69,5 +76,6 @@ def edited_files(folder: RunFolder, config: Config) -> Iterator[str]:
     for place, content in files_to_keep(config).items():
         with suppress(OSError):
             kept = (folder.path / place).read_bytes()
-            if kept != content and meaning_of(kept) != meaning_of(content):
+            is_code = place.suffix == ".py"
+            if kept != content and not (is_code and meaning_of(kept) == meaning_of(content)):
                 yield Path(*place.parts[2 if place.parts[0] == "callbacks" else 1 :]).as_posix()

@@ -1,7 +1,8 @@
 """Brings what an earlier release stored into today's shape, as it is loaded. No file is rewritten.
 
 This is the one module that knows old formats. Format 1 is that of pdabench 0.1.0, whose runs kept
-neither their data, nor the files that a class imports, nor a rehearsal of their code.
+neither their data nor the files that a class imports. Format 2 is that of 0.2.0, whose results do
+not name the versions of the code that made them.
 """
 
 import re
@@ -23,6 +24,8 @@ _WEAK_BASELINE = (
     "The stored baseline for recognition looks at symbol counts alone, and may be too low. "
     "`pdabench test` gives the best of all rules."
 )
+SOURCE_OF_0_2 = "eba8ff7af8169136"
+"""The digest of the package in release 0.2.0, which computed the first version of every part."""
 _ANOTHER_MODEL = {"0": "unknown"}
 _LAYERS_FOR_EVERY_KIND = {
     **dict.fromkeys(("lara_mini", "minimax"), 2),
@@ -66,11 +69,12 @@ def current_record(record: Record, folder: Path) -> Record:
     Format 1 named a class by the very bytes of its own file. That stays as `exact_identity`, by
     which the run's command finds it.
     """
+    record = {"code": {}, "packages": {}} | record
     if record["format"] > 1:
         return record
     identity = {k: v for k, v in record["identity"].items() if k != "data.corrections"}
     identity = _with_its_arguments(identity, 1)
-    unknown = {"source": None, "data": None, "behaviour": None, "exact_identity": identity}
+    unknown = {"source": None, "data": None, "exact_identity": identity}
     return record | unknown | {"identity": identity | _backbone_by_meaning(identity, folder)}
 
 
@@ -133,7 +137,7 @@ def current_result(result: Record, history: Callable[[], Sequence[Record]]) -> R
 
 def current_finding(finding: Record, result: Record) -> Record:
     """Take a file of `tests` or `probes`. Early ones named neither their weights nor their data."""
-    if "counterexamples" in finding:
+    if finding["format"] < 3 and "counterexamples" in finding:
         with suppress(KeyError, TypeError):
             finding = _current_search(finding)
     if finding["format"] > 1:
@@ -149,7 +153,7 @@ def current_finding(finding: Record, result: Record) -> Record:
 
 
 def _current_search(finding: Record) -> Record:
-    """Before 0.3.0, `falsify` counted slots from 1, and `shortest` was over all metrics."""
+    """Before format 3, `falsify` counted slots from 1, and `shortest` was over all metrics."""
 
     def from_zero(slot: re.Match[str]) -> str:
         return f"get slot {int(slot[1]) - 1} wrong, counting from 0 at the {slot[2]}"

@@ -20,7 +20,7 @@ def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
     stored = settings_of(config) | classes_to_open(folder, config)
     for named in set(classes_in(config.model.backbone)) & {*classes_in(stored["model.backbone"])}:
         code, recorded = (
-            code_of(named, config.model.arguments),
+            code_of(named, config.model.arguments, is_earlier=not record["code"]),
             record["identity"]["model.backbone"],
         )
         if code.identity not in recorded and code.exact_identity not in recorded:

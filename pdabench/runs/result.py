@@ -10,7 +10,7 @@ from pdabench.config.identity import digest
 from pdabench.errors import Notes
 from pdabench.storage import DamagedFileError
 
-FORMAT = 2
+FORMAT = 3
 """Of run.json, which also stands for config.yaml; of the other JSON files; and of their lines."""
 
 SEES_FUTURE = "The backbone sees later symbols, so its LM figures are not predictions."
@@ -106,9 +106,11 @@ class Phase(Stored):
 
 
 class Source(Stored):
-    """What a finding came from: a digest of each phase's weights, and its settings and files."""
+    """What a finding came from: a digest of each phase's weights, the code, and the settings."""
 
     weights: dict[str, str] = {}
+    code: dict[str, str] = {}
+    """The version of each part of pdabench that made it."""
     settings: Record
 
 

@@ -32,7 +32,11 @@ from pdabench.models.conventions import autocast_users_layers, auxiliary_losses
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.importing import blamed_on_backbone, name_of
 from pdabench.models.memory import check_model_fits
-from pdabench.models.user_backbone import check_user_backbone, check_user_backbone_at
+from pdabench.models.user_backbone import (
+    check_user_backbone,
+    check_user_backbone_at,
+    check_user_backbone_repeats,
+)
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import phase_of_checkpoint, read_weights
 from pdabench.runs.folder import RunFolder
@@ -100,6 +104,7 @@ class TaskModule(LightningModule, ABC):
         """What the checks learned of a user's backbone."""
         self.loss_sums: dict[str, Tensor] = {}
         self._may_have_auxiliary = bool(classes_in(settings.backbone))
+        self._may_train = False
         self._batches, self._rate = 0, settings.lr
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
         self._further_passes: Sequence[BatchPlan] = ()
@@ -217,7 +222,17 @@ class TaskModule(LightningModule, ABC):
         if (size := self.backbone_input_size()) is not None:
             check_user_backbone_at(length, self.settings, self.checked.hardware, size, self.width)
 
+    def check_before_training(self, length: int = 0) -> None:
+        """Refuse a user's backbone whose run would not repeat, or would not open again."""
+        if not self._may_train and (size := self.backbone_input_size()) is not None:
+            hardware = self.checked.hardware
+            check_user_backbone_repeats(length, self.settings, hardware, size, self.width)
+        self._may_train = True
+
     # Lightning's hooks
+
+    def on_fit_start(self) -> None:
+        self.check_before_training()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return optimizer_for(self.model, self.settings, self.trainer, self.step_limit)

@@ -51,7 +51,7 @@ def evaluate(
     if not ranks.is_first:
         return None
     settings = changes.data | changes.scoring
-    source = source_of(folder, evaluations, settings, changes.files)
+    source = source_of(folder, "tests", evaluations, settings | changes.files)
     found = Retest(**score_fields(data, module, evaluations, sources), source=source)
     _compare_with_result(folder, found)
     if phase is None and (changes.data or settings.keys() & DECODING_KEYS):

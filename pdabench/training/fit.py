@@ -5,6 +5,7 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
+from pdabench.code_versions.stamp import refuse_if_edited
 from pdabench.config.identity import differences
 from pdabench.config.schema import Config
 from pdabench.data.batching import Request
@@ -13,6 +14,7 @@ from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of
 from pdabench.models.memory import check_training_fits
 from pdabench.models.user_backbone import notes_on_conventions
+from pdabench.randomness import seed_generators
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import Checkpoints
 from pdabench.runs.folder import RunFolder, exclusive
@@ -32,23 +34,22 @@ from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.result import result_of, starting_notes
 from pdabench.training.reuse import PlannedRun
-from pdabench.training.seeding import seed_torch
 from pdabench.training.tracking import Tracker, logged_summary, under_sweep_agent
 from pdabench.user_code.namespace import edits_ignored
+from pdabench.user_code.notebook import describing_once
 
 
 @edits_ignored()
+@describing_once()
 def fit(config: Config, stored_run: RunFolder | None = None) -> tuple[RunFolder, Result] | None:
     """Return the folder and the result; or None on any rank but 0.
 
     `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
     """
     ranks, planned = Ranks(config), PlannedRun(config)
+    refuse_if_edited(planned.code)
     module = starting_module(planned.data, ranks)
-    if config.data.path:
-        # The rehearsal trains on these files too, so what cannot fit is refused before it.
-        module.check_data(planned.data)
-    # A rehearsal cannot wait until the ranks have met: its metrics would then be summed over them.
+    # This may score a stored run, which must come before the ranks meet and sum their metrics.
     folder = _folder_of(planned, stored_run)
     if folder == stored_run:
         config = planned.data.config = config.model_copy(update={"run_dir": str(folder.path)})
@@ -70,7 +71,6 @@ def fit(config: Config, stored_run: RunFolder | None = None) -> tuple[RunFolder,
 
 
 def _folder_of(planned: PlannedRun, stored_run: RunFolder | None) -> RunFolder:
-    planned.behaviour  # noqa: B018 - a new run records it
     if stored_run is not None and not planned.change_since(stored_run):
         return stored_run
     if planned.config.run_dir is None:
@@ -87,12 +87,14 @@ def starting_module(data: TaskDataModule, ranks: Ranks | None = None) -> TaskMod
     A model or callback that cannot train is refused here.
     """
     config, spec = data.config, data.spec
-    seed_torch(config.seed)
+    seed_generators(config.seed)
     # A login node may check a run that a GPU will train, so without `ranks` any device serves.
     with ranks.checking() if ranks else nullcontext():
         module = module_of(spec, config)
     devices, on_gpu = (ranks.size, ranks.on_gpu) if ranks else (1, False)
     check_training_fits(config, module.width, parameters_of(module), devices, on_gpu)
+    # The longer validation strings have up to twice the length of training.
+    module.check_before_training(2 * (config.data.max_length or 0) + 1)
     if config.model.init_from is not None:
         start_from(module, config.model.init_from)
     user_objects.callbacks_for(module, config)
@@ -148,7 +150,7 @@ class _Training:
             raise InputError(f"another process has just used {folder.path}. Try again.")
         folder.remove_partial_files()
         if not folder.has_trained():
-            folder.begin(self._config, planned.record(), self._files_to_keep())
+            folder.begin(self._config, planned.record(self._module), self._files_to_keep())
             trust.record(folder)
             if earlier := go_on_from_a_forerunner(planned, folder):
                 self._display.say(f"{folder.path} goes on from {earlier.path.name}")

@@ -8,6 +8,7 @@ import torch
 from pdabench.config.resolve import validate
 from pdabench.errors import InputError, warn
 from pdabench.models.importing import blamed_on_backbone
+from pdabench.randomness import seed_generators
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.kept_data import kept_arrays
 from pdabench.runs.opening import stored_settings
@@ -17,7 +18,6 @@ from pdabench.tasks.module import merged_predictions, module_of
 from pdabench.tasks.ratios import NON_FINITE_FROM
 from pdabench.tasks.run_data import data_of_run, keeps_its_splits
 from pdabench.training.result import source_phases
-from pdabench.training.seeding import seed_torch
 from pdabench.training.stored import check_further_files, trained_module
 from pdabench.training.stored_scores import refuse_other_scores
 from pdabench.wording import counted
@@ -44,7 +44,7 @@ def predict(
         data.spec = spec
     sources = source_phases(module_of(data.spec, data.config), data.config)
     modules = {phase: trained_module(folder, data, phase) for phase in set(sources.values())}
-    seed_torch(data.config.seed)
+    seed_generators(data.config.seed)
     for batch in data.read_input(stream, name):
         with blamed_on_backbone(data.config.model):
             parts = [modules[phase].predictions(batch, one) for one, phase in sources.items()]

@@ -4,64 +4,95 @@ import glob
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-import torch
-
 from pdabench import provenance
+from pdabench.code_versions.parts import is_built_in, parts_that_train
+from pdabench.code_versions.stamp import change_since, versions_of
 from pdabench.config.backbones import hf_type
-from pdabench.config.identity import default_run_name, differences, run_label
+from pdabench.config.identity import default_run_name, differences, digest, run_label
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
-from pdabench.config.user_class import classes_in
+from pdabench.config.user_class import UserClass, classes_in
 from pdabench.errors import InputError
+from pdabench.models.building import backbone_maker, is_foreign
+from pdabench.models.checks import hardware_for
 from pdabench.models.conventions import marked_options
-from pdabench.runs.behaviour import Behaviour
+from pdabench.models.repeatability import results_of, tolerance_on
+from pdabench.randomness import keeping_random_state
+from pdabench.runs.fingerprint import Fingerprint
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import edited_files, identify, named_code
 from pdabench.runs.migrations import started_from_other_weights
 from pdabench.runs.misreading import other_data
 from pdabench.runs.result import Record
+from pdabench.sources import SOURCE
 from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import module_of
+from pdabench.tasks.module import TaskModule, module_of
 from pdabench.tasks.run_data import data_for_new_run
-from pdabench.training.rehearsal import rehearse
 from pdabench.training.stored_scores import other_scores
+from pdabench.user_code.code import code_of
+from pdabench.user_code.opened_files import noting_opened_files
 
 
 class PlannedRun:
-    """The run that a config makes today: its identity, its data, and what the code computes."""
+    """The run that a config makes today: its identity, its data, and the code that makes it."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.identity = config, identify(config)
+        self.code = versions_of(parts_that_train(config))
 
     @cached_property
     def data(self) -> TaskDataModule:
         return data_for_new_run(self.config)
 
     @cached_property
-    def behaviour(self) -> Behaviour | None:
-        return rehearse(self.data)
+    def packages(self) -> dict[str, str]:
+        """The versions of the installed packages that the model or a callback imports."""
+        modules = {name for code in named_code(self.config).values() for name in code.libraries}
+        if self.config.model.pretrained or hf_type(self.config.model.backbone):
+            modules.add("transformers")
+        return provenance.package_versions(modules)
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Of pdabench, of the libraries that train, and of those that the user's classes import."""
-        modules = {name for code in named_code(self.config).values() for name in code.libraries}
-        uses_transformers = self.config.model.pretrained or hf_type(self.config.model.backbone)
-        return provenance.library_versions(
-            modules | ({"transformers"} if uses_transformers else set())
-        )
+        """Those of the `packages`, of pdabench, and of the libraries that train."""
+        return self.packages | provenance.library_versions()
 
-    def record(self) -> Record:
-        """Return what `run.json` says of this run."""
+    @cached_property
+    def _outside_code(self) -> dict[str, str]:
+        """The `packages`, and a digest of the task's files if it is not one of pdabench's."""
+        if is_built_in(task := self.config.definition):
+            return self.packages
+        names = [f"{type(task).__module__}:{type(task).__name__}", task.data_module, task.module]
+        identities = [code_of(UserClass(*name.split(":"))).identity for name in names]
+        return self.packages | {f"the task {task.name}": digest(identities)[:8]}
+
+    def record(self, module: TaskModule) -> Record:
+        """Return what `run.json` says of this run, which is about to train `module`."""
+        size, fingerprint = module.backbone_input_size(), None
+        if classes_in(self.config.model.backbone) and size is not None:
+            fingerprint = self._fingerprint(size, module.width).stored()
         return {
             "identity": self.identity,
-            "source": provenance.SOURCE,
+            "source": SOURCE,
+            "code": self.code,
+            "packages": self._outside_code,
             "versions": self.versions,
             "data": self.data.contents_digest,
-            "behaviour": self.behaviour and self.behaviour.stored(),
+            "fingerprint": fingerprint,
         }
+
+    def _fingerprint(self, input_size: int, width: int) -> Fingerprint:
+        """Build the user's backbone, on the CPU if it runs there, and see what it computes."""
+        model = self.config.model
+        make = partial(backbone_maker(model), input_size, width)
+        with noting_opened_files(*(named.source for named in classes_in(model.backbone))):
+            hardware = hardware_for(make, input_size)
+            results = results_of(make, hardware, input_size)
+        tolerance = tolerance_on(hardware)
+        return Fingerprint(input_size=input_size, width=width, tolerance=tolerance, results=results)
 
     def folder_under(self, parent: Path) -> RunFolder:
         """Return the folder in `parent` that holds this run, or else a new one for it."""
@@ -83,39 +114,63 @@ class PlannedRun:
 
     def change_since(self, folder: RunFolder) -> str:
         """Say why the folder's run is not the one that would be made today, or return ""."""
-        record, stored = folder.record(), folder.behaviour()
+        record = folder.record()
         if different := self._other_settings(record):
             edited = ", ".join(edited_files(folder, self.config))
             return f"{edited} has changed, so {different}" if edited else different
         if record["data"] is None and not folder.has_trained():
             return ""
-        if started_from_other_weights(record["identity"], record["format"]):
-            return "its backbone's first weights were drawn otherwise than they are today"
-        is_same_source = (record["source"], record.get("versions")) == (
-            provenance.SOURCE,
-            self.versions,
-        )
-        if not is_same_source and other_data(folder, self.data):
+        if change := self._other_code(record) or self._other_class(folder):
+            return change
+        is_same_software = (record["source"], record.get("versions")) == (SOURCE, self.versions)
+        if not is_same_software and other_data(folder, self.data):
             return (
                 "it was trained on other examples than these settings give today, as happens "
                 "after a change to a reader, to the sampler or to NumPy"
             )
-        if stored and self.behaviour and self.behaviour.is_comparable_to(stored):
-            return self.behaviour.change_since(stored)
-        if is_same_source and stored == self.behaviour:
-            return ""
         if record["format"] == 1 and _depends_on_conventions(self.data):
             return "it was trained without its class's auxiliary loss or marked parameters"
+        if record["code"] and not is_foreign(self.config.model):
+            return ""
         return other_scores(folder, self.data, self.config.trainer.accelerator)
 
     def _other_settings(self, record: Record) -> str:
         if "exact_identity" in record:
             return differences(record["exact_identity"], self._exact_identity)
-        return differences(record["identity"], self.identity)
+        identity = self.identity if record["code"] else self._earlier_identity
+        return differences(record["identity"], identity)
+
+    def _other_code(self, record: Record) -> str:
+        if started_from_other_weights(record["identity"], record["format"]):
+            return "its backbone's first weights were drawn otherwise than they are today"
+        before = record.get("versions", {}) | record["packages"]
+        return change_since(record["code"], self.code) or provenance.changed_packages(
+            before, self._outside_code
+        )
+
+    def _other_class(self, folder: RunFolder) -> str:
+        """Say what the user's class does otherwise than it did, though its source is the same."""
+        if (stored := folder.fingerprint()) is None:
+            return ""
+        try:
+            difference = self._fingerprint(stored.input_size, stored.width).difference_from(stored)
+        except InputError as error:
+            return f"its class no longer runs as it was built: {error}"
+        # Only now that the class has been built is it known which files it reads.
+        if edited := ", ".join(edited_files(folder, self.config)):
+            return f"{edited} has changed"
+        return difference and (
+            f"its class has the same source, but differs in its {difference}. It may read a file, "
+            "a variable or a package that has changed"
+        )
 
     @cached_property
     def _exact_identity(self) -> Settings:
-        return identify(self.config, exact=True)
+        return identify(self.config, exact=True, is_earlier=True)
+
+    @cached_property
+    def _earlier_identity(self) -> Settings:
+        return identify(self.config, is_earlier=True)
 
     def _with_its_identity(self, parent: Path, name: str) -> Iterator[RunFolder]:
         """Yield the folders with this identity. An earlier release may have used another hash."""
@@ -135,7 +190,7 @@ def _depends_on_conventions(data: TaskDataModule) -> bool:
     """Return whether a user's class has an auxiliary loss or a mark that changes its training."""
     if not classes_in((settings := data.config.model).backbone):
         return False
-    with torch.random.fork_rng([]):
+    with keeping_random_state():
         module = module_of(data.spec, data.config)
     usual = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     marks = (marked_options(*named).items() for named in module.model.named_parameters())

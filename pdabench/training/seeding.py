@@ -1,16 +1,11 @@
-"""Torch's random numbers restart at each epoch and test, so that resuming changes nothing."""
+"""The random numbers restart at each epoch and test, so that resuming changes nothing."""
 
-import numpy as np
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from pdabench.randomness import seed_generators
 from pdabench.tasks.data import TRAINING_STREAM
 
 _TESTING_STREAM = 2
-
-
-def seed_torch(*parts: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0] >> 1))
 
 
 class Seeding(Callback):
@@ -19,7 +14,7 @@ class Seeding(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         epoch, rank = trainer.current_epoch, trainer.global_rank
-        seed_torch(self._seed, TRAINING_STREAM, self._phase, epoch, rank)
+        seed_generators(self._seed, TRAINING_STREAM, self._phase, epoch, rank)
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        seed_torch(self._seed, _TESTING_STREAM, self._phase, trainer.global_rank)
+        seed_generators(self._seed, _TESTING_STREAM, self._phase, trainer.global_rank)

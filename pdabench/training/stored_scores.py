@@ -5,15 +5,14 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
-
-from pdabench import provenance
 from pdabench.config.keys import settings_of
 from pdabench.config.resolve import validate
 from pdabench.errors import InputError
 from pdabench.models.building import is_foreign
+from pdabench.randomness import keeping_random_state
 from pdabench.runs.checkpoints import Checkpoints, Weights
 from pdabench.runs.folder import RunFolder
+from pdabench.sources import SOURCE
 from pdabench.tasks.data import TaskDataModule
 from pdabench.tasks.module import module_of, named_values
 from pdabench.tasks.weights import load_weights
@@ -34,10 +33,16 @@ def refuse_other_scores(
     `data` is the run's own, and `given` may name the accelerator to use.
     """
     record = folder.record()
-    is_same_code = record["source"] == provenance.SOURCE and not is_foreign(data.config.model)
+    is_same_code = record["source"] == SOURCE and not is_foreign(data.config.model)
     if is_same_code or data.is_redrawn:
         return
     if change := other_scores(folder, data, (given or {}).get("trainer.accelerator", "auto")):
+        if record["source"] == SOURCE:
+            raise InputError(
+                f"{folder.path} is no longer the model that was trained: {change}. Its class may "
+                "read a file, a variable or a package that has changed, or keep something outside "
+                "its state_dict(). Put that right, or train it again."
+            )
         raise InputError(
             f"{folder.path} was trained by other code, so its scores here would be wrong: "
             f"{change}. Open it with the code that trained it, which was pdabench "
@@ -53,7 +58,7 @@ def other_scores(folder: RunFolder, data: TaskDataModule, accelerator: str) -> s
     used_a_gpu = ranks.on_gpu or (result is not None and "cuda" in result.timing["devices"])
     is_rough = used_a_gpu or config.model.eval_dropout or "mixed" in config.trainer.precision
     tolerance = _ROUGH if is_rough else _EXACT
-    with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+    with keeping_random_state(), warnings.catch_warnings(action="ignore"):
         with ranks.checking():
             module = module_of(data.spec, config)
         phases = Phases(data.variant(config), module, ranks, folder.path / "lightning")

@@ -1,12 +1,10 @@
 """The code of a user's class: its own file, and each local file that this imports."""
 
-import ast
 import hashlib
 import importlib.util
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from pdabench.config.user_class import UserClass
@@ -14,8 +12,10 @@ from pdabench.errors import InputError
 from pdabench.text import open_bytes
 from pdabench.user_code.imports import LocalFiles
 from pdabench.user_code.loaded_code import is_outdated
+from pdabench.user_code.meaning import meaning_of
 from pdabench.user_code.namespace import find_local, namespace_of, search_in
 from pdabench.user_code.notebook import description_of
+from pdabench.user_code.opened_files import files_opened_by
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Code:
     """The local files, under the paths at which one folder would hold them all."""
     libraries: frozenset[str] = frozenset()
     """The other top-level modules that they import."""
+    opened_files: Mapping[str, bytes] = field(default_factory=dict)
+    """The further files in its folder that it has read so far, by their paths from there."""
 
     @property
     def identity(self) -> str:
@@ -47,10 +49,13 @@ class Code:
         return f"{place}:{named.name} {hashlib.sha256(content).hexdigest()[:32]}"
 
 
-def code_of(user_class: UserClass, arguments: Mapping[str, object] | None = None) -> Code:
+def code_of(
+    user_class: UserClass, arguments: Mapping[str, object] | None = None, is_earlier: bool = False
+) -> Code:
     """Read a class's code. Import the class first, since its file may add to `sys.path`.
 
-    One of its `arguments` may be the name of a module that it imports.
+    One of its `arguments` may be the name of a module that it imports. With `is_earlier`, a class
+    in `__main__` is described as in the runs of 0.2.0 and before.
     """
     hints = [value for value in (arguments or {}).values() if isinstance(value, str)]
     if user_class.is_file:
@@ -59,10 +64,14 @@ def code_of(user_class: UserClass, arguments: Mapping[str, object] | None = None
         local = LocalFiles(namespace.find_local, namespace.read, hints)
         local.add_file(Path(path.name), path)
         files = {place: namespace.read(file) for place, file in local.paths.items()}
-        return Code(user_class, namespace.read(path), files, frozenset(local.other_modules))
+        opened = files_opened_by(user_class.source, path.parent).items()
+        further = {place: namespace.read(file) for place, file in opened if place not in files}
+        return Code(
+            user_class, namespace.read(path), files, frozenset(local.other_modules), further
+        )
     local = LocalFiles(find_local, _read, hints)
     if user_class.source == "__main__":
-        text, modules = description_of(user_class.name)
+        text, modules = description_of(user_class.name, is_earlier)
         source = text.encode()
     else:
         origin, modules = module_file(user_class), frozenset([user_class.source])
@@ -72,7 +81,12 @@ def code_of(user_class: UserClass, arguments: Mapping[str, object] | None = None
     files = {place: _read(file) for place, file in local.paths.items()}
     _refuse_if_edited(user_class, local.paths, files)
     libraries = local.other_modules | {module.partition(".")[0] for module in modules}
-    return Code(user_class, source, files, frozenset(libraries))
+    further = {}
+    if files and user_class.source != "__main__":
+        place, file = next(iter(local.paths.items()))
+        opened = files_opened_by(user_class.source, file.parents[place.count("/")]).items()
+        further = {place: _read(file) for place, file in opened}
+    return Code(user_class, source, files, frozenset(libraries), further)
 
 
 def module_file(user_class: UserClass) -> Path | None:
@@ -87,23 +101,6 @@ def module_file(user_class: UserClass) -> Path | None:
             f"{user_class.key}: no module named {user_class.source}, installed or in this folder"
         )
     return Path(str(spec.origin)) if spec.has_location else None
-
-
-@cache
-def meaning_of(source: bytes) -> str:
-    """Return a digest of Python code that ignores its comments, docstrings and layout."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return hashlib.sha256(source).hexdigest()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = [line for line in node.body if not _is_text_alone(line)]
-    return hashlib.sha256(ast.unparse(tree).encode(errors="backslashreplace")).hexdigest()
-
-
-def _is_text_alone(line: ast.stmt) -> bool:
-    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)
 
 
 def _read(path: Path) -> bytes:

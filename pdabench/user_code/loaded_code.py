@@ -67,8 +67,12 @@ def _codes_in(scope: object, module: str) -> Iterator[CodeType]:
 def _literals_differ(scope: object, body: list[ast.stmt]) -> bool:
     """Compare the constants and default arguments, which are no part of a function's code."""
     constants: dict[str, ast.expr] = {}
+    deletions = (node for node in body if isinstance(node, ast.Delete))
+    deleted = {ast.unparse(target) for node in deletions for target in node.targets}
     for node in body:
         loaded = vars(scope).get(getattr(node, "name", ""))
+        if getattr(node, "name", "") in deleted:
+            continue
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name not in vars(scope):
             return True
         if isinstance(node, ast.ClassDef) and _literals_differ(loaded, node.body):

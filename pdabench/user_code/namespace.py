@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from pdabench.text import open_bytes
+from pdabench.user_code.opened_files import note_opened
 
 _NEVER_LOCAL = sys.stdlib_module_names | {"__main__", "pdabench"}
 _INSTALLED_IN = frozenset(["site-packages", "dist-packages"])
@@ -179,6 +180,7 @@ class Namespace(MetaPathFinder, Loader):
         """Run the module from its source, since cached bytecode beside it could hold anything."""
         path = str(module.__file__)
         vars(module)["__builtins__"] = self._builtins
+        note_opened(path)
         if not self._running:
             self._known_path = list(sys.path)
         self._running += 1

@@ -1,61 +1,192 @@
-"""Describes a class in `__main__`. A notebook has no file, and most edits of a script spare it."""
+"""Describes a class in `__main__`. A notebook has no file, and most edits of a script spare it.
 
+The description has the source of the class's functions, and of all in `__main__` that they use,
+with the values of the variables that they read.
+"""
+
+import ast
 import dis
+import hashlib
+import inspect
+import re
 import sys
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property, partial, partialmethod
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from pdabench.errors import InputError
+from pdabench.user_code.earlier_notebook import earlier_description_of
+from pdabench.user_code.meaning import meaning_of
+from pdabench.user_code.namespace import find_local
+
+# Python adds these to a class. They tell where it was written, and not what it does.
+_BOOKKEEPING = frozenset(
+    [
+        "__doc__",
+        "__dict__",
+        "__weakref__",
+        "__firstlineno__",
+        "__static_attributes__",
+        "__annotations__",
+        "__annotate_func__",
+        "__dataclass_fields__",
+        "__dataclass_params__",
+        "__slotnames__",
+        "_abc_impl",
+    ]
+)
 
 
-class _Definition:
-    """The bytecode and constants of a class in `__main__`, and of all there that it names."""
+class Description(NamedTuple):
+    text: str
+    """It changes with any edit to the class, but for comments, docstrings and layout."""
+    modules: frozenset[str]
+    """The modules that the class uses."""
 
-    def __init__(self, name: str) -> None:
+
+class _Describer:
+    def __init__(self) -> None:
         self.modules: set[str] = set()
-        """The other modules that it uses."""
-        self._scope, self._seen = vars(sys.modules["__main__"]), set[int]()
-        self.text = repr(list(self._parts(self._scope.get(name.split(".")[0]))))
+        self._seen: dict[int, object] = {}
 
-    def _parts(self, value: object) -> Iterator[object]:
-        if isinstance(value, bool | int | float | str | None):
-            yield value
-        elif isinstance(value, tuple):
-            for item in value:
-                yield from self._parts(item)
-        elif isinstance(value, CodeType):
-            yield value.co_code, value.co_names
-            yield from self._parts((value.co_consts, self._used_by(value)))
-        elif (module := getattr(value, "__module__", None)) != "__main__":
-            self.modules |= {module} if isinstance(module, str) else set()
-        elif id(value) not in self._seen:
-            self._seen.add(id(value))
-            if isinstance(value, FunctionType):
-                yield from self._parts((value.__code__, value.__defaults__))
-            elif isinstance(value, type):
-                members = (v for name, v in vars(value).items() if name != "__firstlineno__")
-                yield [base.__name__ for base in value.__bases__]
-                yield from self._parts((value.__bases__, tuple(members)))
+    def describe(self, value: Any) -> object:
+        """Return nested plain values that stand for `value`."""
+        if isinstance(value, bool | int | float | complex | str | bytes | None):
+            return value
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+            return value.__name__
+        if id(value) in self._seen and not isinstance(value, tuple):
+            return getattr(value, "__qualname__", "as before")
+        self._seen[id(value)] = value
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        return [self.describe(type(value)), self._contents(value)]
 
-    def _used_by(self, code: CodeType) -> tuple[object, ...]:
-        named = [(name, self._scope.get(name)) for name in code.co_names]
-        self.modules |= {i.argval for i in dis.get_instructions(code) if i.opname == "IMPORT_NAME"}
-        for _, value in named:
-            if isinstance(value, ModuleType):
-                self.modules |= {value.__name__, *(f"{value.__name__}.{n}" for n in code.co_names)}
-        # Attribute names are among these, so most of a notebook's variables must not count.
-        return tuple(value for name, value in named if name.isupper() or callable(value))
+    def _contents(self, value: Any) -> object:
+        match value:
+            case Mapping():
+                return [self.describe(pair) for pair in map(list, value.items())]
+            case Set():
+                return sorted(repr(self.describe(member)) for member in value)
+            case list() | tuple():
+                return list(map(self.describe, value))
+            case staticmethod() | classmethod():
+                return self.describe(value.__func__)
+            case MethodType():
+                return self.describe([value.__func__, value.__self__])
+            case property():
+                return self.describe([value.fget, value.fset])
+            case cached_property():
+                return self.describe(value.func)
+            case partial() | partialmethod():
+                return self.describe([value.func, value.args, value.keywords])
+        if hasattr(type(value), "tolist"):
+            return hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
+        if hasattr(value, "__dict__") and "__wrapped__" in vars(value):
+            return self.describe(value.__wrapped__)
+        module = type(value).__module__
+        if hasattr(value, "__dict__") and (
+            module == "__main__" or find_local(module.split(".")[0])
+        ):
+            return self.describe(vars(value))
+        return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
+
+    def _class(self, kind: type) -> object:
+        if kind.__module__ != "__main__":
+            self.modules.add(kind.__module__)
+            return kind.__qualname__
+        members = {name: v for name, v in vars(kind).items() if name not in _BOOKKEEPING}
+        return [kind.__qualname__, self.describe(kind.__bases__), self.describe(members)]
+
+    def _function(self, function: FunctionType) -> object:
+        enclosed = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # The cell is empty.
+                enclosed.append(cell.cell_contents)
+        scope = function.__globals__
+        if scope.get("__name__") != "__main__":
+            self.modules.add(scope.get("__name__", ""))
+            # A library's decorator encloses the user's function.
+            wrapped = [value for value in enclosed if isinstance(value, FunctionType)]
+            return [
+                function.__qualname__,
+                self.describe([*wrapped, vars(function).get("__wrapped__")]),
+            ]
+        variables = {name: scope[name] for name in self._globals_read_by(function) if name in scope}
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        source = _source_of(function.__code__) or _words_of(function)
+        return [source, self.describe([defaults, enclosed, variables])]
+
+    def _globals_read_by(self, function: FunctionType) -> list[str]:
+        codes = list(_nested(function.__code__))
+        instructions = [each for code in codes for each in dis.get_instructions(code)]
+
+        def names(*operations: str) -> set[str]:
+            return {each.argval for each in instructions if each.opname in operations}
+
+        read, scope = names("LOAD_GLOBAL", "LOAD_NAME"), function.__globals__
+        packages = {scope[name].__name__ for name in read if inspect.ismodule(scope.get(name))}
+        packages |= names("IMPORT_NAME")
+        # Any attribute of a package may be a module.
+        attributes = names("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+        self.modules |= packages | {
+            f"{package}.{name}" for package in packages for name in attributes
+        }
+        # A variable that the function assigns, such as a counter, is its state and not a setting.
+        return sorted(read - names("STORE_GLOBAL"))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+@cache
+def _source_of(code: CodeType) -> str:
+    """Return a digest of a function's source, or "" if Python has kept none.
+
+    It is read once, so a script may be edited while it runs.
+    """
+    try:
+        text = inspect.getsource(code)
+        # To remove the indentation would fail on a string of several lines.
+        (statement,) = ast.parse(f"if True:\n{text}" if text[0].isspace() else text).body
+    except (OSError, SyntaxError, ValueError):
+        return ""
+    is_this_function = f"def {code.co_name}(" in text or code.co_name == "<lambda>"
+    return meaning_of(ast.unparse(statement).encode()) if is_this_function else ""
+
+
+def _words_of(function: FunctionType) -> list[object]:
+    """Return the names and constants of a function with no source, as after `exec`.
+
+    Any other edit of it shows only in what the class computes.
+    """
+    words: list[object] = []
+    for code in _nested(function.__code__):
+        constants = [c for c in code.co_consts if isinstance(c, int | float | str | tuple)]
+        words += [
+            code.co_names,
+            [constant for constant in constants if constant != function.__doc__],
+        ]
+    return words
 
 
 class SentClass(NamedTuple):
     """A class in `__main__` on its way to another process, with what tells it from other ones."""
 
     pickled: bytes
-    text: str
-    modules: frozenset[str]
+    description: Description
+    earlier_description: Description
 
     @classmethod
     def of(cls, name: str) -> "SentClass":
@@ -66,7 +197,7 @@ class SentClass(NamedTuple):
                 f"{name} cannot be sent to a worker ({type(error).__name__}: {error}). "
                 "Move it into a file, and name it as file.py:Class."
             ) from None
-        return cls(pickled, *description_of(name))
+        return cls(pickled, description_of(name), description_of(name, is_earlier=True))
 
     def install(self, name: str) -> None:
         """Put the class into this process's `__main__`, where a config expects it."""
@@ -75,11 +206,28 @@ class SentClass(NamedTuple):
 
 
 _received: dict[str, SentClass] = {}
+_described: list[dict[str, Description]] = []
 
 
-def description_of(name: str) -> tuple[str, frozenset[str]]:
-    """Return a text that changes with the code of a class in `__main__`, and its modules."""
-    if name in _received:
-        return _received[name].text, _received[name].modules
-    definition = _Definition(name)
-    return definition.text, frozenset(definition.modules)
+@contextmanager
+def describing_once() -> Iterator[None]:
+    """Meanwhile a class keeps its first description, even if it appends to a global list."""
+    _described.append(_described[-1] if _described else {})
+    try:
+        yield
+    finally:
+        _described.pop()
+
+
+def description_of(name: str, is_earlier: bool = False) -> Description:
+    """Describe a class in `__main__`. With `is_earlier`, do so as pdabench 0.2.0 did."""
+    if sent := _received.get(name):
+        return sent.earlier_description if is_earlier else sent.description
+    if is_earlier:
+        return Description(*earlier_description_of(name))
+    known = _described[-1] if _described else {}
+    if name not in known:
+        describer = _Describer()
+        text = repr(describer.describe(vars(sys.modules["__main__"]).get(name.split(".")[0])))
+        known[name] = Description(text, frozenset(describer.modules))
+    return known[name]

@@ -25,11 +25,11 @@ def write_comparison(comparison: SuiteComparison, cells: Sequence[Cell]) -> dict
 
 
 def _keep_a_table_of_another_protocol(out: Path) -> None:
-    """Copy aside what an earlier format wrote, since today's protocol could not write it again."""
+    """Copy aside what format 1 wrote, since today's protocol could not write it again."""
     earlier = FORMAT
     with suppress(InputError):
         earlier = read_json(out / "compare.json", FORMAT)["format"]
-    if earlier < FORMAT:
+    if earlier == 1:
         kept = out / f"format-{earlier}"
         for path in filter(Path.is_file, out.glob("compare*")):
             copy_file(path, kept / path.name)

@@ -1,0 +1,1 @@
+"""Says which version of pdabench's own code made a result. It needs no torch."""

@@ -1,0 +1,148 @@
+"""Checks that a user's class is the same model when it is built again, or saved and loaded."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdabench.errors import InputError
+from pdabench.models.conventions import auxiliary_losses, marked_options
+from pdabench.models.hardware import Hardware
+from pdabench.models.importing import blamed_on
+from pdabench.wording import first_few
+
+Maker = Callable[[], nn.Module]
+Summary = tuple[float, float]
+
+_STRINGS, _SHORT, _LONG = 4, 11, 150
+_ROUNDING = 2e-5
+
+
+def results_of(make: Maker, hardware: Hardware, input_size: int) -> dict[str, Summary]:
+    """Build a backbone from a fixed seed, and summarise what it computes on fixed inputs."""
+    with _on_one_thread(), hardware.seeded(), torch.enable_grad():
+        backbone = hardware.place(make())
+        named = backbone.named_parameters()
+        options = repr([marked_options(name, parameter) for name, parameter in named])
+        results = {
+            "initial weights": _summary(*backbone.state_dict().values()),
+            "options for the optimizer": _summary(torch.tensor([*options.encode()])),
+        }
+        _disturb_weights(backbone)
+        output = _output(backbone.train(), hardware, input_size, _SHORT)
+        loss = sum((x.cpu() for x in auxiliary_losses(backbone).values()), output.sin().sum())
+        if loss.requires_grad:
+            with blamed_on("the backward pass"):
+                loss.backward()
+        gradients = [p.grad for p in backbone.parameters() if p.grad is not None]
+        results |= {"loss": _summary(output, loss), "gradient": _summary(*gradients)}
+        # A model with a table of positions need not take so many.
+        with suppress(InputError), torch.no_grad():
+            long_output = _output(backbone.eval(), hardware, input_size, _LONG)
+            results["output on long strings"] = _summary(long_output)
+    return results
+
+
+def is_built_alike(make: Maker, hardware: Hardware) -> bool:
+    """Return whether two backbones that are built from one seed have the same weights."""
+    summaries = []
+    for _ in range(2):
+        with hardware.seeded():
+            summaries.append(_summary(*make().state_dict().values()))
+    return bool(np.allclose(summaries[0], summaries[1], rtol=_ROUNDING))
+
+
+def tolerance_on(hardware: Hardware) -> float:
+    return _ROUNDING * hardware.rounding
+
+
+def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length: int = 0) -> str:
+    """Say why a newly built copy with a trained one's `state_dict` is another model, or return "".
+
+    The trained one has first read strings of up to this `length`.
+    """
+    with hardware.seeded(), torch.no_grad():
+        trained = hardware.place(make())
+        _output(trained.eval(), hardware, input_size, _SHORT)
+        _disturb_weights(trained.train())
+        _output(trained, hardware, input_size, _SHORT)
+        with suppress(InputError):
+            _output(trained.eval(), hardware, input_size, max(length, _SHORT), strings=1)
+        saved = copy.deepcopy(trained.state_dict())
+        hardware.seed(1)
+        loaded = hardware.place(make())
+        shapes = {name: getattr(value, "shape", ()) for name, value in loaded.state_dict().items()}
+        if resized := [n for n in saved if getattr(saved[n], "shape", ()) != shapes.get(n)]:
+            return (
+                f"could not be loaded from its checkpoint, since a newly built copy has another "
+                f"shape in {first_few(resized)}. If that is a table which it can compute again, "
+                "register it with persistent=False."
+            )
+        with blamed_on("load_state_dict()"):
+            loaded.load_state_dict(saved)
+        expected, output = (
+            _output(each.eval(), hardware, input_size, _SHORT) for each in (trained, loaded)
+        )
+    if not (output - expected).abs().max() > tolerance_on(hardware) * expected.abs().max():
+        return ""
+    unsaved = first_few([*_attributes_that_differ(trained, loaded)]) or "something that it uses"
+    return (
+        f"would be another model once loaded from its checkpoint, since its state_dict() lacks "
+        f"{unsaved}. Keep whatever it draws at random, or changes as it trains, with "
+        "register_buffer."
+    )
+
+
+def _attributes_that_differ(trained: nn.Module, loaded: nn.Module) -> Iterator[str]:
+    for (prefix, ours), theirs in zip(trained.named_modules(), loaded.modules(), strict=False):
+        attributes = vars(ours) | dict(ours.named_buffers(recurse=False))
+        for name, value in attributes.items():
+            if isinstance(value, Tensor | np.ndarray | int | float):
+                other = getattr(theirs, name, None)
+                if _as_plain(value) != _as_plain(other):
+                    yield f"`{prefix}.{name}`".replace("`.", "`")
+
+
+def _as_plain(value: object) -> object:
+    return value.tolist() if isinstance(value, Tensor | np.ndarray) else value
+
+
+@torch.no_grad()
+def _disturb_weights(backbone: nn.Module) -> None:
+    """Move the weights as training would, so that a gate which starts closed hides nothing."""
+    generator = torch.Generator().manual_seed(0)
+    for parameter in backbone.parameters():
+        if parameter.requires_grad:
+            parameter.add_(0.02 * torch.randn(parameter.shape, generator=generator).to(parameter))
+
+
+def _output(
+    backbone: nn.Module, hardware: Hardware, input_size: int, length: int, strings: int = _STRINGS
+) -> Tensor:
+    inputs = torch.randn(strings, length, input_size, generator=torch.Generator().manual_seed(0))
+    hardware.seed(0)
+    with blamed_on(f"forward() on inputs of shape {tuple(inputs.shape)}"):
+        return hardware.run(backbone, inputs, torch.full((strings,), length))
+
+
+def _summary(*tensors: Tensor) -> Summary:
+    """Return the norm of all the values, and their product with a fixed random vector."""
+    real = (torch.view_as_real(t) if t.is_complex() else t for t in tensors if torch.is_tensor(t))
+    flat = [part.detach().to_dense().flatten().cpu().double() for part in real]
+    values = torch.cat([torch.zeros(1), *flat]).nan_to_num(0, 0, 0)
+    direction = torch.randn(len(values), generator=torch.Generator().manual_seed(0))
+    return float(values.norm()), float(values @ direction.double())
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """Other threads round otherwise, and a chaotic recurrence would make much of that."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

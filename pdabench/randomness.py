@@ -1,0 +1,33 @@
+"""Seeds all three generators that a user's class may draw from: torch's, NumPy's and Python's."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+def seed_generators(*parts: int) -> None:
+    """Seed the generators from some numbers, such as a run's seed, its phase and its epoch."""
+    seed = int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0] >> 1)
+    torch.manual_seed(seed)
+    seed_cpu_generators(seed)
+
+
+def seed_cpu_generators(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+@contextmanager
+def keeping_random_state(device: torch.device | None = None) -> Iterator[None]:
+    """Afterwards, the generators of the CPU and of `device` are as they were before."""
+    of_numpy, of_python = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng([device] if device and device.type == "cuda" else []):
+            yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)

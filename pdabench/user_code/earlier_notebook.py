@@ -1,0 +1,54 @@
+"""Describes a class in `__main__` by its bytecode, which is how stored runs of 0.2.0 name it.
+
+It serves only to find those runs. It misses many edits, so their scores are then checked as well.
+"""
+
+import dis
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+
+
+class _Definition:
+    """The bytecode and constants of a class in `__main__`, and of all there that it names."""
+
+    def __init__(self, name: str) -> None:
+        self.modules: set[str] = set()
+        """The other modules that it uses."""
+        self._scope, self._seen = vars(sys.modules["__main__"]), set[int]()
+        self.text = repr(list(self._parts(self._scope.get(name.split(".")[0]))))
+
+    def _parts(self, value: object) -> Iterator[object]:
+        if isinstance(value, bool | int | float | str | None):
+            yield value
+        elif isinstance(value, tuple):
+            for item in value:
+                yield from self._parts(item)
+        elif isinstance(value, CodeType):
+            yield value.co_code, value.co_names
+            yield from self._parts((value.co_consts, self._used_by(value)))
+        elif (module := getattr(value, "__module__", None)) != "__main__":
+            self.modules |= {module} if isinstance(module, str) else set()
+        elif id(value) not in self._seen:
+            self._seen.add(id(value))
+            if isinstance(value, FunctionType):
+                yield from self._parts((value.__code__, value.__defaults__))
+            elif isinstance(value, type):
+                members = (v for name, v in vars(value).items() if name != "__firstlineno__")
+                yield [base.__name__ for base in value.__bases__]
+                yield from self._parts((value.__bases__, tuple(members)))
+
+    def _used_by(self, code: CodeType) -> tuple[object, ...]:
+        named = [(name, self._scope.get(name)) for name in code.co_names]
+        self.modules |= {i.argval for i in dis.get_instructions(code) if i.opname == "IMPORT_NAME"}
+        for _, value in named:
+            if isinstance(value, ModuleType):
+                self.modules |= {value.__name__, *(f"{value.__name__}.{n}" for n in code.co_names)}
+        # Attribute names are among these, so most of a notebook's variables must not count.
+        return tuple(value for name, value in named if name.isupper() or callable(value))
+
+
+def earlier_description_of(name: str) -> tuple[str, frozenset[str]]:
+    """Return a text for the class's code, and the modules that it uses."""
+    definition = _Definition(name)
+    return definition.text, frozenset(definition.modules)
