@@ -118,6 +118,18 @@ CORPORA = {
     t: ROOT / "tests/cases/corpora" / t for t in ("translate", "dependency", "entities", "qa")
 }
 """Made-up files, with as many examples as the other tasks draw."""
+TASKS = {
+    "algorithmic": {
+        "model__backbone": "ntm",
+        "data__max_length": 4,
+        "algorithmic__curriculum": "mixed",
+    },
+    "transduce": {},
+    "parse": {"parse__systems": "discriminative,generative,lstm,seq2seq"},
+    "grid": {"grid__goal": "segment"},
+    **{task: {} for task in CORPORA},
+}
+"""The further settings with which each task over items is tested."""
 
 
 def small_settings(task, sized=True, **changes):

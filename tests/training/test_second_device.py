@@ -5,11 +5,10 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import fit_small, fit_tiny, stop_at_rename
+from helpers import TASKS, fit_small, fit_tiny, stop_at_rename
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from second_device import DEVICE, Remote, second_device
-from test_every_task import TASKS
 
 from pdabench.config.backbones import BACKBONES
 from pdabench.models.backbones import rnn

@@ -2,11 +2,10 @@ import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import csv_rows, fit_tiny, stop_at_rename
+from helpers import ROOT, csv_rows, fit_tiny, stop_at_rename
 from scipy import stats
 
 from pdabench.analysis.settings import settings_among, sides_with_runs
@@ -48,7 +47,7 @@ def runs(tmp_path_factory):
 def files(runs, tmp_path_factory):
     """The exports, beside `page.html`."""
     out = tmp_path_factory.mktemp("files")
-    tasks = Path(__file__).with_name("stored") / "format-1" / "tasks"
+    tasks = ROOT / "tests/stored/format-1/tasks"
     folders = [runs, runs / "forced1", tasks / "parse", tasks / "algorithmic"]
     options = ["--out", out / "page.html", "--export", out, "--details", 3]
     assert main(["report", *map(str, folders + options)]) == 0

@@ -10,6 +10,7 @@ import torch
 from helpers import (
     CORPORA,
     PDABENCH,
+    TASKS,
     assert_same_run,
     built,
     fit_small,
@@ -22,18 +23,6 @@ from helpers import (
 from lightning import Trainer
 
 from pdabench.data.batching import Request
-
-TASKS = {
-    "algorithmic": {
-        "model__backbone": "ntm",
-        "data__max_length": 4,
-        "algorithmic__curriculum": "mixed",
-    },
-    "transduce": {},
-    "parse": {"parse__systems": "discriminative,generative,lstm,seq2seq"},
-    "grid": {"grid__goal": "segment"},
-    **{task: {} for task in CORPORA},
-}
 
 
 @pytest.fixture(scope="module")

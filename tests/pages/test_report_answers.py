@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import stdev
 
 import pytest
-from helpers import SMALL, csv_rows, fit_tiny
+from helpers import ROOT, SMALL, csv_rows, fit_tiny
 from made_up_runs import make_up, probed
 
 from pdabench.cli.main import main
@@ -17,7 +17,7 @@ from pdabench.pages.report.page import build_report
 from pdabench.pages.table import Table
 from pdabench.runs.finished import find_runs
 
-STORED = Path(__file__).with_name("stored") / "format-1"
+STORED = ROOT / "tests/stored/format-1"
 HIGH, LOW = (0.999, 0.995, 1.0, 0.998, 0.997, 0.999), (0.80, 0.82, 0.81, 0.805, 0.815, 0.81)
 
 
