@@ -13,13 +13,13 @@ import torch
 from measure import scratch
 
 import pdabench
+from pdabench.data.datamodule import PDADataModule
 from pdabench.data.drawn import population_of
 from pdabench.experiments.suite_file import read_suite
-from pdabench.falsifying.judge import Judge
-from pdabench.falsifying.run import judge_of
-from pdabench.falsifying.truth import steps_of, truth_of
+from pdabench.interpret.falsifying.judge import Judge
+from pdabench.interpret.falsifying.run import judge_of
+from pdabench.interpret.falsifying.truth import steps_of, truth_of
 from pdabench.runs.folder import RunFolder
-from pdabench.tasks.oracle.data import PDADataModule
 from pdabench.training.stored import open_data
 
 TRAINED = [

@@ -9,7 +9,7 @@ from typing import Any
 from pdabench.config.identity import identity_of
 from pdabench.config.keys import flatten
 from pdabench.config.resolve import validate
-from pdabench.yaml_text import dump_yaml
+from pdabench.util.yaml_text import dump_yaml
 
 EPOCHS, STEPS_AN_EPOCH = 12, 200
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from pdabench.api.pda import PDA
     from pdabench.api.runs import Run, fit, load, results
     from pdabench.api.settings import mixer
-    from pdabench.tasks.oracle.data import PDADataModule, SCANDataModule
-    from pdabench.tasks.oracle.module import OracleModule
+    from pdabench.data.datamodule import PDADataModule, SCANDataModule
+    from pdabench.training.module import OracleModule
 
 __all__ = [
     "PDA",
@@ -40,8 +40,8 @@ _HOMES = {
     "mixer": "api.settings",
     **dict.fromkeys(("Comparison", "compare"), "api.comparison"),
     **dict.fromkeys(("Run", "fit", "load", "results"), "api.runs"),
-    **dict.fromkeys(("PDADataModule", "SCANDataModule"), "tasks.oracle.data"),
-    "OracleModule": "tasks.oracle.module",
+    **dict.fromkeys(("PDADataModule", "SCANDataModule"), "data.datamodule"),
+    "OracleModule": "training.module",
 }
 _SUBMODULES = ("metrics", "testing")
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pdabench import interrupts
 from pdabench.cli.main import main
+from pdabench.util import interrupts
 
 settings.register_profile(
     "seeded",
@@ -94,7 +94,7 @@ def path(request, monkeypatch):
     """Each way in which a module with a C kernel can run."""
     import torch
 
-    from pdabench.models.kernels import library
+    from pdabench.kernels import library
 
     if request.param == "torch":
         monkeypatch.setenv("PDABENCH_KERNELS", "0")
@@ -109,7 +109,7 @@ def path(request, monkeypatch):
 @pytest.fixture
 def trials_run_here(monkeypatch):
     """In this process, to spare starting workers. The list gets each trial that runs."""
-    from pdabench.execution import executor, worker
+    from pdabench.experiments.executors import executor, worker
 
     ran = []
 
@@ -127,7 +127,7 @@ def trials_run_here(monkeypatch):
 @pytest.fixture
 def mark_as_edited(monkeypatch):
     """Give a part of pdabench's code another digest, as an edit to it would."""
-    from pdabench.code_versions import stamp
+    from pdabench.runs.code_versions import stamp
 
     def mark(part, patch=monkeypatch):
         patch.setitem(stamp.digests(), part, "edited")

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from pdabench.config.resolve import resolve
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.records import json_lines
 from pdabench.formal.strings import Strings
-from pdabench.tasks.data import data_module_of
 from pdabench.training.fit import fit, starting_module
 
 ROOT = Path(__file__).parents[1]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from reference_runs import first_that_moved, numbers_of
 
-from pdabench.code_versions.stamp import STAMP_PATH, digests, stamp
 from pdabench.config.identity import digest
+from pdabench.runs.code_versions.stamp import STAMP_PATH, digests, stamp
 
 NUMBERS_PATH = Path(__file__).with_name("reference_numbers.json")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
+from pdabench.beyond_rnn.items.config import ItemTask
 from pdabench.config.fields import Integer, Section, key
-from pdabench.tasks.items.config import ItemTask
 
 
 class ToyConfig(Section):
@@ -41,9 +41,9 @@ def __getattr__(name):
     """A config is read before the rest of pdabench can be imported, so these two come later."""
     if name not in ("ToyDataModule", "ToyModule"):
         raise AttributeError(name)
-    from pdabench.tasks.items.data import ItemDataModule
-    from pdabench.tasks.items.module import ItemModule
-    from pdabench.tasks.ratios import Ratio
+    from pdabench.beyond_rnn.items.data import ItemDataModule
+    from pdabench.beyond_rnn.items.module import ItemModule
+    from pdabench.metrics.ratios import Ratio
 
     class ToyDataModule(ItemDataModule):
         item_type = Row

@@ -13,9 +13,9 @@ from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
 from pdabench.errors import FALSIFY_FAILED
-from pdabench.grouping import grouped_by
 from pdabench.runs.counterexamples import Mistake, SearchOutcome
 from pdabench.runs.result import Stored
+from pdabench.util.grouping import grouped_by
 
 FORMAT = 3
 """The format of compare.json and of stored cells."""

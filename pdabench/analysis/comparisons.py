@@ -24,8 +24,8 @@ from pdabench.analysis.statistics import Estimate, paired_difference
 from pdabench.config.identity import UNSTATED, data_label, digest
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
-from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
+from pdabench.util.grouping import grouped_by
 
 SEARCHED = (
     "model.lr",

@@ -10,9 +10,9 @@ import numpy as np
 from pdabench.analysis.statistics import Estimate, mean_of
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import headline_metric
-from pdabench.grouping import collected, grouped_by
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Retest, Scores
+from pdabench.util.grouping import collected, grouped_by
 
 LengthCurve = dict[int, np.ndarray]
 """For each bin of lengths, its mean length and its score."""

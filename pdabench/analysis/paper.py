@@ -8,8 +8,8 @@ from pdabench.analysis.selection import Validation, pick
 from pdabench.analysis.settings import in_reading_order
 from pdabench.config.identity import model_label
 from pdabench.errors import InputError
-from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
+from pdabench.util.grouping import grouped_by
 
 _FREE = ("seed", "model.lr")
 

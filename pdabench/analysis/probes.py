@@ -8,7 +8,6 @@ from typing import NamedTuple
 from scipy import stats
 
 from pdabench.analysis.statistics import Estimate, estimate
-from pdabench.grouping import collected
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.probing import (
     COLUMNS,
@@ -18,6 +17,7 @@ from pdabench.runs.probing import (
     slot_means,
     wilson_interval,
 )
+from pdabench.util.grouping import collected
 
 _LEAST_GAIN, _SMALL_GAIN, _MOST_OF_THE_WAY = 0.02, 0.1, 0.5
 _METHODS = {

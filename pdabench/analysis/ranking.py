@@ -8,7 +8,7 @@ from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.run_scores import NEAR_THE_BASELINE, is_all_but_perfect
 from pdabench.analysis.significance import LEVEL, is_significant, least_p, rank_test
 from pdabench.analysis.statistics import Estimate, paired_difference
-from pdabench.grouping import grouped_by
+from pdabench.util.grouping import grouped_by
 
 LEARNED = 0.99
 ANSWERING_METRICS = {"stack_exact": "the whole stack", "state_accuracy": "the state"}

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from pdabench.config.meaning import Meaning, headline_metric
-from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
+from pdabench.util.grouping import grouped_by
 
 NEAR_THE_BASELINE = 0.02
 

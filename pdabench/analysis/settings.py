@@ -6,8 +6,8 @@ from typing import Any
 
 from pdabench.config.identity import UNSTATED, data_label, decomposition_label
 from pdabench.config.keys import DEFAULTS, Settings
-from pdabench.grouping import grouped_by
 from pdabench.runs.finished import FinishedRun
+from pdabench.util.grouping import grouped_by
 
 DECOMPOSITIONS = ("forced", "latent")
 _SET_BY_THE_PHASES = {"model.outputs", "model.stop_metric"}

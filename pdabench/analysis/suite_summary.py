@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pdabench.analysis.cells import Cell
 from pdabench.analysis.run_scores import is_all_but_perfect
 from pdabench.analysis.statistics import Interval, estimate
-from pdabench.grouping import collected, grouped_by
+from pdabench.util.grouping import collected, grouped_by
 
 # Rules on n-grams and counts recognise some languages almost perfectly. Scaled from such a
 # baseline, one language's last digit would outweigh all the others. Half the strings are accepted.

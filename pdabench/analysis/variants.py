@@ -6,8 +6,8 @@ from numbers import Real
 from pdabench.analysis.cells import Cell
 from pdabench.config.identity import digest
 from pdabench.config.keys import ARGUMENTS, Settings
-from pdabench.grouping import grouped_by
-from pdabench.wording import without_paths
+from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import without_paths
 
 
 def with_variants(cells: Sequence[Cell], varied: Collection[str] = ()) -> list[Cell]:

@@ -12,7 +12,7 @@ from pdabench.config.keys import Settings
 from pdabench.config.sources import settings_from
 from pdabench.config.user_class import short_name
 from pdabench.errors import InputError, warn
-from pdabench.execution.executor import Executor
+from pdabench.experiments.executors.executor import Executor
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite_file import read_suite
 from pdabench.user_code.notebook import describing_once

@@ -18,7 +18,7 @@ from pdabench.formal.files.yaml_format import yaml_of
 from pdabench.formal.language import Language
 from pdabench.formal.pda import ACCEPTANCES, Acceptance, Transition
 from pdabench.formal.strings import Strings
-from pdabench.storage import write_text
+from pdabench.util.storage import write_text
 
 Symbols = str | Sequence[str]
 """A list of symbols, or a text with spaces between them."""

@@ -14,8 +14,8 @@ from pdabench.runs.finished import find_runs
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.misreading import misreading_note
 from pdabench.runs.result import FORMAT
-from pdabench.start_up import spin_briefly
-from pdabench.storage import read_json
+from pdabench.util.start_up import spin_briefly
+from pdabench.util.storage import read_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -134,7 +134,7 @@ class Run:
                 symbol or stack heads.
             strings: How many strings the probes are fitted on. As many others are scored.
         """
-        from pdabench.probing.run import probe_run
+        from pdabench.interpret.probing.run import probe_run
 
         return probe_run(self._folder, phase, strings, self._trust_code).stored()
 
@@ -152,7 +152,7 @@ class Run:
             count: The most prefixes to try. The default is 400,000, or fewer for a large model.
             seconds: A further limit, under which the result may not repeat.
         """
-        from pdabench.falsifying.run import falsify_run
+        from pdabench.interpret.falsifying.run import falsify_run
 
         return falsify_run(self._folder, max_length, count, seconds, self._trust_code).stored()
 
@@ -161,7 +161,7 @@ class Run:
 
         `phase` has the same default as in `probe`.
         """
-        from pdabench.probing.run import trained_backbone
+        from pdabench.interpret.probing.run import trained_backbone
 
         return trained_backbone(self._folder, phase, self._trust_code)
 
@@ -177,7 +177,7 @@ class Run:
         """
         import torch
 
-        from pdabench.probing.run import open_oracle
+        from pdabench.interpret.probing.run import open_oracle
 
         data, module, _ = open_oracle(self._folder, phase, self._trust_code)
         words = string.split() if isinstance(string, str) else list(string)

@@ -14,7 +14,7 @@ from pdabench.data.records import json_lines
 from pdabench.data.tokenizer import Tokenizer
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
-from pdabench.text import open_bytes
+from pdabench.util.text import open_bytes
 
 # Strings are labelled in groups of this many symbols, padding included, so memory stays flat.
 _SYMBOLS_AT_ONCE = 200_000

@@ -13,9 +13,9 @@ from pdabench.config.fields import as_list
 from pdabench.errors import InputError
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite_file import SCALES, read_suite
-from pdabench.start_up import heavy_imports
-from pdabench.wording import counted, listed
-from pdabench.yaml_text import parse_yaml
+from pdabench.util.start_up import heavy_imports
+from pdabench.util.wording import counted, listed
+from pdabench.util.yaml_text import parse_yaml
 
 if TYPE_CHECKING:
     from pdabench.analysis.cells import Cell
@@ -118,8 +118,8 @@ def _print_plan(
     jobs: int | None,
     as_json: bool,
 ) -> None:
-    from pdabench.execution.cost import timed_device
     from pdabench.experiments.comparison import summary_of
+    from pdabench.experiments.executors.cost import timed_device
 
     suite, jobs = comparison.request.suite, jobs or comparison.default_jobs
     device = timed_device([plan.config for plan in comparison.plans])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pdabench.cli.parsing import CommandParser
 from pdabench.training import dashboard
 from pdabench.training.tracking import DEFAULT_PROJECT, project_name, wandb_settings
-from pdabench.yaml_text import dump_yaml
+from pdabench.util.yaml_text import dump_yaml
 
 
 def run(arguments: Sequence[str], summary: str) -> None:

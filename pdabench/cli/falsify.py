@@ -8,7 +8,7 @@ from pdabench.cli.several_runs import for_each_run
 from pdabench.pages.counterexamples import compared, heading_of, verdicts
 from pdabench.runs.counterexamples import Counterexample, Falsification
 from pdabench.runs.folder import RunFolder
-from pdabench.start_up import heavy_imports
+from pdabench.util.start_up import heavy_imports
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -27,7 +27,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
     def falsify(folder: RunFolder) -> Falsification:
         folder.config()  # A damaged run is refused before torch is loaded.
         with heavy_imports():
-            from pdabench.falsifying.run import falsify_run
+            from pdabench.interpret.falsifying.run import falsify_run
 
         limits = (options.max_length, options.count, options.seconds)
         return falsify_run(folder, *limits, options.trust_code)

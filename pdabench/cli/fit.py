@@ -7,8 +7,8 @@ from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
 from pdabench.config.keys import FIELDS
 from pdabench.config.resolve import resolve
-from pdabench.start_up import heavy_imports
-from pdabench.yaml_text import dump_yaml
+from pdabench.util.start_up import heavy_imports
+from pdabench.util.yaml_text import dump_yaml
 
 _COMMON_KEYS = (
     *("task", "seed", "run_dir", *LANGUAGE_KEYS, "data.path", "data.max_length", "data.batch_size"),

@@ -19,7 +19,7 @@ from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.formal.strings import Strings
 from pdabench.runs.migrations import current_dataset_keys
-from pdabench.storage import json_text, read_json, replacing_together
+from pdabench.util.storage import json_text, read_json, replacing_together
 
 
 def run(arguments: Sequence[str], summary: str) -> None:

@@ -12,17 +12,17 @@ import numpy as np
 
 from pdabench.cli import tables
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
+from pdabench.config.oracle import SHAPING_KEYS, default_max_length
 from pdabench.config.schema import Config
 from pdabench.config.sections import UNBOUNDED
 from pdabench.data.drawn import population_of
 from pdabench.data.language import language_of
 from pdabench.data.sampling import Population
+from pdabench.data.spec import LanguageSpec
 from pdabench.errors import InputError
 from pdabench.formal.language import Language
 from pdabench.formal.pda import Automaton
-from pdabench.storage import replacing
-from pdabench.tasks.oracle.config import SHAPING_KEYS, default_max_length
-from pdabench.tasks.oracle.spec import LanguageSpec
+from pdabench.util.storage import replacing
 
 _EXAMPLES = 6
 _MOST_TRANSITIONS_SHOWN = 30

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from pdabench import interrupts, provenance
 from pdabench.errors import InputError, PdabenchWarning, RunError, suggest
+from pdabench.util import interrupts, provenance
 from pdabench.version import __version__
 
 _SECONDS_FOR_RANK_0 = 5

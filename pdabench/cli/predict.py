@@ -11,8 +11,8 @@ from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import CommandParser
 from pdabench.config.keys import DECODING_KEYS
 from pdabench.runs.folder import RunFolder
-from pdabench.start_up import heavy_imports
-from pdabench.text import open_bytes
+from pdabench.util.start_up import heavy_imports
+from pdabench.util.text import open_bytes
 
 
 def run(arguments: Sequence[str], summary: str) -> None:

@@ -8,7 +8,7 @@ from pdabench.cli.parsing import CommandParser
 from pdabench.cli.several_runs import for_each_run
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.probing import COLUMNS, SCORES, Probing, interval_key, slot_means
-from pdabench.start_up import heavy_imports
+from pdabench.util.start_up import heavy_imports
 
 
 def run(arguments: Sequence[str], summary: str) -> None:
@@ -33,7 +33,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
     def probe(folder: RunFolder) -> Probing:
         with heavy_imports():
-            from pdabench.probing.run import probe_run
+            from pdabench.interpret.probing.run import probe_run
 
         return probe_run(folder, options.phase, options.strings, options.trust_code)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from pdabench.cli.parsing import CommandParser
 from pdabench.config.keys import DEFAULTS
 from pdabench.errors import InputError, suggest, warn
-from pdabench.wording import counted
+from pdabench.util.wording import counted
 
 
 def run(arguments: Sequence[str], summary: str) -> None:

@@ -14,7 +14,7 @@ from pdabench.cli.trials import (
 )
 from pdabench.config.identity import affects_result
 from pdabench.config.resolve import validate
-from pdabench.execution.trials import check_trials, settings_in_words
+from pdabench.experiments.executors.trials import check_trials, settings_in_words
 from pdabench.experiments.paper import EXPERIMENTS, SPANS_PROTOCOLS, paper_trials
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pdabench.cli.parsing import CommandParser
 from pdabench.cli.tables import print_scores
 from pdabench.config.identity import data_label
-from pdabench.start_up import heavy_imports
+from pdabench.util.start_up import heavy_imports
 
 
 def run(arguments: Sequence[str], summary: str) -> None:

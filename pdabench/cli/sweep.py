@@ -13,7 +13,7 @@ from pdabench.cli.trials import (
     report_failures,
 )
 from pdabench.errors import warn
-from pdabench.execution.trials import Trial, check_trials, plan_trials
+from pdabench.experiments.executors.trials import Trial, check_trials, plan_trials
 from pdabench.experiments.sweep import read_sweep
 
 

@@ -8,7 +8,7 @@ from pdabench.cli.tables import print_result
 from pdabench.config.keys import DECODING_KEYS, FIELDS, OTHER_DATA_KEYS
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.result import Retest
-from pdabench.start_up import heavy_imports
+from pdabench.util.start_up import heavy_imports
 
 
 def run(arguments: Sequence[str], summary: str) -> None:

@@ -8,10 +8,10 @@ from pdabench.cli import tables
 from pdabench.cli.parsing import CommandParser, positive
 from pdabench.config.keys import FIELDS
 from pdabench.errors import InputError
-from pdabench.execution.executor import Executor
-from pdabench.execution.trials import Trial, varying
+from pdabench.experiments.executors.executor import Executor
+from pdabench.experiments.executors.trials import Trial, varying
 from pdabench.training.tracking import kept_summary, logged_summary
-from pdabench.wording import counted
+from pdabench.util.wording import counted
 
 
 def add_executor_options(
@@ -88,7 +88,7 @@ def cost_in_words(runs: int, seconds: float, jobs: int | None, device: str) -> s
 
 def print_cost(trials: Sequence[Trial], jobs: int | None) -> None:
     if waiting := [trial.config for trial in trials if trial.status == "waiting"]:
-        from pdabench.execution.cost import seconds_of, timed_device
+        from pdabench.experiments.executors.cost import seconds_of, timed_device
 
         seconds, device = sum(seconds_of(waiting)), timed_device(waiting)
         print(cost_in_words(len(waiting), seconds, jobs, device), file=sys.stderr)

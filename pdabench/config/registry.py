@@ -6,15 +6,15 @@ import pkgutil
 from pdabench.config.task import Task
 
 _REGISTERED = [
-    "pdabench.tasks.oracle.config:OracleTask",
-    "pdabench.tasks.algorithmic.config:AlgorithmicTask",
-    "pdabench.tasks.transduce.config:TransduceTask",
-    "pdabench.tasks.parse.config:ParseTask",
-    "pdabench.tasks.grid.config:GridTask",
-    "pdabench.tasks.translate.config:TranslateTask",
-    "pdabench.tasks.dependency.config:DependencyTask",
-    "pdabench.tasks.entities.config:EntitiesTask",
-    "pdabench.tasks.qa.config:QATask",
+    "pdabench.config.oracle:OracleTask",
+    "pdabench.beyond_rnn.algorithmic.config:AlgorithmicTask",
+    "pdabench.beyond_rnn.transduce.config:TransduceTask",
+    "pdabench.beyond_rnn.parse.config:ParseTask",
+    "pdabench.beyond_rnn.grid.config:GridTask",
+    "pdabench.beyond_rnn.translate.config:TranslateTask",
+    "pdabench.beyond_rnn.dependency.config:DependencyTask",
+    "pdabench.beyond_rnn.entities.config:EntitiesTask",
+    "pdabench.beyond_rnn.qa.config:QATask",
     # For a task that is not in the package. A sweep's workers and the other ranks inherit it.
     *os.environ.get("PDABENCH_TASKS", "").split(),
 ]

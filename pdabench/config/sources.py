@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pdabench.config.keys import FIELDS, TEXT_KEYS, Settings, flatten, spread_arguments
-from pdabench.yaml_text import parse_yaml
+from pdabench.util.yaml_text import parse_yaml
 
 
 def settings_from(content: Mapping[str, Any]) -> Settings:

@@ -19,7 +19,7 @@ from pdabench.errors import InputError, Notes
 from pdabench.formal.corruption import Filter
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
-from pdabench.wording import first_few
+from pdabench.util.wording import first_few
 
 _MOST_UNFILTERED_DRAWS = 10_000
 # Up to this share of a file, rejected strings are strays and not its negative examples.

@@ -18,10 +18,10 @@ from pdabench.errors import InputError, warn
 from pdabench.formal.files.loader import imported_files
 from pdabench.formal.language import Language
 from pdabench.sources import IMPORTED, bytes_digest
-from pdabench.storage import cache_folder, replacing
+from pdabench.util.storage import cache_folder, replacing
 
 # After any edit to the code that makes strings, they are made again.
-_CODE = bytes_digest(IMPORTED, ("formal/", "data/", "text.py", "yaml_text.py"))
+_CODE = bytes_digest(IMPORTED, ("formal/", "data/", "util/text.py", "util/yaml_text.py"))
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding", "score_after"}
 
 

@@ -14,8 +14,8 @@ from pdabench.formal.corruption import KINDS
 from pdabench.formal.files.loader import imported_files
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Strings
-from pdabench.storage import Opener
-from pdabench.text import read_document
+from pdabench.util.storage import Opener
+from pdabench.util.text import read_document
 
 FORMAT = 1
 ABOUT = "dataset.json"

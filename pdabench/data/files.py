@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeVar
 from pdabench.config.task import FileKind
 from pdabench.data.split_names import HELD_OUT, NAMES, POOL, held_out_as, split_named_in
 from pdabench.errors import InputError, suggest, warn
-from pdabench.text import open_bytes
-from pdabench.wording import first_few
+from pdabench.util.text import open_bytes
+from pdabench.util.wording import first_few
 
 MAX_FILES = 100_000
 MAX_FILE_BYTES = 2_000_000_000

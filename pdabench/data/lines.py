@@ -9,7 +9,7 @@ from pdabench.data.string_tables import LABEL_HEADING, LABELS, STRING_HEADING, C
 from pdabench.data.tables import json_object
 from pdabench.errors import InputError, warn
 from pdabench.formal.corruption import KINDS
-from pdabench.text import read_lines
+from pdabench.util.text import read_lines
 
 LINES_THAT_SHOW_THE_LAYOUT = 200
 

@@ -15,7 +15,7 @@ from pdabench.errors import InputError
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
-from pdabench.text import lines_of, read_text
+from pdabench.util.text import lines_of, read_text
 
 MAX_PADDED_SYMBOLS = 500_000_000
 _OWN_LABELS = "To train on the labels as they are, use data.language: labelled."

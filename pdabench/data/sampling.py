@@ -12,7 +12,7 @@ from pdabench.formal.corruption import Filter
 from pdabench.formal.language import PDALanguage
 from pdabench.formal.sampler import choose
 from pdabench.formal.strings import Array, Strings
-from pdabench.waiting import Waiting
+from pdabench.util.waiting import Waiting
 
 # A cell with more strings than this has some in every split, but for a chance of 2e-12.
 _LISTED_CELL = 256

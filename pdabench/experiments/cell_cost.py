@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pdabench.execution.cost import SECONDS_A_RUN, seconds_of
 from pdabench.experiments.cell_runs import CellRuns
+from pdabench.experiments.executors.cost import SECONDS_A_RUN, seconds_of
 from pdabench.experiments.stored_cells import ShippedCells
 
 # A rough guess at a scored run's long test and its search for counterexamples.

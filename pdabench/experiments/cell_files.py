@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.analysis.cells import FORMAT, TESTS, Cell
-from pdabench.code_versions.parts import FALSIFY, SELECTION, TRAINING, parts_of_backbone
-from pdabench.code_versions.stamp import change_since
 from pdabench.errors import InputError, warn
-from pdabench.execution.trials import settings_in_words
 from pdabench.experiments.cell_plan import MOST_SEEDS, CellPlan
+from pdabench.experiments.executors.trials import settings_in_words
 from pdabench.experiments.suite import Suite
 from pdabench.models.budget import NEAR_ENOUGH
-from pdabench.provenance import provenance
+from pdabench.runs.code_versions.parts import FALSIFY, SELECTION, TRAINING, parts_of_backbone
+from pdabench.runs.code_versions.stamp import change_since
 from pdabench.runs.migrations import SOURCE_OF_0_2
-from pdabench.storage import DamagedFileError, check_format, read_json, write_text
-from pdabench.text import read_text
+from pdabench.util.provenance import provenance
+from pdabench.util.storage import DamagedFileError, check_format, read_json, write_text
+from pdabench.util.text import read_text
+from pdabench.util.wording import with_texts, without_paths
 from pdabench.version import __version__
-from pdabench.wording import with_texts, without_paths
 
 _MOST_BYTES, _MOST_ROWS, _LONGEST_NAME = 20_000_000, 200, 400
 _EARLIER_PROTOCOL = (

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pdabench.code_versions.parts import FALSIFY, SELECTION, parts_that_train
 from pdabench.config.fields import Integer, Number, Section, as_list
 from pdabench.config.identity import digest
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
-from pdabench.start_up import heavy_imports
+from pdabench.runs.code_versions.parts import FALSIFY, SELECTION, parts_that_train
+from pdabench.util.start_up import heavy_imports
 
 MOST_SEEDS = 100
 _SEARCH_SEED = 1_000

@@ -12,23 +12,23 @@ from pdabench.analysis.convergence import (
 )
 from pdabench.analysis.lengths import curve_of
 from pdabench.analysis.selection import Validation, validation_of
-from pdabench.code_versions.stamp import versions_of
 from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of
 from pdabench.errors import DIVERGED, FALSIFY_FAILED, InputError
-from pdabench.execution.executor import recorded_causes
-from pdabench.execution.trials import Trial, plan_trials
-from pdabench.execution.worker import FILE_CHANGED, TEST_FAILED
 from pdabench.experiments.cell_plan import CellPlan
+from pdabench.experiments.executors.executor import recorded_causes
+from pdabench.experiments.executors.trials import Trial, plan_trials
+from pdabench.experiments.executors.worker import FILE_CHANGED, TEST_FAILED
 from pdabench.experiments.search import Choice, SearchState, search
-from pdabench.grouping import collected
+from pdabench.runs.code_versions.stamp import versions_of
 from pdabench.runs.counterexamples import Falsification, SearchOutcome
 from pdabench.runs.findings import is_of_todays_code
 from pdabench.runs.fingerprint import are_other_models
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores
-from pdabench.wording import counted, non_finite_note
+from pdabench.util.grouping import collected
+from pdabench.util.wording import counted, non_finite_note
 
 
 class CellRuns:

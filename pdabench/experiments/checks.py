@@ -8,19 +8,19 @@ import torch
 
 from pdabench.config.keys import settings_of
 from pdabench.config.resolve import validate
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import Request
 from pdabench.errors import InputError, PdabenchWarning, warn
-from pdabench.execution.cost import small_sample
 from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
-from pdabench.falsifying.run import why_not_falsifiable
+from pdabench.experiments.executors.cost import small_sample
+from pdabench.interpret.falsifying.run import why_not_falsifiable
 from pdabench.models.budget import NEAR_ENOUGH
 from pdabench.models.hardware import trains_on_gpu
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule
-from pdabench.tasks.oracle.module import OracleModule
+from pdabench.training.base_module import TaskModule
 from pdabench.training.fit import starting_module
-from pdabench.wording import counted
+from pdabench.training.module import OracleModule
+from pdabench.util.wording import counted
 
 # Compiling was measured to repay at 3,000 steps and 40 symbols. Its cost grows with the length.
 _FEWEST_STEPS_TO_COMPILE, _MOST_SYMBOLS_TO_COMPILE = 3_000, 64

@@ -9,23 +9,23 @@ from typing import Any
 from pdabench.analysis.cells import FORMAT, Cell, by_language, ranked
 from pdabench.analysis.suite_summary import summaries_of
 from pdabench.analysis.variants import with_variants
-from pdabench.code_versions.stamp import refuse_if_edited
 from pdabench.errors import InputError, warn
-from pdabench.execution.executor import Executor
-from pdabench.execution.local import default_jobs
-from pdabench.execution.trials import Trial
 from pdabench.experiments.cell_cost import Cost, costs_of
 from pdabench.experiments.cell_files import code_change_since, others_cells
 from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
 from pdabench.experiments.checks import check_cells
+from pdabench.experiments.executors.executor import Executor
+from pdabench.experiments.executors.local import default_jobs
+from pdabench.experiments.executors.trials import Trial
 from pdabench.experiments.request import Request
 from pdabench.experiments.stored_cells import EarlierCells, ShippedCells
 from pdabench.experiments.suite import Suite
-from pdabench.grouping import grouped_by
-from pdabench.provenance import provenance
+from pdabench.runs.code_versions.stamp import refuse_if_edited
 from pdabench.runs.folder import RunFolder, exclusive
-from pdabench.wording import without_paths
+from pdabench.util.grouping import grouped_by
+from pdabench.util.provenance import provenance
+from pdabench.util.wording import without_paths
 
 _ROUNDING = 2e-4
 

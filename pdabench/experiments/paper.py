@@ -5,7 +5,7 @@ from pathlib import Path
 from pdabench.config.keys import Settings
 from pdabench.config.shipped import shipped
 from pdabench.errors import InputError, suggest
-from pdabench.execution.trials import Trial, plan_trials
+from pdabench.experiments.executors.trials import Trial, plan_trials
 from pdabench.experiments.sweep import Sweep, read_sweep
 
 EXPERIMENTS = (

@@ -11,12 +11,12 @@ from typing import Any
 from pdabench.config.identity import affects_result, digest
 from pdabench.config.keys import ARGUMENTS, Settings
 from pdabench.errors import InputError
-from pdabench.execution.trials import settings_in_words
 from pdabench.experiments.cell_plan import CellPlan
+from pdabench.experiments.executors.trials import settings_in_words
 from pdabench.experiments.suite import Suite
-from pdabench.grouping import grouped_by
 from pdabench.runs.trust import foreign_code
-from pdabench.start_up import heavy_imports
+from pdabench.util.grouping import grouped_by
+from pdabench.util.start_up import heavy_imports
 
 MOST_VARIANTS = 200
 

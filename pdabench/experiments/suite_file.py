@@ -10,8 +10,8 @@ from pdabench.config.shipped import find_file, shipped
 from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, suggest
 from pdabench.experiments.suite import Suite, overlaid
-from pdabench.text import read_document
-from pdabench.yaml_text import parse_yaml
+from pdabench.util.text import read_document
+from pdabench.util.yaml_text import parse_yaml
 
 SCALES = ("quick", "full")
 

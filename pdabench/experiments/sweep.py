@@ -16,8 +16,8 @@ from pdabench.config.sources import flag_settings, settings_from
 from pdabench.errors import InputError, suggest
 from pdabench.experiments.distributions import Parameter
 from pdabench.runs.config_files import read_settings
-from pdabench.text import read_document
-from pdabench.yaml_text import parse_yaml
+from pdabench.util.text import read_document
+from pdabench.util.yaml_text import parse_yaml
 
 MAX_TRIALS = 10_000
 

@@ -8,7 +8,7 @@ from itertools import combinations, permutations
 from pdabench.errors import InputError
 from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import Automaton, Transition, unique
-from pdabench.wording import first_few
+from pdabench.util.wording import first_few
 
 MAX_ELEMENTS = 200
 

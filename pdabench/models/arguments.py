@@ -15,7 +15,7 @@ from torch import nn
 
 from pdabench.config.sections import AS_IN_0_2, WidthArguments
 from pdabench.errors import InputError, suggest
-from pdabench.wording import listed
+from pdabench.util.wording import listed
 
 WIDTH_NAMES = (
     *("d_model", "hidden_size", "embed_dim", "embedding_dim", "n_embd", "model_dim"),

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from pdabench.errors import InputError, warn
-from pdabench.randomness import keeping_random_state
+from pdabench.util.randomness import keeping_random_state
 
 # A class may take only some widths, such as multiples of its number of heads.
 LARGEST_GAP = 64

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
-from pdabench.grouping import grouped_by
 from pdabench.models.backbones.residual import MixerNetwork
 from pdabench.models.conventions import auxiliary_losses
 from pdabench.models.hardware import CPU, Hardware, candidates
 from pdabench.models.importing import blamed_on
 from pdabench.models.mixers import UsersBlock
 from pdabench.models.repeatability import Maker, fault_in_reloading, is_built_alike
+from pdabench.util.grouping import grouped_by
 
 # No two sizes are equal, so swapped dimensions show.
 _LENGTHS = (11, 4, 1, 8)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pdabench.errors import warn
 from pdabench.models.conventions import auxiliary_losses
-from pdabench.randomness import keeping_random_state
+from pdabench.util.randomness import keeping_random_state
 
 # A comparison's worker meets a width for each language and depth, and torch would stop at 8.
 _MOST_SHAPES = 64

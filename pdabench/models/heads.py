@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pdabench.formal.layout import Windows
-from pdabench.models.kernels import heads as kernels
-from pdabench.models.kernels.agreement import WithKernel
+from pdabench.kernels import heads as kernels
+from pdabench.kernels.agreement import WithKernel
 
 # Past this, torch's matrix products are faster than the kernel's.
 _WIDEST_FOR_KERNEL = 512

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import UserClass, classes_in, short_name
 from pdabench.errors import InputError, suggest
-from pdabench.randomness import keeping_random_state, seed_cpu_generators
 from pdabench.user_code.code import module_file
 from pdabench.user_code.namespace import namespace_of, search_in
 from pdabench.user_code.opened_files import noting_opened_files
+from pdabench.util.randomness import keeping_random_state, seed_cpu_generators
 
 NOT_DETERMINISTIC = " does not have a deterministic implementation"
 """Part of an error of torch's, which `fit` mends by trying again."""

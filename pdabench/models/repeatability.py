@@ -12,7 +12,7 @@ from pdabench.errors import InputError
 from pdabench.models.conventions import auxiliary_losses, marked_options
 from pdabench.models.hardware import Hardware
 from pdabench.models.importing import blamed_on
-from pdabench.wording import first_few
+from pdabench.util.wording import first_few
 
 Maker = Callable[[], nn.Module]
 Summary = tuple[float, float]

@@ -21,7 +21,7 @@ from pdabench.models.checks import (
 from pdabench.models.conventions import marked_options
 from pdabench.models.hardware import Hardware
 from pdabench.models.mixers import width_notes
-from pdabench.wording import first_few, listed
+from pdabench.util.wording import first_few, listed
 
 
 def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> Checked:

@@ -15,7 +15,7 @@ from matplotlib.textpath import TextToPath
 from matplotlib.ticker import MaxNLocator
 
 from pdabench.pages.chart import BASELINE, GREY, Chart, Dots, Heatmap, Lines, Look, Panel
-from pdabench.wording import without_paths
+from pdabench.util.wording import without_paths
 
 TEXT_WIDTH, COLUMN_WIDTH = 6.5, 3.25
 """In inches."""

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any
 
 from pdabench.runs.counterexamples import Answer, Falsification, Mistake
-from pdabench.wording import SymbolText, counted
+from pdabench.util.wording import SymbolText, counted
 
 _SUBJECTS = {
     "stack_exact": "the stack",

@@ -19,8 +19,8 @@ from pdabench.pages.chart_pdf import chart_pdf, rendered
 from pdabench.pages.chart_web import panel_json
 from pdabench.pages.table import Table
 from pdabench.runs.result import Example
-from pdabench.storage import replacing_together
-from pdabench.wording import without_paths
+from pdabench.util.storage import replacing_together
+from pdabench.util.wording import without_paths
 
 _SIGNATURE = b'<meta name="generator" content="pdabench">'
 _MEDIA = {

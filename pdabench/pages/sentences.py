@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from pdabench.analysis import ranking
 from pdabench.analysis.model_scores import ModelScores
-from pdabench.grouping import grouped_by
-from pdabench.wording import listed
+from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import listed
 
 Names = Callable[[Sequence[ModelScores]], list[str]]
 

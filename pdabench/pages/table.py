@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pdabench.analysis.statistics import DEVIATION_RULE, Estimate
 from pdabench.pages.latex import latex_table
-from pdabench.wording import with_texts, without_paths
+from pdabench.util.wording import with_texts, without_paths
 
 _FIGURE = re.compile(r"([+-]?\d+(?:\.\d+)?)(?: ± (\d+(?:\.\d+)?))?( †)?")
 

@@ -12,7 +12,7 @@ import torch
 
 from pdabench.errors import InputError, warn
 from pdabench.runs.folder import RunFolder
-from pdabench.storage import DamagedFileError, check_format, copy_file, replacing, unwritable
+from pdabench.util.storage import DamagedFileError, check_format, copy_file, replacing, unwritable
 
 FORMAT = 1
 

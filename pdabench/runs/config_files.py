@@ -10,8 +10,8 @@ from pdabench.errors import InputError
 from pdabench.runs.copies import backbone_places, kept_class, kept_language
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import current_config, without_removed_keys
-from pdabench.text import read_document
-from pdabench.yaml_text import parse_yaml
+from pdabench.util.text import read_document
+from pdabench.util.yaml_text import parse_yaml
 
 
 def read_settings(source: str) -> Settings:

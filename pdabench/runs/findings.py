@@ -8,17 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from pdabench.code_versions.parts import FALSIFY, PROBES, TRAINING, parts_that_train
-from pdabench.code_versions.stamp import change_since, refuse_if_edited, versions_of
 from pdabench.config.identity import digest, is_same
 from pdabench.config.keys import Settings
 from pdabench.errors import InputError, warn
+from pdabench.runs.code_versions.parts import FALSIFY, PROBES, TRAINING, parts_that_train
+from pdabench.runs.code_versions.stamp import change_since, refuse_if_edited, versions_of
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import current_finding
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import FORMAT, Result, Retest, Source
-from pdabench.storage import read_json, write_json
+from pdabench.util.storage import read_json, write_json
 
 Finding = TypeVar("Finding", Retest, Probing, Falsification)
 

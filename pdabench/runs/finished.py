@@ -9,14 +9,12 @@ from functools import lru_cache
 from itertools import product, starmap
 from pathlib import Path
 
-from pdabench.code_versions.stamp import versions_in
 from pdabench.config.identity import digest, model_label
 from pdabench.config.keys import Settings, flatten
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.errors import DIVERGED, InputError
-from pdabench.grouping import grouped_by
-from pdabench.provenance import changed_packages
+from pdabench.runs.code_versions.stamp import versions_in
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.findings import (
     PARTS_OF_KIND,
@@ -31,7 +29,9 @@ from pdabench.runs.migrations import started_from_other_weights
 from pdabench.runs.misreading import misreading_note
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import Epoch, Record, Result, Retest
-from pdabench.storage import read_json
+from pdabench.util.grouping import grouped_by
+from pdabench.util.provenance import changed_packages
+from pdabench.util.storage import read_json
 
 SWEEP_RECORD, SWEEP_FORMAT = "sweep.json", 1
 _RUN_FILES = frozenset(["run.json", "result.json", "metrics.jsonl"])

@@ -24,7 +24,7 @@ from pdabench.errors import InputError
 from pdabench.runs.fingerprint import Fingerprint
 from pdabench.runs.migrations import current_config, current_record, current_result
 from pdabench.runs.result import FORMAT, Record, Result
-from pdabench.storage import (
+from pdabench.util.storage import (
     PARTIAL_SUFFIX,
     DamagedFileError,
     check_format,
@@ -34,9 +34,9 @@ from pdabench.storage import (
     write_json,
     write_text,
 )
-from pdabench.text import read_document
+from pdabench.util.text import read_document
+from pdabench.util.yaml_text import dump_yaml, parse_yaml
 from pdabench.version import __version__
-from pdabench.yaml_text import dump_yaml, parse_yaml
 
 _KEYS_THAT_NAME_FILES = ("data.file", "data.path", "model.init_from", "trainer.callbacks")
 

@@ -11,7 +11,7 @@ from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.result import FORMAT
-from pdabench.storage import DamagedFileError, check_format
+from pdabench.util.storage import DamagedFileError, check_format
 
 
 def packed(arrays: Mapping[str, Array], most_bytes: float = np.inf) -> bytes | None:

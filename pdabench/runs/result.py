@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from pdabench.config.identity import digest
 from pdabench.errors import Notes
-from pdabench.storage import DamagedFileError
+from pdabench.util.storage import DamagedFileError
 
 FORMAT = 3
 """Of run.json, which also stands for config.yaml; of the other JSON files; and of their lines."""

@@ -17,9 +17,9 @@ from pdabench.data.files import contents_digest
 from pdabench.errors import InputError, warn
 from pdabench.runs.copies import backbone_places, callback_place, kept_class, named_classes
 from pdabench.runs.folder import RunFolder
-from pdabench.storage import write_text
-from pdabench.text import open_bytes
 from pdabench.user_code.code import Code
+from pdabench.util.storage import write_text
+from pdabench.util.text import open_bytes
 
 _from_a_checkpoint = ContextVar("from_a_checkpoint", default=False)
 

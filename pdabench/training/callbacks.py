@@ -12,16 +12,16 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import Request
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import DIVERGED, InputError
+from pdabench.metrics.ratios import NON_FINITE_FROM
 from pdabench.runs.checkpoints import Weights, is_storable
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule, named_values
-from pdabench.tasks.ratios import NON_FINITE_FROM
-from pdabench.tasks.schedules import schedule_of
-from pdabench.tasks.weights import weights_of
+from pdabench.training.base_module import TaskModule, named_values
 from pdabench.training.progress import Progress
+from pdabench.training.schedules import schedule_of
+from pdabench.training.weights import weights_of
 
 
 class KeepSignalHandler(Callback):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from pdabench.errors import InputError, RunError
-from pdabench.storage import cache_folder, read_json, write_json
 from pdabench.training.tracking import LOGIN_HELP, STEP, is_logged_in
+from pdabench.util.storage import cache_folder, read_json, write_json
 
 FORMAT = 1
 NAME = "pdabench: forced against latent"

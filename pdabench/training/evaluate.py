@@ -14,12 +14,12 @@ from pdabench.models.memory import check_training_fits
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.result import Example, Retest
-from pdabench.storage import DamagedFileError
-from pdabench.tasks.module import module_of
+from pdabench.training.base_module import module_of
 from pdabench.training.phase import Phases
 from pdabench.training.ranks import Ranks
 from pdabench.training.result import score_fields, source_phases
 from pdabench.training.stored import check_phase, open_data, phase_weights
+from pdabench.util.storage import DamagedFileError
 
 
 def evaluate(

@@ -5,27 +5,24 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
-from pdabench.code_versions.stamp import refuse_if_edited
 from pdabench.config.identity import differences
 from pdabench.config.schema import Config
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import Request
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of
 from pdabench.models.memory import check_training_fits
 from pdabench.models.user_backbone import notes_on_conventions
-from pdabench.randomness import seed_generators
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import Checkpoints
+from pdabench.runs.code_versions.stamp import refuse_if_edited
 from pdabench.runs.folder import RunFolder, exclusive
 from pdabench.runs.identity import files_to_keep, identify
 from pdabench.runs.result import FORMAT, Result
-from pdabench.storage import json_text, write_json
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule, module_of, start_from
-from pdabench.tasks.run_data import file_to_keep
-from pdabench.tasks.weights import weights_of
+from pdabench.runs.run_data import file_to_keep
 from pdabench.training import user_objects
+from pdabench.training.base_module import TaskModule, module_of, start_from
 from pdabench.training.display import Display
 from pdabench.training.going_on import go_on_from_a_forerunner
 from pdabench.training.memory import keep_freed_memory
@@ -35,8 +32,11 @@ from pdabench.training.ranks import Ranks
 from pdabench.training.result import result_of, starting_notes
 from pdabench.training.reuse import PlannedRun
 from pdabench.training.tracking import Tracker, logged_summary, under_sweep_agent
+from pdabench.training.weights import weights_of
 from pdabench.user_code.namespace import edits_ignored
 from pdabench.user_code.notebook import describing_once
+from pdabench.util.randomness import seed_generators
+from pdabench.util.storage import json_text, write_json
 
 
 @edits_ignored()

@@ -15,8 +15,8 @@ from pdabench.errors import InputError
 from pdabench.runs.checkpoints import Checkpoints
 from pdabench.runs.findings import finding_paths
 from pdabench.runs.folder import RunFolder
-from pdabench.storage import copy_file
 from pdabench.training.reuse import PlannedRun
+from pdabench.util.storage import copy_file
 
 _LIMIT = "trainer.max_steps"
 

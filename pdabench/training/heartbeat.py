@@ -12,8 +12,8 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from pdabench.errors import InputError
-from pdabench.storage import write_text
-from pdabench.tasks.schedules import WarmupStableDecay, schedule_of, with_decay
+from pdabench.training.schedules import WarmupStableDecay, schedule_of, with_decay
+from pdabench.util.storage import write_text
 
 _SECONDS_BETWEEN = 0.5
 _path: ContextVar[Path | None] = ContextVar("heartbeat", default=None)

@@ -11,18 +11,18 @@ from lightning.pytorch.callbacks import RichModelSummary
 from lightning.pytorch.loggers import Logger
 
 from pdabench.config.schema import Config
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import Request
 from pdabench.errors import InputError
+from pdabench.metrics.ratios import Evaluation
 from pdabench.runs.checkpoints import Weights
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule
-from pdabench.tasks.ratios import Evaluation
-from pdabench.tasks.weights import load_weights
 from pdabench.training import callbacks, user_objects
+from pdabench.training.base_module import TaskModule
 from pdabench.training.display import Display
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.seeding import Seeding
+from pdabench.training.weights import load_weights
 
 
 def set_precision(module: TaskModule, dtype: torch.dtype) -> None:

@@ -6,21 +6,21 @@ from typing import IO, Any
 import torch
 
 from pdabench.config.resolve import validate
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError, warn
+from pdabench.metrics.ratios import NON_FINITE_FROM
 from pdabench.models.importing import blamed_on_backbone
-from pdabench.randomness import seed_generators
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.kept_data import kept_arrays
 from pdabench.runs.opening import stored_settings
 from pdabench.runs.result import Record
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.module import merged_predictions, module_of
-from pdabench.tasks.ratios import NON_FINITE_FROM
-from pdabench.tasks.run_data import data_of_run, keeps_its_splits
+from pdabench.runs.run_data import data_of_run, keeps_its_splits
+from pdabench.training.base_module import merged_predictions, module_of
 from pdabench.training.result import source_phases
 from pdabench.training.stored import check_further_files, trained_module
 from pdabench.training.stored_scores import refuse_other_scores
-from pdabench.wording import counted
+from pdabench.util.randomness import seed_generators
+from pdabench.util.wording import counted
 
 
 @torch.no_grad()

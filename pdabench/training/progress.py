@@ -8,7 +8,7 @@ from typing import Any
 from pdabench.config.schema import Config
 from pdabench.runs.checkpoints import Weights
 from pdabench.runs.result import Epoch, kept_rows
-from pdabench.tasks.schedules import Validated
+from pdabench.training.schedules import Validated
 
 
 @dataclass

@@ -7,20 +7,20 @@ import torch
 
 from pdabench.config.protocols import modified_switches
 from pdabench.config.schema import Config
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes
-from pdabench.models.kernels import library
+from pdabench.kernels import library
+from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation
 from pdabench.models.user_backbone import notes_on_conventions
-from pdabench.provenance import provenance
 from pdabench.runs.folder import RunFolder, starting_checkpoint
 from pdabench.runs.result import FORMAT, SEES_FUTURE, Phase, Record, Result
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule
-from pdabench.tasks.ratios import NON_FINITE_FROM, Evaluation
+from pdabench.training.base_module import TaskModule
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.reuse import PlannedRun
-from pdabench.wording import non_finite_note
+from pdabench.util.provenance import provenance
+from pdabench.util.wording import non_finite_note
 
 
 def source_phases(module: TaskModule, config: Config) -> dict[str, int]:

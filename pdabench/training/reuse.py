@@ -7,33 +7,33 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from pdabench import provenance
-from pdabench.code_versions.parts import is_built_in, parts_that_train
-from pdabench.code_versions.stamp import change_since, versions_of
 from pdabench.config.backbones import hf_type
 from pdabench.config.identity import default_run_name, differences, digest, run_label
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
 from pdabench.config.user_class import UserClass, classes_in
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.errors import InputError
 from pdabench.models.building import backbone_maker, is_foreign
 from pdabench.models.checks import hardware_for
 from pdabench.models.conventions import marked_options
 from pdabench.models.repeatability import results_of, tolerance_on
-from pdabench.randomness import keeping_random_state
+from pdabench.runs.code_versions.parts import is_built_in, parts_that_train
+from pdabench.runs.code_versions.stamp import change_since, versions_of
 from pdabench.runs.fingerprint import Fingerprint
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import edited_files, identify, named_code
 from pdabench.runs.migrations import started_from_other_weights
 from pdabench.runs.misreading import other_data
 from pdabench.runs.result import Record
+from pdabench.runs.run_data import data_for_new_run
 from pdabench.sources import SOURCE
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule, module_of
-from pdabench.tasks.run_data import data_for_new_run
+from pdabench.training.base_module import TaskModule, module_of
 from pdabench.training.stored_scores import other_scores
 from pdabench.user_code.code import code_of
 from pdabench.user_code.opened_files import noting_opened_files
+from pdabench.util import provenance
+from pdabench.util.randomness import keeping_random_state
 
 
 class PlannedRun:

@@ -9,23 +9,23 @@ import torch
 
 from pdabench.config.schema import Config
 from pdabench.data.batching import Request
+from pdabench.data.datamodule import DRAWS, PDADataModule
+from pdabench.data.examples import Batch
 from pdabench.errors import InputError, warn
 from pdabench.formal.strings import Array
-from pdabench.models.heads import scores_of
-from pdabench.runs.result import FORMAT, Scores
-from pdabench.tasks.oracle.data import DRAWS, PDADataModule
-from pdabench.tasks.oracle.examples import Batch
-from pdabench.tasks.oracle.exported import open_exported
-from pdabench.tasks.oracle.given_predictions import HEAD_OF_KEY, read_predictions
-from pdabench.tasks.oracle.references import references_of
-from pdabench.tasks.oracle.scoring import (
+from pdabench.metrics.ratios import Evaluation, Sums
+from pdabench.metrics.scoring import (
     HEAD_METRICS,
     OracleMetrics,
     part_of,
     stack_sums,
     symbol_sums,
 )
-from pdabench.tasks.ratios import Evaluation, Sums
+from pdabench.models.heads import scores_of
+from pdabench.runs.result import FORMAT, Scores
+from pdabench.training.exported import open_exported
+from pdabench.training.given_predictions import HEAD_OF_KEY, read_predictions
+from pdabench.training.references import references_of
 
 _WITHOUT_PROBABILITIES = ("lm_accuracy", "symbol_accuracy")
 # A probability of 0 for what follows would make the perplexity infinite, which JSON cannot hold.

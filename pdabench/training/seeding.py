@@ -2,8 +2,8 @@
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from pdabench.randomness import seed_generators
-from pdabench.tasks.data import TRAINING_STREAM
+from pdabench.data.base_datamodule import TRAINING_STREAM
+from pdabench.util.randomness import seed_generators
 
 _TESTING_STREAM = 2
 

@@ -9,6 +9,7 @@ from pdabench.config.keys import DECODING_KEYS, DEFAULTS, OTHER_DATA_KEYS, Setti
 from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve, validate
 from pdabench.config.schema import TASK_SECTIONS, Config
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.cache import file_contents
 from pdabench.data.files import list_files
 from pdabench.errors import InputError
@@ -18,12 +19,11 @@ from pdabench.runs.identity import own_file_contents
 from pdabench.runs.kept_data import kept_arrays
 from pdabench.runs.misreading import misread_message
 from pdabench.runs.opening import stored_settings
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import TaskModule, module_of
-from pdabench.tasks.run_data import data_of_run, keeps_its_splits
-from pdabench.tasks.weights import load_weights
+from pdabench.runs.run_data import data_of_run, keeps_its_splits
+from pdabench.training.base_module import TaskModule, module_of
 from pdabench.training.phase import enter_phase
 from pdabench.training.stored_scores import refuse_other_scores
+from pdabench.training.weights import load_weights
 
 _FREE_KEYS = ("data.batch_size", "trainer.precision", "trainer.limit_test_batches", *DECODING_KEYS)
 _RELOCATABLE_KEYS = ("data.file", "data.path")

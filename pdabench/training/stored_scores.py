@@ -7,18 +7,18 @@ from typing import Any
 
 from pdabench.config.keys import settings_of
 from pdabench.config.resolve import validate
+from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.errors import InputError
 from pdabench.models.building import is_foreign
-from pdabench.randomness import keeping_random_state
 from pdabench.runs.checkpoints import Checkpoints, Weights
 from pdabench.runs.folder import RunFolder
 from pdabench.sources import SOURCE
-from pdabench.tasks.data import TaskDataModule
-from pdabench.tasks.module import module_of, named_values
-from pdabench.tasks.weights import load_weights
+from pdabench.training.base_module import module_of, named_values
 from pdabench.training.phase import Phases
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
+from pdabench.training.weights import load_weights
+from pdabench.util.randomness import keeping_random_state
 
 # Rounding moves a loss by far less than the first. Dropout, half precision or a GPU's shorter
 # matrix products may move it by nearly the second.

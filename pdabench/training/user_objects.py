@@ -13,7 +13,7 @@ from pdabench.config.schema import Config
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError
 from pdabench.models.importing import blamed_on, import_class
-from pdabench.tasks.module import TaskModule
+from pdabench.training.base_module import TaskModule
 
 
 def loggers_of(config: Config) -> list[Logger]:

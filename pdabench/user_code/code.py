@@ -9,13 +9,13 @@ from pathlib import Path
 
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError
-from pdabench.text import open_bytes
 from pdabench.user_code.imports import LocalFiles
 from pdabench.user_code.loaded_code import is_outdated
 from pdabench.user_code.meaning import meaning_of
 from pdabench.user_code.namespace import find_local, namespace_of, search_in
 from pdabench.user_code.notebook import description_of
 from pdabench.user_code.opened_files import files_opened_by
+from pdabench.util.text import open_bytes
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pdabench.text import open_bytes
 from pdabench.user_code.opened_files import note_opened
+from pdabench.util.text import open_bytes
 
 _NEVER_LOCAL = sys.stdlib_module_names | {"__main__", "pdabench"}
 _INSTALLED_IN = frozenset(["site-packages", "dist-packages"])

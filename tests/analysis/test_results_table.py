@@ -76,6 +76,6 @@ def test_a_folder_of_runs_is_tested_and_one_failure_stops_no_other(cli, results,
 
 
 def test_several_runs_are_probed(cli, results, monkeypatch):
-    monkeypatch.setattr("pdabench.probing.probes.probe_all.__defaults__", (2,))
+    monkeypatch.setattr("pdabench.interpret.probing.probes.probe_all.__defaults__", (2,))
     _, second = json.loads(cli("probe", "runs/a", "runs/b", "--json").out)
     assert second == {"run": "runs/b", **json.loads(cli("probe", "runs/b", "--json").out)}

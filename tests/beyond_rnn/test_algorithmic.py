@@ -9,11 +9,11 @@ import pytest
 from helpers import fit_small, small
 from scipy.special import betaln
 
-from pdabench.tasks.algorithmic import programs
-from pdabench.tasks.algorithmic.bit_problems import NGrams
-from pdabench.tasks.algorithmic.config import AlgorithmicConfig
-from pdabench.tasks.algorithmic.problem import SequenceExample
-from pdabench.tasks.data import data_module_of
+from pdabench.beyond_rnn.algorithmic import programs
+from pdabench.beyond_rnn.algorithmic.bit_problems import NGrams
+from pdabench.beyond_rnn.algorithmic.config import AlgorithmicConfig
+from pdabench.beyond_rnn.algorithmic.problem import SequenceExample
+from pdabench.data.base_datamodule import data_module_of
 
 
 def examples(problem, length=4, **changes):

@@ -7,8 +7,7 @@ import pytest
 import torch
 from helpers import CORPORA, built, fit_small, small
 
-from pdabench.errors import InputError
-from pdabench.tasks.dependency.arc_standard import (
+from pdabench.beyond_rnn.dependency.arc_standard import (
     LEFT,
     RIGHT,
     ROOT,
@@ -17,8 +16,9 @@ from pdabench.tasks.dependency.arc_standard import (
     ArcStandard,
     moves_of,
 )
-from pdabench.tasks.dependency.treebank import read_treebank
-from pdabench.tasks.items.corpus import lines_in
+from pdabench.beyond_rnn.dependency.treebank import read_treebank
+from pdabench.beyond_rnn.items.corpus import lines_in
+from pdabench.errors import InputError
 
 SPANISH = """# sent_id = 1
 # text = Vamos al mar

@@ -6,15 +6,15 @@ import pytest
 import torch
 from helpers import CORPORA, built, fit_small, small
 
+from pdabench.beyond_rnn.entities.config import EntitiesConfig
+from pdabench.beyond_rnn.entities.crf import CRF
+from pdabench.beyond_rnn.entities.data import SCORES, entity_sums
+from pdabench.beyond_rnn.entities.files import read_sentences, read_vectors
+from pdabench.beyond_rnn.entities.networks import OUT, SHIFT
+from pdabench.beyond_rnn.entities.tags import entities_of
+from pdabench.beyond_rnn.items.batches import ItemBatch
+from pdabench.beyond_rnn.items.corpus import lines_in
 from pdabench.errors import InputError
-from pdabench.tasks.entities.config import EntitiesConfig
-from pdabench.tasks.entities.crf import CRF
-from pdabench.tasks.entities.data import SCORES, entity_sums
-from pdabench.tasks.entities.files import read_sentences, read_vectors
-from pdabench.tasks.entities.networks import OUT, SHIFT
-from pdabench.tasks.entities.tags import entities_of
-from pdabench.tasks.items.batches import ItemBatch
-from pdabench.tasks.items.corpus import lines_in
 
 
 def read(text, **keys):

@@ -8,12 +8,12 @@ import pytest
 import torch
 from helpers import fit_small, small
 
+from pdabench.beyond_rnn.grid import files, images
+from pdabench.beyond_rnn.grid.config import GridConfig
+from pdabench.beyond_rnn.grid.mdrnn import MDRNN
+from pdabench.beyond_rnn.grid.networks import CNN, Scanner
 from pdabench.data.files import find_files
 from pdabench.errors import InputError
-from pdabench.tasks.grid import files, images
-from pdabench.tasks.grid.config import GridConfig
-from pdabench.tasks.grid.mdrnn import MDRNN
-from pdabench.tasks.grid.networks import CNN, Scanner
 
 WIDTH = 3
 

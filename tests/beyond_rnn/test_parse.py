@@ -10,18 +10,18 @@ from helpers import ROOT, fit_small, small
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pdabench.beyond_rnn.parse import trees
+from pdabench.beyond_rnn.parse.clusters import brown_clusters
+from pdabench.beyond_rnn.parse.grammars import PCFG, scan_trees
+from pdabench.beyond_rnn.parse.importance import importance_sample
+from pdabench.beyond_rnn.parse.rnng import RNNG
+from pdabench.beyond_rnn.parse.stack_lstm import Stacks
+from pdabench.beyond_rnn.parse.treebank import read_trees
+from pdabench.beyond_rnn.parse.trees import REDUCE, SHIFT, Tree
+from pdabench.beyond_rnn.parse.words import ClassSoftmax, LanguageModel
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.parse import trees
-from pdabench.tasks.parse.clusters import brown_clusters
-from pdabench.tasks.parse.grammars import PCFG, scan_trees
-from pdabench.tasks.parse.importance import importance_sample
-from pdabench.tasks.parse.rnng import RNNG
-from pdabench.tasks.parse.stack_lstm import Stacks
-from pdabench.tasks.parse.treebank import read_trees
-from pdabench.tasks.parse.trees import REDUCE, SHIFT, Tree
-from pdabench.tasks.parse.words import ClassSoftmax, LanguageModel
 
 CAT = "(S (NP The hungry cat) (VP meows) .)"
 LABELS = ["S", "NP", "VP"]

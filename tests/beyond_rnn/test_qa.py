@@ -6,10 +6,10 @@ import pytest
 import torch
 from helpers import CORPORA, built, fit_small, small
 
+from pdabench.beyond_rnn.items.batches import ItemBatch
+from pdabench.beyond_rnn.qa.babi import read_questions
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.items.batches import ItemBatch
-from pdabench.tasks.qa.babi import read_questions
 
 STORY = """1 Ana went to the hall.
 2 Where is Ana? \thall\t1

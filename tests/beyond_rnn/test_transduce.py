@@ -8,10 +8,10 @@ from helpers import fit_small, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pdabench.beyond_rnn.transduce import networks, pairs, search
+from pdabench.beyond_rnn.transduce.config import TransduceConfig
+from pdabench.beyond_rnn.transduce.files import read_pairs
 from pdabench.errors import InputError
-from pdabench.tasks.transduce import networks, pairs, search
-from pdabench.tasks.transduce.config import TransduceConfig
-from pdabench.tasks.transduce.files import read_pairs
 
 JOINTS = ["additive", "tanh"]
 

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from pdabench.beyond_rnn.encoder_decoder import END, AttentionDecoder
+from pdabench.beyond_rnn.parse import linear, trees
+from pdabench.beyond_rnn.parse.grammars import scan_trees
+from pdabench.beyond_rnn.translate.grid import GridDecoder
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError, PdabenchWarning
-from pdabench.models.encoder_decoder import END, AttentionDecoder
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.parse import linear, trees
-from pdabench.tasks.parse.grammars import scan_trees
-from pdabench.tasks.translate.grid import GridDecoder
 
 SOURCE, LENGTHS = torch.tensor([[1, 2, 3, 4], [4, 2, 0, 0], [3, 0, 0, 0]]), torch.tensor([4, 2, 1])
 DECODERS = pytest.mark.parametrize("kind", [AttentionDecoder, GridDecoder])

@@ -12,8 +12,8 @@ import pytest
 
 import pdabench
 from pdabench.config.resolve import resolve
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError, PdabenchWarning
-from pdabench.tasks.data import data_module_of
 
 ENTITIES = {"task": "entities"}
 TRANSLATE = {"task": "translate"}

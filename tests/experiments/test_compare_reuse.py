@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import pdabench
-from pdabench.execution import executor, progress, worker
-from pdabench.execution.trials import plan_trials
 from pdabench.experiments import comparison
 from pdabench.experiments.cell_files import read_cells
+from pdabench.experiments.executors import executor, progress, worker
+from pdabench.experiments.executors.trials import plan_trials
 from pdabench.experiments.suite_file import read_suite
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.runs.folder import exclusive
@@ -109,8 +109,8 @@ def test_findings_of_other_code_are_made_again(
     first = compare("gru").cells["gru"]
     with monkeypatch.context() as patch:
         mark_as_edited("falsify", patch)
-        patch.setattr("pdabench.falsifying.judge.Judge.is_wrong", lambda *given: False)
-        patch.setattr("pdabench.falsifying.run.TIMES_THE_TRAINING_LENGTH", 0)
+        patch.setattr("pdabench.interpret.falsifying.judge.Judge.is_wrong", lambda *given: False)
+        patch.setattr("pdabench.interpret.falsifying.run.TIMES_THE_TRAINING_LENGTH", 0)
         edited = compare("gru")
         assert edited.summary["steps_trained"] == 0
         assert edited.cells["gru"]["counterexamples"] != first["counterexamples"]
@@ -196,7 +196,9 @@ def test_a_colon_needs_no_quotes_in_flow_style(compare):
 
 def test_the_latex_has_greek_names_and_the_notes(compare, monkeypatch):
     overlap = {"train_overlap": "9 of the test examples are in the training split too."}
-    monkeypatch.setattr("pdabench.tasks.data.TaskDataModule.cautions", lambda data: overlap)
+    monkeypatch.setattr(
+        "pdabench.data.base_datamodule.TaskDataModule.cautions", lambda data: overlap
+    )
     compare("μ-rule", "--trainer.max_epochs", 1, suite="greek_name.yaml")
     latex = Path("out/compare.tex").read_text()
     assert (

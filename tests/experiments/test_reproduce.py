@@ -11,16 +11,16 @@ from pdabench.analysis.paper import scores_at_best_rate
 from pdabench.config.identity import identity_of
 from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
 from pdabench.config.resolve import resolve
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import Request
 from pdabench.experiments.sweep import read_sweep
+from pdabench.interpret.probing.separation import separation
+from pdabench.models.loss_weights import LossWeights
 from pdabench.pages.paper.page import FIGURES
-from pdabench.probing.separation import separation
 from pdabench.runs.finished import find_runs
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.oracle.loss_weights import LossWeights
-from pdabench.tasks.schedules import Validated
-from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
+from pdabench.training.schedules import Validated
+from pdabench.training.weights import weights_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 SCAN = {"protocol": "published", "data.language": "scan"}

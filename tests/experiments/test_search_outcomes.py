@@ -10,7 +10,7 @@ from made_up_cells import cell
 
 from pdabench.errors import FALSIFY_FAILED, InputError
 from pdabench.experiments.cell_files import read_cells
-from pdabench.falsifying import run as falsifying
+from pdabench.interpret.falsifying import run as falsifying
 from pdabench.training import evaluate
 
 SUITE = {

@@ -10,10 +10,10 @@ from reference_runs import picks_on_made_up_runs
 from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of
 from pdabench.config.resolve import validate
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.experiments.cell_files import code_change_since, read_cells
 from pdabench.experiments.suite_file import SCALES, read_suite
 from pdabench.pages.suite.leaderboard import leaderboard
-from pdabench.tasks.data import data_module_of
 
 VERSIONS = json.loads((ROOT / "tests/suite_versions.json").read_text())
 FILES = sorted(ROOT.glob("suites/results/*.json"))

@@ -12,8 +12,8 @@ import pytest
 from helpers import PDABENCH, ROOT, TINY, assert_same_run, fit_tiny, tiny
 
 import pdabench
-from pdabench.execution import slurm
-from pdabench.execution.trials import Trial
+from pdabench.experiments.executors import slurm
+from pdabench.experiments.executors.trials import Trial
 
 COMMAND = shlex.join(PDABENCH)
 

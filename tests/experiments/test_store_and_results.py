@@ -16,8 +16,8 @@ from made_up_cells import cell
 from pdabench.cli.main import main
 from pdabench.experiments.suite import Suite
 from pdabench.pages.suite.table import cells_table, suite_table
+from pdabench.util.wording import without_paths
 from pdabench.version import __version__
-from pdabench.wording import without_paths
 
 SUITE = {
     "version": 3,

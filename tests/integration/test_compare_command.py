@@ -10,8 +10,8 @@ import yaml
 
 import pdabench
 from pdabench.config.resolve import resolve
-from pdabench.execution import worker
 from pdabench.experiments import stored_cells
+from pdabench.experiments.executors import worker
 from pdabench.runs.config_files import read_settings
 
 SUITE = {

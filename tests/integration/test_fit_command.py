@@ -6,11 +6,11 @@ import pytest
 import torch
 from helpers import assert_same_run, built, fit_tiny, tiny, tiny_flags, weights
 
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import Request
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.schedules import Validated
-from pdabench.tasks.weights import weights_of
 from pdabench.training.progress import Progress
+from pdabench.training.schedules import Validated
+from pdabench.training.weights import weights_of
 
 
 def history(folder):

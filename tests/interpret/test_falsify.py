@@ -14,18 +14,18 @@ from torch import nn
 
 import pdabench
 from pdabench.config.backbones import BACKBONES
+from pdabench.data.datamodule import PDADataModule
 from pdabench.data.language import language_of
-from pdabench.falsifying.cycles import pattern_of
-from pdabench.falsifying.judge import Judge, Model
-from pdabench.falsifying.patterns import in_common
-from pdabench.falsifying.search import Search
-from pdabench.falsifying.truth import truth_of
 from pdabench.formal.strings import Strings
+from pdabench.interpret.falsifying.cycles import pattern_of
+from pdabench.interpret.falsifying.judge import Judge, Model
+from pdabench.interpret.falsifying.patterns import in_common
+from pdabench.interpret.falsifying.search import Search
+from pdabench.interpret.falsifying.truth import truth_of
+from pdabench.interpret.probing.constructed import constructed
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent
 from pdabench.models.encoder import BackboneEncoder, Encoder
-from pdabench.probing.constructed import constructed
 from pdabench.runs.migrations import current_finding
-from pdabench.tasks.oracle.data import PDADataModule
 
 
 def data_of(**keys):

@@ -5,16 +5,16 @@ import pytest
 import torch
 from helpers import ROOT, csv_rows, fit_tiny, tiny
 
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
+from pdabench.interpret.probing.constructed import constructed
+from pdabench.interpret.probing.dyck_trials import dyck_trials
+from pdabench.interpret.probing.probed_model import Labelled, ProbedModel
+from pdabench.interpret.probing.probes import probe_all
+from pdabench.interpret.probing.run import swap_all
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.tracing import Tracer
-from pdabench.probing.constructed import constructed
-from pdabench.probing.dyck_trials import dyck_trials
-from pdabench.probing.probed_model import Labelled, ProbedModel
-from pdabench.probing.probes import probe_all
-from pdabench.probing.run import swap_all
-from pdabench.tasks.data import data_module_of
 
 K, M = 3, 4
 

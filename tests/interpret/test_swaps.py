@@ -9,13 +9,13 @@ from scipy import stats
 from torch import nn
 from torch.nn.functional import one_hot
 
+from pdabench.data.base_datamodule import data_module_of
+from pdabench.interpret.probing.automaton_trials import automaton_trials
+from pdabench.interpret.probing.probed_model import Labelled, ProbedModel
+from pdabench.interpret.probing.probes import probe_all
+from pdabench.interpret.probing.run import swap_all
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent
 from pdabench.models.encoder import BackboneEncoder
-from pdabench.probing.automaton_trials import automaton_trials
-from pdabench.probing.probed_model import Labelled, ProbedModel
-from pdabench.probing.probes import probe_all
-from pdabench.probing.run import swap_all
-from pdabench.tasks.data import data_module_of
 
 LANGUAGES = {
     "wcwr": {"data__language": "wcwr", "data__k": 3, "data__m": 3},
@@ -128,7 +128,7 @@ def test_a_pair_agrees_in_all_but_one_part_by_the_automatons_own_record(name, of
 @pytest.fixture
 def few_steps(monkeypatch):
     monkeypatch.setattr(probe_all, "__defaults__", (3,))
-    monkeypatch.setattr("pdabench.probing.probes.STEPS", 3)
+    monkeypatch.setattr("pdabench.interpret.probing.probes.STEPS", 3)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,9 @@ from pdabench.config.sections import ModelConfig
 from pdabench.data.batching import Request
 from pdabench.errors import PdabenchWarning
 from pdabench.formal.layout import Layout
+from pdabench.kernels import heads as heads_kernel
+from pdabench.kernels import library, running
+from pdabench.kernels.program import Program
 from pdabench.models.backbones.attention import Dropout, SelfAttention
 from pdabench.models.backbones.gru import GRU
 from pdabench.models.backbones.lstm import LSTM
@@ -22,9 +25,6 @@ from pdabench.models.backbones.rnn import RNN
 from pdabench.models.backbones.stack_rnn import StackRNN
 from pdabench.models.building import backbone_maker
 from pdabench.models.heads import Heads, TwoLayerHeads
-from pdabench.models.kernels import heads as heads_kernel
-from pdabench.models.kernels import library, running
-from pdabench.models.kernels.program import Program
 
 
 @pytest.mark.parametrize(

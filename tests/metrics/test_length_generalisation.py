@@ -9,10 +9,10 @@ import pytest
 import torch
 from helpers import built, fit_tiny, tiny, weights
 
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.models.backbones.paper_transformer import TransformerDecoder
 from pdabench.models.backbones.positions import rotate
-from pdabench.tasks.data import data_module_of
-from pdabench.tasks.weights import load_weights
+from pdabench.training.weights import load_weights
 
 
 def depth_of(string, k):

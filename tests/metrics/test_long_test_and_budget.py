@@ -19,7 +19,7 @@ from pdabench.errors import InputError
 from pdabench.experiments.suite_file import read_suite
 from pdabench.runs.finished import load_run
 from pdabench.runs.folder import RunFolder
-from pdabench.tasks.optimizer import parameter_groups
+from pdabench.training.optimizer import parameter_groups
 
 
 def value_of(tokens):

@@ -12,8 +12,8 @@ from helpers import ROOT, fit_small, fit_tiny
 from lightning.pytorch import Trainer
 
 import pdabench
-from pdabench.tasks.oracle.non_finite import encode_while_finite
-from pdabench.tasks.transduce.module import TransduceModule
+from pdabench.beyond_rnn.transduce.module import TransduceModule
+from pdabench.models.non_finite import encode_while_finite
 
 MODELS = f"{ROOT}/tests/cases/models/overflowing.py"
 FIRST = 20

@@ -11,13 +11,13 @@ from torch.nn.functional import softplus
 
 from pdabench.config.backbones import BACKBONES
 from pdabench.config.sections import ModelConfig
+from pdabench.interpret.probing.probes import probe_all
 from pdabench.models.backbones import ntm
 from pdabench.models.backbones.gru import GRU
 from pdabench.models.backbones.linear_rnn import LinearRNN, scan
 from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
 from pdabench.models.backbones.stack_rnn import update_stack
 from pdabench.models.building import backbone_maker
-from pdabench.probing.probes import probe_all
 from pdabench.runs.probing import SWAPS
 from pdabench.testing import check_backbone
 

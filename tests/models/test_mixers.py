@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdabench.errors import InputError
+from pdabench.kernels import library
 from pdabench.models.backbones.deltanet import DeltaRule
 from pdabench.models.backbones.matrix_memory import MatrixMemory, Terms
 from pdabench.models.backbones.slstm import ScalarMemory
 from pdabench.models.backbones.stack_attention import StackAttention, SuperpositionStack
 from pdabench.models.backbones.stack_rnn import update_stack
 from pdabench.models.building import backbone_maker
-from pdabench.models.kernels import library
 
 NEW = ["deltanet", "mamba2", "slstm", "mlstm", "stack_attention"]
 

@@ -13,8 +13,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import pdabench
 from pdabench.config.pretrained import hugging_face_library
 from pdabench.errors import InputError
+from pdabench.interpret.probing.probes import probe_all
 from pdabench.models.spelling import spell
-from pdabench.probing.probes import probe_all
 
 transformers = hugging_face_library("transformers", "tests")
 SMALL = {"data__train_size": 60, "data__val_size": 20, "data__test_size": 40}
@@ -46,7 +46,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
     monkeypatch.setattr(probe_all, "__defaults__", (3,))
-    monkeypatch.setattr("pdabench.probing.probes.STEPS", 3)
+    monkeypatch.setattr("pdabench.interpret.probing.probes.STEPS", 3)
 
 
 def log_probability(model, text):

@@ -12,14 +12,14 @@ from torch import nn
 from pdabench import PDADataModule
 from pdabench.data.batching import Request
 from pdabench.errors import InputError, PdabenchWarning
+from pdabench.interpret.probing.probes import probe_all
+from pdabench.kernels import library
 from pdabench.models.backbones import attention
 from pdabench.models.backbones.attention import SelfAttention
 from pdabench.models.backbones.paper_transformer import TransformerDecoder, TransformerEncoder
 from pdabench.models.backbones.positions import random_positions, sinusoids
 from pdabench.models.backbones.published_transformer import PublishedDecoder
 from pdabench.models.backbones.transformer import Positions, Transformer
-from pdabench.models.kernels import library
-from pdabench.probing.probes import probe_all
 from pdabench.testing import check_backbone
 
 POSITIONS = get_args(Positions)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache
+from itertools import chain
 
 import pytest
 from helpers import ROOT, TINY
@@ -14,9 +15,9 @@ from stamp import NUMBERS_PATH, renewed
 
 import pdabench
 from pdabench import sources
-from pdabench.code_versions.parts import digests_of
-from pdabench.code_versions.stamp import change_since, digests, stamp
 from pdabench.errors import InputError
+from pdabench.runs.code_versions.parts import FILES_OF, NO_EFFECT_ON_RESULTS, digests_of, is_among
+from pdabench.runs.code_versions.stamp import change_since, digests, stamp
 
 NUMBERS = json.loads(NUMBERS_PATH.read_text())
 # Each is the part, its file, a text there, and what replaces it.
@@ -34,25 +35,25 @@ EDITS = {
         "if True or (",
     ),
     "deep metric": (
-        *("training", "tasks/oracle/scoring.py", '"stack_exact": count == len(targets),'),
+        *("training", "metrics/scoring.py", '"stack_exact": count == len(targets),'),
         '"stack_exact": right[:4].sum(0) == len(targets[:4]),',
     ),
     "another metric": (
-        *("training", "tasks/oracle/scoring.py", '"stack_exact": count == len(targets),'),
+        *("training", "metrics/scoring.py", '"stack_exact": count == len(targets),'),
         '"stack_exact": count >= len(targets) - 1,',
     ),
     "long test": (
-        *("training", "tasks/oracle/examples.py"),
+        *("training", "data/examples.py"),
         *("weights[:, : self.score_after + 1] = 0", "weights[:, :1] = 0"),
     ),
     "sampler": (
         *("training", "data/sampling.py", "return self._fill(lengths, depths"),
         "return self._fill(np.where(lengths > 80, lengths.max(), lengths), depths",
     ),
-    "momentum": ("training", "tasks/optimizer.py", "betas=(0.9,", "betas=(0.89,"),
-    "decay": ("training", "tasks/schedules.py", "ONE_OF_DECAY = 6", "ONE_OF_DECAY = 5"),
+    "momentum": ("training", "training/optimizer.py", "betas=(0.9,", "betas=(0.89,"),
+    "decay": ("training", "training/schedules.py", "ONE_OF_DECAY = 6", "ONE_OF_DECAY = 5"),
     "falsify": (
-        *("falsify", "falsifying/judge.py"),
+        *("falsify", "interpret/falsifying/judge.py"),
         "return given not in right if metric",
         "return False if len(symbols) <= 3 else given not in right if metric",
     ),
@@ -60,7 +61,7 @@ EDITS = {
         *("selection", "analysis/selection.py"),
         *("found.long_score if solved else found.score", "-found.steps if solved else found.score"),
     ),
-    "probes": ("probes", "probing/run.py", "_PROBING_STREAM = 3", "_PROBING_STREAM = 4"),
+    "probes": ("probes", "interpret/probing/run.py", "_PROBING_STREAM = 3", "_PROBING_STREAM = 4"),
     "backbone": ("backbone mamba2", "models/backbones/mamba2.py", "silu(", "gelu("),
 }
 
@@ -89,7 +90,9 @@ def test_the_stamp_is_up_to_date():
     assert stamped == digests() and NUMBERS.keys() == stamped.keys(), "Run `make stamp`."
 
 
-@pytest.mark.parametrize("name", ["patience", "sampler", "falsify", "pick", "probes", "backbone"])
+@pytest.mark.parametrize(
+    "name", ["patience", "deep metric", "sampler", "falsify", "pick", "probes", "backbone"]
+)
 def test_an_edit_changes_the_digest_of_its_part_alone(name):
     part, *edit = EDITS[name]
     assert parts_changed_by(edit) == {part}
@@ -110,7 +113,7 @@ def test_an_edit_changes_the_digest_of_its_part_alone(name):
             ),
             {"gru"},
         ),
-        (("models/kernels/scalar_memory.c", "static", "static /* A comment */ inline"), {"slstm"}),
+        (("kernels/scalar_memory.c", "static", "static /* A comment */ inline"), {"slstm"}),
         (
             (
                 "models/backbones/matrix_memory.py",
@@ -133,12 +136,17 @@ def test_comments_pages_and_a_new_backbone_change_no_digest():
             "        self.epochs += 1\n",
             "\n        self.epochs += (1)  # Why\n",
         ),
-        ("models/kernels/lstm.c", "static", "/* A comment */\nstatic"),
+        ("kernels/lstm.c", "static", "/* A comment */\nstatic"),
         ("pages/table.py", "import", "import  os\nimport"),
         ("models/backbones/new.py", "", "class New: ..."),
         ("models/backbones/lstm.py", "\nclass LSTM(", "\nclass Other: ...\n\nclass LSTM("),
         ("config/backbones.py", '"lstm:LSTM",', '"lstm:LSTM", "new": "new:New",'),
     )
+
+
+def test_every_file_that_the_tables_name_exists():
+    for place in chain(NO_EFFECT_ON_RESULTS, *FILES_OF.values()):
+        assert any(is_among(path, [place]) for path in sources.IMPORTED), place
 
 
 def test_a_new_file_counts_as_shared_code():

@@ -9,10 +9,10 @@ from helpers import CORPORA, SMALL, TINY, small_settings
 
 import pdabench
 from pdabench.config.resolve import resolve
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
+from pdabench.runs import run_data
 from pdabench.runs.config_files import read_settings
-from pdabench.tasks import run_data
-from pdabench.tasks.data import data_module_of
 
 pytestmark = pytest.mark.usefixtures("cases")
 
@@ -47,7 +47,7 @@ def test_a_run_is_scored_after_its_files_are_gone(kind):
 def test_generated_examples_are_not_drawn_again(monkeypatch, task):
     run = pdabench.fit(TINY if task == "oracle" else small_settings(task), ONE_EPOCH)
     monkeypatch.setenv("PDABENCH_CACHE", "empty")
-    for drawing in ("data.builder.SplitBuilder.build", "tasks.items.splitting.rng_of"):
+    for drawing in ("data.builder.SplitBuilder.build", "beyond_rnn.items.splitting.rng_of"):
         monkeypatch.setattr(f"pdabench.{drawing}", None)
     monkeypatch.setattr("pdabench.data.builder.SplitBuilder.unfiltered", None)
     assert_scores_again(run)

@@ -67,7 +67,7 @@ def test_tests_on_two_versions_of_a_file_are_not_averaged(cli):
 
 
 def test_probes_on_other_numbers_of_strings_are_not_averaged(cli, monkeypatch):
-    monkeypatch.setattr("pdabench.probing.probes.probe_all.__defaults__", (2,))
+    monkeypatch.setattr("pdabench.interpret.probing.probes.probe_all.__defaults__", (2,))
     for seed, strings in enumerate((20, 60)):
         cli(*FIT, "--seed", seed, "--run_dir", f"runs/{seed}")
         cli("probe", f"runs/{seed}", "--strings", strings)
@@ -75,7 +75,7 @@ def test_probes_on_other_numbers_of_strings_are_not_averaged(cli, monkeypatch):
 
 
 def test_a_probe_does_not_claim_more_strings_than_it_had(cli, monkeypatch):
-    monkeypatch.setattr("pdabench.probing.probes.probe_all.__defaults__", (2,))
+    monkeypatch.setattr("pdabench.interpret.probing.probes.probe_all.__defaults__", (2,))
     cli(*FIT, "--data.test_size", 30, "--run_dir", "run")
     cli("probe", "run", "--strings", 50)
     (row,) = exported(cli, "probe_verdicts", "run")
@@ -92,7 +92,7 @@ def test_two_beams_are_two_findings(cli):
 
 
 def test_what_an_earlier_model_left_behind_is_not_the_new_ones(cli, monkeypatch):
-    monkeypatch.setattr("pdabench.probing.probes.probe_all.__defaults__", (2,))
+    monkeypatch.setattr("pdabench.interpret.probing.probes.probe_all.__defaults__", (2,))
     cli(*FIT, "--run_dir", "old")
     cli("test", "old", "--data.max_length", 20)
     cli("probe", "old", "--strings", 20)

@@ -14,13 +14,13 @@ import torch
 from helpers import PDABENCH, ROOT, TINY, contents_of
 
 import pdabench
-from pdabench import provenance
 from pdabench.config.identity import UNSTATED, affects_result
 from pdabench.config.keys import DEFAULTS
 from pdabench.data import sampling
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.runs.finished import find_runs
+from pdabench.util import provenance
 
 QUICK = TINY | {"model.phases": ["oracle"], "trainer.max_epochs": 1}
 MODEL = """

@@ -13,13 +13,13 @@ from helpers import ROOT, contents_of, csv_rows, weights
 import pdabench
 from pdabench.config.identity import default_run_name, digest
 from pdabench.config.resolve import resolve
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
-from pdabench.execution.trials import plan_trials
 from pdabench.experiments.cell_files import read_cells
+from pdabench.experiments.executors.trials import plan_trials
 from pdabench.experiments.sweep import read_sweep
 from pdabench.runs.config_files import read_settings
 from pdabench.runs.identity import identify
-from pdabench.tasks.data import data_module_of
 
 FORMATS = sorted((ROOT / "tests/stored").glob("format-*"))
 TASKS = sorted(ROOT.glob("tests/stored/format-*/tasks/*"))

@@ -11,11 +11,11 @@ import torch
 from helpers import ROOT, TINY, built, fit_tiny, tiny, weights
 
 import pdabench
+from pdabench.beyond_rnn.grid.networks import AveragePool
 from pdabench.errors import InputError, PdabenchWarning
-from pdabench.execution import local, slurm
+from pdabench.experiments.executors import local, slurm
 from pdabench.models import compiling
 from pdabench.models.building import backbone_maker
-from pdabench.tasks.grid.networks import AveragePool
 from pdabench.training.ranks import Ranks
 
 

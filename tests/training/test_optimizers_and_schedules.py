@@ -16,7 +16,7 @@ from torch.optim import lr_scheduler
 from pdabench import InputError, OracleModule, PDADataModule
 from pdabench.config.sections import ModelConfig
 from pdabench.errors import PdabenchWarning
-from pdabench.tasks.schedules import Schedule, Validated
+from pdabench.training.schedules import Schedule, Validated
 
 RECIPE = {"model__optimizer": "adamw", "model__weight_decay": 0.1, "model__warmup": 0.3}
 

@@ -20,8 +20,8 @@ import pdabench
 from pdabench import InputError, OracleModule, PDADataModule, SCANDataModule, metrics
 from pdabench.formal import languages
 from pdabench.formal.language import PDALanguage
-from pdabench.randomness import seed_generators
-from pdabench.tasks.weights import weights_of
+from pdabench.training.weights import weights_of
+from pdabench.util.randomness import seed_generators
 
 DATA = {key[5:]: value for key, value in TINY.items() if key.startswith("data.")}
 

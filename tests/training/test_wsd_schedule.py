@@ -8,8 +8,8 @@ import pytest
 from helpers import assert_same_run, fit_small, fit_tiny, stop_at_rename, tiny
 
 import pdabench
+from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
-from pdabench.tasks.data import data_module_of
 from pdabench.training.fit import fit
 
 WSD = {"model__schedule": "wsd", "model__warmup_steps": 4, "model__phases": ["oracle"]}

@@ -11,7 +11,7 @@ from pdabench.errors import InputError
 from pdabench.formal.determinising import MAX_TRANSITIONS
 from pdabench.formal.files.machine import EPSILONS, Machine, check_limit
 from pdabench.formal.pda import Transition
-from pdabench.grouping import grouped_by
+from pdabench.util.grouping import grouped_by
 
 _EPSILONS = (*EPSILONS[1:], "eps", "epsilon", "<eps>", "lambda")
 _MARKER_SHAPES = ("none", "point", "plain", "plaintext")

@@ -15,7 +15,7 @@ from pdabench.errors import InputError
 from pdabench.formal.files.grammar_checks import MAX_RULES, terminal
 from pdabench.formal.files.machine import check_limit
 from pdabench.formal.grammars.rules import Production, Symbol, starting_with
-from pdabench.text import read_document
+from pdabench.util.text import read_document
 
 
 @contextmanager

@@ -21,8 +21,8 @@ from pdabench.formal.files.yaml_format import machine_from_yaml
 from pdabench.formal.grammars.rules import Production
 from pdabench.formal.language import Language
 from pdabench.formal.pda import Acceptance
-from pdabench.text import read_document
-from pdabench.yaml_text import parse_yaml
+from pdabench.util.text import read_document
+from pdabench.util.yaml_text import parse_yaml
 
 _SUFFIXES = {
     "YAML": (".yaml", ".yml", ".json"),

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from pdabench.errors import InputError
-from pdabench.text import MAX_NESTING
+from pdabench.util.text import MAX_NESTING
 
 _LINE = "{pdabench}line"
 

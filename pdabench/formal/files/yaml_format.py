@@ -6,7 +6,7 @@ from pdabench.errors import InputError, suggest
 from pdabench.formal.determinising import MAX_TRANSITIONS
 from pdabench.formal.files.machine import EPSILONS, Machine, check_limit, check_states
 from pdabench.formal.pda import ACCEPTANCES, Automaton, Transition, unique
-from pdabench.yaml_text import dump_yaml
+from pdabench.util.yaml_text import dump_yaml
 
 FORMAT = 1
 _KEYS = ("format", "start", "final", "accept", "bottom", "alphabet", "transitions")

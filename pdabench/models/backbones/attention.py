@@ -8,10 +8,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import dropout, logsigmoid, scaled_dot_product_attention
 
+from pdabench.kernels import library
+from pdabench.kernels.agreement import WithProgram
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.positions import alibi_slopes, rotate, sinusoid_rates
-from pdabench.models.kernels import library
-from pdabench.models.kernels.agreement import WithProgram
-from pdabench.models.kernels.program import Program, Value
 
 DropoutRate = Annotated[float, Field(ge=0, le=0.99)]
 Relative = Literal["rotary", "alibi", "stick_breaking"]

@@ -11,6 +11,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.matrix_memory import MatrixMemory, SelectiveDecay, Terms
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
@@ -19,7 +20,6 @@ from pdabench.models.backbones.residual import (
     ShortConvolution,
     head_size,
 )
-from pdabench.models.kernels.program import Program, Value
 
 
 class DeltaRule(Mixer):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from pdabench.kernels.program import NoKernelError, Program, Value
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
-from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 
 class _ResetAfter(TorchLayer):

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
-from pdabench.models.kernels.program import Program, Value
 
 
 def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:

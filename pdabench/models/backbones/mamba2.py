@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.matrix_memory import MatrixMemory, SelectiveDecay, Terms
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
@@ -15,7 +16,6 @@ from pdabench.models.backbones.residual import (
     ShortConvolution,
     head_size,
 )
-from pdabench.models.kernels.program import Program, Value
 
 
 class StateSpace(Mixer):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pdabench.models.kernels.agreement import WithProgram
-from pdabench.models.kernels.program import NoKernelError, Program, Value
+from pdabench.kernels.agreement import WithProgram
+from pdabench.kernels.program import NoKernelError, Program, Value
 
 _CHUNK = 32
 # A decay this strong leaves nothing in a float. A stronger one would round away the decays of the

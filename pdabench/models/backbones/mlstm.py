@@ -8,10 +8,10 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, pad
 
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.matrix_memory import MatrixMemory, Terms
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import HeadNorm, Mixer, head_size
-from pdabench.models.kernels.program import Program, Value
 
 # The gates are squashed to within this, so that their exponentials fit a float.
 _GATE_CAP = 15.0

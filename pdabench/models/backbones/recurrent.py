@@ -9,7 +9,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from pdabench.models.kernels.agreement import WithProgram
+from pdabench.kernels.agreement import WithProgram
 
 State = tuple[Tensor, ...]
 Activations = dict[str, Tensor]

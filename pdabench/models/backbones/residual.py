@@ -6,10 +6,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from pdabench.kernels.agreement import WithProgram
+from pdabench.kernels.program import NoKernelError, Program, Value
 from pdabench.models.backbones.attention import Dropout
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State
-from pdabench.models.kernels.agreement import WithProgram
-from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 Norm = Literal["pre", "rms", "post"]
 EXPANSION = 2

@@ -11,6 +11,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
+from pdabench.kernels.agreement import WithProgram
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import Recurrence, State, unroll
 from pdabench.models.backbones.residual import (
     HeadNorm,
@@ -18,8 +20,6 @@ from pdabench.models.backbones.residual import (
     ShortConvolution,
     head_size,
 )
-from pdabench.models.kernels.agreement import WithProgram
-from pdabench.models.kernels.program import Program, Value
 
 # Stands for the logarithm of 0.
 _EMPTY = -1e4

@@ -7,12 +7,12 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
+from pdabench.kernels.agreement import WithProgram
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.attention import DropoutRate
 from pdabench.models.backbones.residual import Norm, ResidualBlock, Writable
 from pdabench.models.backbones.stack_rnn import update_stack
 from pdabench.models.backbones.transformer import Positions, Transformer
-from pdabench.models.kernels.agreement import WithProgram
-from pdabench.models.kernels.program import Program, Value
 
 
 class SuperpositionStack(WithProgram):

@@ -7,6 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import (
     Recurrence,
     RecurrentWithKernel,
@@ -14,7 +15,6 @@ from pdabench.models.backbones.recurrent import (
     layer_inputs,
     zeros,
 )
-from pdabench.models.kernels.program import Program, Value
 
 _CELLS_READ = 2
 

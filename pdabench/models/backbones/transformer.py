@@ -7,6 +7,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
+from pdabench.kernels.agreement import WithProgram
+from pdabench.kernels.program import NoKernelError, Program, Value
 from pdabench.models.backbones.attention import DropoutRate, Relative, SelfAttention
 from pdabench.models.backbones.positions import (
     random_positions,
@@ -14,8 +16,6 @@ from pdabench.models.backbones.positions import (
     sinusoids_at,
 )
 from pdabench.models.backbones.residual import Norm, ResidualBlock, norm_layer, write_blocks
-from pdabench.models.kernels.agreement import WithProgram
-from pdabench.models.kernels.program import NoKernelError, Program, Value
 
 Positions = Literal[
     "rotary", "sinusoidal", "none", "alibi", "scalar", "randomized", "stick_breaking"

@@ -11,7 +11,6 @@ from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.paper import scores_at_best_rate
 from pdabench.analysis.statistics import paired_difference
 from pdabench.config.identity import data_label
-from pdabench.grouping import grouped_by
 from pdabench.pages.chart import BLUE, GREEN, GREY, ORANGE
 from pdabench.pages.paper.plotting import (
     BACKBONE_NAMES,
@@ -22,6 +21,7 @@ from pdabench.pages.paper.plotting import (
 )
 from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun
+from pdabench.util.grouping import grouped_by
 
 _LOOKS = {
     "lstm": (BLUE, "o"),

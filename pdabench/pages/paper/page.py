@@ -7,7 +7,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from pdabench.analysis.statistics import BAR_RULE, DEVIATION_RULE
-from pdabench.execution.trials import Trial
+from pdabench.experiments.executors.trials import Trial
 from pdabench.pages.chart_pdf import styled
 from pdabench.pages.page import Page, Picture
 from pdabench.pages.paper.grids import BEFORE_AND_AFTER, FORCED_ALONE, FORCED_AND_LATENT, MetricGrid

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.paper import scores_at_best_rate
 from pdabench.analysis.settings import DECOMPOSITIONS
-from pdabench.grouping import grouped_by
 from pdabench.pages.chart import GREY
 from pdabench.pages.paper.plotting import BACKBONE_NAMES, SIDES, grid, legend
 from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun
+from pdabench.util.grouping import grouped_by
 
 # Perplexity and stack accuracy in percent, from table 3 of Shi et al. (AAAI 2022).
 PAPER: dict[tuple[str, float, str], tuple[float, float]] = {

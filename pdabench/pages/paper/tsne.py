@@ -10,14 +10,14 @@ from pdabench.analysis.paper import scores_at_best_rate
 from pdabench.analysis.statistics import estimate
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
-from pdabench.grouping import grouped_by
+from pdabench.interpret.probing.run import open_oracle
+from pdabench.interpret.probing.separation import separation
 from pdabench.pages.chart import BLUE, GREEN, ORANGE, PINK, SKY
 from pdabench.pages.paper.plotting import grid, legend
 from pdabench.pages.table import Table
-from pdabench.probing.run import open_oracle
-from pdabench.probing.separation import separation
 from pdabench.runs.finished import FinishedRun
-from pdabench.tasks.oracle.inspection import Inspector
+from pdabench.training.inspection import Inspector
+from pdabench.util.grouping import grouped_by
 
 _STRINGS, _DRAWN = 400, 1_500
 _LOOKS = [(colour, marker) for marker in "o^s" for colour in (BLUE, ORANGE, GREEN, PINK, SKY)][:13]

@@ -16,14 +16,14 @@ from pdabench.analysis.ranking import (
     why_not_decided,
 )
 from pdabench.analysis.run_scores import parameter_count
-from pdabench.grouping import collected, grouped_by
 from pdabench.pages.page import Answer
 from pdabench.pages.report.other_tests import view_link
 from pdabench.pages.sentences import all_or_each, answer_of, leads_in_words, within
 from pdabench.pages.table import Linked
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import SEES_FUTURE
-from pdabench.wording import counted, first_few, listed
+from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.wording import counted, first_few, listed
 
 _MOST_SENTENCES, _MOST_NAMES = 3, 4
 _MOST_DIFFERENCE_IN_SIZE = 1.1 / 0.9

@@ -11,15 +11,15 @@ from pdabench.analysis.settings import Setting, distinguishing, side_name
 from pdabench.analysis.statistics import BAR_RULE, Estimate
 from pdabench.config.identity import data_label
 from pdabench.config.meaning import Meaning, headline_metric
+from pdabench.config.oracle import default_max_length
 from pdabench.config.sections import UNBOUNDED
-from pdabench.grouping import collected, grouped_by
 from pdabench.pages.chart import BASELINE, SHARES, SIDES, Chart, Dot, Dots, Heatmap, Lines, Series
 from pdabench.pages.report.all_scores import SettingScores, marked
 from pdabench.pages.sentences import marked_name
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Example
-from pdabench.tasks.oracle.config import default_max_length
-from pdabench.wording import file_name
+from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.wording import file_name
 
 MOST_ROWS = 60
 """The most rows in a chart of dots."""

@@ -8,11 +8,11 @@ from pdabench.analysis.comparisons import defines_the_test
 from pdabench.analysis.lengths import CurveKind, LengthCurve, curves_of, metrics_over_length
 from pdabench.analysis.settings import Setting
 from pdabench.config.identity import digest
-from pdabench.grouping import collected, grouped_by
 from pdabench.pages.chart import BASELINE, SHARES, Chart, Lines, Look, Series
 from pdabench.pages.looks import looks_of
 from pdabench.runs.finished import FinishedRun
-from pdabench.wording import file_name
+from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.wording import file_name
 
 _MOST_LINES = 12
 # One seed may reach this many more bins of lengths than another in the same test.

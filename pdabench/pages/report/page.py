@@ -12,7 +12,6 @@ from pdabench.analysis.settings import Setting, settings_among, sides_with_runs
 from pdabench.analysis.statistics import BAR_RULE, DEVIATION_RULE
 from pdabench.config.meaning import headline_metric
 from pdabench.errors import InputError
-from pdabench.grouping import grouped_by
 from pdabench.pages.chart import Chart
 from pdabench.pages.page import Block, Page, PageSection, folded_charts
 from pdabench.pages.report import figures, lengths, probes, scores
@@ -22,7 +21,8 @@ from pdabench.pages.report.other_tests import other_tests_by_run, other_tests_ta
 from pdabench.pages.report.run_views import run_views, runs_table
 from pdabench.pages.table import Table
 from pdabench.runs.finished import Found
-from pdabench.wording import counted
+from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import counted
 
 _MOST_OPEN = 3
 _EXPORTED_EXAMPLES = 2

@@ -16,7 +16,6 @@ from pdabench.analysis.probes import (
 )
 from pdabench.analysis.settings import Setting
 from pdabench.analysis.statistics import mean_of
-from pdabench.grouping import collected
 from pdabench.pages.chart import BLUE, GREEN, GREY, ORANGE, SHARES, Chart, Lines, Look, Series
 from pdabench.pages.page import PageSection, folded_charts
 from pdabench.pages.report.other_tests import view_link
@@ -31,7 +30,8 @@ from pdabench.runs.probing import (
     Probing,
     slot_means,
 )
-from pdabench.wording import file_name, listed
+from pdabench.util.grouping import collected
+from pdabench.util.wording import file_name, listed
 
 Probed = Sequence[tuple[str, Sequence[Probing]]]
 """Each probed setting's label, with a finding for each of its seeds."""

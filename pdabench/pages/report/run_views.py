@@ -21,7 +21,7 @@ from pdabench.pages.table import Table
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import kept_values
-from pdabench.wording import SymbolText
+from pdabench.util.wording import SymbolText
 
 _ORDER = ["setting", "decomposition", "seed", "test", "longer", "validation", "baseline", "picked"]
 _TERMS = {

@@ -15,7 +15,7 @@ from pdabench.pages.report.all_scores import marked, terms_of
 from pdabench.pages.report.answer import named_notes
 from pdabench.pages.sentences import NOT_CONVERGED, marked_name, most_steps
 from pdabench.pages.table import Table
-from pdabench.wording import counted, file_name
+from pdabench.util.wording import counted, file_name
 
 _TERMS = {
     "test": "The mean over seeds ± their standard deviation. One seed has none.",

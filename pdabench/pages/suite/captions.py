@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pdabench.analysis.cells import Cell, LanguageResults, by_language
 from pdabench.analysis.lengths import are_of_one_length
 from pdabench.config.keys import ARGUMENTS, Settings
-from pdabench.execution.trials import settings_in_words
+from pdabench.experiments.executors.trials import settings_in_words
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
-from pdabench.grouping import collected, grouped_by
-from pdabench.wording import counted, listed
+from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.wording import counted, listed
 
 OF_WHOLE_STRINGS = {"classification_accuracy", "excess_cross_entropy"}
 """The metrics that no `long` test can score at later positions alone."""

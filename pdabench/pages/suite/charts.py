@@ -8,9 +8,9 @@ import numpy as np
 from pdabench.analysis.cells import Cell
 from pdabench.analysis.lengths import are_of_one_length, bin_of
 from pdabench.analysis.variants import variant_text
-from pdabench.grouping import collected, grouped_by
 from pdabench.pages.chart import BASELINE, SHARES, Chart, Lines, Look, Series
 from pdabench.pages.suite import captions
+from pdabench.util.grouping import collected, grouped_by
 
 Draw = Callable[[Lines, Cell, Look], None]
 

@@ -10,7 +10,7 @@ from typing import Any
 from pdabench.analysis.cells import Cell, by_language
 from pdabench.analysis.settling import next_steps
 from pdabench.experiments.request import Request
-from pdabench.wording import listed
+from pdabench.util.wording import listed
 
 
 def call_of(request: Request, out: Path) -> str:

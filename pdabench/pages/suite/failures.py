@@ -9,7 +9,7 @@ from pdabench.pages.table import Table
 from pdabench.runs.counterexamples import SearchOutcome
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Retest
-from pdabench.wording import counted, listed
+from pdabench.util.wording import counted, listed
 
 _TERMS = {
     "string": "The shortest prefix found, over all seeds, at whose end the model is wrong. "

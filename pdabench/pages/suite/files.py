@@ -9,8 +9,8 @@ from pdabench.analysis.cells import FORMAT, Cell
 from pdabench.errors import InputError, warn
 from pdabench.experiments.comparison import SuiteComparison, summary_of
 from pdabench.pages.suite.page import suite_page
-from pdabench.storage import copy_file, read_json, write_json
-from pdabench.wording import with_texts, without_paths
+from pdabench.util.storage import copy_file, read_json, write_json
+from pdabench.util.wording import with_texts, without_paths
 
 
 def write_comparison(comparison: SuiteComparison, cells: Sequence[Cell]) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from pdabench.errors import PdabenchWarning
 from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.search import MOST_WIDENINGS
 from pdabench.experiments.suite import Suite
-from pdabench.grouping import grouped_by
 from pdabench.pages.suite import captions
-from pdabench.wording import counted, listed
+from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import counted, listed
 
 Recipes = Callable[[Cell], CellPlan]
 

@@ -20,7 +20,7 @@ from pdabench.pages.suite.sentences import answer_about, answer_on, hers
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.runs.finished import load_run
 from pdabench.runs.folder import RunFolder
-from pdabench.wording import listed
+from pdabench.util.wording import listed
 
 _MOST_NAMED = 3
 _PLACES = "A place is a range, since rows that no test tells apart may come in any order."

@@ -7,10 +7,10 @@ from pdabench.analysis.cells import TESTS, Cell
 from pdabench.analysis.statistics import BAR_RULE
 from pdabench.analysis.variants import variant_text, varied_numbers
 from pdabench.config.identity import digest
-from pdabench.grouping import grouped_by
 from pdabench.pages.chart import SHARES, Chart, Lines, Look, Series
 from pdabench.pages.suite import captions
-from pdabench.wording import file_name, without_paths
+from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import file_name, without_paths
 
 # Values whose range is at least this many times their least one get a logarithmic axis.
 _WIDE_RANGE = 4

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pdabench.analysis.cells import TESTS, Cell, LanguageResults
 from pdabench.analysis.ranking import LEARNED, NO_CLEAR_DIFFERENCE, TOO_FEW_SEEDS, Ranking
 from pdabench.experiments.suite import Suite
-from pdabench.grouping import grouped_by
 from pdabench.pages.page import Answer
 from pdabench.pages.sentences import all_or_each, leads_in_words, plain_names, within
 from pdabench.pages.suite.captions import languages_of, limit_in_words, notes_of
-from pdabench.wording import counted, listed
+from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import counted, listed
 
 _WHERE = {"same": "At the lengths of training", "long": "On longer strings"}
 _SOLVES = {

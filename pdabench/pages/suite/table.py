@@ -13,14 +13,14 @@ from pdabench.analysis.suite_summary import (
     summaries_of,
     zero_of,
 )
-from pdabench.execution.trials import settings_in_words
+from pdabench.experiments.executors.trials import settings_in_words
 from pdabench.experiments.suite import Suite
-from pdabench.grouping import grouped_by
 from pdabench.pages.suite import captions
 from pdabench.pages.suite.captions import UNRANKED, footnotes, notes_of
 from pdabench.pages.suite.sentences import hers
 from pdabench.pages.table import Table
-from pdabench.wording import listed
+from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import listed
 
 _BOLD = (
     "Bold: ahead of another row and behind none, by a corrected rank-sum test of the seeds, unless "

@@ -1,0 +1,121 @@
+"""Any backbone on an algorithmic problem."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdabench.beyond_rnn.algorithmic.problem import UNSCORED, Problem
+from pdabench.beyond_rnn.algorithmic.problems import problem_of
+from pdabench.beyond_rnn.algorithmic.scoring import best_outputs, item_losses, sums_of
+from pdabench.beyond_rnn.items.batches import ITEMS, LOSS, SCORED, ItemBatch
+from pdabench.beyond_rnn.items.data import ItemDataModule
+from pdabench.beyond_rnn.items.module import ItemModule
+from pdabench.config.schema import Config
+from pdabench.formal.strings import Array
+from pdabench.metrics.ratios import IN_BITS, Ratio, Sums
+from pdabench.models.building import backbone_maker
+from pdabench.runs.result import Example, Record
+from pdabench.training.base_module import References
+
+_EMBEDDING = 32
+_MOST_STEPS_SHOWN = 300
+
+
+class _Network(nn.Module):
+    def __init__(self, problem: Problem, config: Config, width: int) -> None:
+        super().__init__()
+        tokens = len(problem.alphabet)
+        self.embedding = nn.Embedding(tokens, _EMBEDDING) if tokens else nn.Identity()
+        self.backbone = backbone_maker(config.model)(_input_size(problem), width)
+        self.output = nn.Linear(width, problem.output_size)
+
+    def forward(self, batch: ItemBatch) -> Tensor:
+        inputs = self.embedding(batch.padded("inputs"))
+        return self.output(self.backbone(inputs, batch.column("size")))
+
+
+def _input_size(problem: Problem) -> int:
+    return _EMBEDDING if problem.alphabet else problem.input_size
+
+
+class AlgorithmicModule(ItemModule):
+    @cached_property
+    def problem(self) -> Problem:
+        return problem_of(self.config.algorithmic, self.spec)
+
+    def backbone_input_size(self) -> int:
+        return _input_size(self.problem)
+
+    def build_system(self, system: str, width: int) -> nn.Module:
+        return _Network(self.problem, self.config, width)
+
+    def losses(self, batch: ItemBatch, system: str) -> Tensor:
+        return item_losses(self.model[system](batch), batch.padded("targets", UNSCORED))
+
+    def ratios(self, system: str) -> dict[str, Ratio]:
+        right, name = Ratio("right", SCORED), self.config.algorithmic.problem
+        if name == "text":
+            return {"bits_per_character": Ratio(LOSS, SCORED, IN_BITS), "symbol_accuracy": right}
+        cost = {"bits_per_sequence": Ratio(LOSS, ITEMS, IN_BITS)}
+        if name == "ngrams":
+            return cost | {"bit_accuracy": right}
+        unit = "symbol" if self.problem.alphabet else "bit"
+        return {f"{unit}_accuracy": right, "sequence_accuracy": Ratio("exact", ITEMS)} | cost
+
+    def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
+        return sums_of(self.model[system](batch), batch)
+
+    def references(self, data: ItemDataModule, objectives: Sequence[str]) -> References:
+        references = super().references(data, objectives)
+        if (
+            self.problem.predicts_its_input
+            and not self.model.get_submodule("solve.backbone").causal
+        ):
+            references.sees_future = self.metric_names("solve")
+        return references
+
+    def outputs(self, batch: ItemBatch, system: str) -> list[Record]:
+        logits = self.model[system](batch)
+        answers = best_outputs(logits, bool(self.problem.alphabet)).cpu().numpy()
+        costs, records = sums_of(logits, batch)[LOSS].tolist(), []
+        for example, answer, cost in zip(batch.items, answers, costs, strict=True):
+            asked = example.targets.reshape(example.size, -1)[:, 0] >= 0
+            output = self.problem.spell(answer[asked.argmax() : example.size])
+            records.append({"output": output, "bits": cost * IN_BITS})
+        return records
+
+    @torch.no_grad()
+    def examples(self, data: ItemDataModule) -> list[Example]:
+        """Return the longest test example as pictures, with the weights of the backbone's heads."""
+        fitting = [item for item in data.splits["test"] if item.size <= _MOST_STEPS_SHOWN]
+        if not fitting:
+            return []
+        (batch,) = data.in_batches([max(fitting, key=lambda item: item.length)])
+        network: Any = self.model[self.phase].to("cpu", torch.get_default_dtype()).eval()
+        pictures = {}
+        if not self.problem.alphabet:
+            targets = batch.padded("targets")
+            outputs = torch.where(targets == UNSCORED, 0.5, network(batch).sigmoid())
+            pictures["input"] = (batch.padded("inputs").clamp(-1, 1) + 1) / 2
+            pictures |= {
+                "target": torch.where(targets == UNSCORED, 0.5, targets),
+                "output": outputs,
+            }
+        if hasattr(network.backbone, "head_weights"):
+            weights = network.backbone.head_weights(network.embedding(batch.padded("inputs")))
+            pictures |= _locations_in_use(weights)
+        rounded = {n: p[0].T.double().round(decimals=2).tolist() for n, p in pictures.items()}
+        return [Example(pictures=rounded)] if rounded else []
+
+
+def _locations_in_use(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Turn the memory, which is a ring, until its longest unused stretch can be cut off."""
+    most: Array = torch.cat(list(weights.values())).amax((0, 1)).numpy()
+    used = np.flatnonzero(most >= 0.1 * most.max())
+    gaps = np.diff(used, append=used[0] + len(most))
+    first, count = int(used[(gaps.argmax() + 1) % len(used)]), len(most) - gaps.max() + 1
+    return {name: w.roll(-first, -1)[..., :count] for name, w in weights.items()}

@@ -1,0 +1,231 @@
+"""The DataModule of a task over lists of items."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import combinations, compress
+from pathlib import Path
+from typing import IO, Any, ClassVar, Self
+
+import numpy as np
+import torch
+
+from pdabench.beyond_rnn.items.batches import Item, ItemBatch, ItemBatches, hash_of
+from pdabench.beyond_rnn.items.columns import from_columns, to_columns
+from pdabench.config.schema import Config
+from pdabench.data.base_datamodule import TaskDataModule
+from pdabench.data.batching import BatchPlan, Request
+from pdabench.data.files import FilesBySplit, find_files, held_out_part
+from pdabench.data.leaks import unseen_rows
+from pdabench.data.split_names import NAMES, POOL
+from pdabench.data.splitting import NO_TEST_FILE, lacks_its_test_split
+from pdabench.errors import InputError, Notes, warn
+from pdabench.formal.strings import Array
+from pdabench.metrics.ratios import Sums
+
+
+class ItemDataModule(TaskDataModule):
+    kept_properties: ClassVar[tuple[str, ...]] = ("given_splits", "lacks_its_test_split")
+    """The cached properties that a run keeps beside the items. Their values are plain."""
+
+    # What each task defines
+
+    @property
+    @abstractmethod
+    def item_type(self) -> type:
+        """The dataclass of its items. A run stores their fields by name, so those must stay."""
+
+    @abstractmethod
+    def make_splits(self) -> dict[str, list[Any]]:
+        """Return the items of `train`, `val` and `test`."""
+
+    def make_other_test(self, other: Config) -> list[Any]:
+        """Return the test items of other data, for `pdabench test`."""
+        raise InputError(f"the task {self.config.task} cannot be tested on other data")
+
+    def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
+        raise InputError(f"the task {self.config.task} reads no input of yours")
+
+    def input_of(self, item: Any) -> bytes:
+        """Return bytes that are equal for items whose inputs are equal as the user wrote them."""
+        return item.key
+
+    @cached_property
+    def given_splits(self) -> list[str]:
+        """The splits that `data.path` has."""
+        return list(self.files_of(self.config)) if self.config.data.path else []
+
+    @cached_property
+    def lacks_its_test_split(self) -> bool:
+        path = self.config.data.path
+        return path is not None and lacks_its_test_split(path, self.given_splits)
+
+    def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[Any] | None:
+        """Return as many new training items as before, or None to keep those."""
+        return None
+
+    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
+        """Return the sums that the `baseline` or the `ceiling` gets, where there is one."""
+        return {}
+
+    # What they share
+
+    def files_of(self, config: Config) -> FilesBySplit:
+        assert config.data.path is not None
+        return find_files(config.data.path, config.definition.file_kind)
+
+    def input_hashes(self, split: str) -> Array:
+        if split not in self._hashes:
+            self._hashes[split] = self._hashes_of(self.splits[split])
+        return self._hashes[split]
+
+    @cached_property
+    def _hashes(self) -> dict[str, Array]:
+        return {}
+
+    def _hashes_of(self, items: Sequence[Any]) -> Array:
+        return np.array([hash_of(self.input_of(item)) for item in items], np.uint64)
+
+    def to_arrays(self) -> dict[str, Array]:
+        facts = {name: getattr(self, name) for name in self.kept_properties}
+        return self._columns | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
+
+    @cached_property
+    def _columns(self) -> dict[str, Array]:
+        return {
+            f"{split}.{name}": column
+            for split, items in self.own_splits.items()
+            for name, column in to_columns(self.item_type, items).items()
+        }
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        facts = json.loads(arrays["facts"].tobytes())
+        vars(self).update({name: facts[name] for name in self.kept_properties})
+        self.own_splits = {name: from_columns(self.item_type, arrays, f"{name}.") for name in NAMES}
+
+    @property
+    def contents_digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, column in sorted(self._columns.items()):
+            # An item's place in its file changes when the file is moved.
+            digest.update(b"" if name.endswith(".place") else column.tobytes())
+        return digest.hexdigest()[:16]
+
+    def variant(self, config: Config) -> Self:
+        variant = super().variant(config)
+        vars(variant).update({name: getattr(self, name) for name in self.kept_properties})
+        return variant
+
+    @cached_property
+    def own_splits(self) -> dict[str, list[Any]]:
+        splits = self.make_splits()
+        for name, items in splits.items():
+            if not items:
+                raise InputError(f"the {name} split is empty: the data has too few usable examples")
+        return splits
+
+    @cached_property
+    def splits(self) -> dict[str, list[Any]]:
+        splits, trainer = dict(self.own_splits), self.config.trainer
+        if self.other_test is not None:
+            splits["test"] = self.make_other_test(self.other_test)
+            if not splits["test"]:
+                raise InputError("the other data has no example within these lengths")
+        if len(self.seen_elsewhere):
+            test, train = (self._hashes_of(splits[name]) for name in ("test", "train"))
+            unseen, self._left_out = unseen_rows(test, train, self.seen_elsewhere)
+            splits["test"] = list(compress(splits["test"], unseen))
+        for name, limit in (
+            ("val", trainer.limit_val_batches),
+            ("test", trainer.limit_test_batches),
+        ):
+            if limit is not None:
+                unit = self.config.data.batch_size if isinstance(limit, int) else len(splits[name])
+                splits[name] = splits[name][: max(1, int(limit * unit))]
+        return splits
+
+    def prepare(self) -> None:
+        if count := self.record["overlap"]["train_val"]:
+            warn(f"data.path: {count:,} examples are in both train and val")
+        super().prepare()
+
+    def cautions(self) -> Notes:
+        path, other = self.config.data.path, self.other_test or self.config
+        if other.data.path == path and self.lacks_its_test_split:
+            return super().cautions() | NO_TEST_FILE
+        return super().cautions()
+
+    def tested_files(self, other: Config) -> list[Path]:
+        """Return the files of other data, or those that the run's own test split comes from."""
+        files = self.files_of(other)
+        if other.data.path == self.config.data.path and "test" not in files:
+            return files.get(POOL) or files["train"]
+        return held_out_part(files)
+
+    def without_own_training(self, items: list[Any], other: Config) -> list[Any]:
+        """Drop what the run has seen of its own data. Another file is scored as it is."""
+        path = self.config.data.path
+        if other.data.path != path or (path is not None and "test" in self.given_splits):
+            return items
+        seen = {self.input_of(item) for name in ("train", "val") for item in self.own_splits[name]}
+        return [item for item in items if self.input_of(item) not in seen]
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        keys = {name: set(self.input_hashes(name).tolist()) for name in self.splits}
+        record: dict[str, Any] = {
+            name: {
+                "examples": len(items),
+                "distinct": len(keys[name]),
+                "lengths": {str(n): c for n, c in sorted(Counter(i.length for i in items).items())},
+                "fingerprint": _fingerprint(items),
+            }
+            for name, items in self.splits.items()
+        }
+        overlap = {f"{a}_{b}": len(keys[a] & keys[b]) for a, b in combinations(keys, 2)}
+        return record | {"overlap": overlap}
+
+    def batches(self, request: Request) -> ItemBatches:
+        items = self.splits[request.split]
+        sizes = np.array([item.size for item in items])
+        return ItemBatches(
+            # A step on items costs much the same at any width.
+            request=request._replace(width=1),
+            spec=self.spec,
+            items=items,
+            sizes=sizes,
+            tokens=sizes,
+            scored=sum(item.scored for item in items),
+            longest=max(item.length for item in items),
+            batch_size=self.config.data.batch_size,
+            by_length=self.config.data.batching == "by_length",
+            hashes=self.input_hashes(request.split),
+            training_hashes=self.input_hashes("train"),
+        )
+
+    def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:
+        """Swap in new items. The loss keeps its normaliser, so easy ones weigh as the others do."""
+        assert isinstance(batches, ItemBatches)
+        if (items := self.draw_epoch(epoch, rng)) is None:
+            return batches
+        sizes = np.array([item.size for item in items])
+        return replace(batches, items=items, sizes=sizes, tokens=sizes)
+
+    def in_batches(
+        self, items: Sequence[Any], records: Sequence[dict[str, Any]] = ()
+    ) -> Iterator[ItemBatch]:
+        """Yield the items in their order, in batches on the CPU."""
+        size = self.config.data.batch_size
+        for rows in (slice(first, first + size) for first in range(0, len(items), size)):
+            yield ItemBatch(items[rows], torch.device("cpu"), records=records[rows])
+
+
+def _fingerprint(items: Sequence[Item]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(item.key)
+    return digest.hexdigest()[:16]

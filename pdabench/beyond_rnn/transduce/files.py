@@ -1,0 +1,191 @@
+"""Reads a user's pairs: from SCAN's files, from TSV or CSV, or from lines of JSON."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from pdabench.beyond_rnn.items.corpus import lines_in
+from pdabench.beyond_rnn.transduce.config import Units
+from pdabench.beyond_rnn.transduce.pairs import Pair
+from pdabench.config.sections import MAX_LENGTH
+from pdabench.data import tables
+from pdabench.data.files import refuse_names_of_files
+from pdabench.data.tables import PlacedLine, Row
+from pdabench.errors import InputError, warn
+
+WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+"""A character of Thai, Lao, Burmese, Khmer, Japanese or Chinese, whose words have no spaces."""
+
+_MOST_TITLES = 10
+_SCAN_LINE = re.compile(r"\s*IN:(.*?)(?:\bOUT:(.*))?")
+_INPUT_HEADING = re.compile(r"(?i)(inputs?|source|src|commands?)([ _](text|sentence))?")
+_OUTPUT_HEADING = re.compile(r"(?i)(outputs?|target|tgt|trg|actions)([ _](text|sentence))?")
+_OTHER_HEADING = re.compile(
+    r"(?i)text|sentence|translation|word|pronunciation|phonemes|english|french|german|spanish"
+    r"|italian|portuguese|dutch|russian|chinese|japanese|korean|arabic|hindi|turkish|hungarian"
+)
+_LONGEST_WORD_WITHOUT_SPACES = 4
+
+
+class PairFormat(Protocol):
+    """The keys that say how a file of pairs is read."""
+
+    @property
+    def columns(self) -> list[int] | None: ...
+
+    @property
+    def input_units(self) -> Units: ...
+
+    @property
+    def output_units(self) -> Units: ...
+
+
+def read_pairs(files: Iterable[Path], config: PairFormat, task: str = "transduce") -> list[Pair]:
+    pairs = [pair for file in files for pair in pairs_in(list(lines_in(file)), config, task)]
+    refuse_whole_sentences_as_words(pairs, config, task)
+    return pairs
+
+
+def pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
+    pairs, rows = [], rows_of(lines, config.columns)
+    width = max((len(cells) for _, cells in rows[:_MOST_TITLES]), default=0)
+    hint = f"{task}.columns chooses two columns of text." if width > 2 else ""
+    for at in range(width):
+        refuse_names_of_files(((place, "".join(cells[at : at + 1])) for place, cells in rows), hint)
+    for place, cells in rows:
+        if len(cells) != 2:
+            raise InputError(
+                f"{place}: expected an input, a tab and an output, not {len(cells)} "
+                f"column{'s' * (len(cells) > 1)}: {cells[0][:40]!r}"
+                + (f". Choose two with {task}.columns, such as 1,2." if len(cells) > 2 else "")
+            )
+        target = units_of(cells[1], config.output_units, place)
+        pairs.append(Pair(input_of_cell(cells[0], config, place), target, place=place))
+    return pairs
+
+
+def refuse_whole_sentences_as_words(pairs: Sequence[Pair], config: PairFormat, task: str) -> None:
+    sides = {"input": config.input_units, "output": config.output_units}
+    for side, units in sides.items():
+        texts = (pair.source if side == "input" else pair.target for pair in pairs)
+        longest = (max(words, key=len, default="") for words in texts)
+        count = sum(len(WITHOUT_SPACES.findall(w)) > _LONGEST_WORD_WITHOUT_SPACES for w in longest)
+        if units == "words" and count > len(pairs) / 2:
+            raise InputError(
+                f"{pairs[0].place}: the {side}s have no spaces between their words, so each "
+                f"sentence would be one word. Set {task}.{side}_units to characters."
+            )
+
+
+def rows_of(lines: Sequence[PlacedLine], columns: Sequence[int] | None = None) -> list[Row]:
+    """Return the cells of each line, the input first, without a header and titles above it."""
+    header, rows = _table(lines)
+    wide = (n for n, (_, cells) in enumerate(rows[:_MOST_TITLES]) if any(cells[1:]))
+    if header:
+        columns = columns or _named_columns(header) or _all_but_an_index(header)
+    elif (first := next(wide, None)) is not None and _is_header(cells := rows[first][1], columns):
+        rows, columns = (
+            rows[first + 1 :],
+            columns or _named_columns(cells) or _all_but_an_index(cells),
+        )
+    elif first == 0 and not columns:
+        _warn_of_a_header(rows)
+    if not columns:
+        return [(place, [*cells[:2], *tables.trimmed(cells[2:])]) for place, cells in rows]
+    # A shorter row is a title, or in `predict` an input alone.
+    return [(p, [c[n - 1] for n in columns] if len(c) >= max(columns) else c[:1]) for p, c in rows]
+
+
+def is_a_table(lines: Sequence[PlacedLine]) -> bool:
+    """Return whether most lines hold a pair."""
+    _, rows = _table(lines)
+    return 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows)
+
+
+def _table(lines: Sequence[PlacedLine]) -> tuple[list[str], list[Row]]:
+    """Return the keys, if the lines are JSON, and the rows that are not blank."""
+    lines = [(p, unicodedata.normalize("NFC", text).replace("\xa0", " ")) for p, text in lines]
+    filled = [line for line in lines if line[1].strip()]
+    if filled and tables.json_object(filled[0][1]):
+        records = [(place, _json_record(place, text)) for place, text in filled]
+        keys = list(records[0][1])
+        return keys, [(p, [_json_text(record.get(key)) for key in keys]) for p, record in records]
+    if separator := tables.separator_of(lines):
+        rows = tables.csv_rows(lines, separator)
+    else:
+        rows = [(place, _cells(text)) for place, text in filled]
+    return [], [(place, cells) for place, cells in rows if any(cells)]
+
+
+def _cells(line: str) -> list[str]:
+    match = _SCAN_LINE.fullmatch(line)
+    given = [cell for cell in match.groups() if cell is not None] if match else line.split("\t")
+    return [tables.unquoted(cell.strip()) for cell in given]
+
+
+def _json_record(place: str, text: str) -> dict[str, Any]:
+    if (record := tables.json_object(text)) is None:
+        raise InputError(f"{place}: expected a JSON object, as on the first line")
+    # As Hugging Face's data sets have them: {"translation": {"de": …, "en": …}}.
+    return record["translation"] if isinstance(record.get("translation"), dict) else record
+
+
+def _json_text(value: Any) -> str:
+    return (
+        " ".join(map(str, value))
+        if isinstance(value, list)
+        else ""
+        if value is None
+        else str(value).strip()
+    )
+
+
+def _named_columns(header: Sequence[str]) -> list[int] | None:
+    """Return the input's and the output's column, from 1, if their headings say which is which."""
+    inputs, outputs = (
+        [number for number, name in enumerate(header, start=1) if heading.fullmatch(name)]
+        for heading in (_INPUT_HEADING, _OUTPUT_HEADING)
+    )
+    return [*inputs, *outputs] if len(inputs) == len(outputs) == 1 else None
+
+
+def _all_but_an_index(header: Sequence[str]) -> list[int]:
+    names = enumerate(tables.trimmed(header), start=1)
+    return [n for n, name in names if len(header) < 3 or not tables.is_index_heading(name)]
+
+
+def _is_header(cells: Sequence[str], chosen: Sequence[int] | None) -> bool:
+    names = [cells[n - 1] for n in chosen or _all_but_an_index(cells) if n <= len(cells)]
+    known = (_INPUT_HEADING, _OUTPUT_HEADING, _OTHER_HEADING)
+    are_known = all(any(heading.fullmatch(name) for heading in known) for name in names)
+    # pandas leaves the heading of its index empty.
+    has_index = not cells[0] and len(cells) > 2 and not chosen
+    return bool(_named_columns(cells)) or has_index or (len(names) > 1 and are_known)
+
+
+def _warn_of_a_header(rows: Sequence[Row]) -> None:
+    """Point out a likely header with unknown names. It is kept, since it may be a pair of words."""
+    (place, first), others = rows[0], [cells for _, cells in rows[1:1000] if len(cells) > 1]
+    words = {word for cells in others for cell in cells for word in cell.lower().split()}
+    is_new = all(
+        re.fullmatch(r"[^\W\d]\w*", cell) and cell.lower() not in words for cell in first[:2]
+    )
+    sentences = sum(" " in cells[0] or " " in cells[1] for cells in others)
+    if is_new and sentences > 0.9 * len(others):
+        warn(
+            f"{place}: line 1 looks like a header, and is read as a pair. If it is one, remove it."
+        )
+
+
+def input_of_cell(cell: str, config: PairFormat, place: str) -> tuple[str, ...]:
+    if not cell:
+        raise InputError(f"{place}: the input is empty")
+    return units_of(cell, config.input_units, place)
+
+
+def units_of(cell: str, units: str, place: str) -> tuple[str, ...]:
+    if len(pieces := tuple(cell.split() if units == "words" else cell)) > MAX_LENGTH:
+        raise InputError(f"{place}: longer than the limit of {MAX_LENGTH:,} {units}")
+    return pieces

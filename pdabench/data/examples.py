@@ -1,0 +1,222 @@
+"""A split's tokens and labels as one table, from which batches are cut on the device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdabench.data.batching import BatchPlan, Origin
+from pdabench.data.spec import LanguageSpec
+from pdabench.data.splits import Split
+from pdabench.formal.language import Language
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings
+from pdabench.formal.trace import Trace
+
+IGNORED = -100
+"""The target that torch's losses and `pdabench.metrics` pass over."""
+
+TOKEN, NEXT, MASK, TOP, DEPTH, STATE, SLOTS = range(7)
+"""The table's columns. TOP is the stack's top; the slots run from SLOTS on."""
+
+
+class PositionFacts(NamedTuple):
+    """What the metrics need beside the targets. Each but the table is (strings × positions)."""
+
+    masks: Tensor
+    """Rows of `mask_table`, which is (masks, classes): what may follow."""
+    mask_table: Tensor
+    tops: Tensor
+    depths: Tensor
+
+
+class Batch(NamedTuple):
+    tokens: Tensor
+    """(strings, positions): the start token, the symbols, and padding."""
+    lengths: Tensor
+    """The positions that the encoder sees of each string."""
+    labels: dict[str, Tensor]
+    """As `targets`, but with a class at the positions that are not scored, too."""
+    scored: Tensor
+    """(strings, positions): 1 where the symbol, state and stack heads count, else 0."""
+    present: Tensor
+    """(strings): 0 for the stand-in that a device with no strings of its own runs."""
+    verdict_at: Tensor
+    """The position at which recognition reads."""
+    symbol_counts: Tensor
+    depths: Tensor
+    """Of each string's deepest stack."""
+    kinds: Tensor
+    """0 for an accepted string, or else 1 + the index of its corruption."""
+    facts: PositionFacts | None
+    origin: Origin
+
+    @property
+    def targets(self) -> dict[str, Tensor]:
+        """Each head's right classes, with -100 wherever `scored` is 0.
+
+        `symbol` and `state` are (strings, positions), `stack` is (strings, positions, slots), and
+        `recognize` is (strings). One is absent if the phase or the language does not have it.
+        """
+        unscored = {2: self.scored == 0, 3: (self.scored == 0)[..., None], 1: self.present == 0}
+        return {head: t.masked_fill(unscored[t.ndim], IGNORED) for head, t in self.labels.items()}
+
+    @property
+    def allowed(self) -> Tensor:
+        """The LM mask, (strings, positions, classes). It allows nothing where `scored` is 0."""
+        assert self.facts is not None
+        masks = self.facts.mask_table[self.facts.masks].unflatten(0, self.tokens.shape)
+        return masks & (self.scored > 0)[..., None]
+
+    def with_slots(self, slots: int) -> "Batch":
+        """Keep only the first slots. A deeper stack counts as one that just fills them."""
+        if not self.origin.spec.get("from_top") or self.origin.spec["slots"] == slots:
+            return self
+        labels = {h: t[..., :slots] if h == "stack" else t for h, t in self.labels.items()}
+        facts = self.facts and self.facts._replace(depths=self.facts.depths.clamp(max=slots))
+        return self._replace(labels=labels, facts=facts, depths=self.depths.clamp(max=slots))
+
+    def flat_targets(self, head: str) -> Tensor:
+        """Return a head's labels as (classifiers, strings × positions), or (1, strings)."""
+        target = self.labels[head]
+        return target.permute(2, 0, 1).flatten(1) if target.ndim == 3 else target.reshape(1, -1)
+
+
+class Examples:
+    """The accepted strings come first.
+
+    `longest` is the longest string of any split. Only positions past `score_after` are scored.
+    """
+
+    def __init__(
+        self,
+        language: Language,
+        spec: LanguageSpec,
+        split: Split,
+        longest: int,
+        needs_masks: bool,
+        score_after: int = -1,
+    ) -> None:
+        self.score_after = score_after
+        self.accepted, self.total = len(split.accepted), len(split.accepted) + len(split.rejected)
+        self.spec, vocabulary = spec, spec.vocabulary
+        if needs_masks or language.labels:
+            trace = language.run(split.accepted)
+        else:
+            trace = Trace.allowing_all(split.accepted, len(spec.symbols))
+        end_only = np.arange(vocabulary.classes) == vocabulary.end
+        self.mask_table = torch.from_numpy(np.vstack([trace.mask_table, end_only]))
+
+        self.lengths = np.concatenate([split.accepted.lengths, split.rejected.lengths])
+        self.starts = np.cumsum(self.lengths + 1) - (self.lengths + 1)
+        self.table = _blank_table(spec, int(self.lengths.sum()) + self.total, len(self.mask_table))
+        """A row for each position of each string, and a last one for padding."""
+        self._write_tokens(Strings.join([split.accepted, split.rejected]))
+        labelled = self.table[: len(trace.states)]
+        labelled[:, MASK], labelled[:, STATE] = trace.masks, trace.states
+        labelled[:, SLOTS:] = trace.stacks
+        for slot in trace.stacks.T:
+            labelled[:, DEPTH] += slot > 0
+            np.copyto(labelled[:, TOP], slot, where=slot > 0, casting="unsafe")
+        if spec.from_top:
+            depth, slots = labelled[:, DEPTH, None].astype(np.int32), np.arange(spec.slots)
+            # Past the depth, these places wrap round to the slots that are empty.
+            labelled[:, SLOTS:] = trace.stacks[np.arange(len(depth))[:, None], depth - 1 - slots]
+        if spec.lookahead:
+            labelled[:-1, DEPTH:] = labelled[1:, DEPTH:]
+            labelled[trace.starts + split.accepted.lengths, DEPTH:] = self.table[-1, DEPTH:]
+
+        self.sizes, self.scored, verdict_at = _extents(self.lengths, spec, longest)
+        self.scored[self.accepted :] = 0
+        self.deepest = depths = trace.deepest
+        # A negative example is filed under its source's depth, so each depth has both answers.
+        rejected_depths = depths[split.sources]
+        if (given := split.sources < 0).any():
+            rejected_depths[given] = language.deepest(split.rejected[given])
+        kinds = np.concatenate([np.zeros(self.accepted), split.kinds + 1])
+        columns = [self.starts, self.scored, self.sizes, verdict_at, self.lengths]
+        columns += [np.append(depths, rejected_depths).clip(max=spec.slots), kinds]
+        self._strings = torch.from_numpy(np.stack(columns).astype(np.int64))
+        self._table = torch.from_numpy(self.table)
+
+    def to(self, device: torch.device) -> None:
+        self._table, self._strings = self._table.to(device), self._strings.to(device)
+        self.mask_table = self.mask_table.to(device)
+
+    def batch(self, rows: Tensor, time: int, origin: Origin, present: bool = True) -> Batch:
+        starts, scored, sizes, verdict_at, lengths, depths, kinds = self._strings.index_select(
+            1, rows
+        ).unbind()
+        steps, shape = torch.arange(time, device=rows.device), (len(rows), time)
+        at = torch.where(steps <= lengths[:, None], starts[:, None] + steps, len(self._table) - 1)
+        is_labelled = origin.objectives != ("recognize",)
+        source = self._table if is_labelled else self._table[:, : TOKEN + 1]
+        picked = source.index_select(0, at.flatten()).T
+        columns = picked.to(torch.int64, memory_format=torch.contiguous_format)
+        targets, facts = {}, None
+        if "recognize" in origin.objectives:
+            targets["recognize"] = (kinds == 0).long()
+        if is_labelled:
+            facts = PositionFacts(columns[MASK], self.mask_table, columns[TOP], columns[DEPTH])
+            targets["symbol"] = columns[NEXT].view(shape)
+            if self.spec.states:
+                targets["state"] = columns[STATE].view(shape)
+            if self.spec.slots:
+                targets["stack"] = columns[SLOTS:].view(-1, *shape).permute(1, 2, 0)
+        weights = (steps < scored[:, None] * present).float()
+        if self.score_after >= 0:
+            weights[:, : self.score_after + 1] = 0
+        counted = torch.full_like(rows, present, dtype=torch.float32)
+        about_strings = (verdict_at, lengths, depths, kinds)
+        tokens = columns[TOKEN].view(shape)
+        return Batch(tokens, sizes, targets, weights, counted, *about_strings, facts, origin)
+
+    def _write_tokens(self, strings: Strings) -> None:
+        table, vocabulary = self.table[:-1], self.spec.vocabulary
+        after_a_symbol = np.ones(len(table), bool)
+        after_a_symbol[self.starts] = False
+        table[self.starts, TOKEN] = vocabulary.start
+        table[:, TOKEN][after_a_symbol] = strings.tokens[strings.tokens != NO_SYMBOL]
+        table[:-1, NEXT] = table[1:, TOKEN]
+        table[self.starts + self.lengths, NEXT] = vocabulary.end
+
+
+@dataclass(frozen=True, kw_only=True)
+class StringBatches(BatchPlan):
+    examples: Examples
+
+    def cut(self, plan: list[Array], device: torch.device) -> Iterator[Batch]:
+        if not plan:
+            return
+        self.examples.to(device)
+        filled = [rows if len(rows) else np.zeros(1, np.int64) for rows in plan]
+        on_device = torch.from_numpy(np.concatenate(filled)).to(device)
+        pieces = on_device.split([len(rows) for rows in filled])
+        for wanted, rows, piece in zip(plan, filled, pieces, strict=True):
+            time = int(self.sizes[rows].max())
+            yield self.examples.batch(piece, time, self.origin, present=len(wanted) > 0)
+
+
+def _blank_table(spec: LanguageSpec, positions: int, masks: int) -> Array:
+    """Return rows for `positions` and one more, all padding: the end follows and the stack is
+    empty.
+    """
+    vocabulary, states = spec.vocabulary, spec.state_classes
+    largest = max(vocabulary.padding, states, masks, spec.slots, len(spec.stack_symbols))
+    kind = np.uint8 if largest < 2**8 else np.int16 if largest < 2**15 else np.int32
+    table = np.zeros((positions + 1, SLOTS + spec.slots), kind)
+    table[:, TOKEN], table[:, NEXT], table[:, MASK] = vocabulary.padding, vocabulary.end, masks - 1
+    table[:, STATE] = states - 1 if spec.padding_state else 0
+    return table
+
+
+def _extents(lengths: Array, spec: LanguageSpec, longest: int) -> tuple[Array, Array, Array]:
+    """Return, for each string, the positions seen, those scored, and where recognition reads."""
+    if not spec.score_padding:
+        return lengths + 1, lengths + 1, lengths
+    # The last position has no later token to take labels from. Only SCAN has no end token.
+    end_token = not spec.padding_state
+    sizes = np.full_like(lengths, longest + 1 + end_token)
+    return sizes, sizes - 1, lengths + end_token

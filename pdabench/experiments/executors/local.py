@@ -1,0 +1,151 @@
+"""Shares this machine's cores or GPUs among workers that stay alive between trials."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Pipe, wait
+
+import psutil
+
+from pdabench.config.schema import Config
+from pdabench.errors import warn
+from pdabench.experiments.executors.trials import Trial
+from pdabench.experiments.executors.worker import serve
+
+_TICK_SECONDS = 0.5
+_EXIT_SECONDS = 20
+_MOST_JOBS_ON_A_GPU, _MOST_PARAMETERS_TO_SHARE_A_GPU = 16, 1_000_000
+# What a worker with a small model is allowed, both of a GPU's memory and of the machine's.
+_BYTES_OF_A_JOB = 4e9
+
+
+def default_jobs(configs: Sequence[Config]) -> int:
+    """Return how many of these runs to train at once.
+
+    A small model leaves a GPU idle while Python prepares each operation, so each core gets one.
+    """
+    import torch
+
+    from pdabench.models.hardware import trains_on_gpu
+    from pdabench.models.memory import available_memory
+
+    for config in configs:
+        is_small = 0 < (config.model.parameters or 0) <= _MOST_PARAMETERS_TO_SHARE_A_GPU
+        if not (is_small and trains_on_gpu(config.trainer.accelerator)):
+            return 1
+    on_each_gpu = min(_MOST_JOBS_ON_A_GPU, available_memory(on_gpu=True)[0] // _BYTES_OF_A_JOB)
+    on_the_host = min(_allowed_cores(), available_memory(on_gpu=False)[0] // _BYTES_OF_A_JOB)
+    return max(1, int(min(on_each_gpu * torch.cuda.device_count(), on_the_host)))
+
+
+def _allowed_cores() -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+
+
+def worker_environments(jobs: int, gpus: int) -> list[dict[str, str]]:
+    """Return each worker's environment variables: its share of the cores, and its GPU."""
+    cores = min(_allowed_cores(), psutil.cpu_count(logical=False) or 1)
+    shared = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // jobs))}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
+    names = visible.split(",")[:gpus]
+    return [
+        shared | ({"CUDA_VISIBLE_DEVICES": names[job % gpus]} if gpus else {})
+        for job in range(jobs)
+    ]
+
+
+def _import_path() -> str:
+    return os.pathsep.join(map(os.path.abspath, sys.path))
+
+
+class _Worker:
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.connection, theirs = Pipe()
+        their_lifeline, self._lifeline = Pipe(duplex=False)
+        descriptors = (theirs.fileno(), their_lifeline.fileno())
+        # `multiprocessing` would run the user's script again in each worker.
+        self.process = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                "-c",
+                f"from {serve.__module__} import serve; serve{descriptors}",
+            ],
+            stdin=subprocess.DEVNULL,
+            env=os.environ | environment | {"PYTHONPATH": _import_path()},
+            pass_fds=descriptors,
+        )
+        theirs.close()
+        their_lifeline.close()
+        self.trial: Trial | None = None
+
+    def begin(self, trial: Trial) -> None:
+        trial.log_path.parent.mkdir(parents=True, exist_ok=True)
+        self.trial, trial.status = trial, "running"
+        # A worker that has just died shows as such when its answer is read.
+        with suppress(OSError):
+            self.connection.send(trial)
+
+    def collect(self) -> None:
+        assert self.trial is not None
+        try:
+            self.trial.cause, messages = self.connection.recv()
+        except (EOFError, OSError):
+            code = self.process.wait()
+            how = (
+                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            self.trial.cause, messages = f"its process {how}; see {self.trial.log_path}", []
+        self.trial.status = "failed" if self.trial.cause else "done"
+        if self.trial.cause:
+            # After a device assert, every later CUDA call in that process would fail too.
+            self.process.kill()
+            self.process.wait()
+        self.trial = None
+        for message in messages:
+            warn(message)
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            if self.trial is None:
+                self.connection.send(None)
+            else:
+                self.process.terminate()
+
+
+def run_locally(trials: Sequence[Trial], jobs: int) -> Iterator[None]:
+    """Run the waiting trials, and yield whenever their statuses may have changed.
+
+    Trials may be added meanwhile. The same workers run them.
+    """
+    import torch
+
+    environments = worker_environments(jobs, torch.cuda.device_count())
+    workers: dict[int, _Worker] = {}
+    try:
+        while (queue := deque(t for t in trials if t.status == "waiting")) or any(
+            worker.trial for worker in workers.values()
+        ):
+            for slot, environment in enumerate(environments):
+                if queue and (slot not in workers or workers[slot].trial is None):
+                    if slot not in workers or workers[slot].process.poll() is not None:
+                        workers[slot] = _Worker(environment)
+                    workers[slot].begin(queue.popleft())
+            busy = [worker for worker in workers.values() if worker.trial]
+            ready = wait([w.connection for w in busy], _TICK_SECONDS)
+            for worker in busy:
+                if worker.connection in ready:
+                    worker.collect()
+            yield
+    finally:
+        for worker in workers.values():
+            worker.stop()
+        for worker in workers.values():
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(_EXIT_SECONDS)
+            worker.process.kill()

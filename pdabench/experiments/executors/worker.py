@@ -1,0 +1,120 @@
+"""Runs trials one after another in a process of its own. It imports torch once it is set up."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from pdabench.errors import FALSIFY_FAILED, InputError, PdabenchWarning, RunError
+from pdabench.experiments.executors.trials import Trial
+from pdabench.runs.code_versions.stamp import change_since
+from pdabench.user_code.namespace import edits_ignored
+from pdabench.util import interrupts
+from pdabench.util.provenance import carrying_out
+from pdabench.util.start_up import heavy_imports
+
+FILE_CHANGED = "a file that it names has changed since the sweep began"
+TEST_FAILED = "The test on other data failed"
+
+
+def run_trial(trial: Trial) -> tuple[str, list[str]]:
+    """Train and test a trial. Return why it failed, or "", and the warnings for the user."""
+    with heavy_imports():
+        from pdabench.interpret.falsifying.run import falsify_run
+        from pdabench.training.evaluate import evaluate
+        from pdabench.training.fit import fit
+        from pdabench.training.heartbeat import beating_in
+
+    stage, messages = "", list[str]()
+    trial.log_path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        _warnings_in(messages, trial),
+        carrying_out(trial.command),
+        beating_in(trial.heartbeat_path),
+    ):
+        try:
+            for name, sent in trial.classes.items():
+                sent.install(name)
+            with edits_ignored():
+                _refuse_other_code(trial)
+                fit(trial.config)
+            stage = f"{TEST_FAILED}: "
+            device = {"trainer.accelerator": trial.config.trainer.accelerator}
+            for settings in trial.tests:
+                evaluate(trial.folder, settings | device, None)
+            stage = f"{FALSIFY_FAILED}: "
+            if trial.falsifies:
+                falsify_run(trial.folder)
+            cause = ""
+        except (InputError, RunError) as error:
+            cause = stage + str(error)
+        except Exception as error:
+            traceback.print_exc()
+            cause = stage + traceback.format_exception_only(error)[0].strip()
+    print(cause or "finished", file=sys.stderr, flush=True)
+    return cause, messages
+
+
+def _refuse_other_code(trial: Trial) -> None:
+    """Refuse code that was edited since the trial was planned, which may be hours ago."""
+    from pdabench.training.reuse import PlannedRun
+
+    if PlannedRun(trial.config).identity != trial.identity:
+        raise InputError(FILE_CHANGED)
+    if change := change_since(trial.code, trial.code):
+        raise InputError(f"since the command began, {change}")
+
+
+@contextmanager
+def _warnings_in(messages: list[str], trial: Trial) -> Iterator[None]:
+    """Log each warning and add it to `messages`. One from other code gets the trial's name."""
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        is_ours = issubclass(category, PdabenchWarning)
+        if (text := str(message) if is_ours else f"{trial.name}: {message}") not in messages:
+            messages.append(text)
+            print(warnings.formatwarning(message, category, *place[:2]), end="", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", PdabenchWarning)
+        warnings.showwarning = show
+        yield
+
+
+def serve(channel: int, lifeline: int) -> None:
+    """Run the trials that come through one file descriptor, until the parent closes the other."""
+    for descriptor in (channel, lifeline):
+        os.set_inheritable(descriptor, False)
+    interrupts.install()
+    # Ctrl-C reaches the whole process group, and the sweep passes it on as SIGTERM.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
+    try:
+        with heavy_imports():
+            from pdabench.data.sharing import sharing_data
+            from pdabench.kernels.agreement import sharing_verdicts
+
+        with sharing_data(), sharing_verdicts():
+            _run_trials(Connection(channel))
+    except (interrupts.Interrupted, EOFError):
+        sys.exit(128 + signal.SIGTERM)
+
+
+def _run_trials(connection: Connection) -> None:
+    trial: Trial | None
+    while (trial := connection.recv()) is not None:
+        with trial.log_path.open("a") as log:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(log.fileno(), stream.fileno())
+        connection.send(run_trial(trial))
+
+
+def _exit_with_parent(lifeline: int) -> None:
+    wait([lifeline])
+    os._exit(128 + signal.SIGTERM)

@@ -1,0 +1,1 @@
+"""Looks into a trained model: probes and swaps, and the search for counterexamples."""

@@ -1,0 +1,190 @@
+"""Sets a model's answers against the language's, and says by what margin they are right."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdabench.data.spec import LanguageSpec
+from pdabench.errors import InputError
+from pdabench.formal.language import Language
+from pdabench.formal.strings import Array, Strings
+from pdabench.interpret.falsifying.truth import Truth, truth_of
+from pdabench.models.encoder import BackboneEncoder, Encoder
+from pdabench.models.non_finite import encode_while_finite, unanswered
+from pdabench.runs.counterexamples import HEAD_OF_METRIC
+
+Head = Callable[[Tensor], Tensor]
+"""Maps (prefixes, width) to logits of the shape (classifiers, classes, prefixes)."""
+State = list[Tensor]
+"""All tensors of all layers' states, each with the prefixes as its first dimension."""
+_TRIAL_LENGTH = 48
+
+
+class Model(NamedTuple):
+    """An encoder, with the heads that answer from it."""
+
+    encoder: Encoder
+    heads: Mapping[str, Head]
+
+
+@dataclass
+class Judge:
+    """A margin is the right answer's logit less the best wrong one's: negative for a mistake.
+
+    It is minus infinity where the model gives NaN or infinity.
+    """
+
+    language: Language
+    spec: LanguageSpec
+    models: Sequence[Model]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """What is judged, with the metric that says most about a stack first."""
+        heads = {head for model in self.models for head in model.heads}
+        names = (name for name, head in HEAD_OF_METRIC.items() if head in heads)
+        return [name for name in names if name != "close_accuracy" or self.spec.closers]
+
+    def of_strings(self, strings: Strings, truth: Truth) -> Array:
+        """Return the margins at all prefixes of the strings, as (metrics, prefixes)."""
+        is_real = torch.from_numpy(np.arange(strings.lengths.max() + 1) <= strings.lengths[:, None])
+        return self._margins([hidden[is_real] for hidden in self._hidden(strings)], truth)
+
+    def of_ends(self, strings: Strings, truth: Truth) -> Array:
+        """Return the margins after the last symbols of strings that are equally long."""
+        return self._margins([hidden[:, -1] for hidden in self._hidden(strings)], truth)
+
+    def after_step(self, tokens: Array, state: State, truth: Truth) -> tuple[Array, State]:
+        """Return the margins after one more token, and the new state. The first state is empty."""
+        hidden, state = self._stepped(torch.from_numpy(tokens).long(), state)
+        return self._margins(hidden, truth), state
+
+    def answers(self, symbols: Sequence[int], metric: str) -> tuple[Any, Any]:
+        """Return the right answer after a string and the model's, computed as `predict` does.
+
+        A stack has a name for each slot from the bottom. For `lm_accuracy`, the right answer is
+        the list of all symbols that may follow. The model's answer is None once it has given NaN
+        or infinity.
+        """
+        strings, head = Strings.from_lists([symbols]), HEAD_OF_METRIC[metric]
+        model = next(model for model in self.models if head in model.heads)
+        hidden = _encoded(model.encoder, self.spec, strings)
+        logits = model.heads[head](hidden[0, -1:] if head == "recognize" else hidden[0])
+        truth = truth_of(self.language, strings).rows(slice(-1, None))
+        right, given = self._named_answers(metric, logits[..., -1], truth)
+        has_failed = unanswered(hidden).any() or not logits.isfinite().all()
+        return right, None if has_failed else given
+
+    def _named_answers(self, metric: str, logits: Tensor, truth: Truth) -> tuple[Any, Any]:
+        head, best = HEAD_OF_METRIC[metric], logits.argmax(1).tolist()
+        if head == "recognize":
+            return bool(truth.allowed[0, -1]), bool(best[0])
+        names = self.spec.class_names(head, logits.shape[1])
+        if head == "state":
+            return names[truth.states[0]], names[best[0]]
+        if head == "stack":
+            upwards = slice(None, None, -1 if self.spec.from_top else 1)
+            right, given = self._slots(truth)[0][upwards], best[upwards]
+            return [names[code] for code in right], [names[code] for code in given]
+        if metric == "lm_accuracy":
+            return [names[code] for code in np.flatnonzero(truth.allowed[0])], names[best[0]]
+        closers = self.spec.closer_classes
+        likeliest = self.spec.closers[logits[0, closers.start : closers.stop].argmax()]
+        return self.spec.closers[self._tops(truth)[0] - 1], likeliest
+
+    def is_wrong(self, symbols: Sequence[int], metric: str) -> bool:
+        right, given = self.answers(symbols, metric)
+        return given not in right if metric == "lm_accuracy" else given != right
+
+    @cached_property
+    def state_size(self) -> int | None:
+        """The numbers in a prefix's state, or None if no `step` gives what `forward` does."""
+        if not all(isinstance(model.encoder, BackboneEncoder) for model in self.models):
+            return None
+        strings = Strings(
+            np.arange(2 * _TRIAL_LENGTH).reshape(2, -1) ** 2 // 3 % len(self.spec.symbols)
+        )
+        with suppress(InputError):
+            if all(model.encoder.sites().carries_state for model in self.models):
+                state: State = []
+                for tokens in torch.from_numpy(self.spec.vocabulary.encode(strings)).T:
+                    stepped, state = self._stepped(tokens, state)
+                pairs = zip(stepped, self._hidden(strings), strict=True)
+                if all(torch.allclose(one, whole[:, -1], atol=1e-3) for one, whole in pairs):
+                    return sum(tensor[0].numel() for tensor in state)
+        return None
+
+    def _stepped(self, tokens: Tensor, state: State) -> tuple[list[Tensor], State]:
+        parts, hidden, after = iter(state), [], State()
+        for number, model in enumerate(self.models):
+            assert isinstance(model.encoder, BackboneEncoder)
+            counts = self._state_parts.get(number, [])
+            before = [tuple(next(parts) for _ in range(n)) for n in counts] if state else None
+            output, layers = model.encoder.step(tokens, before)
+            self._state_parts[number] = list(map(len, layers))
+            hidden.append(output)
+            after += [tensor for layer in layers for tensor in layer]
+        return hidden, after
+
+    @cached_property
+    def _state_parts(self) -> dict[int, list[int]]:
+        """For each model, how many tensors the state of each layer has."""
+        return {}
+
+    def _hidden(self, strings: Strings) -> list[Tensor]:
+        return [_encoded(model.encoder, self.spec, strings) for model in self.models]
+
+    def _margins(self, hidden: Sequence[Tensor], truth: Truth) -> Array:
+        logits = {}
+        for model, vectors in zip(self.models, hidden, strict=True):
+            for name, head in model.heads.items():
+                logits[name] = head(vectors)
+                # A head's sigmoids can turn an infinite input into a finite logit.
+                if not (vectors.sum() + logits[name].sum()).isfinite():
+                    is_finite = vectors.isfinite().all(1) & logits[name].isfinite().all(1).all(0)
+                    logits[name] = logits[name].where(is_finite, torch.nan)
+        margins = np.stack(
+            [self._margin(m, logits[HEAD_OF_METRIC[m]], truth) for m in self.metrics]
+        )
+        return np.where(np.isnan(margins), -np.inf, margins)
+
+    def _margin(self, metric: str, logits: Tensor, truth: Truth) -> Array:
+        is_judged, classes = truth.is_valid, np.arange(logits.shape[1])[:, None]
+        if metric == "stack_exact":
+            is_right = self._slots(truth).T[:, None] == classes
+        elif metric == "state_accuracy":
+            is_right = (truth.states == classes)[None]
+        elif metric == "lm_accuracy":
+            is_right = truth.allowed.T[None]
+        elif metric == "close_accuracy":
+            closers, tops = self.spec.closer_classes, self._tops(truth)
+            logits, is_judged = logits[:, closers.start : closers.stop], is_judged & (tops > 0)
+            is_right = (tops == 1 + classes[: len(closers)])[None]
+        else:
+            is_right, is_judged = (truth.allowed[:, -1] == classes)[None], np.ones_like(is_judged)
+        right = torch.from_numpy(np.ascontiguousarray(is_right))
+        best_right, best_wrong = (logits.where(own, -torch.inf).amax(1) for own in (right, ~right))
+        return np.where(is_judged, (best_right - best_wrong).amin(0).numpy(), np.inf)
+
+    def _slots(self, truth: Truth) -> Array:
+        """Return the stacks in the order of the model's slots."""
+        if not self.spec.from_top:
+            return truth.stacks
+        # Past the depth, these places wrap round to the slots that are empty.
+        return np.take_along_axis(
+            truth.stacks, truth.depths[:, None] - 1 - np.arange(self.spec.slots), 1
+        )
+
+    def _tops(self, truth: Truth) -> Array:
+        return np.take_along_axis(truth.stacks, truth.depths[:, None] - 1, 1)[:, 0]
+
+
+def _encoded(encoder: Encoder, spec: LanguageSpec, strings: Strings) -> Tensor:
+    tokens = torch.from_numpy(spec.vocabulary.encode(strings))
+    return encode_while_finite(encoder, tokens, torch.from_numpy(strings.lengths + 1))

@@ -1,0 +1,178 @@
+"""Probes a stored run, and keeps the findings in its folder for the report."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pdabench.config.resolve import validate
+from pdabench.config.schema import Config
+from pdabench.data.datamodule import PDADataModule
+from pdabench.errors import InputError, Notes
+from pdabench.formal.language import Language
+from pdabench.interpret.probing import probes
+from pdabench.interpret.probing.experiments import NoSwapError, slot_experiment, state_experiment
+from pdabench.interpret.probing.interventions import intervene
+from pdabench.interpret.probing.probed_model import Labelled, ProbedModel, Read
+from pdabench.models.building import backbone_maker
+from pdabench.models.pretrained import OwnProbabilities
+from pdabench.runs.checkpoints import Checkpoints
+from pdabench.runs.findings import add_finding, source_of
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.misreading import misreading_note
+from pdabench.runs.opening import stored_settings
+from pdabench.runs.probing import Probing
+from pdabench.runs.result import FORMAT
+from pdabench.training.module import OracleModule
+from pdabench.training.phase import set_precision
+from pdabench.training.stored import check_phase, open_data, trained_module
+from pdabench.util.randomness import keeping_random_state, seed_generators
+
+STRINGS = 2_000
+_MOST_POSITIONS = 200_000
+_MOST_ACTIVATIONS = 10**8
+_MOST_SLOTS = 100
+_PROBING_STREAM = 3
+
+
+def probe_run(
+    folder: RunFolder, phase: int | None = None, strings: int = STRINGS, trust_code: bool = False
+) -> Probing:
+    if strings < 1:
+        raise InputError(f"--strings: must be at least 1, not {strings}")
+    data, module, phase = open_oracle(folder, phase, trust_code)
+    if data.language.labels is None:
+        cause = data.language.no_labels_because
+        raise InputError(
+            f"probes need state and stack labels, and {data.language.name} has none"
+            + (f", since {cause}" if cause else "")
+        )
+    if data.language.slots > _MOST_SLOTS:
+        raise InputError(f"probes take stacks of at most {_MOST_SLOTS} slots")
+    with keeping_random_state():
+        set_precision(module, torch.float32)
+        module.requires_grad_(False)
+        model = ProbedModel(module.encoder, _head(module, "symbol"), _head(module, "state"))
+        train, test = (_labelled(data, split, strings, model) for split in ("train", "test"))
+        # From the run's own seed, the twin has the weights that the run started with.
+        seed_generators(data.config.seed)
+        untrained = model.untrained()
+        seed_generators(data.config.seed, _PROBING_STREAM)
+        records = probes.probe_all(model, untrained, train, test)
+        swaps: list[dict[str, Any]] = []
+        if obstacle := _obstacle(module, model):
+            why_not = {"no_interventions": f"No interventions: {obstacle}."}
+        else:
+            swaps, why_not = swap_all(data.language, model, untrained, train, test)
+    notes = data.cautions() | {k: text for k, text in data.notes().items() if k == "train_overlap"}
+    if not module.encoder.causal:
+        notes["sees_future"] = "The backbone sees later symbols, which give the stack away."
+    left_out: tuple[str, ...] = () if data.language_spec.state_classes > 1 else ("state",)
+    # Of a stack with no bound only the top is labelled.
+    left_out += ("depth", "bottom") if data.language_spec.from_top else ()
+    finding = Probing.model_validate(
+        {
+            "format": FORMAT,
+            "phase": phase,
+            "strings": {"train": len(train), "test": len(test)},
+            "probes": [record for record in records if not record["target"].startswith(left_out)],
+            "interventions": swaps,
+            "notes": notes | why_not,
+            "source": source_of(folder, "probes", [phase], {"phase": phase, "strings": strings}),
+        }
+    )
+    add_finding(folder, "probes", f"phase-{phase}", finding)
+    return finding
+
+
+def swap_all(
+    language: Language, model: ProbedModel, untrained: ProbedModel, train: Labelled, test: Labelled
+) -> tuple[list[dict[str, Any]], Notes]:
+    """Return the swaps of the slots and of the state, and why either is missing."""
+    records, causes = [], {}
+    for part, design in {"slot": slot_experiment, "state": state_experiment}.items():
+        try:
+            experiment = design(language, model, train, test)
+        except NoSwapError as error:
+            causes[part] = str(error)
+        else:
+            records += intervene(model, untrained, train, experiment, probes.STEPS)
+    if not records:
+        return [], {"no_interventions": f"No interventions: {'; and '.join(causes.values())}."}
+    return records, {
+        f"no_{part}_swap": f"No {part} is swapped: {why}." for part, why in causes.items()
+    }
+
+
+def _head(module: OracleModule, name: str) -> Read | None:
+    network = module.model.network
+    if name not in module.tested_objectives or name not in network.heads:
+        return None
+    return lambda hidden: network.head(name)(hidden)[0].T
+
+
+def open_oracle(
+    folder: RunFolder, phase: int | None = None, trust_code: bool = False
+) -> tuple[PDADataModule, OracleModule, int]:
+    """Return a run's data, and its module as a phase left it, with that phase."""
+    data, _ = open_data(folder, {}, trust_code)
+    if not isinstance(data, PDADataModule):
+        raise InputError(f"this needs a run of the task oracle, not of {data.config.task}")
+    phase = _usual_phase(data.config, data.language.slots > 0) if phase is None else phase
+    with keeping_random_state():
+        module = trained_module(folder, data, phase)
+    assert isinstance(module, OracleModule)
+    return data, module, phase
+
+
+def trained_backbone(folder: RunFolder, phase: int | None, trust_code: bool) -> nn.Module:
+    """Return a run's backbone. It opens even where the run's data cannot be made again."""
+    result = folder.finished_result()
+    if not misreading_note(folder) or result is None or folder.config().model.pretrained:
+        return open_oracle(folder, phase, trust_code)[1].encoder.get_submodule("backbone")
+    config = validate(stored_settings(folder, trust_code))
+    if not config.definition.has_language:
+        raise InputError(f"this needs a run of the task oracle, not of {config.task}")
+    check_phase(config, phase)
+    phase = _usual_phase(config, "stack_exact" in result.test) if phase is None else phase
+    weights, prefix = Checkpoints(folder).load_phase(phase), "network.backbone."
+    with keeping_random_state():
+        size = weights["network.embedding.weight"].shape[1]
+        backbone = backbone_maker(config.model)(size, result.hidden_size)
+    own = {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
+    backbone.load_state_dict(own)
+    return backbone.eval()
+
+
+def _usual_phase(config: Config, has_stack: bool) -> int:
+    """Return the last phase that trained the symbol or stack heads, or else the last of all."""
+    wanted = {"symbol", "stack"} if has_stack else {"symbol"}
+    trained = map(config.definition.objectives, config.phases)
+    fitting = (index for index, heads in enumerate(trained) if wanted.intersection(heads))
+    return max(fitting, default=len(config.phases) - 1)
+
+
+def _labelled(data: PDADataModule, split: str, count: int, model: ProbedModel) -> Labelled:
+    strings, rng = (
+        data.splits[split].accepted,
+        np.random.default_rng([data.config.data_seed, _PROBING_STREAM]),
+    )
+    rows = rng.permutation(len(strings))[:count]
+    example = model.vectors(Labelled.of(data.language, strings[:1]), model.sites.probed)
+    positions = _MOST_ACTIVATIONS // sum(vectors.shape[1] for vectors in example.values())
+    fitting = np.searchsorted((strings.lengths[rows] + 1).cumsum(), min(positions, _MOST_POSITIONS))
+    return Labelled.of(data.language, strings[rows[: max(1, fitting)]])
+
+
+def _obstacle(module: OracleModule, model: ProbedModel) -> str | None:
+    """Return why there can be no interventions, or None."""
+    if isinstance(module.encoder, OwnProbabilities) and not module.encoder.has_one_token_a_symbol:
+        return (
+            "a model that is scored as it is needs a model.spelling with one token for each symbol"
+        )
+    if not module.encoder.causal:
+        return "the backbone is not causal"
+    if not model.sites.patched:
+        return "the backbone has neither a `step` method nor `layers` that hand on one stream"
+    return None

@@ -1,0 +1,126 @@
+"""Where a slot or the state lies in a model's vectors: by their means, or by a trained search."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from pdabench.interpret.probing.probed_model import Labelled, whitening
+from pdabench.interpret.probing.trials import STATE
+
+_RIDGE = 1e-3
+_FEWEST_POSITIONS = 30
+# In standard deviations. Where a slot is not encoded, sampling noise still gives it directions,
+# and to swap along those would swap something else.
+_LEAST_SHIFT = 0.5
+_STARTING_NOISE = 0.01
+_GATE_START, _GATE_STEEPNESS = 1.0, 4
+
+
+def groups_of(strings: Labelled, of_state: bool) -> Tensor:
+    """Return the depth; and for a slot also the state, and whether the stack has just grown.
+
+    So a stack that is kept from the top is found as well as one that is kept from the bottom.
+    """
+    depths = strings.depths
+    if of_state:
+        return depths
+    has_grown = depths > nn.functional.pad(depths[:, :-1], (1, 0))
+    return 2 * (strings.states * (strings.stacks.shape[2] + 1) + depths) + has_grown
+
+
+class MeanSubspaces:
+    """In each group, the directions along which the mean vector moves with a slot or the state.
+
+    There is one fewer of them than there are stack symbols, or `states`.
+    """
+
+    def __init__(self, vectors: Tensor, strings: Labelled, symbols: int, states: int = 0) -> None:
+        self.vectors, self._symbols, self._state_count = vectors, symbols, states
+        self.dimensions = min((states or symbols) - 1, vectors.shape[1])
+        self._states, self._stacks = strings.states[strings.real], strings.stacks[strings.real]
+        self._groups = groups_of(strings, of_state=bool(states))[strings.real]
+        self._writes: dict[int, dict[int, Tensor]] = {}
+        self._reads: dict[int, dict[int, Tensor]] = {}
+
+    def project(self, differences: Tensor, keys: Tensor) -> Tensor:
+        """Return the part of each difference that lies in the subspace of its key: a group and a
+        slot.
+        """
+        result = torch.zeros_like(differences)
+        for key in keys.unique(dim=0):
+            group, slot = key.tolist()
+            if slot in (writes := self.directions(group)):
+                rows = (keys == key).all(1)
+                result[rows] = differences[rows] @ self._readers(group)[slot] @ writes[slot]
+        return result
+
+    def directions(self, group: int) -> dict[int, Tensor]:
+        """Return, for each slot, (directions, size). A rare group has none."""
+        if group not in self._writes:
+            rows = self._groups == group
+            self._writes[group] = self._regress(rows) if rows.sum() >= _FEWEST_POSITIONS else {}
+        return self._writes[group]
+
+    def _regress(self, rows: Tensor) -> dict[int, Tensor]:
+        """Regress on all slots at once, so that none is credited with what goes along with it."""
+        stacks, vectors = self._stacks[rows].T, self.vectors[rows]
+        labels = {
+            slot: one_hot(symbols - 1, self._symbols)[:, 1:]
+            for slot, symbols in enumerate(stacks)
+            if symbols.all()
+        }
+        if self._state_count:
+            labels[STATE] = one_hot(self._states[rows], self._state_count)[:, 1:]
+        if not labels:
+            return {}
+        columns = torch.cat(list(labels.values()), 1).float()
+        writes = torch.linalg.pinv(columns - columns.mean(0)) @ (vectors - vectors.mean(0))
+        parts = writes.split([part.shape[1] for part in labels.values()])
+        found = dict(zip(labels, parts, strict=True))
+        return {STATE: found[STATE]} if self._state_count else found
+
+    def _readers(self, group: int) -> dict[int, Tensor]:
+        """Return directions that are orthogonal after whitening, and so blind to all else."""
+        if group not in self._reads:
+            white = whitening(self.vectors[self._groups == group], _RIDGE)
+            self._reads[group] = {
+                slot: white @ torch.linalg.pinv(writes @ white, atol=_LEAST_SHIFT)
+                for slot, writes in self.directions(group).items()
+            }
+        return self._reads[group]
+
+
+class TrainedSubspaces(nn.Module):
+    """Geiger et al.'s distributed alignment search, with a subspace for each group and slot.
+
+    Each is orthogonal once every feature has unit variance, and starts at the means' directions.
+    A gate lets the search leave a group alone where its positions do not hold the slot.
+    """
+
+    def __init__(self, means: MeanSubspaces, keys: Iterable[Tensor]) -> None:
+        super().__init__()
+        scale = means.vectors.std(0, correction=0)
+        self._scale = scale.clamp(min=1e-6 * float(means.vectors.abs().max()) + 1e-12)
+        listed = torch.cat(list(keys)).unique(dim=0).tolist()
+        self._places = {(group, slot): place for place, (group, slot) in enumerate(listed)}
+        starts = _STARTING_NOISE * torch.randn(len(listed), len(scale), means.dimensions)
+        gates = torch.full((len(listed),), -_GATE_START)
+        for place, (group, slot) in enumerate(listed):
+            if (writes := means.directions(group).get(slot)) is not None:
+                axes, sizes, _ = torch.linalg.svd((writes / self._scale).T, full_matrices=False)
+                gates[place] = _GATE_START if sizes[0] > _LEAST_SHIFT else -_GATE_START
+                starts[place] += axes * (sizes > 1e-4 * sizes[0]) * len(scale) ** 0.5
+        # Each entry is about 1 in size, so that one learning rate suits every width.
+        self.bases = nn.Parameter(starts / starts.square().mean(1, keepdim=True).sqrt())
+        self.gates = nn.Parameter(gates)
+
+    def project(self, differences: Tensor, keys: Tensor) -> Tensor:
+        """Project the differences. A key that training never met changes nothing."""
+        places = torch.tensor([self._places.get((g, slot), -1) for g, slot in keys.tolist()])
+        used, which = places.unique(return_inverse=True)
+        bases = torch.linalg.qr(self.bases[used]).Q[which]
+        projected = ((differences / self._scale)[:, None] @ bases @ bases.mT)[:, 0]
+        gates = (_GATE_STEEPNESS * self.gates[places]).sigmoid() * (places >= 0)
+        return projected * self._scale * gates[:, None]

@@ -1,0 +1,189 @@
+"""Decides whether a kernel may stand in for a module's `forward`, by trying both."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from pdabench.errors import warn
+from pdabench.kernels import library
+from pdabench.kernels.program import NoKernelError, Program, Value
+from pdabench.kernels.running import Kernel
+
+_TOLERANCE = 1e-3
+# A gradient that is this much smaller than the largest may be rounding alone.
+_NEGLIGIBLE = 1e-2
+_SHORTEST_TRIAL, _LONGEST_TRIAL = 64, 512
+# Past this, torch's matrix products are faster than the kernels'.
+_WIDEST = 256
+_SETTING_TYPES = frozenset([bool, int, float, str, tuple, type(None)])
+_MOST_KERNELS = 16
+
+_kernels: "WeakKeyDictionary[nn.Module, dict[Any, Any]]" = WeakKeyDictionary()
+_shared_verdicts: ContextVar[dict[Any, bool] | None] = ContextVar("verdicts", default=None)
+
+
+@contextmanager
+def sharing_verdicts() -> Iterator[None]:
+    """Meanwhile modules that are built alike are tried only once. No code may change."""
+    token = _shared_verdicts.set({})
+    try:
+        yield
+    finally:
+        _shared_verdicts.reset(token)
+
+
+class WithKernel(nn.Module):
+    """A module whose `forward` is plain torch, and is the truth. Its kernel only saves time.
+
+    The kernel runs once it has given the same values and gradients as `forward`, in the same mode
+    and on inputs as long. So an edit to `forward`, a subclass or a hook is what gets trained.
+    """
+
+    def new_kernel(self) -> Any:
+        """Return what `kernel_for` is to give, or raise `NoKernelError`."""
+        return True
+
+    def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
+        """Return random inputs that want a gradient, and what `forward` and the kernel give."""
+        raise NotImplementedError
+
+    def kernel_for(self, inputs: Tensor, time: int = 1) -> Any:
+        """Return the kernel, or None if `forward` has to run."""
+        if not library.usable(inputs) or not (build := _build_of(self)):
+            return None
+        time = min(_LONGEST_TRIAL, max(_SHORTEST_TRIAL, 1 << (time - 1).bit_length()))
+        (description, identities), known = build, _kernels.setdefault(self, {})
+        trial = (time, torch.is_grad_enabled(), description)
+        if (key := (trial, identities)) not in known:
+            if len(known) >= _MOST_KERNELS:
+                known.clear()
+            known[key] = self._tried_kernel(trial)
+        return known[key]
+
+    def _tried_kernel(self, trial: tuple[int, bool, Any]) -> Any:
+        verdicts = {} if (shared := _shared_verdicts.get()) is None else shared
+        try:
+            kernel = self.new_kernel()
+            if trial not in verdicts:
+                verdicts[trial] = self._kernel_agrees(*trial[:2])
+            if verdicts[trial]:
+                return kernel
+        except NoKernelError:
+            return None
+        except (RuntimeError, AttributeError, TypeError, ValueError):
+            pass  # The module has been edited into something that its kernel does not describe.
+        warn(
+            f"the CPU kernel of {type(self).__name__} differs from its forward(), "
+            "so it runs on plain torch, which is slower"
+        )
+        return None
+
+    def _kernel_agrees(self, time: int, with_gradients: bool) -> bool:
+        """Compare the two on a copy with seeded weights, so a resumed run gets the same verdict."""
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(with_gradients),
+            torch.random.fork_rng([]),
+            library.plain_torch(),
+        ):
+            torch.default_generator.manual_seed(0)
+            twin = copy.deepcopy(self).requires_grad_()
+            for parameter in twin.parameters():
+                nn.init.normal_(parameter, std=0.5 * max(parameter.shape[-1:], default=1) ** -0.5)
+            inputs, plain, fast = twin.both_ways(time)
+            if plain.shape != fast.shape or not _are_close([plain], [fast]):
+                return False
+            if not with_gradients:
+                return True
+            leaves, direction = [*inputs, *twin.parameters()], torch.randn_like(plain)
+            return _are_close(
+                *(
+                    torch.autograd.grad(output, leaves, direction, materialize_grads=True)
+                    for output in (plain, fast)
+                )
+            )
+
+
+class WithProgram(WithKernel):
+    """A module over (batch, time, features) whose kernel is the program that `write` gives."""
+
+    def __init__(self, input_size: int, width: int) -> None:
+        super().__init__()
+        self._input_size, self._is_narrow = input_size, width <= _WIDEST
+
+    def write(self, program: Program, inputs: Value) -> Value:
+        """Do on a program's values what `forward` does on tensors."""
+        raise NoKernelError
+
+    def through(self, kernel: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        """Call the kernel on the arguments of `forward`, which by default it takes as they are."""
+        return kernel(*arguments)
+
+    def example(self, time: int) -> tuple[list[Tensor], tuple[Any, ...]]:
+        """Return random tensors that want a gradient, and arguments of `forward` made of them."""
+        # Small, or else a residual stream would hide what is added to it.
+        inputs = (0.3 * torch.randn(3, time, self._input_size)).requires_grad_()
+        return [inputs], (inputs, torch.tensor([time, time // 2, 1]))
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        first = arguments[0] if arguments and not options else None
+        first = first[0] if isinstance(first, tuple) else first
+        is_usual = (
+            self._is_narrow and isinstance(first, Tensor) and first.ndim > 2 and first.numel()
+        )
+        if is_usual and first is not None and (kernel := self.kernel_for(first, first.shape[1])):
+            return self.through(kernel, *arguments)
+        return super().__call__(*arguments, **options)
+
+    def new_kernel(self) -> Kernel:
+        program = Program()
+        kernel = Kernel(program, self.write(program, program.new(self._input_size)))
+        if not all(map(_is_usual_weight, kernel.tensors)):
+            raise NoKernelError
+        return kernel
+
+    def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
+        leaves, arguments = self.example(time)
+        plain, fast = self.forward(*arguments), self.through(self.new_kernel(), *arguments)
+        if len(arguments) < 2 or arguments[1].is_floating_point():
+            return leaves, plain, fast
+        is_real = torch.arange(time) < arguments[1][:, None]
+        return leaves, plain[is_real], fast[is_real]
+
+
+def _is_usual_weight(tensor: Tensor) -> bool:
+    return tensor.dtype == torch.float32 and tensor.device.type == "cpu" and tensor.is_contiguous()
+
+
+def _build_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+    """Return what a module's result depends on but for its weights, and which tensors these are.
+
+    Return None if it has a hook, which no kernel would call.
+    """
+    description, identities, pending = list[Any](), list[Any](), [module]
+    while pending:
+        own = vars(part := pending.pop())
+        if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]:
+            return None
+        pending += [child for child in own["_modules"].values() if child is not None]
+        description += (type(part), own.get("forward", type(part).forward))
+        description += [value for value in own.values() if type(value) in _SETTING_TYPES]
+        for tensor in own["_parameters"].values():
+            if tensor is not None:
+                description.append(tensor.shape)
+                identities += (id(tensor), tensor.data_ptr())
+    return tuple(description), tuple(identities)
+
+
+def _are_close(plain: Sequence[Tensor], fast: Sequence[Tensor]) -> bool:
+    sizes = [float(tensor.detach().abs().max()) for tensor in plain]
+    return all(
+        (one - other).abs().max() <= _TOLERANCE * max(size, _NEGLIGIBLE * max(sizes))
+        for one, other, size in zip(plain, fast, sizes, strict=True)
+    )

@@ -1,0 +1,207 @@
+"""Gives a program's values their places in memory, and runs it as a differentiable function."""
+
+import ctypes
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import Function, once_differentiable
+
+from pdabench.kernels.library import call, lanes
+from pdabench.kernels.program import OPERATIONS, Operation, Program, Value, require
+
+_Place = ctypes.c_int64 * 5
+_NO_WEIGHT = (-1, 0, 0)
+
+
+class _Operation(ctypes.Structure):
+    _fields_ = (
+        ("kind", ctypes.c_int64),
+        ("values", _Place * 6),
+        ("weights", ctypes.c_int64 * 3 * 3),
+        ("options", ctypes.c_double * 5),
+    )
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("count", "kept_rows", "passing_rows", "gradients")),
+        ("input", _Place),
+        ("output", _Place),
+        ("operations", ctypes.POINTER(_Operation)),
+    )
+
+
+class Kernel:
+    """A finished program, from its first value to `output`."""
+
+    def __init__(self, program: Program, output: Value) -> None:
+        self.tensors, self.draws_random_numbers = program.tensors, program.draws_random_numbers
+        self.input_size, self.output_size = program.sizes[0], output.size
+        self.counts = [tensor.numel() for tensor in self.tensors]
+        # Odd, so that a value's steps do not fall on the same cache sets.
+        steps = [size | 1 for size in program.sizes]
+        operations = _with_clears(program, output)
+        passing, passing_rows = _passing_places(operations, steps)
+        starts = list(accumulate((steps[n] for n in sorted(program.kept)), initial=0))
+        kept, gradients = (
+            dict(zip(sorted(program.kept), starts, strict=False)),
+            [0, *accumulate(self.counts)],
+        )
+
+        def place(value: Value) -> tuple[int, ...]:
+            number, start, size = value
+            return kept.get(number, -1), passing[number], steps[number], start, size
+
+        def encoded(operation: Operation) -> _Operation:
+            weights = [(*w, gradients[w[0]] + w[1]) if w else _NO_WEIGHT for w in operation.weights]
+            return _Operation(
+                OPERATIONS.index(operation.kind),
+                tuple(map(place, operation.values)),
+                (*weights, *[_NO_WEIGHT] * (3 - len(weights))),
+                tuple(operation.options),
+            )
+
+        operations = [
+            own
+            for own in operations
+            if own.kind != "clear" or own.values[0].number not in program.unsummed
+        ]
+        self.encoded = _Program(
+            *(len(operations), starts[-1], passing_rows, gradients[-1]),
+            *(place(Value(0, 0, self.input_size)), place(output)),
+            (_Operation * len(operations))(*map(encoded, operations)),
+        )
+
+    def __call__(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Map (batch, time, features). The outputs from each string's length on are 0."""
+        require(inputs.shape[2:] == (self.input_size,))
+        if lengths is not None:
+            lengths = torch.as_tensor(lengths, dtype=torch.int64).expand(len(inputs)).contiguous()
+        keeps = torch.is_grad_enabled()
+        return _Running.apply(self, keeps, lengths, inputs.contiguous(), *self.tensors)
+
+
+def _with_clears(program: Program, output: Value) -> list[Operation]:
+    """Follow each value's last use by a `clear`, which on the way back starts its gradient at 0."""
+    last_use = {v.number: i for i, own in enumerate(program.operations) for v in own.values}
+    del last_use[output.number]
+    operations = []
+    for index, operation in enumerate(program.operations):
+        ended = dict.fromkeys(v.number for v in operation.values if last_use.get(v.number) == index)
+        operations += [operation, *(Operation("clear", [Value(n, 0, 0)]) for n in ended)]
+    return operations
+
+
+def _passing_places(operations: list[Operation], steps: list[int]) -> tuple[dict[int, int], int]:
+    """Give each value the first rows that no other one in use has. Also return the rows in all."""
+    places, in_use = {0: 0}, {0}
+    for operation in operations:
+        for number, _, _ in operation.values:
+            if operation.kind == "clear":
+                in_use.remove(number)
+            elif number not in places:
+                start = 0
+                for other in sorted(in_use, key=places.__getitem__):
+                    if places[other] >= start + steps[number]:
+                        break
+                    start = places[other] + steps[other]
+                places[number] = start
+                in_use.add(number)
+    return places, max(places[number] + steps[number] for number in places)
+
+
+class _Batch:
+    """A batch whose strings have been dealt to the lanes. If `packs`, several may share a lane."""
+
+    def __init__(
+        self, kernel: Kernel, shape: torch.Size, lengths: Tensor | None, packs: bool
+    ) -> None:
+        self._kernel, self._shape, size = kernel, shape[:2], shape[0]
+        self._seats, self._ends = (ctypes.c_int64 * (3 * size))(), (ctypes.c_int64 * (size + 2))()
+        call("seat_strings", *self._shape, lengths, packs, self._seats, self._ends)
+        self._shares_lanes = size > self._ends[0] * lanes()
+        self._gave_nan = (ctypes.c_int64 * 1)()
+
+    @property
+    def may_have_leaked(self) -> bool:
+        """Whether one string's inf or NaN may have reached another string in its lane.
+
+        Most operations keep the strings of a lane apart by a factor of 0, which is faster than a
+        mask. That turns an inf or a NaN into NaN, so a result without NaN has had no leak.
+        """
+        return self._shares_lanes and bool(self._gave_nan[0])
+
+    def forward(
+        self, inputs: Tensor, weights: Sequence[Tensor], streams: Tensor | None, keeps: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the output, and if `keeps` the values that `backward` reads."""
+        rows = self._ends[self._ends[0] + 1] * self._kernel.encoded.kept_rows
+        kept = inputs.new_empty(rows * lanes()) if keeps else None
+        output = inputs.new_zeros(*self._shape, self._kernel.output_size)
+        self._run(streams, _addresses(weights), kept, inputs, output, None)
+        return output, kept
+
+    def backward(
+        self,
+        d_output: Tensor,
+        weights: Sequence[Tensor],
+        streams: Tensor | None,
+        kept: Tensor | None,
+    ) -> tuple[Tensor, ...]:
+        """Return the gradients of the input and of each weight."""
+        d_inputs = d_output.new_zeros(*self._shape, self._kernel.input_size)
+        # One more number, so that the address is not NULL for a program with no weights.
+        parts = d_output.new_zeros(torch.get_num_threads() * sum(self._kernel.counts) + 1)
+        self._run(streams, _addresses(weights), kept, d_output.contiguous(), d_inputs, parts)
+        return d_inputs, *summed_gradients(parts[:-1], weights)
+
+    def _run(self, *arguments: Any) -> None:
+        layout = (*self._shape, self._seats, self._ends)
+        call("run_program", self._kernel.encoded, *layout, *arguments, self._gave_nan)
+
+
+class _Running(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        kernel: Kernel,
+        keeps: bool,
+        lengths: Tensor | None,
+        inputs: Tensor,
+        *weights: Tensor,
+    ) -> Tensor:
+        streams = torch.randint(2**32, (len(inputs),)) if kernel.draws_random_numbers else None
+        for packs in (True, False):
+            batch = _Batch(kernel, inputs.shape, lengths, packs)
+            output, kept = batch.forward(inputs, weights, streams, keeps)
+            if not batch.may_have_leaked:
+                break
+        ctx.kernel, ctx.batch, ctx.lengths, ctx.streams = kernel, batch, lengths, streams
+        ctx.save_for_backward(inputs, kept, *weights)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, kept, *weights = ctx.saved_tensors
+        gradients = ctx.batch.backward(d_output, weights, ctx.streams, kept)
+        if ctx.batch.may_have_leaked:
+            batch = _Batch(ctx.kernel, inputs.shape, ctx.lengths, packs=False)
+            _, kept = batch.forward(inputs, weights, ctx.streams, keeps=True)
+            gradients = batch.backward(d_output, weights, ctx.streams, kept)
+        return None, None, None, *gradients
+
+
+def _addresses(tensors: Any) -> "ctypes.Array[ctypes.c_void_p]":
+    return (ctypes.c_void_p * len(tensors))(*map(Tensor.data_ptr, tensors))
+
+
+def summed_gradients(parts: Tensor, weights: Any) -> list[Tensor]:
+    """Add up the threads' gradients, which lie end to end, and give each weight its own."""
+    counts, threads = list(map(Tensor.numel, weights)), torch.get_num_threads()
+    whole = parts.view(threads, sum(counts)).sum(0) if threads > 1 else parts
+    pairs = zip(whole.split_with_sizes(counts), weights, strict=True)
+    return [own if weight.ndim == 1 else own.view_as(weight) for own, weight in pairs]

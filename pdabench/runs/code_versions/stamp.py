@@ -1,0 +1,91 @@
+"""The version of each part of the code, which every stored result carries.
+
+`stamp.json` gives a version to the digests of a release, and `make stamp` keeps that version for as
+long as the part computes the same. A part that has been edited since is known by its digest.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+
+from pdabench import sources
+from pdabench.errors import InputError
+from pdabench.runs.code_versions.parts import digests_of
+from pdabench.util.storage import cache_folder, write_text
+from pdabench.util.wording import listed
+
+Versions = dict[str, str]
+"""The version of each part, by its name."""
+
+STAMP_PATH = sources.PACKAGE / "stamp.json"
+FIRST_VERSION = "1"
+"""What pdabench 0.2.0 computed. A result that names no version for a part has this one."""
+
+
+def versions_of(parts: Iterable[str]) -> Versions:
+    """Return the versions of these parts in the code that is running."""
+    return {part: _stamped(part, digests()[part]) for part in parts}
+
+
+def change_since(stored: Mapping[str, str], parts: Iterable[str]) -> str:
+    """Say which of these parts were other code when a result was stored, or return ""."""
+    known = [part for part in parts if part in digests()]
+    before, today = versions_in(stored, known), versions_of(known)
+    changed = [part for part in known if before[part] != today[part]]
+    return f"pdabench's code has changed, in {_in_words(changed)}" if changed else ""
+
+
+def versions_in(stored: Mapping[str, str], parts: Iterable[str]) -> Versions:
+    """Return a stored result's versions of these parts, also if it was made before `make stamp`."""
+    return {part: _stamped(part, stored.get(part, FIRST_VERSION)) for part in parts}
+
+
+def refuse_if_edited(parts: Iterable[str]) -> None:
+    """Refuse to make a result if a part has been edited since pdabench was imported.
+
+    Some modules would be imported from the new files and some not, so no version would be true.
+    """
+    if (on_disk := sources.read_sources()) != sources.IMPORTED:
+        edited = [part for part in parts if digests(on_disk).get(part) != digests()[part]]
+        if edited:
+            raise InputError(
+                f"pdabench's code has been edited since it was imported, in {_in_words(edited)}. "
+                "Restart Python, or give the command again."
+            )
+
+
+def digests(files: sources.Sources | None = None) -> dict[str, str]:
+    """Return the digest of each part in these files, or else in the code that is running."""
+    return _running_digests() if files is None else _cached_digests(files)
+
+
+@cache
+def _running_digests() -> dict[str, str]:
+    return _cached_digests(sources.IMPORTED)
+
+
+def _cached_digests(files: sources.Sources) -> dict[str, str]:
+    """Parsing the package takes a second, so that is done once for each state of its files."""
+    path = cache_folder() / "digests" / f"{sources.SOURCE}-{sources.bytes_digest(files)}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    by_part = digests_of(files)
+    with suppress(InputError):
+        write_text(path, json.dumps(by_part))
+    return by_part
+
+
+def _stamped(part: str, digest: str) -> str:
+    entry = stamp().get(part, {})
+    return entry["version"] if entry.get("digest") == digest else digest
+
+
+@cache
+def stamp() -> dict[str, dict[str, str]]:
+    """Return the `digest` and the `version` of each part, as of the last `make stamp`."""
+    return json.loads(STAMP_PATH.read_bytes())
+
+
+def _in_words(parts: Iterable[str]) -> str:
+    return listed([f"`{part}`" for part in parts])

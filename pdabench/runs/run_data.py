@@ -1,0 +1,90 @@
+"""The data of a run: what a new run keeps of it, and how a stored run gets it back."""
+
+import warnings
+from contextlib import suppress
+
+import numpy as np
+
+from pdabench.config.keys import settings_of
+from pdabench.config.resolve import validate
+from pdabench.config.schema import Config
+from pdabench.data.base_datamodule import TaskDataModule, data_module_of
+from pdabench.errors import InputError, warn
+from pdabench.formal.strings import Array
+from pdabench.runs.copies import kept_language
+from pdabench.runs.folder import RunFolder, starting_checkpoint
+from pdabench.runs.kept_data import kept_arrays, packed
+from pdabench.runs.misreading import misread_message, other_data
+from pdabench.util.storage import DamagedFileError
+
+MOST_KEPT_BYTES = 4_500_000
+"""Larger data stays where it is, under its digest, but for strings that pdabench has sampled."""
+_MOST_BYTES_TRIED = 20 * MOST_KEPT_BYTES
+_SEEN_ELSEWHERE, _TRAINED_ON = "seen_elsewhere", "trained_on"
+
+
+def data_for_new_run(config: Config) -> TaskDataModule:
+    """Return a config's data. Its test leaves out what the starting weights were trained on."""
+    data = data_module_of(config)
+    if config.model.init_from is not None:
+        data.seen_elsewhere = trained_on(config.model.init_from)
+    return data
+
+
+def file_to_keep(data: TaskDataModule) -> bytes:
+    """Return `data.npz`: the splits, or if these are too large the training split's hashes."""
+    config, always = data.config, {_SEEN_ELSEWHERE: data.seen_elsewhere}
+    arrays, content = data.to_arrays(), None
+    if config.definition.has_language and config.data.path is None:
+        content = packed(always | arrays)
+    elif sum(array.nbytes for array in arrays.values()) < _MOST_BYTES_TRIED:
+        content = packed(always | arrays, MOST_KEPT_BYTES)
+    hashes = {_TRAINED_ON: np.unique(data.input_hashes("train"))}
+    return content or packed(always | hashes, MOST_KEPT_BYTES) or packed(always) or b""
+
+
+def keeps_its_splits(arrays: dict[str, Array]) -> bool:
+    return bool(arrays.keys() - {_SEEN_ELSEWHERE, _TRAINED_ON})
+
+
+def data_of_run(folder: RunFolder, config: Config) -> TaskDataModule:
+    """Return a stored run's data: as the run kept it, or else made again and checked against it.
+
+    `config` is the run's own, with its files where they are now.
+    """
+    data, arrays = data_module_of(config), kept_arrays(folder)
+    data.seen_elsewhere = arrays.get(_SEEN_ELSEWHERE, data.seen_elsewhere)
+    if keeps_its_splits(arrays):
+        try:
+            data.restore(arrays)
+        except (KeyError, ValueError, TypeError, IndexError):
+            raise DamagedFileError(f"{folder.data_path} is damaged, or another run's") from None
+        data.spec = folder.spec() or {}
+    elif cause := other_data(folder, data):
+        if config.data.path or config.data.file or not config.definition.has_language:
+            raise InputError(f"{folder.path}: {misread_message(folder, cause)}")
+        data.is_redrawn = True
+        warn(
+            "the seed gives other strings here than it gave this run, as happens with another "
+            "version of NumPy. They come from the same splits, so scores differ by sampling alone."
+        )
+    if not arrays and config.model.init_from is not None:
+        data = data.variant(config)
+        data.seen_elsewhere = trained_on(config.model.init_from)
+    return data
+
+
+def trained_on(source: str) -> Array:
+    """Return the hashes of all inputs that a run, or its checkpoint, was trained on.
+
+    There are none if that cannot be known, as for a checkpoint outside its run folder.
+    """
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        folder = RunFolder.existing(starting_checkpoint(source).parent.parent)
+        config, arrays = folder.config(), kept_arrays(folder)
+        if _TRAINED_ON in arrays:
+            return np.union1d(arrays[_TRAINED_ON], arrays[_SEEN_ELSEWHERE])
+        file = config.data.file and kept_language(folder, config.data.file)
+        data = data_of_run(folder, validate(settings_of(config) | {"data.file": file}))
+        return np.union1d(data.input_hashes("train"), data.seen_elsewhere)
+    return np.zeros(0, np.uint64)

@@ -1,1 +1,0 @@
-"""Private. A folder for each task: its config, its DataModule and its LightningModule."""

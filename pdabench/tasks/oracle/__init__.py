@@ -1,1 +1,0 @@
-"""Private. `task: oracle`, the paper's."""

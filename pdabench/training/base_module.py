@@ -1,0 +1,441 @@
+"""The LightningModule that each task's own derives from."""
+
+import math
+import os
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from pdabench.config.keys import FIELDS
+from pdabench.config.meaning import headline_metric
+from pdabench.config.resolve import validate
+from pdabench.config.schema import Config
+from pdabench.config.sections import ModelConfig
+from pdabench.config.task import Task
+from pdabench.config.user_class import classes_in
+from pdabench.data.base_datamodule import data_module_of
+from pdabench.data.batching import BatchPlan, Origin
+from pdabench.data.split_names import LONG_VAL
+from pdabench.errors import InputError, Notes
+from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Ratios
+from pdabench.models.checks import Checked
+from pdabench.models.conventions import autocast_users_layers, auxiliary_losses
+from pdabench.models.encoder import BackboneEncoder
+from pdabench.models.importing import blamed_on_backbone, name_of
+from pdabench.models.memory import check_model_fits
+from pdabench.models.user_backbone import (
+    check_user_backbone,
+    check_user_backbone_at,
+    check_user_backbone_repeats,
+)
+from pdabench.runs import trust
+from pdabench.runs.checkpoints import phase_of_checkpoint, read_weights
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations import missing_hyperparameters
+from pdabench.runs.opening import stored_settings
+from pdabench.runs.result import Example, Record
+from pdabench.runs.run_data import trained_on
+from pdabench.training.batch_checks import BatchChecks
+from pdabench.training.optimizer import optimizer_for
+from pdabench.training.schedules import Validated, schedule_of
+from pdabench.training.weights import load_starting_weights, load_weights
+
+_AUXILIARY = "auxiliary"
+
+
+@dataclass
+class References:
+    """What a reader needs beside a model's test scores."""
+
+    baseline: Evaluation
+    ceiling: dict[str, float] = field(default_factory=dict)
+    entropy: float | None = None
+    recognition_baseline: str | None = None
+    sees_future: Sequence[str] = ()
+    """The metrics that are no predictions, since the backbone is not causal."""
+    notes: Notes = field(default_factory=dict)
+
+
+class TaskModule(LightningModule, ABC):
+    """A task's `model`, with its losses and metrics. It trains one phase at a time.
+
+    At the end of each epoch it logs `train/…` and `val/…`, and after a test `test/…`.
+    """
+
+    model: Any
+    width: int
+    phase: str
+    objectives: tuple[str, ...]
+    """What the phase trains and validates: some heads, or one of several systems."""
+    tested_objectives: tuple[str, ...]
+    absent_objectives: Collection[str] = ()
+    """The objectives of the task that this model lacks, as a language may lack a stack."""
+    watched_accuracies: Sequence[str] = ()
+    """The metrics whose rise keeps an epoch under `model.stopping: accuracy_or_loss`."""
+
+    def __init__(self, task: Task, spec: Mapping[str, Any], settings: ModelConfig) -> None:
+        """Keep the settings. A subclass then sets what its model needs, and calls `build`."""
+        super().__init__()
+        trust.check_class(settings)
+        self.task, self.spec, self.settings = task, dict(spec), settings
+        self.evaluation = Evaluation()
+        """The scores of the last validation or test, with their breakdown."""
+        self.long_evaluation: Evaluation | None = None
+        """The scores of the last validation on longer examples, if the data has any."""
+        self.step_limit: int | None = None
+        """Where a `wsd` decay begins at the latest, if the Trainer has no limit of its own."""
+        self.training_values: dict[str, float] = {}
+        """What the last epoch logged of its training."""
+        self.has_listeners = True
+        """Whether a callback or a logger may read what it logs. Each value costs a millisecond."""
+        self.batch_checks = BatchChecks(self.differences_from, self._check_backbone_at)
+        self.checked = Checked()
+        """What the checks learned of a user's backbone."""
+        self.loss_sums: dict[str, Tensor] = {}
+        self._may_have_auxiliary = bool(classes_in(settings.backbone))
+        self._may_train = False
+        self._batches, self._rate = 0, settings.lr
+        self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
+        self._further_passes: Sequence[BatchPlan] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this 50 times a step, and nn.Module's checks then take a twentieth of it.
+        if name == "_current_fx_name":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    # What a task must define
+
+    @classmethod
+    @abstractmethod
+    def from_config(cls, spec: Mapping[str, Any], config: Config) -> Self: ...
+
+    @abstractmethod
+    def build_model(self) -> nn.Module: ...
+
+    @abstractmethod
+    def trained_parameters(self) -> Iterable[nn.Parameter]:
+        """Return the parameters that the present phase trains."""
+
+    @abstractmethod
+    def loss(self, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss to minimise, and its unweighted terms by name."""
+
+    @abstractmethod
+    def metric_names(self, objective: str) -> Sequence[str]: ...
+
+    @abstractmethod
+    def new_metrics(self, origin: Origin, **options: Any) -> Ratios:
+        """Return empty metrics for the batches that come from `origin`."""
+
+    @abstractmethod
+    def score(self, batch: Any, metrics: Any) -> None:
+        """Add a batch to those metrics."""
+
+    @abstractmethod
+    def predictions(self, batch: Any, objective: str) -> list[Record]:
+        """Return for each example what it is, and what the model says of it."""
+
+    @abstractmethod
+    def references(self, data: Any, objectives: Sequence[str]) -> References:
+        """Score the baseline, and any ceiling, on the test split."""
+
+    @abstractmethod
+    def parameter_counts(self) -> Record:
+        """Return `parameters`, and any counts of the model's parts."""
+
+    # What a task may define
+
+    def backbone_input_size(self) -> int | None:
+        """Return the size of the vectors that `model.backbone` reads, if the task has one."""
+        return None
+
+    def check_data(self, data: Any) -> None:
+        """Refuse data that the model cannot read, before it trains."""
+
+    def compile_training(self, precision: str) -> None:
+        """Run the training steps through `torch.compile` from now on."""
+        self.loss = torch.compile(self.loss, dynamic=True)  # type: ignore[method-assign]
+
+    def part_of(self, evaluation: Evaluation, objective: str) -> Evaluation:
+        """Return the scores that belong to one objective."""
+        return evaluation
+
+    def examples(self, data: Any) -> list[Example]:
+        """Return a few test examples, with the model's answers, for the report."""
+        return []
+
+    def differences_from(self, spec: Mapping[str, Any]) -> list[str]:
+        """Name the parts of another spec under which these weights would mean something else."""
+        return [name for name, value in self.spec.items() if spec.get(name, value) != value]
+
+    # What all tasks share
+
+    def build(self, width: int, phase: str) -> None:
+        """Check that the model fits and keeps the contract of a backbone, and then build it."""
+        self.width = width
+        check_model_fits(self.settings, width, self.build_model)
+        if (size := self.backbone_input_size()) is not None:
+            self.checked = check_user_backbone(self.settings, size, width)
+        self.model = self.build_model()
+        autocast_users_layers(self.model, self.checked.hardware.half)
+        self.start_phase(phase)
+
+    def start_phase(self, phase: str, after: Sequence[str] = ()) -> None:
+        """Train and score `phase` from now on. Give it a new Trainer.
+
+        Args:
+            phase: `oracle`, `lm`, `pda`, `recognize` or `joint`; or a system of another task.
+            after: The phases that came before. A test also scores the heads that they trained.
+        """
+        self.phase, self.objectives = phase, self.objectives_of(phase)
+        tested = self.task.tested_objectives([*after, phase])
+        self.tested_objectives = tuple(o for o in tested if o not in self.absent_objectives)
+        # DDP fails on a parameter that wants a gradient and gets none.
+        self.model.requires_grad_(False)
+        for parameter in self.trained_parameters():
+            parameter.requires_grad_(True)
+
+    def objectives_of(self, phase: str) -> tuple[str, ...]:
+        return tuple(o for o in self.task.objectives(phase) if o not in self.absent_objectives)
+
+    def for_inspection(self) -> Self:
+        """Get ready for tensors on the CPU. A user's backbone stays where it is known to run."""
+        for part in self.cpu().eval().modules():
+            if isinstance(part, BackboneEncoder):
+                part.move_to(self.checked.hardware)
+        return self
+
+    def _check_backbone_at(self, length: int) -> None:
+        if (size := self.backbone_input_size()) is not None:
+            check_user_backbone_at(length, self.settings, self.checked.hardware, size, self.width)
+
+    def check_before_training(self, length: int = 0) -> None:
+        """Refuse a user's backbone whose run would not repeat, or would not open again."""
+        if not self._may_train and (size := self.backbone_input_size()) is not None:
+            hardware = self.checked.hardware
+            check_user_backbone_repeats(length, self.settings, hardware, size, self.width)
+        self._may_train = True
+
+    # Lightning's hooks
+
+    def on_fit_start(self) -> None:
+        self.check_before_training()
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return optimizer_for(self.model, self.settings, self.trainer, self.step_limit)
+
+    def on_train_epoch_start(self) -> None:
+        self.loss_sums, self._batches = {}, 0
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        self.batch_checks.check(batch.origin, self.phase, self.objectives)
+        with blamed_on_backbone(self.settings):
+            loss, terms = self.loss(batch)
+            if self._may_have_auxiliary:
+                auxiliary = sum(auxiliary_losses(self.model).values(), torch.zeros_like(loss))
+                loss, terms = loss + auxiliary, terms | {_AUXILIARY: auxiliary}
+        self._batches += 1
+        self._rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        for name, term in terms.items():
+            self.loss_sums[name] = self.loss_sums.get(name, 0) + term.detach()
+        # Logging costs a good part of a step, so it happens only when a logger would write.
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if self.has_listeners and every and (self.global_step + 1) % every == 0:
+            self.log("train/step_loss", loss.detach(), prog_bar=True, batch_size=1)
+        return loss
+
+    def on_train_batch_end(self, *arguments: Any, **named: Any) -> None:
+        if (schedule := schedule_of(self.trainer)) and schedule.is_over:
+            self.trainer.should_stop = True
+
+    def on_train_epoch_end(self) -> None:
+        if not self.loss_sums:
+            return
+        sums = self.trainer.strategy.reduce(
+            torch.stack([*self.loss_sums.values()]), reduce_op="mean"
+        )
+        losses = dict(zip(self.loss_sums, (sums / self._batches).tolist(), strict=True))
+        auxiliary = losses.pop(_AUXILIARY, 0.0)
+        self.training_values = named_values("train", Evaluation(losses=losses))
+        if auxiliary or self.checked.auxiliary:
+            self.training_values[f"train/{_AUXILIARY}"] = auxiliary
+        self.training_values |= {"train/lr": float(self._rate)}
+        self._log(self.training_values)
+
+    def on_validation_start(self) -> None:
+        self._metrics = {}
+        self.model.train(self.settings.eval_dropout)
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if dataloader_idx:
+            raise InputError(f"{type(self).__name__} evaluates one dataloader at a time")
+        if batch_idx == 0:
+            self._further_passes = plan.further_passes if (plan := batch.origin.plan) else ()
+        self._add_to_metrics(batch)
+
+    def _add_to_metrics(self, batch: Any) -> None:
+        origin = batch.origin
+        self.batch_checks.check(origin, self.phase)
+        if (key := (origin.split, origin.objectives)) not in self._metrics:
+            self._metrics[key] = self.new_metrics(origin).to(self.device)
+        with blamed_on_backbone(self.settings):
+            self.score(batch, self._metrics[key])
+
+    def on_validation_epoch_end(self) -> None:
+        on_test = self.trainer.state.fn == "fit" and any(s == "test" for s, _ in self._metrics)
+        self.evaluation = self._logged_evaluation("test_epoch" if on_test else "val")
+        self.long_evaluation = None
+        for plan in self._further_passes:
+            if plan.request.split == LONG_VAL:
+                self._score_all_of(plan)
+                self.long_evaluation = self._logged_evaluation(LONG_VAL)
+        is_training = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+        if is_training and (schedule := schedule_of(self.trainer)):
+            schedule.note_validation(self.validated())
+
+    def validated(self) -> Validated:
+        """Set the last validation against `model.stop_at`."""
+        scores, target = self.evaluation.scores, self.settings.stop_at
+        loss = sum(self.evaluation.losses.values())
+        if target is None or not scores:
+            return Validated(loss)
+        # In a phase that does not score the metric that is named, its own takes that place.
+        named = self.settings.stop_metric or headline_metric(scores)
+        metric = named if named in scores else headline_metric(scores)
+        sign, longer = self.task.meaning(metric).sign, self.long_evaluation
+        is_met = sign == self.task.meaning(named).sign and sign * scores[metric] >= sign * target
+        long_score = longer.scores.get(metric) if longer and sign > 0 else None
+        return Validated(loss, is_met, long_score)
+
+    on_test_start = on_validation_start
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if batch_idx == 0:
+            self._random_state = torch.get_rng_state()
+            if plan := batch.origin.plan:
+                self.batch_checks.refuse_a_leak(plan)
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def on_test_epoch_end(self) -> None:
+        for plan in self._further_passes:
+            # With dropout in evaluation, no pass depends on those before it.
+            torch.set_rng_state(self._random_state)
+            self._score_all_of(plan)
+        self._further_passes = ()
+        self.evaluation = self._logged_evaluation("test")
+
+    def _score_all_of(self, plan: BatchPlan) -> None:
+        with self.trainer.precision_plugin.test_step_context():
+            for batch in plan.evaluation(self.device):
+                self._add_to_metrics(batch)
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[Record]:
+        """Return a record for each example, as `pdabench predict --json` prints them."""
+        self.batch_checks.check(batch.origin, self.phase)
+        with blamed_on_backbone(self.settings):
+            parts = [self.predictions(batch, objective) for objective in self.objectives]
+        return list(map(merged_predictions, zip(*parts, strict=True)))
+
+    def on_save_checkpoint(self, checkpoint: Record) -> None:
+        trust.record_class(self.settings)
+        checkpoint["trained_on"] = torch.from_numpy(self.batch_checks.trained_on.view(np.int64))
+
+    def on_load_checkpoint(self, checkpoint: Record) -> None:
+        if "decay_biases" in missing_hyperparameters(checkpoint.get("hyper_parameters", {})):
+            # Its optimizer has one group of parameters, and goes on as it began.
+            self.settings = self.settings.model_copy(update={"decay_biases": True})
+            self.hparams["decay_biases"] = True
+        if "trained_on" in checkpoint:
+            self.batch_checks.trained_on = checkpoint["trained_on"].cpu().numpy().view(np.uint64)
+
+    @classmethod
+    def load_from_checkpoint(
+        cls, checkpoint_path: Any, *arguments: Any, trust_code: bool = False, **options: Any
+    ) -> Self:
+        """Load one of Lightning's checkpoints, or `checkpoints/phase-I.ckpt` of a run folder.
+
+        A backbone class that it names is imported only if it was trained on this machine, or if
+        `trust_code` is true.
+        """
+        is_file = isinstance(checkpoint_path, str | os.PathLike)
+        if is_file and (phase := phase_of_checkpoint(Path(checkpoint_path))) is not None:
+            module = _module_of_run(Path(checkpoint_path), phase, trust_code, options)
+            if not isinstance(module, cls):
+                raise InputError(
+                    f"{checkpoint_path} is of the task {module.task.name}, "
+                    f"which is no {cls.__name__}"
+                )
+            return module
+        options.setdefault("weights_only", True)
+        if is_file and Path(checkpoint_path).is_file() and "backbone" not in options:
+            stored = torch.load(checkpoint_path, "cpu", weights_only=options["weights_only"])
+            options = missing_hyperparameters(stored.get("hyper_parameters", {})) | options
+        with trust.only_known_classes(not trust_code and "backbone" not in options):
+            return super().load_from_checkpoint(checkpoint_path, *arguments, **options)
+
+    def _logged_evaluation(self, prefix: str) -> Evaluation:
+        """Compute and log the metrics so far, and start new ones."""
+        # Each `compute` sums over the ranks, so all of them log the same values.
+        parts = (metrics.compute() for metrics in self._metrics.values())
+        evaluation, self._metrics = reduce(or_, parts, Evaluation()), {}
+        if any(map(math.isnan, evaluation.losses.values())):
+            # The likeliest of some NaNs is the first class, which is often right.
+            evaluation.scores = dict.fromkeys(evaluation.scores, math.nan)
+        counts = {f"{prefix}/{name}": float(n) for name, n in evaluation.counts.items()}
+        self._log(named_values(prefix, evaluation) | counts)
+        return evaluation
+
+    def _log(self, values: Mapping[str, float]) -> None:
+        if self.has_listeners:
+            self.log_dict(values, sync_dist=True)
+
+
+def named_values(prefix: str, evaluation: Evaluation) -> dict[str, float]:
+    """Return the losses, their sum and the scores, under the names that are logged."""
+    values = {f"{prefix}/{name}_loss": loss for name, loss in evaluation.losses.items()}
+    values[f"{prefix}/loss"] = sum(evaluation.losses.values())
+    return values | {f"{prefix}/{name}": score for name, score in evaluation.scores.items()}
+
+
+def merged_predictions(records: Sequence[Record]) -> Record:
+    """Join what each objective says of one example."""
+    merged = reduce(or_, records)
+    positions = [record[NON_FINITE_FROM] for record in records if NON_FINITE_FROM in record]
+    return merged | {NON_FINITE_FROM: min(positions)} if positions else merged
+
+
+def module_of(spec: Mapping[str, Any], config: Config) -> TaskModule:
+    return pkgutil.resolve_name(config.definition.module).from_config(spec, config)
+
+
+def start_from(module: TaskModule, source: str) -> None:
+    """Give a module the weights of another run, and tell it what they were trained on."""
+    load_starting_weights(module.model, source)
+    module.batch_checks.trained_on = trained_on(source)
+
+
+def _module_of_run(path: Path, phase: int, trust_code: bool, options: Record) -> TaskModule:
+    """Open `checkpoints/phase-I.ckpt` of a run folder. `options` replace its `model.*` keys."""
+    folder = RunFolder.existing(path.absolute().parent.parent)
+    keys = {f"model.{k}": v for k, v in options.items() if f"model.{k}" in FIELDS}
+    if isinstance(backbone := keys.get("model.backbone"), type):
+        keys["model.backbone"] = name_of(backbone)
+    config = validate(stored_settings(folder, trust_code or backbone is not None) | keys)
+    module = module_of(folder.spec() or data_module_of(config).spec, config)
+    load_weights(module.model, read_weights(path), str(path))
+    module.start_phase(options.get("phase", config.phases[phase]), after=config.phases[:phase])
+    module.batch_checks.trained_on = trained_on(str(path))
+    return module

@@ -1,0 +1,116 @@
+"""A close look at what a model does on a few test strings. Its results are on the CPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdabench.data.batching import Request
+from pdabench.data.datamodule import PDADataModule
+from pdabench.data.examples import Batch
+from pdabench.formal.strings import Array
+from pdabench.models.network import Network
+from pdabench.models.non_finite import encode_while_finite, unanswered
+from pdabench.runs.counterexamples import NO_ANSWER
+from pdabench.runs.result import Example
+
+_EXAMPLE_STRINGS = 4
+# Long enough to use the stack, and short enough to read.
+_EXAMPLE_LENGTH = 14
+_MISTAKES_SHOWN, _BEFORE_A_MISTAKE, _AFTER_IT = 3, 6, 3
+_UNANSWERED = -1
+
+
+@dataclass
+class Inspector:
+    network: Network
+    data: PDADataModule
+    head: str = "stack"
+    """Or `state`, for a language without a stack."""
+
+    def predictions(self) -> list[Example]:
+        distances = np.abs(self.data.splits["test"].accepted.lengths - _EXAMPLE_LENGTH)
+        rows = np.argsort(distances, kind="stable")[:_EXAMPLE_STRINGS]
+        _, true, predicted = self._run(rows)
+        return [
+            self._stretch(tokens, true[row], predicted[row], 0, len(tokens))
+            for row, tokens in enumerate(self._spelled(rows))
+        ]
+
+    def earliest_mistakes(self, device: torch.device) -> list[Example]:
+        """Return the stretches around the earliest mistakes of all test strings, earliest first.
+
+        Each is the first in its string, scored or not, and no two follow the same prefix.
+        """
+        strings, head = self.data.splits["test"].accepted, self.head
+        plan = self.data.batches(Request("test", (head,)))
+        examples: dict[tuple[str, ...], Example] = {}
+        for rows, batch in zip(plan.plan_evaluation(), plan.evaluation(device), strict=True):
+            true, predicted = self._classes(batch)[1:]
+            firsts = ((true != predicted).any(2).cumsum(1) == 0).sum(1)
+            wrong = np.flatnonzero(firsts <= strings.lengths[rows])
+            for row, tokens in zip(wrong, self._spelled(rows[wrong]), strict=True):
+                first = int(firsts[row])
+                if (prefix := tuple(tokens[:first])) in examples:
+                    continue
+                start, end = max(0, first - _BEFORE_A_MISTAKE), min(len(tokens), first + _AFTER_IT)
+                examples[prefix] = self._stretch(tokens, true[row], predicted[row], start, end)
+                examples[prefix].first_mistake = first
+                if len(examples) > _MISTAKES_SHOWN:
+                    del examples[max(reversed(examples), key=len)]
+        return [examples[prefix] for prefix in sorted(examples, key=len)]
+
+    def _stretch(
+        self, tokens: list[str], true: Array, predicted: Array, start: int, end: int
+    ) -> Example:
+        return Example(
+            tokens=tokens[start:end],
+            true=self._names(true[start : end + 1]),
+            predicted=self._names(predicted[start : end + 1]),
+            head=self.head,
+            skipped=start,
+        )
+
+    def hidden_vectors(self, strings: int) -> tuple[Array, Array, Array]:
+        """Return a vector for each distinct prefix, its stack as text, and its string."""
+        rows = np.arange(min(strings, len(self.data.splits["test"].accepted)))
+        hidden, true, _ = self._run(rows)
+        places = {
+            tuple(tokens[:step]): (row, step)
+            for row, tokens in enumerate(self._spelled(rows))
+            for step in range(len(tokens) + 1)
+        }
+        owners, steps = np.array(list(places.values())).T
+        stacks = [
+            f"[{' '.join(filter(None, slots))}]" for slots in self._names(true[owners, steps])
+        ]
+        return hidden.numpy()[owners, steps], np.array(stacks), owners
+
+    def _spelled(self, rows: Array) -> list[list[str]]:
+        return self.data.splits["test"].accepted[rows].spell(self.data.language.alphabet)
+
+    def _names(self, classes: Array) -> list[list[str]]:
+        """Name the classes, (positions, slots), with each stack's bottom first."""
+        spec = self.data.language_spec
+        names = dict(enumerate(spec.class_names(self.head, int(classes.max()) + 1)))
+        names[_UNANSWERED] = NO_ANSWER
+        upwards = classes[:, ::-1] if spec.from_top else classes
+        return [[names[code] for code in slots] for slots in upwards.tolist()]
+
+    def _run(self, rows: Array) -> tuple[Tensor, Array, Array]:
+        plan = self.data.batches(Request("test", (self.head,)))
+        (batch,) = plan.cut([rows], torch.device("cpu"))
+        return self._classes(batch)
+
+    @torch.no_grad()
+    def _classes(self, batch: Batch) -> tuple[Tensor, Array, Array]:
+        """Return the hidden vectors, and true and predicted classes as (strings, time, slots)."""
+        hidden = encode_while_finite(self.network.encoder, batch.tokens, batch.lengths)
+        logits = self.network.logits(self.head, hidden, batch.verdict_at)
+        true, predicted = (
+            np.atleast_3d(classes.cpu().numpy())
+            for classes in (batch.labels[self.head], logits.argmax(-1))
+        )
+        predicted[unanswered(hidden, logits).cpu().numpy()] = _UNANSWERED
+        return hidden, true, predicted
