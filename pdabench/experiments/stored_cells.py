@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pdabench.analysis.cells import Cell
 from pdabench.config.identity import digest
-from pdabench.config.keys import Settings
-from pdabench.config.resolve import resolve
+from pdabench.config.keys import Settings, settings_of
+from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.shipped import shipped
 from pdabench.errors import InputError, PdabenchWarning, warn
@@ -19,10 +19,9 @@ from pdabench.experiments.cell_files import code_change_since, read_cells, write
 from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
-from pdabench.runs.copies import backbone_places
+from pdabench.runs.copies import backbone_places, copies_that_differ
 from pdabench.runs.folder import RunFolder
 from pdabench.training.reuse import PlannedRun
-from pdabench.user_code.meaning import meaning_of
 
 
 class ShippedCells:
@@ -105,17 +104,23 @@ class EarlierCells:
                 only and cell.backbone not in names
             ):
                 continue
+            runs = [self._out / "runs" / name for name in cell.runs]
+            if cell.backbone in names and _is_another_model(
+                suite, asked[0].language, cell, runs[0]
+            ):
+                self._cells.remove(cell)
+                warn(
+                    f"the earlier row of {cell.backbone} on {cell.language} is dropped, since "
+                    f"that name is now another model's. `--languages {cell.language}` trains it."
+                )
+                continue
             if not _belongs_to(suite, cell):
                 continue
-            runs = [self._out / "runs" / name for name in cell.runs]
             try:
                 config = (folder := RunFolder(runs[0])).config()
                 change = code_change_since(cell, folder.record()["source"])
             except InputError as error:
                 change = str(error)
-            if not change and cell.backbone in names and _is_another_model(suite, cell, folder):
-                change = f"{cell.backbone} is now another model. Name that language to train it."
-                self._cells.remove(cell)
             if change:
                 warn(f"the earlier row of {cell.backbone} on {cell.language} is left out: {change}")
                 continue
@@ -134,17 +139,16 @@ class EarlierCells:
         write_cells(list(kept.values()), self._path, with_runs=True)
 
 
-def _is_another_model(suite: Suite, cell: Cell, folder: RunFolder) -> bool:
-    """Return whether the cell's name would no longer make its run, so that a row would mix two."""
-    trained = folder.config()
-    picked = {
-        "model.layers": trained.model.layers,
-        "model.lr": trained.model.lr,
-        "seed": trained.seed,
-    }
+def _is_another_model(suite: Suite, language: str, cell: Cell, run: Path) -> bool:
+    """Return whether the cell's name would no longer make its run, so that a row would mix two.
+
+    `language` is any of the suite's, which need not have the cell's own.
+    """
     try:
-        plan = suite.plan(cell.language, cell.backbone, cell.changed)
-        return bool(PlannedRun(resolve(plan.settings | picked)).change_since(folder))
+        today = suite.plan(language, cell.backbone, _own_keys(cell)).config
+        keys = {key: settings_of(today)[key] for key in OF_A_BACKBONE if key != "model.layers"}
+        config = validate(settings_of((folder := RunFolder(run)).config()) | keys)
+        return bool(PlannedRun(config).change_since(folder))
     except InputError:
         return True
 
@@ -161,10 +165,9 @@ def _edits_since(folder: RunFolder, config: Config) -> Iterator[str]:
     """Compare a run's copies with the files beside the user's classes, and import none of them."""
     for named, place in backbone_places(config.model.backbone).items():
         home, copies = Path(named.source).parent if named.is_file else Path(), folder.path / place
-        for copy in sorted(copies.rglob("*.py")):
-            file = home / copy.relative_to(copies)
-            if file.is_file() and meaning_of(file.read_bytes()) != meaning_of(copy.read_bytes()):
+        for path in copies_that_differ(copies, home):
+            if (home / path).is_file():
                 yield (
-                    f"{file.name} has been edited since this row was trained. "
+                    f"{path.name} has been edited since this row was trained. "
                     "Name it again for a new row."
                 )

@@ -178,7 +178,11 @@ class _Checks:
         with torch.no_grad():
             for training in (False, True):
                 self.backbone.train(training)
-                mode = " in training mode, as batch normalisation does" * training
+                mode = (
+                    " in training mode, as with batch normalisation or a step counter"
+                    if training
+                    else ""
+                )
                 yield from (fault + mode for fault in self._leaks())
             self.backbone.eval()
             yield from self._alone()

@@ -1,8 +1,10 @@
 """Checks that a user's class is the same model when it is built again, or saved and loaded."""
 
 import copy
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 import numpy as np
 import torch
@@ -25,11 +27,10 @@ def results_of(make: Maker, hardware: Hardware, input_size: int) -> dict[str, Su
     """Build a backbone from a fixed seed, and summarise what it computes on fixed inputs."""
     with _on_one_thread(), hardware.seeded(), torch.enable_grad():
         backbone = hardware.place(make())
-        named = backbone.named_parameters()
-        options = repr([marked_options(name, parameter) for name, parameter in named])
         results = {
             "initial weights": _summary(*backbone.state_dict().values()),
-            "options for the optimizer": _summary(torch.tensor([*options.encode()])),
+            # With a norm of 0, this must be equal.
+            "attributes": (0.0, float(zlib.crc32(_settings_of(backbone).encode()))),
         }
         _disturb_weights(backbone)
         output = _output(backbone.train(), hardware, input_size, _SHORT)
@@ -46,6 +47,17 @@ def results_of(make: Maker, hardware: Hardware, input_size: int) -> dict[str, Su
     return results
 
 
+def _settings_of(backbone: nn.Module) -> str:
+    """List what may take effect only later, such as the steps of a warm-up or a learning rate."""
+    numbers = [
+        f"{name}={value:.5g}"
+        for module in backbone.modules()
+        for name, value in vars(module).items()
+        if isinstance(value, int | float)
+    ]
+    return repr([numbers, [marked_options(*named) for named in backbone.named_parameters()]])
+
+
 def is_built_alike(make: Maker, hardware: Hardware) -> bool:
     """Return whether two backbones that are built from one seed have the same weights."""
     summaries = []
@@ -60,10 +72,7 @@ def tolerance_on(hardware: Hardware) -> float:
 
 
 def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length: int = 0) -> str:
-    """Say why a newly built copy with a trained one's `state_dict` is another model, or return "".
-
-    The trained one has first read strings of up to this `length`.
-    """
+    """Return `fault_in_a_copy_of` a backbone that has taken a step, and read `length` symbols."""
     with hardware.seeded(), torch.no_grad():
         trained = hardware.place(make())
         _output(trained.eval(), hardware, input_size, _SHORT)
@@ -71,7 +80,14 @@ def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length:
         _output(trained, hardware, input_size, _SHORT)
         with suppress(InputError):
             _output(trained.eval(), hardware, input_size, max(length, _SHORT), strings=1)
-        saved = copy.deepcopy(trained.state_dict())
+        return fault_in_a_copy_of(trained, make, hardware, input_size)
+
+
+@torch.no_grad()
+def fault_in_a_copy_of(trained: nn.Module, make: Maker, hardware: Hardware, input_size: int) -> str:
+    """Say why a new backbone with this one's `state_dict` is another model, or return ""."""
+    saved = copy.deepcopy(trained.state_dict())
+    with hardware.seeded():
         hardware.seed(1)
         loaded = hardware.place(make())
         shapes = {name: getattr(value, "shape", ()) for name, value in loaded.state_dict().items()}
@@ -83,6 +99,8 @@ def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length:
             )
         with blamed_on("load_state_dict()"):
             loaded.load_state_dict(saved)
+        if _is_double(trained):
+            loaded.double()
         expected, output = (
             _output(each.eval(), hardware, input_size, _SHORT) for each in (trained, loaded)
         )
@@ -94,6 +112,10 @@ def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length:
         f"{unsaved}. Keep whatever it draws at random, or changes as it trains, with "
         "register_buffer."
     )
+
+
+def _is_double(backbone: nn.Module) -> bool:
+    return any(weight.dtype == torch.float64 for weight in islice(backbone.parameters(), 1))
 
 
 def _attributes_that_differ(trained: nn.Module, loaded: nn.Module) -> Iterator[str]:
@@ -123,6 +145,8 @@ def _output(
     backbone: nn.Module, hardware: Hardware, input_size: int, length: int, strings: int = _STRINGS
 ) -> Tensor:
     inputs = torch.randn(strings, length, input_size, generator=torch.Generator().manual_seed(0))
+    if _is_double(backbone):
+        inputs = inputs.double()
     hardware.seed(0)
     with blamed_on(f"forward() on inputs of shape {tuple(inputs.shape)}"):
         return hardware.run(backbone, inputs, torch.full((strings,), length))

@@ -7,7 +7,7 @@ from torch import nn
 
 from pdabench.config.backbones import hf_type
 from pdabench.config.sections import ModelConfig
-from pdabench.config.user_class import classes_in
+from pdabench.config.user_class import classes_in, short_name
 from pdabench.errors import InputError, Notes
 from pdabench.models.budget import LARGEST_GAP
 from pdabench.models.building import backbone_maker
@@ -21,6 +21,7 @@ from pdabench.models.checks import (
 from pdabench.models.conventions import marked_options
 from pdabench.models.hardware import Hardware
 from pdabench.models.mixers import width_notes
+from pdabench.models.repeatability import fault_in_a_copy_of
 from pdabench.util.wording import first_few, listed
 
 
@@ -69,6 +70,15 @@ def check_user_backbone_repeats(
     if classes_in(config.backbone):
         make = partial(backbone_maker(config), input_size, width)
         check_before_training(make, hardware, input_size, length)
+
+
+def check_trained_user_backbone(
+    backbone: nn.Module, config: ModelConfig, hardware: Hardware, input_size: int, width: int
+) -> None:
+    """Refuse a user's class once training has given it state that its checkpoint would lose."""
+    make = partial(backbone_maker(config), input_size, width)
+    if fault := fault_in_a_copy_of(backbone, make, hardware, input_size):
+        raise InputError(f"model.backbone: {short_name(config.backbone)} {fault}")
 
 
 def notes_on_conventions(model: nn.Module, checked: Checked) -> Notes:

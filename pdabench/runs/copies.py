@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
@@ -15,6 +15,7 @@ from pdabench.errors import InputError
 from pdabench.formal.files.loader import imported_files
 from pdabench.runs.folder import RunFolder
 from pdabench.user_code.code import code_of
+from pdabench.user_code.meaning import meaning_of
 from pdabench.user_code.namespace import namespace_of
 
 LANGUAGE, BACKBONE = Path("language"), Path("backbone")
@@ -71,18 +72,38 @@ def classes_to_open(folder: RunFolder, config: Config) -> Settings:
     paths = {}
     for place, user_class in named_classes(config).items():
         kept = kept_class(folder, place, user_class)
-        if kept is not user_class and not _is_loaded_unchanged(folder, place, user_class):
+        if kept is not user_class and not _is_unchanged(folder.path / place, user_class):
             original = Path(user_class.source).parent if user_class.is_file else Path.cwd()
             namespace_of(Path(kept.source).parent).copied_from = original
             paths[place] = str(kept)
     return renamed_classes(config, paths)
 
 
-def _is_loaded_unchanged(folder: RunFolder, place: Path, user_class: UserClass) -> bool:
-    """Return whether the program has imported this very code, and so expects its own class."""
+def _is_unchanged(copies: Path, user_class: UserClass) -> bool:
+    """Return whether the class itself serves in place of the run's copies. Nothing is imported.
+
+    A program that has imported it expects its own class, and a file may read others around it.
+    """
     with suppress(InputError, OSError):
+        if user_class.is_file:
+            return not any(copies_that_differ(copies, Path(user_class.source).parent))
         if user_class.source in sys.modules:
-            files = code_of(user_class).files.items()
-            copies = ((folder.path / place / name).read_bytes() for name, _ in files)
-            return bool(files) and list(copies) == [source for _, source in files]
+            files = code_of(user_class).files
+            kept = {name: (copies / name).read_bytes() for name in files}
+            return bool(files) and kept == files
     return False
+
+
+def copies_that_differ(copies: Path, originals: Path) -> Iterator[Path]:
+    """Yield the relative path of each copy whose original is gone, or has been edited since."""
+    for copy in sorted(copies.rglob("*")):
+        place = copy.relative_to(copies)
+        if copy.is_file() and copy.name != ENTRY and "__pycache__" not in place.parts:
+            original = originals / place
+            if not original.is_file() or is_edited(place, copy.read_bytes(), original.read_bytes()):
+                yield place
+
+
+def is_edited(path: Path, before: bytes, now: bytes) -> bool:
+    """Return whether a file has changed. In Python, comments and layout do not count."""
+    return before != now and (path.suffix != ".py" or meaning_of(before) != meaning_of(now))

@@ -1,6 +1,5 @@
 """A run's identity: its settings, with the contents of the files and the code that they name."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,10 +10,16 @@ from pdabench.data.cache import file_contents
 from pdabench.data.files import contents_digest
 from pdabench.formal.files.loader import imported_files
 from pdabench.models.importing import import_source
-from pdabench.runs.copies import ENTRY, LANGUAGE, named_classes, renamed_classes
+from pdabench.runs.copies import (
+    ENTRY,
+    LANGUAGE,
+    copies_that_differ,
+    is_edited,
+    named_classes,
+    renamed_classes,
+)
 from pdabench.runs.folder import RunFolder, starting_checkpoint
 from pdabench.user_code.code import Code, code_of
-from pdabench.user_code.meaning import meaning_of
 
 
 def identify(config: Config, exact: bool = False, is_earlier: bool = False) -> Settings:
@@ -71,11 +76,19 @@ def files_to_keep(config: Config) -> dict[Path, bytes]:
     return files
 
 
-def edited_files(folder: RunFolder, config: Config) -> Iterator[str]:
+def edited_files(folder: RunFolder, config: Config) -> list[str]:
     """Name the files of `config` that differ from the run's copies of them."""
-    for place, content in files_to_keep(config).items():
-        with suppress(OSError):
-            kept = (folder.path / place).read_bytes()
-            is_code = place.suffix == ".py"
-            if kept != content and not (is_code and meaning_of(kept) == meaning_of(content)):
-                yield Path(*place.parts[2 if place.parts[0] == "callbacks" else 1 :]).as_posix()
+    files = files_to_keep(config)
+    for place, code in named_code(config).items():
+        # A class that has not been built in this process has yet to read its further files.
+        if code.folder is None:
+            continue
+        for path in copies_that_differ(folder.path / place, code.folder):
+            with suppress(OSError):
+                files.setdefault(place / path, (code.folder / path).read_bytes())
+    copies = (place for place in files if (folder.path / place).is_file())
+    return [
+        Path(*place.parts[2 if place.parts[0] == "callbacks" else 1 :]).as_posix()
+        for place in copies
+        if is_edited(place, (folder.path / place).read_bytes(), files[place])
+    ]

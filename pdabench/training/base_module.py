@@ -277,7 +277,9 @@ class TaskModule(LightningModule, ABC):
 
     def on_validation_start(self) -> None:
         self._metrics = {}
-        self.model.train(self.settings.eval_dropout)
+        # A layer may cache its weights for evaluation until `train` is called. Lightning does not
+        # call it between epochs, and sets the flags itself.
+        self.model.train().train(self.settings.eval_dropout)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         if dataloader_idx:

@@ -13,6 +13,7 @@ from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve_model
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
+from pdabench.config.user_class import classes_in
 from pdabench.data.batching import Origin
 from pdabench.data.datamodule import DRAWS, PDADataModule, Tokens
 from pdabench.data.examples import Batch
@@ -37,7 +38,7 @@ from pdabench.models.importing import name_of
 from pdabench.models.network import Network, OracleModel, embedding_size
 from pdabench.models.non_finite import encode_while_finite, unanswered_by_head
 from pdabench.models.pretrained import pretrained_width
-from pdabench.models.user_backbone import runs_at
+from pdabench.models.user_backbone import check_trained_user_backbone, runs_at
 from pdabench.runs.result import Example, Record
 from pdabench.training.base_module import References, TaskModule, start_from
 from pdabench.training.inspection import Inspector
@@ -257,6 +258,15 @@ class OracleModule(TaskModule):
         if sigmas := {f"sigma/{name}": weights.sigma(name).item() for name in learned}:
             self.training_values |= sigmas
             self._log(sigmas)
+
+    def on_validation_start(self) -> None:
+        super().on_validation_start()
+        if self.trainer.state.fn == "fit" and classes_in(self.settings.backbone):
+            # A step counter, or an attribute that a callback sets, shows only in the course of it.
+            backbone, size = self.encoder.get_submodule("backbone"), self.backbone_input_size()
+            hardware = self.checked.hardware._replace(device=self.device)
+            check_trained_user_backbone(backbone, self.settings, hardware, size, self.width)
+            self.model.train(self.settings.eval_dropout)
 
     # Scores
 

@@ -20,6 +20,7 @@ from pdabench.models.conventions import marked_options
 from pdabench.models.repeatability import results_of, tolerance_on
 from pdabench.runs.code_versions.parts import is_built_in, parts_that_train
 from pdabench.runs.code_versions.stamp import change_since, versions_of
+from pdabench.runs.copies import named_classes
 from pdabench.runs.fingerprint import Fingerprint
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import edited_files, identify, named_code
@@ -150,15 +151,14 @@ class PlannedRun:
 
     def _other_class(self, folder: RunFolder) -> str:
         """Say what the user's class does otherwise than it did, though its source is the same."""
+        if named_classes(self.config) and (edited := edited_files(folder, self.config)):
+            return f"{', '.join(edited)} has changed"
         if (stored := folder.fingerprint()) is None:
             return ""
         try:
             difference = self._fingerprint(stored.input_size, stored.width).difference_from(stored)
         except InputError as error:
             return f"its class no longer runs as it was built: {error}"
-        # Only now that the class has been built is it known which files it reads.
-        if edited := ", ".join(edited_files(folder, self.config)):
-            return f"{edited} has changed"
         return difference and (
             f"its class has the same source, but differs in its {difference}. It may read a file, "
             "a variable or a package that has changed"

@@ -14,6 +14,7 @@ from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError
 from pdabench.models.importing import blamed_on, import_class
 from pdabench.training.base_module import TaskModule
+from pdabench.user_code.opened_files import noting_opened_files
 
 
 def loggers_of(config: Config) -> list[Logger]:
@@ -49,7 +50,8 @@ def _built(named: Mapping[str, Any], base: type, key: str) -> Any:
     except ArgumentError as error:
         cause = " ".join(str(error).replace('Parser key "object":', "").split())
         raise InputError(f"{key}: {path}: {cause}") from None
-    with blamed_on(f"building {path}", key):
+    sources = [user_class.source] if user_class else []
+    with blamed_on(f"building {path}", key), noting_opened_files(*sources):
         return parser.instantiate(parsed)["object"]
 
 

@@ -29,6 +29,8 @@ class Code:
     """The other top-level modules that they import."""
     opened_files: Mapping[str, bytes] = field(default_factory=dict)
     """The further files in its folder that it has read so far, by their paths from there."""
+    folder: Path | None = None
+    """That folder. It has the class's file, or its top-level package."""
 
     @property
     def identity(self) -> str:
@@ -67,7 +69,12 @@ def code_of(
         opened = files_opened_by(user_class.source, path.parent).items()
         further = {place: namespace.read(file) for place, file in opened if place not in files}
         return Code(
-            user_class, namespace.read(path), files, frozenset(local.other_modules), further
+            user_class,
+            namespace.read(path),
+            files,
+            frozenset(local.other_modules),
+            further,
+            path.parent,
         )
     local = LocalFiles(find_local, _read, hints)
     if user_class.source == "__main__":
@@ -81,12 +88,14 @@ def code_of(
     files = {place: _read(file) for place, file in local.paths.items()}
     _refuse_if_edited(user_class, local.paths, files)
     libraries = local.other_modules | {module.partition(".")[0] for module in modules}
-    further = {}
+    further, folder = {}, None
     if files and user_class.source != "__main__":
         place, file = next(iter(local.paths.items()))
-        opened = files_opened_by(user_class.source, file.parents[place.count("/")]).items()
+        opened = files_opened_by(
+            user_class.source, folder := file.parents[place.count("/")]
+        ).items()
         further = {place: _read(file) for place, file in opened}
-    return Code(user_class, source, files, frozenset(libraries), further)
+    return Code(user_class, source, files, frozenset(libraries), further, folder)
 
 
 def module_file(user_class: UserClass) -> Path | None:

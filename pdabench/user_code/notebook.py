@@ -10,7 +10,7 @@ import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial, partialmethod
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -87,6 +87,8 @@ class _Describer:
                 return self.describe(value.func)
             case partial() | partialmethod():
                 return self.describe([value.func, value.args, value.keywords])
+        if type(value).__name__ == "ScriptFunction":
+            return value.code
         if hasattr(type(value), "tolist"):
             return hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
         if hasattr(value, "__dict__") and "__wrapped__" in vars(value):
@@ -119,12 +121,12 @@ class _Describer:
                 function.__qualname__,
                 self.describe([*wrapped, vars(function).get("__wrapped__")]),
             ]
-        variables = {name: scope[name] for name in self._globals_read_by(function) if name in scope}
+        variables = self._variables_read_by(function)
         defaults = [function.__defaults__, function.__kwdefaults__]
         source = _source_of(function.__code__) or _words_of(function)
         return [source, self.describe([defaults, enclosed, variables])]
 
-    def _globals_read_by(self, function: FunctionType) -> list[str]:
+    def _variables_read_by(self, function: FunctionType) -> dict[str, object]:
         codes = list(_nested(function.__code__))
         instructions = [each for code in codes for each in dis.get_instructions(code)]
 
@@ -140,7 +142,37 @@ class _Describer:
             f"{package}.{name}" for package in packages for name in attributes
         }
         # A variable that the function assigns, such as a counter, is its state and not a setting.
-        return sorted(read - names("STORE_GLOBAL"))
+        settings = (read - names("STORE_GLOBAL")) & scope.keys()
+        return dict(
+            sorted(dict(_parts_read(instructions, {n: scope[n] for n in settings})).items())
+        )
+
+
+def _parts_read(
+    instructions: Sequence[dis.Instruction], variables: Mapping[str, Any]
+) -> Iterator[tuple[str, object]]:
+    """Yield each variable that is read. Of `args.leak` or `config["leak"]`, only that part counts.
+
+    The whole may also hold the seed, which would make each seed another model.
+    """
+    for load, second, third in zip(
+        instructions, instructions[1:], [*instructions[2:], None], strict=False
+    ):
+        name, key = load.argval, second.argval
+        if load.opname not in ("LOAD_GLOBAL", "LOAD_NAME") or name not in variables:
+            continue
+        value = variables[name]
+        is_subscript = third and (third.opname == "BINARY_SUBSCR" or third.argrepr == "[]")
+        if second.opname == "LOAD_CONST" and is_subscript and type(value) is dict and key in value:
+            yield f"{name}[{key!r}]", value[key]
+        elif (
+            second.opname == "LOAD_ATTR"
+            and not (callable(value) or inspect.ismodule(value))
+            and key in getattr(value, "__dict__", ())
+        ):
+            yield f"{name}.{key}", vars(value)[key]
+        else:
+            yield name, value
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -207,16 +239,23 @@ class SentClass(NamedTuple):
 
 _received: dict[str, SentClass] = {}
 _described: list[dict[str, Description]] = []
+_before_training: dict[str, Description] = {}
+"""For the text that described a class after it had trained, its description before."""
 
 
 @contextmanager
 def describing_once() -> Iterator[None]:
-    """Meanwhile a class keeps its first description, even if it appends to a global list."""
+    """Meanwhile a class keeps its first description, even if it fills a cache or a global list.
+
+    What it has done to those by the end does not count as an edit afterwards, either.
+    """
     _described.append(_described[-1] if _described else {})
     try:
         yield
     finally:
-        _described.pop()
+        first_descriptions = _described.pop()
+        for name, first in first_descriptions.items() if not _described else ():
+            _before_training[_describe(name).text] = first
 
 
 def description_of(name: str, is_earlier: bool = False) -> Description:
@@ -227,7 +266,12 @@ def description_of(name: str, is_earlier: bool = False) -> Description:
         return Description(*earlier_description_of(name))
     known = _described[-1] if _described else {}
     if name not in known:
-        describer = _Describer()
-        text = repr(describer.describe(vars(sys.modules["__main__"]).get(name.split(".")[0])))
-        known[name] = Description(text, frozenset(describer.modules))
+        now = _describe(name)
+        known[name] = _before_training.get(now.text, now)
     return known[name]
+
+
+def _describe(name: str) -> Description:
+    describer = _Describer()
+    text = repr(describer.describe(vars(sys.modules["__main__"]).get(name.split(".")[0])))
+    return Description(text, frozenset(describer.modules))

@@ -128,12 +128,15 @@ def test_a_row_never_pools_two_models_of_one_name(compare, second):
     suite = Path("tiny_suite.yaml").read_text() + "  parity: {metric: state_accuracy}\n"
     for backbone, language in (("gru", "dyck"), (second, "parity")):
         named = f"backbones: {{mine: {{model: {{backbone: {backbone}}}}}}}"
-        Path("tiny_suite.yaml").write_text(suite + named)
-        done = compare("mine", "--languages", language)
+        only_this = suite if language == "dyck" else re.sub("  dyck.*\n", "", suite)
+        Path("tiny_suite.yaml").write_text(only_this + named)
+        warned = compare("mine", "--languages", language).err
+    Path("tiny_suite.yaml").write_text(suite + named)
+    done = compare("mine", "--languages", "parity")
     languages = 2 if second == "gru" else 1
     assert done.summary["summary"][0]["languages"] == len(read_cells(Path("out/cells.json")))
     assert done.summary["summary"][0]["languages"] == languages
-    assert ("mine is now another model" in done.err) == (second != "gru")
+    assert ("now another model" in warned) == (second != "gru")
 
 
 def test_a_row_that_another_command_adds_meanwhile_is_kept(compare, monkeypatch):

@@ -49,13 +49,15 @@ def test_it_is_refused_under_a_users_own_trainer_too(name):
     assert trainer.global_step == 0
 
 
-@pytest.mark.parametrize("name", ["NumpyInit", "SavedReservoir", "NumpyDropout", "CachedWaves"])
+@pytest.mark.parametrize(
+    "name", ["NumpyInit", "SavedReservoir", "NumpyDropout", "CachedWaves", "CachesForEvaluation"]
+)
 def test_one_seed_gives_one_result_which_loads_as_it_was(name):
     results = []
     for number, folder in enumerate("ab"):
         np.random.seed(number)
         random.seed(number)
-        results.append(fit(folder, name)["test"])
+        results.append(fit(folder, name, trainer__max_epochs=2)["test"])
     assert results[0] == results[1] == pdabench.load("a").test()["test"]
 
 
@@ -64,3 +66,10 @@ def test_another_seed_gives_other_numbers_from_numpy():
         fit(str(seed), "SavedReservoir", seed=seed)
     first, second = (weights(seed, 0)["network.backbone.layers.0.mixer.fixed"] for seed in "01")
     assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("precision", ["32-true", "64-true"])
+def test_state_that_only_training_brings_out_stops_the_run_at_its_first_validation(precision):
+    with pytest.raises(InputError, match=r"lacks `layers\.0\.mixer\.steps`"):
+        fit("run", "WarmsUp", trainer__precision=precision)
+    assert not list(Path("run").glob("checkpoints/*"))

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import nn
 
-leak, CONFIG, table = {variable}, dict(leak=[{dictionary}]), np.array([{array}])
-options, names = types.SimpleNamespace(leak={namespace}), {{"a", "b"}}
+leak, CONFIG, table = {variable}, dict(leak=[{dictionary}], seed={unused}), np.array([{array}])
+options, names = types.SimpleNamespace(leak={namespace}, seed={unused}), {{"a", "b"}}
 unused, map, outputs = {unused}, {unused}, []
 
 class Settings: pass
@@ -102,7 +102,7 @@ def test_a_run_is_reused_until_an_edit(run_cell, edit):
         small = {"model.phases": ["oracle"], "trainer.max_epochs": 1, "model.hidden_size": 12}
         return pdabench.fit(TINY, small, {"model.backbone": pdabench.mixer(kind)})
 
-    first = fit(run_cell())
-    assert fit(run_cell(comment=2)).path == first.path
+    first = fit(kind := run_cell())
+    assert fit(kind).path == fit(run_cell(comment=2)).path == first.path
     edited = fit(run_cell(**edit))
     assert edited.path != first.path and edited.result["test"] != first.result["test"]

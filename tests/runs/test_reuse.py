@@ -308,6 +308,37 @@ def test_a_class_that_changes_only_once_trained_is_caught_by_its_stored_score(mo
         first.test()
 
 
+def test_a_setting_that_takes_effect_only_later_starts_a_new_run(monkeypatch):
+    mine, runs = write_reader("1; self.warm_up = int(os.environ['STEPS'])"), []
+    for steps in ("40", "63"):
+        monkeypatch.setenv("STEPS", steps)
+        runs.append(fit(**mine).path)
+    assert runs[0] != runs[1]
+
+
+def test_a_class_that_reads_a_file_outside_its_folder_opens():
+    Path("scale.json").write_text("0.5")
+    run = fit(
+        **write_reader("json.loads((pathlib.Path(__file__).parents[1] / 'scale.json').read_text())")
+    )
+    assert run.test()["test"] == run.result["test"]
+
+
+def test_a_file_that_a_callback_reads_is_part_of_the_run():
+    Path("reads.py").write_text(
+        "import pathlib, lightning\n"
+        "class Reads(lightning.Callback):\n"
+        "    def __init__(self):\n"
+        "        self.rate = pathlib.Path(__file__).with_name('rate.txt').read_text()\n"
+    )
+    runs = []
+    for rate in ("0.1", "0.1", "0.2"):
+        Path("rate.txt").write_text(rate)
+        runs.append(fit(**{"trainer.callbacks": [{"class_path": "reads.py:Reads"}]}))
+    assert runs[0].path == runs[1].path != runs[2].path
+    assert runs[0].test()["test"] == runs[0].result["test"]
+
+
 def test_an_upgrade_of_a_package_that_the_class_imports_starts_a_new_run(monkeypatch):
     (site := Path("site-packages").absolute()).mkdir()
     (site / "upgraded_library.py").touch()

@@ -111,3 +111,29 @@ class Unseeded(Plain):
 class NumpyDropout(Plain):
     def forward(self, x):
         return super().forward(x) * (np.random.rand() + random.random() if self.training else 1)
+
+
+class WarmsUp(Plain):
+    """Opens a gate after some steps, which it counts in a plain attribute."""
+
+    steps = 0
+
+    def forward(self, x):
+        self.steps += self.training and len(x) > 4
+        return super().forward(x) * (1 if self.steps > 3 else 0.1)
+
+
+class CachesForEvaluation(Plain):
+    weight = None
+
+    def train(self, mode=True):
+        self.weight = None if mode else self.weight
+        return super().train(mode)
+
+    def forward(self, x):
+        if self.training or self.weight is None:
+            weight = self.map.weight.tanh()
+            self.weight = None if self.training else weight.detach()
+        else:
+            weight = self.weight
+        return mean_so_far(x @ weight + self.map.bias)
