@@ -30,6 +30,7 @@ from pdabench.runs.result import Record
 from pdabench.runs.run_data import data_for_new_run
 from pdabench.sources import SOURCE
 from pdabench.training.base_module import TaskModule, module_of
+from pdabench.training.ranks import Ranks
 from pdabench.training.stored_scores import other_scores
 from pdabench.user_code.code import code_of
 from pdabench.user_code.opened_files import noting_opened_files
@@ -90,7 +91,11 @@ class PlannedRun:
         model = self.config.model
         make = partial(backbone_maker(model), input_size, width)
         with noting_opened_files(*(named.source for named in classes_in(model.backbone))):
-            hardware = hardware_for(make, input_size)
+            try:
+                hardware = hardware_for(make, input_size)
+            except InputError:
+                with Ranks(self.config, alone=True).checking():
+                    hardware = hardware_for(make, input_size)
             results = results_of(make, hardware, input_size)
         tolerance = tolerance_on(hardware)
         return Fingerprint(input_size=input_size, width=width, tolerance=tolerance, results=results)
@@ -133,7 +138,9 @@ class PlannedRun:
             return "it was trained without its class's auxiliary loss or marked parameters"
         if record["code"] and not is_foreign(self.config.model):
             return ""
-        return other_scores(folder, self.data, self.config.trainer.accelerator)
+        # A login node has no GPU, and must still tell which runs have finished.
+        accelerator = "cpu" if self.config.trainer.accelerator == "cpu" else "auto"
+        return other_scores(folder, self.data, accelerator)
 
     def _other_settings(self, record: Record) -> str:
         if "exact_identity" in record:

@@ -44,10 +44,9 @@ def test_an_edited_models_row_is_replaced_and_other_rows_stay(compare, trials_ru
     mine = "model.py:TwoFiles"
     first = compare(mine)
     both = compare("gru")
-    assert (
-        both.cells.keys() == {"gru", mine}
-        and both.cells[mine]["tests"] == first.cells[mine]["tests"]
-    )
+    assert both.cells.keys() == {"gru", mine}
+    for name, test in first.cells[mine]["tests"].items():
+        assert both.cells[mine]["tests"][name] == test | {"too_few_seeds": ["gru"]}
 
     count = len(trials_run_here)
     assert "7 finished runs in out/runs are reused" in compare("gru", "--retrain").err

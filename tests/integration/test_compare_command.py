@@ -170,6 +170,8 @@ def test_divergence_is_a_result_and_a_model_that_fails_stops_no_other(compare, t
     Path("mended").touch()
     trials_run_here.clear()
     again = compare(names, *flags)
+    for test in (*brittle["tests"].values(), *again.cells[0]["tests"].values()):
+        del test["too_few_seeds"]  # It names the other rows that have scores.
     assert again.status == 0 and again.cells[0] == brittle and again.cells[1]["tests"]["long"]
     assert not any("Brittle" in trial.folder.path.name for trial in trials_run_here)
 

@@ -62,7 +62,12 @@ EDITS = {
         *("found.long_score if solved else found.score", "-found.steps if solved else found.score"),
     ),
     "probes": ("probes", "interpret/probing/run.py", "_PROBING_STREAM = 3", "_PROBING_STREAM = 4"),
-    "backbone": ("backbone mamba2", "models/backbones/mamba2.py", "silu(", "gelu("),
+    "backbone": (
+        "backbone mamba2",
+        "models/backbones/mamba2.py",
+        "outputs * silu(",
+        "outputs + silu(",
+    ),
 }
 
 

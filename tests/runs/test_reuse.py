@@ -18,6 +18,7 @@ from pdabench.config.identity import UNSTATED, affects_result
 from pdabench.config.keys import DEFAULTS
 from pdabench.data import sampling
 from pdabench.errors import InputError
+from pdabench.experiments.executors.trials import plan_trials
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.runs.finished import find_runs
 from pdabench.util import provenance
@@ -371,3 +372,11 @@ def test_seeds_never_pool_the_findings_of_two_versions(monkeypatch, mark_as_edit
     stale, current = find_runs([Path("runs")]).runs
     assert not stale.falsifications and "another version" in str(stale.left_out)
     assert current.falsifications and not current.left_out
+
+
+def test_a_machine_with_no_gpu_finds_a_finished_run_that_asks_for_one():
+    write_model("plain")
+    mine = {"model.backbone": "mine/model.py:Net"}
+    run = fit(**mine)
+    (trial,) = plan_trials([({}, QUICK | mine | {"trainer.accelerator": "gpu"})], Path("runs"))
+    assert (trial.status, trial.folder.path) == ("done", run.path)

@@ -69,7 +69,7 @@ def assert_holds_the_run(logged, folder):
     epochs = [json.loads(line) for line in (folder / "metrics.jsonl").open()]
     rows = [row for row in map(json.loads, logged.history) if "epoch" in row]
     assert [
-        {"format": 2} | {key: row[key] for key in row if key[0] != "_"} for row in rows
+        {"format": 3} | {key: row[key] for key in row if key[0] != "_"} for row in rows
     ] == epochs
     result, summary = json.loads((folder / "result.json").read_text()), json.loads(logged.summary)
     assert {name: summary[f"test/{name}"] for name in result["test"]} == result["test"]

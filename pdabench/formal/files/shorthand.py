@@ -37,7 +37,7 @@ def check_shorthand(machine: Machine) -> list[str]:
     signs = [symbol for symbol in symbols if not any(map(str.isalnum, symbol))]
     has_digits = any(map(str.isdigit, symbols))
     wildcard = signs[0] if len(signs) == 1 and signs[0] in _WILDCARDS else None
-    wildcard = None if wildcard == "." and has_digits else wildcard
+    wildcard = None if wildcard == "." and (has_digits or _has_a_full_stop(machine)) else wildcard
     warnings = []
     for symbol in machine.symbols:
         if symbol == wildcard or _PERHAPS_ANY.fullmatch(symbol):
@@ -74,6 +74,12 @@ def _other_meaning(symbol: str, symbols: Collection[str], is_greek: bool) -> tup
             has_a_part_alone = any(part in symbols for part in re.findall(r"\w+", symbol))
             return meaning, has_a_part_alone or symbol.startswith("{")
     return "", False
+
+
+def _has_a_full_stop(machine: Machine) -> bool:
+    """Return whether every move on "." ends the string."""
+    after = {move.target for move in machine.transitions if move.read == "."}
+    return after.isdisjoint(move.source for move in machine.transitions)
 
 
 def _is_all_of_a_sink(machine: Machine, symbol: str) -> bool:
