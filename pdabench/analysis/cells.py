@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pdabench.analysis.model_scores import ModelScores
-from pdabench.analysis.ranking import TOO_FEW_SEEDS, Ranking
+from pdabench.analysis.ranking import LEARNED, TOO_FEW_SEEDS, Ranking
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
@@ -54,6 +54,8 @@ class SeedResult(Stored):
     """Whether it missed the target, and its validation had not levelled off."""
     has_diverged: bool = False
     """Then its scores are the baselines."""
+    non_finite_from: NonNegativeInt | None = None
+    """The earliest position of any test string at which it gave NaN or infinity."""
     counterexample: Mistake | None = None
     counterexample_search: SearchOutcome = "not recorded"
     """Read it through `Cell.search_outcomes`, which also knows rows that lack it."""
@@ -135,6 +137,12 @@ class Cell(Stored):
         return int(max((seed.by_step[-1][0] for seed in self.seeds if seed.by_step), default=0))
 
     @property
+    def non_finite_from(self) -> int | None:
+        """The earliest position at which any of its seeds gave NaN or infinity in a test."""
+        positions = (seed.non_finite_from for seed in self.seeds)
+        return min((position for position in positions if position is not None), default=None)
+
+    @property
     def counterexample(self) -> Mistake | None:
         """The shortest that was found for any of its seeds."""
         found = (seed.counterexample for seed in self.seeds if seed.counterexample)
@@ -182,9 +190,21 @@ class Cell(Stored):
             conditions=self.conditions,
         )
 
+    def falls_short(self, test: str) -> bool:
+        """Return whether its mean on a test is too poor for a "Yes", whatever validation said."""
+        scores, needed = self.scores(test), LEARNED if self.meaning.is_share else self.target
+        if scores is None or needed is None:
+            return False
+        return self.meaning.sign * (scores.estimate.mean - needed) < 0
+
 
 def ranked(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in cells if not cell.is_unranked]
+
+
+def described(cells: Sequence[Cell]) -> list[Cell]:
+    """Return the cells that a caption is about: the ranked ones, or all if none has a result."""
+    return ranked(cells) if any(cell.seeds for cell in ranked(cells)) else list(cells)
 
 
 class LanguageResults:
@@ -202,7 +222,8 @@ class LanguageResults:
     @property
     def hardest_test(self) -> str:
         """It is `long` even if that failed for every row, so that `same` never stands for it."""
-        has_long = (cell.scores("long") or "long" in cell.failed_tests for cell in self.ranked)
+        deciding = described(self.cells)
+        has_long = (cell.scores("long") or "long" in cell.failed_tests for cell in deciding)
         return "long" if any(has_long) else "same"
 
     def scores(self, cell: Cell, test: str) -> ModelScores | None:
@@ -229,6 +250,7 @@ class LanguageResults:
             "steps": [seed.steps for seed in cell.seeds],
             "counterexamples": [s.counterexample and s.counterexample.length for s in cell.seeds],
             "counterexample_search": cell.search_outcomes,
+            "non_finite_from": [seed.non_finite_from for seed in cell.seeds],
             "stored": cell.is_stored,
             "source": cell.source or None,
             "runs": cell.runs,

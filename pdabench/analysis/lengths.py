@@ -57,6 +57,11 @@ class OtherTest:
         return max(longest_string(test) for _, test in self.tested)
 
     @property
+    def non_finite_from(self) -> int | None:
+        positions = (test.non_finite_from for _, test in self.tested)
+        return min((position for position in positions if position is not None), default=None)
+
+    @property
     def scored_after(self) -> int | None:
         """The position past which it was scored, if not all count."""
         return _scored_after(self.tested[0][0], self.tested[0][1].settings)

@@ -11,6 +11,7 @@ from pdabench.analysis.convergence import (
     why_not_levelled,
 )
 from pdabench.analysis.lengths import curve_of
+from pdabench.analysis.notes import notable
 from pdabench.analysis.selection import Validation, validation_of
 from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of
@@ -210,7 +211,7 @@ class CellRuns:
             lengths = [int(n) for own, t in tests if own == name for n in t.data["test"]["lengths"]]
             lengths += self._shipped.lengths.get(name, ()) if self._shipped else ()
             cell.lengths[name] = (min(lengths), max(lengths))
-        cell.notes += self._non_finite_notes(runs)
+        cell.notes += _non_finite_notes(cell)
         causes = {trial.cause.partition(":")[0]: trial.cause for trial in trials}
         cell.failed_tests = {"long": causes[TEST_FAILED]} if TEST_FAILED in causes else {}
         cell.notes += [*self._notes_of(runs), *filter(None, [causes.get(FALSIFY_FAILED)])]
@@ -228,7 +229,7 @@ class CellRuns:
             ((name, key), (run.config.seed, text))
             for run in runs
             for name, test in self._tests_of(run).items()
-            for key, text in test.notes.items()
+            for key, text in notable(test.notes, run.config).items()
             if key != "sees_future" and not key.startswith("non_finite")
         )
         notes = []
@@ -239,14 +240,6 @@ class CellRuns:
                 likewise = f", and likewise {counted(len(others), 'other')}" if others else ""
                 notes.append(f"Seed {seed}{likewise}: {text}")
         return list(dict.fromkeys(notes))
-
-    def _non_finite_notes(self, runs: list[FinishedRun]) -> list[str]:
-        by_seed = [{test.non_finite_from for test in self._tests_of(r).values()} for r in runs]
-        positions = [position for seed in by_seed for position in seed if position is not None]
-        if not positions:
-            return []
-        seeds = f"{sum(seed != {None} for seed in by_seed)} of {counted(len(runs), 'seed')}"
-        return [non_finite_note(min(positions), f"a test string, and does so on {seeds}")]
 
     def _search_outcome(self, run: FinishedRun) -> SearchOutcome:
         if finding := _default_search_of(run):
@@ -275,6 +268,7 @@ class CellRuns:
         ours, baseline = (
             curve_of([*tests.values()], method.metric, of) for of in ("test", "baseline")
         )
+        positions = (test.non_finite_from for test in tests.values())
         is_a_cost = not metric_meaning(method.metric).higher_is_better
         return SeedResult(
             seed=run.config.seed,
@@ -282,6 +276,7 @@ class CellRuns:
             baselines={name: test.baseline[method.metric] for name, test in tests.items()},
             steps=steps,
             is_rising=steps is None and bool(why_not_levelled(curve)),
+            non_finite_from=min((n for n in positions if n is not None), default=None),
             counterexample=next(
                 (own.in_brief for own in (found.counterexamples if found else ())), None
             ),
@@ -292,6 +287,14 @@ class CellRuns:
                 for n, (length, score) in ours.items()
             },
         )
+
+
+def _non_finite_notes(cell: Cell) -> list[str]:
+    if cell.non_finite_from is None:
+        return []
+    count = sum(seed.non_finite_from is not None for seed in cell.seeds)
+    seeds = f"{count} of {counted(len(cell.seeds), 'seed')}"
+    return [non_finite_note(cell.non_finite_from, f"a test string, and does so on {seeds}")]
 
 
 def _at_the_baseline(seed: int, others: list[SeedResult]) -> SeedResult:

@@ -10,6 +10,7 @@ from pdabench.util.wording import listed
 Names = Callable[[Sequence[ModelScores]], list[str]]
 
 NOT_CONVERGED = "*"
+ONLY_IN_DISTRIBUTION = "Only at the lengths of training."
 _MOST_LISTED = 3
 _ANSWERS = {
     "yes": ("Yes.", ""),

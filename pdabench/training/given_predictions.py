@@ -1,6 +1,7 @@
 """Reads predictions that were made outside pdabench, and refuses those that miss the strings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ HEAD_OF_KEY = {
 }
 _WRONG = -1
 """A class that no target has. `predict` writes it as `?`."""
+UNANSWERED = -2
+"""Stands for a null, which `predict` writes once the model has given NaN or infinity."""
 _ROUNDING = 0.02
 
 
@@ -33,7 +36,8 @@ def read_predictions(
     """Return an array for each key that the predictions have.
 
     `acceptance` has the accepted strings and then the rejected ones. The others have a row for
-    each position of the accepted strings, end to end.
+    each position of the accepted strings, end to end. Where an answer is null, a probability is
+    NaN and a class is `UNANSWERED`.
     """
     records = list(_records_in(path))
     if not records or not (keys := [key for key in HEAD_OF_KEY if key in records[0][1]]):
@@ -106,10 +110,27 @@ class _Reader:
         if key not in record:
             raise InputError(f"`{key}` is missing, which the first line has")
         if key == "acceptance":
+            if record[key] is None:
+                return [np.nan]
             if not isinstance(chance := record[key], int | float) or not 0 <= chance <= 1:
                 raise InputError(f"`acceptance` must be a probability, not {str(chance)[:40]}")
             return [float(chance)]
         entries = _one_for_each_position(record, key)
+        answered = list(takewhile(lambda entry: entry is not None, entries))
+        if any(entry is not None for entry in entries[len(answered) :]):
+            raise InputError(
+                f"`{key}` has an answer after the null at position {len(answered)}. A model that "
+                "has given NaN has no answer from there on, so make all later entries null."
+            )
+        missing = [self._no_answer(key)] * (len(entries) - len(answered))
+        return self._answers(record, key, answered) + missing
+
+    def _no_answer(self, key: str) -> Any:
+        if key == "probabilities":
+            return [np.nan] * self._spec.vocabulary.classes
+        return [UNANSWERED] * self._spec.slots if key == "stacks" else UNANSWERED
+
+    def _answers(self, record: Record, key: str, entries: list[Any]) -> list[Any]:
         if key == "probabilities":
             return list(self._distributions(entries))
         if key != "stacks":
@@ -135,6 +156,8 @@ class _Reader:
                 f"`probabilities` needs {classes} numbers a position: for the `symbols` of "
                 "dataset.json, and then for the end"
             ) from None
+        if np.isnan(table).any():
+            raise InputError("`probabilities` has NaN. Give null for that position and all later.")
         sums = table.sum(1, keepdims=True)
         if not ((table >= 0).all() and (abs(sums - 1) <= _ROUNDING).all()):
             raise InputError("`probabilities` must add up to 1 at each position. Apply a softmax.")
@@ -153,7 +176,8 @@ class _Reader:
 
     def _with_gaps(self, record: Record, stacks: list[list[int]]) -> list[list[int]]:
         """Return each position's `slots`, unless its stack has been given other symbols since."""
-        given = [self._gapped(own) for own in _one_for_each_position(record, "slots")]
+        entries = _one_for_each_position(record, "slots")[: len(stacks)]
+        given = [self._gapped(slots) for slots in entries]
         return [
             own if [*filter(None, own)] == [*filter(None, stack)] else stack
             for own, stack in zip(given, stacks, strict=True)

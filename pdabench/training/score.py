@@ -11,21 +11,24 @@ from pdabench.config.schema import Config
 from pdabench.data.batching import Request
 from pdabench.data.datamodule import DRAWS, PDADataModule
 from pdabench.data.examples import Batch
+from pdabench.data.spec import LanguageSpec
 from pdabench.errors import InputError, warn
 from pdabench.formal.strings import Array
-from pdabench.metrics.ratios import Evaluation, Sums
+from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Sums
 from pdabench.metrics.scoring import (
     HEAD_METRICS,
     OracleMetrics,
     part_of,
     stack_sums,
     symbol_sums,
+    with_mistakes_at,
 )
 from pdabench.models.heads import scores_of
 from pdabench.runs.result import FORMAT, Scores
 from pdabench.training.exported import open_exported
-from pdabench.training.given_predictions import HEAD_OF_KEY, read_predictions
+from pdabench.training.given_predictions import HEAD_OF_KEY, UNANSWERED, read_predictions
 from pdabench.training.references import references_of
+from pdabench.util.wording import counted, non_finite_note
 
 _WITHOUT_PROBABILITIES = ("lm_accuracy", "symbol_accuracy")
 # A probability of 0 for what follows would make the perplexity infinite, which JSON cannot hold.
@@ -47,6 +50,15 @@ def score(data_path: Path, predictions_path: Path) -> tuple[Scores, Config]:
     unscored = references.baseline.scores.keys() - test.scores.keys()
     baseline = _without(references.baseline, unscored | ({"entries"} if split == DRAWS else set()))
     known = {"entropy": references.entropy, "recognition_baseline": references.recognition_baseline}
+    optional = {name: value for name, value in known.items() if value}
+    notes = dict(data.splits.notes)
+    if (position := test.non_finite_from) is not None:
+        optional[NON_FINITE_FROM] = position
+        notes["non_finite"] = non_finite_note(position, "a test string")
+    if "acceptance" in given and (nulls := int(np.isnan(given["acceptance"]).sum())):
+        notes["null_acceptance"] = (
+            f"`acceptance` is null for {counted(nulls, 'string')}. Each counts as wrong."
+        )
     scores = Scores(
         format=FORMAT,
         test=test.scores,
@@ -54,10 +66,10 @@ def score(data_path: Path, predictions_path: Path) -> tuple[Scores, Config]:
         from_phase=dict.fromkeys(test.scores, 0),
         sees_future=[],
         modified={},
-        notes=data.splits.notes,
+        notes=notes,
         breakdown={"test": test.breakdown, "baseline": baseline.breakdown},
         data=data.record,
-        **{name: value for name, value in known.items() if value},  # type: ignore[arg-type]
+        **optional,  # type: ignore[arg-type]
     )
     return scores, data.config
 
@@ -85,31 +97,60 @@ def _evaluation(data: PDADataModule, request: Request, given: dict[str, Array]) 
     metrics = OracleMetrics(request.objectives, plan.origin, spec.slots, sync_on_compute=False)
     for rows, batch in zip(plan.plan_evaluation(), plan.evaluation(), strict=True):
         if "recognize" in request.objectives:
-            is_right = torch.from_numpy(given["acceptance"][rows] > 0.5) == (batch.kinds == 0)
+            chances = torch.from_numpy(given["acceptance"][rows])
+            is_right = ((chances > 0.5) == (batch.kinds == 0)) & ~chances.isnan()
             metrics.update(batch, {}, {"classification_accuracy": is_right})
             continue
         # Padding repeats a string's last position, and is not scored.
         steps = np.minimum(np.arange(batch.tokens.shape[1]), plan.examples.lengths[rows, None])
         at = (plan.examples.starts[rows, None] + steps).ravel()
         own = {key: torch.from_numpy(given[key][at]) for key in given.keys() - {"acceptance"}}
-        metrics.update(batch, _sums(data, own, batch), {})
+        metrics.update(batch, _sums(data, own, batch, metrics), {})
     return metrics.compute()
 
 
-def _sums(data: PDADataModule, given: dict[str, torch.Tensor], batch: Batch) -> Sums:
-    spec, heads, sums = data.language_spec, batch.origin.objectives, Sums()
-    if "symbol" in heads:
-        if (chances := given.get("probabilities")) is None:
-            chances = torch.eye(spec.vocabulary.classes)[given["likeliest_next"]]
-        logits = chances.clamp(min=_LEAST_PROBABILITY).log().T[None]
-        scores = scores_of(logits, batch.flat_targets("symbol"), with_probabilities=True)
-        best = given.get("likeliest_next", scores.best[0])[None]
-        sums |= symbol_sums(scores._replace(best=best), batch, spec.closer_classes, True)
-    if "state" in heads:
-        sums["state_accuracy"] = batch.labels["state"].flatten() == given.get("states", 0)
-    if "stack" in heads:
-        sums |= stack_sums(given["stacks"].T, batch)
+def _sums(
+    data: PDADataModule, given: dict[str, torch.Tensor], batch: Batch, metrics: OracleMetrics
+) -> Sums:
+    sums = Sums()
+    for head in batch.origin.objectives:
+        is_null = _nulls_of(head, given, batch)
+        metrics.count_unanswered(head, batch, is_null.view(batch.tokens.shape))
+        if head == "symbol":
+            of_head = _symbol_sums(data.language_spec, given, batch, is_null)
+        elif head == "state":
+            of_head = {"state_accuracy": batch.labels["state"].flatten() == given.get("states", 0)}
+        else:
+            of_head = stack_sums(given["stacks"].T, batch)
+        sums |= with_mistakes_at(is_null, of_head)
     return sums
+
+
+def _nulls_of(head: str, given: dict[str, torch.Tensor], batch: Batch) -> torch.Tensor:
+    """Return for each position whether the head has no answer there."""
+    keys = [key for key in given if HEAD_OF_KEY[key] == head]
+    # The only state of a language is not predicted, and goes with the stack.
+    answers = (given[key].reshape(batch.tokens.numel(), -1) for key in keys or ["stacks"])
+    return reduce(or_, ((values.isnan() | (values == UNANSWERED)).any(1) for values in answers))
+
+
+def _symbol_sums(
+    spec: LanguageSpec, given: dict[str, torch.Tensor], batch: Batch, is_null: torch.Tensor
+) -> Sums:
+    likeliest = (
+        given["likeliest_next"].masked_fill(is_null, 0) if "likeliest_next" in given else None
+    )
+    if (chances := given.get("probabilities")) is None:
+        chances = torch.eye(spec.vocabulary.classes)[likeliest]
+    logits = chances.nan_to_num().clamp(min=_LEAST_PROBABILITY).log().T[None]
+    scores = scores_of(logits, batch.flat_targets("symbol"), with_probabilities=True)
+    assert scores.probabilities is not None
+    scores = scores._replace(
+        best=scores.best if likeliest is None else likeliest[None],
+        # Then no closing bracket there counts as foreseen.
+        probabilities=scores.probabilities.masked_fill(is_null, 0),
+    )
+    return symbol_sums(scores, batch, spec.closer_classes, True)
 
 
 def _without(evaluation: Evaluation, names: set[str]) -> Evaluation:

@@ -101,7 +101,7 @@ def test_five_seeds_that_solve_are_ahead_of_eleven_rivals_that_never_do(seeds):
     cells = [cell("mine", [0.996] * 5, is_asked=True), *rivals]
     assert len(ahead_of(cells)["mine"]) == 11
     answer = answer_about("mine", [LanguageResults(cells)], SUITE)
-    assert answer.word == "Yes." and "within 3,000 steps on 5 of 5" in answer.points["dyck"]
+    assert "within 3,000 steps on 5 of 5" in answer.points["dyck"]
     assert (
         "0.996, place 1 of 12" in answer.points["dyck"] and "falls short on dyck" in answer.sentence
     )

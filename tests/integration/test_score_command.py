@@ -61,6 +61,27 @@ def test_predict_and_then_score_is_test(cli, changes):
     assert "stack_exact" in cli("score", "data", "p.jsonl").out
 
 
+@pytest.mark.parametrize("phase", ["joint", "oracle"])
+def test_null_answers_are_wrong_as_nan_is_in_a_test(cli, phase):
+    settings = {"model__phases": [phase], "trainer__max_epochs": 1}
+    settings["model__backbone"] = f"{ROOT}/tests/cases/models/overflowing.py:Overflows"
+    assert cli("fit", *tiny_flags(**settings), "--run_dir", "run").status == 0
+    assert cli("generate", *tiny_flags(**settings, data__max_length=30), "--out", "d").status == 0
+    expected = json.loads(cli("test", "run", "--data.path", "d/test.jsonl", "--json").out)
+    predicted = cli("predict", "run", "d/test.jsonl", "--json").out
+    records = [json.loads(line) for line in predicted.splitlines()]
+    ours = scored(cli, "d", records).found
+    assert ours["non_finite_from"] == expected["non_finite_from"] == 20
+    assert ours["test"] == pytest.approx({k: expected["test"][k] for k in ours["test"]}, rel=1e-4)
+    assert {"stack_exact", "state_accuracy", "perplexity"} <= ours["test"].keys()
+    assert ("classification_accuracy" in ours["test"]) == (phase == "joint")
+
+    next(r for r in records if r.get("non_finite_from") and len(r["tokens"]) > 20)["stacks"][
+        -1
+    ] = []
+    assert "an answer after the null at position 20" in scored(cli, "d", records).err
+
+
 def test_a_suites_files_are_the_strings_of_its_cell(cli, trials_run_here, monkeypatch):
     monkeypatch.setattr("pdabench.experiments.search.MOST_WIDENINGS", 0)
     suite = {"seeds": 2, "long": {"times": 2, "strings": 30}, "trainer.max_epochs": 1, **SIZES}

@@ -5,20 +5,22 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import csv_rows
+from helpers import csv_rows, tiny
 from made_up_cells import cell
 
 from pdabench.analysis.cells import by_language
+from pdabench.analysis.notes import notable
 from pdabench.analysis.variants import with_variants
 from pdabench.experiments.comparison import summary_of
 from pdabench.experiments.suite_file import read_suite
 from pdabench.pages.looks import looks_of
 from pdabench.pages.suite.captions import changes_in_words
 from pdabench.pages.suite.charts import suite_charts
-from pdabench.pages.suite.leaderboard import shipped_cells
+from pdabench.pages.suite.leaderboard import leaderboard, shipped_cells
 from pdabench.pages.suite.method import method_paragraph
 from pdabench.pages.suite.sentences import answer_about, answer_on
 from pdabench.pages.suite.table import cells_table, suite_table
+from pdabench.pages.table import Table
 
 STACK = read_suite("stack")
 SMALL = {
@@ -76,7 +78,6 @@ def test_no_line_over_length_joins_the_two_tests(suite, axis):
 
 def test_a_failed_long_test_shows_no_short_score_and_gives_no_yes():
     cells = [cell("mine", [1] * 5, language=name, is_asked=True) for name in STACK.languages]
-    assert answer("mine", cells).word == "Yes."
     seeds = [seed.model_copy(update={"scores": {"same": 1}}) for seed in cells[0].seeds]
     failed = {"seeds": seeds, "lengths": {"same": (2, 40)}, "failed_tests": {"long": "It crashed"}}
     cells[0] = cells[0].model_copy(update=failed)
@@ -87,6 +88,87 @@ def test_a_failed_long_test_shows_no_short_score_and_gives_no_yes():
     )
     assert answer("mine", cells).word == "Not decided."
     assert "longer strings failed on dyck" in answer("mine", cells).sentence
+
+
+def solving_row(same=1.0, long=1.0, non_finite_from=None, **fields):
+    """Return a row that solves every language on validation, with these results on the first."""
+    cells = [cell("mine", [1] * 5, language=name, **fields) for name in STACK.languages]
+    for seed in (seed for each in cells for seed in each.seeds):
+        seed.scores = dict.fromkeys(("same", "long"), cells[0].meaning.perfect)
+    for seed in cells[0].seeds:
+        seed.scores = {"same": same, "long": long}
+    cells[0].seeds[3].non_finite_from = non_finite_from
+    return cells
+
+
+EXCESS = {"metric": "excess_cross_entropy", "target": 0.005, "same": 0.001}
+
+
+@pytest.mark.parametrize(
+    ("results", "word", "ending"),
+    [
+        ({"long": 0.991}, "Yes.", "on every seed."),
+        ({"long": 0.989}, "Only at the lengths of training.", "falls short on dyck (0.989)."),
+        ({"same": 0.94}, "Only partly.", "of training it falls short on dyck (0.940)."),
+        ({"non_finite_from": 0}, "Only partly.", "infinity on dyck (first after 0 symbols)."),
+        (EXCESS | {"long": 0.004}, "Yes.", "on every seed."),
+        (EXCESS | {"long": 1.2}, "Only at the lengths of training.", "short on dyck (1.200)."),
+    ],
+)
+def test_a_yes_needs_both_tests_and_no_nan(results, word, ending):
+    given = answer("mine", solving_row(**results))
+    assert given.word == word and given.sentence.endswith(ending)
+
+
+def test_the_leaderboard_ranks_no_row_of_other_code(mark_as_edited):
+    def stack_table():
+        return next(block for block in leaderboard().walk() if isinstance(block, Table))
+
+    before = {row[0]: row for row in stack_table().rows}
+    mark_as_edited("backbone gru")
+    assert [row[0] for row in stack_table().rows if row[-1] == "unranked"] == ["gru"]
+    mark_as_edited("training")
+    table = stack_table()
+    assert not table.bold and "past the length of training" in table.caption
+    for name, on_dyck, *_, score in table.rows[:-1]:
+        assert (on_dyck, score) == (before[name][1].split()[0] + "‡", "unranked")
+
+
+def test_a_users_file_is_not_called_a_suite_of_pdabench():
+    Path("stack.yaml").write_text("{extends: stack, steps: 10}")
+    cells = [cell("mine", [1])]
+    assert "stack of pdabench, version" in suite_table(STACK, cells).caption
+    assert "stack (a custom suite file" in suite_table(read_suite("stack.yaml"), cells).caption
+
+
+@pytest.mark.parametrize(
+    ("note", "chosen", "is_shown"),
+    [
+        ("A gets the width as its argument d_model.", None, False),
+        ("A gets the width as its argument d_model.", ["d_model"], True),
+        ("A gets the width as its argument width.", None, True),
+        ("A gets the width as its argument dim. B gets the width in no argument.", None, True),
+    ],
+)
+def test_the_note_on_the_width_is_shown_only_if_it_could_surprise(note, chosen, is_shown):
+    config = tiny(model__backbone="mixer:torch.nn:GRU", model__width_arguments=chosen)
+    assert ("width_arguments" in notable({"width_arguments": note}, config)) == is_shown
+
+
+def test_a_comparison_leaves_the_usual_note_on_the_width_to_the_runs(
+    cli, trials_run_here, monkeypatch
+):
+    monkeypatch.setattr("pdabench.experiments.search.MOST_WIDENINGS", 0)
+    Path("s.yaml").write_text(json.dumps(SMALL | {"seeds": 1}))
+    Path("m.py").write_text(
+        "from torch import nn\n"
+        "class M(nn.Linear):\n"
+        "    def __init__(self, d_model):\n"
+        "        super().__init__(d_model, d_model)\n"
+    )
+    done = cli("compare", "--suite", "s.yaml", "--out", "out", "--backbones", "mixer:m.py:M")
+    assert done.status == 0 and "gets the width" not in done.out
+    assert "gets the width" in next(Path("out/runs").glob("*/result.json")).read_text()
 
 
 def test_an_unranked_row_is_marked_and_changes_nothing_for_the_others():

@@ -203,6 +203,24 @@ def test_forced_against_latent_counts_paired_seeds(add, report, first_seed, pair
     assert (row["paired seeds"], row["verdict"]) == (paired, verdict)
 
 
+def test_a_yes_needs_the_longer_strings_where_they_were_tested(add, real, report, tmp_path):
+    tested = shutil.copytree(real, tmp_path / "tested")
+    assert main(["test", str(tested), "--data.min_length", "20", "--data.max_length", "30"]) == 0
+    (path,) = shutil.copytree(tested / "tests", add("lstm", HIGH)[0] / "tests").iterdir()
+
+    def answer_with(score, **keys):
+        stored = json.loads(path.read_text())
+        stored["test"]["stack_exact"] = score
+        path.write_text(json.dumps(stored | keys))
+        return report()[0][0]
+
+    assert answer_with(0.995).word == "Yes."
+    assert answer_with(0.5).word == "Only at the lengths of training."
+    answer = answer_with(0.995, non_finite_from=29)
+    assert answer.word != "Yes." and "NaN or infinity on longer strings: lstm" in answer.sentence
+    assert answer.points["Longer strings"].endswith("NaN or infinity after 29 symbols.")
+
+
 def test_a_long_score_stands_beside_its_own_runs_short_one_past_details(
     add, real, report, tmp_path
 ):

@@ -7,18 +7,27 @@ from operator import attrgetter
 from pdabench.analysis.comparisons import Comparison, ModelGroup, Sides
 from pdabench.analysis.lengths import longest_test
 from pdabench.analysis.model_scores import ModelScores
+from pdabench.analysis.notes import notable
 from pdabench.analysis.probes import holds_a_stack, probings_of, uses_a_stack
 from pdabench.analysis.ranking import (
+    LEARNED,
     TOO_FEW_SEEDS,
     UNEQUAL_LIMITS,
     UNEQUAL_SEARCH,
+    having_learned,
     lead_of,
     why_not_decided,
 )
 from pdabench.analysis.run_scores import parameter_count
 from pdabench.pages.page import Answer
 from pdabench.pages.report.other_tests import view_link
-from pdabench.pages.sentences import all_or_each, answer_of, leads_in_words, within
+from pdabench.pages.sentences import (
+    ONLY_IN_DISTRIBUTION,
+    all_or_each,
+    answer_of,
+    leads_in_words,
+    within,
+)
 from pdabench.pages.table import Linked
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import SEES_FUTURE
@@ -34,6 +43,9 @@ def answer_for(comparison: Comparison) -> Answer:
     groups, models = comparison.groups, comparison.ranking.models
     causal = [model for model in models if not model.sees_future] or models
     word, sentence = answer_of(comparison.metric, causal, partial(_names_of_models, groups))
+    if word == "Yes.":
+        learned = having_learned(causal)
+        word, sentence = _borne_out([g for g in groups if g.scores in learned], groups, sentence)
     lowest = [g for g in groups if g.scores in causal and g.scores.is_at_the_baseline]
     points = {
         "Who is ahead": _who_is_ahead(comparison),
@@ -48,9 +60,24 @@ def answer_for(comparison: Comparison) -> Answer:
     return Answer(comparison.subject, word, sentence, points)
 
 
+def _borne_out(
+    learned: Sequence[ModelGroup], everyone: Sequence[ModelGroup], sentence: str
+) -> tuple[str, str]:
+    """Keep a "Yes" only if the tests on longer strings, where there are any, bear it out."""
+    tests = {group: test for group in learned if (test := longest_test(group.runs, group.metric))}
+    short = [group for group, test in tests.items() if test.other.mean < LEARNED]
+    non_finite = [group for group, test in tests.items() if test.non_finite_from is not None]
+    if short:
+        sentence += f" Below {LEARNED} on longer strings: {_names(short, everyone)}."
+    if non_finite:
+        sentence += f" NaN or infinity on longer strings: {_names(non_finite, everyone)}."
+    is_borne_out = any(group not in (*short, *non_finite) for group in learned)
+    return "Yes." if is_borne_out else ONLY_IN_DISTRIBUTION, sentence
+
+
 def notes_of(runs: Sequence[FinishedRun]) -> list[str]:
     """Return the runs' notes, but for the one that the tables show as a †."""
-    notes = {key: text for run in runs for key, text in run.result.notes.items()}
+    notes = {k: text for run in runs for k, text in notable(run.result.notes, run.config).items()}
     return [text for key, text in notes.items() if key != "sees_future"]
 
 
@@ -173,10 +200,15 @@ def _longer_strings(groups: Sequence[ModelGroup]) -> str:
         + ("" if test.scored_after is None else f", scored past position {test.scored_after}")
         + f" ({counted(test.other.seeds, 'seed')}"
         + (")." if test.baseline is None else f", baseline {test.baseline.mean:.3f}).")
+        + ("" if test.non_finite_from is None else f" {_non_finite(test.non_finite_from)}")
         for group, test in tested
     ]
     is_language = groups[0].first.config.definition.has_language
     return _first_few(sentences) or ("Not tested." if is_language else "")
+
+
+def _non_finite(position: int) -> str:
+    return f"It first gives NaN or infinity after {counted(position, 'symbol')}."
 
 
 def _probes(groups: Sequence[ModelGroup], needs_probes: bool) -> str:

@@ -1,10 +1,12 @@
 """The phrases from which a comparison's captions and footnotes are made."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from pdabench.analysis.cells import Cell, LanguageResults, by_language
 from pdabench.analysis.lengths import are_of_one_length
 from pdabench.config.keys import ARGUMENTS, Settings
+from pdabench.config.shipped import shipped
 from pdabench.experiments.executors.trials import settings_in_words
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
@@ -65,7 +67,14 @@ def part_of(suite: Suite, cells: Sequence[Cell]) -> str:
 
 def suite_in_words(suite: Suite, cells: Sequence[Cell]) -> str:
     version = "" if suite.version is None else f", version {suite.version}"
-    return f"{part_of(suite, cells)} of pdabench{version}, at the scale {suite.scale}"
+    whose = "(a custom suite file for pdabench)" if _is_custom(suite) else "of pdabench"
+    return f"{part_of(suite, cells)} {whose}{version}, at the scale {suite.scale}"
+
+
+def _is_custom(suite: Suite) -> bool:
+    """A user's file may have a shipped suite's name, and takes the version of one it extends."""
+    path = Path(suite.source)
+    return path.is_file() and path.resolve().parent != shipped("suites").resolve()
 
 
 def heading(suite: Suite, cells: Sequence[Cell]) -> str:
@@ -157,12 +166,12 @@ def footnotes(cells: Sequence[Cell]) -> list[str]:
         notes.append(
             f"Rows from {listed(sources)} are as others reported them, and were not run here."
         )
-    if shipped := [cell for cell in cells if cell.is_stored and not cell.source]:
-        is_all = len(shipped) == len(cells)
+    if stored := [cell for cell in cells if cell.is_stored and not cell.source]:
+        is_all = len(stored) == len(cells)
         notes.append(
             "All rows ship with pdabench."
             if is_all
-            else f"{_named(shipped, cells)}: shipped with pdabench."
+            else f"{_named(stored, cells)}: shipped with pdabench."
         )
     return notes
 

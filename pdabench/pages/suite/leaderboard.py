@@ -8,7 +8,7 @@ from pdabench.analysis.cells import Cell, by_language, ranked
 from pdabench.analysis.ranking import LEAD_RULE
 from pdabench.analysis.variants import with_variants
 from pdabench.config.shipped import shipped
-from pdabench.experiments.cell_files import others_cells, read_cells
+from pdabench.experiments.cell_files import code_change_since, others_cells, read_cells
 from pdabench.experiments.suite import Suite
 from pdabench.experiments.suite_file import read_suite
 from pdabench.pages.looks import looks_of
@@ -40,6 +40,10 @@ def shipped_cells(suite: Suite) -> list[Cell]:
     paths = sorted(shipped("suites").glob(f"results/{suite.name}-{suite.scale}-*.json"))
     cells = [
         cell.model_copy(update={"is_stored": True}) for path in paths for cell in read_cells(path)
+    ]
+    cells = [
+        cell.unranked_because(change) if (change := code_change_since(cell)) else cell
+        for cell in cells
     ]
     return sorted(cells, key=lambda cell: list(suite.languages).index(cell.language))
 

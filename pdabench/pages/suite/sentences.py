@@ -3,10 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from pdabench.analysis.cells import TESTS, Cell, LanguageResults
-from pdabench.analysis.ranking import LEARNED, NO_CLEAR_DIFFERENCE, TOO_FEW_SEEDS, Ranking
+from pdabench.analysis.ranking import NO_CLEAR_DIFFERENCE, TOO_FEW_SEEDS, Ranking
 from pdabench.experiments.suite import Suite
 from pdabench.pages.page import Answer
-from pdabench.pages.sentences import all_or_each, leads_in_words, plain_names, within
+from pdabench.pages.sentences import (
+    ONLY_IN_DISTRIBUTION,
+    all_or_each,
+    leads_in_words,
+    plain_names,
+    within,
+)
 from pdabench.pages.suite.captions import languages_of, limit_in_words, notes_of
 from pdabench.util.grouping import grouped_by
 from pdabench.util.wording import counted, listed
@@ -42,16 +48,25 @@ def answer_about(label: str, languages: Sequence[LanguageResults], suite: Suite)
         for kind, clause in _SOLVES.items()
         if kind in kinds
     ]
-    if list(kinds) == ["all"]:
-        is_complete = trained == cells and not any(cell.failed_tests for cell in cells)
-        word = "Yes." if is_complete else "Not decided."
-    else:
-        word = "No." if list(kinds) == ["none"] else "Only partly."
+    word = _verdict(trained, is_complete=trained == cells)
     if not set(suite.languages) <= set(points):
         word = f"On {len(cells)} of {len(suite.languages)} languages: {word.lower()}"
     solving = f"Within {limit_in_words(trained)} it {'; it '.join(clauses)}."
-    sentences = [solving + _on_longer_strings(trained), *_gaps(cells, suite)]
+    sentences = [solving, *_shortfalls(trained), *_gaps(cells, suite)]
     return Answer(label, word, " ".join(sentences), points)
+
+
+def _verdict(trained: Sequence[Cell], is_complete: bool) -> str:
+    """Solving is decided on validation, so a "Yes" also needs both tests to bear it out."""
+    if not any(cell.solved for cell in trained):
+        return "No."
+    if any(cell.solved < len(cell.seeds) or cell.falls_short("same") for cell in trained):
+        return "Only partly."
+    if not is_complete or any(cell.failed_tests for cell in trained):
+        return "Not decided."
+    if any(cell.falls_short("long") for cell in trained):
+        return ONLY_IN_DISTRIBUTION
+    return "Yes." if all(cell.non_finite_from is None for cell in trained) else "Only partly."
 
 
 def _gaps(cells: Sequence[Cell], suite: Suite) -> Iterator[str]:
@@ -67,15 +82,26 @@ def _gaps(cells: Sequence[Cell], suite: Suite) -> Iterator[str]:
         yield f"It was not run on {listed(untried)}."
 
 
-def _on_longer_strings(cells: Sequence[Cell]) -> str:
-    """Name the languages that it solves and then fails on, so that no "Yes" misleads."""
-    lost = [
-        f"{cell.language} ({scores.estimate.mean:.3f})"
+def _shortfalls(cells: Sequence[Cell]) -> Iterator[str]:
+    """Name the languages that it solves on validation and then fails on, and any NaN."""
+    for test, place in (
+        ("same", "In the test at the lengths of training"),
+        ("long", _WHERE["long"]),
+    ):
+        lost = [
+            f"{cell.language} ({scores.estimate.mean:.3f})"
+            for cell in cells
+            if cell.solved and cell.falls_short(test) and (scores := cell.scores(test))
+        ]
+        if lost:
+            yield f"{place} it falls short on {listed(lost)}."
+    non_finite = [
+        f"{cell.language} (first after {counted(cell.non_finite_from, 'symbol')})"
         for cell in cells
-        if cell.solved and (scores := cell.scores("long")) and cell.meaning.is_share
-        if scores.estimate.mean < LEARNED
+        if cell.non_finite_from is not None
     ]
-    return f" On longer strings it falls short on {listed(lost)}." if lost else ""
+    if non_finite:
+        yield f"It gives NaN or infinity on {listed(non_finite)}."
 
 
 def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:

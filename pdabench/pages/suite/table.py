@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from pdabench.analysis.cells import TESTS, Cell, LanguageResults, by_language, ranked
+from pdabench.analysis.cells import TESTS, Cell, LanguageResults, by_language, described, ranked
 from pdabench.analysis.ranking import TOO_FEW_SEEDS
 from pdabench.analysis.suite_summary import (
     CHANCE,
@@ -49,7 +49,7 @@ def suite_table(suite: Suite, cells: Sequence[Cell]) -> Table:
     rows.append(["baseline", *map(_baseline, languages.values()), "", baseline_score])
     columns = ["backbone", *languages, "solved", "score"]
     sentences = [
-        *_what_is_scored(suite, ranked(cells)),
+        *_what_is_scored(suite, described(cells)),
         *_score_rule(suite, ranked(cells), summaries),
         *_ranking_rule(list(languages.values()), has_bold=bool(bold)),
     ]
@@ -98,6 +98,7 @@ def _what_is_scored(suite: Suite, cells: Sequence[Cell]) -> Iterator[str]:
     yield captions.heading(suite, cells)
     if any(cell.seeds for cell in cells):
         yield f"An entry is {captions.entries_in_words(cells)}."
+    if any(cell.seeds for cell in ranked(cells)):
         yield f"In brackets are {_solvers(cells)}, and solved is their mean share."
     yield captions.changes_in_words(cells)
     if any(cell.sees_future for cell in cells):
@@ -156,17 +157,17 @@ def cells_table(suite: Suite, cells: Sequence[Cell], name: str = "compare_cells"
     table = Table.of(name, list(map(_details, cells)))
     table.records = _records(suite, by_language(cells), [])
     table.word_columns, table.footnotes = ["language", "backbone"], footnotes(cells)
-    described = ranked(cells)
-    longer = captions.on_longer_strings(described)
+    about = described(cells)
+    longer = captions.on_longer_strings(about)
     sentences = [
-        f"{captions.heading(suite, cells)} solved counts {_solvers(described)}.",
+        f"{captions.heading(suite, cells)} solved counts {_solvers(about)}.",
         "A miss counts as infinite in the median.",
-        f"same is the test {captions.metrics_in_words(described)} on strings of",
-        f"{captions.lengths_in_words(described, 'same') or 'the lengths of training'}:",
+        f"same is the test {captions.metrics_in_words(about)} on strings of",
+        f"{captions.lengths_in_words(about, 'same') or 'the lengths of training'}:",
         "the mean ± the standard deviation over seeds.",
         f"long is that {longer}." if longer else "",
         "The shortest mistake is the length of the shortest counterexample found for any seed.",
-        captions.changes_in_words(described),
+        captions.changes_in_words(about),
     ]
     table.caption = " ".join(filter(None, sentences))
     return table
