@@ -56,6 +56,12 @@ def test_some_languages_do_not_answer_for_the_suite():
     assert [part.records[0][f"suite_languages_{n}"] for n in ("run", "in_all")] == [3, 6]
 
 
+def test_the_title_names_the_languages_that_were_run(cli):
+    flags = ("--suite", "stack", "--backbones", "lstm", "--languages", "parity", "--only")
+    assert cli("compare", *flags, "--out", "out").status == 0
+    assert "Does lstm solve parity, of the suite stack?" in Path("out/compare.html").read_text()
+
+
 def test_the_steps_that_are_named_are_those_that_the_runs_took():
     cells = with_variants(shipped_cells(STACK))
     most = max(step for c in cells for seed in c.seeds for step, _ in seed.by_step)
@@ -129,6 +135,8 @@ def test_the_leaderboard_ranks_no_row_of_other_code(mark_as_edited):
     assert [row[0] for row in stack_table().rows if row[-1] == "unranked"] == ["gru"]
     mark_as_edited("training")
     table = stack_table()
+    on_dyck = answer_on("dyck", by_language(with_variants(shipped_cells(STACK)))["dyck"])
+    assert on_dyck.sentence == "No ranked result."
     assert not table.bold and "past the length of training" in table.caption
     for name, on_dyck, *_, score in table.rows[:-1]:
         assert (on_dyck, score) == (before[name][1].split()[0] + "‡", "unranked")

@@ -7,6 +7,7 @@ from typing import Any
 from pdabench.analysis.cells import Cell, by_language, ranked
 from pdabench.analysis.settings import settings_among
 from pdabench.experiments.comparison import SuiteComparison
+from pdabench.experiments.suite import Suite
 from pdabench.pages.latex import escaped
 from pdabench.pages.looks import looks_of
 from pdabench.pages.page import Block, Page, PageSection, Verbatim
@@ -26,13 +27,20 @@ _MOST_NAMED = 3
 _PLACES = "A place is a range, since rows that no test tells apart may come in any order."
 
 
+def _what_is_asked(suite: Suite, cells: Sequence[Cell]) -> str:
+    """Name the languages, since "solve 1 of the 6" would ask whether it solves any one of them."""
+    if not captions.is_partial(suite, cells):
+        return f"the suite {suite.name}"
+    return f"{listed(captions.languages_of(cells))}, of the suite {suite.name}"
+
+
 def suite_page(
     comparison: SuiteComparison, cells: Sequence[Cell], provenance: Mapping[str, Any]
 ) -> Page:
     request, out, plans = comparison.request, comparison.out, comparison.plans
     suite, own, languages = request.suite, hers(cells), by_language(cells)
     who = listed(own) if len(own) <= _MOST_NAMED else f"{len(own)} backbones"
-    part = captions.part_of(suite, [cell for cell in cells if cell.label in own])
+    part = _what_is_asked(suite, [cell for cell in cells if cell.label in own])
     title = f"{'Does' if len(own) == 1 else 'Do'} {who} solve {part}?"
     changes = captions.changes_in_words(ranked(cells))
     about = [captions.heading(suite, cells), changes, captions.why_alone(request, cells)]

@@ -159,7 +159,9 @@ def answer_on(language: str, results: LanguageResults) -> Answer:
         points["Unranked"] = f"{listed(unranked)}."
     who = listed(solvers or ["No ranked row"])
     sentence = f"{who} {verb} it on every seed within {limit_in_words(trained)}."
-    return Answer(language, "", sentence if trained else "No result.", points, is_open=False)
+    if not trained:
+        sentence = "No ranked result." if any(c.seeds for c in results.cells) else "No result."
+    return Answer(language, "", sentence, points, is_open=False)
 
 
 def _claims_of(ranking: Ranking) -> list[str]:
