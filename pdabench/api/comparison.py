@@ -14,7 +14,7 @@ from pdabench.config.user_class import short_name
 from pdabench.errors import InputError, warn
 from pdabench.experiments.executors.executor import Executor
 from pdabench.experiments.request import Request
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import read_suite
 from pdabench.user_code.notebook import describing_once
 
 if TYPE_CHECKING:
@@ -101,13 +101,14 @@ def compare(
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: must be at least 1, not {jobs}")
     named, folder = _named(backbones), Path(out).expanduser()
-    given = plain_settings(settings_from(settings or {}))
+    overrides = plain_settings(settings_from(settings or {}))
     files = [results] if isinstance(results, str | os.PathLike) else results
     request = Request(
         read_suite(os.fspath(suite), scale).with_backbones(named),
         list(named),
         as_list(languages),
-        given | {key: n for key, n in {"seeds": seeds, "steps": steps}.items() if n is not None},
+        overrides
+        | {key: n for key, n in {"seeds": seeds, "steps": steps}.items() if n is not None},
         {key: _values(key, values) for key, values in (vary or {}).items()},
         only,
         retrain,
@@ -133,13 +134,15 @@ def _values(key: str, values: Iterable[Any]) -> list[Any]:
 def _named(backbones: Any) -> dict[str, Settings]:
     """Return each row's name, with the settings that say which backbone it is."""
     if isinstance(backbones, Mapping):
-        return {str(name): _settings_of(own) for name, own in backbones.items()}
+        return {str(name): _settings_of(backbone) for name, backbone in backbones.items()}
     named: dict[str, Settings] = {}
     for backbone in as_list(backbones) if not isinstance(backbones, type) else [backbones]:
         settings = _settings_of(backbone)
         whole = settings["model.backbone"]
         name = short_name(whole) if whole != backbone or "__main__:" in whole else whole
-        if named.setdefault(name, own := settings if name != whole else {}) != own:
+        if name == whole:
+            settings = {}
+        if named.setdefault(name, settings) != settings:
             raise InputError(f"backbones: two are called {name}. Give a mapping of names to them.")
     return named
 

@@ -65,8 +65,8 @@ class PDA:
         accept: Acceptance | None = None,
     ) -> "PDA":
         """Read an automaton or a grammar, in any format that `data.file` takes."""
-        found = find_file(os.fspath(path), "languages", "path")
-        language = read_language(found, _checked(m, accept), bottom, accept, m != UNBOUNDED)
+        file = find_file(os.fspath(path), "languages", "path")
+        language = read_language(file, _checked(m, accept), bottom, accept, m != UNBOUNDED)
         return cls.__new__(cls)._use(language)
 
     @classmethod
@@ -95,8 +95,8 @@ class PDA:
 
     def _encode(self, string: Symbols) -> Strings:
         words = string.split() if isinstance(string, str) else map(str, string)
-        own = [w for w in words if w not in EPSILONS or w in self._language.symbol_codes]
-        return Strings.from_lists([self._tokenizer.encode(own, "the string")])
+        symbols = [w for w in words if w not in EPSILONS or w in self._language.symbol_codes]
+        return Strings.from_lists([self._tokenizer.encode(symbols, "the string")])
 
 
 def _symbols(value: Symbols | None) -> tuple[str, ...]:

@@ -73,11 +73,13 @@ def results(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
     """
     from pdabench.analysis.data_frame import results_table
 
-    found = find_runs([Path(folder).expanduser() for folder in folders or ["runs"]])
-    left_out = found.problems | {p: why for run in found.runs for p, why in run.left_out.items()}
+    collection = find_runs([Path(folder).expanduser() for folder in folders or ["runs"]])
+    left_out = collection.problems | {
+        p: why for run in collection.runs for p, why in run.left_out.items()
+    }
     for path, why in left_out.items():
         warn(f"{path} is left out: {why}")
-    return results_table(found.runs)
+    return results_table(collection.runs)
 
 
 class Run:
@@ -121,8 +123,8 @@ class Run:
         """
         from pdabench.training.evaluate import evaluate
 
-        given = plain_settings(settings_from(settings or {}))
-        scores = evaluate(self._folder, given, phase, self._trust_code)
+        overrides = plain_settings(settings_from(settings or {}))
+        scores = evaluate(self._folder, overrides, phase, self._trust_code)
         assert scores is not None
         return scores.stored()
 

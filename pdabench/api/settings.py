@@ -20,10 +20,11 @@ def mixer(*mixers: str | type) -> str:
     Returns:
         A value for `model.backbone`, such as `mixer:__main__:Mine+attention`.
     """
-    return MIXER + "+".join(own if isinstance(own, str) else _name_of(own) for own in mixers)
+    return MIXER + "+".join(part if isinstance(part, str) else _name_of(part) for part in mixers)
 
 
 def plain_settings(settings: Settings) -> Settings:
+    """Replace classes and paths by their names, and refuse a run on several devices."""
     devices = settings.get("trainer.devices", 1)
     count = len(devices) if isinstance(devices, list) else devices
     if count != 1 or settings.get("trainer.num_nodes", 1) != 1:
@@ -37,18 +38,18 @@ def _plain(key: str, value: Any) -> Any:
     return _name_of(value) if key == "model.backbone" and not isinstance(value, str) else value
 
 
-def _name_of(kind: Any) -> str:
-    if not isinstance(kind, type):
-        raise InputError(f"model.backbone: pass a name or a class, not a {type(kind).__name__}")
-    if "<locals>" in kind.__qualname__:
+def _name_of(backbone: Any) -> str:
+    if not isinstance(backbone, type):
+        raise InputError(f"model.backbone: pass a name or a class, not a {type(backbone).__name__}")
+    if "<locals>" in backbone.__qualname__:
         raise InputError(
-            f"model.backbone: define {kind.__name__} at the top level of a file or notebook, "
+            f"model.backbone: define {backbone.__name__} at the top level of a file or notebook, "
             "where the run can find it again"
         )
-    name = f"{kind.__module__}:{kind.__qualname__}"
-    if kind.__module__ in sys.modules and pkgutil.resolve_name(name) is not kind:
+    name = f"{backbone.__module__}:{backbone.__qualname__}"
+    if backbone.__module__ in sys.modules and pkgutil.resolve_name(name) is not backbone:
         raise InputError(
-            f"model.backbone: this {kind.__name__} has been defined again, or its module "
+            f"model.backbone: this {backbone.__name__} has been defined again, or its module "
             f"reloaded, so {name} is another class now. Pass the new one."
         )
     return name

@@ -20,7 +20,7 @@ from pdabench.util.text import open_bytes
 _SYMBOLS_AT_ONCE = 200_000
 
 
-def run(arguments: Sequence[str], summary: str) -> None:
+def annotate_command(arguments: Sequence[str], summary: str) -> None:
     parser = CommandParser(
         "annotate",
         "--data.language NAME [--data.KEY VALUE]... [FILE] [--json]",
@@ -52,6 +52,7 @@ def run(arguments: Sequence[str], summary: str) -> None:
 
 
 def _groups(rows: Iterable[list[int]], symbols: int) -> Iterator[list[list[int]]]:
+    """Yield the strings in groups of about this many symbols, counting their padding."""
     group: list[list[int]] = []
     longest = 1
     try:
@@ -72,6 +73,7 @@ def _groups(rows: Iterable[list[int]], symbols: int) -> Iterator[list[list[int]]
 
 
 def _table(record: dict[str, Any]) -> str:
+    """Return one string's verdict, and a line of labels for each of its positions."""
     tokens, steps = record["tokens"], len(record["next"])
     verdict = "accepted" if record["accepted"] else "rejected: it ends too soon"
     if steps <= len(tokens):
@@ -79,9 +81,9 @@ def _table(record: dict[str, Any]) -> str:
     if record.get("log_probability") is not None:
         verdict += f", with log-probability {record['log_probability']:.4f}"
     has_labels = "states" in record
-    rows = [["t", "symbol", *["state", "stack"] * has_labels, "may follow"]]
+    rows = [["t", "symbol", *(["state", "stack"] if has_labels else []), "may follow"]]
     for step, symbol in enumerate(["", *tokens][:steps]):
-        following = record["next"][step] + ["<end>"] * record["can_end"][step]
+        following = record["next"][step] + (["<end>"] if record["can_end"][step] else [])
         if "end_probability" in record:
             shares = [*record["next_probabilities"][step], record["end_probability"][step]]
             following = [f"{name} ({p:.3g})" for name, p in zip(following, shares, strict=False)]

@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdabench.cli import tables
-from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import CommandParser, positive
-from pdabench.cli.trials import add_executor_options, executor_of
+from pdabench.cli.sweeps import add_executor_options, executor_of
+from pdabench.cli.tables import prints_to_stderr
 from pdabench.config.fields import as_list
 from pdabench.errors import InputError
 from pdabench.experiments.request import Request
-from pdabench.experiments.suite_file import SCALES, read_suite
+from pdabench.experiments.suite import SCALES, read_suite
 from pdabench.util.start_up import heavy_imports
 from pdabench.util.wording import counted, listed
 from pdabench.util.yaml_text import parse_yaml
 
 if TYPE_CHECKING:
     from pdabench.analysis.cells import Cell
-    from pdabench.experiments.cell_cost import Cost
     from pdabench.experiments.comparison import SuiteComparison
+    from pdabench.experiments.cost import Cost
 
 
 def _parser(summary: str) -> CommandParser:
@@ -55,7 +55,7 @@ def _parser(summary: str) -> CommandParser:
     return parser
 
 
-def run(arguments: Sequence[str], summary: str) -> int:
+def compare_command(arguments: Sequence[str], summary: str) -> int:
     parser = _parser(summary)
     options = parser.read(arguments)
     executor, out = executor_of(options), Path(options.out).expanduser()
@@ -65,10 +65,10 @@ def run(arguments: Sequence[str], summary: str) -> int:
         for names in (options.languages, options.backbones)
     )
     suite = read_suite(options.suite, options.scale)
-    given = parser.settings | {name: count for name, count in counts.items() if count}
+    overrides = parser.settings | {name: count for name, count in counts.items() if count}
     varied, results = _varied(options.vary), [Path(name).expanduser() for name in options.results]
     request = Request(
-        suite, backbones, languages, given, varied, options.only, options.retrain, results
+        suite, backbones, languages, overrides, varied, options.only, options.retrain, results
     )
     suite.chosen_languages(languages)
     with prints_to_stderr():
@@ -119,7 +119,7 @@ def _print_plan(
     as_json: bool,
 ) -> None:
     from pdabench.experiments.comparison import summary_of
-    from pdabench.experiments.executors.cost import timed_device
+    from pdabench.experiments.cost import timed_device
 
     suite, jobs = comparison.request.suite, jobs or comparison.default_jobs
     device = timed_device([plan.config for plan in comparison.plans])

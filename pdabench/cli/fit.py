@@ -1,12 +1,14 @@
-"""`pdabench fit`"""
+"""`pdabench fit`, and `pdabench keys`, which lists its config keys."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 
-from pdabench.cli.output import prints_to_stderr
-from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
-from pdabench.config.keys import FIELDS
+from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, explanation
+from pdabench.cli.tables import print_result, prints_to_stderr
+from pdabench.config.keys import FIELDS, SECTIONS
 from pdabench.config.resolve import resolve
+from pdabench.errors import InputError, suggest
 from pdabench.util.start_up import heavy_imports
 from pdabench.util.yaml_text import dump_yaml
 
@@ -17,7 +19,7 @@ _COMMON_KEYS = (
 )
 
 
-def run(arguments: Sequence[str], summary: str) -> None:
+def fit_command(arguments: Sequence[str], summary: str) -> None:
     parser = CommandParser(
         "fit",
         "--config FILE [--KEY VALUE]...",
@@ -38,7 +40,6 @@ def run(arguments: Sequence[str], summary: str) -> None:
         return
 
     with heavy_imports():
-        from pdabench.cli.tables import print_result
         from pdabench.training.fit import fit
 
     with prints_to_stderr():
@@ -61,3 +62,13 @@ def _as_flags(arguments: Sequence[str]) -> Iterator[str]:
             is_value = not (is_switch and following.startswith("--"))
             word = word if is_value else f"{word}=true"
         yield word
+
+
+def keys_command(arguments: Sequence[str], summary: str) -> None:
+    parser = CommandParser("keys", "[WORD]", summary, "pdabench keys model")
+    parser.add_argument("word", nargs="?", metavar="WORD", help="list only keys that contain it")
+    word = (parser.read(arguments).word or "").lstrip("-")
+    if not (keys := [key for key in FIELDS if word in key]):
+        raise InputError(f"no config key contains {word!r}. {suggest(word, [*SECTIONS, *FIELDS])}")
+    for key in keys:
+        print(textwrap.fill(f"--{key:<32} {explanation(key)}", 100, subsequent_indent=" " * 35))

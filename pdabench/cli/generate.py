@@ -16,13 +16,13 @@ from pdabench.data.splits import Splits, describe
 from pdabench.errors import InputError
 from pdabench.experiments.cell_data import cell_splits
 from pdabench.experiments.cell_plan import CellPlan
-from pdabench.experiments.suite_file import SCALES, read_suite
+from pdabench.experiments.suite import SCALES, read_suite
 from pdabench.formal.strings import Strings
 from pdabench.runs.migrations import current_dataset_keys
 from pdabench.util.storage import json_text, read_json, replacing_together
 
 
-def run(arguments: Sequence[str], summary: str) -> None:
+def generate_command(arguments: Sequence[str], summary: str) -> None:
     parser = CommandParser(
         "generate",
         "(--data.language NAME | --suite NAME --languages A) [--seed N] --out DIR",

@@ -29,7 +29,7 @@ _MOST_TRANSITIONS_SHOWN = 30
 _PICTURES = ("svg", "pdf", "png")
 
 
-def run(arguments: Sequence[str], summary: str) -> None:
+def inspect_command(arguments: Sequence[str], summary: str) -> None:
     usage = "--data.language NAME [--data.KEY VALUE]... [--draw FILE] [--json]"
     parser = CommandParser(
         "inspect",

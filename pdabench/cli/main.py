@@ -35,6 +35,13 @@ COMMANDS = {
     "dashboard": "Create or update the W&B workspace.",
     "reproduce": "Run and draw one of the paper's tables or figures.",
 }
+"""Each is the function `NAME_command`, in the module of its name or the one that is given below."""
+_SHARED_MODULES = {
+    **dict.fromkeys(("test", "predict", "score"), "evaluation"),
+    **dict.fromkeys(("probe", "falsify"), "interpretation"),
+    **dict.fromkeys(("sweep", "reproduce", "dashboard"), "sweeps"),
+    "keys": "fit",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -63,7 +70,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
         raise InputError(f"{name!r} is not a command. {suggest(name, COMMANDS)}")
     else:
         with provenance.carrying_out(shlex.join(["pdabench", *arguments])):
-            return import_module(f"pdabench.cli.{name}").run(arguments[1:], COMMANDS[name]) or 0
+            module = import_module(f"pdabench.cli.{_SHARED_MODULES.get(name, name)}")
+            return getattr(module, f"{name}_command")(arguments[1:], COMMANDS[name]) or 0
     return 0
 
 
@@ -77,6 +85,7 @@ def _help() -> str:
 
 
 def _status_of(error: BaseException) -> int:
+    """Print an expected error, and return its exit status. Any other is raised again."""
     if interrupts.received:
         _say(f"stopped by {signal.Signals(interrupts.received[0]).name}; what was saved is intact")
         return 128 + interrupts.received[0]
@@ -113,12 +122,12 @@ def _say(message: str, everywhere: bool = False) -> None:
 
 
 def _show_warnings_plainly() -> None:
-    others = warnings.showwarning
+    show_as_usual = warnings.showwarning
     said: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
         if not issubclass(category, PdabenchWarning):
-            others(message, category, *rest, **more)
+            show_as_usual(message, category, *rest, **more)
         elif str(message) not in said:
             said.add(str(message))
             _say(f"warning: {message}")

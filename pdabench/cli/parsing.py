@@ -66,6 +66,7 @@ class CommandParser(argparse.ArgumentParser):
             )
 
     def add_run(self, several: bool = False) -> None:
+        """Add the arguments of a command that opens stored runs."""
         if several:
             self.add_argument(
                 "runs", nargs="+", metavar="RUN", help="a run folder, or a folder of them"
@@ -103,6 +104,7 @@ class CommandParser(argparse.ArgumentParser):
         return self.parse_args(list(arguments))
 
     def language_config(self) -> Config:
+        """Return the config that the flags give, which must be of a task with a language."""
         if not (config := resolve(self.settings)).definition.has_language:
             raise InputError(f"`{self.prog}` needs a language, and the task {config.task} has none")
         return config
@@ -126,7 +128,8 @@ def explanation(key: str) -> str:
     field = FIELDS[key]
     choices = re.findall(r"(?<!class )'([\w/-]+)'", str(field.annotation))
     listed = " | ".join(dict.fromkeys(re.sub("/.*", "/NAME", choice) for choice in choices))
+    text = f"{field.description}: {listed}" if listed else str(field.description)
+    if field.default is None:
+        return text
     default = json.dumps(field.default).replace('"', "")
-    return f"{field.description}{listed and ': '}{listed}" + f" (default: {default})" * (
-        field.default is not None
-    )
+    return f"{text} (default: {default})"

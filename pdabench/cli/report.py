@@ -9,7 +9,7 @@ from pdabench.errors import InputError, suggest, warn
 from pdabench.util.wording import counted
 
 
-def run(arguments: Sequence[str], summary: str) -> None:
+def report_command(arguments: Sequence[str], summary: str) -> None:
     parser = CommandParser(
         "report",
         "DIR... --out FILE.html [--export DIR]",
@@ -39,18 +39,20 @@ def run(arguments: Sequence[str], summary: str) -> None:
     from pdabench.pages.report.page import build_report
     from pdabench.runs.finished import find_runs
 
-    searched = SEARCHED if options.searched is None else _keys(options.searched)
-    found = find_runs([Path(folder) for folder in options.folders])
-    page = build_report(found, max(0, options.details), searched)
+    searched = SEARCHED if options.searched is None else _searched_keys(options.searched)
+    collection = find_runs([Path(folder) for folder in options.folders])
+    page = build_report(collection, max(0, options.details), searched)
     page.write(Path(options.out), Path(options.export) if options.export else None)
-    for run in found.runs:
+    for run in collection.runs:
         for path, why in run.left_out.items():
             warn(f"{path} is left out: {why}")
-    left_out = f"; {len(found.problems)} others are listed as left out" if found.problems else ""
-    print(f"{options.out} compares {counted(len(found.runs), 'run')}{left_out}")
+    left_out = (
+        f"; {len(collection.problems)} others are listed as left out" if collection.problems else ""
+    )
+    print(f"{options.out} compares {counted(len(collection.runs), 'run')}{left_out}")
 
 
-def _keys(text: str) -> list[str]:
+def _searched_keys(text: str) -> list[str]:
     keys = [] if text == "none" else text.replace(",", " ").split()
     for key in keys:
         if key not in DEFAULTS:

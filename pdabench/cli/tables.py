@@ -1,7 +1,9 @@
-"""Prints tables in the terminal."""
+"""Prints results in the terminal, and keeps standard output for them alone."""
 
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -31,6 +33,7 @@ def console() -> Console:
 
 
 def table(*columns: str, text_columns: int = 1) -> Table:
+    """Return an empty table. The first `text_columns` are aligned left, and the others right."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, column in enumerate(columns):
         result.add_column(
@@ -40,6 +43,7 @@ def table(*columns: str, text_columns: int = 1) -> Table:
 
 
 def title(config: Config) -> str:
+    """Name a run by its data, its model and its seed."""
     parts = [model_label(config), decomposition_label(config), f"seed {config.seed}"]
     return f"{data_label(config)}: {', '.join(filter(None, parts))}"
 
@@ -57,24 +61,25 @@ def print_result(result: Scores, config: Config, last_line: str = "") -> None:
 def print_scores(
     result: Scores, heading: str, phases: Sequence[str] = (), last_lines: Sequence[str] = ()
 ) -> None:
+    """Print each metric beside its baseline, then the main breakdowns and the notes."""
     out = console()
     out.print(f"\n{heading}\n", style="bold")
     columns = {"test": result.test, "baseline": result.baseline, "causal best": result.ceiling}
     columns = {name: values for name, values in columns.items() if values}
-    scores = table("metric", *columns, *["from phase"] * bool(phases))
+    scores = table("metric", *columns, *(["from phase"] if phases else []))
     for name, phase in result.from_phase.items():
         mark = " †" if name in result.sees_future else ""
-        values = (f"{own[name]:.4f}" if name in own else "" for own in columns.values())
+        values = (f"{column[name]:.4f}" if name in column else "" for column in columns.values())
         scores.add_row(name + mark, *values, *([f"{phase} {phases[phase]}"] if phases else []))
     out.print(scores)
     for grouping, metric, heading in _DETAILS:
-        ours, baseline = (
+        by_group, baseline = (
             result.breakdown[side].get(grouping, {}).get(metric, {})
             for side in ("test", "baseline")
         )
-        if ours:
+        if by_group:
             detail = table(heading, metric, "baseline")
-            for group, value in ours.items():
+            for group, value in by_group.items():
                 detail.add_row(group, f"{value:.4f}", f"{baseline[group]:.4f}")
             out.print()
             out.print(detail)
@@ -91,8 +96,8 @@ def print_table(shown: "PageTable") -> None:
     for part, columns in enumerate(_parts_that_fit(shown, words, out.width)):
         printed = table(*(shown.columns[column] for column in columns), text_columns=words)
         printed.padding = (0, 0, 0, 0)
-        for column, own in zip(columns[words:], printed.columns[words:], strict=True):
-            own.min_width = _width_of(shown, column)
+        for column, printed_column in zip(columns[words:], printed.columns[words:], strict=True):
+            printed_column.min_width = _width_of(shown, column)
         for number, row in enumerate(shown.rows):
             styles = ("bold" if (number, column) in shown.bold else "" for column in columns)
             printed.add_row(*map(Text, (row[column] for column in columns), styles))
@@ -109,8 +114,26 @@ def _parts_that_fit(shown: "PageTable", names: int, width: int) -> list[list[int
     """Share out a table's columns. Each part repeats the first `names`, which name the rows."""
     parts = [list(range(names))]
     for column in range(names, len(shown.columns)):
-        needed = sum(_width_of(shown, own) + 1 for own in [*parts[-1], column]) - 1
+        needed = sum(_width_of(shown, other) + 1 for other in [*parts[-1], column]) - 1
         if needed > width and len(parts[-1]) > names:
             parts.append(list(range(names)))
         parts[-1].append(column)
     return parts
+
+
+_OUT, _ERR = 1, 2
+
+
+@contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Meanwhile, send whatever a user's class or its libraries print to standard error."""
+    sys.stdout.flush()
+    kept = os.dup(_OUT)
+    os.dup2(_ERR, _OUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, _OUT)
+        os.close(kept)

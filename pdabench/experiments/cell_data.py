@@ -14,14 +14,16 @@ def cell_splits(plan: CellPlan, language: Language) -> Splits:
     """Return the three splits, the long test, and any draws for the excess cross-entropy."""
     config, seed = plan.config, plan.config.data_seed
     heads = config.definition.tested_objectives(config.phases)
-    own = load_splits(language, config.data, seed, "recognize" in heads)
-    parts = dict(own.parts)
+    splits = load_splits(language, config.data, seed, "recognize" in heads)
+    parts = dict(splits.parts)
     builders = {"test": SplitBuilder(language, config.data, seed, False)}
     if plan.long_test:
         longer = resolve(plan.settings | plan.long_test).data
         builder = SplitBuilder(language, longer, seed, "recognize" in heads)
         try:
-            parts[export.LONG] = builder.build_other_test(own.seen(language.alphabet), True)["test"]
+            parts[export.LONG] = builder.build_other_test(splits.seen(language.alphabet), True)[
+                "test"
+            ]
             builders[export.LONG] = builder
         except InputError as error:
             warn(f"{plan.language} has no `long` test: {error}")

@@ -85,8 +85,8 @@ def others_cells(path: Path, suite: Suite, plans: Sequence[CellPlan]) -> list[Ce
         content = check_format(path, with_texts(parsed, _printable), FORMAT)
     except (json.JSONDecodeError, RecursionError) as error:
         raise DamagedFileError(f"{path} is damaged: {error}") from None
-    own = {"runs": [], "is_stored": True, "is_asked": False, "source": _printable(path.name)}
-    cells = [cell.model_copy(update=own) for cell in _cells_in(content, path)]
+    marks = {"runs": [], "is_stored": True, "is_asked": False, "source": _printable(path.name)}
+    cells = [cell.model_copy(update=marks) for cell in _cells_in(content, path)]
     if problem := next(_problems_of(cells), ""):
         raise DamagedFileError(f"{path} is damaged: {problem}")
     if content["format"] > 1 and (version := content.get("suite_version")) != suite.version:
@@ -127,6 +127,7 @@ def code_change_since(cell: Cell, source: str | None = None) -> str:
 
 
 def _problems_of(cells: Sequence[Cell]) -> Iterator[str]:
+    """Yield what is wrong with the cells of a file that someone else wrote."""
     rows = [(cell.backbone, repr(cell.changed)) for cell in cells]
     if len(set(rows)) > _MOST_ROWS:
         yield f"it has {len(set(rows)):,} rows; the limit is {_MOST_ROWS}"
@@ -153,16 +154,15 @@ def _problems_of(cells: Sequence[Cell]) -> Iterator[str]:
 
 def _mismatch(cell: Cell, plans: Sequence[CellPlan]) -> str:
     """Say why a cell cannot be ranked with those that are asked for, or return ""."""
-    name, ours = (
-        f"{cell.backbone} on {cell.language}",
-        [p for p in plans if p.language == cell.language],
-    )
-    plan = next((plan for plan in ours if plan.conditions == cell.conditions), None)
+    name = f"{cell.backbone} on {cell.language}"
+    plans = [plan for plan in plans if plan.language == cell.language]
+    plan = next((plan for plan in plans if plan.conditions == cell.conditions), None)
     if plan is None or (cell.metric, cell.target) != (plan.method.metric, plan.method.stop_at):
-        theirs, own = (settings_in_words(one.changed) or "the suite's" for one in (cell, ours[0]))
+        there = settings_in_words(cell.changed) or "the suite's"
+        here = settings_in_words(plans[0].changed) or "the suite's"
         how = (
-            f"{theirs} there, and {own} here"
-            if theirs != own
+            f"{there} there, and {here} here"
+            if there != here
             else "its suite file or scale differs"
         )
         return f"{name} was made under other settings ({how})"

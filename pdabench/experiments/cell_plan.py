@@ -103,7 +103,7 @@ class CellPlan:
 
     @property
     def search_seed(self) -> int:
-        """It is past any seed that can be scored."""
+        """The seed of the search, which is never used for scoring."""
         return self.config.seed + _SEARCH_SEED
 
     def at_depth(self, layers: int) -> Config:

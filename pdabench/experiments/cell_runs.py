@@ -76,8 +76,10 @@ class CellRuns:
         self.trials()
         waiting = {key: trial for key, trial in self._trials.items() if not trial.has_ended}
         depths = [c.layers for (c, _), t in waiting.items() if not t.folder.result_path.exists()]
+        if self._failure():
+            return []
         is_searching = bool(waiting) and self._search().picked is None
-        return [] if self._failure() else [*depths, *[None] * len(self.seeds) * is_searching]
+        return [*depths, *(None for _ in self.seeds if is_searching)]
 
     def steps_trained(self) -> int:
         """Return the optimizer steps that this command took for the runs that it finished."""
@@ -101,21 +103,22 @@ class CellRuns:
                 return state
 
     def _trial(self, choice: Choice, seed: int) -> Trial:
+        """Return the trial of this depth, learning rate and seed. It is planned on first use."""
         if (choice, seed) in self._trials:
             return self._trials[choice, seed]
-        plan, own = (
-            self.plan,
-            {"model.layers": choice.layers, "model.lr": choice.rate, "seed": seed},
-        )
-        names = {"language": plan.language, "backbone": plan.backbone}
-        settings = plan.settings | own | ({"trainer.compile": True} if self.compiles else {})
-        (trial,) = plan_trials([(names | plan.changed | own, settings)], self._out)
+        plan = self.plan
+        chosen = {"model.layers": choice.layers, "model.lr": choice.rate, "seed": seed}
+        parameters = {"language": plan.language, "backbone": plan.backbone} | plan.changed | chosen
+        settings = plan.settings | chosen | ({"trainer.compile": True} if self.compiles else {})
+        (trial,) = plan_trials([(parameters, settings)], self._out)
         trial.name, trial.is_picked = f"{plan.backbone} on {plan.language}", seed in self.seeds
         trial.code, trial.search = versions_of(plan.code_parts), digest(plan.method.rates)[:8]
         if plan.settings["model.backbone"] != plan.backbone:
             trial.model_name = plan.backbone
-        self.reused += trial.status == "done"
-        self._untrained += [trial] * (trial.status == "waiting")
+        if trial.status == "done":
+            self.reused += 1
+        elif trial.status == "waiting":
+            self._untrained.append(trial)
         # The folder is of today's code, which would diverge again. For format 1 that is not known.
         cause = self._causes.get(trial.folder.path.name, "")
         has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()
@@ -177,14 +180,15 @@ class CellRuns:
                 lr=choice.rate,
                 layers=choice.layers,
                 seed=self.plan.search_seed,
-                val=found and sign * (found.score or 0),
-                long_val=found and found.long_score and sign * found.long_score,
-                steps=int(found.steps) if found and found.solved else None,
+                val=validation and sign * (validation.score or 0),
+                long_val=validation and validation.long_score and sign * validation.long_score,
+                steps=int(validation.steps) if validation and validation.solved else None,
             )
-            for choice, found in sorted(self._searched.items())
+            for choice, validation in sorted(self._searched.items())
         ]
 
     def _add_scores(self, cell: Cell) -> None:
+        """Fill in the results of the scored seeds, or else the cell's error."""
         _, picked, is_at_an_edge = self._search()
         if (failure := self._failure()) or picked is None:
             cell.error = failure or "it diverged at every learning rate that was tried"
@@ -208,7 +212,12 @@ class CellRuns:
 
         tests = [(name, test) for run in runs for name, test in self._tests_of(run).items()]
         for name in dict(tests):
-            lengths = [int(n) for own, t in tests if own == name for n in t.data["test"]["lengths"]]
+            lengths = [
+                int(n)
+                for test_name, test in tests
+                if test_name == name
+                for n in test.data["test"]["lengths"]
+            ]
             lengths += self._shipped.lengths.get(name, ()) if self._shipped else ()
             cell.lengths[name] = (min(lengths), max(lengths))
         cell.notes += _non_finite_notes(cell)
@@ -250,8 +259,9 @@ class CellRuns:
         return "failed" if any(cause.startswith(FALSIFY_FAILED) for cause in causes) else "not run"
 
     def _long_of(self, run: FinishedRun) -> Retest | None:
-        own = settings_of(run.config)
-        changed = {key: value for key, value in self.long_test.items() if value != own[key]}
+        """Return the run's stored long test, if today's code made it."""
+        trained = settings_of(run.config)
+        changed = {key: value for key, value in self.long_test.items() if value != trained[key]}
         tests = (test for test in run.other_tests if is_of_todays_code(test.source, "tests"))
         return next((test for test in tests if test.settings == changed), None)
 
@@ -260,12 +270,12 @@ class CellRuns:
         return {"same": run.result} | ({"long": long} if long else {})
 
     def _seed_result(self, run: FinishedRun) -> SeedResult:
-        method, tests, found = self.plan.method, self._tests_of(run), _default_search_of(run)
-        curve, steps = (
-            validation_curve(run, method.metric),
-            solved_at(run, method.metric, method.stop_at),
-        )
-        ours, baseline = (
+        method, tests = self.plan.method, self._tests_of(run)
+        falsification = _default_search_of(run)
+        mistakes = falsification.counterexamples if falsification else []
+        curve = validation_curve(run, method.metric)
+        steps = solved_at(run, method.metric, method.stop_at)
+        by_length, baseline = (
             curve_of([*tests.values()], method.metric, of) for of in ("test", "baseline")
         )
         positions = (test.non_finite_from for test in tests.values())
@@ -277,14 +287,12 @@ class CellRuns:
             steps=steps,
             is_rising=steps is None and bool(why_not_levelled(curve)),
             non_finite_from=min((n for n in positions if n is not None), default=None),
-            counterexample=next(
-                (own.in_brief for own in (found.counterexamples if found else ())), None
-            ),
+            counterexample=mistakes[0].in_brief if mistakes else None,
             counterexample_search=self._search_outcome(run),
             by_step=[(p.steps, round(1 - p.score if is_a_cost else p.score, 4)) for p in curve],
             by_length={
                 n: (round(length, 1), round(score, 4), round(baseline[n][1], 4))
-                for n, (length, score) in ours.items()
+                for n, (length, score) in by_length.items()
             },
         )
 
@@ -305,7 +313,8 @@ def _at_the_baseline(seed: int, others: list[SeedResult]) -> SeedResult:
 
 
 def _default_search_of(run: FinishedRun) -> Falsification | None:
-    searches = (each for each in run.falsifications if not each.source.settings)
+    """Return the run's counterexamples at the default limits, if today's code found them."""
+    searches = (search for search in run.falsifications if not search.source.settings)
     return next((s for s in searches if is_of_todays_code(s.source, "counterexamples")), None)
 
 

@@ -13,7 +13,7 @@ from pdabench.data.batching import Request
 from pdabench.errors import InputError, PdabenchWarning, warn
 from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
-from pdabench.experiments.executors.cost import small_sample
+from pdabench.experiments.cost import small_sample
 from pdabench.interpret.falsifying.run import why_not_falsifiable
 from pdabench.models.budget import NEAR_ENOUGH
 from pdabench.models.hardware import trains_on_gpu

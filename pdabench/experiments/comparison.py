@@ -10,11 +10,11 @@ from pdabench.analysis.cells import FORMAT, Cell, by_language, ranked
 from pdabench.analysis.suite_summary import summaries_of
 from pdabench.analysis.variants import with_variants
 from pdabench.errors import InputError, warn
-from pdabench.experiments.cell_cost import Cost, costs_of
 from pdabench.experiments.cell_files import code_change_since, others_cells
 from pdabench.experiments.cell_plan import CellPlan
 from pdabench.experiments.cell_runs import CellRuns
 from pdabench.experiments.checks import check_cells
+from pdabench.experiments.cost import Cost, costs_of
 from pdabench.experiments.executors.executor import Executor
 from pdabench.experiments.executors.local import default_jobs
 from pdabench.experiments.executors.trials import Trial
@@ -116,26 +116,30 @@ class SuiteComparison:
 
     def _table(self, earlier_rows: Sequence[Cell]) -> list[Cell]:
         """Return the whole table, by language, with the cells that were asked for first."""
-        request, ours = self.request, [*self._asked(), *earlier_rows]
+        request, local_cells = self.request, [*self._asked(), *earlier_rows]
         if not (request.retrain or request.only):
-            ours += self._all_shipped.beside(request.suite, ours)
-        theirs = [_unranked_if_on_other_data(cell, ours) for cell in self._from_files]
-        cells = with_variants([*ours, *theirs], request.varied)
-        return [cell for own in grouped_by(cells, lambda c: c.language).values() for cell in own]
+            local_cells += self._all_shipped.beside(request.suite, local_cells)
+        from_files = [_unranked_if_on_other_data(cell, local_cells) for cell in self._from_files]
+        cells = with_variants([*local_cells, *from_files], request.varied)
+        return [
+            cell for group in grouped_by(cells, lambda c: c.language).values() for cell in group
+        ]
 
 
-def _unranked_if_on_other_data(cell: Cell, ours: Sequence[Cell]) -> Cell:
+def _unranked_if_on_other_data(cell: Cell, local_cells: Sequence[Cell]) -> Cell:
     """Check someone else's row by its baselines, which a seed's strings alone decide."""
     rivals = (
-        o for o in ranked(ours) if (o.language, o.conditions) == (cell.language, cell.conditions)
+        o
+        for o in ranked(local_cells)
+        if (o.language, o.conditions) == (cell.language, cell.conditions)
     )
     baselines = {s.seed: s.baselines for o in rivals for s in o.seeds if not s.has_diverged}
     for seed in cell.seeds:
-        for test, theirs in seed.baselines.items():
-            here = baselines.get(seed.seed, {}).get(test, theirs)
-            if not (cell.is_unranked or seed.has_diverged) and abs(theirs - here) > _ROUNDING:
+        for test, there in seed.baselines.items():
+            here = baselines.get(seed.seed, {}).get(test, there)
+            if not (cell.is_unranked or seed.has_diverged) and abs(there - here) > _ROUNDING:
                 return cell.unranked_because(
-                    f"its seed {seed.seed} has a baseline of {theirs:.4f} on `{test}`, and here "
+                    f"its seed {seed.seed} has a baseline of {there:.4f} on `{test}`, and here "
                     f"that is {here:.4f}, which means other strings or another metric"
                 )
     return cell
@@ -162,7 +166,11 @@ def summary_of(suite: Suite, cells: Sequence[Cell], steps_trained: int = 0) -> d
         | {"command": without_paths(made_by["command"]), "suite_version": suite.version},
         "steps_trained": steps_trained,
         "summary": [row._asdict() for row in summaries_of(cells)],
-        "cells": [own.summary(cell) for own in by_language(cells).values() for cell in own.cells],
+        "cells": [
+            results.summary(cell)
+            for results in by_language(cells).values()
+            for cell in results.cells
+        ],
     }
 
 

@@ -89,8 +89,8 @@ class Request:
         lacking = [k for k in arguments if not takes_argument(config.model, k.split(".", 2)[2])]
         varied = {key: values for key, values in self.varied.items() if key not in lacking}
         for values in product(*varied.values()):
-            own = dict(zip(varied, values, strict=True))
-            plan = self.suite.plan(language, backbone, self.given | own)
+            combination = dict(zip(varied, values, strict=True))
+            plan = self.suite.plan(language, backbone, self.given | combination)
             plan.key  # noqa: B018 - a class that cannot be imported is refused here
             yield plan
 
@@ -107,7 +107,9 @@ def _refuse_repeats(plans: Sequence[CellPlan]) -> None:
     rows = grouped_by(plans, lambda plan: digest([plan.backbone, plan.changed])).values()
     for first_row, *same in grouped_by(rows, lambda row: tuple(p.key for p in row)).values():
         if same:
-            one, other = (settings_in_words(row[0].changed) for row in (first_row, same[0]))
+            first_variant, other = (
+                settings_in_words(row[0].changed) for row in (first_row, same[0])
+            )
             raise InputError(
-                f"--vary: {same[0][0].backbone} is the same with {one} as with {other}"
+                f"--vary: {same[0][0].backbone} is the same with {first_variant} as with {other}"
             )

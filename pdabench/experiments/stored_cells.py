@@ -41,9 +41,11 @@ class ShippedCells:
 
     def beside(self, suite: Suite, shown: Sequence[Cell]) -> list[Cell]:
         """Return the shipped cells of all other backbones that were trained as one `shown` was."""
-        keys, found = {cell.key for cell in shown}, list[Cell]()
+        keys, others = {cell.key for cell in shown}, list[Cell]()
         taken = {
-            (cell.language, cell.backbone, cell.conditions) for cell in shown if not _own_keys(cell)
+            (cell.language, cell.backbone, cell.conditions)
+            for cell in shown
+            if not _backbone_settings(cell)
         }
         for cell in {(cell.language, cell.conditions): cell for cell in shown}.values():
             for alike in self.made_under(cell.conditions):
@@ -51,8 +53,8 @@ class ShippedCells:
                     continue
                 with suppress(InputError):
                     plan = _plan_like(cell, suite, alike.backbone)
-                    found += filter(None, [self.find(plan)])
-        return found
+                    others += filter(None, [self.find(plan)])
+        return others
 
     def made_under(self, conditions: str) -> list[Cell]:
         """Return the shipped cells with these conditions, whatever today's code would give."""
@@ -60,7 +62,7 @@ class ShippedCells:
 
 
 def _plan_like(cell: Cell, suite: Suite, backbone: str) -> CellPlan:
-    """Return the plan of another backbone under a cell's settings, but for those of its own."""
+    """Return the plan of another backbone under those of a cell's settings that all share."""
     shared = {key: v for key, v in cell.changed.items() if not key.startswith(OF_A_BACKBONE)}
     with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
         return suite.plan(cell.language, backbone, shared)
@@ -68,16 +70,21 @@ def _plan_like(cell: Cell, suite: Suite, backbone: str) -> CellPlan:
 
 def _row_of(cell: Cell | CellPlan) -> str:
     """Return what is equal for a cell and one that takes its place in a table."""
-    return digest([cell.language, cell.backbone, _own_keys(cell), cell.conditions])
+    return digest([cell.language, cell.backbone, _backbone_settings(cell), cell.conditions])
 
 
-def _own_keys(cell: Cell | CellPlan) -> Settings:
+def _backbone_settings(cell: Cell | CellPlan) -> Settings:
     return {key: value for key, value in cell.changed.items() if key.startswith(OF_A_BACKBONE)}
 
 
 def _at_any_limit(cell: Cell | CellPlan) -> str:
     """Return what is equal for a cell and the same cell under another `--steps`."""
     return digest([cell.language, cell.backbone, cell.changed | {"steps": None}])
+
+
+def _places_of(cell: Cell | CellPlan) -> set[str]:
+    """Return digests of which a cell shares at least one with any cell that replaces it."""
+    return {_row_of(cell), _at_any_limit(cell), cell.key}
 
 
 class EarlierCells:
@@ -93,40 +100,41 @@ class EarlierCells:
         Under `--only`, they must be of the backbones that are asked for. One whose name has been
         given to another model is dropped for good.
         """
-        suite, only = request.suite, request.only
-        replaced, found = (
-            {name for plan in asked for name in (_row_of(plan), _at_any_limit(plan), plan.key)},
-            [],
-        )
-        names = {plan.backbone for plan in asked}
+        suite, names = request.suite, {plan.backbone for plan in asked}
+        replaced = {place for plan in asked for place in _places_of(plan)}
+        shown = []
         for cell in list(self._cells):
-            if {_row_of(cell), _at_any_limit(cell), cell.key} & replaced or (
-                only and cell.backbone not in names
-            ):
+            is_asked = cell.backbone in names
+            if _places_of(cell) & replaced or (request.only and not is_asked):
                 continue
             runs = [self._out / "runs" / name for name in cell.runs]
-            if cell.backbone in names and _is_another_model(
-                suite, asked[0].language, cell, runs[0]
-            ):
-                self._cells.remove(cell)
-                warn(
-                    f"the earlier row of {cell.backbone} on {cell.language} is dropped, since "
-                    f"that name is now another model's. `--languages {cell.language}` trains it."
-                )
-                continue
-            if not _belongs_to(suite, cell):
-                continue
+            folder, row = (
+                RunFolder(runs[0]),
+                f"the earlier row of {cell.backbone} on {cell.language}",
+            )
             try:
-                config = (folder := RunFolder(runs[0])).config()
+                config = folder.config()
                 change = code_change_since(cell, folder.record()["source"])
             except InputError as error:
                 change = str(error)
-            if change:
-                warn(f"the earlier row of {cell.backbone} on {cell.language} is left out: {change}")
+            if (
+                not change
+                and is_asked
+                and _is_another_model(suite, asked[0].language, cell, folder)
+            ):
+                self._cells.remove(cell)
+                warn(
+                    f"{row} is dropped, since that name is now another model's. "
+                    f"`--languages {cell.language}` trains it."
+                )
+            elif not _belongs_to(suite, cell):
                 continue
-            notes = [*cell.notes, *_edits_since(folder, config)]
-            found.append(cell.model_copy(update={"runs": list(map(str, runs)), "notes": notes}))
-        return found
+            elif change:
+                warn(f"{row} is left out: {change}")
+            else:
+                notes = [*cell.notes, *_edits_since(folder, config)]
+                shown.append(cell.model_copy(update={"runs": list(map(str, runs)), "notes": notes}))
+        return shown
 
     def add(self, suite: Suite, cells: Sequence[Cell]) -> None:
         """Keep newly trained cells, in place of earlier ones with their names and conditions."""
@@ -139,21 +147,22 @@ class EarlierCells:
         write_cells(list(kept.values()), self._path, with_runs=True)
 
 
-def _is_another_model(suite: Suite, language: str, cell: Cell, run: Path) -> bool:
+def _is_another_model(suite: Suite, language: str, cell: Cell, folder: RunFolder) -> bool:
     """Return whether the cell's name would no longer make its run, so that a row would mix two.
 
     `language` is any of the suite's, which need not have the cell's own.
     """
     try:
-        today = suite.plan(language, cell.backbone, _own_keys(cell)).config
+        today = suite.plan(language, cell.backbone, _backbone_settings(cell)).config
         keys = {key: settings_of(today)[key] for key in OF_A_BACKBONE if key != "model.layers"}
-        config = validate(settings_of((folder := RunFolder(run)).config()) | keys)
+        config = validate(settings_of(folder.config()) | keys)
         return bool(PlannedRun(config).change_since(folder))
     except InputError:
         return True
 
 
 def _belongs_to(suite: Suite, cell: Cell) -> bool:
+    """Return whether the suite still trains and tests the cell's language as it did."""
     try:
         is_listed = cell.language in suite.languages
         return is_listed and cell.conditions == _plan_like(cell, suite, "lstm").conditions

@@ -1,8 +1,10 @@
-"""A suite: the languages of a comparison, and how each backbone is trained on them."""
+"""A suite: the languages of a comparison, how each backbone is trained on them, and its file."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,8 +13,12 @@ from pdabench.config.identity import affects_result
 from pdabench.config.keys import Settings, nest
 from pdabench.config.resolve import describe_error, resolve, validate
 from pdabench.config.schema import Config
+from pdabench.config.shipped import find_file, shipped
+from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, PdabenchWarning, suggest
 from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan, Method, rates_around
+from pdabench.util.text import read_document
+from pdabench.util.yaml_text import parse_yaml
 
 _SET_BY_COMPARE = {
     "run_dir": "runs go under --out",
@@ -22,6 +28,12 @@ _SET_BY_COMPARE = {
     "model.init_from": "every backbone starts untrained",
     "model.stop_metric": "the suite's `metric` is that score",
 }
+_REPLACES = {
+    "layers": ["model.layers"],
+    "target": ["model.stop_at"],
+    "steps": ["trainer.max_epochs", "trainer.max_steps"],
+}
+"""For each key of a suite, the config keys that say the same thing."""
 _WITH_STEPS = {"model.schedule": "wsd", "trainer.limit_train_batches": 125}
 _ANY_NUMBER_OF_EPOCHS = 10**9
 _LONG_VAL_SIZE = 250
@@ -58,7 +70,7 @@ class Suite:
                     f"backbones.{name}: this name means another backbone than {other}, and a "
                     "table would show one's scores as the other's. Choose another name."
                 )
-        merged = {name: self.backbones.get(name, {}) | own for name, own in named.items()}
+        merged = {name: self.backbones.get(name, {}) | settings for name, settings in named.items()}
         return replace(self, backbones=self.backbones | merged)
 
     def chosen_languages(self, names: Sequence[str]) -> list[str]:
@@ -68,20 +80,22 @@ class Suite:
                 raise InputError(f"--languages: the suite {self.name} has no {name!r}. {hint}")
         return list(names or self.languages)
 
-    def plan(self, language: str, backbone: str, given: Settings) -> CellPlan:
-        """Return a cell's plan. The settings that the user has `given` win over the file's."""
-        if "data.language" in given or "data.file" in given:
+    def plan(self, language: str, backbone: str, overrides: Settings) -> CellPlan:
+        """Return a cell's plan. The user's `overrides` win over the file's."""
+        if "data.language" in overrides or "data.file" in overrides:
             raise InputError("the suite names the languages: pick among them with --languages")
         shared = {"wandb.group": f"compare-{self.name}"} | self.languages[language]
-        if key := next((key for key in _SET_BY_COMPARE if key in shared | given), None):
+        if key := next((key for key in _SET_BY_COMPARE if key in shared | overrides), None):
             raise InputError(f"{key}: cannot be set in a comparison: {_SET_BY_COMPARE[key]}")
         named = {"model.backbone": backbone} | self.backbones.get(backbone, {})
-        settings = overlaid(shared, named, given)
+        settings = overlaid(shared, named, overrides)
         settings = (_WITH_STEPS if "steps" in settings else {}) | settings
-        own = [key for key in settings if key.partition(".")[0] in Method.model_fields]
+        method_keys = [key for key in settings if key.partition(".")[0] in Method.model_fields]
         # A depth that the suite fixes for all backbones is the whole of its search.
-        fixed = {"layers": n} if (n := shared.get("model.layers")) and "layers" not in given else {}
-        method = _method_of({key: settings.pop(key) for key in own} | fixed)
+        fixed = (
+            {"layers": n} if (n := shared.get("model.layers")) and "layers" not in overrides else {}
+        )
+        method = _method_of({key: settings.pop(key) for key in method_keys} | fixed)
         if "model.lr" in settings:
             middle = resolve({"model.lr": settings.pop("model.lr")}).model.lr
             method = method.model_copy(update={"rates": rates_around(middle)})
@@ -93,7 +107,7 @@ class Suite:
         config = resolve(settings)
         if config.model.stop_at is not None:
             method = method.model_copy(update={"target": config.model.stop_at})
-        changed = {key: v for key, v in given.items() if affects_result(key) and key != "seeds"}
+        changed = {key: v for key, v in overrides.items() if affects_result(key) and key != "seeds"}
         return CellPlan(language, backbone, method, settings, config, changed, depths, self.version)
 
 
@@ -101,8 +115,7 @@ def overlaid(*layers: Settings) -> Settings:
     """Merge settings. Later ones win, also where they say the same thing by another key."""
     merged: Settings = {}
     for layer in layers:
-        replaced = ["model.layers"] * ("layers" in layer) + ["model.stop_at"] * ("target" in layer)
-        replaced += ["trainer.max_epochs", "trainer.max_steps"] * ("steps" in layer)
+        replaced = [key for name in layer.keys() & _REPLACES.keys() for key in _REPLACES[name]]
         merged = {key: value for key, value in merged.items() if key not in replaced}
         if "steps" in merged and layer.keys() & {"trainer.max_epochs", "trainer.max_steps"}:
             most = layer.get("trainer.max_steps")
@@ -153,3 +166,99 @@ def _check_is_fair(config: Config) -> None:
             "a comparison picks on validation strings that the test does not have, so it needs "
             "model.select_on: val and data.splits: disjoint, as under the standard protocol"
         )
+
+
+SCALES = ("quick", "full")
+
+
+def read_suite(name: str, scale: str = "quick") -> Suite:
+    """Read a shipped suite by its name, or a file by its path."""
+    if scale not in SCALES:
+        raise InputError(f"scale: {scale!r} is not valid. {suggest(scale, SCALES)}")
+    return replace(_read_with_parents(_find(name, "--suite"), name, scale, ()), source=name)
+
+
+def _read_with_parents(path: Path, name: str, scale: str, children: tuple[Path, ...]) -> Suite:
+    content = parse_yaml(read_document(path), name)
+    try:
+        top, base = _mapping(content, "a suite"), Suite(path.stem, scale)
+        if (parent := top.pop("extends", None)) is not None:
+            children = (*children, path.resolve())
+            base = _read_with_parents(_parent_of(children, parent), str(parent), scale, children)
+            base = replace(base, name=path.stem, description=f"It extends the suite {base.name}.")
+        return _suite_on_top_of(base, top)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _parent_of(children: tuple[Path, ...], name: Any) -> Path:
+    if not isinstance(name, str):
+        raise InputError(f"extends: must name one suite or file, not {name!r}")
+    beside = children[-1].parent / name
+    path = beside if beside.is_file() else _find(name, "extends")
+    if path.resolve() in children:
+        raise InputError(f"extends: {name} leads back to this file")
+    return path
+
+
+def _find(name: str, key: str) -> Path:
+    if Path(name).suffix or Path(name).is_file():
+        return find_file(name, "suites", key)
+    known = {path.stem: path for path in sorted(shipped("suites").glob("*.yaml"))}
+    if name not in known:
+        raise InputError(f"{key}: {name!r} is no suite or file. {suggest(name, known)}")
+    return known[name]
+
+
+def _suite_on_top_of(base: Suite, top: dict[str, Any]) -> Suite:
+    """Merge a file's layers. Later ones win: base, top, scale, language, language in the scale."""
+    layer = {scale: _mapping(top.pop(scale, None), scale) for scale in SCALES}[base.scale]
+    listed, backbones = (
+        top.pop("languages", None),
+        _settings_by_name(top.pop("backbones", None), "backbones"),
+    )
+    by_language = _settings_by_name(listed, "languages")
+    # A list picks among the languages of the base, and a mapping changes or adds some.
+    names = list(by_language if isinstance(listed, list) else base.languages | by_language)
+    scaled = _settings_by_name(layer.pop("languages", None), f"{base.scale}.languages")
+    if not names:
+        raise InputError("`languages` must name at least one language, with its settings")
+    if unknown := next((language for language in scaled if language not in names), None):
+        raise InputError(
+            f"{base.scale}.languages: {unknown!r} is not listed. {suggest(unknown, names)}"
+        )
+    for language, settings in by_language.items():
+        if language not in base.languages and not {"data.language", "data.file"} & settings.keys():
+            settings["data.language"] = language
+    if (version := top.pop("version", base.version)) is not None and type(version) is not int:
+        raise InputError(f"version: must be a whole number, not {version!r}")
+    descriptions = [str(part.pop("description", None) or "") for part in (top, layer)]
+    shared = overlaid(settings_from(top), settings_from(layer))
+    return replace(
+        base,
+        description=" ".join(descriptions).strip() or base.description,
+        version=version,
+        shared=overlaid(base.shared, shared),
+        languages={
+            n: overlaid(
+                base.languages.get(n, base.shared),
+                shared,
+                by_language.get(n, {}),
+                scaled.get(n, {}),
+            )
+            for n in names
+        },
+    ).with_backbones(backbones)
+
+
+def _settings_by_name(content: Any, place: str) -> dict[str, Settings]:
+    if isinstance(content, list) and all(isinstance(name, str) for name in content):
+        content = dict.fromkeys(content)
+    named = _mapping(content, place).items()
+    return {name: settings_from(_mapping(keys, f"{place}.{name}")) for name, keys in named}
+
+
+def _mapping(content: Any, place: str) -> dict[str, Any]:
+    if not isinstance(content, Mapping | None):
+        raise InputError(f"{place} must be a mapping of keys to values")
+    return {str(key): value for key, value in (content or {}).items()}

@@ -15,8 +15,7 @@ from pdabench.analysis.significance import LEVEL, rank_test
 from pdabench.analysis.statistics import estimate
 from pdabench.analysis.suite_summary import summaries_of
 from pdabench.experiments.comparison import summary_of
-from pdabench.experiments.suite import Suite
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import Suite, read_suite
 from pdabench.pages.suite.leaderboard import shipped_cells
 from pdabench.pages.suite.sentences import answer_about, answer_on
 from pdabench.pages.suite.table import suite_table

@@ -13,7 +13,7 @@ from pdabench.experiments import comparison
 from pdabench.experiments.cell_files import read_cells
 from pdabench.experiments.executors import executor, progress, worker
 from pdabench.experiments.executors.trials import plan_trials
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import read_suite
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.runs.folder import exclusive
 from pdabench.training import evaluate

@@ -9,7 +9,7 @@ import pytest
 
 import pdabench
 from pdabench.errors import InputError
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import read_suite
 from pdabench.pages.page import Answer
 from pdabench.pages.report.page import build_report
 from pdabench.runs.finished import find_runs

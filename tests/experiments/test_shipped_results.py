@@ -12,7 +12,7 @@ from pdabench.config.keys import settings_of
 from pdabench.config.resolve import validate
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.experiments.cell_files import code_change_since, read_cells
-from pdabench.experiments.suite_file import SCALES, read_suite
+from pdabench.experiments.suite import SCALES, read_suite
 from pdabench.pages.suite.leaderboard import leaderboard
 
 VERSIONS = json.loads((ROOT / "tests/suite_versions.json").read_text())
@@ -82,7 +82,7 @@ def shipped(suite, backbone, language):
 
 
 @pytest.mark.parametrize("language", ["parity", "even-pairs", "cycle-navigation", "S3", "A5"])
-def test_the_lstm_tracks_a_state_at_any_length(language):
+def test_shipped_results_say_that_the_lstm_tracks_a_state_at_any_length(language):
     seeds = shipped("state-tracking", "lstm", language).seeds
     assert sum(bool(seed.steps) and seed.scores["long"] >= 0.98 for seed in seeds) >= 7
 
@@ -96,12 +96,12 @@ def test_the_lstm_tracks_a_state_at_any_length(language):
     ],
     ids=" ".join,
 )
-def test_what_is_known_to_be_solved_is(known):
+def test_shipped_results_solve_what_is_known_to_be_solved(known):
     assert shipped(*known).solved >= 7
 
 
 @pytest.mark.parametrize("backbone", ["mamba2", "transformer", "deltanet_positive"])
-def test_what_cannot_track_parity_is_at_chance_on_longer_strings(backbone):
+def test_shipped_results_are_at_chance_on_long_parity_where_theory_says_so(backbone):
     seeds = shipped("state-tracking", backbone, "parity").seeds
     assert max(seed.scores["long"] for seed in seeds) <= 0.55
 

@@ -15,9 +15,8 @@ from wandb import wandb_agent
 import pdabench
 from pdabench.config.resolve import resolve
 from pdabench.data.sharing import sharing_data
-from pdabench.experiments.distributions import Parameter
 from pdabench.experiments.executors.local import worker_environments
-from pdabench.experiments.sweep import read_sweep
+from pdabench.experiments.sweep import Parameter, read_sweep
 from pdabench.kernels.agreement import sharing_verdicts
 
 SHIPPED = sorted((ROOT / "sweeps").rglob("*.yaml"))

@@ -68,7 +68,7 @@ def tiny_stack(tmp_path, monkeypatch):
     suite = {"extends": str(ROOT / "suites/stack.yaml"), **TINY_SUITE}
     (tmp_path / "suites").mkdir()
     (tmp_path / "suites/stack.yaml").write_text(json.dumps(suite))
-    monkeypatch.setattr("pdabench.experiments.suite_file.shipped", lambda name: tmp_path / name)
+    monkeypatch.setattr("pdabench.experiments.suite.shipped", lambda name: tmp_path / name)
     monkeypatch.setattr("pdabench.experiments.search.MOST_WIDENINGS", 0)
 
 

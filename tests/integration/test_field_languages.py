@@ -12,7 +12,7 @@ from helpers import fit_tiny
 from sympy.combinatorics import Permutation
 
 import pdabench
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import read_suite
 
 QUICK = ("--trainer.max_epochs", 1, "--model.hidden_size", 12, "--run_dir", "run")
 SIZES = ("--data.train_size", 100, "--data.val_size", 30, "--data.test_size", 60)

@@ -16,7 +16,7 @@ from pdabench.analysis.lengths import curves_of
 from pdabench.config.resolve import resolve
 from pdabench.data.language import language_of
 from pdabench.errors import InputError
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import read_suite
 from pdabench.runs.finished import load_run
 from pdabench.runs.folder import RunFolder
 from pdabench.training.optimizer import parameter_groups

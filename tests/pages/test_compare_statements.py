@@ -12,7 +12,7 @@ from pdabench.analysis.cells import by_language
 from pdabench.analysis.notes import notable
 from pdabench.analysis.variants import with_variants
 from pdabench.experiments.comparison import summary_of
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import read_suite
 from pdabench.pages.looks import looks_of
 from pdabench.pages.suite.captions import changes_in_words
 from pdabench.pages.suite.charts import suite_charts

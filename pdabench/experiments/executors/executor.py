@@ -66,15 +66,15 @@ class Executor:
 def _record(trials: Sequence[Trial], out: Path) -> None:
     """Write what a report must know of each trial, also of one that never made a folder."""
     known = _recorded(out)
-    ours = {
+    current = {
         trial.folder.path.name: {"status": trial.status, "cause": trial.cause}
         | ({"name": trial.model_name} if trial.model_name else {})
         | ({} if trial.is_picked is None else {"picked": trial.is_picked})
         | ({"search": trial.search} if trial.search else {})
         for trial in trials
     }
-    if known | ours != known:
-        write_json(out / SWEEP_RECORD, {"format": SWEEP_FORMAT, "trials": known | ours})
+    if known | current != known:
+        write_json(out / SWEEP_RECORD, {"format": SWEEP_FORMAT, "trials": known | current})
 
 
 def _recorded(out: Path) -> dict[str, dict[str, Any]]:

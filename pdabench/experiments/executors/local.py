@@ -65,9 +65,9 @@ def _import_path() -> str:
 
 class _Worker:
     def __init__(self, environment: dict[str, str]) -> None:
-        self.connection, theirs = Pipe()
+        self.connection, their_connection = Pipe()
         their_lifeline, self._lifeline = Pipe(duplex=False)
-        descriptors = (theirs.fileno(), their_lifeline.fileno())
+        descriptors = (their_connection.fileno(), their_lifeline.fileno())
         # `multiprocessing` would run the user's script again in each worker.
         self.process = subprocess.Popen(
             [
@@ -80,7 +80,7 @@ class _Worker:
             env=os.environ | environment | {"PYTHONPATH": _import_path()},
             pass_fds=descriptors,
         )
-        theirs.close()
+        their_connection.close()
         their_lifeline.close()
         self.trial: Trial | None = None
 

@@ -40,10 +40,10 @@ def run_on_slurm(
     extra: dict[str, Any] = {
         key.lstrip("-").replace("-", "_"): value for key, value in options.items()
     }
-    own = {key: int(extra.pop(key)) for key in _NUMERIC if extra.get(key, "").isdigit()}
+    numeric = {key: int(extra.pop(key)) for key in _NUMERIC if extra.get(key, "").isdigit()}
     size = _largest_array()
     executor.update_parameters(
-        **_DEFAULTS | own,
+        **_DEFAULTS | numeric,
         array_parallelism=jobs or size,
         additional_parameters=extra,
         stderr_to_stdout=True,

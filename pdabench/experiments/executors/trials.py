@@ -37,7 +37,7 @@ class Trial:
     cause: str = ""
     """Why it failed, if it did."""
     model_name: str = ""
-    """The user's own name for the model, if she has given it one."""
+    """The user's own name for the model, if it has one."""
     is_picked: bool | None = None
     """Whether a search picked its settings, if it is part of one."""
     search: str = ""
@@ -106,8 +106,10 @@ def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[
             status=status,
             cause=cause,
         )
-        named = [own.name for own in named_classes(config).values() if own.source == "__main__"]
-        trial.classes = {name: SentClass.of(name) for name in named}
+        in_main = [
+            named.name for named in named_classes(config).values() if named.source == "__main__"
+        ]
+        trial.classes = {name: SentClass.of(name) for name in in_main}
         trials.setdefault(folder.path.name, trial)
     return list(trials.values())
 

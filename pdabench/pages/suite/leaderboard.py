@@ -9,8 +9,7 @@ from pdabench.analysis.ranking import LEAD_RULE
 from pdabench.analysis.variants import with_variants
 from pdabench.config.shipped import shipped
 from pdabench.experiments.cell_files import code_change_since, others_cells, read_cells
-from pdabench.experiments.suite import Suite
-from pdabench.experiments.suite_file import read_suite
+from pdabench.experiments.suite import Suite, read_suite
 from pdabench.pages.looks import looks_of
 from pdabench.pages.page import Block, Page, PageSection, Verbatim
 from pdabench.pages.suite.charts import suite_charts

@@ -1,4 +1,4 @@
-"""Estimates how long runs take on this machine, by timing a few steps."""
+"""Estimates how long runs, and what is left of a comparison, take on this machine."""
 
 import math
 import time
@@ -17,6 +17,8 @@ from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule, data_module_of
 from pdabench.data.batching import Request
 from pdabench.errors import PdabenchWarning
+from pdabench.experiments.cell_runs import CellRuns
+from pdabench.experiments.stored_cells import ShippedCells
 from pdabench.models.budget import parameters_of
 from pdabench.models.hardware import training_on, trains_on_gpu
 from pdabench.training.base_module import TaskModule, module_of
@@ -116,3 +118,44 @@ def _batch_seconds(data: TaskDataModule, module: TaskModule) -> float:
         if sum(seconds[1:]) > _SECONDS_FOR_ONE_MODEL:
             break
     return median(seconds)
+
+
+# A rough guess at a scored run's long test and its search for counterexamples.
+_SECONDS_OF_FINDINGS = 4
+_FEWEST_STEPS = 125
+
+
+class Cost(NamedTuple):
+    """A cell's remaining runs, and their seconds. That is a range, since solved runs stop."""
+
+    runs: int = 0
+    least: float = 0
+    """If each run solves as soon as those of the quickest shipped backbone did."""
+    most: float = 0
+    """If none solves, at the slower depth, and the search tries one further rate."""
+
+
+def costs_of(cells: Sequence[CellRuns], shipped: ShippedCells) -> dict[str, Cost]:
+    left = {cell: depths for cell in cells if (depths := cell.depths_left())}
+    timed = [(cell, layers) for cell in left for layers in cell.depths]
+    every = dict(zip(timed, seconds_of([c.plan.at_depth(n) for c, n in timed]), strict=True))
+    costs = {cell.plan.key: Cost() for cell in cells}
+    for cell, depths in left.items():
+        seconds = {layers: every[cell, layers] for layers in cell.depths}
+        quickest, slowest = min(seconds.values()), max(seconds.values())
+        findings = _SECONDS_OF_FINDINGS * min(len(depths), len(cell.seeds))
+        training = sum(seconds.get(layers or 0, quickest) - SECONDS_A_RUN for layers in depths)
+        least = _least_share(cell, shipped) * training + SECONDS_A_RUN * len(depths)
+        most = sum(seconds.get(layers or 0, slowest) for layers in depths)
+        if None in depths:
+            most += slowest
+        costs[cell.plan.key] = Cost(len(depths), least, most + findings)
+    return costs
+
+
+def _least_share(cell: CellRuns, shipped: ShippedCells) -> float:
+    """Return the share of the step limit that a run takes at the least."""
+    if not (limit := cell.plan.method.steps) or cell.plan.config.model.stop_at is None:
+        return 1 if cell.plan.config.model.stop_at is None else 0
+    steps = [other.median_steps or limit for other in shipped.made_under(cell.plan.conditions)]
+    return min(1, min(steps, default=_FEWEST_STEPS) / limit)
