@@ -14,7 +14,7 @@ from measure import scratch
 
 import pdabench
 from pdabench.data.datamodule import PDADataModule
-from pdabench.data.drawn import population_of
+from pdabench.data.sampling import population_of
 from pdabench.experiments.suite_file import read_suite
 from pdabench.interpret.falsifying.judge import Judge
 from pdabench.interpret.falsifying.run import judge_of

@@ -28,10 +28,10 @@ def warn(message: str) -> None:
     warnings.warn(message, PdabenchWarning, stacklevel=2)
 
 
-def suggest(given: object, valid: Iterable[str], most: int = 12) -> str:
-    """Return a sentence with the valid value nearest to `given`, or else with the choices."""
+def suggest(value: object, valid: Iterable[str], most: int = 12) -> str:
+    """Return a sentence with the valid value nearest to `value`, or else with the choices."""
     choices = list(valid)
-    if nearest := difflib.get_close_matches(str(given), choices, n=1):
+    if nearest := difflib.get_close_matches(str(value), choices, n=1):
         return f"Did you mean {nearest[0]}?"
     more = ", …" if len(choices) > most else ""
     return f"Choose from {', '.join(choices[:most])}{more}."

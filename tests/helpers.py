@@ -9,7 +9,7 @@ import torch
 
 from pdabench.config.resolve import resolve
 from pdabench.data.base_datamodule import data_module_of
-from pdabench.data.records import json_lines
+from pdabench.data.export import json_lines
 from pdabench.formal.strings import Strings
 from pdabench.training.fit import fit, starting_module
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeVar
 
 from pdabench.analysis.convergence import solved_at
-from pdabench.data.split_names import LONG_VAL
+from pdabench.data.splits import LONG_VAL
 from pdabench.runs.finished import FinishedRun
 
 Key = TypeVar("Key")

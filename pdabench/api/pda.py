@@ -8,8 +8,8 @@ from typing import Any
 
 from pdabench.config.sections import UNBOUNDED
 from pdabench.config.shipped import find_file
-from pdabench.data.records import json_lines
-from pdabench.data.tokenizer import Tokenizer
+from pdabench.data.export import json_lines
+from pdabench.data.vocabulary import Tokenizer
 from pdabench.errors import InputError, suggest
 from pdabench.formal.files.automata_lib import machine_from_automata_lib
 from pdabench.formal.files.loader import read_language

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
+from pdabench.data.export import json_lines
 from pdabench.data.language import language_of
-from pdabench.data.lines import typed_lines
-from pdabench.data.records import json_lines
-from pdabench.data.tokenizer import Tokenizer
+from pdabench.data.readers import typed_lines
+from pdabench.data.vocabulary import Tokenizer
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
 from pdabench.util.text import open_bytes

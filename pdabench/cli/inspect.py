@@ -15,9 +15,8 @@ from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
 from pdabench.config.oracle import SHAPING_KEYS, default_max_length
 from pdabench.config.schema import Config
 from pdabench.config.sections import UNBOUNDED
-from pdabench.data.drawn import population_of
 from pdabench.data.language import language_of
-from pdabench.data.sampling import Population
+from pdabench.data.sampling import Population, population_of
 from pdabench.data.spec import LanguageSpec
 from pdabench.errors import InputError
 from pdabench.formal.language import Language

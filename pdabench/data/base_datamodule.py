@@ -18,8 +18,7 @@ from pdabench.config.schema import Config
 from pdabench.data.batching import BatchPlan, Request
 from pdabench.data.leaks import leaked
 from pdabench.data.loader import Loader
-from pdabench.data.split_names import NAMES
-from pdabench.data.splitting import overlap_note
+from pdabench.data.splits import NAMES, overlap_note
 from pdabench.errors import Notes, warn
 from pdabench.formal.strings import Array
 

@@ -8,13 +8,22 @@ import numpy as np
 import psutil
 
 from pdabench.config.sections import MAX_LENGTH, DataConfig
-from pdabench.data import readers, splitting
-from pdabench.data.drawn import DrawnPopulation, population_of
-from pdabench.data.draws import Draws
 from pdabench.data.files import FilesBySplit, find_files, held_out_part
-from pdabench.data.sampling import Population
-from pdabench.data.split_names import LONG_VAL, NAMES, POOL
-from pdabench.data.splits import Split, Splits, in_band, overlaps
+from pdabench.data.readers import read_split
+from pdabench.data.sampling import DrawnPopulation, Draws, Population, population_of
+from pdabench.data.splits import (
+    LONG_VAL,
+    NAMES,
+    NO_TEST_FILE,
+    POOL,
+    Split,
+    Splits,
+    cut,
+    in_band,
+    lacks_its_test_split,
+    overlaps,
+    rarest_tenth,
+)
 from pdabench.errors import InputError, Notes
 from pdabench.formal.corruption import Filter
 from pdabench.formal.language import Language
@@ -27,6 +36,8 @@ _MOST_STRAYS = {"labelled": 0.1, "unlabelled": 0.25}
 
 
 class SplitBuilder:
+    """Makes the splits of one language, data config and seed, with `negatives` if asked."""
+
     def __init__(self, language: Language, data: DataConfig, seed: int, negatives: bool) -> None:
         self._language, self._data, self._seed, self._negatives = language, data, seed, negatives
         self._alphabet = language.alphabet
@@ -39,6 +50,7 @@ class SplitBuilder:
         self._with_strays: set[str] = set()
 
     def build(self) -> Splits:
+        """Return the training, validation and test splits, and any long validation split."""
         overlapping = self._data.splits == "overlapping"
         if not self._is_sampled:
             parts = self._given_parts(overlapping)
@@ -50,9 +62,8 @@ class SplitBuilder:
             if not len(part.accepted):
                 raise InputError(f"the {name} split is empty: {self._why_too_few()}")
         for name, part in parts.items():
-            parts[name] = self._with_negatives(
-                part, name, _any if overlapping else self._band(name)
-            )
+            usable = _any if overlapping else self._band(name)
+            parts[name] = self._with_negatives(part, name, usable)
         if overlapping and not self._is_sampled:
             parts["test"] = parts["train"]
         if not overlapping and self._data.path:
@@ -63,20 +74,22 @@ class SplitBuilder:
         return self._splits(parts | self._long_validation())
 
     def _long_validation(self) -> dict[str, Split]:
-        """Draw from the validation's band, past the lengths of training, if there are strings."""
+        """Draw validation strings of up to twice the training length, if the language has any."""
         count, longest = self._data.long_val_size, self._data.max_length or 0
         if not (count and self._is_sampled and 0 < longest < MAX_LENGTH):
             return {}
         lengths = {"min_length": longest + 1, "max_length": min(MAX_LENGTH, 2 * longest)}
         data = self._data.model_copy(update=lengths)
         longer = SplitBuilder(self._language, data, self._seed, self._negatives)
+        band = self._band("val")
         try:
-            strings = longer._draw("val", count, band := self._band("val"))
+            strings = longer._draw("val", count, band)
         except InputError:
             return {}
         return {LONG_VAL: longer._with_negatives(Split(strings), "val", band)} if strings else {}
 
     def _why_too_few(self) -> str:
+        """Return why a split came out empty."""
         if not self._is_sampled:
             cause = "data.path has" if self._data.path else "data.max_length allows"
             return f"{cause} too few accepted strings"
@@ -89,10 +102,11 @@ class SplitBuilder:
     def _splits(self, parts: dict[str, Split]) -> Splits:
         return Splits(parts, (*self._warnings, *self._notes.values()), self._notes)
 
-    def build_other_test(self, seen: Array, is_own_path: bool) -> Splits:
+    def build_other_test(self, seen: Array, is_training_path: bool) -> Splits:
         """Return another test split for a run that has `seen` the strings with these hashes.
 
-        Of the run's own files it takes the strings that were held out. Others are taken as given.
+        If `data.path` is the path that the run trained from, only its held-out strings are taken.
+        Other files are taken as they are.
         """
 
         def unseen(strings: Strings) -> Array:
@@ -103,8 +117,10 @@ class SplitBuilder:
 
         if self._data.path is not None:
             files = self._files()
-            part = self._read(held_out_part(files) if not is_own_path else _tested(files), ["test"])
-            if is_own_path and "test" not in files:
+            part = self._read(
+                _tested(files) if is_training_path else held_out_part(files), ["test"]
+            )
+            if is_training_path and "test" not in files:
                 part = part.rows(unseen(part.accepted), unseen(part.rejected))
         elif self._is_sampled and self._population.size >= 2 * self._sizes["test"]:
             self._check_cost(self._sizes["test"])
@@ -124,7 +140,7 @@ class SplitBuilder:
         return self._splits({"test": self._with_negatives(part, "test", usable)})
 
     def unfiltered(self, for_other_test: bool) -> Draws | None:
-        """Draw from the distribution that the test split stands for, unless it is given."""
+        """Draw from the test's distribution with no regard to splits. Files have none: None."""
         if not self._is_sampled:
             return None
         if for_other_test:
@@ -145,6 +161,7 @@ class SplitBuilder:
 
     @cached_property
     def _population(self) -> Population | DrawnPopulation:
+        """The strings to sample from. It warns if none of them fills the stack."""
         assert self._data.max_length is not None
         population = population_of(self._language, self._data)
         slots = self._language.slots
@@ -176,15 +193,18 @@ class SplitBuilder:
             population.check_cost(int(min(count, population.size)))
 
     def _rng(self, name: str, purpose: int = 0) -> np.random.Generator:
+        """Return a split's generator. Purpose 0 is strings, 1 negatives and 2 unfiltered draws."""
         return np.random.default_rng([self._seed, NAMES.index(name), purpose])
 
     def _band(self, name: str) -> Filter:
+        """Return the filter that passes the strings whose hashes belong to this split."""
         return lambda strings: in_band(strings.hashes(self._alphabet, self._seed), name)
 
     def _draw(self, name: str, count: int, usable: Filter) -> Strings | None:
         return self._population.draw(count, usable, self._rng(name))
 
     def _sampled_parts(self) -> dict[str, Split]:
+        """Draw disjoint splits, or cut a list of all strings if there are too few to draw from."""
         self._check_cost(sum(self._sizes.values()))
         if self._population.size >= sum(self._sizes.values()):
             drawn = {name: self._draw(name, n, self._band(name)) for name, n in self._sizes.items()}
@@ -198,6 +218,7 @@ class SplitBuilder:
         return self._cut(Split(strings))
 
     def _overlapping_parts(self) -> dict[str, Split]:
+        """Draw the test strings, and then draw the other two splits from those."""
         if self._population.size < self._sizes["test"]:
             strings = self._population.everything()
         else:
@@ -210,11 +231,12 @@ class SplitBuilder:
         return {name: Split(strings) for name, strings in (parts | {"test": test}).items()}
 
     def _given_parts(self, overlapping: bool) -> dict[str, Split]:
+        """Read the splits from files or the language's corpus, and cut those that are missing."""
         if self._data.path is None:
             return self._cut(Split(self._corpus()))
         files = self._files()
-        if splitting.lacks_its_test_split(self._data.path, files):
-            self._notes |= splitting.NO_TEST_FILE
+        if lacks_its_test_split(self._data.path, files):
+            self._notes |= NO_TEST_FILE
         if POOL in files:
             return self._cut(self._read(files[POOL], NAMES))
         if "train" not in files:
@@ -235,6 +257,7 @@ class SplitBuilder:
         return find_files(self._data.path)
 
     def _corpus(self) -> Strings:
+        """Return the strings of a fixed corpus, such as SCAN's, that fit the config's ranges."""
         assert self._language.corpus is not None
         codes = self._language.symbol_codes
         strings = Strings.from_lists([[codes[s] for s in row] for row in self._language.corpus()])
@@ -247,21 +270,22 @@ class SplitBuilder:
         return strings[fitting]
 
     def _read(self, files: list[Path], splits: Sequence[str]) -> Split:
-        """Return the strings from which `splits` will be taken."""
-        given = readers.read_split(files, self._language)
-        whole = given.split
-        part = whole.rows(self._fits(whole.accepted), self._fits(whole.rejected))
-        if left_out := len(whole.hashes(self._alphabet)) - len(part.hashes(self._alphabet)):
+        """Read the strings from which `splits` will be taken, and warn of stray rejected ones."""
+        file_strings = read_split(files, self._language)
+        unfiltered = file_strings.split
+        part = unfiltered.rows(self._fits(unfiltered.accepted), self._fits(unfiltered.rejected))
+        if left_out := len(unfiltered.hashes(self._alphabet)) - len(part.hashes(self._alphabet)):
             self._warnings.append(
                 f"{files[0].name}: {left_out:,} strings are outside data.min_length and "
                 "data.max_length, or the depths asked for, and are left out"
             )
-        strays, total = len(part.rejected), len(part.rejected) + len(part.accepted)
-        if (
-            self._language.is_defined
-            and 0 < strays < total * _MOST_STRAYS["labelled" if given.has_labels else "unlabelled"]
-        ):
-            places = np.array(given.rejected_places)[self._fits(whole.rejected)].tolist()
+        strays = len(part.rejected)
+        total = strays + len(part.accepted)
+        most_strays = total * _MOST_STRAYS["labelled" if file_strings.has_labels else "unlabelled"]
+        if self._language.is_defined and 0 < strays < most_strays:
+            places = np.array(file_strings.rejected_places)[
+                self._fits(unfiltered.rejected)
+            ].tolist()
             bound = f" within data.m = {m}" if (m := self._language.bound) else ""
             message = f"{self._language.name} rejects {strays:,} of {total:,} strings{bound}: "
             message += f"{first_few(places)}."
@@ -272,12 +296,13 @@ class SplitBuilder:
         return part
 
     def _fits(self, strings: Strings) -> Array:
+        """Return whether each string has one of the lengths and depths asked for."""
         longest = strings.width if self._data.max_length is None else self._data.max_length
         fits = (strings.lengths >= (self._data.min_length or 0)) & (strings.lengths <= longest)
-        shallowest, most = self._data.min_depth, self._data.max_depth
-        if len(strings) and (shallowest or most is not None):
+        min_depth, max_depth = self._data.min_depth, self._data.max_depth
+        if len(strings) and (min_depth or max_depth is not None):
             depths = self._language.deepest(strings)
-            fits &= (depths >= shallowest) & (depths <= (depths if most is None else most))
+            fits &= (depths >= min_depth) & (depths <= (depths if max_depth is None else max_depth))
         return fits
 
     def _cut(self, pool: Split) -> dict[str, Split]:
@@ -285,12 +310,13 @@ class SplitBuilder:
         rows = []
         for strings in (pool.accepted, pool.rejected):
             hashes, firsts = np.unique(strings.hashes(self._alphabet, self._seed), True)
-            rows.append({name: firsts[own] for name, own in splitting.cut(hashes, NAMES).items()})
+            rows.append({name: firsts[cut_rows] for name, cut_rows in cut(hashes, NAMES).items()})
         return {name: pool.rows(rows[0][name], rows[1][name]) for name in NAMES}
 
     def _hold_out(self, part: Split) -> tuple[Split, Split]:
+        """Return nine tenths of a split, and the tenth that is held out."""
         held = [
-            splitting.rarest_tenth(strings.hashes(self._alphabet, self._seed))
+            rarest_tenth(strings.hashes(self._alphabet, self._seed))
             for strings in (part.accepted, part.rejected)
         ]
         return part.rows(~held[0], ~held[1]), part.rows(*held)
@@ -303,23 +329,26 @@ class SplitBuilder:
         shortest, longest = self._data.min_length or 0, self._data.max_length or 0
         lengths = range(shortest, longest + 1) if self._is_sampled else None
         rng = self._rng(name, 1)
-        negatives, kinds = self._language.negative_examples(part.accepted, lengths, usable, rng)
-        found = np.flatnonzero(kinds >= 0)
-        if missing := len(kinds) - len(found):
+        negatives, corruptions = self._language.negative_examples(
+            part.accepted, lengths, usable, rng
+        )
+        sources = np.flatnonzero(corruptions >= 0)
+        if missing := len(corruptions) - len(sources):
             self._warnings.append(f"{missing:,} {name} strings have no negative example")
-        found = found[: max(0, len(kinds) - strays)]
+        sources = sources[: max(0, len(corruptions) - strays)]
         return Split(
             part.accepted,
-            Strings.join([negatives[found], part.rejected]) if strays else negatives[found],
-            np.append(kinds[found], part.kinds),
-            np.append(found, part.sources),
+            Strings.join([negatives[sources], part.rejected]) if strays else negatives[sources],
+            np.append(corruptions[sources], part.kinds),
+            np.append(sources, part.sources),
         )
 
 
 def _tested(files: FilesBySplit) -> list[Path]:
-    """Return the files that a run's own test split comes from."""
+    """Return the files from which a run took its test split."""
     return files.get("test") or files.get(POOL) or files["train"]
 
 
 def _any(strings: Strings) -> Array:
+    """The filter that passes every string."""
     return np.ones(len(strings), bool)

@@ -25,20 +25,21 @@ _CODE = bytes_digest(IMPORTED, ("formal/", "data/", "util/text.py", "util/yaml_t
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding", "score_after"}
 
 
-def file_contents(data: DataConfig, kind: FileKind = "strings") -> dict[str, str]:
+def file_contents(data: DataConfig, file_kind: FileKind = "strings") -> dict[str, str]:
     """Return a digest for each key that names files. A grammar's covers the files it imports."""
     contents = {}
     if data.file is not None:
         contents["data.file"] = contents_digest([Path(data.file), *imported_files(Path(data.file))])
     if data.path is not None:
-        files = find_files(data.path, kind)
+        files = find_files(data.path, file_kind)
         digests = {split: contents_digest(files[split]) for split in sorted(files)}
         listing = " ".join(f"{split}:{value}" for split, value in digests.items())
-        contents["data.path"] = listing if kind == "strings" else digest(digests)
+        contents["data.path"] = listing if file_kind == "strings" else digest(digests)
     return contents
 
 
 def load_splits(language: Language, data: DataConfig, seed: int, negatives: bool) -> Splits:
+    """Return a config's splits from the cache, or else build and cache them."""
     refuse_reserved_symbol(language)
     # The path counts beside its contents, since the warnings name it.
     settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "seed"})
@@ -59,6 +60,7 @@ def load_splits(language: Language, data: DataConfig, seed: int, negatives: bool
 
 
 def _read(path: Path) -> Splits | None:
+    """Return the cached splits, or None if the file is missing or damaged."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
             return Splits.from_arrays(stored)
@@ -70,6 +72,7 @@ def _read(path: Path) -> Splits | None:
 
 
 def _write(path: Path, splits: Splits) -> None:
+    """Cache the splits, or warn if the folder cannot be written."""
     try:
         with replacing(path) as file:
             np.savez(file, allow_pickle=False, **splits.to_arrays())

@@ -19,19 +19,16 @@ from pdabench.data.batching import Request
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.cache import file_contents, load_splits
 from pdabench.data.dataset import LabelledStrings
-from pdabench.data.drawn import population_of
-from pdabench.data.draws import Draws
 from pdabench.data.examples import Examples, StringBatches
 from pdabench.data.labelled import labelled_language
 from pdabench.data.language import language_of
 from pdabench.data.leaks import unseen_rows
-from pdabench.data.lines import typed_lines
+from pdabench.data.readers import typed_lines
+from pdabench.data.sampling import Draws, population_of
 from pdabench.data.sharing import Made, made_of
 from pdabench.data.spec import LanguageSpec
-from pdabench.data.split_names import LONG_VAL, NAMES
-from pdabench.data.splits import Split, Splits, describe
-from pdabench.data.tokenizer import Tokenizer
-from pdabench.data.vocabulary import refuse_reserved_symbol
+from pdabench.data.splits import LONG_VAL, NAMES, Split, Splits, describe
+from pdabench.data.vocabulary import Tokenizer, refuse_reserved_symbol
 from pdabench.errors import InputError, Notes, suggest, warn
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings

@@ -1,19 +1,19 @@
-"""Writes splits for other programs to read."""
+"""Writes annotated strings and whole splits for other programs, as JSONL or as FLaRe does."""
 
 import json
 from collections.abc import Iterator
-from itertools import compress
+from functools import lru_cache
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
 
-from pdabench.data.records import json_lines, lookup
-from pdabench.data.split_names import LONG_VAL
-from pdabench.data.splits import Split, Splits
+from pdabench.data.splits import LONG_VAL, Split, Splits
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.files.loader import imported_files
-from pdabench.formal.language import Language
-from pdabench.formal.strings import Strings
+from pdabench.formal.language import Labels, Language
+from pdabench.formal.strings import Array, Strings
+from pdabench.formal.trace import Trace
 from pdabench.util.storage import Opener
 from pdabench.util.text import read_document
 
@@ -31,7 +31,76 @@ FILE_NAMES = (
     *(f"{name}.jsonl" for name in _FLARE_PLACES),
     *(f"{place}/{name}" for place in _FLARE_PLACES.values() for name in _FLARE_FILES),
 )
-"""All that either layout has."""
+"""Every file that either layout may write."""
+
+
+def json_lines(
+    language: Language, strings: Strings, extras: list[str] | None = None
+) -> Iterator[str]:
+    """Yield a line of JSON with the labels of each string.
+
+    `extras` holds further members for each string's object, as text with a leading comma.
+    """
+    trace, symbols = language.annotation(strings), list(map(json.dumps, language.alphabet))
+    # Entries repeat a few texts, so each is made once and looked up.
+    allowed = [f"[{', '.join(compress(symbols, row))}]" for row in trace.mask_table]
+    columns = _label_columns(trace, language.labels) if language.labels else {}
+    columns["next"] = _lookup(allowed, trace.masks)
+    columns["can_end"] = _lookup(
+        [json.dumps(bool(e)) for e in trace.mask_table[:, -1]], trace.masks
+    )
+    extras = extras or [""] * len(strings)
+    if language.pcfg:
+        columns |= _probability_columns(language.pcfg.next_probabilities(strings), trace)
+        logs = language.pcfg.log_probabilities(strings).tolist()
+        extras = [
+            f', "log_probability": {json.dumps(log if log > -np.inf else None)}{extra}'
+            for log, extra in zip(logs, extras, strict=True)
+        ]
+    spans = zip(trace.starts.tolist(), trace.entries.tolist(), trace.accepted.tolist(), strict=True)
+    for tokens, (start, count, accepted), extra in zip(
+        strings.spell(symbols), spans, extras, strict=True
+    ):
+        lists = ", ".join(
+            [
+                f'"{key}": [{", ".join(texts[start : start + count])}]'
+                for key, texts in columns.items()
+            ]
+        )
+        verdict = "true" if accepted else "false"
+        yield f'{{"tokens": [{", ".join(tokens)}], "accepted": {verdict}, {lists}{extra}}}\n'
+
+
+def _label_columns(trace: Trace, labels: Labels) -> dict[str, list[str]]:
+    """Return `states` and `stacks` as JSON, for each position."""
+    names = ["", *map(json.dumps, labels.stack_symbols)]
+    entries, slots = trace.stacks.shape
+
+    @lru_cache(maxsize=100_000)
+    def stack_text(cells: bytes) -> str:
+        codes = cells.rstrip(b"\0") if trace.stacks.itemsize == 1 else memoryview(cells).cast("H")
+        return f"[{', '.join([names[code] for code in codes if code])}]"
+
+    rows = trace.stacks.view(f"V{slots * trace.stacks.itemsize}").ravel().tolist() if slots else []
+    return {
+        "states": _lookup(list(map(json.dumps, labels.states)), trace.states),
+        "stacks": list(map(stack_text, rows)) if slots else ["[]"] * entries,
+    }
+
+
+def _probability_columns(table: Array, trace: Trace) -> dict[str, list[str]]:
+    """Return `next_probabilities` and `end_probability` as JSON, for each position."""
+    allowed = trace.mask_table[trace.masks, :-1]
+    numbers = iter(map(repr, table[:, :-1][allowed].tolist()))
+    counts = allowed.sum(axis=1).tolist()
+    return {
+        "next_probabilities": [f"[{', '.join(islice(numbers, count))}]" for count in counts],
+        "end_probability": list(map(repr, table[:, -1].tolist())),
+    }
+
+
+def _lookup(texts: list[str], indices: Array) -> list[str]:
+    return np.array(texts, dtype=object)[indices].tolist()
 
 
 def language_files(file: str) -> dict[str, str]:
@@ -42,10 +111,14 @@ def language_files(file: str) -> dict[str, str]:
 
 
 def write_jsonl(splits: Splits, language: Language, folder: Path, replacing: Opener) -> None:
+    """Write each split to NAME.jsonl, as annotated strings."""
     for name, split in splits.parts.items():
         with replacing(folder / f"{name}.jsonl") as file:
-            for strings, kinds in _pieces(split):
-                extras = [f', "corruption": "{kind}"' if kind else "" for kind in kinds]
+            for strings, corruptions in _pieces(split):
+                extras = [
+                    f', "corruption": "{corruption}"' if corruption else ""
+                    for corruption in corruptions
+                ]
                 file.writelines(line.encode() for line in json_lines(language, strings, extras))
 
 
@@ -58,32 +131,37 @@ def write_flare(splits: Splits, language: Language, folder: Path, replacing: Ope
             replacing(place / "labels.txt") as labels,
             replacing(place / "next-symbols.jsonl") as masks,
         ):
-            for strings, kinds in _pieces(split):
+            for strings, corruptions in _pieces(split):
                 texts.writelines(
                     f"{' '.join(s)}\n".encode() for s in strings.spell(language.alphabet)
                 )
-                labels.writelines(b"0\n" if kind else b"1\n" for kind in kinds)
-                accepted = strings[np.array([not kind for kind in kinds])]
+                labels.writelines(b"0\n" if corruption else b"1\n" for corruption in corruptions)
+                accepted = strings[np.array([not corruption for corruption in corruptions])]
                 masks.writelines(line.encode() for line in _next_symbols(language, accepted))
 
 
 def _next_symbols(language: Language, accepted: Strings) -> Iterator[str]:
+    """Yield the lines of FLaRe's next-symbols.jsonl: what may follow each prefix."""
     trace = language.annotation(accepted, with_stacks=False)
     rows = (
         {"s": " ".join(sorted(compress(language.alphabet, row))), "e": bool(row[-1])}
         for row in trace.mask_table
     )
-    steps = lookup([json.dumps(row, separators=(",", ":")) for row in rows], trace.masks)
+    steps = _lookup([json.dumps(row, separators=(",", ":")) for row in rows], trace.masks)
     for start, count in zip(trace.starts.tolist(), trace.entries.tolist(), strict=True):
         yield f"[{','.join(steps[start : start + count])}]\n"
 
 
 def _pieces(split: Split) -> Iterator[tuple[Strings, list[str]]]:
-    """Yield the strings with their kinds, each accepted one before its negative example."""
+    """Yield batches of strings with their corruptions, which are "" for accepted strings.
+
+    Each accepted string comes right before the negative example that was made from it.
+    """
     accepted = len(split.accepted)
     strings = Strings.join([split.accepted, split.rejected])
-    kinds = [""] * accepted + [KINDS[kind] for kind in split.kinds]
+    corruptions = [""] * accepted + [KINDS[corruption] for corruption in split.kinds]
     places = np.append(np.arange(accepted), np.where(split.sources < 0, accepted, split.sources))
-    order, size = np.argsort(places, kind="stable"), max(1, _SYMBOLS_AT_ONCE // (strings.width + 1))
+    order = np.argsort(places, kind="stable")
+    size = max(1, _SYMBOLS_AT_ONCE // (strings.width + 1))
     for rows in np.split(order, range(size, len(order), size)):
-        yield strings[rows], [kinds[row] for row in rows]
+        yield strings[rows], [corruptions[row] for row in rows]

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pdabench.data.files import find_files, refuse_names_of_files
-from pdabench.data.lines import Line
-from pdabench.data.readers import string_lines_in
+from pdabench.data.readers import Line, string_lines_in
 from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter
 from pdabench.formal.files.machine import MAX_SYMBOLS
@@ -22,6 +21,8 @@ from pdabench.formal.trace import Trace
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledLanguage(Language):
+    """A language that is known only by its symbols. It takes any string, and makes no negatives."""
+
     symbols: tuple[str, ...]
     is_defined = False
 
@@ -42,7 +43,8 @@ class LabelledLanguage(Language):
 
 
 def _lines_of(path: str) -> Iterator[tuple[Path, Line]]:
-    files = (file for own in find_files(path).values() for file in own)
+    """Yield every string under `data.path`, with its file."""
+    files = (file for paths in find_files(path).values() for file in paths)
     return ((file, line) for file in files for line in string_lines_in(file, ()))
 
 
@@ -59,24 +61,24 @@ def symbols_in(path: str) -> tuple[str, ...]:
         refuse_names_of_files(
             (f"{file}:{line.number}", line.words[0]) for file, line in _lines_of(path) if line.words
         )
-    spaced, alone = set[str](), Counter[str]()
+    spaced_words, lone_words = set[str](), Counter[str]()
     spaced_places = []
     for file, line in _lines_of(path):
         if len(line.words) > 1 or line.is_whole:
-            spaced.update(line.words)
+            spaced_words.update(line.words)
             spaced_places.append(f"{file}:{line.number}")
         else:
-            alone.update(line.words)
-    unknown = [word for word in alone if word not in spaced]
-    if not spaced_places or set("".join(unknown)) <= spaced:
-        symbols = spaced | set("".join(unknown))
-    elif sum(alone[word] for word in unknown) > len(spaced_places):
+            lone_words.update(line.words)
+    unknown = [word for word in lone_words if word not in spaced_words]
+    if not spaced_places or set("".join(unknown)) <= spaced_words:
+        symbols = spaced_words | set("".join(unknown))
+    elif sum(lone_words[word] for word in unknown) > len(spaced_places):
         raise InputError(
             f"{spaced_places[0]}: this string has a space and most have none, so it is not clear "
             "what a symbol is. Put spaces between the symbols of all strings, or of none."
         )
     else:
-        symbols = spaced | set(unknown)
+        symbols = spaced_words | set(unknown)
     if not 1 <= len(symbols) <= MAX_SYMBOLS:
         raise InputError(
             f"data.path: {path} has {len(symbols):,} different symbols, and must have 1 to "
@@ -86,6 +88,7 @@ def symbols_in(path: str) -> tuple[str, ...]:
 
 
 def labelled_language(symbols: Sequence[str]) -> LabelledLanguage:
+    """Return the language `labelled` over these symbols."""
     return LabelledLanguage(
         name="labelled",
         no_labels_because="it has strings and no automaton",

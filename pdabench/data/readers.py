@@ -1,43 +1,212 @@
-"""Reads the strings of a split from a user's files, and checks their labels."""
+"""Reads strings and their labels from a user's files or a pipe, in any of the field's formats."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from pdabench.data.files import MAX_FILE_BYTES, labels_beside
-from pdabench.data.lines import Line, parse_lines
 from pdabench.data.splits import Split
-from pdabench.data.tokenizer import Tokenizer
-from pdabench.errors import InputError
+from pdabench.data.tables import (
+    LABEL_HEADING,
+    LABELS,
+    STRING_HEADING,
+    Columns,
+    columns_of,
+    json_object,
+)
+from pdabench.data.vocabulary import Tokenizer
+from pdabench.errors import InputError, warn
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
-from pdabench.util.text import lines_of, read_text
+from pdabench.util.text import lines_of, read_lines, read_text
+
+LINES_THAT_SHOW_THE_LAYOUT = 200
+
+_TRUE_OR_FALSE = re.compile(r"(?:(.*?)\s+)?(TRUE|FALSE)\s*", re.IGNORECASE)
+# The number of strings and of symbols. FlexFringe may name attributes after either.
+_COUNTS = re.compile(r"(\d{1,12})(:\S*)?\s+\d+(:\S*)?")
+_ABBADINGO_LABELS = {"1": True, "0": False, "-1": None, "?": None}
 
 MAX_PADDED_SYMBOLS = 500_000_000
-_OWN_LABELS = "To train on the labels as they are, use data.language: labelled."
+_USE_LABELLED = "To train on the labels as they are, use data.language: labelled."
 
 
-class GivenStrings(NamedTuple):
+class Line(NamedTuple):
+    """One string of a file. `kind` is its corruption, if the string is a negative example."""
+
+    number: int
+    words: list[str]
+    accepted: bool | None = None
+    kind: str = "given"
+    is_whole: bool = False
+    """Whether the format lists every token, so that a missing `<reduce>` is not inserted."""
+    states: Sequence[str] = ()
+    """The states after its last symbols, if the file gives them."""
+
+
+def parse_lines(
+    texts: Iterable[str],
+    name: str,
+    symbols: Collection[str],
+    keep_blank: bool = False,
+    look_ahead: int = LINES_THAT_SHOW_THE_LAYOUT,
+) -> Iterator[Line]:
+    """Yield each line's string with any label. The first `look_ahead` lines decide the format.
+
+    In plain text, a blank line is the empty string.
+    """
+    lines = enumerate(texts, start=1)
+    opening = list(islice(lines, look_ahead))
+    while not any(text.strip() for _, text in opening[-look_ahead:]):
+        if (line := next(lines, None)) is None:
+            break
+        opening.append(line)
+    sample = [text for _, text in opening if text.strip()]
+    first = sample[0].strip() if sample else ""
+    all_lines = chain(opening, lines)
+    filled = ((number, text) for number, text in all_lines if text.strip())
+    if first.startswith("{") and ('"tokens"' in first or json_object(first)):
+        yield from (_json_line(number, text, name) for number, text in filled)
+    elif _is_true_or_false(first):
+        yield from (_true_or_false(number, text, name) for number, text in filled)
+    elif _COUNTS.fullmatch(first) and (length_at := _column_of_lengths(sample[1:])) is not None:
+        yield from _counted_lines(filled, length_at, name)
+    elif len(sample) > 1 and all(_has_a_sign(text, symbols) for text in sample):
+        yield from (_signed(number, text, name) for number, text in filled)
+    elif columns := columns_of([text for text in sample if text.strip(" \t,;")], symbols, name):
+        rows = ((number, text) for number, text in all_lines if text.strip(" \t,;"))
+        yield from (_row(*row, columns, name) for row in islice(rows, columns.header_lines, None))
+    else:
+        for number, text in all_lines:
+            words = text.split()
+            if words[:1] == ["IN:"]:
+                end = words.index("OUT:") if "OUT:" in words else None
+                yield Line(number, words[1:end], True)
+            elif words or keep_blank or not first.startswith("IN:"):
+                yield Line(number, words)
+
+
+def typed_lines(stream: IO[bytes], name: str, symbols: Collection[str]) -> Iterator[Line]:
+    """Yield the input of `annotate` or `predict`. From a pipe, no line waits for the next."""
+    look_ahead = LINES_THAT_SHOW_THE_LAYOUT if stream.seekable() and not stream.isatty() else 1
+    return parse_lines(read_lines(stream, name), name, symbols, True, look_ahead)
+
+
+def _row(number: int, text: str, columns: Columns, name: str) -> Line:
+    """Read one row of a table of strings."""
+    if (cells := columns.cells(text)) is None or not columns.fits(text):
+        raise InputError(
+            f"{name}:{number}: expected a string and a label such as 0 or 1, as on the other lines"
+        )
+    accepted = None if columns.label_at is None else LABELS[cells[columns.label_at].lower()]
+    states = () if columns.states_at is None else cells[columns.states_at].split()
+    return Line(number, cells[columns.string_at].split(), accepted, states=states)
+
+
+def _column_of_lengths(texts: Sequence[str]) -> int | None:
+    """Return 1 for Abbadingo's lines, which begin with a label, and 0 for PAutomaC's."""
+    rows = [text.split() for text in texts]
+    fitting = [sum(_gives_its_length(words, at) for words in rows) for at in (0, 1)]
+    return int(fitting[1] >= fitting[0]) if max(fitting) > 0.75 * len(rows) else None
+
+
+def _gives_its_length(words: Sequence[str], at: int) -> bool:
+    """Return whether the word at index `at` is the number of words after it."""
+    return len(words) > at and words[at].partition(":")[0] == str(len(words) - at - 1)
+
+
+def _counted_lines(lines: Iterator[tuple[int, str]], length_at: int, name: str) -> Iterator[Line]:
+    """Read Abbadingo's format, or PAutomaC's, whose strings are all accepted."""
+    _, header = next(lines)
+    promised, count = int(re.findall(r"\d+", header)[0]), 0
+    for number, text in lines:
+        words = text.split()
+        count += 1
+        if not _gives_its_length(words, length_at):
+            layout = "a label, a length" if length_at else "a length"
+            raise InputError(f"{name}:{number}: expected {layout} and that many symbols")
+        if length_at and words[0] not in _ABBADINGO_LABELS:
+            raise InputError(
+                f"{name}:{number}: the label must be 1, 0, or -1 for unknown, not {words[0][:20]}"
+            )
+        accepted = _ABBADINGO_LABELS[words[0]] if length_at else True
+        yield Line(number, words[length_at + 1 :], accepted, is_whole=True)
+    if count != promised:
+        warn(f"{name}: its first line promises {promised:,} strings, and it has {count:,}")
+
+
+def _has_a_sign(text: str, symbols: Collection[str]) -> bool:
+    return (sign := text.split(" ")[0]) in ("+", "-") and sign not in symbols
+
+
+def _signed(number: int, text: str, name: str) -> Line:
+    """Read a line of the Stamina competition: + or -, and the symbols."""
+    sign, *words = text.split()
+    if sign not in ("+", "-"):
+        raise InputError(f"{name}:{number}: expected + or - first, as on the other lines")
+    return Line(number, words, sign == "+")
+
+
+def _is_true_or_false(text: str) -> bool:
+    pattern = r".*(\t(?i:TRUE|FALSE)|\S +(TRUE|FALSE))|TRUE|FALSE"
+    return bool(re.fullmatch(pattern, text)) and text.count("\t") <= 1
+
+
+def _true_or_false(number: int, text: str, name: str) -> Line:
+    """Read a line in MLRegTest's layout."""
+    if (match := _TRUE_OR_FALSE.fullmatch(text)) is None:
+        raise InputError(f"{name}:{number}: expected a string, a tab, and TRUE or FALSE")
+    return Line(number, (match[1] or "").split(), match[2].upper() == "TRUE")
+
+
+def _json_line(number: int, text: str, name: str) -> Line:
+    """Read a line of JSONL, as `generate` writes it or with other usual keys."""
+    if (record := json_object(text)) is None:
+        raise InputError(f"{name}:{number}: not valid JSON, or no object")
+    string = record["tokens"] if "tokens" in record else _value_under(STRING_HEADING, record)
+    if not isinstance(string, list | str):
+        raise InputError(
+            f'{name}:{number}: expected an object with a list of "tokens", or a "text"'
+        )
+    label = record["accepted"] if "accepted" in record else _value_under(LABEL_HEADING, record)
+    if label is not None and str(label).lower() not in LABELS:
+        raise InputError(f'{name}:{number}: the label, such as "accepted", must be true or false')
+    accepted = None if label is None else LABELS[str(label).lower()]
+    corruption = record["corruption"] if record.get("corruption") in KINDS else "given"
+    if isinstance(string, str):
+        return Line(number, string.split(), accepted, corruption)
+    return Line(number, list(map(str, string)), accepted, corruption, is_whole=True)
+
+
+def _value_under(heading: re.Pattern[str], record: dict[str, Any]) -> Any:
+    """Return the value of the first key that matches `heading`, or None."""
+    return next((value for key, value in record.items() if heading.fullmatch(key)), None)
+
+
+class FileStrings(NamedTuple):
+    """The strings that were read from the files of one split."""
+
     split: Split
     rejected_places: list[str]
     """The file and line of each rejected string."""
     has_labels: bool
 
 
-def read_split(files: list[Path], language: Language) -> GivenStrings:
+def read_split(files: list[Path], language: Language) -> FileStrings:
     """Read the files, and check each label in them against the language."""
     tokenizer = Tokenizer(language)
-    places, rows, labels, kinds, states = [], [], [], [], []
+    places, rows, labels, corruptions, states = [], [], [], [], []
     for path in files:
         for line in string_lines_in(path, language.symbol_codes if language.is_defined else ()):
             places.append(f"{path}:{line.number}")
             rows.append(_encoded(line, places[-1], tokenizer))
             labels.append(-1 if line.accepted is None else line.accepted)
-            kinds.append(KINDS.index(line.kind))
+            corruptions.append(KINDS.index(line.kind))
             states.append(line.states)
     if len(rows) * max(map(len, rows), default=0) > MAX_PADDED_SYMBOLS:
         raise InputError(f"{files[0]}: strings × longest string passes {MAX_PADDED_SYMBOLS:,}")
@@ -45,50 +214,60 @@ def read_split(files: list[Path], language: Language) -> GivenStrings:
     accepted = (
         language.accepts(strings) if language.is_defined else _as_labelled(rows, labels, places)
     )
-    if len(wrong := np.flatnonzero(np.array(labels) == ~accepted)):
+    wrong = np.flatnonzero(np.array(labels) == ~accepted)
+    if len(wrong):
         verdicts = ("rejected", "accepts") if accepted[wrong[0]] else ("accepted", "rejects")
         bound = f" within data.m = {m}" if (m := language.bound) else ""
         raise InputError(
             f"{places[wrong[0]]}: labelled {verdicts[0]}, but {language.name} {verdicts[1]} it"
             f"{bound}. {len(wrong):,} of {len(rows):,} labels disagree with the automaton. "
-            + _OWN_LABELS
+            + _USE_LABELLED
         )
     if any(states):
         _check_states(language, strings, states, places)
-    given = np.array(kinds, np.int8)[~accepted]
-    return GivenStrings(
-        Split(strings[accepted], strings[~accepted], given, np.full(len(given), -1)),
+    rejected_corruptions = np.array(corruptions, np.int8)[~accepted]
+    return FileStrings(
+        Split(
+            strings[accepted],
+            strings[~accepted],
+            rejected_corruptions,
+            np.full(len(rejected_corruptions), -1),
+        ),
         [Path(places[row]).name for row in np.flatnonzero(~accepted)],
         has_labels=0 in labels,
     )
 
 
 def _check_states(
-    language: Language, strings: Strings, given: list[Sequence[str]], places: list[str]
+    language: Language, strings: Strings, file_states: list[Sequence[str]], places: list[str]
 ) -> None:
     """Refuse a file whose states after the last symbols are not those of the automaton."""
     if language.labels is None:
         raise InputError(f"{places[0]}: the table gives states, and {language.name} has none")
     trace, names = language.run(strings), language.labels.states
-    for place, theirs, start, count in zip(places, given, trace.starts, trace.entries, strict=True):
-        ours = [names[state] for state in trace.states[start : start + count]]
-        if theirs and ours[-len(theirs) :] != list(theirs):
+    for place, stated, start, count in zip(
+        places, file_states, trace.starts, trace.entries, strict=True
+    ):
+        computed = [names[state] for state in trace.states[start : start + count]]
+        if stated and computed[-len(stated) :] != list(stated):
             raise InputError(
-                f"{place}: the target is {' '.join(theirs)[:60]}, but the states of "
-                f"{language.name} are {' '.join(ours[1:])[:60]}"
+                f"{place}: the target is {' '.join(stated)[:60]}, but the states of "
+                f"{language.name} are {' '.join(computed[1:])[:60]}"
             )
 
 
 def _encoded(line: Line, place: str, tokenizer: Tokenizer) -> list[int]:
+    """Return a line's symbol codes. For a labelled line, an error points to `labelled`."""
     try:
         return tokenizer.encode(line.words, place, not line.is_whole)
     except InputError as error:
         if line.accepted is None or not tokenizer.language.is_defined:
             raise
-        raise InputError(f"{error} {_OWN_LABELS}") from None
+        raise InputError(f"{error} {_USE_LABELLED}") from None
 
 
 def _as_labelled(rows: list[list[int]], labels: list[int], places: list[str]) -> Array:
+    """Return whether each string is accepted, and refuse one with no label or with both."""
     first_with: dict[tuple[int, ...], int] = {}
     for number, (row, label) in enumerate(zip(rows, labels, strict=True)):
         if label < 0:
@@ -96,7 +275,8 @@ def _as_labelled(rows: list[list[int]], labels: list[int], places: list[str]) ->
                 f"{places[number]}: the string has no label. The language `labelled` needs a "
                 "column of 0 and 1, or FLaRe's labels.txt."
             )
-        if labels[first := first_with.setdefault(tuple(row), number)] != label:
+        first = first_with.setdefault(tuple(row), number)
+        if labels[first] != label:
             raise InputError(f"{places[number]}: {places[first]} gives this string the other label")
     return np.array(labels, bool)
 
@@ -106,6 +286,7 @@ def _texts_in(path: Path) -> Iterator[str]:
 
 
 def string_lines_in(path: Path, symbols: Collection[str]) -> Iterator[Line]:
+    """Yield the strings of a file in any of the formats."""
     if (labels := labels_beside(path)) is not None:
         return _flare_lines(path, labels)
     return parse_lines(_without_blank_end(_texts_in(path)), str(path), symbols)
@@ -116,14 +297,16 @@ def _without_blank_end(texts: Iterable[str]) -> Iterator[str]:
     blanks = 0
     for text in texts:
         if text.strip():
-            yield from [*[""] * blanks, text]
-        blanks = 0 if text.strip() else blanks + 1
+            yield from repeat("", blanks)
+            yield text
+            blanks = 0
+        else:
+            blanks += 1
 
 
 def _flare_lines(path: Path, labels_path: Path) -> Iterator[Line]:
-    labels = [label.strip() for label in _texts_in(labels_path)]
-    while labels and not labels[-1]:
-        labels.pop()
+    """Read FLaRe's file of strings together with its file of labels."""
+    labels = [label.strip() for label in _without_blank_end(_texts_in(labels_path))]
     for number, (text, label) in enumerate(zip_longest(_texts_in(path), labels), start=1):
         if label is None and not text.strip():
             continue

@@ -1,27 +1,40 @@
-"""The three splits, and the hash that keeps them apart."""
+"""The splits of a data set, and the seeded hash that keeps them apart or cuts missing ones."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pdabench.data.split_names import LONG_VAL, NAMES
 from pdabench.errors import Notes
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings, distinct
 
+NAMES = ("train", "val", "test")
+LONG_VAL = "val_long"
+"""A further split of a language, whose strings are longer than those of training."""
+POOL = "all"
+"""The name of examples that come without a split."""
+
 # The part of the hash's range that each split owns. It does not depend on the sizes asked for, so
 # a string that one run trains on is never a test string of another run with the same seed.
 BANDS = {"train": (0.0, 0.5), "val": (0.5, 0.6), "test": (0.6, 1.0)}
 
+NO_TEST_FILE = {
+    "no_test_file": "data.path has no test split, so one is cut from its training data."
+}
+_MUCH_OVERLAP = 0.15
+
 
 @dataclass(frozen=True)
 class Split:
+    """The accepted and the rejected strings of one split."""
+
     accepted: Strings
     rejected: Strings = field(default_factory=lambda: Strings.blank(0, 0))
     kinds: Array = field(default_factory=lambda: np.zeros(0, np.int8))
@@ -30,18 +43,21 @@ class Split:
     """For each rejected string, the accepted one that it was made from, or -1."""
 
     def hashes(self, alphabet: tuple[str, ...], seed: int = 0) -> Array:
+        """Return a hash of each string, the accepted ones first."""
         return np.concatenate([s.hashes(alphabet, seed) for s in (self.accepted, self.rejected)])
 
     def fingerprint(self, alphabet: tuple[str, ...]) -> str:
+        """Return a short digest of all strings in their order."""
         return hashlib.sha256(self.hashes(alphabet).tobytes()).hexdigest()[:16]
 
     def rows(self, accepted: Array, rejected: Array) -> "Split":
-        """Return these rows of each kind of string. The rejected ones lose their sources."""
+        """Return these accepted and rejected rows. The rejected ones lose their sources."""
         kinds = self.kinds[rejected]
         sources = np.full(len(kinds), -1)
         return Split(self.accepted[accepted], self.rejected[rejected], kinds, sources)
 
     def first(self, share: float) -> "Split":
+        """Return the first `share` of the accepted strings, and of the rejected ones."""
         accepted = max(1, int(len(self.accepted) * share))
         rejected = slice(max(1, int(len(self.rejected) * share)))
         sources = np.where(self.sources < accepted, self.sources, -1)[rejected]
@@ -52,6 +68,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Splits:
+    """The splits of a data set by name, with what was noticed as they were made."""
+
     parts: dict[str, Split]
     warnings: tuple[str, ...] = ()
     """What the user is told each time that these splits are used."""
@@ -67,9 +85,9 @@ class Splits:
         return np.concatenate([self.parts[name].hashes(alphabet) for name in names])
 
     def to_arrays(self) -> dict[str, Array]:
-        """Return all that it holds as named arrays, which a run folder and the cache store."""
+        """Return the splits as named arrays, which a run folder and the cache store."""
         texts = {"warnings": self.warnings, "note_keys": self.notes, "notes": self.notes.values()}
-        arrays = {name: np.array(list(own), dtype=str) for name, own in texts.items()}
+        arrays = {name: np.array(list(values), dtype=str) for name, values in texts.items()}
         for name, split in self.parts.items():
             arrays |= split.accepted.to_arrays(f"{name}.accepted")
             arrays |= split.rejected.to_arrays(f"{name}.rejected")
@@ -80,6 +98,7 @@ class Splits:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Splits":
+        """Read what `to_arrays` gave."""
         parts = {
             name: Split(
                 Strings.from_arrays(arrays, f"{name}.accepted"),
@@ -95,6 +114,7 @@ class Splits:
 
 
 def in_band(hashes: Array, name: str) -> Array:
+    """Return whether each hash lies in the range that the split `name` owns."""
     low, high = BANDS[name]
     position = (hashes >> np.uint64(11)) / 2**53
     inside: Array = (low <= position) & (position < high)
@@ -131,3 +151,45 @@ def describe(
 
 def _histogram(values: Array) -> dict[str, int]:
     return {str(value): count for value, count in enumerate(np.bincount(values).tolist()) if count}
+
+
+def cut(hashes: Array, missing: Collection[str]) -> dict[str, Array]:
+    """Return the rows of `train` and of each missing split, in the order of their hashes.
+
+    A missing split takes a tenth of the distinct examples, and equal examples stay together.
+    """
+    order = np.argsort(hashes, kind="stable")
+    unique, ranks = np.unique(hashes[order], return_inverse=True)
+    tenth = max(1, round(len(unique) / 10))
+    end, rows = len(unique), {}
+    for name in ("test", "val"):
+        if name in missing:
+            rows[name] = order[(end - tenth <= ranks) & (ranks < end)]
+            end -= tenth
+    return {"train": order[ranks < end], **rows}
+
+
+def rarest_tenth(hashes: Array) -> Array:
+    """Mark a tenth of the rows. Repeated examples go last, since some SCAN splits rest on them."""
+    unique, counts = np.unique(hashes, return_counts=True)
+    order = np.argsort(counts, kind="stable")
+    taken = np.searchsorted(counts[order].cumsum(), max(1, round(len(hashes) / 10))) + 1
+    return np.isin(hashes, unique[order[:taken]])
+
+
+def lacks_its_test_split(path: str, named_splits: Collection[str]) -> bool:
+    """Return whether to warn that there is no test file. One plain file is meant to be cut."""
+    return "test" not in named_splits and not (Path(path).is_file() and set(named_splits) == {POOL})
+
+
+def overlap_note(test: Array, seen: Array, split: str) -> str:
+    """Say how much of a test split is in the training or validation split. Both are hashes."""
+    if not len(shared := test[np.isin(test, seen)]):
+        return ""
+    share, unique = len(shared) / len(test), len(np.unique(shared))
+    opening = f"This run tests on its {split} data: " if share >= _MUCH_OVERLAP else ""
+    repeats = f", {unique:,} distinct ones," if unique < len(shared) else ""
+    return (
+        f"{opening}{len(shared):,} of the {len(test):,} test examples ({share:.1%}){repeats} "
+        f"are in the {split} split too."
+    )

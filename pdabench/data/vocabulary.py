@@ -1,19 +1,24 @@
-"""The tokens that a model reads and the classes that it predicts, for a language's symbols."""
+"""Turns text into symbols, and symbols into the tokens and classes of a model."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from pdabench.errors import InputError
+from pdabench.errors import InputError, suggest
 from pdabench.formal.language import Language
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings
 
 END = "<end>"
 """The name of the end of a string, among the symbols that may follow."""
 
+MAX_SYMBOLS = 10_000
+
 
 def refuse_reserved_symbol(language: Language) -> None:
+    """Refuse a language that has a symbol named like the end of a string."""
     if END in language.alphabet:
         raise InputError(
             f"the language {language.name} has a symbol {END}, which is what predictions call the "
@@ -53,10 +58,12 @@ class Vocabulary:
 
     @property
     def tokens(self) -> int:
+        """The number of input tokens: the symbols, the start and the padding."""
         return len(self.symbols) + 2
 
     @property
     def classes(self) -> int:
+        """The number of output classes: the symbols and the end."""
         return len(self.symbols) + 1
 
     @property
@@ -75,4 +82,47 @@ class Vocabulary:
         return Strings(np.where(tokens[:, 1:] < self.start, tokens[:, 1:], NO_SYMBOL))
 
     def spell(self, tokens: Sequence[int]) -> list[str]:
+        """Return the symbols of some tokens, without the start and the padding."""
         return [self.symbols[token] for token in tokens if token < self.start]
+
+
+class Tokenizer:
+    """Turns the words of a line into the codes of a language's symbols."""
+
+    def __init__(self, language: Language) -> None:
+        self.language = language
+        self._codes = language.symbol_codes
+        self._phrases = sorted((s for s in self._codes if " " in s), key=len, reverse=True)
+        # Spaces may be left out only where that can be read in one way.
+        prefix_free = not any(b.startswith(a) for a, b in pairwise(sorted(self._codes)))
+        symbols = "|".join(map(re.escape, self._codes))
+        self._symbol = re.compile(f"{symbols}|.") if prefix_free else None
+
+    def encode(self, words: list[str], place: str, complete: bool = True) -> list[int]:
+        """Return the symbols' codes. With `complete`, insert what people leave out: `<reduce>`."""
+        if self._phrases and not set(words) & set(self._phrases):
+            words = self._joined(words)
+        if not all(map(self._codes.__contains__, words)):
+            words = [symbol for word in words for symbol in self._cut(word, place)]
+        words = self.language.complete(words) if complete else words
+        if len(words) > MAX_SYMBOLS:
+            raise InputError(f"{place}: longer than the limit of {MAX_SYMBOLS:,} symbols")
+        return list(map(self._codes.__getitem__, words))
+
+    def _joined(self, words: list[str]) -> list[str]:
+        """Join the words that make up one terminal of a grammar, taking the longest that fits."""
+        phrases = "|".join(map(re.escape, self._phrases))
+        return re.findall(rf"(?:{phrases})(?!\S)|\S+", " ".join(words))
+
+    def _cut(self, word: str, place: str) -> list[str]:
+        """Cut a word with no spaces into symbols, or raise an InputError that names the fault."""
+        pieces = self._symbol.findall(word) if self._symbol else [word]
+        if pieces and all(piece in self._codes for piece in pieces):
+            return pieces
+        if all(len(symbol) == 1 for symbol in self._codes):
+            word = next((piece for piece in pieces if piece not in self._codes), word)
+        raise InputError(
+            f"{place}: {word[:40]!r} is not a symbol of {self.language.name}. "
+            f"{suggest(word, self._codes)}"
+            f"{'' if self._symbol else ' Its symbols need spaces between them.'}"
+        )

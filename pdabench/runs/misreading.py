@@ -13,7 +13,7 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.data.cache import file_contents
 from pdabench.data.files import list_files
-from pdabench.data.split_names import NAMES
+from pdabench.data.splits import NAMES
 from pdabench.errors import InputError
 from pdabench.runs.copies import kept_language
 from pdabench.runs.folder import RunFolder

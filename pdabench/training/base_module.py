@@ -26,7 +26,7 @@ from pdabench.config.task import Task
 from pdabench.config.user_class import classes_in
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import BatchPlan, Origin
-from pdabench.data.split_names import LONG_VAL
+from pdabench.data.splits import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Ratios
 from pdabench.models.checks import Checked

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import Request
-from pdabench.data.split_names import LONG_VAL
+from pdabench.data.splits import LONG_VAL
 from pdabench.errors import DIVERGED, InputError
 from pdabench.metrics.ratios import NON_FINITE_FROM
 from pdabench.runs.checkpoints import Weights, is_storable

@@ -13,12 +13,12 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.data import export
 from pdabench.data.datamodule import DRAWS, PDADataModule
+from pdabench.data.export import json_lines
 from pdabench.data.files import MAX_FILE_BYTES
-from pdabench.data.lines import Line, parse_lines
-from pdabench.data.records import json_lines
+from pdabench.data.readers import Line, parse_lines
 from pdabench.data.splits import Split, Splits
 from pdabench.data.tables import json_object
-from pdabench.data.tokenizer import Tokenizer
+from pdabench.data.vocabulary import Tokenizer
 from pdabench.errors import InputError
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.language import Language

@@ -9,7 +9,7 @@ from pdabench.config.identity import differences
 from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import Request
-from pdabench.data.split_names import NAMES
+from pdabench.data.splits import NAMES
 from pdabench.errors import InputError, warn
 from pdabench.models.budget import parameters_of
 from pdabench.models.memory import check_training_fits

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pdabench.data.lines import Line
+from pdabench.data.readers import Line
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.tables import json_object
 from pdabench.errors import InputError, suggest

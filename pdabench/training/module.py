@@ -18,7 +18,7 @@ from pdabench.data.batching import Origin
 from pdabench.data.datamodule import DRAWS, PDADataModule, Tokens
 from pdabench.data.examples import Batch
 from pdabench.data.spec import LanguageSpec
-from pdabench.data.split_names import LONG_VAL
+from pdabench.data.splits import LONG_VAL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Sums
 from pdabench.metrics.scoring import (

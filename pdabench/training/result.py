@@ -8,7 +8,7 @@ import torch
 from pdabench.config.protocols import modified_switches
 from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule
-from pdabench.data.split_names import LONG_VAL
+from pdabench.data.splits import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.kernels import library
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation

@@ -9,6 +9,7 @@ Value = TypeVar("Value")
 
 
 def grouped_by(values: Iterable[Value], key: Callable[[Value], Key]) -> dict[Key, list[Value]]:
+    """Return the values that have each key."""
     return collected((key(value), value) for value in values)
 
 

@@ -17,11 +17,13 @@ received: list[int] = []
 
 
 def install() -> None:
+    """Make SIGINT and SIGTERM raise `Interrupted`."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _handle)
 
 
 def _handle(number: int, frame: FrameType | None) -> None:
+    """Raise `Interrupted` on the first signal. A Ctrl-C after that exits at once."""
     received.append(number)
     if len(received) > 1:
         if number == signal.SIGINT:

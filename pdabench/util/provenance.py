@@ -45,7 +45,7 @@ def current_command() -> str:
 
 @contextmanager
 def carrying_out(command: str) -> Iterator[None]:
-    """Meanwhile, results name this command."""
+    """Make results name this command while the context is open."""
     token = _command.set(command)
     try:
         yield
@@ -96,11 +96,12 @@ def _commit_and_whether_modified() -> tuple[str | None, bool | None]:
 
 def _git(*arguments: str) -> str:
     command = ["git", "--no-optional-locks", "-C", str(PACKAGE), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
-    return done.stdout.strip()
+    process = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
+    return process.stdout.strip()
 
 
 def _was_edited(file: metadata.PackagePath) -> bool:
+    """Return whether an installed file differs from pip's record of it."""
     if file.hash is None:
         return False
     if not Path(file.locate()).is_file():

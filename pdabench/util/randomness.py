@@ -16,6 +16,7 @@ def seed_generators(*parts: int) -> None:
 
 
 def seed_cpu_generators(seed: int) -> None:
+    """Seed NumPy, Python and torch's CPU generator, and leave those of the GPUs alone."""
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed % 2**32)
     random.seed(seed)
@@ -23,11 +24,11 @@ def seed_cpu_generators(seed: int) -> None:
 
 @contextmanager
 def keeping_random_state(device: torch.device | None = None) -> Iterator[None]:
-    """Afterwards, the generators of the CPU and of `device` are as they were before."""
-    of_numpy, of_python = np.random.get_state(), random.getstate()
+    """Restore the generators of the CPU and of `device` when the context closes."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
     try:
         with torch.random.fork_rng([device] if device and device.type == "cuda" else []):
             yield
     finally:
-        np.random.set_state(of_numpy)
-        random.setstate(of_python)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

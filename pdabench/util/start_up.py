@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Meanwhile, keep the garbage collector off the million lasting objects that they make."""
+    """Pause the garbage collector while torch and Lightning load their million lasting objects."""
     if "torch" in sys.modules or not gc.isenabled():
         yield
         return

@@ -16,6 +16,7 @@ Opener = Callable[[Path], AbstractContextManager[IO[bytes]]]
 
 
 def cache_folder() -> Path:
+    """Return $PDABENCH_CACHE, or else pdabench's folder in the user's cache."""
     if chosen := os.environ.get("PDABENCH_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "pdabench"
@@ -62,6 +63,7 @@ def replacing_together(outdated: Iterable[Path] = ()) -> Iterator[Opener]:
 
 
 def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Make all (source, target) moves, or undo those made so far if one fails."""
     for done, (source, target) in enumerate(moves):
         try:
             os.replace(source, target)
@@ -77,6 +79,7 @@ def _partial_name(path: Path) -> Path:
 
 @contextmanager
 def _written(partial: Path, path: Path) -> Iterator[IO[bytes]]:
+    """Open the file `partial`, and sync it to the disk at the end. Errors name `path`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
@@ -88,6 +91,7 @@ def _written(partial: Path, path: Path) -> Iterator[IO[bytes]]:
 
 
 def unwritable(path: Path, error: OSError) -> InputError:
+    """Return the error for a file that could not be written."""
     return InputError(f"cannot write {path}: {error.strerror or error}. What was saved is intact.")
 
 
@@ -116,6 +120,7 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
 
 
 def check_format(path: Path, value: object, newest_format: int) -> dict[str, Any]:
+    """Return a stored JSON object, unless it has no format version or a newer one."""
     if not isinstance(value, dict) or not isinstance(value.get("format"), int):
         raise DamagedFileError(f"{path} is damaged, or not pdabench's: it has no format version")
     if value["format"] > newest_format:

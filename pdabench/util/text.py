@@ -1,14 +1,12 @@
-"""Reading text as people save it."""
+"""Reads text as people save it: in several encodings, with any line endings, or gzipped."""
 
 import codecs
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from itertools import chain
 from pathlib import Path
 from typing import IO, cast
 
@@ -18,31 +16,32 @@ MAX_DOCUMENT_BYTES = 5_000_000
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_NESTING = 32
 
-_LARGEST_FILE_READ_WHOLE = 16_000_000
-_CHUNK_BYTES = 1 << 16
+_PIECE_BYTES = 1 << 20
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
 def decode(content: bytes, name: str) -> str:
-    """Return the text in UTF-8, UTF-16 or UTF-32; or with a warning, in another encoding."""
+    """Return the text of a file's bytes, with a warning if they are not Unicode."""
     from bs4 import UnicodeDammit
 
-    encodings = [json.detect_encoding(content), "windows-1252"]
-    decoded = UnicodeDammit(content, user_encodings=encodings)
-    if content and not (chosen := decoded.original_encoding or "").startswith("utf"):
-        if b"\0" in content:
-            raise InputError(
-                f"{name} is not text: it is no Unicode, and has NUL bytes. Feature files, archives "
-                "and spreadsheets are not read here. Save its contents as text, in UTF-8."
-            )
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    if "\0" in text:
+        raise InputError(
+            f"{name} is not text: it has NUL bytes. Feature files, archives, spreadsheets and "
+            "UTF-16 with no byte order mark are not read here. Save its contents as text, in UTF-8."
+        )
+    if text and not encoding.startswith("utf"):
         warn(
-            f"{name} is not valid Unicode, and is read as {chosen}. If that garbles its letters, "
+            f"{name} is not valid Unicode, and is read as {encoding}. If that garbles its letters, "
             "mend the file and save it as UTF-8."
         )
-    return decoded.unicode_markup or ""
+    return text
 
 
 def open_bytes(path: Path) -> io.BufferedReader:
+    """Open a file for reading, or raise an InputError with the cause."""
     try:
         return path.open("rb")
     except OSError as error:
@@ -50,13 +49,19 @@ def open_bytes(path: Path) -> io.BufferedReader:
 
 
 def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Yield the lines of a file or pipe, without their endings. A large one is streamed."""
-    if stream.seekable():
-        start, end = stream.tell(), stream.seek(0, io.SEEK_END)
-        stream.seek(start)
-        if end - start <= _LARGEST_FILE_READ_WHOLE and not stream.isatty():
-            return lines_of([decode(stream.read(), name)], name)
-    return lines_of(_streamed(stream, name), name)
+    """Yield the lines of a file or pipe as they arrive, without their endings."""
+    return lines_of((decode(piece, name) for piece in _pieces(stream)), name)
+
+
+def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yield a stream's bytes as they arrive, in pieces that end where a line does."""
+    while piece := stream.read1(_PIECE_BYTES):  # type: ignore[attr-defined]
+        if piece.startswith(_WIDE_MARKS):
+            # In UTF-16 and UTF-32 no single byte ends a line, so there is no safe place to cut.
+            piece += stream.read()
+        elif not piece.endswith((b"\n", b"\r")):
+            piece += stream.readline(4 * MAX_LINE_CHARACTERS)
+        yield piece
 
 
 @contextmanager
@@ -81,19 +86,6 @@ def corpus_lines(stream: IO[bytes], name: str, most_bytes: int) -> Iterator[tupl
         text = text.replace("\r", " ")
     lines = enumerate(lines_of([text], name), start=1)
     return ((f"{name}:{number}", line) for number, line in lines)
-
-
-def _streamed(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Decode a stream as it comes. Only its first bytes can tell its encoding."""
-    chunks = iter(lambda: stream.read1(_CHUNK_BYTES), b"")  # type: ignore[attr-defined]
-    first = next(chunks, b"")
-    try:
-        yield from codecs.iterdecode(chain([first], chunks), json.detect_encoding(first))
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{name}: it is neither UTF-8 nor marked UTF-16, as a pipe or a file of over "
-            f"{_LARGEST_FILE_READ_WHOLE:,} bytes must be. Save it as UTF-8."
-        ) from None
 
 
 def lines_of(pieces: Iterable[str], name: str) -> Iterator[str]:

@@ -14,6 +14,7 @@ class Waiting:
         self._next = time.monotonic() + self._pause
 
     def at(self, share: float) -> None:
+        """Report that this share of the work is done, if it is time for another line."""
         if (now := time.monotonic()) > self._next:
             print(f"pdabench: {self._work}: {share:.0%}", file=sys.stderr, flush=True)
             self._pause = min(_MOST_SECONDS, 2 * self._pause)

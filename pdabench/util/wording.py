@@ -29,6 +29,7 @@ def first_few(names: Sequence[str], most: int = 8) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count such as "1 seed" or "1,000 seeds"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -63,11 +64,9 @@ def without_paths(text: str) -> str:
         return text
     if (here := os.getcwd()).count("/") > 1:
         text = re.sub(rf"(?<![\w./]){re.escape(here)}/", "", text)
-    return _FOLDERS.sub("", text.replace(home, "/home/user") if (home := _home()) else text)
-
-
-def _home() -> str:
-    return home if (home := os.path.expanduser("~")).count("/") > 1 else ""
+    if (home := os.path.expanduser("~")).count("/") > 1:
+        text = text.replace(home, "/home/user")
+    return _FOLDERS.sub("", text)
 
 
 def with_texts(value: Any, change: Callable[[str], str], kept: Collection[str] = ()) -> Any:

@@ -36,15 +36,19 @@ def _text_of(loader: CSafeLoader, node: nodes.ScalarNode) -> PlacedText:
 
 
 class _TypedLoader(CSafeLoader):
+    """Loads numbers, booleans and null by the rules in `_SCALARS`."""
+
     yaml_implicit_resolvers: ClassVar = {}  # type: ignore[misc]
 
 
 class _TextLoader(_TypedLoader):
+    """Loads every scalar as `PlacedText`."""
+
     yaml_implicit_resolvers: ClassVar = {}  # type: ignore[misc]
 
 
-for _kind, _pattern in _SCALARS.items():
-    _TypedLoader.add_implicit_resolver(_TAG + _kind, _pattern, ["", *"<~nNtTfF+-.0123456789"])
+for _type_name, _pattern in _SCALARS.items():
+    _TypedLoader.add_implicit_resolver(_TAG + _type_name, _pattern, ["", *"<~nNtTfF+-.0123456789"])
 _TextLoader.add_implicit_resolver(f"{_TAG}merge", _SCALARS["merge"], ["<"])
 _TextLoader.add_constructor(f"{_TAG}str", _text_of)
 
@@ -88,7 +92,8 @@ def _check_nodes(node: nodes.Node, name: str, budget: Iterator[int], depth: int 
     if next(budget, None) is None or depth > MAX_NESTING:
         place = f"{name}:{node.start_mark.line + 1}"
         raise InputError(f"{place}: too many values, or too deep, once aliases are expanded")
-    children, keys = node.value if isinstance(node, nodes.SequenceNode) else [], set()
+    children = node.value if isinstance(node, nodes.SequenceNode) else []
+    keys = set()
     for key, value in node.value if isinstance(node, nodes.MappingNode) else ():
         place = f"{name}:{key.start_mark.line + 1}"
         if not isinstance(key, nodes.ScalarNode):
@@ -115,4 +120,5 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump_yaml(value: Any) -> str:
+    """Return YAML that `parse_yaml` reads back, with the keys in their order."""
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -16,7 +16,7 @@ from pdabench.beyond_rnn.items.batches import ItemBatch
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.config.schema import Config
 from pdabench.data.files import held_out_part
-from pdabench.data.split_names import NAMES, POOL
+from pdabench.data.splits import NAMES, POOL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.metrics.ratios import Sums
 from pdabench.util.wording import first_few

@@ -16,7 +16,7 @@ from pdabench.beyond_rnn.grid.pairing import (
     plainly_named,
 )
 from pdabench.data.files import FilesBySplit
-from pdabench.data.split_names import POOL
+from pdabench.data.splits import POOL
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.util.text import decode, open_bytes

@@ -8,8 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdabench.data.files import FilesBySplit, refuse_rivals
-from pdabench.data.split_names import HELD_OUT, POOL, held_out_as, split_named_in, words_of
+from pdabench.data.files import (
+    HELD_OUT,
+    FilesBySplit,
+    held_out_as,
+    refuse_rivals,
+    split_named_in,
+    words_of,
+)
+from pdabench.data.splits import POOL
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.strings import Array
 from pdabench.util.wording import first_few

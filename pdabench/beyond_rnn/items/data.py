@@ -21,8 +21,7 @@ from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import BatchPlan, Request
 from pdabench.data.files import FilesBySplit, find_files, held_out_part
 from pdabench.data.leaks import unseen_rows
-from pdabench.data.split_names import NAMES, POOL
-from pdabench.data.splitting import NO_TEST_FILE, lacks_its_test_split
+from pdabench.data.splits import NAMES, NO_TEST_FILE, POOL, lacks_its_test_split
 from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.strings import Array
 from pdabench.metrics.ratios import Sums

@@ -10,8 +10,7 @@ from pdabench.beyond_rnn.items.batches import Item, hash_of
 from pdabench.config.schema import Config
 from pdabench.config.sections import DataConfig
 from pdabench.data.files import FilesBySplit
-from pdabench.data.split_names import NAMES, POOL
-from pdabench.data.splitting import cut
+from pdabench.data.splits import NAMES, POOL, cut
 from pdabench.errors import InputError, warn
 
 T = TypeVar("T", bound=Item)

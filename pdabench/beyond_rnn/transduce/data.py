@@ -15,7 +15,7 @@ from pdabench.beyond_rnn.transduce.pairs import Pair
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.data.files import MAX_TEXT_BYTES
-from pdabench.data.split_names import NAMES
+from pdabench.data.splits import NAMES
 from pdabench.errors import InputError, Notes, warn
 from pdabench.util.text import corpus_lines
 

@@ -19,7 +19,7 @@ from pdabench.beyond_rnn.translate import files
 from pdabench.beyond_rnn.translate.scoring import Scorer
 from pdabench.config.schema import Config
 from pdabench.data.files import MAX_TEXT_BYTES, refuse_rivals
-from pdabench.data.splitting import rarest_tenth
+from pdabench.data.splits import rarest_tenth
 from pdabench.errors import Notes
 from pdabench.metrics.ratios import Sums
 from pdabench.util.text import corpus_lines

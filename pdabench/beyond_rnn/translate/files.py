@@ -9,8 +9,7 @@ from pdabench.beyond_rnn.items.corpus import lines_in
 from pdabench.beyond_rnn.transduce import files as pair_files
 from pdabench.beyond_rnn.transduce.pairs import Pair
 from pdabench.beyond_rnn.translate.config import TranslateConfig
-from pdabench.data.files import refuse_names_of_files
-from pdabench.data.split_names import words_of
+from pdabench.data.files import refuse_names_of_files, words_of
 from pdabench.errors import InputError, warn
 
 _SOURCE_MARKS = {"src", "source", "sources", "in", "input", "inputs"}
