@@ -16,7 +16,6 @@ _TAG_HEADING = re.compile(
     r"(?i)((ner?|bio|iob2?|entity)[-_ ]?)?(tags?|labels?)|ner?|bio|iob2?|entity"
 )
 _SENTENCE_HEADING = re.compile(r"(?i)sent(ence)?[-_ ]?(id|idx|no|number|#)?")
-_MOST_TITLES = 10
 
 
 class TagColumns(NamedTuple):
@@ -30,7 +29,7 @@ def tag_columns(lines: Sequence[PlacedLine], chosen: Sequence[int] | None) -> Ta
     """Find the sentences and the columns. `chosen` are those that the user named, from 1."""
     word_at, tag_at = (number - 1 for number in chosen or (1, 0))
     rows = _rows(lines)
-    header = next((n for n, (_, c) in enumerate(rows[:_MOST_TITLES]) if _is_header(c)), None)
+    header = tables.find_header((cells for _, cells in rows), _is_header)
     names = [] if header is None else rows[header][1]
     rows = rows if header is None else rows[header + 1 :]
     if (sentence_at := _column_of(_SENTENCE_HEADING, names)) is not None:
@@ -46,8 +45,8 @@ def tag_columns(lines: Sequence[PlacedLine], chosen: Sequence[int] | None) -> Ta
 
 def _rows(lines: Sequence[PlacedLine]) -> list[Row]:
     """Split lines into cells at ASCII's spaces only: in Chinese text a wide space is a word."""
-    if separator := tables.separator_of(lines):
-        return tables.csv_rows(lines, separator)
+    if (rows := tables.csv_rows(lines)) is not None:
+        return rows
     rows = [
         (place, tables.trimmed(text.split("\t") if "\t" in text else re.findall("[^ ]+", text)))
         for place, text in lines
@@ -73,7 +72,7 @@ def _is_header(cells: Sequence[str]) -> bool:
 
 
 def _column_of(heading: re.Pattern[str], names: Sequence[str]) -> int | None:
-    return next((number for number, name in enumerate(names) if heading.fullmatch(name)), None)
+    return min(tables.columns_named(heading, names), default=None)
 
 
 def _with_blank_rows(rows: Sequence[Row], sentence_at: int) -> Iterator[Row]:

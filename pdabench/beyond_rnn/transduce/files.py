@@ -18,7 +18,6 @@ from pdabench.errors import InputError, warn
 WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 """A character of Thai, Lao, Burmese, Khmer, Japanese or Chinese, whose words have no spaces."""
 
-_MOST_TITLES = 10
 _SCAN_LINE = re.compile(r"\s*IN:(.*?)(?:\bOUT:(.*))?")
 _INPUT_HEADING = re.compile(r"(?i)(inputs?|source|src|commands?)([ _](text|sentence))?")
 _OUTPUT_HEADING = re.compile(r"(?i)(outputs?|target|tgt|trg|actions)([ _](text|sentence))?")
@@ -50,7 +49,7 @@ def read_pairs(files: Iterable[Path], config: PairFormat, task: str = "transduce
 
 def pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
     pairs, rows = [], rows_of(lines, config.columns)
-    width = max((len(cells) for _, cells in rows[:_MOST_TITLES]), default=0)
+    width = max((len(cells) for _, cells in rows[: tables.MOST_TITLES]), default=0)
     hint = f"{task}.columns chooses two columns of text." if width > 2 else ""
     for at in range(width):
         refuse_names_of_files(((place, "".join(cells[at : at + 1])) for place, cells in rows), hint)
@@ -82,10 +81,10 @@ def refuse_whole_sentences_as_words(pairs: Sequence[Pair], config: PairFormat, t
 def rows_of(lines: Sequence[PlacedLine], columns: Sequence[int] | None = None) -> list[Row]:
     """Return the cells of each line, the input first, without a header and titles above it."""
     header, rows = _table(lines)
-    wide = (n for n, (_, cells) in enumerate(rows[:_MOST_TITLES]) if any(cells[1:]))
+    first = tables.find_header((cells for _, cells in rows), lambda cells: any(cells[1:]))
     if header:
         columns = columns or _named_columns(header) or _all_but_an_index(header)
-    elif (first := next(wide, None)) is not None and _is_header(cells := rows[first][1], columns):
+    elif first is not None and _is_header(cells := rows[first][1], columns):
         rows, columns = (
             rows[first + 1 :],
             columns or _named_columns(cells) or _all_but_an_index(cells),
@@ -112,9 +111,7 @@ def _table(lines: Sequence[PlacedLine]) -> tuple[list[str], list[Row]]:
         records = [(place, _json_record(place, text)) for place, text in filled]
         keys = list(records[0][1])
         return keys, [(p, [_json_text(record.get(key)) for key in keys]) for p, record in records]
-    if separator := tables.separator_of(lines):
-        rows = tables.csv_rows(lines, separator)
-    else:
+    if (rows := tables.csv_rows(lines)) is None:
         rows = [(place, _cells(text)) for place, text in filled]
     return [], [(place, cells) for place, cells in rows if any(cells)]
 
@@ -144,11 +141,9 @@ def _json_text(value: Any) -> str:
 
 def _named_columns(header: Sequence[str]) -> list[int] | None:
     """Return the input's and the output's column, from 1, if their headings say which is which."""
-    inputs, outputs = (
-        [number for number, name in enumerate(header, start=1) if heading.fullmatch(name)]
-        for heading in (_INPUT_HEADING, _OUTPUT_HEADING)
-    )
-    return [*inputs, *outputs] if len(inputs) == len(outputs) == 1 else None
+    inputs = tables.columns_named(_INPUT_HEADING, header)
+    outputs = tables.columns_named(_OUTPUT_HEADING, header)
+    return [inputs[0] + 1, outputs[0] + 1] if len(inputs) == len(outputs) == 1 else None
 
 
 def _all_but_an_index(header: Sequence[str]) -> list[int]:
