@@ -16,9 +16,8 @@ import pdabench
 from pdabench.data.datamodule import PDADataModule
 from pdabench.data.sampling import population_of
 from pdabench.experiments.suite_file import read_suite
-from pdabench.interpret.falsifying.judge import Judge
+from pdabench.interpret.falsifying.judge import Judge, steps_of, truth_of
 from pdabench.interpret.falsifying.run import judge_of
-from pdabench.interpret.falsifying.truth import steps_of, truth_of
 from pdabench.runs.folder import RunFolder
 from pdabench.training.stored import open_data
 

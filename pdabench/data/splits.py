@@ -139,7 +139,9 @@ def describe(
         name: {
             "accepted": len(split.accepted),
             "distinct": len(distinct(split.accepted.hashes(alphabet))),
-            "rejected": dict(Counter(KINDS[kind] for kind in np.sort(split.kinds).tolist())),
+            "rejected": dict(
+                Counter(KINDS[corruption] for corruption in np.sort(split.kinds).tolist())
+            ),
             "lengths": _histogram(split.accepted.lengths),
             "depths": _histogram(depths[name] if depths else language.deepest(split.accepted)),
             "fingerprint": split.fingerprint(alphabet),

@@ -99,8 +99,8 @@ def test_named_columns_may_stand_in_any_order(settings, path, separator):
 
 
 def test_germevals_comments_are_passed_over():
-    ours = read(ENTITIES | {"entities.columns": "2,3"}, "entities/comments.tsv")
-    assert ours[0] == read(ENTITIES, "entities/clean.tsv")[0]
+    commented = read(ENTITIES | {"entities.columns": "2,3"}, "entities/comments.tsv")
+    assert commented[0] == read(ENTITIES, "entities/clean.tsv")[0]
 
 
 def test_a_wide_space_is_a_word():

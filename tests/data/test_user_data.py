@@ -130,9 +130,9 @@ def test_one_deep_line_barely_moves_a_test(cli, fit):
 )
 @pytest.mark.parametrize("header", [False, True])
 def test_a_column_of_labels_is_not_a_symbol(cli, row, header):
-    given = [line.split("\t") for line in Path(f"{N}/labels01/parity.tsv").read_text().splitlines()]
-    given = [("string", "label"), *given] if header else given
-    Path("rows.csv").write_text("".join(row.format(string=s, label=y) + "\n" for s, y in given))
+    rows = [line.split("\t") for line in Path(f"{N}/labels01/parity.tsv").read_text().splitlines()]
+    rows = [("string", "label"), *rows] if header else rows
+    Path("rows.csv").write_text("".join(row.format(string=s, label=y) + "\n" for s, y in rows))
     cli("generate", "--data.language", "parity", "--data.path", "rows.csv", "--out", "out")
     lines = [line for path in Path("out").glob("*.jsonl") for line in path.open()]
     records = list(map(json.loads, lines))
@@ -230,8 +230,8 @@ def test_one_colour_image_is_not_taken_for_many_grey_ones(cli, fit):
 def test_labels_that_are_bytes_are_read(fit):
     fit(*IMAGES, f"{N}/grid/byte_labels.npz", *ONE_STEP)
     stored = np.load(f"{N}/grid/byte_labels.npz")
-    given = {x.decode() for name in stored if stored[name].dtype.kind == "S" for x in stored[name]}
-    assert json.loads(Path("run/vocabulary.json").read_text())["classes"] == sorted(given)
+    names = {x.decode() for name in stored if stored[name].dtype.kind == "S" for x in stored[name]}
+    assert json.loads(Path("run/vocabulary.json").read_text())["classes"] == sorted(names)
 
 
 # Tests on other data

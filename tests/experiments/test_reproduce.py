@@ -14,7 +14,7 @@ from pdabench.config.resolve import resolve
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import Request
 from pdabench.experiments.sweep import read_sweep
-from pdabench.interpret.probing.separation import separation
+from pdabench.interpret.probing.probes import separation
 from pdabench.models.loss_weights import LossWeights
 from pdabench.pages.paper.page import FIGURES
 from pdabench.runs.finished import find_runs

@@ -10,6 +10,7 @@ import torch
 from helpers import ROOT, annotate, fit_small, fit_tiny, tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from shift_register import constructed
 from torch import nn
 
 import pdabench
@@ -17,12 +18,9 @@ from pdabench.config.backbones import BACKBONES
 from pdabench.data.datamodule import PDADataModule
 from pdabench.data.language import language_of
 from pdabench.formal.strings import Strings
-from pdabench.interpret.falsifying.cycles import pattern_of
-from pdabench.interpret.falsifying.judge import Judge, Model
-from pdabench.interpret.falsifying.patterns import in_common
-from pdabench.interpret.falsifying.search import Search
-from pdabench.interpret.falsifying.truth import truth_of
-from pdabench.interpret.probing.constructed import constructed
+from pdabench.interpret.falsifying.judge import Judge, Model, truth_of
+from pdabench.interpret.falsifying.run import in_common
+from pdabench.interpret.falsifying.search import Search, pattern_of
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.runs.migrations import current_finding
@@ -71,14 +69,18 @@ def test_what_it_calls_exact_and_shortest_is_so_by_brute_force(keys, rarity, cou
 
     data = data_of(**keys)
     alphabet = data.language.alphabet
-    every = [own for n in range(8) for own in product(range(len(alphabet)), repeat=n)]
-    labels = annotate(data.language, [[alphabet[code] for code in own] for own in every])
-    valid = [own for own, row in zip(every, labels, strict=True) if len(row["states"]) > len(own)]
-    shortest = min((len(own) for own in valid if is_spoiled(own)), default=8)
-    found = search(data, WrongOn(data, is_spoiled), {"state": lambda h: h.T[None]}, 7, count)
-    exact, examples = found.exact_up_to["state_accuracy"], found.confirmed["state_accuracy"]
-    assert exact < shortest and found.prefixes <= count
-    assert all(own in valid and is_spoiled(own) for own in examples)
+    every = [string for n in range(8) for string in product(range(len(alphabet)), repeat=n)]
+    labels = annotate(data.language, [[alphabet[code] for code in string] for string in every])
+    valid = [
+        string
+        for string, row in zip(every, labels, strict=True)
+        if len(row["states"]) > len(string)
+    ]
+    shortest = min((len(string) for string in valid if is_spoiled(string)), default=8)
+    finding = search(data, WrongOn(data, is_spoiled), {"state": lambda h: h.T[None]}, 7, count)
+    exact, examples = finding.exact_up_to["state_accuracy"], finding.confirmed["state_accuracy"]
+    assert exact < shortest and finding.prefixes <= count
+    assert all(string in valid and is_spoiled(string) for string in examples)
     if count == 30_000:
         assert exact == shortest - 1 and [*map(len, examples[:1])] == [shortest] * (shortest < 8)
 
@@ -87,10 +89,10 @@ def test_a_metric_stays_inexact_after_its_one_mistake_while_the_search_goes_on()
     data = data_of(language="parity")
     model = WrongOn(data, lambda symbols: symbols == (0, 1, 0))
     judge = Judge(data.language, data.language_spec, [Model(model, {"state": lambda h: h.T[None]})])
-    found = Search(judge, data.splits["val"].accepted, 7, 30_000)
+    finding = Search(judge, data.splits["val"].accepted, 7, 30_000)
     # It goes on like this while another metric, the main one, is still right.
-    found._longest_wanted = lambda: 7
-    assert found.run().exact_up_to == {"state_accuracy": 2}
+    finding._longest_wanted = lambda: 7
+    assert finding.run().exact_up_to == {"state_accuracy": 2}
 
 
 class Spoiled(Recurrent, Recurrence):
@@ -141,18 +143,18 @@ def test_slow_drift_is_found_by_pumping_and_shown_as_its_pattern():
     data = data_of(language="wcwr", k=2, m=3)
     drifted = (1, 2, 1) * 37
     model = WrongOn(data, lambda symbols: symbols[-len(drifted) :] == drifted)
-    found = search(data, model, {"state": lambda h: h.T[None]}, count=200_000)
-    assert found.confirmed["state_accuracy"][0] == drifted
+    finding = search(data, model, {"state": lambda h: h.T[None]}, count=200_000)
+    assert finding.confirmed["state_accuracy"][0] == drifted
     assert pattern_of(["(0", *["(1", ")1"] * 37, ")0"]) == "(0 [(1 )1]×37 )0"
     assert pattern_of(list("abab")) == "a b a b"
 
 
-def assert_confirmed(cli, run, found, language):
-    lengths = [example["length"] for example in found["counterexamples"]]
-    assert lengths and lengths == sorted(lengths) and lengths[0] > found["exact_up_to"]
-    lines = "".join(json.dumps(example) + "\n" for example in found["counterexamples"])
+def assert_confirmed(cli, run, finding, language):
+    lengths = [example["length"] for example in finding["counterexamples"]]
+    assert lengths and lengths == sorted(lengths) and lengths[0] > finding["exact_up_to"]
+    lines = "".join(json.dumps(example) + "\n" for example in finding["counterexamples"])
     predictions = map(json.loads, cli("predict", run, "--json", stdin=lines).out.splitlines())
-    for example, predicted in zip(found["counterexamples"], predictions, strict=True):
+    for example, predicted in zip(finding["counterexamples"], predictions, strict=True):
         (true,) = annotate(language, [example["string"].split()])
         if example["head"] == "recognize":
             assert example["expected"] == true["accepted"] != (predicted["acceptance"] > 0.5)
@@ -185,22 +187,22 @@ def assert_confirmed(cli, run, found, language):
 def test_each_counterexample_is_what_predict_and_annotate_say(cli, changes):
     fit_tiny(Path("run"), **changes)
     done = cli("falsify", "run", "--json", "--count", 30_000)
-    found = json.loads(done.out)
-    assert_confirmed(cli, "run", found, language_of(tiny(**changes).data))
-    assert pdabench.load("run").falsify(count=30_000) == found
+    finding = json.loads(done.out)
+    assert_confirmed(cli, "run", finding, language_of(tiny(**changes).data))
+    assert pdabench.load("run").falsify(count=30_000) == finding
     assert "predicted" in cli("falsify", "run", "--count", 1000).out
 
 
 def test_a_trained_model_has_no_shorter_mistake_than_the_one_found(cli):
     fit_tiny(Path("run"), model__phases=["pda"], trainer__max_epochs=25, data__train_size=400)
-    found, language = pdabench.load("run").falsify(), language_of(tiny().data)
-    first, level, shorter = found["counterexamples"][0], [[]], []
+    finding, language = pdabench.load("run").falsify(), language_of(tiny().data)
+    first, level, shorter = finding["counterexamples"][0], [[]], []
     for _ in range(first["length"]):
         shorter += (rows := annotate(language, level))
         level = [[*row["tokens"], symbol] for row in rows for symbol in row["next"][-1]]
     lines = "".join(json.dumps(row) + "\n" for row in shorter)
     predicted = cli("predict", "run", "--json", stdin=lines).out.splitlines()
-    assert first["shortest"] and first["length"] == found["exact_up_to"] + 1 > 2
+    assert first["shortest"] and first["length"] == finding["exact_up_to"] + 1 > 2
     assert [json.loads(line)["stacks"] for line in predicted] == [row["stacks"] for row in shorter]
     train = pdabench.PDADataModule.from_config(tiny(data__train_size=400)).dataset("train")
     starts = {tuple(item["symbols"][: first["length"]]) for item in train}

@@ -1,18 +1,18 @@
 import json
 
-import own_backbones as own
+import own_backbones
 import pytest
 import torch
 from helpers import ROOT, csv_rows, fit_tiny, tiny
+from shift_register import constructed
 
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
 from pdabench.formal.strings import Strings
-from pdabench.interpret.probing.constructed import constructed
-from pdabench.interpret.probing.dyck_trials import dyck_trials
 from pdabench.interpret.probing.probed_model import Labelled, ProbedModel
 from pdabench.interpret.probing.probes import probe_all
 from pdabench.interpret.probing.run import swap_all
+from pdabench.interpret.probing.trials import dyck_trials
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.tracing import Tracer
 
@@ -38,8 +38,11 @@ def swaps(task, model, strings):
 
 def test_a_constructed_stack_is_swapped_and_a_missing_one_is_not(task, strings):
     stack, none = (
-        {name: row["success"] for name, row in swaps(task, constructed(K, M, own), strings).items()}
-        for own in (True, False)
+        {
+            name: row["success"]
+            for name, row in swaps(task, constructed(K, M, remembers), strings).items()
+        }
+        for remembers in (True, False)
     )
     assert stack["slot"] > 0.99 and stack["random"] < 0.05 and stack["nothing"] == 0
     assert stack["das"] > 0.99 and stack["das_untrained"] < 0.2 and stack["whole"] < 0.5
@@ -85,9 +88,9 @@ def test_the_controls_run_on_with_the_brackets_that_suit_them(task, strings):
 def test_a_constructed_stack_is_read_and_a_missing_one_is_not(strings):
     records = probe_all(constructed(K, M), constructed(K, M, False), *strings, steps=150)
     by_target = {(row["probe"], row["target"]): row for row in records}
-    for (kind, target), row in by_target.items():
+    for (probe_type, target), row in by_target.items():
         # It keeps the top first, so a slot from the bottom is no linear function of its state.
-        assert row["accuracy"] > 0.98 or (kind == "linear" and "bottom" in target)
+        assert row["accuracy"] > 0.98 or (probe_type == "linear" and "bottom" in target)
         # Here the untrained control is the model with no stack.
         assert row["untrained"] < max(row["last_tokens"], 1 / K) + 0.05
     deep = by_target["mlp", "top 3"]
@@ -104,24 +107,26 @@ def test_a_trial_pairs_two_accepted_strings_of_one_shape(task, strings):
     )
     assert source.valid.any(-1).equal(trials.real) and source.depths.equal(base.depths)
     moment, rows = trials.patched(carries_state=True), torch.arange(len(trials))
-    ours, theirs = (s.stacks[moment][rows, trials.slots[moment]] for s in (base, source))
-    assert (ours != theirs).all() and not (trials.differs & trials.window).any()
-    assert trials.base.roll(-1, 1)[trials.differs].equal(K + ours - 1)
-    assert trials.expected.roll(-1, 1)[trials.differs].equal(K + theirs - 1)
+    in_base, in_source = (s.stacks[moment][rows, trials.slots[moment]] for s in (base, source))
+    assert (in_base != in_source).all() and not (trials.differs & trials.window).any()
+    assert trials.base.roll(-1, 1)[trials.differs].equal(K + in_base - 1)
+    assert trials.expected.roll(-1, 1)[trials.differs].equal(K + in_source - 1)
 
 
 def test_a_users_steps_and_layers_are_found():
     example = torch.randn(2, 5, 3)
     with torch.no_grad():
-        assert Tracer(own.Stepper(3, 8, 1), example).sites.patched == {"state": ["layer 1 state 0"]}
-        chained = own.Plain(3, 8, 1)
+        assert Tracer(own_backbones.Stepper(3, 8, 1), example).sites.patched == {
+            "state": ["layer 1 state 0"]
+        }
+        chained = own_backbones.Plain(3, 8, 1)
         chained.layers = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Linear(8, 8))
         chained.forward = lambda inputs, lengths: chained.layers(inputs)
         assert list(Tracer(chained, example).sites.patched) == ["layer 0", "layer 1"]
-        plain = Tracer(own.Plain(3, 8, 1), example).sites
+        plain = Tracer(own_backbones.Plain(3, 8, 1), example).sites
         assert plain.probed == ["output"] and not plain.patched
-        liar = own.Plain(3, 8, 1)
-        liar.step = own.Stepper(3, 8, 1).step
+        liar = own_backbones.Plain(3, 8, 1)
+        liar.step = own_backbones.Stepper(3, 8, 1).step
         with pytest.raises(InputError, match="give other outputs"):
             Tracer(liar, example)
 
@@ -158,11 +163,11 @@ def few_steps(monkeypatch):
 )
 def test_probe_covers_every_site(cli, few_steps, changes, phase, sites, patched):
     fit_tiny("run", trainer__max_epochs=1, **changes)
-    found = json.loads(cli("probe", "run", "--json").out)
-    assert found["phase"] == phase
-    assert list(dict.fromkeys(row["site"] for row in found["probes"]))[: len(sites)] == sites
-    assert list(dict.fromkeys(row["site"] for row in found["interventions"])) == patched
-    assert any("No interventions" in note for note in found["notes"]) == (not patched)
+    finding = json.loads(cli("probe", "run", "--json").out)
+    assert finding["phase"] == phase
+    assert list(dict.fromkeys(row["site"] for row in finding["probes"]))[: len(sites)] == sites
+    assert list(dict.fromkeys(row["site"] for row in finding["interventions"])) == patched
+    assert any("No interventions" in note for note in finding["notes"]) == (not patched)
 
 
 @pytest.mark.slow
@@ -170,12 +175,12 @@ def test_probes_repeat_and_reach_the_report(cli, few_steps, tmp_path):
     for seed in (0, 1):
         fit_tiny(f"runs/{seed}", seed=seed, model__phases=["lm"])
         assert cli("test", f"runs/{seed}", "--data.min_length", 30, "--data.max_length", 40).out
-    found = [json.loads(cli("probe", f"runs/{seed}", "--json").out) for seed in (0, 1, 0)]
-    assert found[0] == found[2] and "random" in cli("probe", "runs/0").out
+    findings = [json.loads(cli("probe", f"runs/{seed}", "--json").out) for seed in (0, 1, 0)]
+    assert findings[0] == findings[2] and "random" in cli("probe", "runs/0").out
     assert cli("probe", "runs/0", "--phase", 1).status == 2
     assert cli("report", "runs", "--out", "page.html", "--export", "files").status == 0
     (row,) = csv_rows("files/interventions.csv")
-    mean = sum(f["interventions"][0]["success"] for f in found[:2]) / 2
+    mean = sum(f["interventions"][0]["success"] for f in findings[:2]) / 2
     assert float(row["slot's subspace"]) == pytest.approx(mean) and row["seeds"] == "2"
     assert "min_length=30, max_length=40" in (tmp_path / "files/other_tests.csv").read_text()
     assert {"probes_1.pdf", "lengths_1.pdf"} <= {p.name for p in (tmp_path / "files").iterdir()}

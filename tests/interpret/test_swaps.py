@@ -10,10 +10,10 @@ from torch import nn
 from torch.nn.functional import one_hot
 
 from pdabench.data.base_datamodule import data_module_of
-from pdabench.interpret.probing.automaton_trials import automaton_trials
 from pdabench.interpret.probing.probed_model import Labelled, ProbedModel
 from pdabench.interpret.probing.probes import probe_all
 from pdabench.interpret.probing.run import swap_all
+from pdabench.interpret.probing.trials import automaton_trials
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent
 from pdabench.models.encoder import BackboneEncoder
 
@@ -85,20 +85,21 @@ def constructed(language, strings, remembers=True):
 )
 def test_both_methods_find_a_constructed_automaton_and_not_a_missing_one(name, swap, readout):
     language, strings = labelled(name)
-    model, forgetful = (constructed(language, strings[0], own) for own in (True, False))
-    found, none = (
-        {row["swap"]: row for row in swap_all(language, own, forgetful, *strings)[0]}
-        for own in (model, forgetful)
+    model = constructed(language, strings[0], True)
+    forgetful = constructed(language, strings[0], False)
+    rows, missing = (
+        {row["swap"]: row for row in swap_all(language, network, forgetful, *strings)[0]}
+        for network in (model, forgetful)
     )
     prefix = "state_" * (swap == "state")
     for method in (swap, f"{prefix}das"):
-        assert found[method]["success"] > 0.98 and none[method]["success"] < 0.1
+        assert rows[method]["success"] > 0.98 and missing[method]["success"] < 0.1
     for control in ("random", "nothing", "das_untrained"):
-        assert found[prefix + control]["success"] < 0.1
-    row = found[swap]
-    assert found[f"{prefix}nothing"]["others_kept"] > 0.98 and row["readout"] == readout
-    theirs = stats.binomtest(round(row["success"] * row["trials"]), row["trials"])
-    assert row["interval"] == pytest.approx(tuple(theirs.proportion_ci(method="wilson")))
+        assert rows[prefix + control]["success"] < 0.1
+    row = rows[swap]
+    assert rows[f"{prefix}nothing"]["others_kept"] > 0.98 and row["readout"] == readout
+    binomial = stats.binomtest(round(row["success"] * row["trials"]), row["trials"])
+    assert row["interval"] == pytest.approx(tuple(binomial.proportion_ci(method="wilson")))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_a_pair_agrees_in_all_but_one_part_by_the_automatons_own_record(name, of
         base, source = annotate(language, words)
         assert source["accepted"] and words[0][time:] == words[1][time:]
         slots = zip(base["stacks"][time], source["stacks"][time], strict=True)
-        others = [slot for slot, (ours, theirs) in enumerate(slots) if ours != theirs]
+        others = [slot for slot, (in_base, in_source) in enumerate(slots) if in_base != in_source]
         assert others == ([] if of_state else [trials.slots[row, time]])
         assert (base["states"][time] != source["states"][time]) == of_state
         later = range(time + 1, len(base["next"]))
@@ -141,8 +142,8 @@ def few_steps(monkeypatch):
 )
 def test_where_no_swap_is_possible_it_says_why(cli, few_steps, name, phase, cause):
     fit_tiny("run", trainer__max_epochs=1, model__phases=[phase], **LANGUAGES[name])
-    found = json.loads(cli("probe", "run", "--json").out)
-    assert not found["interventions"] and cause in " ".join(found["notes"])
+    finding = json.loads(cli("probe", "run", "--json").out)
+    assert not finding["interventions"] and cause in " ".join(finding["notes"])
 
 
 def test_swaps_of_the_state_reach_the_terminal_and_the_report(cli, few_steps):

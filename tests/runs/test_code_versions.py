@@ -54,8 +54,8 @@ EDITS = {
     "decay": ("training", "training/schedules.py", "ONE_OF_DECAY = 6", "ONE_OF_DECAY = 5"),
     "falsify": (
         *("falsify", "interpret/falsifying/judge.py"),
-        "return given not in right if metric",
-        "return False if len(symbols) <= 3 else given not in right if metric",
+        "return predicted not in right if metric",
+        "return False if len(symbols) <= 3 else predicted not in right if metric",
     ),
     "pick": (
         *("selection", "analysis/selection.py"),

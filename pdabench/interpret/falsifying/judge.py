@@ -1,4 +1,4 @@
-"""Sets a model's answers against the language's, and says by what margin they are right."""
+"""What a language says of each prefix, and by what margin a model agrees with it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,9 +12,9 @@ from torch import Tensor
 
 from pdabench.data.spec import LanguageSpec
 from pdabench.errors import InputError
-from pdabench.formal.language import Language
+from pdabench.formal.engine import Configurations
+from pdabench.formal.language import Language, PDALanguage
 from pdabench.formal.strings import Array, Strings
-from pdabench.interpret.falsifying.truth import Truth, truth_of
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.models.non_finite import encode_while_finite, unanswered
 from pdabench.runs.counterexamples import HEAD_OF_METRIC
@@ -26,6 +26,98 @@ State = list[Tensor]
 _TRIAL_LENGTH = 48
 
 
+class Truth(NamedTuple):
+    """The labels of some prefixes."""
+
+    is_valid: Array
+    """Whether a prefix can be completed. Otherwise it has no labels, and is rejected."""
+    states: Array
+    stacks: Array
+    """(prefixes, slots), from the bottom, with 0 for an empty slot."""
+    allowed: Array
+    """(prefixes, symbols + 1): what may follow. The last column is the end."""
+
+    def rows(self, rows: Array | slice) -> "Truth":
+        return Truth(*(column[rows] for column in self))
+
+    @property
+    def depths(self) -> Array:
+        """The depth of each stack, as (prefixes,)."""
+        return np.count_nonzero(self.stacks, axis=1)
+
+
+def truth_of(language: Language, strings: Strings) -> Truth:
+    """Return the labels of all prefixes of the strings, end to end."""
+    trace, sizes = language.run(strings), strings.lengths + 1
+    is_valid = steps_of(strings) < trace.entries.repeat(sizes)
+    allowed = trace.mask_table[trace.masks] & is_valid[:, None]
+    return Truth(is_valid, trace.states, trace.stacks, allowed)
+
+
+def steps_of(strings: Strings) -> Array:
+    """Return the length of each prefix of the strings, end to end."""
+    sizes = strings.lengths + 1
+    return np.arange(sizes.sum()) - strings.starts.repeat(sizes)
+
+
+@dataclass(frozen=True)
+class Prefixes:
+    """Valid prefixes of one length. Under an automaton, none is ever read again from its start."""
+
+    language: Language
+    tokens: Array
+    configurations: Configurations | None
+
+    @classmethod
+    def empty(cls, language: Language) -> "Prefixes":
+        """Return the empty prefix alone."""
+        start = language.engine.initial() if isinstance(language, PDALanguage) else None
+        return cls(language, Strings.blank(1, 0).tokens, start)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def length(self) -> int:
+        return self.tokens.shape[1]
+
+    def rows(self, rows: Array) -> "Prefixes":
+        """Return these rows. A row may be taken several times."""
+        configurations = None if self.configurations is None else self.configurations[rows]
+        return Prefixes(self.language, self.tokens[rows], configurations)
+
+    def extended(self, rows: Array, symbols: Array) -> "Prefixes":
+        """Return these rows, each with one of the symbols appended."""
+        chosen = self.rows(rows)
+        if isinstance(self.language, PDALanguage) and chosen.configurations is not None:
+            self.language.engine.advance(chosen.configurations, symbols)
+        tokens = np.column_stack([chosen.tokens, symbols.astype(np.int16)])
+        return Prefixes(self.language, tokens, chosen.configurations)
+
+    @cached_property
+    def truth(self) -> Truth:
+        """The labels of the prefixes."""
+        if isinstance(self.language, PDALanguage) and self.configurations is not None:
+            labels = self.language.engine.labels_of(self.configurations)
+            return Truth(np.ones(len(self), bool), *labels)
+        whole = truth_of(self.language, Strings(self.tokens))
+        return whole.rows(slice(self.length, None, self.length + 1))
+
+    def keys(self) -> Array:
+        """Return numbers that are equal where the automaton's state and whole stack are."""
+        configurations = self.configurations
+        columns = (
+            self.tokens
+            if configurations is None
+            else np.column_stack([configurations.state, configurations.stack])
+        )
+        # From the right, so that the empty cells of a stack that has been widened add nothing.
+        keys = np.zeros(len(self), np.uint64)
+        for column in columns.T[::-1]:
+            keys = keys * np.uint64(1_000_003) + column.astype(np.uint64)
+        return keys
+
+
 class Model(NamedTuple):
     """An encoder, with the heads that answer from it."""
 
@@ -35,8 +127,9 @@ class Model(NamedTuple):
 
 @dataclass
 class Judge:
-    """A margin is the right answer's logit less the best wrong one's: negative for a mistake.
+    """Sets the answers of a run's models against the language's, as margins.
 
+    A margin is the right answer's logit less the best wrong one's, so it is negative for a mistake.
     It is minus infinity where the model gives NaN or infinity.
     """
 
@@ -46,7 +139,7 @@ class Judge:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """What is judged, with the metric that says most about a stack first."""
+        """The metrics that are judged, with the one that says most about a stack first."""
         heads = {head for model in self.models for head in model.heads}
         names = (name for name, head in HEAD_OF_METRIC.items() if head in heads)
         return [name for name in names if name != "close_accuracy" or self.spec.closers]
@@ -72,16 +165,18 @@ class Judge:
         the list of all symbols that may follow. The model's answer is None once it has given NaN
         or infinity.
         """
-        strings, head = Strings.from_lists([symbols]), HEAD_OF_METRIC[metric]
+        strings = Strings.from_lists([symbols])
+        head = HEAD_OF_METRIC[metric]
         model = next(model for model in self.models if head in model.heads)
         hidden = _encoded(model.encoder, self.spec, strings)
         logits = model.heads[head](hidden[0, -1:] if head == "recognize" else hidden[0])
         truth = truth_of(self.language, strings).rows(slice(-1, None))
-        right, given = self._named_answers(metric, logits[..., -1], truth)
+        right, predicted = self._named_answers(metric, logits[..., -1], truth)
         has_failed = unanswered(hidden).any() or not logits.isfinite().all()
-        return right, None if has_failed else given
+        return right, None if has_failed else predicted
 
     def _named_answers(self, metric: str, logits: Tensor, truth: Truth) -> tuple[Any, Any]:
+        """Return the right and the predicted answer by name, from (classifiers, classes) logits."""
         head, best = HEAD_OF_METRIC[metric], logits.argmax(1).tolist()
         if head == "recognize":
             return bool(truth.allowed[0, -1]), bool(best[0])
@@ -90,8 +185,8 @@ class Judge:
             return names[truth.states[0]], names[best[0]]
         if head == "stack":
             upwards = slice(None, None, -1 if self.spec.from_top else 1)
-            right, given = self._slots(truth)[0][upwards], best[upwards]
-            return [names[code] for code in right], [names[code] for code in given]
+            right, predicted = self._slots(truth)[0][upwards], best[upwards]
+            return [names[code] for code in right], [names[code] for code in predicted]
         if metric == "lm_accuracy":
             return [names[code] for code in np.flatnonzero(truth.allowed[0])], names[best[0]]
         closers = self.spec.closer_classes
@@ -99,12 +194,13 @@ class Judge:
         return self.spec.closers[self._tops(truth)[0] - 1], likeliest
 
     def is_wrong(self, symbols: Sequence[int], metric: str) -> bool:
-        right, given = self.answers(symbols, metric)
-        return given not in right if metric == "lm_accuracy" else given != right
+        """Return whether the model errs on this metric after the string's last symbol."""
+        right, predicted = self.answers(symbols, metric)
+        return predicted not in right if metric == "lm_accuracy" else predicted != right
 
     @cached_property
     def state_size(self) -> int | None:
-        """The numbers in a prefix's state, or None if no `step` gives what `forward` does."""
+        """The size of a prefix's recurrent state, or None if no `step` agrees with `forward`."""
         if not all(isinstance(model.encoder, BackboneEncoder) for model in self.models):
             return None
         strings = Strings(
@@ -116,11 +212,12 @@ class Judge:
                 for tokens in torch.from_numpy(self.spec.vocabulary.encode(strings)).T:
                     stepped, state = self._stepped(tokens, state)
                 pairs = zip(stepped, self._hidden(strings), strict=True)
-                if all(torch.allclose(one, whole[:, -1], atol=1e-3) for one, whole in pairs):
+                if all(torch.allclose(last, whole[:, -1], atol=1e-3) for last, whole in pairs):
                     return sum(tensor[0].numel() for tensor in state)
         return None
 
     def _stepped(self, tokens: Tensor, state: State) -> tuple[list[Tensor], State]:
+        """Feed each model one token per prefix. Return its (prefixes, width), and the state."""
         parts, hidden, after = iter(state), [], State()
         for number, model in enumerate(self.models):
             assert isinstance(model.encoder, BackboneEncoder)
@@ -138,9 +235,11 @@ class Judge:
         return {}
 
     def _hidden(self, strings: Strings) -> list[Tensor]:
+        """Return each model's vectors, as (strings, time, width)."""
         return [_encoded(model.encoder, self.spec, strings) for model in self.models]
 
     def _margins(self, hidden: Sequence[Tensor], truth: Truth) -> Array:
+        """Return (metrics, prefixes) margins, from each model's (prefixes, width) vectors."""
         logits = {}
         for model, vectors in zip(self.models, hidden, strict=True):
             for name, head in model.heads.items():
@@ -155,6 +254,7 @@ class Judge:
         return np.where(np.isnan(margins), -np.inf, margins)
 
     def _margin(self, metric: str, logits: Tensor, truth: Truth) -> Array:
+        """Return one metric's margin for each prefix, or infinity where it does not apply."""
         is_judged, classes = truth.is_valid, np.arange(logits.shape[1])[:, None]
         if metric == "stack_exact":
             is_right = self._slots(truth).T[:, None] == classes
@@ -164,12 +264,15 @@ class Judge:
             is_right = truth.allowed.T[None]
         elif metric == "close_accuracy":
             closers, tops = self.spec.closer_classes, self._tops(truth)
-            logits, is_judged = logits[:, closers.start : closers.stop], is_judged & (tops > 0)
+            logits = logits[:, closers.start : closers.stop]
+            is_judged = is_judged & (tops > 0)
             is_right = (tops == 1 + classes[: len(closers)])[None]
         else:
-            is_right, is_judged = (truth.allowed[:, -1] == classes)[None], np.ones_like(is_judged)
+            is_right = (truth.allowed[:, -1] == classes)[None]
+            is_judged = np.ones_like(is_judged)
         right = torch.from_numpy(np.ascontiguousarray(is_right))
-        best_right, best_wrong = (logits.where(own, -torch.inf).amax(1) for own in (right, ~right))
+        best_right = logits.where(right, -torch.inf).amax(1)
+        best_wrong = logits.where(~right, -torch.inf).amax(1)
         return np.where(is_judged, (best_right - best_wrong).amin(0).numpy(), np.inf)
 
     def _slots(self, truth: Truth) -> Array:
@@ -182,9 +285,11 @@ class Judge:
         )
 
     def _tops(self, truth: Truth) -> Array:
+        """Return the top symbol of each stack, or 0 for an empty one."""
         return np.take_along_axis(truth.stacks, truth.depths[:, None] - 1, 1)[:, 0]
 
 
 def _encoded(encoder: Encoder, spec: LanguageSpec, strings: Strings) -> Tensor:
+    """Return the vectors after each prefix, as (strings, time, width)."""
     tokens = torch.from_numpy(spec.vocabulary.encode(strings))
     return encode_while_finite(encoder, tokens, torch.from_numpy(strings.lengths + 1))

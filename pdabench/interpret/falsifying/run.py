@@ -1,7 +1,8 @@
 """Searches a stored run for counterexamples, and keeps them in its folder for the report."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,9 @@ import torch
 from pdabench.config.schema import Config
 from pdabench.data.datamodule import PDADataModule
 from pdabench.errors import InputError
-from pdabench.formal.strings import Strings
-from pdabench.interpret.falsifying.cycles import pattern_of
-from pdabench.interpret.falsifying.judge import Judge, Model
-from pdabench.interpret.falsifying.patterns import in_common
-from pdabench.interpret.falsifying.search import Search, Symbols
+from pdabench.formal.strings import NO_SYMBOL, Strings
+from pdabench.interpret.falsifying.judge import Judge, Model, truth_of
+from pdabench.interpret.falsifying.search import Search, Symbols, pattern_of
 from pdabench.models.importing import blamed_on_backbone
 from pdabench.runs.counterexamples import HEAD_OF_METRIC, NO_ANSWER, Counterexample, Falsification
 from pdabench.runs.findings import add_finding, source_of
@@ -32,6 +31,8 @@ MOST_LENGTH, MOST_COUNT = 10_000, 100_000_000
 # A larger model than this gets a smaller count by default, so that it takes about as long.
 _USUAL_PARAMETERS, _FEWEST_PREFIXES = 50_000, 5_000
 
+_FEWEST_MISTAKES, _MOST_MISTAKES_READ, _COMMON = 5, 100, 0.7
+
 
 def falsify_run(
     folder: RunFolder,
@@ -40,6 +41,11 @@ def falsify_run(
     seconds: float | None = None,
     trust_code: bool = False,
 ) -> Falsification:
+    """Search a run for its shortest mistakes, and store the finding in its folder.
+
+    `count` bounds the number of prefixes tried. By default it shrinks as the model grows, and
+    `max_length` is a multiple of the training length.
+    """
     limits = {"max_length": max_length, "count": count, "seconds": seconds}
     _check_limits(limits)
     if cause := why_not_falsifiable(folder.config()):
@@ -49,14 +55,14 @@ def falsify_run(
     with keeping_random_state(), torch.no_grad(), blamed_on_backbone(data.config.model):
         judge, phases, parameters = judge_of(folder, data)
         trained_up_to = int(data.splits["train"].accepted.lengths.max())
-        usual = max(
-            _FEWEST_PREFIXES, COUNT * _USUAL_PARAMETERS // max(parameters, _USUAL_PARAMETERS)
-        )
-        longest = data.config.data.max_length or trained_up_to
-        length = min(MOST_LENGTH, TIMES_THE_TRAINING_LENGTH * longest)
-        limit = length if max_length is None else max_length
+        if count is None:
+            count = COUNT * _USUAL_PARAMETERS // max(parameters, _USUAL_PARAMETERS)
+            count = max(_FEWEST_PREFIXES, count)
+        if max_length is None:
+            longest = data.config.data.max_length or trained_up_to
+            max_length = min(MOST_LENGTH, TIMES_THE_TRAINING_LENGTH * longest)
         samples = data.splits["val"].accepted
-        search = Search(judge, samples, limit, count or usual, EXAMPLES, seconds or math.inf).run()
+        search = Search(judge, samples, max_length, count, EXAMPLES, seconds or math.inf).run()
         counterexamples = [
             _counterexample(judge, data, metric, symbols, search.exact_up_to[metric])
             for metric, prefixes in search.confirmed.items()
@@ -112,8 +118,10 @@ def judge_of(folder: RunFolder, data: PDADataModule) -> tuple[Judge, list[int], 
 
     As in `predict`, each head answers from the last phase that trained it.
     """
-    sources, models = source_phases(module_of(data.spec, data.config), data.config), []
-    for phase in (phases := sorted(set(sources.values()))):
+    sources = source_phases(module_of(data.spec, data.config), data.config)
+    phases = sorted(set(sources.values()))
+    models = []
+    for phase in phases:
         module = trained_module(folder, data, phase)
         assert isinstance(module, OracleModule)
         if not module.encoder.causal:
@@ -123,7 +131,8 @@ def judge_of(folder: RunFolder, data: PDADataModule) -> tuple[Judge, list[int], 
         set_precision(module, torch.float32)
         network = module.model.network
         heads = {n: network.head(n) for n in network.heads if sources.get(n) == phase}
-        models += [Model(module.encoder, heads)] * bool(heads)
+        if heads:
+            models.append(Model(module.encoder, heads))
     judge = Judge(data.language, data.language_spec, models)
     return judge, phases, module.parameter_counts()["parameters"]
 
@@ -131,6 +140,7 @@ def judge_of(folder: RunFolder, data: PDADataModule) -> tuple[Judge, list[int], 
 def _counterexample(
     judge: Judge, data: PDADataModule, metric: str, symbols: Symbols, exact_up_to: int
 ) -> Counterexample:
+    """Return the stored form of one mistake."""
     tokens, head = [judge.spec.symbols[code] for code in symbols], HEAD_OF_METRIC[metric]
     expected, got = judge.answers(symbols, metric)
     if head == "stack" and got is None:
@@ -138,6 +148,11 @@ def _counterexample(
     elif head == "stack":
         expected, got = _as_stacks(expected, got, judge.spec.from_top)
     train = data.splits["train"]
+    if head == "recognize":
+        whole = (*symbols, NO_SYMBOL)
+        in_training = _has_prefix(train.accepted, whole) or _has_prefix(train.rejected, whole)
+    else:
+        in_training = _has_prefix(train.accepted, symbols)
     return Counterexample(
         string=" ".join(tokens),
         tokens=tokens,
@@ -149,23 +164,72 @@ def _counterexample(
         expected=expected,
         got=NO_ANSWER if got is None else got,
         non_finite=got is None,
-        in_training=(
-            any(_has(own, (*symbols, -1)) for own in (train.accepted, train.rejected))
-            if head == "recognize"
-            else _has(train.accepted, symbols)
-        ),
+        in_training=in_training,
     )
 
 
-def _as_stacks(right: list[str], given: list[str], from_top: bool) -> tuple[list[str], list[str]]:
+def _as_stacks(
+    true_slots: list[str], predicted_slots: list[str], from_top: bool
+) -> tuple[list[str], list[str]]:
     """Leave out the empty slots, as `predict` does, unless only their places are wrong."""
-    stack, predicted = list(filter(None, right)), list(filter(None, given))
+    stack, predicted = list(filter(None, true_slots)), list(filter(None, predicted_slots))
     if stack != predicted:
         return stack, predicted
-    filled = [slot for slot, name in enumerate(given) if name]
-    return stack, given[filled[0] :] if from_top else given[: filled[-1] + 1]
+    filled = [slot for slot, name in enumerate(predicted_slots) if name]
+    return stack, predicted_slots[filled[0] :] if from_top else predicted_slots[: filled[-1] + 1]
 
 
-def _has(strings: Strings, prefix: Symbols) -> bool:
+def _has_prefix(strings: Strings, prefix: Symbols) -> bool:
     starts = strings.widened(len(prefix)).tokens[:, : len(prefix)]
     return bool((starts == np.array(prefix, int)).all(1).any())
+
+
+def in_common(judge: Judge, failures: Sequence[Symbols], trained_up_to: int) -> list[str]:
+    """Return a sentence for each trait that most of the shortest mistakes have."""
+    failures = sorted(failures, key=len)[:_MOST_MISTAKES_READ]
+    if len(failures) < _FEWEST_MISTAKES:
+        return []
+    traits = Counter(_traits(judge, failures, trained_up_to))
+    common = ((trait, n) for trait, n in traits.most_common() if n >= _COMMON * len(failures))
+    return [f"Of {len(failures)} mistakes, {n} {trait}." for trait, n in common]
+
+
+def _traits(judge: Judge, failures: Sequence[Symbols], trained_up_to: int) -> Iterator[str]:
+    """Yield every trait of every mistake, as the end of a sentence about mistakes."""
+    spec, strings = judge.spec, Strings.from_lists(failures)
+    truth = truth_of(judge.language, strings).rows(strings.starts + strings.lengths)
+    for symbols, is_valid, state, depth in zip(
+        failures, truth.is_valid, truth.states, truth.depths, strict=True
+    ):
+        if len(symbols) > trained_up_to:
+            yield "come after more symbols than any training string has"
+        if symbols and len(spec.symbols) > 1:
+            yield f"follow the symbol {spec.symbols[symbols[-1]]}"
+        if symbols and len(spec.closers) > 1:
+            side = "a closing" if symbols[-1] in spec.closer_classes else "an opening"
+            yield f"follow {side} bracket"
+        if is_valid and len(spec.states) > 1:
+            yield f"are in the state {spec.states[state]}"
+        if is_valid and spec.slots:
+            may_be_deeper = spec.from_top and depth == spec.slots
+            yield f"are at depth {depth} or more" if may_be_deeper else f"are at depth {depth}"
+        yield from _traits_of_the_answer(judge, symbols)
+
+
+def _traits_of_the_answer(judge: Judge, symbols: Symbols) -> Iterator[str]:
+    """Yield what is wrong with the model's answer on the main metric."""
+    spec, metric = judge.spec, judge.metrics[0]
+    right, predicted = judge.answers(symbols, metric)
+    if predicted is None:
+        yield "come where the model gives NaN or infinity"
+    elif metric == "classification_accuracy":
+        yield (
+            "accept what is not in the language" if predicted else "reject a string of the language"
+        )
+    elif metric == "stack_exact":
+        if spec.from_top:
+            right, predicted = right[::-1], predicted[::-1]
+        end = "top" if spec.from_top else "bottom"
+        for slot in range(spec.slots):
+            if right[slot] != predicted[slot]:
+                yield f"get slot {slot} wrong, counting from 0 at the {end}"

@@ -2,26 +2,34 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import one_hot, softplus
 
-from pdabench.interpret.probing.probed_model import Labelled, ProbedModel
-from pdabench.interpret.probing.progress import with_bar
-from pdabench.interpret.probing.readouts import Readout, margins_of
+from pdabench.errors import InputError
+from pdabench.formal.language import Language
+from pdabench.interpret.probing.probed_model import Labelled, ProbedModel, Read
+from pdabench.interpret.probing.probes import fit_probe, with_bar
 from pdabench.interpret.probing.subspaces import MeanSubspaces, TrainedSubspaces
-from pdabench.interpret.probing.trials import Trials
+from pdabench.interpret.probing.trials import LONGEST_EDIT, Trials, automaton_trials, dyck_trials
 from pdabench.runs.probing import SCORES, STATE_SWAPS, interval_key, wilson_interval
 
 _TRIALS_AT_ONCE = 64
 _PASSES, _LEARNING_RATE = 3, 0.1
 
+Margins = Callable[[Tensor], Tensor]
+"""From (positions, width) vectors to (positions, classes) margins: above 0 is yes, and below no."""
+Readout = Literal["likeliest closer", "valid symbols", "state head"]
+
+_CERTAIN = 1e4
+
 
 @dataclass(frozen=True)
 class SwapExperiment:
-    """Swaps of the slots, or of the state."""
+    """The trials on which to swap the slots or the state, and how the answers are read."""
 
     train: Trials | None
     test: Trials
@@ -51,23 +59,25 @@ def intervene(
     experiment: SwapExperiment,
     head_steps: int,
 ) -> list[dict[str, Any]]:
-    """Return a record for each place that is patched and each kind of swap.
+    """Return a record for each place that is patched and each method of swapping.
 
-    All is fitted to `strings`.
+    The means, and any head that the model lacks, are fitted to `strings`.
     """
-    ours, fresh = (_Swapper(own, strings, experiment, head_steps) for own in (model, untrained))
-    records, nothing = [], ours.without_a_swap()
+    trained = _Swapper(model, strings, experiment, head_steps)
+    fresh = _Swapper(untrained, strings, experiment, head_steps)
+    nothing = trained.without_a_swap()
+    records = []
     description = "swaps of the state" if experiment.of_state else "swaps of a slot"
     for place, sites in with_bar(list(model.sites.patched.items()), description):
-        means = ours.mean_subspaces(sites)
+        means = trained.mean_subspaces(sites)
         swaps = {
-            "slot": ours.outcomes(sites, _along(means)),
-            "random": ours.outcomes(sites, _at_random(means.dimensions)),
-            "whole": ours.outcomes(sites, lambda _, whole: whole, is_whole=True),
+            "slot": trained.outcomes(sites, _along(means)),
+            "random": trained.outcomes(sites, _at_random(means.dimensions)),
+            "whole": trained.outcomes(sites, lambda _, whole: whole, is_whole=True),
             "nothing": nothing,
         }
         if experiment.train is not None:
-            swaps["das"] = ours.outcomes(sites, _along(ours.search(sites, means)))
+            swaps["das"] = trained.outcomes(sites, _along(trained.search(sites, means)))
             searched = fresh.search(sites, fresh.mean_subspaces(sites))
             swaps["das_untrained"] = fresh.outcomes(sites, _along(searched))
         for swap, outcomes in swaps.items():
@@ -79,6 +89,7 @@ def intervene(
 
 
 def _rates(swapped: Tensor, kept: Tensor) -> dict[str, Any]:
+    """Return the share of trials that follow the swap, stay right, or both, with intervals."""
     rates: dict[str, Any] = {"trials": len(kept)}
     for score, flags in zip(SCORES, (swapped & kept, swapped, kept), strict=True):
         rates[score] = int(flags.sum()) / len(flags)
@@ -87,10 +98,13 @@ def _rates(swapped: Tensor, kept: Tensor) -> dict[str, Any]:
 
 
 def _along(subspaces: MeanSubspaces | TrainedSubspaces) -> Change:
+    """Return the change that swaps only these subspaces."""
     return lambda batch, whole: subspaces.project(whole, batch.keys)
 
 
 def _at_random(dimensions: int) -> Change:
+    """Return the control that swaps a random subspace of the same size in each trial."""
+
     def change(batch: _Batch, whole: Tensor) -> Tensor:
         bases = torch.linalg.qr(torch.randn(len(batch.trials), whole.shape[1], dimensions)).Q
         bases = bases[batch.patched.nonzero()[:, 0]]
@@ -100,7 +114,7 @@ def _at_random(dimensions: int) -> Change:
 
 
 class _Swapper:
-    """One model in one experiment."""
+    """Runs the swaps of one experiment on one model."""
 
     def __init__(
         self, model: ProbedModel, strings: Labelled, experiment: SwapExperiment, head_steps: int
@@ -111,20 +125,22 @@ class _Swapper:
             experiment.readout, model, strings, head_steps, experiment.states
         )
         self._vectors = model.vectors(strings, self._sites)
-        self._train, self._test = (
-            list(self._batches(trials)) for trials in (experiment.train, experiment.test)
-        )
+        self._train = list(self._batches(experiment.train))
+        self._test = list(self._batches(experiment.test))
 
     def _batches(self, trials: Trials | None) -> Iterator[_Batch]:
-        for some in trials.batches(_TRIALS_AT_ONCE) if trials else ():
-            patched = some.patched(self._model.sites.carries_state)
-            ours, theirs = (self._model.run(own, some.real)[1] for own in (some.base, some.source))
-            differences = {site: (theirs[site] - ours[site])[patched] for site in self._sites}
-            keys = torch.stack([some.groups[patched], some.slots[patched]], 1)
-            yield _Batch(some, patched, keys, differences)
+        for batch in trials.batches(_TRIALS_AT_ONCE) if trials else ():
+            patched = batch.patched(self._model.sites.carries_state)
+            _, base = self._model.run(batch.base, batch.real)
+            _, source = self._model.run(batch.source, batch.real)
+            differences = {site: (source[site] - base[site])[patched] for site in self._sites}
+            keys = torch.stack([batch.groups[patched], batch.slots[patched]], 1)
+            yield _Batch(batch, patched, keys, differences)
 
     def mean_subspaces(self, sites: Sequence[str]) -> MeanSubspaces:
-        vectors, experiment = torch.cat([self._vectors[s] for s in sites], 1), self._experiment
+        """Return the subspaces that the mean vectors give, for these sites side by side."""
+        experiment = self._experiment
+        vectors = torch.cat([self._vectors[site] for site in sites], 1)
         states = experiment.states if experiment.of_state else 0
         return MeanSubspaces(vectors, self._strings, experiment.stack_symbols, states)
 
@@ -139,9 +155,8 @@ class _Swapper:
             # cuDNN's RNNs have no backward pass in evaluation mode, and torch's own do.
             with torch.backends.cudnn.flags(enabled=False):
                 margins = self._run(batch, trials.expected, sites, _along(subspaces))
-            losses = (softplus(-margins) * trials.wanted + softplus(margins) * trials.unwanted).sum(
-                -1
-            )
+            by_class = softplus(-margins) * trials.wanted + softplus(margins) * trials.unwanted
+            losses = by_class.sum(-1)
             follow, stay = (
                 losses[scored].sum() / scored.sum().clamp(min=1)
                 for scored in (trials.differs, trials.others)
@@ -155,9 +170,7 @@ class _Swapper:
         return subspaces.requires_grad_(False)
 
     def outcomes(self, sites: Sequence[str], change: Change, is_whole: bool = False) -> Tensor:
-        """Return, for each test trial, whether the model follows the swap, and whether it stays
-        right.
-        """
+        """Return (2, trials) flags: the model follows the swap, and it stays right elsewhere."""
         outcomes = []
         for batch in self._test:
             tokens = batch.trials.after_whole if is_whole else batch.trials.expected
@@ -190,5 +203,119 @@ class _Swapper:
 
 
 def _judged(margins: Tensor, trials: Trials) -> Tensor:
+    """Return (2, trials) flags: all is right where the swap matters, and where it does not."""
     is_right = (((margins > 0) | ~trials.wanted) & ((margins < 0) | ~trials.unwanted)).all(-1)
     return torch.stack([(is_right | ~scored).all(1) for scored in (trials.differs, trials.others)])
+
+
+class NoSwapError(InputError):
+    """The language or the model allows no swap of this part. The message says why."""
+
+
+def slot_experiment(
+    language: Language, model: ProbedModel, train: Labelled, test: Labelled
+) -> SwapExperiment:
+    """Plan swaps of a slot, read by the likeliest closer in Dyck, and else by the valid symbols."""
+    assert language.labels is not None
+    states, symbols = len(language.labels.states), len(language.labels.stack_symbols)
+    if not language.slots:
+        raise NoSwapError("the language has no stack")
+    if symbols < 2:
+        raise NoSwapError("the stack has one kind of symbol, so a slot has nothing to swap")
+    if model.read is None:
+        raise NoSwapError("the symbol head, which shows what a swap does, has not been trained")
+    readout: Readout = "valid symbols"
+    draw = partial(automaton_trials, language, of_state=False)
+    if language.closers and (language.bound or 0) >= 3:
+        readout = "likeliest closer"
+        draw = partial(dyck_trials, k=symbols, carries_state=model.sites.carries_state)
+    if (trials := draw(test)) is None:
+        raise NoSwapError(
+            "no test string is deep enough"
+            if readout == "likeliest closer"
+            else _no_pair("one slot", "the valid next symbols")
+        )
+    return SwapExperiment(draw(train), trials, False, readout, symbols, states)
+
+
+def state_experiment(
+    language: Language, model: ProbedModel, train: Labelled, test: Labelled
+) -> SwapExperiment:
+    """Plan swaps of the state, read by the state head where no next symbol shows it."""
+    assert language.labels is not None
+    states, symbols = len(language.labels.states), len(language.labels.stack_symbols)
+    if states < 2:
+        raise NoSwapError("the automaton has one state")
+    heads: dict[Readout, object] = {"valid symbols": model.read, "state head": model.read_state}
+    if not any(heads.values()):
+        raise NoSwapError("neither the symbol head nor the state head has been trained")
+    for readout in filter(heads.get, heads):
+        draw = partial(
+            automaton_trials, language, of_state=True, by_state_head=readout == "state head"
+        )
+        if (trials := draw(test)) is not None:
+            return SwapExperiment(draw(train), trials, True, readout, symbols, states)
+    if model.read_state is None:
+        why = _no_pair("the state", "the valid next symbols")
+        raise NoSwapError(f"{why}, and the state head has not been trained")
+    raise NoSwapError(_no_pair("the state", "a later state"))
+
+
+def _no_pair(part: str, shown_by: str) -> str:
+    """Return the reason that no trial was found."""
+    return (
+        f"no change of up to {LONGEST_EDIT} symbols in a test string was found that changes "
+        f"{part} alone, and then {shown_by}"
+    )
+
+
+def margins_of(
+    readout: Readout, model: ProbedModel, train: Labelled, steps: int, states: int
+) -> Margins:
+    """Return the function that reads a model's answers. A model with no head gets a fitted one."""
+    read = model.read_state if readout == "state head" else model.read
+    classes = train.valid.shape[2]
+    if read is None and readout == "state head":
+        read = _fitted_head(model, train, train.states, states, steps)
+    elif read is None:
+        read = _fitted_head(model, train, train.following, classes, steps)
+    if readout == "state head":
+        return lambda vectors: _margins_over_the_rest(read(vectors))
+    if readout == "likeliest closer":
+        return lambda vectors: _margins_over_the_rest(read(vectors)[:, classes // 2 : -1])
+    logs = read(model.outputs(train)).log_softmax(1)
+    comes_next, is_invalid = one_hot(train.following[train.real], classes), ~train.valid[train.real]
+    thresholds = torch.stack(list(map(_threshold, logs.T, (comes_next - is_invalid.long()).T)))
+    return lambda vectors: read(vectors).log_softmax(1) - thresholds
+
+
+def _fitted_head(
+    model: ProbedModel, train: Labelled, labels: Tensor, classes: int, steps: int
+) -> Read:
+    """Fit an MLP to the model's outputs, in place of a head that was not trained."""
+    logits = fit_probe(
+        "mlp", model.outputs(train).float(), labels[train.real][None], classes, steps
+    )
+    return lambda vectors: logits(vectors)[0].T
+
+
+def _margins_over_the_rest(logits: Tensor) -> Tensor:
+    """Return each class's logit less the best of the others."""
+    best, second = logits.topk(2, 1).values.split(1, 1)
+    return logits - torch.where(logits == best, second, best)
+
+
+def _threshold(logs: Tensor, signs: Tensor) -> Tensor:
+    """Return the log-probability that best tells where a symbol comes from where it may not.
+
+    `signs` is 1 at the positions where it comes next, -1 where it is invalid, and 0 elsewhere.
+    """
+    logs, order = logs[signs != 0].sort()
+    if not len(logs):
+        return logs.new_tensor(-_CERTAIN)
+    # Each 1 below a threshold is one more error, and each -1 is one fewer.
+    errors = torch.cat([logs.new_zeros(1), signs[signs != 0][order].cumsum(0)])
+    bounds = torch.cat([logs[:1] - _CERTAIN, logs, logs[-1:] + _CERTAIN])
+    errors[bounds[:-1] == bounds[1:]] = torch.inf
+    cut = int(errors.argmin())
+    return bounds[cut : cut + 2].mean()

@@ -21,10 +21,15 @@ Read = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Labelled:
-    """Each tensor starts with (strings, time). The labels never look ahead."""
+    """Padded strings with their labels, which never look ahead.
+
+    `stacks` is (strings, time, slots), `valid` is (strings, time, classes), and the others are
+    (strings, time).
+    """
 
     inputs: Tensor
     real: Tensor
+    """Whether a position is not padding."""
     states: Tensor
     stacks: Tensor
     """Bottom first, with 0 for an empty slot."""
@@ -49,9 +54,8 @@ class Labelled:
             result[real] = entries
             return result
 
-        states, stacks = (
-            padded(labels.astype(np.int64)) for labels in (trace.states, trace.stacks)
-        )
+        states = padded(trace.states.astype(np.int64))
+        stacks = padded(trace.stacks.astype(np.int64))
         valid = padded(trace.mask_table[trace.masks]) & is_alive[..., None]
         fields = (inputs, real, states, stacks, padded(depths <= language.slots), valid)
         return cls(*map(torch.from_numpy, fields))
@@ -73,6 +77,7 @@ class Labelled:
         return self.inputs.roll(-1, 1).clamp(max=self.valid.shape[2] - 1)
 
     def chunks(self) -> Iterator[slice]:
+        """Yield slices of rows that are small enough for one forward pass."""
         size = max(1, _POSITIONS_AT_ONCE // self.inputs.shape[1])
         return (slice(first, first + size) for first in range(0, len(self), size))
 
@@ -85,14 +90,15 @@ class ProbedModel:
         self.read, self.read_state, self.sites = read, read_state, encoder.sites()
 
     def untrained(self) -> "ProbedModel":
+        """Return the same architecture with fresh weights and no heads, as a control."""
         return ProbedModel(self._encoder.untrained(), None)
 
     def run(
         self, inputs: Tensor, real: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
-        """Return the vectors that the heads read, and the sites.
+        """Return the vectors that the heads read, and those of each site, as (strings, time, size).
 
-        Each starts with (strings, time).
+        `shifts` are added to the vectors of the sites that they name.
         """
         return self._encoder.trace(inputs, real.sum(1), shifts)
 
@@ -111,7 +117,7 @@ class ProbedModel:
 
 
 def whitening(vectors: Tensor, ridge: float) -> Tensor:
-    """Return a matrix after which centred vectors are uncorrelated.
+    """Return the (size, size) matrix that decorrelates centred (positions, size) vectors.
 
     `ridge` damps faint directions.
     """

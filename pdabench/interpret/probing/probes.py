@@ -1,14 +1,16 @@
 """Linear and MLP probes for the state, the depth and each slot, beside their controls."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import torch
+from rich.console import Console
+from rich.progress import track
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from pdabench.formal.strings import Array
 from pdabench.interpret.probing.probed_model import Labelled, ProbedModel, whitening
-from pdabench.interpret.probing.progress import with_bar
 from pdabench.runs.probing import KINDS
 
 LAST_TOKENS = 3
@@ -16,6 +18,8 @@ STEPS = 500
 
 _BATCH, _LEARNING_RATE, _MLP_WIDTH, _RIDGE = 512, 0.03, 128, 1e-4
 _ABSENT = -100
+
+Item = TypeVar("Item")
 
 
 def probe_all(
@@ -25,41 +29,48 @@ def probe_all(
     test: Labelled,
     steps: int = STEPS,
 ) -> list[dict[str, Any]]:
-    """Return a record for each site, kind of probe and target.
+    """Return a record of accuracies for each site, type of probe and target.
 
-    It draws on torch's random numbers.
+    Beside each stand three controls: the untrained model, shuffled labels, and the last tokens
+    alone. It draws on torch's random numbers.
     """
     names, train_labels = _targets(train)
-    test_labels, sites = _targets(test)[1], trained.sites.probed
+    _, test_labels = _targets(test)
+    sites = trained.sites.probed
     classes = 1 + int(max(train_labels.max(), test_labels.max()))
     shuffled = train_labels.clone()
     for labels in shuffled:
         present = labels != _ABSENT
         labels[present] = labels[present][torch.randperm(int(present.sum()))]
 
-    def accuracies(kind: str, vectors: tuple[Tensor, ...], labels: Tensor) -> list[float]:
-        logits = fit_probe(kind, vectors[0], labels, classes, steps)
-        predicted = torch.cat([logits(some).max(1).indices for some in vectors[1].split(4_096)], 1)
+    def accuracies(probe_type: str, vectors: tuple[Tensor, ...], labels: Tensor) -> list[float]:
+        """Fit a probe to the training vectors, and return its test accuracy on each target."""
+        logits = fit_probe(probe_type, vectors[0], labels, classes, steps)
+        predicted = torch.cat(
+            [logits(batch).max(1).indices for batch in vectors[1].split(4_096)], 1
+        )
         right = (predicted == test_labels).sum(1).double()
         return (right / (test_labels != _ABSENT).sum(1)).tolist()
 
     counts = (test_labels != _ABSENT).sum(1).tolist()
     tokens = 1 + int(max(train.inputs.max(), test.inputs.max()))
     recent = tuple(_last_tokens(strings, tokens) for strings in (train, test))
-    from_tokens = {kind: accuracies(kind, recent, train_labels) for kind in KINDS}
-    ours, fresh = ([s.vectors(part, sites) for part in (train, test)] for s in (trained, untrained))
+    from_tokens = {probe_type: accuracies(probe_type, recent, train_labels) for probe_type in KINDS}
+    trained_splits = [trained.vectors(strings, sites) for strings in (train, test)]
+    fresh_splits = [untrained.vectors(strings, sites) for strings in (train, test)]
     records = []
     for site in with_bar(sites, "probes"):
-        vectors, fresh_vectors = (tuple(part[site] for part in pair) for pair in (ours, fresh))
-        for kind in KINDS:
+        vectors = tuple(split[site] for split in trained_splits)
+        fresh_vectors = tuple(split[site] for split in fresh_splits)
+        for probe_type in KINDS:
             columns = {
-                "accuracy": accuracies(kind, vectors, train_labels),
-                "untrained": accuracies(kind, fresh_vectors, train_labels),
-                "shuffled": accuracies(kind, vectors, shuffled),
-                "last_tokens": from_tokens[kind],
+                "accuracy": accuracies(probe_type, vectors, train_labels),
+                "untrained": accuracies(probe_type, fresh_vectors, train_labels),
+                "shuffled": accuracies(probe_type, vectors, shuffled),
+                "last_tokens": from_tokens[probe_type],
             }
             records += [
-                {"site": site, "probe": kind, "target": name, "entries": counts[row]}
+                {"site": site, "probe": probe_type, "target": name, "entries": counts[row]}
                 | {column: values[row] for column, values in columns.items()}
                 for row, name in enumerate(names)
                 if counts[row]
@@ -68,9 +79,9 @@ def probe_all(
 
 
 def _targets(strings: Labelled) -> tuple[list[str], Tensor]:
-    """Return the targets' names and labels.
+    """Return the targets' names, and their labels as (targets, positions).
 
-    An empty slot has none, so depth alone scores nothing.
+    An empty slot has no label, so a probe that knows only the depth scores nothing on the slots.
     """
     stacks, depths = strings.stacks[strings.real].T, strings.depths[strings.real]
     targets = {"state": strings.states[strings.real]} | ({"depth": depths} if len(stacks) else {})
@@ -83,21 +94,23 @@ def _targets(strings: Labelled) -> tuple[list[str], Tensor]:
 
 
 def _last_tokens(strings: Labelled, tokens: int) -> Tensor:
+    """Return the last few tokens at each position, one-hot, as (positions, features)."""
     padded = nn.functional.pad(strings.inputs, (LAST_TOKENS - 1, 0), value=tokens)
     return one_hot(padded.unfold(1, LAST_TOKENS, 1)[strings.real], tokens + 1).flatten(1).float()
 
 
 def fit_probe(
-    kind: str, vectors: Tensor, labels: Tensor, classes: int, steps: int
+    probe_type: str, vectors: Tensor, labels: Tensor, classes: int, steps: int
 ) -> Callable[[Tensor], Tensor]:
-    """Fit all targets at once.
+    """Fit a "linear" or "mlp" probe to (positions, size) vectors and (targets, positions) labels.
 
-    Return a function that gives (targets, classes, positions) logits.
+    Return a function from other vectors to logits of the shape (targets, classes, positions).
     """
     # After whitening one learning rate suits every model, so nothing is tuned.
     mean, transform = vectors.mean(0), whitening(vectors, _RIDGE)
-    inputs, width = (vectors - mean) @ transform, vectors.shape[1]
-    hidden = [nn.Linear(width, _MLP_WIDTH), nn.ReLU()] if kind == "mlp" else []
+    inputs = (vectors - mean) @ transform
+    width = vectors.shape[1]
+    hidden = [nn.Linear(width, _MLP_WIDTH), nn.ReLU()] if probe_type == "mlp" else []
     last = nn.Linear(_MLP_WIDTH if hidden else width, len(labels) * classes)
     probe = nn.Sequential(*hidden, last)
 
@@ -105,8 +118,8 @@ def fit_probe(
         features = probe[:-1](batch).T
         return torch.addmm(last.bias[:, None], last.weight, features).view(len(labels), classes, -1)
 
-    rate = _LEARNING_RATE * (1 if hidden else 5)
-    optimizer = torch.optim.Adam(probe.parameters(), rate, fused=True)
+    learning_rate = _LEARNING_RATE * (1 if hidden else 5)
+    optimizer = torch.optim.Adam(probe.parameters(), learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     for rows in torch.randint(len(inputs), (steps, _BATCH)):
         optimizer.zero_grad()
@@ -116,3 +129,27 @@ def fit_probe(
 
     probe.requires_grad_(False)
     return lambda others: logits((others - mean) @ transform)
+
+
+def separation(vectors: Array, stacks: Array, strings: Array) -> tuple[float, float]:
+    """Return how often a vector's nearest neighbour has its stack, and the silhouette score.
+
+    `vectors` is (positions, width). `stacks` and `strings` name each one's stack and the string
+    that it came from. Neighbours are taken from other strings.
+    """
+    # Only the paper's figure needs these, and they are slow to import.
+    from sklearn.metrics import silhouette_score
+    from sklearn.model_selection import GroupKFold, cross_val_score
+    from sklearn.neighbors import KNeighborsClassifier
+
+    folds = GroupKFold(min(5, len(set(strings))))
+    nearest = cross_val_score(KNeighborsClassifier(1), vectors, stacks, groups=strings, cv=folds)
+    return float(nearest.mean()), float(silhouette_score(vectors, stacks))
+
+
+def with_bar(items: Sequence[Item], description: str) -> Iterable[Item]:
+    """Return the items with a progress bar on a terminal, since a large model takes minutes."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        return items
+    return track(items, description, console=console, transient=True)

@@ -12,8 +12,12 @@ from pdabench.data.datamodule import PDADataModule
 from pdabench.errors import InputError, Notes
 from pdabench.formal.language import Language
 from pdabench.interpret.probing import probes
-from pdabench.interpret.probing.experiments import NoSwapError, slot_experiment, state_experiment
-from pdabench.interpret.probing.interventions import intervene
+from pdabench.interpret.probing.interventions import (
+    NoSwapError,
+    intervene,
+    slot_experiment,
+    state_experiment,
+)
 from pdabench.interpret.probing.probed_model import Labelled, ProbedModel, Read
 from pdabench.models.building import backbone_maker
 from pdabench.models.pretrained import OwnProbabilities
@@ -39,6 +43,7 @@ _PROBING_STREAM = 3
 def probe_run(
     folder: RunFolder, phase: int | None = None, strings: int = STRINGS, trust_code: bool = False
 ) -> Probing:
+    """Probe the model as a phase left it, try the swaps, and store the finding in its folder."""
     if strings < 1:
         raise InputError(f"--strings: must be at least 1, not {strings}")
     data, module, phase = open_oracle(folder, phase, trust_code)
@@ -69,8 +74,9 @@ def probe_run(
     if not module.encoder.causal:
         notes["sees_future"] = "The backbone sees later symbols, which give the stack away."
     left_out: tuple[str, ...] = () if data.language_spec.state_classes > 1 else ("state",)
-    # Of a stack with no bound only the top is labelled.
-    left_out += ("depth", "bottom") if data.language_spec.from_top else ()
+    if data.language_spec.from_top:
+        # Of a stack with no bound only the top is labelled.
+        left_out += ("depth", "bottom")
     finding = Probing.model_validate(
         {
             "format": FORMAT,
@@ -106,6 +112,7 @@ def swap_all(
 
 
 def _head(module: OracleModule, name: str) -> Read | None:
+    """Return a head as a function from vectors to logits, or None if it was not trained."""
     network = module.model.network
     if name not in module.tested_objectives or name not in network.heads:
         return None
@@ -140,8 +147,8 @@ def trained_backbone(folder: RunFolder, phase: int | None, trust_code: bool) -> 
     with keeping_random_state():
         size = weights["network.embedding.weight"].shape[1]
         backbone = backbone_maker(config.model)(size, result.hidden_size)
-    own = {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
-    backbone.load_state_dict(own)
+    state_dict = {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
+    backbone.load_state_dict(state_dict)
     return backbone.eval()
 
 
@@ -154,10 +161,9 @@ def _usual_phase(config: Config, has_stack: bool) -> int:
 
 
 def _labelled(data: PDADataModule, split: str, count: int, model: ProbedModel) -> Labelled:
-    strings, rng = (
-        data.splits[split].accepted,
-        np.random.default_rng([data.config.data_seed, _PROBING_STREAM]),
-    )
+    """Label up to `count` random strings of a split: as many as have room for their vectors."""
+    strings = data.splits[split].accepted
+    rng = np.random.default_rng([data.config.data_seed, _PROBING_STREAM])
     rows = rng.permutation(len(strings))[:count]
     example = model.vectors(Labelled.of(data.language, strings[:1]), model.sites.probed)
     positions = _MOST_ACTIVATIONS // sum(vectors.shape[1] for vectors in example.values())

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from pdabench.interpret.probing.probed_model import Labelled, whitening
-from pdabench.interpret.probing.trials import STATE
+from pdabench.interpret.probing.trials import STATE, groups_of
 
 _RIDGE = 1e-3
 _FEWEST_POSITIONS = 30
@@ -16,18 +16,6 @@ _FEWEST_POSITIONS = 30
 _LEAST_SHIFT = 0.5
 _STARTING_NOISE = 0.01
 _GATE_START, _GATE_STEEPNESS = 1.0, 4
-
-
-def groups_of(strings: Labelled, of_state: bool) -> Tensor:
-    """Return the depth; and for a slot also the state, and whether the stack has just grown.
-
-    So a stack that is kept from the top is found as well as one that is kept from the bottom.
-    """
-    depths = strings.depths
-    if of_state:
-        return depths
-    has_grown = depths > nn.functional.pad(depths[:, :-1], (1, 0))
-    return 2 * (strings.states * (strings.stacks.shape[2] + 1) + depths) + has_grown
 
 
 class MeanSubspaces:
@@ -45,8 +33,9 @@ class MeanSubspaces:
         self._reads: dict[int, dict[int, Tensor]] = {}
 
     def project(self, differences: Tensor, keys: Tensor) -> Tensor:
-        """Return the part of each difference that lies in the subspace of its key: a group and a
-        slot.
+        """Return the part of each difference that lies in its key's subspace.
+
+        `differences` is (positions, size). `keys` is (positions, 2), with a group and a slot.
         """
         result = torch.zeros_like(differences)
         for key in keys.unique(dim=0):
@@ -78,8 +67,8 @@ class MeanSubspaces:
         columns = torch.cat(list(labels.values()), 1).float()
         writes = torch.linalg.pinv(columns - columns.mean(0)) @ (vectors - vectors.mean(0))
         parts = writes.split([part.shape[1] for part in labels.values()])
-        found = dict(zip(labels, parts, strict=True))
-        return {STATE: found[STATE]} if self._state_count else found
+        directions = dict(zip(labels, parts, strict=True))
+        return {STATE: directions[STATE]} if self._state_count else directions
 
     def _readers(self, group: int) -> dict[int, Tensor]:
         """Return directions that are orthogonal after whitening, and so blind to all else."""

@@ -10,8 +10,8 @@ from pdabench.analysis.paper import scores_at_best_rate
 from pdabench.analysis.statistics import estimate
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
+from pdabench.interpret.probing.probes import separation
 from pdabench.interpret.probing.run import open_oracle
-from pdabench.interpret.probing.separation import separation
 from pdabench.pages.chart import BLUE, GREEN, ORANGE, PINK, SKY
 from pdabench.pages.paper.plotting import grid, legend
 from pdabench.pages.table import Table
