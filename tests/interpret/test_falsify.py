@@ -264,6 +264,7 @@ def test_shortest_is_proved_for_each_metric_by_itself(tmp_path):
     assert len({example["length"] for example in examples if example["shortest"]}) > 1
 
     earlier = finding | {
+        "format": 2,
         "counterexamples": [example | {"shortest": False} for example in examples],
         "in_common": ["Of 9 mistakes, 8 get slot 3 from the top wrong."],
     }
