@@ -21,22 +21,29 @@ _NPY, _ZIP, _GZIP = b"\x93NUMPY", b"PK", b"\x1f\x8b"
 def read_arrays(stream: IO[bytes], name: str) -> dict[str, Array]:
     """Return a file's arrays by name. Outside an npz file, the one array has the name ""."""
     try:
-        content = _limited(stream, name)
+        content = _read_within_limit(stream, name)
         if content.startswith(_GZIP):
-            content = _limited(gzip.GzipFile(fileobj=io.BytesIO(content)), name)  # type: ignore[arg-type]
+            content = _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)), name)  # type: ignore[arg-type]
         if not content.startswith(_ZIP):
-            return {"": _npy(content, name) if content.startswith(_NPY) else _idx(content, name)}
+            return {
+                "": _read_npy(content, name)
+                if content.startswith(_NPY)
+                else _read_idx(content, name)
+            }
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_size(sum(member.file_size for member in archive.infolist()), name)
             members = (member for member in archive.namelist() if member.endswith(".npy"))
-            return {m.removesuffix(".npy"): _npy(archive.read(m), name) for m in members}
+            return {
+                member.removesuffix(".npy"): _read_npy(archive.read(member), name)
+                for member in members
+            }
     except InputError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{name}: damaged or unreadable: {error}") from None
 
 
-def _limited(stream: IO[bytes], name: str) -> bytes:
+def _read_within_limit(stream: IO[bytes], name: str) -> bytes:
     content = bytearray()
     while piece := stream.read(1 << 24):
         content += piece
@@ -49,7 +56,7 @@ def _check_size(size: int, name: str) -> None:
         raise InputError(f"{name}: larger than the limit of {MAX_ARRAY_BYTES:,} bytes")
 
 
-def _npy(content: bytes, name: str) -> Array:
+def _read_npy(content: bytes, name: str) -> Array:
     try:
         array = np.load(io.BytesIO(content), allow_pickle=False)
         return array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -60,18 +67,24 @@ def _npy(content: bytes, name: str) -> Array:
         raise InputError(f"{name}: damaged or unreadable: {error}") from None
 
 
-def _idx(content: bytes, name: str) -> Array:
+def _read_idx(content: bytes, name: str) -> Array:
+    """Read the IDX format of MNIST: two zeros, a type code, the rank, the shape, and the values."""
     start = 4 + 4 * content[3] if len(content) >= 4 else 4
     if len(content) < start or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES:
         raise InputError(f"{name}: not an IDX, npy or npz file")
     shape = struct.unpack(f">{content[3]}I", content[4:start])
-    kind = np.dtype(_IDX_TYPES[content[2]])
-    if (given := len(content) - start) != (needed := math.prod(shape) * kind.itemsize):
-        raise InputError(f"{name}: its shape {shape} needs {needed:,} bytes, and it has {given:,}")
-    return np.frombuffer(content, kind, offset=start).astype(kind.newbyteorder("=")).reshape(shape)
+    dtype = np.dtype(_IDX_TYPES[content[2]])
+    if (n_bytes := len(content) - start) != (needed := math.prod(shape) * dtype.itemsize):
+        raise InputError(
+            f"{name}: its shape {shape} needs {needed:,} bytes, and it has {n_bytes:,}"
+        )
+    return (
+        np.frombuffer(content, dtype, offset=start).astype(dtype.newbyteorder("=")).reshape(shape)
+    )
 
 
 def check_numbers(values: Array, name: str) -> None:
+    """Refuse an array that is empty, or that holds anything but finite numbers."""
     if values.dtype.kind not in "buif" or not values.size or not np.isfinite(values).all():
         raise InputError(
             f"{name}: expected finite numbers, not an array of shape {values.shape} and type "

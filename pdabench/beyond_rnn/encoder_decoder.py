@@ -1,12 +1,13 @@
 """An encoder-decoder with attention, and the search that any decoder shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
-from pdabench.beyond_rnn.words import BiLSTM
+from pdabench.beyond_rnn.words import BiLSTM, length_mask
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.models.backbones.recurrent import State, step_through
 
@@ -15,68 +16,92 @@ END = 0
 _HYPOTHESES_AT_ONCE = 1_024
 
 
+def search_in_chunks(
+    search: Callable[[Tensor, Tensor, Tensor, int], list[list[int]]],
+    inputs: Tensor,
+    lengths: Tensor,
+    max_lengths: Tensor,
+    beam: int,
+) -> list[list[int]]:
+    """Run a beam search on a few rows at a time, so that a wide beam fits in memory."""
+    rows = max(1, _HYPOTHESES_AT_ONCE // beam)
+    chunks = zip(inputs.split(rows), lengths.split(rows), max_lengths.split(rows), strict=True)
+    return [output for chunk in chunks for output in search(*chunk, beam)]
+
+
 class Decoder(nn.Module, ABC):
-    """`source` is (batch, time). Each tensor of a state has the batch first."""
+    """A model that writes an output symbol by symbol.
+
+    `source` is (batch, time), and `lengths` is (batch). Each tensor of a state has the batch first.
+    """
 
     @abstractmethod
     def forward(self, source: Tensor, lengths: Tensor, previous: Tensor) -> Tensor:
         """Return the logits of the symbol after each of `previous`: (batch, its time, classes)."""
 
     @abstractmethod
-    def start(self, source: Tensor, lengths: Tensor) -> State: ...
+    def start(self, source: Tensor, lengths: Tensor) -> State:
+        """Encode the source, and return the state before any output."""
 
     @abstractmethod
     def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
-        """Return the logits after one more symbol, and the new state."""
+        """Read the symbols `previous` (batch). Return the logits (batch, classes) and the state."""
 
-    def losses(self, source: Tensor, lengths: Tensor, target: Tensor, counts: Tensor) -> Tensor:
-        """Return -log p of each target and its end. `target` is padded with END."""
+    def losses(
+        self, source: Tensor, lengths: Tensor, target: Tensor, target_lengths: Tensor
+    ) -> Tensor:
+        """Return -log p of each target and its end. `target` is (batch, time), padded with END."""
         logits = self(source, lengths, pad(target, (1, 0), value=END))
-        wanted = pad(target, (0, 1), value=END)
-        losses = cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
-        is_real = torch.arange(wanted.shape[1], device=wanted.device) <= counts[:, None]
-        return (losses.view_as(wanted) * is_real).sum(1)
+        targets = pad(target, (0, 1), value=END)
+        losses = cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+        is_real = length_mask(target_lengths + 1, targets.shape[1])
+        return (losses.view_as(targets) * is_real).sum(1)
 
-    def search(self, source: Tensor, lengths: Tensor, most: Tensor, beam: int) -> list[list[int]]:
-        """Return the likeliest output that a beam finds, of at most `most` symbols. 1 is greedy
-        search.
+    def search(
+        self, source: Tensor, lengths: Tensor, max_lengths: Tensor, beam: int
+    ) -> list[list[int]]:
+        """Return the likeliest output that beam search finds for each source.
+
+        No output is longer than its entry in `max_lengths` (batch). A beam of 1 is greedy search.
         """
-        rows = max(1, _HYPOTHESES_AT_ONCE // beam)
-        parts = zip(source.split(rows), lengths.split(rows), most.split(rows), strict=True)
-        return [output for part in parts for output in self._search(*part, beam)]
+        return search_in_chunks(self._search, source, lengths, max_lengths, beam)
 
-    def _search(self, source: Tensor, lengths: Tensor, most: Tensor, beam: int) -> list[list[int]]:
+    def _search(
+        self, source: Tensor, lengths: Tensor, max_lengths: Tensor, beam: int
+    ) -> list[list[int]]:
         """Run the beam. A hypothesis that has ended stays in it, and repeats END at no cost."""
-        state, rows = self.start(source, lengths), torch.arange(len(source), device=source.device)
+        state = self.start(source, lengths)
+        rows = torch.arange(len(source), device=source.device)
         outputs = source.new_full((len(source), 1, 1), END)
         scores = torch.zeros_like(outputs[..., 0], dtype=torch.float32)
-        has_ended, found = scores != 0, dict[int, list[int]]()
+        has_ended, best_outputs = scores != 0, dict[int, list[int]]()
         while len(rows):
             logits, state = self.step(outputs[..., -1].flatten(), state)
-            logs = logits.float().log_softmax(-1).nan_to_num().view(*scores.shape, -1)
-            must_end = has_ended | (outputs.shape[2] > most[rows, None])
-            is_symbol = torch.arange(logs.shape[2], device=logs.device) != END
-            logs = logs.masked_fill(has_ended[..., None], 0)
-            logs = logs.masked_fill(must_end[..., None] & is_symbol, -torch.inf)
-            totals = (scores[..., None] + logs).flatten(1)
-            scores, picks = totals.topk(min(beam, totals.shape[1]))
-            parents, symbols = picks // logs.shape[2], picks % logs.shape[2]
-            parents += logs.shape[1] * torch.arange(len(rows), device=rows.device)[:, None]
+            log_probs = logits.float().log_softmax(-1).nan_to_num().view(*scores.shape, -1)
+            must_end = has_ended | (outputs.shape[2] > max_lengths[rows, None])
+            is_symbol = torch.arange(log_probs.shape[2], device=log_probs.device) != END
+            log_probs = log_probs.masked_fill(has_ended[..., None], 0)
+            log_probs = log_probs.masked_fill(must_end[..., None] & is_symbol, -torch.inf)
+            totals = (scores[..., None] + log_probs).flatten(1)
+            scores, choices = totals.topk(min(beam, totals.shape[1]))
+            parents, symbols = choices // log_probs.shape[2], choices % log_probs.shape[2]
+            parents += log_probs.shape[1] * torch.arange(len(rows), device=rows.device)[:, None]
             outputs = torch.cat([outputs.flatten(0, 1)[parents], symbols[..., None]], 2)
             # Scores only fall, so once the best has ended, no other can pass it.
             is_done = symbols[:, 0] == END
-            found |= dict(
-                zip(rows[is_done].tolist(), outputs[is_done, 0, 1:].tolist(), strict=True)
-            )
+            finished = outputs[is_done, 0, 1:].tolist()
+            best_outputs.update(zip(rows[is_done].tolist(), finished, strict=True))
             rows, scores, outputs, parents = (x[~is_done] for x in (rows, scores, outputs, parents))
             state = tuple(part[parents.flatten()] for part in state)
             has_ended = outputs[..., -1] == END
-        return [found[row][: found[row].index(END)] for row in range(len(source))]
+        return [best_outputs[row][: best_outputs[row].index(END)] for row in range(len(source))]
 
 
 class AttentionDecoder(Decoder):
-    """A BiLSTM reads the source. One LSTM follows the output so far, and attends to the source; a
-    second reads what it found. So training needs no loop over the output.
+    """An encoder-decoder whose training needs no loop over the output.
+
+    A BiLSTM encodes the source. The LSTM `asker` reads the output so far and makes the queries. The
+    LSTM `writer` reads each query with the context that it attended to.
     """
 
     def __init__(self, words: int, classes: int, width: int, layers: int, dropout: float) -> None:
@@ -113,8 +138,11 @@ class AttentionDecoder(Decoder):
         return self.output(torch.cat([hidden, context], -1)), (summary, *memory, after)
 
     def _encode(self, source: Tensor, lengths: Tensor) -> State:
+        """Return the source's summary (batch, width), its keys and values (batch, time, width), and
+        the mask of its real positions (batch, time).
+        """
         encoded = self.dropout(self.encoder(self.dropout(self.source_embedding(source)), lengths))
-        is_real = torch.arange(source.shape[1], device=source.device) < lengths[:, None]
+        is_real = length_mask(lengths, source.shape[1])
         summary = self.summary(BiLSTM.summary(encoded, lengths)).tanh()
         return summary, self.keys(encoded), self.values(encoded), is_real
 
@@ -124,5 +152,6 @@ class AttentionDecoder(Decoder):
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, is_real: Tensor) -> Tensor:
+    """Return the context (batch, queries, width) by dot-product attention over real positions."""
     scores = (queries @ keys.mT).masked_fill(~is_real[:, None], -torch.inf)
     return scores.softmax(-1) @ values

@@ -8,29 +8,33 @@ that torch takes in turn are as many as a stack is deep, and not as a parser has
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from pdabench.beyond_rnn.words import Sentence
 from pdabench.models.backbones.lstm import LSTM
 
 EMPTY = 0
 """The node of an empty stack."""
 
 
-class _Table:
+class _LazyNodes:
     """Numbered nodes, of which the later ones wait to be computed, level by level."""
 
-    def __init__(self, known: int, device: torch.device) -> None:
+    def __init__(self, n_computed: int, device: torch.device) -> None:
         self._device = device
-        self._rows, self._levels = list(range(known)), [0] * known
+        self._rows, self._levels = list(range(n_computed)), [0] * n_computed
         self._waiting: dict[int, list[tuple[int, Any]]] = defaultdict(list)
-        self._filled = known
+        self._filled = n_computed
 
     def _add(self, recipe: Any, level: int) -> int:
-        self._waiting[level].append((node := len(self._rows), recipe))
+        """Note how a new node is to be computed, and return its number."""
+        node = len(self._rows)
+        self._waiting[level].append((node, recipe))
         self._rows.append(-1)
         self._levels.append(level)
         return node
@@ -47,10 +51,11 @@ class _Table:
         return torch.tensor([self._rows[node] - first for node in nodes], device=self._device)
 
 
-class Phrases(_Table):
-    """The vectors of `words`, and of what is composed of them.
+class Phrases(_LazyNodes):
+    """The vectors of `words` (words, size), and of the phrases that are composed of them.
 
-    `compose` takes the parts' vectors (phrases, most parts, size), their counts, and the labels.
+    The function `compose` takes the parts' vectors (phrases, most parts, size), the number of parts
+    (phrases) and the labels (phrases), and returns (phrases, size).
     """
 
     def __init__(self, words: Tensor, compose: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
@@ -58,20 +63,24 @@ class Phrases(_Table):
         self._vectors, self._compose = words, compose
 
     def compose(self, parts: Sequence[int], label: int) -> int:
+        """Return the node of a new phrase over the nodes `parts`."""
         return self._add((parts, label), 1 + max(self._levels[part] for part in parts))
 
     def __getitem__(self, nodes: Sequence[int]) -> Tensor:
+        """Return the nodes' vectors (nodes, size), after computing all that are waiting."""
         for level in self._take_waiting():
-            most = max(len(parts) for parts, _ in level)
-            padded = [node for parts, _ in level for node in (*parts, *[0] * (most - len(parts)))]
-            vectors = self._vectors[self._rows_of(padded)].view(len(level), most, -1)
+            max_parts = max(len(parts) for parts, _ in level)
+            padded = [
+                node for parts, _ in level for node in (*parts, *[0] * (max_parts - len(parts)))
+            ]
+            vectors = self._vectors[self._rows_of(padded)].view(len(level), max_parts, -1)
             numbers = torch.tensor([(len(p), label) for p, label in level], device=self._device)
             composed = self._compose(vectors, *numbers.unbind(1))
             self._vectors = torch.cat([self._vectors, composed.type_as(self._vectors)])
         return self._vectors[self._rows_of(nodes)]
 
 
-class StackLSTM(_Table):
+class StackLSTM(_LazyNodes):
     """A node is the LSTM's state after a push. To pop is to go back to the node below."""
 
     def __init__(self, lstm: LSTM, elements: Callable[[Sequence[int]], Tensor]) -> None:
@@ -81,16 +90,21 @@ class StackLSTM(_Table):
         self._states = [weight.new_zeros(1, 2 * lstm.lstm.hidden_size) for _ in self._cells]
 
     def push(self, below: int, element: int) -> int:
+        """Return the node of the stack `below` with `element` on top."""
         return self._add((below, element), self._levels[below] + 1)
 
     def __getitem__(self, nodes: Sequence[int]) -> Tensor:
-        """Return the last layer's hidden vectors."""
+        """Return the last layer's hidden vectors at these nodes: (nodes, width)."""
         if self._waiting:
             self._compute()
         return self._states[-1][self._rows_of(nodes)].chunk(2, 1)[0]
 
     def _compute(self) -> None:
-        first, end, levels, places = 0, self._filled, self._take_waiting(), []
+        """Run the LSTM for all waiting pushes, a layer and a level at a time."""
+        first = 0
+        end = self._filled
+        levels = self._take_waiting()
+        places = []
         for level in levels:
             # The nodes below those of a level are all in the level before it.
             places.append(self._rows_of([below for below, _ in level], first))
@@ -99,14 +113,30 @@ class StackLSTM(_Table):
         for layer, cell in enumerate(self._cells):
             states = [self._states[layer]]
             prepared = cell.prepare(inputs).split(list(map(len, levels)))
-            for own, below in zip(prepared, places, strict=True):
-                states.append(torch.cat(cell.step(own, states[-1][below].chunk(2, 1))[1], 1))
+            for level_inputs, below in zip(prepared, places, strict=True):
+                states.append(
+                    torch.cat(cell.step(level_inputs, states[-1][below].chunk(2, 1))[1], 1)
+                )
             self._states[layer] = torch.cat(states)
             inputs = self._states[layer][len(states[0]) :].chunk(2, 1)[0]
 
 
+def start_stacks(
+    phrases: Phrases, lstms: Sequence[LSTM], history: LSTM, actions: nn.Embedding
+) -> list[StackLSTM]:
+    """Return an empty Stack LSTM over phrases for each of `lstms`, and last one over actions."""
+    stacks = [StackLSTM(lstm, phrases.__getitem__) for lstm in lstms]
+    return [*stacks, StackLSTM(history, lambda taken: actions.weight[list(taken)])]
+
+
+def word_nodes(sentences: Sequence[Sentence]) -> list[range]:
+    """Return each sentence's nodes in a `Phrases` that holds all their words, in order."""
+    bounds = accumulate((sentence.length for sentence in sentences), initial=0)
+    return [range(start, end) for start, end in pairwise(bounds)]
+
+
 class TransitionSystem(ABC):
-    """Where one sentence stands."""
+    """The parser's state in one sentence."""
 
     @property
     @abstractmethod
@@ -114,7 +144,7 @@ class TransitionSystem(ABC):
 
     @abstractmethod
     def allowed(self) -> Sequence[bool]:
-        """Return whether each kind of action may come next."""
+        """Return whether each type of action may come next."""
 
     @abstractmethod
     def tops(self) -> Sequence[int]:
@@ -125,16 +155,21 @@ class TransitionSystem(ABC):
 
 
 class Chooser(nn.Module):
-    """From the tops of the stacks to an action. `kinds` has the kind of each action."""
+    """A classifier from the tops of the stacks to the next action.
 
-    _kinds: Tensor
+    `action_types` maps each action to its index in `TransitionSystem.allowed`.
+    """
 
-    def __init__(self, stacks: int, width: int, kinds: Sequence[int], dropout: float) -> None:
+    _action_types: Tensor
+
+    def __init__(
+        self, stacks: int, width: int, action_types: Sequence[int], dropout: float
+    ) -> None:
         super().__init__()
-        self.register_buffer("_kinds", torch.tensor(list(kinds)), persistent=False)
+        self.register_buffer("_action_types", torch.tensor(list(action_types)), persistent=False)
         self.layers = nn.Sequential(
             *(nn.Dropout(dropout), nn.Linear(stacks * width, 2 * width), nn.ReLU()),
-            nn.Linear(2 * width, len(kinds)),
+            nn.Linear(2 * width, len(action_types)),
         )
 
     def losses(
@@ -144,14 +179,14 @@ class Chooser(nn.Module):
         gold: Sequence[Sequence[int]],
     ) -> Tensor:
         """Return -log p of each sentence's actions."""
-        seen = []
+        parser_states = []
         for parser, actions in zip(parsers, gold, strict=True):
             for action in actions:
-                seen.append((parser.tops(), parser.allowed()))
+                parser_states.append((parser.tops(), parser.allowed()))
                 parser.take(action)
         steps = [(row, action) for row, actions in enumerate(gold) for action in actions]
-        rows, wanted = torch.tensor(steps, device=self._kinds.device).unbind(1)
-        losses = cross_entropy(self._logits(stacks, seen), wanted, reduction="none")
+        rows, targets = torch.tensor(steps, device=self._action_types.device).unbind(1)
+        losses = cross_entropy(self._logits(stacks, parser_states), targets, reduction="none")
         return losses.new_zeros(len(gold)).index_add(0, rows, losses)
 
     def run(self, stacks: Sequence[StackLSTM], parsers: Sequence[TransitionSystem]) -> None:
@@ -164,14 +199,19 @@ class Chooser(nn.Module):
                 parser.take(action)
 
     def _logits(
-        self, stacks: Sequence[StackLSTM], seen: Sequence[tuple[Sequence[int], Sequence[bool]]]
+        self,
+        stacks: Sequence[StackLSTM],
+        parser_states: Sequence[tuple[Sequence[int], Sequence[bool]]],
     ) -> Tensor:
-        tops, allowed = zip(*seen, strict=True)
-        summaries = [stack[own] for stack, own in zip(stacks, zip(*tops, strict=True), strict=True)]
-        is_allowed = torch.tensor(allowed, device=self._kinds.device)[:, self._kinds]
+        """Return (states, actions), from each state's top nodes and allowed types of action."""
+        tops, allowed = zip(*parser_states, strict=True)
+        summaries = [
+            stack[nodes] for stack, nodes in zip(stacks, zip(*tops, strict=True), strict=True)
+        ]
+        is_allowed = torch.tensor(allowed, device=self._action_types.device)[:, self._action_types]
         return self.layers(torch.cat(summaries, 1)).masked_fill(~is_allowed, -torch.inf)
 
 
-def using_all(losses: Tensor, *modules: nn.Module) -> Tensor:
+def with_zero_gradients(losses: Tensor, *modules: nn.Module) -> Tensor:
     """Return the same losses. DDP needs a gradient even for weights that a batch had no use for."""
     return losses + 0 * sum(p.sum() for module in modules for p in module.parameters())

@@ -1,23 +1,76 @@
-"""A vector for each word of real text: its embedding, and a BiLSTM over its characters."""
+"""What the tasks on real text share: sentences, vocabularies, and a vector for each word."""
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pdabench.beyond_rnn.items.corpus import within_limit
+from pdabench.data.files import MAX_TEXT_BYTES
+from pdabench.data.tables import PlacedLine
+from pdabench.formal.strings import Array
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.models.backbones.recurrent import reverse
+from pdabench.util.text import corpus_lines
 
 _UNKNOWN, _EDGE, _FIRST_CHARACTER = range(3)
 # Of a longer word, such as a link, the first and the last characters are read.
 _LONGEST_SPELLING = 20
 
 
+class Vocabulary:
+    """Numbers `tokens` in their order, from `first`. Any other token gets the code `unknown`."""
+
+    def __init__(self, tokens: Iterable[str], first: int = 0, unknown: int = 0) -> None:
+        self._codes = {token: code for code, token in enumerate(tokens, first)}
+        self._unknown = unknown
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def encode(self, tokens: Iterable[str]) -> list[int]:
+        return [self._codes.get(token, self._unknown) for token in tokens]
+
+    def array(self, tokens: Iterable[str]) -> Array:
+        return np.array(self.encode(tokens), np.int64)
+
+    def missing(self, tokens: Iterable[str]) -> list[str]:
+        """Return the distinct tokens that have no code, sorted."""
+        return sorted({token for token in tokens if token not in self._codes})
+
+
+class Sentence:
+    """The base of an item that takes a step and a prediction for each of its words."""
+
+    words: tuple[str, ...]
+
+    @property
+    def key(self) -> bytes:
+        return "\t".join(self.words).encode()
+
+    @property
+    def length(self) -> int:
+        return len(self.words)
+
+    size = scored = length
+
+
+def read_input_lines(stream: IO[bytes], name: str) -> list[PlacedLine]:
+    """Read the input of `predict`, as lines with their file and number."""
+    return list(corpus_lines(stream, name, MAX_TEXT_BYTES))
+
+
+def words_by_line(lines: Iterable[PlacedLine]) -> list[tuple[str, ...]]:
+    """Split each line that is not blank into words."""
+    return [within_limit(text.split(), place) for place, text in lines if text.strip()]
+
+
 def word_spec(sentences: Iterable[Sequence[str]]) -> dict[str, Any]:
-    """Return what `Words` must know of the training sentences."""
+    """Return the word counts and the characters of the training sentences, for `Words`."""
     words = [word for sentence in sentences for word in sentence]
     characters = Counter(character for word in words for character in _spelling(word))
     return {
@@ -28,21 +81,30 @@ def word_spec(sentences: Iterable[Sequence[str]]) -> dict[str, Any]:
 
 
 def _folded(word: str) -> str:
+    """Return the form under which a word is embedded."""
     return unicodedata.normalize("NFC", word).lower()
 
 
 def _spelling(word: str) -> str:
+    """Return the characters of a word that the BiLSTM reads."""
     word, half = unicodedata.normalize("NFC", word), _LONGEST_SPELLING // 2
     return word if len(word) <= _LONGEST_SPELLING else word[:half] + word[-half:]
 
 
+def length_mask(lengths: Tensor, time: int) -> Tensor:
+    """Return (batch, time), which is True at the first `lengths` (batch) steps of each row."""
+    return torch.arange(time, device=lengths.device) < lengths[:, None]
+
+
 class BiLSTM(nn.Module):
+    """An LSTM in each direction, over rows that are padded on the right."""
+
     def __init__(self, input_size: int, width: int, layers: int = 1) -> None:
         super().__init__()
         self.rightward, self.leftward = (LSTM(input_size, width, layers) for _ in range(2))
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        """Return both directions' outputs, as (batch, time, 2 × width)."""
+        """Map (batch, time, input size) to both directions' outputs, (batch, time, 2 × width)."""
         leftward = reverse(self.leftward(reverse(inputs, lengths)), lengths)
         return torch.cat([self.rightward(inputs), leftward], -1)
 
@@ -55,20 +117,22 @@ class BiLSTM(nn.Module):
 
 
 class Words(nn.Module):
-    """The embedding is of the word in lower case. In training, a word that occurs n times is taken
-    for an unknown one with the probability `word_dropout` / (`word_dropout` + n).
+    """A vector for each word: the embedding of its lower case, and a BiLSTM over its characters.
+
+    In training, a word that occurs n times is replaced by the unknown word with the probability
+    `word_dropout` / (`word_dropout` + n).
     """
 
-    _chances: Tensor
+    _drop_probabilities: Tensor
 
     def __init__(self, spec: Mapping[str, Any], width: int, word_dropout: float) -> None:
         super().__init__()
         counts, quarter = spec["word_counts"], -(-width // 4)
-        self._codes = {word: code for code, word in enumerate(counts, start=1)}
-        self._letters = {c: code for code, c in enumerate(spec["characters"], _FIRST_CHARACTER)}
-        chances = [0.0, *(word_dropout / (word_dropout + count) for count in counts.values())]
-        self.register_buffer("_chances", torch.tensor(chances), persistent=False)
-        self.embedding = nn.Embedding(len(chances), width)
+        self._vocabulary = Vocabulary(counts, first=1, unknown=_UNKNOWN)
+        self._letters = Vocabulary(spec["characters"], _FIRST_CHARACTER, _UNKNOWN)
+        probabilities = [0.0, *(word_dropout / (word_dropout + count) for count in counts.values())]
+        self.register_buffer("_chances", torch.tensor(probabilities), persistent=False)
+        self.embedding = nn.Embedding(len(probabilities), width)
         nn.init.normal_(self.embedding.weight, std=0.1)
         self.characters = nn.Embedding(len(self._letters) + _FIRST_CHARACTER, quarter)
         self.speller = BiLSTM(quarter, 2 * quarter)
@@ -77,16 +141,17 @@ class Words(nn.Module):
     def forward(self, words: Sequence[str]) -> Tensor:
         """Return a vector for each word, as (words, size)."""
         device = self.embedding.weight.device
-        codes = torch.tensor([self._codes.get(_folded(w), _UNKNOWN) for w in words], device=device)
+        codes = torch.tensor(self._vocabulary.encode(map(_folded, words)), device=device)
         if self.training:
-            chances = self._chances[codes]
-            codes = codes.masked_fill(torch.rand_like(chances) < chances, _UNKNOWN)
+            probabilities = self._drop_probabilities[codes]
+            codes = codes.masked_fill(torch.rand_like(probabilities) < probabilities, _UNKNOWN)
         distinct = {word: place for place, word in enumerate(dict.fromkeys(words))}
         places = torch.tensor([distinct[word] for word in words], device=device)
         return torch.cat([self.embedding(codes), self._spelled(list(distinct))[places]], -1)
 
     def _spelled(self, words: Sequence[str]) -> Tensor:
-        rows = [[_EDGE, *(self._letters.get(c, _UNKNOWN) for c in _spelling(w))] for w in words]
+        """Return the character BiLSTM's summary of each word: (words, 2 × its width)."""
+        rows = [[_EDGE, *self._letters.encode(_spelling(word))] for word in words]
         longest, device = max(map(len, rows)), self.embedding.weight.device
         codes = torch.tensor([row + [_EDGE] * (longest - len(row)) for row in rows], device=device)
         lengths = torch.tensor(list(map(len, rows)), device=device)

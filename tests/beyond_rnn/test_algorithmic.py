@@ -10,9 +10,8 @@ from helpers import fit_small, small
 from scipy.special import betaln
 
 from pdabench.beyond_rnn.algorithmic import programs
-from pdabench.beyond_rnn.algorithmic.bit_problems import NGrams
 from pdabench.beyond_rnn.algorithmic.config import AlgorithmicConfig
-from pdabench.beyond_rnn.algorithmic.problem import SequenceExample
+from pdabench.beyond_rnn.algorithmic.problems import NGrams, SequenceExample
 from pdabench.data.base_datamodule import data_module_of
 
 
@@ -85,14 +84,14 @@ def test_the_optimal_ngram_predictor_gives_the_beta_marginal():
     problem, total = NGrams(AlgorithmicConfig(bits=2)), 0
     for bits in product((0, 1), repeat=6):
         inputs = np.array([0, *(2 * bit - 1 for bit in bits[:-1])])[:, None]
-        chances = problem.optimal_chances(SequenceExample(inputs, inputs, 6, 5))[1:, 0]
-        ours = np.where(bits[1:], chances, 1 - chances).prod()
+        chances = problem.optimal_probabilities(SequenceExample(inputs, inputs, 6, 5))[1:, 0]
+        probability = np.where(bits[1:], chances, 1 - chances).prod()
         counts = np.zeros((2, 2))
         np.add.at(counts, (bits[:-1], bits[1:]), 1)
-        assert ours == pytest.approx(
+        assert probability == pytest.approx(
             math.exp(sum(betaln(*(c + 0.5)) - betaln(0.5, 0.5) for c in counts))
         )
-        total += ours / 2
+        total += probability / 2
     assert total == pytest.approx(1)
 
 
@@ -107,8 +106,10 @@ def test_ngrams_show_the_optimum_and_mark_a_backbone_that_sees_the_answer(tmp_pa
 def test_curricula_set_the_lengths_and_no_epoch_trains_on_held_out_examples():
     lengths = {}
     for curriculum in ("none", "naive", "mixed"):
-        own = {"algorithmic__curriculum": curriculum, "algorithmic__curriculum_epochs": 4}
-        task, test = examples("memorize", 4, algorithmic__symbols=3, data__train_size=300, **own)
+        settings = {"algorithmic__curriculum": curriculum, "algorithmic__curriculum_epochs": 4}
+        task, test = examples(
+            "memorize", 4, algorithmic__symbols=3, data__train_size=300, **settings
+        )
         epochs = [task.draw_epoch(epoch, np.random.default_rng(epoch)) for epoch in (0, 1, 9)]
         lengths[curriculum] = [
             np.bincount([e.length for e in epoch], minlength=5)[1:] / 300 for epoch in epochs
@@ -126,8 +127,8 @@ def test_a_text_reads_alike_however_it_is_saved_and_costs_its_entropy(cli, tmp_p
     results = []
     for encoding, ending in (("utf-8", "\n"), ("utf-16", "\r\n"), ("cp1252", "\r")):
         (tmp_path / encoding).write_bytes(text.replace("\n", ending).encode(encoding))
-        own = {"algorithmic__problem": "text", "data__path": encoding, "data__max_length": 20}
-        results.append(fit_small(f"run-{encoding}", "algorithmic", sized=False, **own))
+        settings = {"algorithmic__problem": "text", "data__path": encoding, "data__max_length": 20}
+        results.append(fit_small(f"run-{encoding}", "algorithmic", sized=False, **settings))
     assert results[0]["test"] == results[1]["test"] == results[2]["test"]
     # Two bits for a letter and none for a line's end; a piece's first letter has no bigram.
     for group in ("test", "baseline"):
@@ -139,10 +140,14 @@ def test_a_text_reads_alike_however_it_is_saved_and_costs_its_entropy(cli, tmp_p
 
 
 def test_a_model_learns_to_memorise_and_predicts(cli):
-    own = {"algorithmic__problem": "memorize", "algorithmic__symbols": 6, "data__max_length": 3}
+    settings = {
+        "algorithmic__problem": "memorize",
+        "algorithmic__symbols": 6,
+        "data__max_length": 3,
+    }
     sizes = {"data__train_size": 3200, "data__batch_size": 32, "model__hidden_size": 32}
     result = fit_small(
-        "run", "algorithmic", model__backbone="gru", trainer__max_epochs=4, **own, **sizes
+        "run", "algorithmic", model__backbone="gru", trainer__max_epochs=4, **settings, **sizes
     )
     assert result["test"]["symbol_accuracy"] > 0.8 > 0.5 > result["baseline"]["symbol_accuracy"]
     done = cli("predict", "run", "--json", stdin="3 1 4\n\n9 9\n")

@@ -7,7 +7,8 @@ import pytest
 import torch
 from helpers import CORPORA, built, fit_small, small
 
-from pdabench.beyond_rnn.dependency.arc_standard import (
+from pdabench.beyond_rnn.dependency.data import read_treebank
+from pdabench.beyond_rnn.dependency.module import (
     LEFT,
     RIGHT,
     ROOT,
@@ -16,7 +17,6 @@ from pdabench.beyond_rnn.dependency.arc_standard import (
     ArcStandard,
     moves_of,
 )
-from pdabench.beyond_rnn.dependency.treebank import read_treebank
 from pdabench.beyond_rnn.items.corpus import lines_in
 from pdabench.errors import InputError
 
@@ -62,28 +62,33 @@ def test_every_small_tree_survives_the_trip_and_swaps_only_where_arcs_cross():
 
 def test_every_tree_of_ewt_is_read_as_conllu_reads_it_and_survives(public_data):
     path = public_data / "ud-ewt/en_ewt-ud-train.conllu.gz"
-    ours = list(read_treebank(lines_in(path)))
-    assert sum(SWAP in replayed(one.heads, one.relations) for one in ours) > 100
+    sentences = list(read_treebank(lines_in(path)))
+    assert sum(SWAP in replayed(sentence.heads, sentence.relations) for sentence in sentences) > 100
     first = gzip.decompress(path.read_bytes()).decode().split("\n\n")[:1_000]
-    for one, theirs in zip(ours, conllu.parse("\n\n".join(first)), strict=False):
-        words = [(t["form"], t["head"], t["deprel"]) for t in theirs if type(t["id"]) is int]
-        assert list(zip(one.words, one.heads, one.relations, strict=True)) == words
-    assert len(ours) == 12_544
+    for sentence, reference in zip(sentences, conllu.parse("\n\n".join(first)), strict=False):
+        words = [(t["form"], t["head"], t["deprel"]) for t in reference if type(t["id"]) is int]
+        assert list(zip(sentence.words, sentence.heads, sentence.relations, strict=True)) == words
+    assert len(sentences) == 12_544
 
 
 @torch.no_grad()
 def test_the_batched_parser_equals_one_that_reads_its_stacks_anew_at_each_move():
     data, module = built(small("dependency", model__layers=2))
     model, sentences, expected = module.model["stack_lstm"].eval(), data.splits["train"][:12], []
-    assert any(SWAP in replayed(one.heads, one.relations) for one in sentences)
+    assert any(SWAP in replayed(sentence.heads, sentence.relations) for sentence in sentences)
 
     def summary(lstm, vectors):
         return lstm.lstm(torch.stack(vectors))[0][-1] if vectors else torch.zeros(8)
 
-    for one in sentences:
-        stack, buffer, history, loss = [], list(model.token(model.words(one.words)))[::-1], [], 0
-        parser = ArcStandard(one.length)
-        for move in moves_of(one.heads, one.relations):
+    for sentence in sentences:
+        stack, buffer, history, loss = (
+            [],
+            list(model.token(model.words(sentence.words)))[::-1],
+            [],
+            0,
+        )
+        parser = ArcStandard(sentence.length)
+        for move in moves_of(sentence.heads, sentence.relations):
             parts = zip(
                 (model.stack, model.buffer, model.history), (stack, buffer, history), strict=True
             )
@@ -108,11 +113,11 @@ def test_it_learns_and_predict_writes_the_trees_that_were_scored(cli):
     result = fit_small("run", "dependency", trainer__max_epochs=12, model__hidden_size=16)
     assert result["test"]["stack_lstm_las"] > 0.9 > result["baseline"]["stack_lstm_uas"]
     path = CORPORA["dependency"] / "test.conllu"
-    ours, gold = (
-        [token for one in conllu.parse(text) for token in one]
+    predicted, gold = (
+        [token for sentence in conllu.parse(text) for token in sentence]
         for text in (cli("predict", "run", path).out, path.read_text())
     )
-    right = [a["head"] == b["head"] for a, b in zip(ours, gold, strict=True)]
+    right = [a["head"] == b["head"] for a, b in zip(predicted, gold, strict=True)]
     assert result["test"]["stack_lstm_uas"] == pytest.approx(sum(right) / len(right))
     assert "and no other column" in " ".join(result["notes"])
 

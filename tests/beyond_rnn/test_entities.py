@@ -7,11 +7,14 @@ import torch
 from helpers import CORPORA, built, fit_small, small
 
 from pdabench.beyond_rnn.entities.config import EntitiesConfig
-from pdabench.beyond_rnn.entities.crf import CRF
-from pdabench.beyond_rnn.entities.data import SCORES, entity_sums
-from pdabench.beyond_rnn.entities.files import read_sentences, read_vectors
-from pdabench.beyond_rnn.entities.networks import OUT, SHIFT
-from pdabench.beyond_rnn.entities.tags import entities_of
+from pdabench.beyond_rnn.entities.data import (
+    SCORES,
+    entities_of,
+    entity_sums,
+    read_sentences,
+    read_vectors,
+)
+from pdabench.beyond_rnn.entities.module import CRF, OUT, SHIFT
 from pdabench.beyond_rnn.items.batches import ItemBatch
 from pdabench.beyond_rnn.items.corpus import lines_in
 from pdabench.errors import InputError
@@ -52,15 +55,15 @@ def test_the_batched_chunker_equals_one_that_reads_its_stacks_anew_at_each_actio
     data, module = built(small("entities", model__layers=2))
     model, sentences, expected = module.model["stack_lstm"].eval(), data.splits["train"][:12], []
     lstms = (model.output, model.stack, model.buffer, model.history)
-    for one in sentences:
+    for sentence in sentences:
         parts = output, stack, buffer, history = (
             [],
             [],
-            list(model.token(model.tokens([one])))[::-1],
+            list(model.token(model.tokens([sentence])))[::-1],
             [],
         )
         expected.append(0)
-        for action in model._actions_of(one):
+        for action in model._actions_of(sentence):
             tops = (
                 m.lstm(torch.stack(p))[0][-1] if p else torch.zeros(8)
                 for m, p in zip(lstms, parts, strict=True)
@@ -84,9 +87,14 @@ def test_the_batched_chunker_equals_one_that_reads_its_stacks_anew_at_each_actio
 
 def test_the_scorer_gives_the_published_f1_of_the_best_entry_of_wnut(public_data):
     paths = ("wnut17/emerging.test.annotated", "wnut17-submission/uh_ritual")
-    gold, theirs = (read_sentences(lines_in(public_data / p), EntitiesConfig()) for p in paths)
-    sums = entity_sums(ItemBatch(gold, torch.device("cpu")), [one.entities for one in theirs])
-    assert round(100 * SCORES["f1"].of({n: int(own.sum()) for n, own in sums.items()}), 2) == 41.86
+    gold, submitted = (read_sentences(lines_in(public_data / p), EntitiesConfig()) for p in paths)
+    sums = entity_sums(
+        ItemBatch(gold, torch.device("cpu")), [sentence.entities for sentence in submitted]
+    )
+    assert (
+        round(100 * SCORES["f1"].of({n: int(counts.sum()) for n, counts in sums.items()}), 2)
+        == 41.86
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,9 +114,9 @@ def test_columns_are_read_as_people_have_them():
     text = (
         "-DOCSTART- -X- O O\n\n# id = 1\n# SYM O O\nNew NNP B-NP B-LOC\n\t\nLos Angeles\tB-LOC\t\n"
     )
-    assert [one.words for one in read(text)] == [("#", "New"), ("Los Angeles",)]
-    (one,) = read("1\tBonn\tB-LOC\t_", columns=[2, 3])
-    assert (one.words, one.entities) == (("Bonn",), [(0, 1, "LOC")])
+    assert [sentence.words for sentence in read(text)] == [("#", "New"), ("Los Angeles",)]
+    (sentence,) = read("1\tBonn\tB-LOC\t_", columns=[2, 3])
+    assert (sentence.words, sentence.entities) == (("Bonn",), [(0, 1, "LOC")])
 
 
 @pytest.mark.parametrize(
@@ -134,10 +142,12 @@ def test_both_learn_and_predict_gives_the_tags_that_were_scored(cli):
     result = fit_small("run", "entities", trainer__max_epochs=15, model__hidden_size=16)
     path = CORPORA["entities"] / "test.conll"
     records = list(map(json.loads, cli("predict", "run", path, "--json").out.splitlines()))
-    gold = {(n, e) for n, one in enumerate(read(path.read_text())) for e in one.entities}
+    gold = {(n, e) for n, sentence in enumerate(read(path.read_text())) for e in sentence.entities}
     for system in ("stack_lstm", "crf"):
-        ours = {(n, e) for n, record in enumerate(records) for e in entities_of(record[system])}
-        f1 = 2 * len(ours & gold) / (len(ours) + len(gold))
+        predicted = {
+            (n, e) for n, record in enumerate(records) for e in entities_of(record[system])
+        }
+        f1 = 2 * len(predicted & gold) / (len(predicted) + len(gold))
         assert result["test"][f"{system}_f1"] == pytest.approx(f1) and f1 > 0.9
     for typed in ("Ana sees Oslo\n", "Ana\nsees\nOslo\n"):
         assert json.loads(cli("predict", "run", "--json", stdin=typed).out)["crf"] == [

@@ -28,7 +28,9 @@ from pdabench.data.batching import Request
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("tasks")
-    return root, {task: fit_small(root / task, task, **own) for task, own in TASKS.items()}
+    return root, {
+        task: fit_small(root / task, task, **settings) for task, settings in TASKS.items()
+    }
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -73,8 +75,8 @@ def test_the_devices_shares_add_up_to_one_devices_gradient(task):
 def test_two_processes_train_each_task_as_one_does(runs, tmp_path):
     """One start of torchrun serves them all."""
     configs = [
-        small_settings(task, **own, run_dir=str(tmp_path / task), trainer__devices=2)
-        for task, own in TASKS.items()
+        small_settings(task, **settings, run_dir=str(tmp_path / task), trainer__devices=2)
+        for task, settings in TASKS.items()
     ]
     (tmp_path / "all.py").write_text(
         "from pdabench.config.resolve import resolve\nfrom pdabench.training.fit import fit\n"
@@ -121,10 +123,12 @@ def test_other_precisions_train(tmp_path, runs, task, precision, computed, kept)
         few = {"trainer__limit_test_batches": 0.1, "trainer__precision": precision}
         fit_small(tmp_path, task, **TASKS[task], **few)
     assert seen == {computed} and {w.dtype for w in weights(tmp_path, 0).values()} == {kept}
-    ours, usual = (
+    mixed, usual = (
         json.loads(next((f / "metrics.jsonl").open())) for f in (tmp_path, runs[0] / task)
     )
-    assert usual["train/loss"] != ours["train/loss"] == pytest.approx(usual["train/loss"], rel=0.05)
+    assert (
+        usual["train/loss"] != mixed["train/loss"] == pytest.approx(usual["train/loss"], rel=0.05)
+    )
 
 
 @pytest.mark.parametrize("task", TASKS)

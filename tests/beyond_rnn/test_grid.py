@@ -8,10 +8,9 @@ import pytest
 import torch
 from helpers import fit_small, small
 
-from pdabench.beyond_rnn.grid import files, images
+from pdabench.beyond_rnn.grid import images
 from pdabench.beyond_rnn.grid.config import GridConfig
-from pdabench.beyond_rnn.grid.mdrnn import MDRNN
-from pdabench.beyond_rnn.grid.networks import CNN, Scanner
+from pdabench.beyond_rnn.grid.module import CNN, MDRNN, Scanner
 from pdabench.data.files import find_files
 from pdabench.errors import InputError
 
@@ -89,8 +88,11 @@ def test_open_forget_gates_do_not_blow_the_cells_up():
 
 @pytest.mark.parametrize("dimensions", [1, 2, 3])
 def test_a_mask_lines_up_with_its_image_whatever_the_patch(dimensions):
-    own = {"grid__goal": "segment", "grid__directions": "one", "grid__dimensions": dimensions}
-    config, sides = small("grid", grid__patch=2, model__layers=2, **own), (5, 4, 3)[:dimensions]
+    settings = {"grid__goal": "segment", "grid__directions": "one", "grid__dimensions": dimensions}
+    config, sides = (
+        small("grid", grid__patch=2, model__layers=2, **settings),
+        (5, 4, 3)[:dimensions],
+    )
     image = torch.randn(1, *sides, 2, requires_grad=True)
     logits = Scanner(config, 2, 4, WIDTH)(image)
     assert logits.shape == CNN(config, 2, 4, WIDTH)(image).shape == (1, 4, *sides)
@@ -101,7 +103,7 @@ def test_a_mask_lines_up_with_its_image_whatever_the_patch(dimensions):
 
 def read_images(path):
     found = find_files(str(path), "arrays")
-    return files.read_images(str(path), found, GridConfig())
+    return images.read_images(str(path), found, GridConfig())
 
 
 def idx(array):
@@ -167,21 +169,21 @@ def test_a_warp_moves_pixels_as_far_as_it_says_and_the_mask_with_them():
     image = images.Image(rows[..., None] * 1.0, rows)
     assert np.array_equal(images.warped(image, 0, 0).pixels, image.pixels)
     moved = [images.warped(image, 0.05, seed) for seed in range(9)]
-    distances = np.array([one.pixels[..., 0] - rows for one in moved])[:, 8:-8]
+    distances = np.array([copy.pixels[..., 0] - rows for copy in moved])[:, 8:-8]
     assert np.sqrt(np.mean(distances**2)) == pytest.approx(0.05 * 56, rel=0.1)
     assert np.abs(moved[0].pixels[..., 0] - moved[0].label).max() <= 0.5
 
 
 def test_it_learns_the_digits_and_predicts_them(cli, tmp_path):
-    own = {
+    settings = {
         "grid__patch": 2,
         "model__hidden_size": 16,
         "data__batch_size": 32,
         "trainer__max_epochs": 4,
     }
-    result = fit_small("run", "grid", sized=False, **own)
+    result = fit_small("run", "grid", sized=False, **settings)
     assert result["test"]["mdrnn_error"] < 0.15 and result["baseline"]["mdrnn_error"] > 0.8
-    digits = np.array([image.pixels[..., 0] for image in images.digits()[:10]])
+    digits = np.array([image.pixels[..., 0] for image in images.digit_images()[:10]])
     for name, array in (("many", digits), ("one", digits[0]), ("colour", np.ones((2, 8, 8, 3)))):
         np.save(tmp_path / name, array)
     many = list(map(json.loads, cli("predict", "run", "many.npy", "--json").out.splitlines()))

@@ -11,14 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdabench.beyond_rnn.parse import trees
-from pdabench.beyond_rnn.parse.clusters import brown_clusters
-from pdabench.beyond_rnn.parse.grammars import PCFG, scan_trees
-from pdabench.beyond_rnn.parse.importance import importance_sample
-from pdabench.beyond_rnn.parse.rnng import RNNG
-from pdabench.beyond_rnn.parse.stack_lstm import Stacks
-from pdabench.beyond_rnn.parse.treebank import read_trees
-from pdabench.beyond_rnn.parse.trees import REDUCE, SHIFT, Tree
-from pdabench.beyond_rnn.parse.words import ClassSoftmax, LanguageModel
+from pdabench.beyond_rnn.parse.data import PCFG, brown_clusters, scan_trees
+from pdabench.beyond_rnn.parse.networks import (
+    RNNG,
+    ClassSoftmax,
+    LanguageModel,
+    Stacks,
+    importance_sample,
+)
+from pdabench.beyond_rnn.parse.trees import REDUCE, SHIFT, Tree, read_trees
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
 from pdabench.models.backbones.lstm import LSTM
@@ -122,7 +123,9 @@ def test_a_stack_lstm_equals_torchs_lstm_over_what_is_on_the_stack(pushes):
             else:
                 listed[row].pop()
                 stacks.pop_to(torch.tensor([row]), torch.tensor([len(listed[row])]))
-        expected = [lstm.lstm(torch.stack(own))[0][-1] if own else torch.zeros(4) for own in listed]
+        expected = [
+            lstm.lstm(torch.stack(stack))[0][-1] if stack else torch.zeros(4) for stack in listed
+        ]
         torch.testing.assert_close(stacks.summary(), torch.stack(expected))
 
 
@@ -240,13 +243,13 @@ def test_a_treebank_folder_trains_and_its_f1_equals_a_count_by_hand(cli, tmp_pat
         (tmp_path / "bank" / folder).mkdir(parents=True)
         text = "\r\n".join(f"( {s.tree})".replace(" (", "\r\n  (") for s in drawn[name])
         (tmp_path / "bank" / folder / "trees.mrg").write_bytes(text.encode("utf-8-sig"))
-    own = {
+    settings = {
         "data__path": "bank",
         "parse__samples": 5,
         "parse__max_open": 6,
         "trainer__max_epochs": 1,
     }
-    result = fit_small("run", "parse", sized=False, **own)
+    result = fit_small("run", "parse", sized=False, **settings)
     lines = "".join(" ".join(sentence.text) + "\n" for sentence in drawn["test"])
     records = map(json.loads, cli("predict", "run", "--json", stdin=lines).out.splitlines())
 
@@ -257,9 +260,9 @@ def test_a_treebank_folder_trains_and_its_f1_equals_a_count_by_hand(cli, tmp_pat
             end += 1 if isinstance(child, str) else len(list(child.words()))
         return inner + Counter([(tree.label, start, end)])
 
-    ours = [spans(parsed(record["discriminative"])[0]) for record in records]
+    predicted = [spans(parsed(record["discriminative"])[0]) for record in records]
     gold = [spans(trees.without_tags(sentence.tree)) for sentence in drawn["test"]]
-    matched = sum((a & b).total() for a, b in zip(ours, gold, strict=True))
-    precision, recall = (matched / sum(c.total() for c in side) for side in (ours, gold))
+    matched = sum((a & b).total() for a, b in zip(predicted, gold, strict=True))
+    precision, recall = (matched / sum(c.total() for c in side) for side in (predicted, gold))
     f1 = 2 * precision * recall / (precision + recall)
     assert 0 < result["test"]["discriminative_f1"] == pytest.approx(f1) and f1 < 1

@@ -7,7 +7,7 @@ import torch
 from helpers import CORPORA, built, fit_small, small
 
 from pdabench.beyond_rnn.items.batches import ItemBatch
-from pdabench.beyond_rnn.qa.babi import read_questions
+from pdabench.beyond_rnn.qa.data import read_questions
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError
 
@@ -53,7 +53,10 @@ def test_a_question_alone_equals_it_in_a_batch(supervised):
     data, module = built(small("qa", qa__supporting_facts=supervised))
     questions, cpu = [*data.splits["train"][:8], *read(STORY)], torch.device("cpu")
     for system in data.config.phases:
-        batches = [ItemBatch(questions, cpu), *(ItemBatch([one], cpu) for one in questions)]
+        batches = [
+            ItemBatch(questions, cpu),
+            *(ItemBatch([question], cpu) for question in questions),
+        ]
         whole, *alone = (module.eval().losses(batch, system) for batch in batches)
         torch.testing.assert_close(whole, torch.cat(alone))
         whole, *alone = (module.outputs(batch, system) for batch in batches)
@@ -74,7 +77,9 @@ def test_the_memory_network_finds_the_latest_fact_and_shows_it(cli):
     typed = re.sub(r"\t.*", "", text)
     records = map(json.loads, cli("predict", "run", "--json", stdin=typed).out.splitlines())
     said = [(record["memory_network"], record["facts"]) for record in records]
-    assert sum(own == right for own, right in zip(said, expected, strict=True)) > 0.8 * len(said)
+    assert sum(answer == right for answer, right in zip(said, expected, strict=True)) > 0.8 * len(
+        said
+    )
 
 
 def test_end_to_end_never_sees_the_supporting_facts(cli):
@@ -91,4 +96,6 @@ def test_end_to_end_never_sees_the_supporting_facts(cli):
 def test_validation_takes_whole_stories(public_data):
     splits = data_module_of(small("qa", data__path=str(public_data / "babi/qa2_*"))).splits
     assert [len(part) for part in splits.values()] == [900, 100, 1_000]
-    assert not {one.story for one in splits["train"]} & {one.story for one in splits["val"]}
+    assert not {question.story for question in splits["train"]} & {
+        question.story for question in splits["val"]
+    }

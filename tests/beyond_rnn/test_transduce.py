@@ -8,9 +8,15 @@ from helpers import fit_small, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdabench.beyond_rnn.transduce import networks, pairs, search
+from pdabench.beyond_rnn.pairs import Pair, read_pairs, scan_pairs
 from pdabench.beyond_rnn.transduce.config import TransduceConfig
-from pdabench.beyond_rnn.transduce.files import read_pairs
+from pdabench.beyond_rnn.transduce.module import (
+    Transducer,
+    beam_search,
+    best_path,
+    ctc_losses,
+    greedy_search,
+)
 from pdabench.errors import InputError
 
 JOINTS = ["additive", "tanh"]
@@ -19,9 +25,7 @@ JOINTS = ["additive", "tanh"]
 def transducer(joint, seed, lengths, classes=3):
     """Sharp enough that outputs of several symbols are often the likeliest."""
     torch.manual_seed(seed)
-    model = networks.Transducer(
-        small("transduce", transduce__joint=joint), 0, 2, 4, classes
-    ).double()
+    model = Transducer(small("transduce", transduce__joint=joint), 0, 2, 4, classes).double()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=1.2)
     inputs = torch.randn(len(lengths), max(lengths), 2, dtype=torch.float64)
@@ -55,12 +59,12 @@ def test_the_loss_and_its_gradient_equal_enumeration(joint, rows):
     model, f = transducer(joint, len(rows), lengths)
     longest = max(map(len, targets))
     padded = torch.tensor([t + [0] * (longest - len(t)) for t in targets], dtype=torch.int64)
-    ours = model.losses(f, torch.tensor(lengths), padded, torch.tensor(list(map(len, targets))))
-    theirs = -torch.stack([enumerated(model, f[i, :n], t) for i, (n, t) in enumerate(rows)])
-    torch.testing.assert_close(ours, theirs)
-    weights, parameters = torch.rand_like(ours), list(model.parameters())
+    losses = model.losses(f, torch.tensor(lengths), padded, torch.tensor(list(map(len, targets))))
+    expected = -torch.stack([enumerated(model, f[i, :n], t) for i, (n, t) in enumerate(rows)])
+    torch.testing.assert_close(losses, expected)
+    weights, parameters = torch.rand_like(losses), list(model.parameters())
     gradients = (
-        torch.autograd.grad(x @ weights, parameters, retain_graph=True) for x in (ours, theirs)
+        torch.autograd.grad(x @ weights, parameters, retain_graph=True) for x in (losses, expected)
     )
     torch.testing.assert_close(*gradients)
 
@@ -72,8 +76,8 @@ def test_a_wide_beam_equals_exhaustive_search_and_greedy_a_plain_loop(joint):
     lengths, most, found, differ = [3, 1, 2], torch.tensor([3, 3, 3]), set(), 0
     for seed in range(12):
         model, f = transducer(joint, seed, lengths)
-        beams = search.beam_search(model, f, torch.tensor(lengths), most, 8)
-        greedy = search.greedy(model, f, torch.tensor(lengths), most)
+        beams = beam_search(model, f, torch.tensor(lengths), most, 8)
+        greedy = greedy_search(model, f, torch.tensor(lengths), most)
         for row, length in enumerate(lengths):
             assert beams[row] == max(outputs, key=lambda y: enumerated(model, f[row, :length], y))
             t, written = 0, []
@@ -93,15 +97,15 @@ def test_ctc_fits_exactly_the_pairs_that_torch_can_score():
             torch.randn(1, length, 3),
             (torch.tensor([n]) for n in (length, len(target))),
         )
-        loss = networks.ctc_losses(logits, next(sizes), torch.tensor([target]), next(sizes))
-        assert pairs.Pair(np.zeros(length), np.array(target)).fits_ctc == (loss.item() > 0)
+        loss = ctc_losses(logits, next(sizes), torch.tensor([target]), next(sizes))
+        assert Pair(np.zeros(length), np.array(target)).fits_ctc == (loss.item() > 0)
     steps = torch.eye(3)[torch.tensor([[1, 1, 0, 1, 2, 2, 1]])]
-    assert search.best_path(steps, torch.tensor([6])) == [[1, 1, 2]]
+    assert best_path(steps, torch.tensor([6])) == [[1, 1, 2]]
 
 
 def test_scans_actions_equal_the_published_ones(public_data):
     published = read_pairs(sorted((public_data / "scan").glob("*.txt")), TransduceConfig())
-    assert set(published) == set(pairs.scan_pairs()) and len(published) == 20_910
+    assert set(published) == set(scan_pairs()) and len(published) == 20_910
 
 
 @pytest.mark.parametrize(
@@ -116,7 +120,7 @@ def test_scans_actions_equal_the_published_ones(public_data):
 def test_pairs_read_alike_however_they_are_saved(tmp_path, content):
     (tmp_path / "pairs.tsv").write_bytes(content)
     read = read_pairs([tmp_path / "pairs.tsv"], TransduceConfig())
-    assert read == [pairs.Pair(("a", "b"), ("x",)), pairs.Pair(("é",), ())]
+    assert read == [Pair(("a", "b"), ("x",)), Pair(("é",), ())]
 
 
 @pytest.mark.parametrize(
@@ -140,9 +144,11 @@ def test_the_transducer_doubles_letters_where_ctc_cannot(cli, tmp_path):
         "".join(f"{w}\t{w.upper().replace('A', 'AX')}\n" for w in words)
     )
     units = {f"transduce__{side}_units": "characters" for side in ("input", "output")}
-    own = {"transduce__joint": "tanh", "model__hidden_size": 24, "trainer__max_epochs": 10}
+    settings = {"transduce__joint": "tanh", "model__hidden_size": 24, "trainer__max_epochs": 10}
     with pytest.warns(UserWarning, match="CTC cannot fit"):
-        result = fit_small("run", "transduce", sized=False, data__path="pairs.tsv", **units, **own)
+        result = fit_small(
+            "run", "transduce", sized=False, data__path="pairs.tsv", **units, **settings
+        )
     scores = result["test"]
     assert scores["transducer_error_rate"] < 0.15
     assert min(scores["ctc_error_rate"], scores["prediction_error_rate"]) > 0.3
@@ -163,4 +169,4 @@ def test_the_transducer_doubles_letters_where_ctc_cannot(cli, tmp_path):
 def test_a_table_reads_as_its_plain_form(tmp_path, text):
     (path := tmp_path / "pairs.tsv").write_text(text)
     read = read_pairs([path], small("transduce").transduce)
-    assert read == [pairs.Pair(("café", "go"), ("A", "B")), pairs.Pair(("x",), ())]
+    assert read == [Pair(("café", "go"), ("A", "B")), Pair(("x",), ())]

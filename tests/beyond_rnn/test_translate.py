@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pdabench.beyond_rnn.encoder_decoder import END, AttentionDecoder
-from pdabench.beyond_rnn.parse import linear, trees
-from pdabench.beyond_rnn.parse.grammars import scan_trees
-from pdabench.beyond_rnn.translate.grid import GridDecoder
+from pdabench.beyond_rnn.parse import trees
+from pdabench.beyond_rnn.parse.data import scan_trees
+from pdabench.beyond_rnn.parse.trees import linearised, repaired
+from pdabench.beyond_rnn.translate.module import GridDecoder
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.errors import InputError, PdabenchWarning
 
@@ -61,8 +62,8 @@ def test_the_grid_equals_nested_loops():
                 along, down[column] = lstm(gates[0], along[1]), lstm(gates[1], down[column][1])
                 below[row, column] = torch.cat([along[0], down[column][0]])
             ends.append(model.output(torch.cat(along)))
-    ours = model(torch.tensor([[*source, 0]]), torch.tensor([3]), torch.tensor([previous]))
-    torch.testing.assert_close(ours[0], torch.stack(ends))
+    logits = model(torch.tensor([[*source, 0]]), torch.tensor([3]), torch.tensor([previous]))
+    torch.testing.assert_close(logits[0], torch.stack(ends))
 
 
 @DECODERS
@@ -89,12 +90,12 @@ def test_it_learns_and_its_scores_are_sacrebleus_on_what_it_predicts(cli):
     result = fit_small("run", "translate", **more)
     lines = (CORPORA["translate"] / "test.tsv").read_text().splitlines()
     out = cli("predict", "run", "--json", stdin="\n".join(lines)).out
-    ours = [json.loads(line)["attention"] for line in out.splitlines()]
+    translations = [json.loads(line)["attention"] for line in out.splitlines()]
     wanted = [line.split("\t")[1] for line in lines]
     assert result["test"]["attention_bleu"] == pytest.approx(
-        sacrebleu.corpus_bleu(ours, [wanted]).score
+        sacrebleu.corpus_bleu(translations, [wanted]).score
     )
-    right = sum(map(str.__eq__, ours, wanted)) / len(ours)
+    right = sum(map(str.__eq__, translations, wanted)) / len(translations)
     assert result["test"]["attention_exact_match"] == pytest.approx(right)
     assert result["test"]["attention_bleu"] > result["baseline"]["attention_bleu"] + 10
 
@@ -159,15 +160,15 @@ def test_a_tree_survives_the_trip_to_a_sequence():
     labels = sorted({node.label for tree in some for node in tree.nodes()})
     for tree in some:
         actions = trees.actions_of(tree, labels)
-        assert linear.repaired(linear.linearised(actions), len([*tree.words()]), 0) == actions
+        assert repaired(linearised(actions), len([*tree.words()]), 0) == actions
 
 
 @given(st.lists(st.integers(1, 5), max_size=14), st.integers(1, 4))
 def test_any_sequence_is_repaired_to_a_tree_over_the_sentence(symbols, count):
-    actions, words = linear.repaired(symbols, count, 1), list("wxyz"[:count])
+    actions, words = repaired(symbols, count, 1), list("wxyz"[:count])
     tree = trees.tree_of(actions, words, ["A", "B"])
     assert list(tree.words()) == words and all(node.children for node in tree.nodes())
-    assert linear.repaired(linear.linearised(actions), count, 0) == actions
+    assert repaired(linearised(actions), count, 0) == actions
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,7 @@ def test_any_sequence_is_repaired_to_a_tree_over_the_sentence(symbols, count):
     [([2, 4, 1, 3, 3, 1, 1], "(A (B w) x)"), ([1, 2, 3], "(B w x)"), ([2, 4, 1], "(A (B w) x)")],
 )
 def test_the_repairs_follow_their_rule(symbols, tree):
-    assert str(trees.tree_of(linear.repaired(symbols, 2, 1), "wx", ["A", "B"])) == tree
+    assert str(trees.tree_of(repaired(symbols, 2, 1), "wx", ["A", "B"])) == tree
 
 
 def test_parsing_as_translation_counts_what_it_repairs(cli):

@@ -11,7 +11,7 @@ import torch
 from helpers import ROOT, TINY, built, fit_tiny, tiny, weights
 
 import pdabench
-from pdabench.beyond_rnn.grid.networks import AveragePool
+from pdabench.beyond_rnn.grid.module import AveragePool
 from pdabench.errors import InputError, PdabenchWarning
 from pdabench.experiments.executors import local, slurm
 from pdabench.models import compiling

@@ -45,29 +45,26 @@ class AlgorithmicConfig(Section):
     curriculum_epochs: Integer = key(10, "epochs before the full length is reached", ge=1)
 
 
-_MEANINGS = {
-    "bit_accuracy": Meaning("The share of the answers' bits that are right."),
-    "symbol_accuracy": Meaning("The share of the answers' symbols that are right."),
-    "sequence_accuracy": Meaning("The share of answers that are wholly right."),
-    "bits_per_sequence": Meaning.of_cost("The cross-entropy of an answer."),
-    "bits_per_character": Meaning.of_cost("The cross-entropy of a character."),
-}
-
-
 class AlgorithmicTask(ItemTask):
     name = "algorithmic"
     data_module = "pdabench.beyond_rnn.algorithmic.data:AlgorithmicDataModule"
     module = "pdabench.beyond_rnn.algorithmic.module:AlgorithmicModule"
     section = AlgorithmicConfig
     model_keys = ("algorithmic.curriculum", "algorithmic.curriculum_epochs")
-    meanings = _MEANINGS
+    meanings = {
+        "bit_accuracy": Meaning("The share of the answers' bits that are right."),
+        "symbol_accuracy": Meaning("The share of the answers' symbols that are right."),
+        "sequence_accuracy": Meaning("The share of answers that are wholly right."),
+        "bits_per_sequence": Meaning.of_cost("The cross-entropy of an answer."),
+        "bits_per_character": Meaning.of_cost("The cross-entropy of a character."),
+    }
     shared_keys = (*COMMON_KEYS, *LENGTH_KEYS, *BACKBONE_KEYS)
     test_data_keys = ("algorithmic.max_repeats", "algorithmic.nesting")
     pictures_run_over_time = True
 
     def fill_own(self, settings: Draft) -> None:
         problem = settings["algorithmic.problem"]
-        least, most, _, defaults = _PROBLEMS[problem]
+        min_length, max_length, _, defaults = _PROBLEMS[problem]
         for name in ("bits", "symbols", "max_repeats", "nesting"):
             key = f"algorithmic.{name}"
             if name not in defaults:
@@ -84,7 +81,9 @@ class AlgorithmicTask(ItemTask):
             )
         if settings["algorithmic.curriculum"] == "none":
             settings.reset("algorithmic.curriculum_epochs")
-        settings.fill_lengths(least, most, shortest_example(problem, settings["algorithmic.bits"]))
+        settings.fill_lengths(
+            min_length, max_length, shortest_example(problem, settings["algorithmic.bits"])
+        )
         if problem == "programs" and settings["data.max_length"] > 18:
             raise InputError("data.max_length: a program's numbers have at most 18 digits")
 
@@ -93,4 +92,7 @@ class AlgorithmicTask(ItemTask):
 
 
 def shortest_example(problem: str, bits: int | None) -> int:
-    return bits or 1 if problem == "ngrams" else _PROBLEMS[problem][2]
+    """Return the least length at which the problem makes sense."""
+    if problem == "ngrams":
+        return bits or 1
+    return _PROBLEMS[problem][2]

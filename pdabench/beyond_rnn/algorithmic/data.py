@@ -1,4 +1,4 @@
-"""The examples of an algorithmic problem, their curriculum, and the baselines."""
+"""The examples of an algorithmic problem, their curriculum, their scores and baselines."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -7,14 +7,22 @@ from typing import IO, Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from pdabench.beyond_rnn.algorithmic import bit_problems, text
 from pdabench.beyond_rnn.algorithmic.config import shortest_example
-from pdabench.beyond_rnn.algorithmic.problem import UNSCORED, Problem, SequenceExample
-from pdabench.beyond_rnn.algorithmic.problems import problem_of
-from pdabench.beyond_rnn.algorithmic.scoring import sums_of
+from pdabench.beyond_rnn.algorithmic.problems import (
+    UNSCORED,
+    NGrams,
+    Piece,
+    Problem,
+    SequenceExample,
+    Text,
+    characters_of,
+    problem_of,
+    text_of,
+)
 from pdabench.beyond_rnn.items import splitting
-from pdabench.beyond_rnn.items.batches import ItemBatch
+from pdabench.beyond_rnn.items.batches import LOSS, ItemBatch
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
@@ -30,12 +38,38 @@ _PIECES_LOOKED_UP = 20
 _MOST_SYMBOLS_FOR_BIGRAMS = 5_000
 
 
+def item_losses(logits: Tensor, targets: Tensor) -> Tensor:
+    """Return each example's cross-entropy (batch), from logits (batch, time, classes or bits).
+
+    `targets` is (batch, time) for classes, and has the shape of `logits` for bits.
+    """
+    if logits.ndim > targets.ndim:
+        return cross_entropy(logits.mT, targets, ignore_index=UNSCORED, reduction="none").sum(1)
+    bits, is_scored = targets.clamp(min=0).to(logits), (targets != UNSCORED).to(logits)
+    return binary_cross_entropy_with_logits(logits, bits, is_scored, reduction="none").sum((1, 2))
+
+
+def best_outputs(logits: Tensor, of_classes: bool) -> Tensor:
+    return logits.argmax(-1) if of_classes else (logits > 0).long()
+
+
+def sums_of(logits: Tensor, batch: ItemBatch) -> Sums:
+    """Return each example's loss, its right outputs, and whether all are right."""
+    targets = batch.padded("targets", UNSCORED)
+    right = (best_outputs(logits, logits.ndim > targets.ndim) == targets).flatten(1).sum(1)
+    return {
+        LOSS: item_losses(logits, targets),
+        "right": right,
+        "exact": right == batch.column("scored"),
+    }
+
+
 class AlgorithmicDataModule(ItemDataModule):
     kept_properties = (*ItemDataModule.kept_properties, "_texts")
 
     @property
     def item_type(self) -> type:
-        return text.Piece if self._is_text else SequenceExample
+        return Piece if self._is_text else SequenceExample
 
     @cached_property
     def problem(self) -> Problem:
@@ -47,22 +81,24 @@ class AlgorithmicDataModule(ItemDataModule):
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        """Of the whole text, as is usual: an unknown character would be cheap to predict."""
+        """A text's alphabet covers all splits, since an unknown character is cheap to predict."""
         if not self._is_text:
             return {}
-        return {"characters": text.characters_of("".join(self._texts.values()))}
+        return {"characters": characters_of("".join(self._texts.values()))}
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        """A split that the files lack is cut from the end of the training text."""
+        """The text of each split. One that the files lack is cut from the end of training."""
         if not self._is_text:
             return {}
         files = self.files_of(self.config)
-        texts = {"train" if n == POOL else n: text.text_of(paths) for n, paths in files.items()}
-        held = round(_HELD_OUT_TEXT * len(texts.setdefault("train", "")))
+        texts = {
+            "train" if split == POOL else split: text_of(paths) for split, paths in files.items()
+        }
+        n_held_out = round(_HELD_OUT_TEXT * len(texts.setdefault("train", "")))
         for name in ("test", "val"):
             if name not in texts:
-                end = len(texts["train"]) - held
+                end = len(texts["train"]) - n_held_out
                 texts["train"], texts[name] = texts["train"][:end], texts["train"][end:]
         return {name: texts[name] for name in NAMES}
 
@@ -80,20 +116,23 @@ class AlgorithmicDataModule(ItemDataModule):
         return notes
 
     def make_splits(self) -> dict[str, list[SequenceExample]]:
-        if isinstance(problem := self.problem, text.Text):
+        if isinstance(problem := self.problem, Text):
             length = self.config.data.max_length or 1
             return {name: problem.pieces(part, length) for name, part in self._texts.items()}
-        return {n: _draw(self.config, n, splitting.rng_of(self.config, n)) for n in NAMES}
+        return {
+            split: _draw(self.config, split, splitting.rng_of(self.config, split))
+            for split in NAMES
+        }
 
     def make_other_test(self, other: Config) -> list[SequenceExample]:
-        if not isinstance(self.problem, text.Text):
+        if not isinstance(self.problem, Text):
             return _draw(other, "test", splitting.rng_of(other, "test"))
-        whole = self._texts["test"]
+        test_text = self._texts["test"]
         if other.data.path != self.config.data.path:
-            whole = text.text_of(self.tested_files(other))
-        if unknown := set(whole) - set(self.problem.alphabet):
+            test_text = text_of(self.tested_files(other))
+        if unknown := set(test_text) - set(self.problem.alphabet):
             warn(f"data.path: {len(unknown)} characters are new, and count as one unknown one")
-        return self.problem.pieces(whole, other.data.max_length or 1)
+        return self.problem.pieces(test_text, other.data.max_length or 1)
 
     def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[SequenceExample] | None:
         return None if self._is_text else _draw(self.config, "train", rng, epoch)
@@ -103,28 +142,33 @@ class AlgorithmicDataModule(ItemDataModule):
             inputs, table = batch.padded("inputs"), self._baseline_logits
             last = inputs if len(table) > 1 else inputs.new_zeros(inputs.shape[:2]).long()
             return sums_of(table[last], batch)
-        if not isinstance(self.problem, bit_problems.NGrams):
+        if not isinstance(self.problem, NGrams):
             return {}
-        chances = (torch.tensor(self.problem.optimal_chances(item)) for item in batch.items)
-        return sums_of(nn.utils.rnn.pad_sequence(list(chances), True, 0.5).logit(), batch)
+        probabilities = (
+            torch.tensor(self.problem.optimal_probabilities(item)) for item in batch.items
+        )
+        return sums_of(nn.utils.rnn.pad_sequence(list(probabilities), True, 0.5).logit(), batch)
 
     @cached_property
     def _baseline_logits(self) -> Tensor:
-        """The answers' frequencies in training; for a text, after each character."""
+        """The log frequencies of the training answers: (1, outputs), or for a text a row for each
+        previous character.
+        """
         train, classes = self.splits["train"], self.problem.output_size
         targets = np.concatenate([item.targets for item in train])
         if not self.problem.alphabet:
             ones, zeros = ((targets == bit).sum(0, keepdims=True) + 0.5 for bit in (1, 0))
             return torch.tensor(np.log(ones / zeros))
-        before = np.concatenate([item.inputs for item in train]).astype(np.int64)
+        previous = np.concatenate([item.inputs for item in train]).astype(np.int64)
         rows = classes if self._is_text and classes <= _MOST_SYMBOLS_FOR_BIGRAMS else 1
-        pairs = (before % rows * classes + targets)[targets != UNSCORED]
+        pairs = (previous % rows * classes + targets)[targets != UNSCORED]
         counts = np.bincount(pairs, minlength=rows * classes).reshape(rows, classes)
         return torch.tensor(np.log(counts + 0.01))
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
         for number, line in enumerate(read_lines(stream, name), start=1):
-            if not (line := line if self._is_text else line.strip()):
+            line = line if self._is_text else line.strip()
+            if not line:
                 continue
             try:
                 example = self.problem.read(line)
@@ -141,18 +185,20 @@ def _draw(
     config: Config, split: str, rng: np.random.Generator, epoch: int | None = None
 ) -> list[SequenceExample]:
     """Draw a split. A curriculum's level rises evenly to 1, and scales both ends of the lengths."""
-    own, least, most = config.algorithmic, config.data.min_length, config.data.max_length
-    problem, shortest = problem_of(own, {}), shortest_example(own.problem, own.bits)
-    assert least is not None and most is not None
-    curriculum = "none" if epoch is None else own.curriculum
-    stage = 1.0 if curriculum == "none" else min(1, ((epoch or 0) + 1) / own.curriculum_epochs)
+    settings = config.algorithmic
+    min_length = config.data.min_length
+    max_length = config.data.max_length
+    problem = problem_of(settings, {})
+    shortest = shortest_example(settings.problem, settings.bits)
+    assert min_length is not None and max_length is not None
+    curriculum = "none" if epoch is None else settings.curriculum
+    stage = 1.0 if curriculum == "none" else min(1, ((epoch or 0) + 1) / settings.curriculum_epochs)
 
-    def drawer() -> Callable[[], SequenceExample]:
-        level = (
-            1 - rng.random() if curriculum == "mixed" and rng.random() < _SHARE_MIXED_IN else stage
-        )
-        longest = max(shortest, int(np.ceil(level * most - 1e-9)))
-        length = int(rng.integers(min(least, longest), longest + 1))
+    def next_sampler() -> Callable[[], SequenceExample]:
+        is_mixed_in = curriculum == "mixed" and rng.random() < _SHARE_MIXED_IN
+        level = 1 - rng.random() if is_mixed_in else stage
+        longest = max(shortest, int(np.ceil(level * max_length - 1e-9)))
+        length = int(rng.integers(min(min_length, longest), longest + 1))
         return partial(problem.draw, length, level, rng)
 
-    return splitting.draw(config, split, iter(drawer, None))
+    return splitting.draw(config, split, iter(next_sampler, None))

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdabench.beyond_rnn.algorithmic.problem import UNSCORED, Problem
-from pdabench.beyond_rnn.algorithmic.problems import problem_of
-from pdabench.beyond_rnn.algorithmic.scoring import best_outputs, item_losses, sums_of
+from pdabench.beyond_rnn.algorithmic.data import best_outputs, item_losses, sums_of
+from pdabench.beyond_rnn.algorithmic.problems import UNSCORED, Problem, problem_of
 from pdabench.beyond_rnn.items.batches import ITEMS, LOSS, SCORED, ItemBatch
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.beyond_rnn.items.module import ItemModule
@@ -26,6 +25,8 @@ _MOST_STEPS_SHOWN = 300
 
 
 class _Network(nn.Module):
+    """An embedding if the problem has an alphabet, the backbone, and a linear output."""
+
     def __init__(self, problem: Problem, config: Config, width: int) -> None:
         super().__init__()
         tokens = len(problem.alphabet)
@@ -34,6 +35,7 @@ class _Network(nn.Module):
         self.output = nn.Linear(width, problem.output_size)
 
     def forward(self, batch: ItemBatch) -> Tensor:
+        """Return the logits: (batch, time, classes or bits)."""
         inputs = self.embedding(batch.padded("inputs"))
         return self.output(self.backbone(inputs, batch.column("size")))
 
@@ -57,14 +59,14 @@ class AlgorithmicModule(ItemModule):
         return item_losses(self.model[system](batch), batch.padded("targets", UNSCORED))
 
     def ratios(self, system: str) -> dict[str, Ratio]:
-        right, name = Ratio("right", SCORED), self.config.algorithmic.problem
+        accuracy, name = Ratio("right", SCORED), self.config.algorithmic.problem
         if name == "text":
-            return {"bits_per_character": Ratio(LOSS, SCORED, IN_BITS), "symbol_accuracy": right}
+            return {"bits_per_character": Ratio(LOSS, SCORED, IN_BITS), "symbol_accuracy": accuracy}
         cost = {"bits_per_sequence": Ratio(LOSS, ITEMS, IN_BITS)}
         if name == "ngrams":
-            return cost | {"bit_accuracy": right}
+            return cost | {"bit_accuracy": accuracy}
         unit = "symbol" if self.problem.alphabet else "bit"
-        return {f"{unit}_accuracy": right, "sequence_accuracy": Ratio("exact", ITEMS)} | cost
+        return {f"{unit}_accuracy": accuracy, "sequence_accuracy": Ratio("exact", ITEMS)} | cost
 
     def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
         return sums_of(self.model[system](batch), batch)
@@ -108,14 +110,20 @@ class AlgorithmicModule(ItemModule):
         if hasattr(network.backbone, "head_weights"):
             weights = network.backbone.head_weights(network.embedding(batch.padded("inputs")))
             pictures |= _locations_in_use(weights)
-        rounded = {n: p[0].T.double().round(decimals=2).tolist() for n, p in pictures.items()}
+        rounded = {
+            name: picture[0].T.double().round(decimals=2).tolist()
+            for name, picture in pictures.items()
+        }
         return [Example(pictures=rounded)] if rounded else []
 
 
 def _locations_in_use(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Turn the memory, which is a ring, until its longest unused stretch can be cut off."""
-    most: Array = torch.cat(list(weights.values())).amax((0, 1)).numpy()
-    used = np.flatnonzero(most >= 0.1 * most.max())
-    gaps = np.diff(used, append=used[0] + len(most))
-    first, count = int(used[(gaps.argmax() + 1) % len(used)]), len(most) - gaps.max() + 1
-    return {name: w.roll(-first, -1)[..., :count] for name, w in weights.items()}
+    """Cut the longest unused stretch out of the heads' weights (batch, time, locations).
+
+    The memory is a ring, so it is first rotated to put that stretch at the end.
+    """
+    peaks: Array = torch.cat(list(weights.values())).amax((0, 1)).numpy()
+    used = np.flatnonzero(peaks >= 0.1 * peaks.max())
+    gaps = np.diff(used, append=used[0] + len(peaks))
+    first, count = int(used[(gaps.argmax() + 1) % len(used)]), len(peaks) - gaps.max() + 1
+    return {name: weight.roll(-first, -1)[..., :count] for name, weight in weights.items()}

@@ -22,30 +22,33 @@ _MOST_CHARACTERS, _MOST_ROUNDS, _LARGEST = 2_000, 1_000, 10**100
 def generate(digits: int, nesting: int, rng: np.random.Generator) -> str:
     """Draw a program. Each operation takes the one before it and new numbers."""
 
-    def number(most: int = 10**digits - 1) -> str:
-        return str(rng.integers(most) + 1)
+    def number(largest: int = 10**digits - 1) -> str:
+        return str(rng.integers(largest) + 1)
 
     lines, value, small = list[str](), number(), 4 * digits
     for name in rng.choice(list(VARIABLES), nesting, replace=False):
         first, second = (value, number()) if rng.random() < 0.5 else (number(), value)
         match int(rng.integers(6)):
-            case 0 | 1 as kind:
-                value = f"({first}{'+-'[kind]}{second})"
+            case 0 | 1 as operation:
+                value = f"({first}{'+-'[operation]}{second})"
             case 2:
                 value = f"({value}*{number(small)})"
             case 3:
                 value = f"({first} if {number()}{'<>'[rng.integers(2)]}{number()} else {second})"
-            case kind:
+            case operation:
                 lines.append(f"{name}={value}")
+                # The loop is drawn even if it is not used, since stored data rests on the draws.
                 loop = f"for x in range({number(small)}):{name}{'+-'[rng.integers(2)]}={number()}"
-                lines, value = lines + [loop] * (kind == 5), name
+                if operation == 5:
+                    lines.append(loop)
+                value = name
     return ";".join([*lines, f"print({value})"])
 
 
 def run(program: str) -> int:
-    """Return what the program prints.
+    """Return what the program prints. Its text is parsed, and never passed to `exec`.
 
-    Its text is parsed and never executed; ValueError if it is other.
+    Raise ValueError if it is outside the language of `generate`.
     """
     variables: dict[str, int] = {}
     try:
@@ -54,7 +57,7 @@ def run(program: str) -> int:
             _execute(statement, variables)
         match last:
             case ast.Expr(ast.Call(ast.Name("print"), [printed], [])):
-                return _value(printed, variables)
+                return _evaluate(printed, variables)
     except (SyntaxError, KeyError, RecursionError, MemoryError):
         pass
     raise ValueError("a program that ends in print(…)")
@@ -63,11 +66,11 @@ def run(program: str) -> int:
 def _execute(statement: ast.stmt, variables: dict[str, int]) -> None:
     match statement:
         case ast.Assign([ast.Name(name)], value):
-            variables[name] = _value(value, variables)
+            variables[name] = _evaluate(value, variables)
         case ast.AugAssign(ast.Name(name), operation, value):
-            variables[name] = _value(ast.BinOp(ast.Name(name), operation, value), variables)
+            variables[name] = _evaluate(ast.BinOp(ast.Name(name), operation, value), variables)
         case ast.For(_, ast.Call(ast.Name("range"), [rounds], []), [ast.AugAssign() as body], []):
-            if (count := _value(rounds, variables)) > _MOST_ROUNDS:
+            if (count := _evaluate(rounds, variables)) > _MOST_ROUNDS:
                 raise ValueError(f"loops of at most {_MOST_ROUNDS:,} rounds")
             for _ in range(count):
                 _execute(body, variables)
@@ -75,16 +78,18 @@ def _execute(statement: ast.stmt, variables: dict[str, int]) -> None:
             raise SyntaxError
 
 
-def _value(node: ast.expr, variables: dict[str, int]) -> int:
+def _evaluate(node: ast.expr, variables: dict[str, int]) -> int:
     match node:
         case ast.Constant(int(number)):
             return number
         case ast.Name(name):
             return variables[name]
-        case ast.IfExp(test, yes, no):
-            return _value(yes if _value(test, variables) else no, variables)
+        case ast.IfExp(test, if_true, if_false):
+            return _evaluate(if_true if _evaluate(test, variables) else if_false, variables)
         case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
-            result = _OPERATORS[type(operation)](_value(left, variables), _value(right, variables))
+            result = _OPERATORS[type(operation)](
+                _evaluate(left, variables), _evaluate(right, variables)
+            )
             if abs(result) > _LARGEST:
                 raise ValueError("numbers of at most 100 digits")
             return int(result)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+from pdabench.beyond_rnn.fields import WORD_DROPOUT
 from pdabench.beyond_rnn.items.config import CorpusTask
 from pdabench.config.fields import SYSTEMS, Number, Section, key
 from pdabench.config.meaning import Meaning
@@ -12,7 +13,7 @@ class DependencyConfig(Section):
     systems: Annotated[list[Literal["stack_lstm"]], *SYSTEMS] = key(["stack_lstm"], "the parser")
     tags: Literal["none", "upos", "xpos"] = key("none", "a gold column that the parser also sees")
     dropout: Number = key(0.0, "on the words' vectors and on the parser's state", ge=0, lt=1)
-    word_dropout: Number = key(0.0, "a word seen n times is unknown with this over this + n", ge=0)
+    word_dropout: Number = WORD_DROPOUT
 
 
 class DependencyTask(CorpusTask):

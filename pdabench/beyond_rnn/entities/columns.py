@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from pdabench.beyond_rnn.entities.tags import TAG
 from pdabench.data import tables
 from pdabench.data.tables import PlacedLine, Row
 from pdabench.errors import InputError
 
+TAG = re.compile("O|[BIESLUM]([-_].+)?")
 _DOCUMENT_MARK = re.compile(r"(?i)[-#]DOCSTART-?")
 _WORD_HEADING = re.compile(r"(?i)words?|tokens?|forms?|text")
 _TAG_HEADING = re.compile(
@@ -80,8 +80,8 @@ def _with_blank_rows(rows: Sequence[Row], sentence_at: int) -> Iterator[Row]:
     """Insert a blank row wherever the column that numbers the sentences changes."""
     number = ""
     for place, cells in rows:
-        if (own := "".join(cells[sentence_at : sentence_at + 1])) and own != number:
-            number = own
+        if (row_number := "".join(cells[sentence_at : sentence_at + 1])) and row_number != number:
+            number = row_number
             yield place, []
         yield place, cells
 
@@ -106,7 +106,7 @@ def _is_numbered(sentences: Sequence[Sequence[Row]]) -> bool:
 
 
 def refuse_nested_tags(sentences: Sequence[Sequence[Row]]) -> None:
-    """Refuse two last columns that tag the same kinds of entity, as GermEval's do."""
+    """Refuse two last columns that tag the same types of entity, as GermEval's do."""
     rows = [(place, cells) for block in sentences for place, cells in block if len(cells) > 2]
     if not all(TAG.fullmatch(cells[-2]) for _, cells in rows):
         return

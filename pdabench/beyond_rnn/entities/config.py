@@ -2,8 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pdabench.beyond_rnn.fields import WORD_DROPOUT, Columns
 from pdabench.beyond_rnn.items.config import CorpusTask
-from pdabench.beyond_rnn.transduce.config import Columns
 from pdabench.config.fields import SYSTEMS, Number, Section, key
 from pdabench.config.meaning import Meaning
 
@@ -16,7 +16,7 @@ class EntitiesConfig(Section):
     lenient: bool = key(False, "read tags that fit no scheme as conlleval does")
     vectors: str | None = key(None, "word vectors, in the text format of GloVe or word2vec")
     dropout: Number = key(0.0, "on the words' vectors and before the output", ge=0, lt=1)
-    word_dropout: Number = key(0.0, "a word seen n times is unknown with this over this + n", ge=0)
+    word_dropout: Number = WORD_DROPOUT
 
 
 class EntitiesTask(CorpusTask):

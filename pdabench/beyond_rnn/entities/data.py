@@ -1,25 +1,28 @@
-"""Sentences with their entities, the scorer, and its baseline."""
+"""Named entities: their tags, the readers of sentences and word vectors, and the scores."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from pdabench.beyond_rnn.entities import files
-from pdabench.beyond_rnn.entities.files import TaggedSentence
-from pdabench.beyond_rnn.entities.tags import Entity
+from pdabench.beyond_rnn.entities.columns import TAG, refuse_nested_tags, tag_columns
+from pdabench.beyond_rnn.entities.config import EntitiesConfig
 from pdabench.beyond_rnn.items.batches import ItemBatch
-from pdabench.beyond_rnn.items.corpus import CorpusDataModule, commonest, lines_in
-from pdabench.beyond_rnn.words import word_spec
+from pdabench.beyond_rnn.items.corpus import CorpusDataModule, commonest, lines_in, within_limit
+from pdabench.beyond_rnn.words import Sentence, read_input_lines, word_spec, words_by_line
 from pdabench.config.schema import Config
-from pdabench.data.files import MAX_TEXT_BYTES
+from pdabench.data.tables import PlacedLine
 from pdabench.errors import InputError, Notes
+from pdabench.formal.strings import Array
 from pdabench.metrics.ratios import Ratio, Sums
-from pdabench.util.text import corpus_lines
+from pdabench.util.text import open_bytes, read_lines, unpacking
+
+# BILOU and BMES are BIOES under other letters.
+_LETTERS = {"L": "E", "U": "S", "M": "I"}
 
 SCORES = {
     "f1": Ratio("matched", "both", 2),
@@ -28,9 +31,165 @@ SCORES = {
 }
 
 
-def entity_sums(batch: ItemBatch, found: Iterable[Sequence[Entity]]) -> Sums:
-    pairs = zip(found, (sentence.entities for sentence in batch.items), strict=True)
-    rows = batch.tensor([(len({*ours} & {*true}), len(ours), len(true)) for ours, true in pairs])
+class Entity(NamedTuple):
+    start: int
+    end: int
+    """The place after its last word."""
+    type: str
+
+
+def _letter_and_type(tag: str) -> tuple[str, str]:
+    return _LETTERS.get(tag[0], tag[0]), tag[2:]
+
+
+def _tag_steps(tags: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
+    """Yield each tag's letter and type, and whether an entity of that type is open before it."""
+    before = "O", ""
+    for letter, entity_type in map(_letter_and_type, tags):
+        yield letter, entity_type, before[0] in "BI" and before[1] == entity_type
+        before = letter, entity_type
+
+
+def entities_of(tags: Iterable[str]) -> list[Entity]:
+    """Read entities from tags as conlleval does, which is right for each of the schemes."""
+    entities: list[Entity] = []
+    for place, (letter, entity_type, is_open) in enumerate(_tag_steps(tags)):
+        if letter in "IE" and is_open:
+            entities[-1] = entities[-1]._replace(end=place + 1)
+        elif letter != "O":
+            entities.append(Entity(place, place + 1, entity_type))
+    return entities
+
+
+def tags_of(entities: Iterable[Entity], words: int, with_ends: bool = False) -> list[str]:
+    """Return the tags in BIO, or `with_ends` in BIOES."""
+    tags = ["O"] * words
+    for start, end, entity_type in entities:
+        letters = "B" + "I" * (end - start - 1)
+        if with_ends:
+            letters = "S" if end - start == 1 else letters[:-1] + "E"
+        tags[start:end] = (
+            f"{letter}-{entity_type}" if entity_type else letter for letter in letters
+        )
+    return tags
+
+
+def check_scheme(sentences: Sequence[Sequence[tuple[str, str]]]) -> None:
+    """Refuse a file whose tags, each with its place, do not all fit one scheme."""
+    faults: dict[str, list[str]] = {"BIO": [], "IOB1": [], "BIOES": []}
+    for sentence in sentences:
+        tags = [tag for _, tag in sentence]
+        steps = list(_tag_steps([*tags, "O"]))
+        for (place, tag), step, after in zip(sentence, steps, steps[1:], strict=False):
+            (letter, _, is_open) = step
+            continues = after[0] in "IE" and after[2]
+            fits = {
+                "BIO": letter in "OB" or (letter == "I" and is_open),
+                "IOB1": letter in "OI" or (letter == "B" and is_open),
+                "BIOES": (letter not in "IE" or is_open) and (letter not in "BI" or continues),
+            }
+            for scheme in faults:
+                if not fits[scheme]:
+                    faults[scheme].append(f"{place}: {tag}")
+    scheme = min(faults, key=lambda name: len(faults[name]))
+    if faults[scheme]:
+        raise InputError(
+            f"{faults[scheme][0]} cannot stand here in {scheme}, which fits the file best, so the "
+            f"entity's bounds are ambiguous. Such tags in the file: {len(faults[scheme]):,}. "
+            "Mend them, or set entities.lenient to read them as conlleval does."
+        )
+
+
+@dataclass(frozen=True)
+class TaggedSentence(Sentence):
+    words: tuple[str, ...]
+    entities: Sequence[Entity] = ()
+    vectors: Array | None = field(default=None, compare=False)
+
+
+def read_sentences(lines: Iterable[PlacedLine], config: EntitiesConfig) -> list[TaggedSentence]:
+    """Read tagged sentences in CoNLL's columns, and check that their tags fit one scheme."""
+    blocks, word_at, tag_at = tag_columns(list(lines), config.columns)
+    sentences, tagged = [], []
+    for rows in blocks:
+        for place, cells in rows:
+            if len(cells) < max(2, word_at + 1, tag_at + 1) or not cells[word_at]:
+                raise InputError(
+                    f"{place}: expected a word and its tag, not {' '.join(cells)[:40]!r}"
+                )
+            if len(cells) != len(rows[0][1]):
+                raise InputError(
+                    f"{place}: it has {len(cells)} columns, and the line above {len(rows[0][1])}"
+                )
+            if not TAG.fullmatch(cells[tag_at]):
+                raise InputError(
+                    f"{place}: {cells[tag_at][:40]!r} is no tag such as O, B-PER or I-PER. If the "
+                    "tags are in another column, set entities.columns."
+                )
+        tagged.append([(place, cells[tag_at]) for place, cells in rows])
+        words = within_limit((cells[word_at] for _, cells in rows), rows[0][0])
+        sentences.append(TaggedSentence(words, entities_of(tag for _, tag in tagged[-1])))
+    if not config.columns and tag_at == -1:
+        refuse_nested_tags(blocks)
+    if not config.lenient:
+        check_scheme(tagged)
+    return sentences
+
+
+def read_untagged(lines: Sequence[PlacedLine], config: EntitiesConfig) -> list[TaggedSentence]:
+    """Read columns if each line has one word or ends in a tag, and else a sentence a line."""
+    blocks, word_at, tag_at = tag_columns(lines, config.columns)
+    min_columns = max(2, word_at + 1, tag_at + 1)
+    rows = [cells for block in blocks for _, cells in block]
+    if all(len(cells) == 1 for cells in rows):
+        word_at = 0
+    elif not all(len(cells) >= min_columns and TAG.fullmatch(cells[tag_at]) for cells in rows):
+        return list(map(TaggedSentence, words_by_line(lines)))
+    return [
+        TaggedSentence(within_limit((cells[word_at] for _, cells in block), block[0][0]))
+        for block in blocks
+    ]
+
+
+def read_vectors(path: Path, wanted: Collection[str]) -> tuple[dict[str, Array], int]:
+    """Stream a file of GloVe or word2vec, and return the `wanted` words' vectors and their size."""
+    vectors, size = dict[str, Array](), 0
+    with open_bytes(path) as file, unpacking(file, str(path)) as stream:
+        for number, line in enumerate(read_lines(stream, str(path)), start=1):
+            if not line.strip() or (size and line.split(None, 1)[0] not in wanted):
+                continue
+            cells = line.split()
+            # word2vec begins with the number of words and their size.
+            if not size and len(cells) == 2 and all(map(str.isdecimal, cells)):
+                size = int(cells[1])
+                continue
+            size = size or len(cells) - 1
+            # GloVe has a few words with a space in them.
+            if len(cells) > size + 1 and _numbers(cells[1:]) is None:
+                continue
+            if (vector := _numbers(cells[1:])) is None or len(vector) != size or not size:
+                raise InputError(f"{path}:{number}: expected a word and {size or 'some'} numbers")
+            vectors.setdefault(cells[0], vector)
+    if not size:
+        raise InputError(f"entities.vectors: {path} has no vectors")
+    return vectors, size
+
+
+def _numbers(cells: Sequence[str]) -> Array | None:
+    """Return the cells as a vector, or None unless all are finite numbers."""
+    try:
+        numbers = np.array(cells, np.float32)
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None
+
+
+def entity_sums(batch: ItemBatch, predicted: Iterable[Sequence[Entity]]) -> Sums:
+    """Count each sentence's predicted entities, its true ones, and those that match."""
+    pairs = zip(predicted, (sentence.entities for sentence in batch.items), strict=True)
+    rows = batch.tensor(
+        [(len({*entities} & {*gold}), len(entities), len(gold)) for entities, gold in pairs]
+    )
     sums = dict(zip(("matched", "found", "true"), rows.unbind(1), strict=True))
     return sums | {"both": sums["found"] + sums["true"]}
 
@@ -40,13 +199,15 @@ class EntitiesDataModule(CorpusDataModule):
     needs = "sentences in CoNLL's columns"
 
     def read(self, paths: Sequence[Path]) -> list[TaggedSentence]:
-        own = self.config.entities
-        return [one for path in paths for one in files.read_sentences(lines_in(path), own)]
+        config = self.config.entities
+        return [sentence for path in paths for sentence in read_sentences(lines_in(path), config)]
 
     def make_splits(self) -> dict[str, list[TaggedSentence]]:
         splits = super().make_splits()
-        every = iter(self._with_vectors([one for part in splits.values() for one in part]))
-        return {name: [next(every) for _ in part] for name, part in splits.items()}
+        with_vectors = iter(
+            self._with_vectors([sentence for part in splits.values() for sentence in part])
+        )
+        return {name: [next(with_vectors) for _ in part] for name, part in splits.items()}
 
     def make_other_test(self, other: Config) -> list[TaggedSentence]:
         return self._with_vectors(super().make_other_test(other))
@@ -56,16 +217,19 @@ class EntitiesDataModule(CorpusDataModule):
         if (path := self.config.entities.vectors) is None:
             return sentences
         words = {word for sentence in sentences for word in sentence.words}
-        known, size = files.read_vectors(Path(path), words | set(map(str.lower, words)))
+        known, size = read_vectors(Path(path), words | set(map(str.lower, words)))
         missing = np.zeros(size, np.float32)
         vectors = {word: known.get(word, known.get(word.lower(), missing)) for word in words}
-        return [replace(s, vectors=np.stack([vectors[w] for w in s.words])) for s in sentences]
+        return [
+            replace(sentence, vectors=np.stack([vectors[word] for word in sentence.words]))
+            for sentence in sentences
+        ]
 
     @cached_property
     def spec(self) -> dict[str, Any]:
         train = self.own_splits["train"]
         return word_spec(sentence.words for sentence in train) | {
-            "types": sorted({entity.type for one in train for entity in one.entities}),
+            "types": sorted({entity.type for sentence in train for entity in sentence.entities}),
             "vector_size": 0 if train[0].vectors is None else train[0].vectors.shape[1],
         }
 
@@ -79,7 +243,9 @@ class EntitiesDataModule(CorpusDataModule):
 
     def notes(self) -> Notes:
         test, notes = self.splits["test"], super().notes()
-        names = [one.words[start:end] for one in test for start, end, _ in one.entities]
+        names = [
+            sentence.words[start:end] for sentence in test for start, end, _ in sentence.entities
+        ]
         seen = sum(name in self._types_by_name for name in names)
         notes["seen_entities"] = (
             f"{seen:,} of the {len(names):,} test entities occur in training. "
@@ -92,17 +258,20 @@ class EntitiesDataModule(CorpusDataModule):
 
     @cached_property
     def _types_by_name(self) -> dict[tuple[str, ...], str]:
+        """The commonest type of each entity's words in training."""
         types = defaultdict(list)
         for sentence in self.splits["train"]:
-            for start, end, kind in sentence.entities:
-                types[sentence.words[start:end]].append(kind)
-        return {name: commonest(own) for name, own in types.items()}
+            for start, end, entity_type in sentence.entities:
+                types[sentence.words[start:end]].append(entity_type)
+        return {name: commonest(entity_types) for name, entity_types in types.items()}
 
     def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
         if reference != "baseline":
             return {}
         longest = max(map(len, self._types_by_name), default=0)
-        return entity_sums(batch, (list(self._looked_up(s.words, longest)) for s in batch.items))
+        return entity_sums(
+            batch, (list(self._looked_up(sentence.words, longest)) for sentence in batch.items)
+        )
 
     def _looked_up(self, words: tuple[str, ...], longest: int) -> Iterator[Entity]:
         """Yield from left to right the longest names that training has."""
@@ -115,6 +284,8 @@ class EntitiesDataModule(CorpusDataModule):
             start = end or start + 1
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
-        lines = list(corpus_lines(stream, name, MAX_TEXT_BYTES))
-        sentences = self._with_vectors(files.read_untagged(lines, self.config.entities))
-        return self.in_batches(sentences, [{"words": list(one.words)} for one in sentences])
+        lines = read_input_lines(stream, name)
+        sentences = self._with_vectors(read_untagged(lines, self.config.entities))
+        return self.in_batches(
+            sentences, [{"words": list(sentence.words)} for sentence in sentences]
+        )

@@ -31,19 +31,16 @@ class GridConfig(Section):
     )
 
 
-_MEANINGS = {
-    "error": Meaning("The share of wrong images or pixels.", higher_is_better=False),
-    "warped_error": Meaning("The error after an elastic deformation.", higher_is_better=False),
-}
-
-
 class GridTask(ItemTask):
     name = "grid"
     data_module = "pdabench.beyond_rnn.grid.data:GridDataModule"
     module = "pdabench.beyond_rnn.grid.module:GridModule"
     section = GridConfig
     model_keys = ("grid.systems", "grid.cell", "grid.directions", "grid.patch")
-    meanings = _MEANINGS
+    meanings = {
+        "error": Meaning("The share of wrong images or pixels.", higher_is_better=False),
+        "warped_error": Meaning("The error after an elastic deformation.", higher_is_better=False),
+    }
     decoding_keys = ("grid.warp",)
     source_keys = ("grid.source", "grid.size")
     file_kind = "arrays"

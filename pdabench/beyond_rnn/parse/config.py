@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from pdabench.beyond_rnn.fields import MIN_COUNT
 from pdabench.beyond_rnn.items.config import COMMON_KEYS, LENGTH_KEYS, ItemTask
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
@@ -25,16 +26,8 @@ class ParseConfig(Section):
         4, "seq2seq: the beam's width in a test; 1 is greedy search", ge=1, le=10_000
     )
     clusters: Integer | None = key(None, "Brown clusters; √words if unset", ge=1, le=500)
-    min_count: Integer = key(1, "rarer training words become the unknown word", ge=1)
+    min_count: Integer = MIN_COUNT
     dropout: Number = key(0.0, "on embeddings and on the parser's state", ge=0, lt=1)
-
-
-_MEANINGS = {
-    "f1": Meaning("The F1 of the labelled brackets."),
-    "exact_match": Meaning("The share of trees that are wholly right."),
-    "malformed": Meaning("The share of outputs that were no tree, and were repaired.", False),
-    "perplexity": Meaning.of_cost("The perplexity of a word."),
-}
 
 
 class ParseTask(ItemTask):
@@ -50,7 +43,12 @@ class ParseTask(ItemTask):
         "parse.clusters",
         "parse.dropout",
     )
-    meanings = _MEANINGS
+    meanings = {
+        "f1": Meaning("The F1 of the labelled brackets."),
+        "exact_match": Meaning("The share of trees that are wholly right."),
+        "malformed": Meaning("The share of outputs that were no tree, and were repaired.", False),
+        "perplexity": Meaning.of_cost("The perplexity of a word."),
+    }
     shared_keys = (*COMMON_KEYS, *LENGTH_KEYS, "data.file")
     decoding_keys = ("parse.samples", "parse.flattening", "parse.beam")
     source_keys = ("data.file",)

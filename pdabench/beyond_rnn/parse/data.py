@@ -1,33 +1,43 @@
-"""Sentences with their trees, from a treebank, a PCFG or SCAN, and the unigram baseline."""
+"""Trees from a treebank, a PCFG or SCAN; their words' Brown clusters; and the baseline."""
 
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
+from itertools import accumulate, repeat
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.special import xlogy
 
 from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import ItemBatch
 from pdabench.beyond_rnn.items.corpus import commonest
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.beyond_rnn.parse import trees
-from pdabench.beyond_rnn.parse.clusters import brown_clusters
-from pdabench.beyond_rnn.parse.grammars import PCFG, scan_trees
-from pdabench.beyond_rnn.parse.treebank import read_trees
+from pdabench.beyond_rnn.parse.trees import Tree, read_trees
+from pdabench.beyond_rnn.words import Vocabulary, words_by_line
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
 from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, Notes, warn
+from pdabench.formal import scan
+from pdabench.formal.files.loader import read_pcfg
+from pdabench.formal.grammars.rules import Symbol
 from pdabench.formal.strings import Array
 from pdabench.metrics.ratios import Sums
+from pdabench.util.grouping import grouped_by
 from pdabench.util.text import read_document, read_lines
+
+_TRIES = 10_000
+
+_MOST_PASSES = 20
 
 _UNKNOWN = 0
 _DRAWS_THAT_SHOW_TAGS = 2_000
@@ -35,8 +45,133 @@ _DRAWS_THAT_LIST = 20_000
 _FEW_TREES = 3
 
 
+def scan_trees() -> list[Tree]:
+    """Return a tree for each of SCAN's commands, by Lake and Baroni's grammar."""
+    return [_command_tree(words) for words in scan.commands()]
+
+
+def _command_tree(words: Sequence[str]) -> Tree:
+    for at, word in enumerate(words):
+        if word in scan.CONJUNCTIONS:
+            return Tree("C", (_clause_tree(words[:at]), word, _clause_tree(words[at + 1 :])))
+    return Tree("C", (_clause_tree(words),))
+
+
+def _clause_tree(words: Sequence[str]) -> Tree:
+    repeats = [word for word in words if word in scan.REPEATS]
+    verb, *rest = words[: len(words) - len(repeats)]
+    phrase = (verb if verb == "turn" else Tree("U", (verb,)), *rest)
+    return Tree("S", (Tree("V", (Tree("D", phrase),) if len(rest) == 1 else phrase), *repeats))
+
+
+class PCFG:
+    """Draws trees from a grammar with probabilities, such as `NP -> Det N [0.7] | 'she' [0.3]`."""
+
+    def __init__(self, path: Path) -> None:
+        self._name, productions = str(path), read_pcfg(path)
+        self._start = Symbol(productions[0].left, False)
+        self._rules = grouped_by(productions, lambda production: production.left)
+        self._bounds = {
+            left: list(accumulate(production.probability or 0 for production in rules))
+            for left, rules in self._rules.items()
+        }
+
+    def draw(self, shortest: int, longest: int, deepest: int, rng: np.random.Generator) -> Tree:
+        """Sample a tree of `shortest` to `longest` words and at most this depth, by rejection."""
+        words = 0
+
+        def expand(symbol: Symbol, room: int) -> Tree | str | None:
+            """Return None for a constituent with no words."""
+            nonlocal words
+            words += symbol.is_terminal
+            if words > longest or (room == 0 and not symbol.is_terminal):
+                raise OverflowError
+            if symbol.is_terminal:
+                return symbol.text
+            bounds = self._bounds[symbol.text]
+            rule = self._rules[symbol.text][bisect(bounds, rng.random() * bounds[-1])]
+            children = [expand(child, room - 1) for child in rule.right]
+            kept = tuple(child for child in children if child is not None)
+            return Tree(symbol.text, kept) if kept else None
+
+        for _ in range(_TRIES):
+            try:
+                words = 0
+                tree = expand(self._start, deepest)
+            except OverflowError:
+                continue
+            if words >= shortest and isinstance(tree, Tree):
+                return tree
+        raise InputError(
+            f"data.min_length and data.max_length: {_TRIES:,} draws from {self._name} gave no "
+            f"sentence of {shortest} to {longest} words"
+        )
+
+
+def brown_clusters(sentences: Sequence[Array], words: int, count: int) -> list[int]:
+    """Return each word's class. Words move, one at a time, to their best class until none does.
+
+    This exchange method has the same objective as Brown et al.'s merging, at far less cost.
+    """
+    text = np.concatenate([[words], *(np.append(sentence, words) for sentence in sentences)])
+    bigrams = coo_array((np.ones(len(text) - 1), (text[:-1], text[1:])), (words + 1,) * 2)
+    following, preceding, repeats = bigrams.tocsr(), bigrams.T.tocsr(), bigrams.diagonal()
+    frequencies = np.bincount(text[1:], minlength=words + 1)
+    order = np.argsort(-frequencies[:words], kind="stable")
+    # The boundary between sentences keeps the last class to itself.
+    classes = np.full(words + 1, count)
+    classes[order] = np.arange(words) % count
+    table = np.zeros((count + 1, count + 1))
+    np.add.at(table, (classes[text[:-1]], classes[text[1:]]), 1)
+
+    def neighbours(matrix: coo_array, word: int) -> Array:
+        span = slice(*matrix.indptr[word : word + 2])
+        counts = np.bincount(classes[matrix.indices[span]], matrix.data[span], count + 1)
+        counts[classes[word]] -= repeats[word]
+        return counts
+
+    for _ in range(_MOST_PASSES):
+        before = classes.copy()
+        for word in order[frequencies[order] > 0]:
+            word_counts = (neighbours(following, word), neighbours(preceding, word), repeats[word])
+            _add_bigrams(table, classes[word], *word_counts, sign=-1)
+            gains = _gains(table, *word_counts, frequencies[word])[:count]
+            if gains.max() > gains[classes[word]] + 1e-9:
+                classes[word] = gains.argmax()
+            _add_bigrams(table, classes[word], *word_counts, sign=1)
+        if (classes == before).all():
+            break
+    return np.unique(classes[:words], return_inverse=True)[1].tolist()
+
+
+def _add_bigrams(
+    table: Array, home: int, after: Array, before: Array, repeats: float, sign: int
+) -> None:
+    """Add a word's bigram counts to the class `home` in `table`, or with sign -1 remove them."""
+    table[home] += sign * after
+    table[:, home] += sign * before
+    table[home, home] += sign * repeats
+
+
+def _gains(table: Array, after: Array, before: Array, repeats: float, frequency: int) -> Array:
+    """Return how the log-likelihood would grow if the word, now in no class, joined each."""
+
+    def growth(counts: Array, more: Array | float) -> Array:
+        return xlogy(counts + more, counts + more) - xlogy(counts, counts)
+
+    diagonal, right, left = table.diagonal(), after.nonzero()[0], before.nonzero()[0]
+    as_first = growth(table[:, right], after[right]).sum(1)
+    pairs = as_first + growth(table[left].T, before[left]).sum(1)
+    within = growth(diagonal, after + before + repeats)
+    within = within - growth(diagonal, after) - growth(diagonal, before)
+    # A class's other words still have their pairs with this one, which the table now lacks.
+    return pairs + within - 2 * growth(table.sum(1) + before, frequency)
+
+
 @dataclass(frozen=True)
 class TreeExample:
+    """A sentence with its tree. `words` and `actions` are their codes, once it is encoded."""
+
     text: tuple[str, ...]
     tree: trees.Tree = trees.Tree("", ())  # noqa: RUF009 - a tuple
     place: str = "data.file"
@@ -70,9 +205,9 @@ class ParseDataModule(ItemDataModule):
     kept_properties = (*ItemDataModule.kept_properties, "_tagging")
 
     @cached_property
-    def _given(self) -> dict[str, list[TreeExample]]:
+    def _file_splits(self) -> dict[str, list[TreeExample]]:
         """The splits of `data.path`, before the missing ones are cut."""
-        return splitting.given_splits(self.config, self.files_of(self.config), _read)
+        return splitting.given_splits(self.config, self.files_of(self.config), _read_treebanks)
 
     @cached_property
     def _grammar(self) -> PCFG:
@@ -80,11 +215,12 @@ class ParseDataModule(ItemDataModule):
 
     @cached_property
     def _sentences(self) -> dict[str, list[TreeExample]]:
+        """The splits, before they are encoded."""
         config = self.config
         if config.data.file is not None:
             return _drawn_splits(self._grammar, config)
         if config.data.path is not None:
-            return splitting.completed(self._given, config.data_seed)
+            return splitting.completed(self._file_splits, config.data_seed)
         fitting = splitting.within_lengths(list(map(TreeExample.of, scan_trees())), config.data)
         return splitting.completed({"train": fitting}, config.data_seed)
 
@@ -93,60 +229,66 @@ class ParseDataModule(ItemDataModule):
         """Whether tags are dropped, and a note where the trees disagree. No seed changes it."""
         data, choice = self.config.data, self.config.parse.tags
         if data.path is not None:
-            sample = self._given["train"]
+            sample = self._file_splits["train"]
         elif data.file is not None:
-            drawer = _drawer(self._grammar, self.config, np.random.default_rng(0))
-            sample = [drawer() for _ in range(_DRAWS_THAT_SHOW_TAGS)]
+            sampler = _sampler(self._grammar, self.config, np.random.default_rng(0))
+            sample = [sampler() for _ in range(_DRAWS_THAT_SHOW_TAGS)]
         else:
             return choice == "drop", ""
-        odd = [sentence for sentence in sample if not trees.is_tagged(sentence.tree)]
-        if choice != "auto" or len(odd) in (0, len(sample)):
-            return choice == "drop" or (choice == "auto" and not odd), ""
-        drops = len(odd) <= max(_FEW_TREES, len(sample) / 10) and len(odd) < len(sample) / 2
+        untagged = [sentence for sentence in sample if not trees.is_tagged(sentence.tree)]
+        if choice != "auto" or len(untagged) in (0, len(sample)):
+            return choice == "drop" or (choice == "auto" and not untagged), ""
+        drops = (
+            len(untagged) <= max(_FEW_TREES, len(sample) / 10) and len(untagged) < len(sample) / 2
+        )
         return drops, (
             f"parse.tags: auto {'drops' if drops else 'keeps'} the part-of-speech tags, since "
-            f"{len(sample) - len(odd):,} of {len(sample):,} trees have one on every word. "
-            f"The first that does not is at {Path(odd[0].place).name}."
+            f"{len(sample) - len(untagged):,} of {len(sample):,} trees have one on every word. "
+            f"The first that does not is at {Path(untagged[0].place).name}."
         )
 
     def cautions(self) -> Notes:
         return super().cautions() | ({"tags": self._tagging[1]} if self._tagging[1] else {})
 
-    def _tree(self, sentence: TreeExample) -> trees.Tree:
+    def _parsed_tree(self, sentence: TreeExample) -> trees.Tree:
+        """Return the tree that the parsers learn, which may lack the part-of-speech tags."""
         return trees.without_tags(sentence.tree) if self._tagging[0] else sentence.tree
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        train, own = self._sentences["train"], self.config.parse
+        train, config = self._sentences["train"], self.config.parse
         counts = Counter(word for sentence in train for word in sentence.text)
-        words = ["", *sorted(word for word, count in counts.items() if count >= own.min_count)]
-        codes = {word: code for code, word in enumerate(words)}
-        coded = [_coded(sentence.text, codes) for sentence in train]
-        count = min(own.clusters or round(math.sqrt(len(words))), len(words))
-        every = (self._tree(sentence) for part in self._sentences.values() for sentence in part)
+        words = ["", *sorted(word for word, count in counts.items() if count >= config.min_count)]
+        vocabulary = Vocabulary(words)
+        coded = [vocabulary.array(sentence.text) for sentence in train]
+        count = min(config.clusters or round(math.sqrt(len(words))), len(words))
+        all_trees = (
+            self._parsed_tree(sentence) for part in self._sentences.values() for sentence in part
+        )
         return {
             "words": words,
             "classes": brown_clusters(coded, len(words), count),
-            "labels": sorted({node.label for tree in every for node in tree.nodes()}),
+            "labels": sorted({node.label for tree in all_trees for node in tree.nodes()}),
             "root": commonest(sentence.tree.label for sentence in train),
         }
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {word: code for code, word in enumerate(self.spec["words"])}
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.spec["words"], unknown=_UNKNOWN)
 
     def _encoded(self, sentences: Iterable[TreeExample]) -> list[TreeExample]:
-        labels, most, encoded = self.spec["labels"], self.config.parse.max_open, []
+        """Fill in the words' codes and the actions. Refuse a tree that the parsers cannot build."""
+        labels, max_open, encoded = self.spec["labels"], self.config.parse.max_open, []
         for sentence in sentences:
-            tree = self._tree(sentence)
+            tree = self._parsed_tree(sentence)
             if new := {node.label for node in tree.nodes()} - set(labels):
                 raise InputError(f"{sentence.place}: the run has no label {min(new)!r}")
-            if tree.height() > most:
-                raise InputError(f"{sentence.place}: a tree is deeper than parse.max_open, {most}")
-            actions, words = (
-                np.array(trees.actions_of(tree, labels)),
-                _coded(sentence.text, self._codes),
-            )
+            if tree.height() > max_open:
+                raise InputError(
+                    f"{sentence.place}: a tree is deeper than parse.max_open, {max_open}"
+                )
+            actions = np.array(trees.actions_of(tree, labels))
+            words = self._vocabulary.array(sentence.text)
             encoded.append(replace(sentence, words=words, actions=actions))
         return encoded
 
@@ -155,12 +297,16 @@ class ParseDataModule(ItemDataModule):
 
     def make_other_test(self, other: Config) -> list[TreeExample]:
         if other.data.file is not None:
-            given = _draw(self._grammar, other, "test")
+            sentences = _draw_split(self._grammar, other, "test")
         elif other.data.path is not None:
-            given = splitting.within_lengths(_read(self.tested_files(other)), other.data)
+            sentences = splitting.within_lengths(
+                _read_treebanks(self.tested_files(other)), other.data
+            )
         else:
-            given = splitting.within_lengths(list(map(TreeExample.of, scan_trees())), other.data)
-        return self.without_own_training(self._encoded(given), other)
+            sentences = splitting.within_lengths(
+                list(map(TreeExample.of, scan_trees())), other.data
+            )
+        return self.without_own_training(self._encoded(sentences), other)
 
     def notes(self) -> Notes:
         words = np.concatenate([sentence.words for sentence in self.splits["test"]])
@@ -174,32 +320,33 @@ class ParseDataModule(ItemDataModule):
         if reference != "baseline":
             return {}
         costs = self._unigram_costs
-        return {"surprisal": torch.tensor([costs[s.words].sum() + costs[-1] for s in batch.items])}
+        return {
+            "surprisal": torch.tensor(
+                [costs[sentence.words].sum() + costs[-1] for sentence in batch.items]
+            )
+        }
 
     @cached_property
     def _unigram_costs(self) -> Array:
-        """The last is the end's."""
+        """-log p of each word under the smoothed unigram model, and last that of the end."""
         train = self.splits["train"]
-        counts = np.bincount(np.concatenate([s.words for s in train]), minlength=len(self._codes))
+        words = np.concatenate([sentence.words for sentence in train])
+        counts = np.bincount(words, minlength=len(self.spec["words"]))
         smoothed = np.append(counts, len(train)) + 0.5
         return -np.log(smoothed / smoothed.sum())
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
-        sentences = []
-        for number, line in enumerate(read_lines(stream, name), start=1):
-            if len(text := tuple(line.split())) > MAX_LENGTH:
-                raise InputError(f"{name}:{number}: longer than the limit of {MAX_LENGTH:,} words")
-            sentences += [TreeExample(text, words=_coded(text, self._codes))] if text else []
-        if new := {word for sentence in sentences for word in sentence.text} - self._codes.keys():
-            warn(f"{name}: the run does not know {', '.join(map(repr, sorted(new)[:5]))}")
-        return self.in_batches(sentences, [{"words": list(one.text)} for one in sentences])
+        numbered = enumerate(read_lines(stream, name), start=1)
+        texts = words_by_line((f"{name}:{number}", line) for number, line in numbered)
+        sentences = [TreeExample(text, words=self._vocabulary.array(text)) for text in texts]
+        if new := self._vocabulary.missing(word for text in texts for word in text):
+            warn(f"{name}: the run does not know {', '.join(map(repr, new[:5]))}")
+        return self.in_batches(
+            sentences, [{"words": list(sentence.text)} for sentence in sentences]
+        )
 
 
-def _coded(text: Sequence[str], codes: dict[str, int]) -> Array:
-    return np.array([codes.get(word, _UNKNOWN) for word in text])
-
-
-def _read(files: Sequence[Path]) -> list[TreeExample]:
+def _read_treebanks(files: Sequence[Path]) -> list[TreeExample]:
     sentences = []
     for file in files:
         try:
@@ -216,20 +363,25 @@ def _read(files: Sequence[Path]) -> list[TreeExample]:
 
 
 def _drawn_splits(grammar: PCFG, config: Config) -> dict[str, list[TreeExample]]:
+    """Sample each split. If the grammar has too few sentences for that, split all of them."""
     try:
-        return {name: _draw(grammar, config, name) for name in NAMES}
+        return {name: _draw_split(grammar, config, name) for name in NAMES}
     except splitting.TooFewExamplesError:
-        drawer = _drawer(grammar, config, splitting.rng_of(config, "train"))
-        distinct = list({s.key: s for s in (drawer() for _ in range(_DRAWS_THAT_LIST))}.values())
+        sampler = _sampler(grammar, config, splitting.rng_of(config, "train"))
+        distinct = list(
+            {
+                sentence.key: sentence for sentence in (sampler() for _ in range(_DRAWS_THAT_LIST))
+            }.values()
+        )
         warn(f"the grammar gives only {len(distinct):,} sentences, so all are used, split 80/10/10")
         return splitting.completed({"train": distinct}, config.data_seed)
 
 
-def _drawer(grammar: PCFG, config: Config, rng: np.random.Generator) -> Callable[[], TreeExample]:
+def _sampler(grammar: PCFG, config: Config, rng: np.random.Generator) -> Callable[[], TreeExample]:
     lengths = config.data.min_length or 1, config.data.max_length or MAX_LENGTH
     return lambda: TreeExample.of(grammar.draw(*lengths, config.parse.max_open, rng))
 
 
-def _draw(grammar: PCFG, config: Config, split: str) -> list[TreeExample]:
-    drawer = _drawer(grammar, config, splitting.rng_of(config, split))
-    return splitting.draw(config, split, repeat(drawer))
+def _draw_split(grammar: PCFG, config: Config, split: str) -> list[TreeExample]:
+    sampler = _sampler(grammar, config, splitting.rng_of(config, split))
+    return splitting.draw(config, split, repeat(sampler))

@@ -6,10 +6,9 @@ from torch import Tensor, nn
 from pdabench.beyond_rnn.encoder_decoder import AttentionDecoder
 from pdabench.beyond_rnn.items.batches import ITEMS, LOSS, SCORED, ItemBatch
 from pdabench.beyond_rnn.items.module import ItemModule
-from pdabench.beyond_rnn.parse import linear, trees
-from pdabench.beyond_rnn.parse.importance import importance_sample
-from pdabench.beyond_rnn.parse.rnng import NO_ACTION, RNNG
-from pdabench.beyond_rnn.parse.words import LanguageModel
+from pdabench.beyond_rnn.parse import trees
+from pdabench.beyond_rnn.parse.networks import NO_ACTION, RNNG, LanguageModel, importance_sample
+from pdabench.beyond_rnn.parse.trees import linear_classes, linearised, repaired
 from pdabench.metrics.ratios import Ratio, Sums
 from pdabench.runs.result import Record
 
@@ -23,13 +22,13 @@ class ParseModule(ItemModule):
         if system == "lstm":
             return LanguageModel(classes, width, config.model.layers, config.parse.dropout)
         if system == "seq2seq":
-            sizes = len(classes), linear.classes_for(len(self.spec["labels"]))
+            sizes = len(classes), linear_classes(len(self.spec["labels"]))
             return AttentionDecoder(*sizes, width, config.model.layers, config.parse.dropout)
         return RNNG(config, classes, len(self.spec["labels"]), width, system == "generative")
 
     def losses(self, batch: ItemBatch, system: str) -> Tensor:
         if system == "seq2seq":
-            rows = [np.array(linear.linearised(one.actions.tolist())) for one in batch.items]
+            rows = [np.array(linearised(sentence.actions.tolist())) for sentence in batch.items]
             source = batch.padded("words"), batch.column("length")
             return self.model[system].losses(*source, batch.joined(rows), batch.column("size"))
         gold = () if system == "lstm" else (batch.padded("actions", NO_ACTION),)
@@ -38,9 +37,13 @@ class ParseModule(ItemModule):
     def ratios(self, system: str) -> dict[str, Ratio]:
         parsing = {"f1": Ratio("matched", "brackets", 2), "exact_match": Ratio("exact", ITEMS)}
         modelling = {"perplexity": Ratio("surprisal", SCORED, is_exponent=True)}
-        own = {"discriminative": parsing, "generative": parsing | modelling, "lstm": modelling}
-        own["seq2seq"] = parsing | {"malformed": Ratio("malformed", ITEMS)}
-        return {f"{system}_{name}": ratio for name, ratio in own[system].items()}
+        by_system = {
+            "discriminative": parsing,
+            "generative": parsing | modelling,
+            "lstm": modelling,
+        }
+        by_system["seq2seq"] = parsing | {"malformed": Ratio("malformed", ITEMS)}
+        return {f"{system}_{name}": ratio for name, ratio in by_system[system].items()}
 
     def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
         sums = {LOSS: self.losses(batch, system)}
@@ -52,37 +55,47 @@ class ParseModule(ItemModule):
             parses, were_repaired = self._translate(batch, self.config.parse.beam if is_test else 1)
             sums["malformed"] = batch.tensor(were_repaired)
         else:
-            logs, parses = self._parse(batch, system)
-            sums["surprisal"] = -logs
-        ours = list(map(trees.brackets_of, parses))
+            log_probs, parses = self._parse(batch, system)
+            sums["surprisal"] = -log_probs
+        brackets = list(map(trees.brackets_of, parses))
         golds = [sentence.actions.tolist() for sentence in batch.items]
-        both = list(zip(ours, map(trees.brackets_of, golds), strict=True))
+        pairs = list(zip(brackets, map(trees.brackets_of, golds), strict=True))
         return sums | {
-            "matched": batch.tensor([(found & gold).total() for found, gold in both]),
-            "brackets": batch.tensor([found.total() + gold.total() for found, gold in both]),
+            "matched": batch.tensor([(predicted & gold).total() for predicted, gold in pairs]),
+            "brackets": batch.tensor(
+                [predicted.total() + gold.total() for predicted, gold in pairs]
+            ),
             "exact": batch.tensor(
-                [found == gold for found, gold in zip(parses, golds, strict=True)]
+                [predicted == gold for predicted, gold in zip(parses, golds, strict=True)]
             ),
         }
 
     def _parse(self, batch: ItemBatch, system: str) -> tuple[Tensor, list[list[int]]]:
         """Return log p(tree | words), or the generative model's log p(words), and the actions."""
-        given, own = (batch.padded("words"), batch.column("length")), self.config.parse
+        inputs, config = (batch.padded("words"), batch.column("length")), self.config.parse
         proposer = self.model["discriminative"]
         if system == "generative":
             return importance_sample(
-                self.model[system], proposer, *given, own.samples, own.flattening
+                self.model[system], proposer, *inputs, config.samples, config.flattening
             )
-        actions, logs = proposer.parse(*given)
-        return logs, [[action for action in row if action != NO_ACTION] for row in actions.tolist()]
+        actions, log_probs = proposer.parse(*inputs)
+        return log_probs, [
+            [action for action in row if action != NO_ACTION] for row in actions.tolist()
+        ]
 
     def _translate(self, batch: ItemBatch, beam: int) -> tuple[list[list[int]], list[bool]]:
         """Return each sentence's actions, and whether they had to be repaired."""
-        lengths, root = batch.column("length"), self.spec["labels"].index(self.spec["root"])
-        most = _MOST_SYMBOLS_A_WORD * (lengths + 1)
-        found = self.model["seq2seq"].search(batch.padded("words"), lengths, most, beam)
-        parses = [linear.repaired(f, n, root) for f, n in zip(found, lengths.tolist(), strict=True)]
-        return parses, [linear.linearised(p) != f for p, f in zip(parses, found, strict=True)]
+        lengths = batch.column("length")
+        root = self.spec["labels"].index(self.spec["root"])
+        max_lengths = _MOST_SYMBOLS_A_WORD * (lengths + 1)
+        sequences = self.model["seq2seq"].search(batch.padded("words"), lengths, max_lengths, beam)
+        parses = [
+            repaired(symbols, length, root)
+            for symbols, length in zip(sequences, lengths.tolist(), strict=True)
+        ]
+        return parses, [
+            linearised(parse) != symbols for parse, symbols in zip(parses, sequences, strict=True)
+        ]
 
     def outputs(self, batch: ItemBatch, system: str) -> list[Record]:
         if system == "lstm":
@@ -91,9 +104,11 @@ class ParseModule(ItemModule):
             parses, were_repaired = self._translate(batch, self.config.parse.beam)
             extras: list[Record] = [{"seq2seq_repaired": flag} for flag in were_repaired]
         else:
-            logs, parses = self._parse(batch, system)
+            log_probs, parses = self._parse(batch, system)
             is_generative = system == "generative"
-            extras = [{"generative_log_p": log} if is_generative else {} for log in logs.tolist()]
+            extras = [
+                {"generative_log_p": log_p} if is_generative else {} for log_p in log_probs.tolist()
+            ]
         return [
             {system: str(trees.tree_of(parse, list(sentence.text), self.spec["labels"])), **extra}
             for sentence, parse, extra in zip(batch.items, parses, extras, strict=True)

@@ -1,18 +1,113 @@
-"""Questions about stories, and the baseline."""
+"""Questions about stories in bAbI's format, and the baseline."""
 
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import ItemBatch
-from pdabench.beyond_rnn.items.corpus import CorpusDataModule, commonest, lines_in
-from pdabench.beyond_rnn.qa.babi import Question, read_questions
-from pdabench.data.files import MAX_TEXT_BYTES
+from pdabench.beyond_rnn.items.corpus import CorpusDataModule, commonest, lines_in, within_limit
+from pdabench.beyond_rnn.words import read_input_lines
+from pdabench.config.sections import MAX_LENGTH
+from pdabench.data.tables import PlacedLine
 from pdabench.errors import InputError
 from pdabench.metrics.ratios import Sums
-from pdabench.util.text import corpus_lines
+
+_LINE = re.compile(r"\s*([0-9]{1,9})\s+(\S.*)")
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A numbered line of a story: a fact or a question."""
+
+    number: int
+    text: str
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Question:
+    facts: tuple[Statement, ...]
+    asked: Statement
+    answer: str
+    supporting: tuple[int, ...]
+    """Indices into `facts`."""
+    place: str
+    story: bytes
+    """Equal for the questions of one story, which are kept in one split."""
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The words of the facts and of the question, with their full stops and question mark."""
+        told = (word for fact in self.facts for word in (*fact.words, "."))
+        return [*told, *self.asked.words, "?"]
+
+    @property
+    def key(self) -> bytes:
+        return " ".join(self.words).encode()
+
+    @property
+    def length(self) -> int:
+        return len(self.facts)
+
+    @property
+    def size(self) -> int:
+        return len(self.words)
+
+    scored = 1
+
+
+def read_questions(lines: Iterable[PlacedLine]) -> Iterator[Question]:
+    """Read bAbI's numbered lines. A question has its answer and supporting facts after tabs."""
+    for story in _stories(lines):
+        facts = list[Statement]()
+        key = "\n".join(text.partition("?")[0] for _, text in story).encode()
+        for number, (place, text) in enumerate(story, start=1):
+            # Without tabs, as a person types it, a question ends at its mark.
+            before, mark, rest = text.partition("\t" if "\t" in text else "?")
+            before = (before + mark).strip()
+            statement = Statement(number, before, within_limit(_words(before), place))
+            if not mark:
+                facts.append(statement)
+                continue
+            if not facts:
+                raise InputError(f"{place}: a question comes before any fact")
+            answer, _, numbers = (
+                rest.partition("\t") if mark == "\t" else rest.strip().partition(" ")
+            )
+            places = {str(fact.number): index for index, fact in enumerate(facts)}
+            if wrong := [n for n in numbers.split() if n not in places]:
+                raise InputError(f"{place}: {wrong[0]!r} is not the number of an earlier fact")
+            supporting = tuple(places[n] for n in numbers.split())
+            yield Question(tuple(facts), statement, answer.strip().lower(), supporting, place, key)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\s.,;:!?]+", unicodedata.normalize("NFC", text).lower())
+
+
+def _stories(lines: Iterable[PlacedLine]) -> Iterator[list[PlacedLine]]:
+    """Yield each line without its number. A story begins at 1."""
+    story: list[PlacedLine] = []
+    for place, text in lines:
+        if not text.strip():
+            continue
+        if not (match := _LINE.fullmatch(text.rstrip())):
+            raise InputError(f"{place}: expected a number and a sentence, not {text[:40]!r}")
+        if int(match[1]) == 1 and story:
+            yield story
+            story = []
+        if int(match[1]) != len(story) + 1:
+            raise InputError(f"{place}: expected the number {len(story) + 1} or 1, not {match[1]}")
+        if len(story) == MAX_LENGTH:
+            raise InputError(f"{place}: the story is longer than the limit of {MAX_LENGTH:,} lines")
+        story.append((place, match[2]))
+    if story:
+        yield story
 
 
 class QADataModule(CorpusDataModule):
@@ -26,13 +121,14 @@ class QADataModule(CorpusDataModule):
                 raise InputError(f"{question.place}: the question has no answer")
         return questions
 
-    def completed(self, given: dict[str, list[Question]]) -> dict[str, list[Question]]:
-        return splitting.completed(given, self.config.data_seed, lambda question: question.story)
+    def completed(self, splits: dict[str, list[Question]]) -> dict[str, list[Question]]:
+        return splitting.completed(splits, self.config.data_seed, lambda question: question.story)
 
     def make_splits(self) -> dict[str, list[Question]]:
-        splits, own = super().make_splits(), self.config.qa
-        needs_facts = own.supporting_facts and "memory_network" in own.systems
-        for question in splits["train"] + splits["val"] if needs_facts else ():
+        splits, config = super().make_splits(), self.config.qa
+        if not config.supporting_facts or "memory_network" not in config.systems:
+            return splits
+        for question in splits["train"] + splits["val"]:
             if not question.supporting:
                 raise InputError(
                     f"{question.place}: the question has no supporting facts. To train without "
@@ -59,7 +155,9 @@ class QADataModule(CorpusDataModule):
         return {"right": batch.tensor(right)} if reference == "baseline" else {}
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
-        questions = list(read_questions(corpus_lines(stream, name, MAX_TEXT_BYTES)))
+        questions = list(read_questions(read_input_lines(stream, name)))
         if not questions:
             raise InputError(f"{name} has no question, such as: 3 Where is Mary?")
-        return self.in_batches(questions, [{"question": one.asked.text} for one in questions])
+        return self.in_batches(
+            questions, [{"question": question.asked.text} for question in questions]
+        )

@@ -1,48 +1,228 @@
-"""The systems that answer questions, with their scores."""
+"""Two Memory Networks and an LSTM reader, and their LightningModule."""
 
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot, pad, relu
 from torch.nn.utils.rnn import pad_sequence
 
 from pdabench.beyond_rnn.items.batches import ITEMS, LOSS, ItemBatch
 from pdabench.beyond_rnn.items.module import ItemModule
-from pdabench.beyond_rnn.qa import networks
-from pdabench.beyond_rnn.qa.networks import FIRST_WORD, NO_FACT, UNKNOWN, Answers, Stories
+from pdabench.beyond_rnn.words import Vocabulary, length_mask
 from pdabench.metrics.ratios import Ratio, Sums
+from pdabench.models.backbones.lstm import LSTM
 from pdabench.runs.result import Record
+
+PADDING, UNKNOWN, FIRST_WORD = range(3)
+NO_FACT = -1
+_MARGIN, _INITIAL_SCALE = 0.1, 0.1
+# Sukhbaatar et al.'s empty memories, which keep the ages from being learned by heart.
+_GAP_PROBABILITY = 0.1
+
+
+class Stories(NamedTuple):
+    facts: Tensor
+    """(batch, facts, words), oldest first."""
+    counts: Tensor
+    """(batch): the number of facts."""
+    question: Tensor
+    """(batch, words)"""
+
+
+class Answers(NamedTuple):
+    scores: Tensor
+    """(batch, answers)"""
+    facts: Tensor
+    """(batch, hops): the fact that each hop read, or NO_FACT."""
+
+
+def _embedding(words: int, width: int) -> nn.Embedding:
+    embedding = nn.Embedding(words, width, padding_idx=PADDING)
+    with torch.no_grad():
+        embedding.weight *= _INITIAL_SCALE
+    return embedding
+
+
+class MemoryNetwork(nn.Module):
+    """Weston et al.'s Memory Network.
+
+    Each hop chooses the fact that best matches the question and the facts so far, or none. Every
+    sentence is a bag of words, with an embedding for each role. Two facts are compared with three
+    features of time: whether the last choice is older than either, and whether the first is older.
+    """
+
+    def __init__(self, words: int, answers: int, width: int, hops: int) -> None:
+        super().__init__()
+        self._hops = hops
+        # For the question and for each hop's fact, once to find a fact and once to answer.
+        self.finding = nn.ModuleList(_embedding(words, width) for _ in range(hops))
+        self.answering = nn.ModuleList(_embedding(words, width) for _ in range(hops + 1))
+        self.candidates = _embedding(words, width)
+        self.no_fact = nn.Parameter(_INITIAL_SCALE * torch.randn(width))
+        self.time = nn.Parameter(_INITIAL_SCALE * torch.randn(width, 3))
+        self.response = nn.Linear(width, answers, bias=False)
+
+    def losses(self, stories: Stories, answers: Tensor, supporting: Tensor) -> Tensor:
+        """Return the margin ranking loss (batch) against every other fact and answer.
+
+        `answers` is (batch). Each hop is given the earlier ones of `supporting` (batch, facts).
+        """
+        chosen = pad(supporting, (0, self._hops), value=NO_FACT)[:, : self._hops] + 1
+        places = torch.arange(stories.facts.shape[1] + 1, device=chosen.device)
+        losses = _margin_loss(self._answer(stories, chosen), answers)
+        for hop, right in enumerate(chosen.split(1, 1)):
+            preference = self._preference(stories, chosen[:, :hop])
+            others = places.expand(len(chosen), -1)
+            as_first = relu(_MARGIN - preference(right, others))
+            as_second = relu(_MARGIN + preference(others, right))
+            is_rival = (others != right) & (others <= stories.counts[:, None])
+            losses = losses + ((as_first + as_second) * is_rival).sum(1)
+        return losses
+
+    def forward(self, stories: Stories) -> Answers:
+        chosen = stories.counts.new_zeros(len(stories.counts), 0)
+        for _ in range(self._hops):
+            preference = self._preference(stories, chosen)
+            best = torch.zeros_like(stories.counts)[:, None]
+            # The winner so far meets each newer fact in turn.
+            for place in range(1, stories.facts.shape[1] + 1):
+                rival = torch.full_like(best, place)
+                wins = (preference(best, rival) <= 0) & (rival <= stories.counts[:, None])
+                best = torch.where(wins, rival, best)
+            chosen = torch.cat([chosen, best], 1)
+        return Answers(self._answer(stories, chosen), chosen - 1)
+
+    def _evidence(self, dictionaries: nn.ModuleList, stories: Stories, chosen: Tensor) -> Tensor:
+        """Embed the question and the facts `chosen` (batch, hops) as one vector: (batch, width).
+
+        Facts count from 1 here. 0 is no fact, and has no words.
+        """
+        facts = pad(stories.facts, (0, 0, 1, 0))
+        rows = torch.arange(len(chosen), device=chosen.device)
+        parts = [stories.question, *(facts[rows, fact] for fact in chosen.unbind(1))]
+        return torch.stack(
+            [embed(words).sum(1) for embed, words in zip(dictionaries, parts, strict=False)]
+        ).sum(0)
+
+    def _answer(self, stories: Stories, chosen: Tensor) -> Tensor:
+        return self.response(self._evidence(self.answering, stories, chosen))
+
+    def _preference(self, stories: Stories, chosen: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        """Return a function that scores a first fact against a second, after those `chosen`."""
+        evidence = self._evidence(self.finding, stories, chosen)
+        matches = (self.candidates(stories.facts).sum(2) * evidence[:, None]).sum(-1)
+        matches = torch.cat([(evidence * self.no_fact).sum(-1, keepdim=True), matches], 1)
+        weights = (evidence @ self.time).split(1, 1)
+        # The question is newer than every fact.
+        last = chosen[:, -1:] if chosen.shape[1] else stories.counts[:, None] + 1
+
+        def preference(first: Tensor, second: Tensor) -> Tensor:
+            features = (last < first, last < second, first < second)
+            of_time = sum(weight * holds for weight, holds in zip(weights, features, strict=True))
+            return matches.gather(1, first) - matches.gather(1, second) + of_time
+
+        return preference
+
+
+def _margin_loss(scores: Tensor, right: Tensor) -> Tensor:
+    """Sum the hinge losses of the class `right` (batch) against all other `scores`."""
+    hinges = relu(_MARGIN - scores.gather(1, right[:, None]) + scores)
+    return (hinges * (1 - one_hot(right, scores.shape[1]))).sum(1)
+
+
+class EndToEndMemoryNetwork(nn.Module):
+    """Sukhbaatar et al.'s end-to-end Memory Network.
+
+    Each hop attends to all facts, and its values are the next hop's keys. Both encode a fact's age.
+    """
+
+    def __init__(self, words: int, answers: int, width: int, hops: int, most_facts: int) -> None:
+        super().__init__()
+        self._ages = 2 * most_facts + 1
+        self.words = nn.ModuleList(_embedding(words, width) for _ in range(hops + 1))
+        self.ages = nn.ModuleList(_embedding(self._ages + 1, width) for _ in range(hops + 1))
+        self.response = nn.Linear(width, answers, bias=False)
+
+    def losses(self, stories: Stories, answers: Tensor, supporting: Tensor) -> Tensor:
+        return cross_entropy(self(stories).scores, answers, reduction="none")
+
+    def forward(self, stories: Stories) -> Answers:
+        is_real = length_mask(stories.counts, stories.facts.shape[1])
+        steps = is_real.long()
+        if self.training:
+            steps = steps * (1 + (torch.rand(steps.shape, device=steps.device) < _GAP_PROBABILITY))
+        ages = steps.flip(1).cumsum(1).flip(1).clamp(max=self._ages)
+        memories = [
+            _position_encoded(words, stories.facts) + by_age(ages)
+            for words, by_age in zip(self.words, self.ages, strict=True)
+        ]
+        state, read = _position_encoded(self.words[0], stories.question), []
+        for keys, values in pairwise(memories):
+            scores = (keys * state[:, None]).sum(-1).masked_fill(~is_real, -torch.inf)
+            state = state + (scores.softmax(1)[..., None] * values).sum(1)
+            read.append(scores.argmax(1))
+        return Answers(self.response(state), torch.stack(read, 1))
+
+
+def _position_encoded(embedding: nn.Module, sentences: Tensor) -> Tensor:
+    """Sum the embeddings of (..., words) into (..., width), weighted by position and feature."""
+    vectors = embedding(sentences)
+    words, features = (torch.arange(1, n + 1).to(vectors) for n in vectors.shape[-2:])
+    share = (words / (sentences != PADDING).sum(-1, keepdim=True).clamp(min=1))[..., None]
+    return (vectors * (1 - share - features / len(features) * (1 - 2 * share))).sum(-2)
+
+
+class Reader(nn.Module):
+    """An LSTM that reads the story and then the question, word by word."""
+
+    def __init__(self, words: int, answers: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.embedding, self.lstm = nn.Embedding(words, width), LSTM(width, width, layers)
+        self.response = nn.Linear(width, answers)
+
+    def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
+        """Return the answers' logits (batch, answers), from `words` (batch, time)."""
+        rows = torch.arange(len(words), device=words.device)
+        return self.response(self.lstm(self.embedding(words))[rows, lengths - 1])
 
 
 class QAModule(ItemModule):
     def build_system(self, system: str, width: int) -> nn.Module:
-        spec, own = self.spec, self.config.qa
+        spec, config = self.spec, self.config.qa
         sizes = FIRST_WORD + len(spec["words"]), len(spec["answers"]), width
         if system == "lstm":
-            return networks.Reader(*sizes, self.settings.layers)
-        if own.supporting_facts:
-            return networks.MemoryNetwork(*sizes, spec["most_supporting"])
-        return networks.EndToEndMemoryNetwork(*sizes, own.hops, spec["most_facts"])
+            return Reader(*sizes, self.settings.layers)
+        if config.supporting_facts:
+            return MemoryNetwork(*sizes, spec["most_supporting"])
+        return EndToEndMemoryNetwork(*sizes, config.hops, spec["most_facts"])
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {word: code for code, word in enumerate(self.spec["words"], FIRST_WORD)}
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.spec["words"], FIRST_WORD, UNKNOWN)
 
     @cached_property
-    def _classes(self) -> dict[str, int]:
-        return {answer: code for code, answer in enumerate(self.spec["answers"])}
+    def _classes(self) -> Vocabulary:
+        return Vocabulary(self.spec["answers"], unknown=-1)
+
+    def _encode(self, batch: ItemBatch, sentences: Iterable[Sequence[str]]) -> Tensor:
+        """Return the words' codes, padded: (sentences, words)."""
+        return batch.joined(list(map(self._vocabulary.array, sentences)))
 
     def _stories(self, batch: ItemBatch) -> Stories:
-        told = (fact.words for question in batch.items for fact in question.facts)
-        facts = batch.coded(told, self._codes, UNKNOWN).split([one.length for one in batch.items])
-        asked = batch.coded((one.asked.words for one in batch.items), self._codes, UNKNOWN)
+        sentences = (fact.words for question in batch.items for fact in question.facts)
+        facts = self._encode(batch, sentences).split([question.length for question in batch.items])
+        asked = self._encode(batch, (question.asked.words for question in batch.items))
         return Stories(pad_sequence(list(facts), batch_first=True), batch.column("length"), asked)
 
     def _answer(self, batch: ItemBatch, system: str) -> Answers:
         if system != "lstm":
             return self.model[system](self._stories(batch))
-        words = batch.coded((question.words for question in batch.items), self._codes, UNKNOWN)
+        words = self._encode(batch, (question.words for question in batch.items))
         return Answers(self.model[system](words, batch.column("size")), words[:, :0])
 
     def losses(self, batch: ItemBatch, system: str) -> Tensor:
@@ -50,11 +230,13 @@ class QAModule(ItemModule):
 
         An answer that training lacks is always wrong, and has none.
         """
-        answers = batch.tensor([self._classes.get(one.answer, -1) for one in batch.items])
+        answers = batch.tensor(self._classes.encode(question.answer for question in batch.items))
         if system == "lstm":
             scores = self._answer(batch, system).scores
             return cross_entropy(scores, answers, reduction="none", ignore_index=-1)
-        facts = batch.joined([np.array(one.supporting, np.int64) for one in batch.items], NO_FACT)
+        facts = batch.joined(
+            [np.array(question.supporting, np.int64) for question in batch.items], NO_FACT
+        )
         losses = self.model[system].losses(self._stories(batch), answers.clamp(min=0), facts)
         return losses * (answers >= 0)
 
@@ -62,16 +244,21 @@ class QAModule(ItemModule):
         return {f"{system}_accuracy": Ratio("right", ITEMS)}
 
     def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
-        given = zip(batch.items, self.outputs(batch, system), strict=True)
-        right = [record[system] == question.answer for question, record in given]
+        pairs = zip(batch.items, self.outputs(batch, system), strict=True)
+        right = [record[system] == question.answer for question, record in pairs]
         return {LOSS: self.losses(batch, system), "right": batch.tensor(right)}
 
     def outputs(self, batch: ItemBatch, system: str) -> list[Record]:
-        (scores, facts), records = self._answer(batch, system), []
-        for one, best, read in zip(
+        (scores, facts) = self._answer(batch, system)
+        records = []
+        for question, best, read in zip(
             batch.items, scores.argmax(1).tolist(), facts.tolist(), strict=True
         ):
-            used = [f"{one.facts[n].number} {one.facts[n].text}" for n in read if n != NO_FACT]
-            shown = {} if system == "lstm" else {"facts": used}
+            fact_lines = [
+                f"{question.facts[index].number} {question.facts[index].text}"
+                for index in read
+                if index != NO_FACT
+            ]
+            shown = {} if system == "lstm" else {"facts": fact_lines}
             records.append({system: self.spec["answers"][best], **shown})
         return records

@@ -2,20 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
-
+from pdabench.beyond_rnn.fields import BEAM, INPUT_UNITS, OUTPUT_UNITS, PAIR_COLUMNS, Columns, Units
 from pdabench.beyond_rnn.items.config import BACKBONE_KEYS, COMMON_KEYS, LENGTH_KEYS, ItemTask
-from pdabench.config.fields import SYSTEMS, Integer, Number, Section, as_list, key
+from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
 from pdabench.config.shared import SharedConfig
 from pdabench.config.task import Draft
-
-Units = Literal["words", "characters"]
-Columns = Annotated[
-    list[Annotated[Integer, Field(ge=1)]] | None,
-    Field(min_length=2, max_length=2),
-    BeforeValidator(as_list),
-]
 
 
 class TransduceConfig(Section):
@@ -23,22 +15,14 @@ class TransduceConfig(Section):
     systems: Annotated[list[Literal["transducer", "ctc", "prediction"]], *SYSTEMS] = key(
         ["transducer", "ctc", "prediction"], "trained one after another"
     )
-    input_units: Units = key("words", "how a pair's input is cut")
-    output_units: Units = key("words", "how a pair's output is cut")
-    columns: Columns = key(None, "of a wider table, the input's and the output's, from 1")
+    input_units: Units = INPUT_UNITS
+    output_units: Units = OUTPUT_UNITS
+    columns: Columns = PAIR_COLUMNS
     joint: Literal["additive", "tanh"] = key("additive", "how the two networks combine")
     bidirectional: bool = key(True, "also run a causal backbone from right to left")
-    beam: Integer = key(4, "the beam's width in a test; 1 is greedy search", ge=1, le=10_000)
+    beam: Integer = BEAM
     symbols: Integer = key(12, "frames: the size of the vocabulary", ge=2, le=1_000)
     noise: Number = key(1.0, "frames: its standard deviation, against 1 for the signal", ge=0)
-
-
-_MEANINGS = {
-    "error_rate": Meaning.of_cost("The edit distance for each output symbol."),
-    "log_loss": Meaning.of_cost("Bits for each output symbol."),
-    "exact_match": Meaning("The share of outputs that are wholly right."),
-    "unfit": Meaning("The pairs that are too short for CTC to fit.", None, is_share=False),
-}
 
 
 class TransduceTask(ItemTask):
@@ -52,7 +36,12 @@ class TransduceTask(ItemTask):
         "transduce.bidirectional",
         "transduce.beam",
     )
-    meanings = _MEANINGS
+    meanings = {
+        "error_rate": Meaning.of_cost("The edit distance for each output symbol."),
+        "log_loss": Meaning.of_cost("Bits for each output symbol."),
+        "exact_match": Meaning("The share of outputs that are wholly right."),
+        "unfit": Meaning("The pairs that are too short for CTC to fit.", None, is_share=False),
+    }
     shared_keys = (*COMMON_KEYS, *LENGTH_KEYS, *BACKBONE_KEYS)
     test_data_keys = ("transduce.noise",)
     decoding_keys = ("transduce.beam",)

@@ -1,4 +1,4 @@
-"""Pairs of an input and an output sequence, encoded for the three systems."""
+"""Pairs of an input and an output sequence, read or generated, and encoded."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
@@ -10,65 +10,92 @@ from pdabench.beyond_rnn.arrays import check_numbers, read_arrays
 from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import ItemBatch
 from pdabench.beyond_rnn.items.data import ItemDataModule
-from pdabench.beyond_rnn.transduce import files, pairs
-from pdabench.beyond_rnn.transduce.pairs import Pair
+from pdabench.beyond_rnn.pairs import Pair, read_pair_inputs, read_pairs, scan_pairs_within
+from pdabench.beyond_rnn.words import Vocabulary
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
-from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, Notes, warn
-from pdabench.util.text import corpus_lines
+
+FRAME_SIZE = 16
+_LONGEST_SOUND, _PAUSE_PROBABILITY = 4, 0.3
 
 _FEW_UNKNOWN = 0.2
+
+
+def noisy_frames(config: Config, split: str) -> list[Pair]:
+    """Draw symbols from a Markov chain. Each sounds for 1 to 4 frames, and a pause may follow."""
+    symbols, data = config.transduce.symbols, config.data
+    language_rng = np.random.default_rng([config.data_seed, 99])
+    rng = splitting.rng_of(config, split)
+    sounds = np.vstack([language_rng.normal(size=(symbols, FRAME_SIZE)), np.zeros(FRAME_SIZE)])
+    # No symbol follows itself, since two short ones would sound like one long one.
+    cumulative = language_rng.dirichlet(np.full(symbols - 1, 0.5), symbols).cumsum(1)[:, :-1]
+
+    def pair() -> Pair:
+        spoken = [int(rng.integers(symbols))]
+        for uniform in rng.random(rng.integers((data.min_length or 1) - 1, data.max_length or 1)):
+            spoken.append(
+                (spoken[-1] + 1 + int(cumulative[spoken[-1]].searchsorted(uniform))) % symbols
+            )
+        spans = rng.integers(_LONGEST_SOUND, size=len(spoken)) + 1
+        pauses = rng.random(len(spoken)) < _PAUSE_PROBABILITY
+        heard = np.column_stack([spoken, [symbols] * len(spoken)]).ravel()
+        frames = sounds[heard.repeat(np.column_stack([spans, pauses]).ravel())]
+        frames += config.transduce.noise * rng.normal(size=frames.shape)
+        return Pair(frames.astype(np.float32), tuple(map(str, spoken)))
+
+    # No two draws of the noise are equal, so the splits need no hash to keep them apart.
+    return [pair() for _ in range(getattr(data, f"{split}_size"))]
 
 
 class TransduceDataModule(ItemDataModule):
     item_type = Pair
 
     @property
-    def _of_frames(self) -> bool:
+    def _reads_frames(self) -> bool:
         return self.config.data.path is None and self.config.transduce.source == "frames"
 
     @cached_property
     def _pairs(self) -> dict[str, list[Pair]]:
+        """The splits, before they are encoded."""
         config = self.config
-        if self._of_frames:
-            return {name: pairs.noisy_frames(config, name) for name in NAMES}
+        if self._reads_frames:
+            return {name: noisy_frames(config, name) for name in NAMES}
         if config.data.path is not None:
-            read = partial(files.read_pairs, config=config.transduce)
-            given = splitting.given_splits(config, self.files_of(config), read)
-            for name, part in given.items():
+            read = partial(read_pairs, config=config.transduce)
+            splits = splitting.given_splits(config, self.files_of(config), read)
+            for name, part in splits.items():
                 _refuse_without_outputs(part, name)
-            return splitting.completed(given, config.data_seed)
-        fitting = splitting.within_lengths(pairs.scan_pairs(), config.data)
-        return splitting.completed({"train": fitting}, config.data_seed)
+            return splitting.completed(splits, config.data_seed)
+        return splitting.completed({"train": scan_pairs_within(config.data)}, config.data_seed)
 
     @cached_property
     def spec(self) -> dict[str, Any]:
         """Input 0 stands for unknown tokens, and output 0 for the blank."""
-        if self._of_frames:
+        if self._reads_frames:
             symbols = map(str, range(self.config.transduce.symbols))
             return {"inputs": [], "outputs": ["", *symbols], "growth": 1}
-        train, every = self._pairs["train"], [p for part in self._pairs.values() for p in part]
+        train = self._pairs["train"]
+        all_pairs = [pair for part in self._pairs.values() for pair in part]
         return {
             "inputs": ["", *sorted({token for pair in train for token in pair.source})],
-            "outputs": ["", *sorted({token for pair in every for token in pair.target})],
-            "growth": max((len(p.target) // len(p.source) + 1 for p in train), default=1),
+            "outputs": ["", *sorted({token for pair in all_pairs for token in pair.target})],
+            "growth": max((len(pair.target) // len(pair.source) + 1 for pair in train), default=1),
         }
 
     @cached_property
-    def _codes(self) -> list[dict[str, int]]:
-        sides = (self.spec[side] for side in ("inputs", "outputs"))
-        return [{token: code for code, token in enumerate(tokens)} for tokens in sides]
+    def _inputs(self) -> Vocabulary:
+        return Vocabulary(self.spec["inputs"])
 
-    def _encoded(self, given: Iterable[Pair]) -> list[Pair]:
-        (inputs, outputs), encoded = self._codes, []
-        for pair in given:
-            if new := set(pair.target) - outputs.keys():
-                raise InputError(f"data.path: the run has no output symbol {min(new)!r}")
-            source = np.array([inputs.get(t, 0) for t in pair.source]) if inputs else pair.source
-            target = np.array([outputs[token] for token in pair.target], np.int64)
-            encoded.append(Pair(source, target, pair.key, pair.place))
+    def _encoded(self, pairs: Iterable[Pair]) -> list[Pair]:
+        """Replace the pairs' tokens by their codes. Frames stay as they are."""
+        outputs, encoded = Vocabulary(self.spec["outputs"]), []
+        for pair in pairs:
+            if new := outputs.missing(pair.target):
+                raise InputError(f"data.path: the run has no output symbol {new[0]!r}")
+            source = pair.source if self._reads_frames else self._inputs.array(pair.source)
+            encoded.append(Pair(source, outputs.array(pair.target), pair.key, pair.place))
         return encoded
 
     def input_of(self, item: Pair) -> bytes:
@@ -78,17 +105,17 @@ class TransduceDataModule(ItemDataModule):
         return {name: self._encoded(part) for name, part in self._pairs.items()}
 
     def make_other_test(self, other: Config) -> list[Pair]:
-        if self._of_frames and other.data.path is not None:
+        if self._reads_frames and other.data.path is not None:
             raise InputError("data.path: this run reads frames, not the tokens of a file")
-        if self._of_frames:
-            return self._encoded(pairs.noisy_frames(other, "test"))
+        if self._reads_frames:
+            return self._encoded(noisy_frames(other, "test"))
         if other.data.path is None:
-            given = splitting.within_lengths(pairs.scan_pairs(), other.data)
+            pairs = scan_pairs_within(other.data)
         else:
-            read = files.read_pairs(self.tested_files(other), other.transduce)
-            given = splitting.within_lengths(read, other.data)
-            _refuse_without_outputs(given, "test")
-        return self.without_own_training(self._encoded(given), other)
+            read = read_pairs(self.tested_files(other), other.transduce)
+            pairs = splitting.within_lengths(read, other.data)
+            _refuse_without_outputs(pairs, "test")
+        return self.without_own_training(self._encoded(pairs), other)
 
     def prepare(self) -> None:
         super().prepare()
@@ -97,7 +124,7 @@ class TransduceDataModule(ItemDataModule):
 
     def cautions(self) -> Notes:
         notes = super().cautions()
-        if self._of_frames:
+        if self._reads_frames:
             return notes
         tokens = np.concatenate([pair.source for pair in self.splits["test"]])
         if (unknown := np.count_nonzero(tokens == 0)) > _FEW_UNKNOWN * len(tokens):
@@ -109,6 +136,7 @@ class TransduceDataModule(ItemDataModule):
         return notes
 
     def _ctc_note(self, split: str) -> Notes:
+        """Return a note if the split has pairs that CTC cannot fit."""
         items = self.splits[split] if "ctc" in self.config.phases else []
         unfit = sum(not pair.fits_ctc for pair in items)
         note = (
@@ -123,35 +151,35 @@ class TransduceDataModule(ItemDataModule):
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
         if self.config.phases == ["prediction"]:
             raise InputError("this run has only the prediction network, which reads no input")
-        given = self._given_inputs(stream, name)
-        shown = (f"{len(p.source)} frames" if self._of_frames else list(p.source) for p in given)
-        return self.in_batches(self._encoded(given), [{"input": one} for one in shown])
+        pairs = self._read_inputs(stream, name)
+        shown = (
+            f"{len(pair.source)} frames" if self._reads_frames else list(pair.source)
+            for pair in pairs
+        )
+        return self.in_batches(self._encoded(pairs), [{"input": text} for text in shown])
 
-    def _given_inputs(self, stream: IO[bytes], name: str) -> list[Pair]:
-        if not self._of_frames:
-            lines = list(corpus_lines(stream, name, MAX_TEXT_BYTES))
-            rows = files.rows_of(lines, self.config.transduce.columns)
-            given = [
-                Pair(files.input_of_cell(c[0], self.config.transduce, at), ()) for at, c in rows
-            ]
-            if new := {token for pair in given for token in pair.source} - self._codes[0].keys():
-                warn(f"{name}: the run has never seen {', '.join(map(repr, sorted(new)[:5]))}")
-            return given
-        given = []
+    def _read_inputs(self, stream: IO[bytes], name: str) -> list[Pair]:
+        if not self._reads_frames:
+            pairs = read_pair_inputs(stream, name, self.config.transduce)
+            if new := self._inputs.missing(token for pair in pairs for token in pair.source):
+                warn(f"{name}: the run has never seen {', '.join(map(repr, new[:5]))}")
+            return pairs
+        pairs = []
         for frames in read_arrays(stream, name).values():
             check_numbers(frames, name)
-            fits = frames.ndim in (2, 3) and frames.shape[-1] == pairs.FRAME_SIZE
+            fits = frames.ndim in (2, 3) and frames.shape[-1] == FRAME_SIZE
             if not fits or frames.shape[-2] > 5 * MAX_LENGTH:
                 raise InputError(
-                    f"{name}: expected frames of shape (time, {pairs.FRAME_SIZE}) with at most "
+                    f"{name}: expected frames of shape (time, {FRAME_SIZE}) with at most "
                     f"{5 * MAX_LENGTH:,} steps, not {frames.shape}"
                 )
-            given += [Pair(one, ()) for one in frames.reshape(-1, *frames.shape[-2:]).astype(float)]
-        return given
+            utterances = frames.reshape(-1, *frames.shape[-2:]).astype(float)
+            pairs += [Pair(utterance, ()) for utterance in utterances]
+        return pairs
 
 
-def _refuse_without_outputs(given: list[Pair], split: str) -> None:
-    if given and not any(pair.target for pair in given):
+def _refuse_without_outputs(pairs: list[Pair], split: str) -> None:
+    if pairs and not any(pair.target for pair in pairs):
         raise InputError(
             f"data.path: every output of the {split} pairs is empty. "
             "A line is an input, a tab and an output."

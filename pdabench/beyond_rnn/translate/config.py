@@ -2,8 +2,16 @@
 
 from typing import Annotated, Literal
 
+from pdabench.beyond_rnn.fields import (
+    BEAM,
+    INPUT_UNITS,
+    MIN_COUNT,
+    OUTPUT_UNITS,
+    PAIR_COLUMNS,
+    Columns,
+    Units,
+)
 from pdabench.beyond_rnn.items.config import CorpusTask
-from pdabench.beyond_rnn.transduce.config import Columns, Units
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
 from pdabench.config.shared import SharedConfig
@@ -16,13 +24,13 @@ class TranslateConfig(Section):
     source: str | None = key(
         None, "of two parallel files, what marks the source's name, such as de"
     )
-    columns: Columns = key(None, "of a wider table, the input's and the output's, from 1")
-    input_units: Units = key("words", "how a pair's input is cut")
-    output_units: Units = key("words", "how a pair's output is cut")
+    columns: Columns = PAIR_COLUMNS
+    input_units: Units = INPUT_UNITS
+    output_units: Units = OUTPUT_UNITS
     vocabulary: Integer = key(30_000, "most words on each side; rarer ones are unknown", ge=1)
-    min_count: Integer = key(1, "rarer training words become the unknown word", ge=1)
+    min_count: Integer = MIN_COUNT
     dropout: Number = key(0.0, "on embeddings and between layers", ge=0, lt=1)
-    beam: Integer = key(4, "the beam's width in a test; 1 is greedy search", ge=1, le=10_000)
+    beam: Integer = BEAM
     tokenize: Literal["13a", "intl", "zh", "char", "none"] = key("13a", "sacrebleu's tokenizer")
 
 

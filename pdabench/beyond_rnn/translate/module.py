@@ -1,26 +1,131 @@
-"""The two translation systems."""
+"""The Grid LSTM for translation, and the LightningModule of both systems."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
+import torch
 from torch import Tensor, nn
 
-from pdabench.beyond_rnn.encoder_decoder import AttentionDecoder
+from pdabench.beyond_rnn.encoder_decoder import AttentionDecoder, Decoder
 from pdabench.beyond_rnn.items.batches import LOSS, ItemBatch
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.beyond_rnn.items.module import ItemModule
-from pdabench.beyond_rnn.transduce.memory import check_pairs_fit
-from pdabench.beyond_rnn.translate.data import UNKNOWN
-from pdabench.beyond_rnn.translate.grid import GridDecoder
-from pdabench.beyond_rnn.translate.scoring import SCORES, Scorer
+from pdabench.beyond_rnn.pairs import check_pairs_fit
+from pdabench.beyond_rnn.translate.data import SCORES, UNKNOWN, Scorer
+from pdabench.beyond_rnn.words import Vocabulary
 from pdabench.metrics.ratios import Score, Sums
+from pdabench.models.backbones.lstm import lstm_update
+from pdabench.models.backbones.recurrent import State, mirrored
 from pdabench.runs.result import Record
+
+
+class Grid(nn.Module):
+    """A grid of LSTM blocks, with a row for each target word and a column for each source word.
+
+    What passes between blocks is a hidden vector and a cell, side by side: 2 × width.
+    """
+
+    def __init__(self, words: int, classes: int, width: int, is_lowest: bool) -> None:
+        super().__init__()
+        self.source_embedding = nn.Embedding(words, 2 * width)
+        self.target_embedding = nn.Embedding(classes, 2 * width)
+        self.gates = nn.Linear(2 * width, 8 * width)
+        self.from_below = None if is_lowest else nn.Linear(2 * width, 8 * width, bias=False)
+
+    def block(self, along: Tensor, down: Tensor, below: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Run one block.
+
+        `along` goes through the source, and `down` from one target word to the next.
+        """
+        (h_along, c_along), (h_down, c_down) = along.chunk(2, -1), down.chunk(2, -1)
+        gates = self.gates(torch.cat([h_along, h_down], -1))
+        if self.from_below is not None:
+            gates = gates + self.from_below(below)
+        for_along, for_down = gates.chunk(2, -1)
+        along = torch.cat(lstm_update(for_along, c_along), -1)
+        return along, torch.cat(lstm_update(for_down, c_down), -1)
+
+    def forward(self, left: Tensor, top: Tensor, below: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return what each block passes along and down: (batch, rows, columns, 2 × width).
+
+        `left` enters each row, and `top` each column. A diagonal's blocks are computed at once.
+        """
+        rows, columns = left.shape[1], top.shape[1]
+        diagonals = [
+            [(d - c) * columns + c for c in range(max(0, d - rows + 1), min(columns, d + 1))]
+            for d in range(rows + columns - 1)
+        ]
+        order = torch.tensor(
+            [place for diagonal in diagonals for place in diagonal], device=left.device
+        )
+        belows: Sequence[Tensor | None] = [None] * len(diagonals)
+        if below is not None:
+            belows = below.flatten(1, 2)[:, order].split(list(map(len, diagonals)), 1)
+        lefts = left.split(1, 1)
+        tops = top.split(1, 1)
+        along = left[:, :0]
+        down = top[:, :0]
+        passed = []
+        for d, (places, diagonal_below) in enumerate(zip(diagonals, belows, strict=True)):
+            # A row begins while there are more, and a column ends once they have all begun.
+            along = torch.cat([*lefts[d : d + 1], along], 1)[:, : len(places)]
+            down = torch.cat([down[:, int(d >= rows) :], *tops[d : d + 1]], 1)
+            along, down = self.block(along, down, diagonal_below)
+            passed.append(torch.cat([along, down], -1))
+        grid = torch.cat(passed, 1)[:, order.argsort()].unflatten(1, (rows, columns))
+        return cast(tuple[Tensor, Tensor], grid.chunk(2, -1))
+
+
+class GridDecoder(Decoder):
+    """Kalchbrenner et al.'s translation model, in which a layer is two grids.
+
+    Each target word has a row of blocks, which reads the whole source again. The grids lie on top
+    of each other along a third dimension, which has no cells, and read the source in turn from
+    either end. A word is predicted from the end of its row in the highest grid.
+    """
+
+    def __init__(self, words: int, classes: int, width: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        grids = (Grid(words, classes, width, is_lowest=n == 0) for n in range(2 * layers))
+        self.grids = nn.ModuleList(grids)
+        self.output, self.dropout = nn.Linear(2 * width, classes), nn.Dropout(dropout)
+
+    def forward(self, source: Tensor, lengths: Tensor, previous: Tensor) -> Tensor:
+        return self._rows(previous, self.start(source, lengths))[0]
+
+    def start(self, source: Tensor, lengths: Tensor) -> State:
+        """Return the lengths, and what enters each grid's columns."""
+        tops = []
+        for grid in cast(Sequence[Grid], self.grids):
+            tops.append(self.dropout(grid.source_embedding(source)))
+            source = source.gather(1, mirrored(lengths, source.shape[1]))
+        return lengths, *tops
+
+    def step(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        logits, state = self._rows(previous[:, None], state)
+        return logits[:, 0], state
+
+    def _rows(self, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        """Run a row for each of `previous` (batch, rows). Return the logits and the new state."""
+        (lengths, *tops) = state
+        below = None
+        bottoms = []
+        backwards = mirrored(lengths, tops[0].shape[1])[:, None, :, None]
+        for grid, top in zip(cast(Sequence[Grid], self.grids), tops, strict=True):
+            along, down = grid(self.dropout(grid.target_embedding(previous)), top, below)
+            hidden = torch.cat([passed.chunk(2, -1)[0] for passed in (along, down)], -1)
+            below = self.dropout(hidden.gather(2, backwards.expand_as(hidden)))
+            bottoms.append(down[:, -1])
+        ends = along[torch.arange(len(lengths), device=lengths.device), :, lengths - 1]
+        return self.output(self.dropout(ends)), (lengths, *bottoms)
 
 
 class TranslateModule(ItemModule):
     def build_system(self, system: str, width: int) -> nn.Module:
-        kind = AttentionDecoder if system == "attention" else GridDecoder
+        decoder = AttentionDecoder if system == "attention" else GridDecoder
         sizes = len(self.spec["inputs"]), len(self.spec["outputs"])
-        return kind(*sizes, width, self.settings.layers, self.config.translate.dropout)
+        return decoder(*sizes, width, self.settings.layers, self.config.translate.dropout)
 
     def check_data(self, data: ItemDataModule) -> None:
         if "grid_lstm" in self.config.phases:
@@ -28,18 +133,19 @@ class TranslateModule(ItemModule):
             check_pairs_fit(data, "grid_lstm", 24 * self.width * 2 * self.settings.layers)
 
     @cached_property
-    def _codes(self) -> dict[str, dict[str, int]]:
-        """Without the end's, so that a text which spells it is an unknown word."""
+    def _vocabularies(self) -> dict[str, Vocabulary]:
+        """Both leave out the end's token, so that a text which spells it has an unknown word."""
         sides = {"source": self.spec["inputs"], "target": self.spec["outputs"]}
-        return {side: {w: n for n, w in enumerate(words) if n} for side, words in sides.items()}
+        return {side: Vocabulary(words[1:], 1, UNKNOWN) for side, words in sides.items()}
 
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self.config.translate, self.spec["outputs"])
 
     def _coded(self, batch: ItemBatch, side: str) -> tuple[Tensor, Tensor]:
-        rows = (getattr(pair, side) for pair in batch.items)
-        return batch.coded(rows, self._codes[side], UNKNOWN), batch.lengths(side)
+        """Return the codes (batch, time) and the lengths of the `source` or the `target`."""
+        rows = [self._vocabularies[side].array(getattr(pair, side)) for pair in batch.items]
+        return batch.joined(rows), batch.lengths(side)
 
     def losses(self, batch: ItemBatch, system: str) -> Tensor:
         sides = (*self._coded(batch, "source"), *self._coded(batch, "target"))
@@ -59,8 +165,7 @@ class TranslateModule(ItemModule):
     def _translate(self, batch: ItemBatch, system: str, beam: int) -> list[list[str]]:
         source, lengths = self._coded(batch, "source")
         # One odd pair can make the ratio huge, so the longest output of training bounds it too.
-        most = (2 * self.spec["growth"] * lengths).minimum(
-            2 * (self.spec["longest_output"] + lengths)
-        )
-        found = self.model[system].search(source, lengths, most, beam)
-        return [[self.spec["outputs"][code] for code in codes] for codes in found]
+        by_ratio = 2 * self.spec["growth"] * lengths
+        max_lengths = by_ratio.minimum(2 * (self.spec["longest_output"] + lengths))
+        outputs = self.model[system].search(source, lengths, max_lengths, beam)
+        return [[self.spec["outputs"][code] for code in codes] for codes in outputs]

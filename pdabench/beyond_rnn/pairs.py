@@ -1,19 +1,32 @@
-"""Reads a user's pairs: from SCAN's files, from TSV or CSV, or from lines of JSON."""
+"""Pairs of sequences for `transduce` and `translate`: SCAN's, and a user's files of them."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+import torch
+
+from pdabench.beyond_rnn.fields import Units
+from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.corpus import lines_in
-from pdabench.beyond_rnn.transduce.config import Units
-from pdabench.beyond_rnn.transduce.pairs import Pair
-from pdabench.config.sections import MAX_LENGTH
+from pdabench.beyond_rnn.items.data import ItemDataModule
+from pdabench.beyond_rnn.words import read_input_lines
+from pdabench.config.sections import MAX_LENGTH, DataConfig
 from pdabench.data import tables
 from pdabench.data.files import refuse_names_of_files
 from pdabench.data.tables import PlacedLine, Row
 from pdabench.errors import InputError, warn
+from pdabench.formal import scan
+from pdabench.models.memory import available_memory
+
+if TYPE_CHECKING:
+    _TokensOrArray = Any
+else:
+    _TokensOrArray = tuple[str, ...] | np.ndarray
 
 WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 """A character of Thai, Lao, Burmese, Khmer, Japanese or Chinese, whose words have no spaces."""
@@ -29,26 +42,90 @@ _OTHER_HEADING = re.compile(
 _LONGEST_WORD_WITHOUT_SPACES = 4
 
 
+@dataclass(frozen=True)
+class Pair:
+    """An input sequence and its output."""
+
+    source: _TokensOrArray
+    """Tokens or their codes, or an array of frames."""
+    target: _TokensOrArray
+    written: bytes = b""
+    """The key of the tokens, once `source` has their codes. Unknown tokens all have one code."""
+    place: str = field(default="", compare=False)
+    """Its file and line, if it was read from one."""
+
+    @property
+    def key(self) -> bytes:
+        is_array = isinstance(self.source, np.ndarray)
+        return self.source.tobytes() if is_array else "\t".join(self.source).encode()
+
+    @property
+    def length(self) -> int:
+        """The number of input tokens, or of the symbols that frames stand for."""
+        return len(self.target if getattr(self.source, "ndim", 1) == 2 else self.source)
+
+    @property
+    def size(self) -> int:
+        return len(self.source) + len(self.target)
+
+    @property
+    def scored(self) -> int:
+        return len(self.target) + 1
+
+    @property
+    def fits_ctc(self) -> bool:
+        """CTC writes at most one symbol a step, and needs a blank between equal ones."""
+        repeats = np.count_nonzero(self.target[1:] == self.target[:-1])
+        return bool(len(self.target) + repeats <= len(self.source))
+
+
+def scan_pairs() -> list[Pair]:
+    return [Pair(tuple(command), tuple(_scan_actions(command))) for command in scan.commands()]
+
+
+def scan_pairs_within(data: DataConfig) -> list[Pair]:
+    """Return SCAN's pairs within `data.min_length` and `data.max_length`."""
+    return splitting.within_lengths(scan_pairs(), data)
+
+
+def _scan_actions(words: Sequence[str]) -> list[str]:
+    """Return the actions that a command of SCAN stands for."""
+    for conjunction in scan.CONJUNCTIONS:
+        if conjunction in words:
+            at = words.index(conjunction)
+            first, second = _scan_actions(words[:at]), _scan_actions(words[at + 1 :])
+            return first + second if conjunction == "and" else second + first
+    if words[-1] in scan.REPEATS:
+        return _scan_actions(words[:-1]) * (2 + scan.REPEATS.index(words[-1]))
+    act = [] if words[0] == "turn" else [f"I_{words[0].upper()}"]
+    turn = [f"I_TURN_{words[-1].upper()}"] if len(words) > 1 else []
+    if "around" in words:
+        return (turn + act) * 4
+    return turn * (2 if "opposite" in words else 1) + act
+
+
 class PairFormat(Protocol):
     """The keys that say how a file of pairs is read."""
 
-    @property
-    def columns(self) -> list[int] | None: ...
-
-    @property
-    def input_units(self) -> Units: ...
-
-    @property
-    def output_units(self) -> Units: ...
+    columns: list[int] | None
+    input_units: Units
+    output_units: Units
 
 
 def read_pairs(files: Iterable[Path], config: PairFormat, task: str = "transduce") -> list[Pair]:
-    pairs = [pair for file in files for pair in pairs_in(list(lines_in(file)), config, task)]
+    """Read pairs from SCAN's files, TSV, CSV or JSON lines. Errors name the keys of `task`."""
+    pairs = [pair for file in files for pair in _pairs_in(list(lines_in(file)), config, task)]
     refuse_whole_sentences_as_words(pairs, config, task)
     return pairs
 
 
-def pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
+def read_pair_inputs(stream: IO[bytes], name: str, config: PairFormat) -> list[Pair]:
+    """Read the inputs of `predict`, as pairs with no output."""
+    rows = rows_of(read_input_lines(stream, name), config.columns)
+    return [Pair(_input_of_cell(cells[0], config, place), ()) for place, cells in rows]
+
+
+def _pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
     pairs, rows = [], rows_of(lines, config.columns)
     width = max((len(cells) for _, cells in rows[:_MOST_TITLES]), default=0)
     hint = f"{task}.columns chooses two columns of text." if width > 2 else ""
@@ -58,15 +135,16 @@ def pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list
         if len(cells) != 2:
             raise InputError(
                 f"{place}: expected an input, a tab and an output, not {len(cells)} "
-                f"column{'s' * (len(cells) > 1)}: {cells[0][:40]!r}"
+                f"column{'s' if len(cells) > 1 else ''}: {cells[0][:40]!r}"
                 + (f". Choose two with {task}.columns, such as 1,2." if len(cells) > 2 else "")
             )
         target = units_of(cells[1], config.output_units, place)
-        pairs.append(Pair(input_of_cell(cells[0], config, place), target, place=place))
+        pairs.append(Pair(_input_of_cell(cells[0], config, place), target, place=place))
     return pairs
 
 
 def refuse_whole_sentences_as_words(pairs: Sequence[Pair], config: PairFormat, task: str) -> None:
+    """Refuse to cut at spaces a side whose language writes none between its words."""
     sides = {"input": config.input_units, "output": config.output_units}
     for side, units in sides.items():
         texts = (pair.source if side == "input" else pair.target for pair in pairs)
@@ -86,10 +164,8 @@ def rows_of(lines: Sequence[PlacedLine], columns: Sequence[int] | None = None) -
     if header:
         columns = columns or _named_columns(header) or _all_but_an_index(header)
     elif (first := next(wide, None)) is not None and _is_header(cells := rows[first][1], columns):
-        rows, columns = (
-            rows[first + 1 :],
-            columns or _named_columns(cells) or _all_but_an_index(cells),
-        )
+        rows = rows[first + 1 :]
+        columns = columns or _named_columns(cells) or _all_but_an_index(cells)
     elif first == 0 and not columns:
         _warn_of_a_header(rows)
     if not columns:
@@ -121,8 +197,8 @@ def _table(lines: Sequence[PlacedLine]) -> tuple[list[str], list[Row]]:
 
 def _cells(line: str) -> list[str]:
     match = _SCAN_LINE.fullmatch(line)
-    given = [cell for cell in match.groups() if cell is not None] if match else line.split("\t")
-    return [tables.unquoted(cell.strip()) for cell in given]
+    cells = [cell for cell in match.groups() if cell is not None] if match else line.split("\t")
+    return [tables.unquoted(cell.strip()) for cell in cells]
 
 
 def _json_record(place: str, text: str) -> dict[str, Any]:
@@ -133,13 +209,9 @@ def _json_record(place: str, text: str) -> dict[str, Any]:
 
 
 def _json_text(value: Any) -> str:
-    return (
-        " ".join(map(str, value))
-        if isinstance(value, list)
-        else ""
-        if value is None
-        else str(value).strip()
-    )
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return "" if value is None else str(value).strip()
 
 
 def _named_columns(header: Sequence[str]) -> list[int] | None:
@@ -179,13 +251,33 @@ def _warn_of_a_header(rows: Sequence[Row]) -> None:
         )
 
 
-def input_of_cell(cell: str, config: PairFormat, place: str) -> tuple[str, ...]:
+def _input_of_cell(cell: str, config: PairFormat, place: str) -> tuple[str, ...]:
     if not cell:
         raise InputError(f"{place}: the input is empty")
     return units_of(cell, config.input_units, place)
 
 
 def units_of(cell: str, units: str, place: str) -> tuple[str, ...]:
+    """Cut a cell into `words` or `characters`."""
     if len(pieces := tuple(cell.split() if units == "words" else cell)) > MAX_LENGTH:
         raise InputError(f"{place}: longer than the limit of {MAX_LENGTH:,} {units}")
     return pieces
+
+
+def check_pairs_fit(data: ItemDataModule, system: str, floats_per_cell: int) -> None:
+    """Refuse the largest training pair if its batch, which is padded to it, exceeds memory.
+
+    It is for a system that keeps `floats_per_cell` numbers for each input beside each output.
+    """
+    train, config = data.splits["train"], data.config
+    pair = max(train, key=lambda pair: len(pair.source) * len(pair.target))
+    cells = min(config.data.batch_size, len(train)) * len(pair.source) * (len(pair.target) + 1)
+    on_gpu = config.trainer.accelerator != "cpu" and torch.cuda.is_available()
+    available, limit = available_memory(on_gpu)
+    if (needed := 4 * floats_per_cell * cells) > available:
+        raise InputError(
+            f"{pair.place or 'data.max_length'}: a pair of {len(pair.source):,} inputs and "
+            f"{len(pair.target):,} outputs is too long for the {system}: its batch needs "
+            f"{needed / 1e9:,.0f} GB, and {limit}. Remove it, leave it out with data.max_length, "
+            "or lower data.batch_size."
+        )
