@@ -44,6 +44,7 @@ def read_arrays(stream: IO[bytes], name: str) -> dict[str, Array]:
 
 
 def _read_within_limit(stream: IO[bytes], name: str) -> bytes:
+    """Read a whole stream, and stop with an error as soon as it passes the limit."""
     content = bytearray()
     while piece := stream.read(1 << 24):
         content += piece

@@ -80,6 +80,7 @@ class Pair:
 
 
 def scan_pairs() -> list[Pair]:
+    """Return each of SCAN's commands with its actions."""
     return [Pair(tuple(command), tuple(_scan_actions(command))) for command in scan.commands()]
 
 
@@ -126,6 +127,7 @@ def read_pair_inputs(stream: IO[bytes], name: str, config: PairFormat) -> list[P
 
 
 def _pairs_in(lines: Sequence[PlacedLine], config: PairFormat, task: str) -> list[Pair]:
+    """Read the pairs in one file's lines."""
     pairs, rows = [], rows_of(lines, config.columns)
     width = max((len(cells) for _, cells in rows[:_MOST_TITLES]), default=0)
     hint = f"{task}.columns chooses two columns of text." if width > 2 else ""
@@ -252,6 +254,7 @@ def _warn_of_a_header(rows: Sequence[Row]) -> None:
 
 
 def _input_of_cell(cell: str, config: PairFormat, place: str) -> tuple[str, ...]:
+    """Cut an input into its units, and refuse an empty one."""
     if not cell:
         raise InputError(f"{place}: the input is empty")
     return units_of(cell, config.input_units, place)

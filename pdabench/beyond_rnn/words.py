@@ -131,7 +131,7 @@ class Words(nn.Module):
         self._vocabulary = Vocabulary(counts, first=1, unknown=_UNKNOWN)
         self._letters = Vocabulary(spec["characters"], _FIRST_CHARACTER, _UNKNOWN)
         probabilities = [0.0, *(word_dropout / (word_dropout + count) for count in counts.values())]
-        self.register_buffer("_chances", torch.tensor(probabilities), persistent=False)
+        self.register_buffer("_drop_probabilities", torch.tensor(probabilities), persistent=False)
         self.embedding = nn.Embedding(len(probabilities), width)
         nn.init.normal_(self.embedding.weight, std=0.1)
         self.characters = nn.Embedding(len(self._letters) + _FIRST_CHARACTER, quarter)

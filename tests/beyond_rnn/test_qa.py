@@ -77,7 +77,7 @@ def test_the_memory_network_finds_the_latest_fact_and_shows_it(cli):
     typed = re.sub(r"\t.*", "", text)
     records = map(json.loads, cli("predict", "run", "--json", stdin=typed).out.splitlines())
     said = [(record["memory_network"], record["facts"]) for record in records]
-    assert sum(answer == right for answer, right in zip(said, expected, strict=True)) > 0.8 * len(
+    assert sum(guess == right for guess, right in zip(said, expected, strict=True)) > 0.8 * len(
         said
     )
 

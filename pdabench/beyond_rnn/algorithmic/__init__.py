@@ -1,1 +1,1 @@
-"""Private. `task: algorithmic`: copying, recall, sorting, arithmetic and text."""
+"""`task: algorithmic`: copying, recall, sorting, arithmetic and text."""

@@ -50,6 +50,7 @@ def item_losses(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def best_outputs(logits: Tensor, of_classes: bool) -> Tensor:
+    """Return the likeliest classes (batch, time), or the likeliest bits (batch, time, bits)."""
     return logits.argmax(-1) if of_classes else (logits > 0).long()
 
 
@@ -65,6 +66,8 @@ def sums_of(logits: Tensor, batch: ItemBatch) -> Sums:
 
 
 class AlgorithmicDataModule(ItemDataModule):
+    """Draws new training examples for each epoch, or cuts a text into pieces."""
+
     kept_properties = (*ItemDataModule.kept_properties, "_texts")
 
     @property

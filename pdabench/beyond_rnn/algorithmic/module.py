@@ -45,6 +45,8 @@ def _input_size(problem: Problem) -> int:
 
 
 class AlgorithmicModule(ItemModule):
+    """Trains the configured backbone to give a problem's answers, step by step."""
+
     @cached_property
     def problem(self) -> Problem:
         return problem_of(self.config.algorithmic, self.spec)

@@ -20,15 +20,19 @@ UNSCORED = -1
 _VECTORS_IN_AN_ITEM = 3
 _SHARE_SORTED = 16 / 20
 
+# The marks of the problems over symbols.
 _BLANK, _END = "_", "."
 
 MAX_CHARACTERS = 30_000
 _OPENING_CHARACTERS = 10_000
+# The first two codes of a text's alphabet.
 _START, _UNKNOWN = 0, 1
 
 
 @dataclass(frozen=True)
 class SequenceExample:
+    """The inputs and targets of one example. `scored` counts the targets that are asked for."""
+
     inputs: Array
     """(time) tokens, or (time, channels) numbers."""
     targets: Array
@@ -363,6 +367,7 @@ _GENERATED_PROBLEMS: dict[str, type[Problem]] = {
 
 
 def problem_of(config: AlgorithmicConfig, spec: Mapping[str, Any]) -> Problem:
+    """Return the configured problem. Only a text needs `spec`, for its alphabet."""
     if config.problem == "text":
         return Text(config, spec["characters"])
     return _GENERATED_PROBLEMS[config.problem](config)

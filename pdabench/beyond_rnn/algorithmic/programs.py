@@ -64,6 +64,7 @@ def run(program: str) -> int:
 
 
 def _execute(statement: ast.stmt, variables: dict[str, int]) -> None:
+    """Apply an assignment or a loop to `variables`. Raise SyntaxError for anything else."""
     match statement:
         case ast.Assign([ast.Name(name)], value):
             variables[name] = _evaluate(value, variables)
@@ -79,6 +80,7 @@ def _execute(statement: ast.stmt, variables: dict[str, int]) -> None:
 
 
 def _evaluate(node: ast.expr, variables: dict[str, int]) -> int:
+    """Return an expression's value. Raise SyntaxError if it is outside the language."""
     match node:
         case ast.Constant(int(number)):
             return number

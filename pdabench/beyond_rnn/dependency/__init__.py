@@ -1,1 +1,1 @@
-"""Private. `task: dependency`: Dyer et al.'s Stack LSTM parser, on CoNLL-U."""
+"""`task: dependency`: Dyer et al.'s Stack LSTM parser, on CoNLL-U."""

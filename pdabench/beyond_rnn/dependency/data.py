@@ -125,6 +125,7 @@ def to_conllu(sentence: ParsedSentence, heads: Sequence[int], relations: Sequenc
 
 
 def _cells(place: str, text: str) -> list[str]:
+    """Split a line into the ten columns of CoNLL-U."""
     cells = [cell.strip(" ") for cell in text.strip(" \t").split("\t")]
     if len(cells) != len(DEFAULT_FIELDS):
         raise InputError(
@@ -171,6 +172,8 @@ def attachment_sums(batch: ItemBatch, trees: Iterable[Arcs]) -> Sums:
 
 
 class DependencyDataModule(CorpusDataModule):
+    """Reads a treebank. Its baseline attaches each word to a neighbour."""
+
     item_type = ParsedSentence
     needs = "a treebank in CoNLL-U"
 

@@ -206,6 +206,8 @@ class _Parser(ArcStandard, TransitionSystem):
 
 
 class DependencyModule(ItemModule):
+    """Trains the parser on the oracle's moves, and scores its greedy parses."""
+
     def build_system(self, system: str, width: int) -> nn.Module:
         return StackLSTMParser(self.spec, self.config.dependency, width, self.settings.layers)
 

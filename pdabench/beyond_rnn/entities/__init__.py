@@ -1,1 +1,1 @@
-"""Private. `task: entities`: Lample et al.'s two taggers of named entities."""
+"""`task: entities`: Lample et al.'s two taggers of named entities."""

@@ -32,6 +32,8 @@ SCORES = {
 
 
 class Entity(NamedTuple):
+    """A span of words, counted from 0, with its type."""
+
     start: int
     end: int
     """The place after its last word."""
@@ -102,6 +104,8 @@ def check_scheme(sentences: Sequence[Sequence[tuple[str, str]]]) -> None:
 
 @dataclass(frozen=True)
 class TaggedSentence(Sentence):
+    """A sentence with its entities, and any pretrained vectors (words, size)."""
+
     words: tuple[str, ...]
     entities: Sequence[Entity] = ()
     vectors: Array | None = field(default=None, compare=False)
@@ -195,6 +199,8 @@ def entity_sums(batch: ItemBatch, predicted: Iterable[Sequence[Entity]]) -> Sums
 
 
 class EntitiesDataModule(CorpusDataModule):
+    """Reads tagged sentences. Its baseline looks up the entities of training."""
+
     item_type = TaggedSentence
     needs = "sentences in CoNLL's columns"
 

@@ -166,6 +166,7 @@ class CRFTagger(Tagger):
 
 
 def _may_follow(before: str, tag: str) -> bool:
+    """Return whether BIOES allows `tag` directly after the tag `before`."""
     if before[0] in "BI":
         return tag[0] in "IE" and tag[1:] == before[1:]
     return tag[0] not in "IE"
@@ -274,6 +275,8 @@ class _Parser(TransitionSystem):
 
 
 class EntitiesModule(ItemModule):
+    """Trains each tagger, and scores the whole entities that it predicts."""
+
     def build_system(self, system: str, width: int) -> nn.Module:
         tagger = CRFTagger if system == "crf" else Chunker
         return tagger(self.spec, self.config.entities, width, self.settings.layers)

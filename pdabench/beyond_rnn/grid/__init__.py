@@ -1,1 +1,1 @@
-"""Private. `task: grid`: Graves et al.'s multi-dimensional RNN and LSTM, beside a small CNN."""
+"""`task: grid`: Graves et al.'s multi-dimensional RNN and LSTM, beside a small CNN."""

@@ -33,6 +33,7 @@ def targets_of(batch: ItemBatch, spec: Mapping[str, Any]) -> Tensor:
 
 
 def warped_batch(batch: ItemBatch, config: Config) -> ItemBatch:
+    """Return the batch with each image elastically deformed."""
     items = [images.warped(image, config.grid.warp, config.data_seed) for image in batch.items]
     return ItemBatch(items, batch.device)
 
@@ -43,6 +44,8 @@ def sum_by_image(values: Tensor) -> Tensor:
 
 
 class GridDataModule(ItemDataModule):
+    """Reads or generates images. Its baseline always gives the commonest class."""
+
     item_type = Image
 
     def _read(self, config: Config) -> dict[str, list[Image]]:

@@ -38,6 +38,8 @@ _MOST_CHANNELS = 4
 
 @dataclass(frozen=True)
 class Image:
+    """An image with its label or its mask."""
+
     pixels: Array
     """(*sides, channels)"""
     label: Any = None

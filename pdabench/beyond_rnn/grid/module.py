@@ -196,6 +196,8 @@ class CNN(nn.Module):
 
 
 class GridModule(ItemModule):
+    """Trains each network to classify or segment, and also tests it on warped images."""
+
     def build_system(self, system: str, width: int) -> nn.Module:
         sizes = self.spec["shape"][-1], len(self.spec["classes"])
         return (Scanner if system == "mdrnn" else CNN)(self.config, *sizes, width)

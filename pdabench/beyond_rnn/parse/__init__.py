@@ -1,1 +1,1 @@
-"""Private. `task: parse`: Dyer et al.'s recurrent neural network grammars."""
+"""`task: parse`: Dyer et al.'s recurrent neural network grammars."""

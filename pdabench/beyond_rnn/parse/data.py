@@ -19,8 +19,7 @@ from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import ItemBatch
 from pdabench.beyond_rnn.items.corpus import commonest
 from pdabench.beyond_rnn.items.data import ItemDataModule
-from pdabench.beyond_rnn.parse import trees
-from pdabench.beyond_rnn.parse.trees import Tree, read_trees
+from pdabench.beyond_rnn.parse.trees import Tree, actions_of, is_tagged, read_trees, without_tags
 from pdabench.beyond_rnn.words import Vocabulary, words_by_line
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
@@ -35,11 +34,9 @@ from pdabench.metrics.ratios import Sums
 from pdabench.util.grouping import grouped_by
 from pdabench.util.text import read_document, read_lines
 
-_TRIES = 10_000
-
-_MOST_PASSES = 20
-
 _UNKNOWN = 0
+_MOST_REJECTIONS = 10_000
+_MOST_CLUSTERING_PASSES = 20
 _DRAWS_THAT_SHOW_TAGS = 2_000
 _DRAWS_THAT_LIST = 20_000
 _FEW_TREES = 3
@@ -94,7 +91,7 @@ class PCFG:
             kept = tuple(child for child in children if child is not None)
             return Tree(symbol.text, kept) if kept else None
 
-        for _ in range(_TRIES):
+        for _ in range(_MOST_REJECTIONS):
             try:
                 words = 0
                 tree = expand(self._start, deepest)
@@ -103,8 +100,8 @@ class PCFG:
             if words >= shortest and isinstance(tree, Tree):
                 return tree
         raise InputError(
-            f"data.min_length and data.max_length: {_TRIES:,} draws from {self._name} gave no "
-            f"sentence of {shortest} to {longest} words"
+            f"data.min_length and data.max_length: {_MOST_REJECTIONS:,} draws from {self._name} "
+            f"gave no sentence of {shortest} to {longest} words"
         )
 
 
@@ -130,7 +127,7 @@ def brown_clusters(sentences: Sequence[Array], words: int, count: int) -> list[i
         counts[classes[word]] -= repeats[word]
         return counts
 
-    for _ in range(_MOST_PASSES):
+    for _ in range(_MOST_CLUSTERING_PASSES):
         before = classes.copy()
         for word in order[frequencies[order] > 0]:
             word_counts = (neighbours(following, word), neighbours(preceding, word), repeats[word])
@@ -173,13 +170,13 @@ class TreeExample:
     """A sentence with its tree. `words` and `actions` are their codes, once it is encoded."""
 
     text: tuple[str, ...]
-    tree: trees.Tree = trees.Tree("", ())  # noqa: RUF009 - a tuple
+    tree: Tree = Tree("", ())  # noqa: RUF009 - a tuple
     place: str = "data.file"
     words: Any = None
     actions: Any = ()
 
     @classmethod
-    def of(cls, tree: trees.Tree, place: str = "data.file") -> "TreeExample":
+    def of(cls, tree: Tree, place: str = "data.file") -> "TreeExample":
         return cls(tuple(tree.words()), tree, place)
 
     @property
@@ -201,6 +198,8 @@ class TreeExample:
 
 
 class ParseDataModule(ItemDataModule):
+    """Reads or samples trees, and encodes them as actions. Its baseline is a unigram model."""
+
     item_type = TreeExample
     kept_properties = (*ItemDataModule.kept_properties, "_tagging")
 
@@ -235,7 +234,7 @@ class ParseDataModule(ItemDataModule):
             sample = [sampler() for _ in range(_DRAWS_THAT_SHOW_TAGS)]
         else:
             return choice == "drop", ""
-        untagged = [sentence for sentence in sample if not trees.is_tagged(sentence.tree)]
+        untagged = [sentence for sentence in sample if not is_tagged(sentence.tree)]
         if choice != "auto" or len(untagged) in (0, len(sample)):
             return choice == "drop" or (choice == "auto" and not untagged), ""
         drops = (
@@ -250,9 +249,9 @@ class ParseDataModule(ItemDataModule):
     def cautions(self) -> Notes:
         return super().cautions() | ({"tags": self._tagging[1]} if self._tagging[1] else {})
 
-    def _parsed_tree(self, sentence: TreeExample) -> trees.Tree:
+    def _parsed_tree(self, sentence: TreeExample) -> Tree:
         """Return the tree that the parsers learn, which may lack the part-of-speech tags."""
-        return trees.without_tags(sentence.tree) if self._tagging[0] else sentence.tree
+        return without_tags(sentence.tree) if self._tagging[0] else sentence.tree
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -287,7 +286,7 @@ class ParseDataModule(ItemDataModule):
                 raise InputError(
                     f"{sentence.place}: a tree is deeper than parse.max_open, {max_open}"
                 )
-            actions = np.array(trees.actions_of(tree, labels))
+            actions = np.array(actions_of(tree, labels))
             words = self._vocabulary.array(sentence.text)
             encoded.append(replace(sentence, words=words, actions=actions))
         return encoded
@@ -347,6 +346,7 @@ class ParseDataModule(ItemDataModule):
 
 
 def _read_treebanks(files: Sequence[Path]) -> list[TreeExample]:
+    """Read the files' trees. If one fails among files of mixed suffixes, suggest a pattern."""
     sentences = []
     for file in files:
         try:
@@ -378,6 +378,7 @@ def _drawn_splits(grammar: PCFG, config: Config) -> dict[str, list[TreeExample]]
 
 
 def _sampler(grammar: PCFG, config: Config, rng: np.random.Generator) -> Callable[[], TreeExample]:
+    """Return a function that samples a tree within the config's lengths."""
     lengths = config.data.min_length or 1, config.data.max_length or MAX_LENGTH
     return lambda: TreeExample.of(grammar.draw(*lengths, config.parse.max_open, rng))
 

@@ -6,9 +6,20 @@ from torch import Tensor, nn
 from pdabench.beyond_rnn.encoder_decoder import AttentionDecoder
 from pdabench.beyond_rnn.items.batches import ITEMS, LOSS, SCORED, ItemBatch
 from pdabench.beyond_rnn.items.module import ItemModule
-from pdabench.beyond_rnn.parse import trees
-from pdabench.beyond_rnn.parse.networks import NO_ACTION, RNNG, LanguageModel, importance_sample
-from pdabench.beyond_rnn.parse.trees import linear_classes, linearised, repaired
+from pdabench.beyond_rnn.parse.networks import (
+    NO_ACTION,
+    RNNG,
+    LanguageModel,
+    importance_sample,
+    without_padding,
+)
+from pdabench.beyond_rnn.parse.trees import (
+    brackets_of,
+    linear_classes,
+    linearised,
+    repaired,
+    tree_of,
+)
 from pdabench.metrics.ratios import Ratio, Sums
 from pdabench.runs.result import Record
 
@@ -17,6 +28,8 @@ _MOST_SYMBOLS_A_WORD = 10
 
 
 class ParseModule(ItemModule):
+    """Trains each parser and the language model, and scores brackets and perplexity."""
+
     def build_system(self, system: str, width: int) -> nn.Module:
         config, classes = self.config, self.spec["classes"]
         if system == "lstm":
@@ -41,8 +54,8 @@ class ParseModule(ItemModule):
             "discriminative": parsing,
             "generative": parsing | modelling,
             "lstm": modelling,
+            "seq2seq": parsing | {"malformed": Ratio("malformed", ITEMS)},
         }
-        by_system["seq2seq"] = parsing | {"malformed": Ratio("malformed", ITEMS)}
         return {f"{system}_{name}": ratio for name, ratio in by_system[system].items()}
 
     def sums(self, batch: ItemBatch, system: str, is_test: bool) -> Sums:
@@ -57,9 +70,9 @@ class ParseModule(ItemModule):
         else:
             log_probs, parses = self._parse(batch, system)
             sums["surprisal"] = -log_probs
-        brackets = list(map(trees.brackets_of, parses))
+        brackets = list(map(brackets_of, parses))
         golds = [sentence.actions.tolist() for sentence in batch.items]
-        pairs = list(zip(brackets, map(trees.brackets_of, golds), strict=True))
+        pairs = list(zip(brackets, map(brackets_of, golds), strict=True))
         return sums | {
             "matched": batch.tensor([(predicted & gold).total() for predicted, gold in pairs]),
             "brackets": batch.tensor(
@@ -79,9 +92,7 @@ class ParseModule(ItemModule):
                 self.model[system], proposer, *inputs, config.samples, config.flattening
             )
         actions, log_probs = proposer.parse(*inputs)
-        return log_probs, [
-            [action for action in row if action != NO_ACTION] for row in actions.tolist()
-        ]
+        return log_probs, list(map(without_padding, actions.tolist()))
 
     def _translate(self, batch: ItemBatch, beam: int) -> tuple[list[list[int]], list[bool]]:
         """Return each sentence's actions, and whether they had to be repaired."""
@@ -110,6 +121,6 @@ class ParseModule(ItemModule):
                 {"generative_log_p": log_p} if is_generative else {} for log_p in log_probs.tolist()
             ]
         return [
-            {system: str(trees.tree_of(parse, list(sentence.text), self.spec["labels"])), **extra}
+            {system: str(tree_of(parse, list(sentence.text), self.spec["labels"])), **extra}
             for sentence, parse, extra in zip(batch.items, parses, extras, strict=True)
         ]

@@ -269,6 +269,10 @@ class _Parser:
         self.done = self.done | (reduces & (self._open == 0))
 
 
+def without_padding(actions: Sequence[int]) -> list[int]:
+    return [action for action in actions if action != NO_ACTION]
+
+
 def importance_sample(
     generative: RNNG,
     proposer: RNNG,
@@ -298,4 +302,4 @@ def importance_sample(
         ):
             best[row] = max(best[row], (score, tree))
     estimates = torch.cat(weights).view(-1, samples).logsumexp(1) - math.log(samples)
-    return estimates, [[action for action in tree if action != NO_ACTION] for _, tree in best]
+    return estimates, [without_padding(tree) for _, tree in best]

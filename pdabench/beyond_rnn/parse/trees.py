@@ -30,6 +30,8 @@ _PHRASE = re.compile(r"S|SBAR|SBARQ|SQ|SINV|(WH|W)?(NP|PP|ADVP|ADJP)|VP|IP|CP|QP
 
 
 class Tree(NamedTuple):
+    """A constituent, whose children are constituents or words."""
+
     label: str
     children: tuple["Tree | str", ...]
 
@@ -55,6 +57,7 @@ class Tree(NamedTuple):
 
 
 def _escaped(word: str) -> str:
+    """Spell a word so that it can stand in a bracketed tree."""
     return word.replace("(", "-LRB-").replace(")", "-RRB-").replace(" ", "_")
 
 
@@ -193,6 +196,7 @@ def read_trees(text: str, name: str) -> list[tuple[str, Tree]]:
 
 
 def _parse_brackets(text: str, name: str, tokens: re.Pattern[str]) -> Iterator[tuple[str, Tree]]:
+    """Yield each tree of the text with its file and line. `tokens` splits a line."""
     opened: list[_OpenNode] = []
     for number, line in enumerate(text.split("\n"), start=1):
         if not opened and line.lstrip().startswith(_BETWEEN_TREES):

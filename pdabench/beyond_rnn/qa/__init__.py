@@ -1,1 +1,1 @@
-"""Private. `task: qa`: Memory Networks and an LSTM reader, on bAbI's stories."""
+"""`task: qa`: Memory Networks and an LSTM reader, on bAbI's stories."""

@@ -31,6 +31,8 @@ class Statement:
 
 @dataclass(frozen=True)
 class Question:
+    """A question, with all the facts of its story that come before it."""
+
     facts: tuple[Statement, ...]
     asked: Statement
     answer: str
@@ -111,6 +113,8 @@ def _stories(lines: Iterable[PlacedLine]) -> Iterator[list[PlacedLine]]:
 
 
 class QADataModule(CorpusDataModule):
+    """Reads bAbI's stories. Its baseline always gives the commonest answer."""
+
     item_type = Question
     needs = "stories in bAbI's format"
 

@@ -26,6 +26,8 @@ _GAP_PROBABILITY = 0.1
 
 
 class Stories(NamedTuple):
+    """A batch of questions with their facts, as padded codes of words."""
+
     facts: Tensor
     """(batch, facts, words), oldest first."""
     counts: Tensor
@@ -42,6 +44,7 @@ class Answers(NamedTuple):
 
 
 def _embedding(words: int, width: int) -> nn.Embedding:
+    """Return an embedding with small initial weights, which maps padding to zeros."""
     embedding = nn.Embedding(words, width, padding_idx=PADDING)
     with torch.no_grad():
         embedding.weight *= _INITIAL_SCALE
@@ -192,6 +195,8 @@ class Reader(nn.Module):
 
 
 class QAModule(ItemModule):
+    """Trains each system to choose among the answers of training."""
+
     def build_system(self, system: str, width: int) -> nn.Module:
         spec, config = self.spec, self.config.qa
         sizes = FIRST_WORD + len(spec["words"]), len(spec["answers"]), width

@@ -1,1 +1,1 @@
-"""Private. `task: transduce`: Graves's RNN transducer, beside CTC and its prediction network."""
+"""`task: transduce`: Graves's RNN transducer, beside CTC and its prediction network."""

@@ -50,6 +50,8 @@ def noisy_frames(config: Config, split: str) -> list[Pair]:
 
 
 class TransduceDataModule(ItemDataModule):
+    """Serves noisy frames, SCAN's commands or a user's pairs, as codes."""
+
     item_type = Pair
 
     @property

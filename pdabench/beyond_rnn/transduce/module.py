@@ -271,6 +271,8 @@ def _without_blanks(classes: Tensor) -> list[list[int]]:
 
 
 class TransduceModule(ItemModule):
+    """Trains the transducer, CTC and the prediction network, and scores their edit distances."""
+
     @property
     def _features(self) -> int:
         return EMBEDDING if self.spec["inputs"] else FRAME_SIZE

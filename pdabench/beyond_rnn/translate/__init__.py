@@ -1,1 +1,1 @@
-"""Private. `task: translate`: an encoder-decoder with attention, and a 3D Grid LSTM."""
+"""`task: translate`: an encoder-decoder with attention, and a 3D Grid LSTM."""

@@ -122,6 +122,7 @@ def _only_in(words: list[str], others: list[str]) -> set[str]:
 
 
 def _bleu(sums: Mapping[str, float]) -> float:
+    """Return the corpus BLEU from the summed counts of n-grams and words."""
     *ngrams, written, reference = (round(sums[name]) for name in _COUNTS)
     matched, totals = ngrams[: len(_ORDERS)], ngrams[len(_ORDERS) :]
     return BLEU.compute_bleu(matched, totals, written, reference, smooth_method="exp").score
@@ -172,6 +173,8 @@ class Scorer:
 
 
 class TranslateDataModule(CorpusDataModule):
+    """Serves a user's pairs or SCAN's. Its baseline always gives the commonest output."""
+
     item_type = Pair
 
     def read(self, paths: Sequence[Path]) -> list[Pair]:

@@ -122,6 +122,8 @@ class GridDecoder(Decoder):
 
 
 class TranslateModule(ItemModule):
+    """Trains each decoder, and scores the outputs of its search."""
+
     def build_system(self, system: str, width: int) -> nn.Module:
         decoder = AttentionDecoder if system == "attention" else GridDecoder
         sizes = len(self.spec["inputs"]), len(self.spec["outputs"])
