@@ -51,8 +51,9 @@ def test_a_task_in_one_file_is_fitted_resumed_tested_swept_and_reported(tmp_path
 
 def test_nothing_outside_a_task_branches_on_its_name():
     names = "|".join(TASKS)
-    comparison = re.compile(
-        rf"""task\W{{0,2}} (==|!=|in|not in) \(?["']({names})["']|config\.({names})\b"""
-    )
+    by_name = rf"""task\W{{0,2}} (==|!=|in|not in) \(?["']({names})["']"""
+    # `pdabench.config.oracle` is a module, and not a task's section of a config.
+    by_section = rf"(?<!pdabench\.)config\.({names})\b"
+    comparison = re.compile(f"{by_name}|{by_section}")
     paths = [path for path in ROOT.glob("pdabench/**/*.py") if path.parent.name not in TASKS]
     assert len(paths) > 100 and not [path for path in paths if comparison.search(path.read_text())]
