@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pdabench.config.resolve import resolve_model
 from pdabench.models.building import backbone_maker
-from pdabench.training.memory import keep_freed_memory
+from pdabench.training.fit import keep_freed_memory
 
 STRINGS, LENGTH, WIDTH = 64, 64, 32
 NAMES = ("deltanet", "mamba2", "slstm", "mlstm", "stack_attention")

@@ -1,4 +1,7 @@
-"""The LightningDataModule that each task's own derives from."""
+"""`TaskDataModule`, the LightningDataModule that the data of every task derives from.
+
+It also keeps the examples that a model was trained on out of its test.
+"""
 
 import copy
 import pkgutil
@@ -7,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import torch
@@ -15,12 +18,10 @@ from lightning.pytorch import LightningDataModule
 
 from pdabench.config.identity import digest
 from pdabench.config.schema import Config
-from pdabench.data.batching import BatchPlan, Request
-from pdabench.data.leaks import leaked
-from pdabench.data.loader import Loader
+from pdabench.data.batching import BatchPlan, Loader, Request
 from pdabench.data.split_names import NAMES
 from pdabench.data.splitting import overlap_note
-from pdabench.errors import Notes, warn
+from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.strings import Array
 
 TRAINING_STREAM = 1
@@ -30,20 +31,18 @@ TRAINING_STREAM = 1
 class TaskDataModule(LightningDataModule, ABC):
     """A task's three splits. It serves the batches that the Trainer's module needs.
 
-    Without a Trainer, a loader serves `phase`, by default the config's first.
+    Without a Trainer, a loader serves `phase`, by default the config's first. The splits are made
+    on first use, and are never edited: `variant` gives a DataModule with other ones.
     """
-
-    shared_properties: ClassVar[tuple[str, ...]] = ("own_splits", "spec")
-    """The cached properties that depend on the data's source alone, which a `variant` shares."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
         self.seen_elsewhere: Array = np.zeros(0, np.uint64)
         """The hashes of the inputs that the model was trained on before it met this data. The test
-        leaves them out. Set it before use."""
+        leaves them out. It and `other_test` are read once, when the splits are first used."""
         self.other_test: Config | None = None
-        """The config of other data, to take the place of the test split. Set it before use."""
+        """The config of other data, to take the place of the test split."""
         self.is_redrawn = False
         """Whether it stands for a stored run's data, whose seed gave other examples."""
         self.phase_index = 0
@@ -51,7 +50,6 @@ class TaskDataModule(LightningDataModule, ABC):
         self.epoch_tokens: list[int] = []
         """The real tokens in each batch of this epoch, over all devices."""
         self._has_warned = False
-        self._left_out: Notes = {}
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
@@ -79,7 +77,7 @@ class TaskDataModule(LightningDataModule, ABC):
 
     @abstractmethod
     def to_arrays(self) -> dict[str, Array]:
-        """Return the data's own splits as named arrays, for a run to keep."""
+        """Return the source's splits as named arrays, for a run to keep."""
 
     @abstractmethod
     def restore(self, arrays: Mapping[str, Array]) -> None:
@@ -88,7 +86,7 @@ class TaskDataModule(LightningDataModule, ABC):
     @property
     @abstractmethod
     def contents_digest(self) -> str:
-        """A digest of the data's own splits that also covers their labels."""
+        """A digest of the source's splits that also covers their labels."""
 
     @abstractmethod
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[Any]:
@@ -98,16 +96,41 @@ class TaskDataModule(LightningDataModule, ABC):
 
     @property
     def fingerprint(self) -> str:
+        """A digest of the inputs of the three splits that are served."""
         return digest([self.record[split]["fingerprint"] for split in NAMES])
 
-    def variant(self, config: Config) -> Self:
-        """Return the same data under a config that batches or limits it otherwise."""
+    def variant(
+        self,
+        config: Config,
+        *,
+        other_test: Config | None = None,
+        seen_elsewhere: Array | None = None,
+    ) -> Self:
+        """Return a DataModule with the same source, and leave this one as it is.
+
+        Args:
+            config: It may batch or limit the splits otherwise.
+            other_test: The config of other data, to take the place of the test split.
+            seen_elsewhere: The hashes of the inputs that the test leaves out.
+        """
         variant = copy.copy(self)
-        vars(variant).update({name: getattr(self, name) for name in self.shared_properties})
+        for name in self._shared_properties():
+            setattr(variant, name, getattr(self, name))
         variant.config = config
+        variant.other_test = other_test or self.other_test
+        if seen_elsewhere is not None:
+            variant.seen_elsewhere = seen_elsewhere
         return variant
 
+    def restore_spec(self, spec: dict[str, Any]) -> None:
+        """Take the spec from a stored run, and not from the source."""
+        self.spec = spec
+
     # What a task may define
+
+    def _shared_properties(self) -> tuple[str, ...]:
+        """Name the cached properties that depend on the source alone, which a `variant` shares."""
+        return ("own_splits", "spec")
 
     def check_source(self) -> None:
         """Refuse data that cannot be made, if possible at less cost than making it."""
@@ -127,9 +150,8 @@ class TaskDataModule(LightningDataModule, ABC):
 
     def cautions(self) -> Notes:
         """Return what is wrong with the data. Each is a warning, and a note on the scores."""
-        # This makes the splits, and so finds what they leave out.
         overlaps = _overlap_notes(self, ("train", "val"))
-        return self._left_out | (overlaps if self.config.data.splits == "disjoint" else {})
+        return overlaps if self.config.data.splits == "disjoint" else {}
 
     def notes(self) -> Notes:
         """Return all that a reader of the scores must know of the data."""
@@ -158,20 +180,20 @@ class TaskDataModule(LightningDataModule, ABC):
 
         They serve the phase of the Trainer's module, or without a Trainer `phase`.
         """
-        usual, epochs = self.batches(self._request("train", self._objectives(phase))), count()
+        training, epochs = self.batches(self._request("train", self._objectives(phase))), count()
 
-        def one_epoch() -> Iterator[Any]:
+        def epoch_batches() -> Iterator[Any]:
             epoch = self.trainer.current_epoch if self.trainer else next(epochs)
             stream = (TRAINING_STREAM, self.phase_index, epoch)
             rng = np.random.default_rng((self.config.data_seed, *stream))
-            batches = self.redrawn(usual, epoch, rng)
+            batches = self.redrawn(training, epoch, rng)
             if self.config.data_seed != self.config.seed:
                 rng = np.random.default_rng((self.config.seed, *stream))
             plan = batches.plan_epoch(rng)
             self.epoch_tokens = [int(batches.tokens[rows].sum()) for rows in plan]
             return batches.training(plan, self._device())
 
-        return Loader(len(usual), one_epoch)
+        return Loader(len(training), epoch_batches)
 
     def val_dataloader(self, phase: str | None = None) -> Loader:
         """Return batches of the validation split, with each example once."""
@@ -181,12 +203,18 @@ class TaskDataModule(LightningDataModule, ABC):
 
     def test_dataloader(self, phase: str | None = None) -> Loader:
         """Return batches with each test example once, but for any that the model was trained on."""
-        data, objectives = _for_the_model(self), self._objectives(phase, "tested_objectives")
-        first, *others = (data.batches(self._request(*p)) for p in data.test_passes(objectives))
-        if self.trainer is None or not hasattr(self.trainer.lightning_module, "batch_checks"):
-            first = data.batches(self._request("test", objectives))
-            others = [plan for plan in others if plan.request.split != "test"]
-        return self._evaluation(replace(first, further_passes=tuple(others)))
+        # A user's own LightningModule has no checks, and scores no further passes.
+        checks = getattr(self.trainer and self.trainer.lightning_module, "checks", None)
+        trained_on = getattr(checks, "trained_on", None)
+        data = self if trained_on is None else _without_leaks(self, trained_on)
+        objectives = self._objectives(phase, "tested_objectives")
+        plans = [
+            data.batches(self._request(*test_pass)) for test_pass in data.test_passes(objectives)
+        ]
+        if trained_on is None:
+            other_splits = [plan for plan in plans if plan.request.split != "test"]
+            plans = [data.batches(self._request("test", objectives)), *other_splits]
+        return self._evaluation(replace(plans[0], further_passes=tuple(plans[1:])))
 
     def predict_dataloader(self, phase: str | None = None) -> Loader:
         """Return batches of the test split in its own order."""
@@ -200,17 +228,21 @@ class TaskDataModule(LightningDataModule, ABC):
         return batch
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the splits. A spawned process makes them again, from the cache."""
-        made = {n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)}
-        return {name: value for name, value in vars(self).items() if name not in made}
+        """Leave out the cached properties, which a copy or a spawned process makes again."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
     def _evaluation(self, plan: BatchPlan) -> Loader:
         return Loader(len(plan.plan_evaluation()), lambda: plan.evaluation(self._device()))
 
     def _objectives(self, phase: str | None, attribute: str = "objectives") -> tuple[str, ...]:
+        """Return the objectives of `phase`, or else this attribute of the Trainer's module."""
         module = self.trainer.lightning_module if self.trainer and phase is None else None
-        usual = self.config.definition.objectives(phase or self.config.phases[0])
-        return getattr(module, attribute, usual)
+        of_config = self.config.definition.objectives(phase or self.config.phases[0])
+        return getattr(module, attribute, of_config)
 
     def _request(self, split: str, objectives: tuple[str, ...]) -> Request:
         if self.trainer is None:
@@ -233,18 +265,44 @@ def _overlap_notes(data: TaskDataModule, splits: Sequence[str]) -> Notes:
     }
 
 
-def _for_the_model(data: TaskDataModule) -> TaskDataModule:
-    """Return the data without the test examples that its Trainer's module was trained on."""
-    checks = getattr(data.trainer and data.trainer.lightning_module, "batch_checks", None)
-    if checks is None or data.config.data.splits == "overlapping":
+def _without_leaks(data: TaskDataModule, trained_on: Array) -> TaskDataModule:
+    """Return the data without the test examples whose hashes are in `trained_on`."""
+    if data.config.data.splits == "overlapping":
         return data
-    if not len(leaked(data.input_hashes("test"), checks.trained_on, data.input_hashes("train"))):
+    if not len(leaked(data.input_hashes("test"), trained_on, data.input_hashes("train"))):
         return data
-    unseen = data.variant(data.config)
-    unseen.seen_elsewhere = np.union1d(data.seen_elsewhere, checks.trained_on)
+    unseen = data.variant(data.config, seen_elsewhere=np.union1d(data.seen_elsewhere, trained_on))
     warn(unseen.cautions()["seen_elsewhere"])
     return unseen
 
 
 def data_module_of(config: Config) -> TaskDataModule:
+    """Build the LightningDataModule of the config's task."""
     return pkgutil.resolve_name(config.definition.data_module).from_config(config)
+
+
+def unseen_rows(test: Array, train: Array, seen_elsewhere: Array) -> tuple[Array, Notes]:
+    """Mark the test examples that may be scored, and return a note if any may not.
+
+    All three arguments are hashes: of this data's splits, and of what the model met in other data.
+    """
+    is_seen = np.isin(test, leaked(test, seen_elsewhere, train))
+    if is_seen.all():
+        raise InputError(
+            "the model has already been trained on every example of this test split. "
+            "Give both the same data.seed and sizes, or test on other data."
+        )
+    note = (
+        f"{is_seen.sum():,} test examples are left out, since the model was trained on them "
+        "before it met this data."
+    )
+    return ~is_seen, {"seen_elsewhere": note} if is_seen.any() else {}
+
+
+def leaked(test: Array, seen: Array, train: Array) -> Array:
+    """Return the test's hashes that a model has `seen` in other data.
+
+    Those that are in the data's own training split too are left to `overlap_note`.
+    """
+    shared = test[np.isin(test, seen)]
+    return shared[~np.isin(shared, train)] if len(shared) else shared

@@ -2,7 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,13 +32,13 @@ class Request(NamedTuple):
     rank: int = 0
     world_size: int = 1
     width: int = 1
-    """The model's. A narrow model is evaluated in larger batches."""
+    """The model's width. A narrow model is evaluated in larger batches."""
 
 
 class Origin:
-    """What travels with each batch, so that a LightningModule needs nothing else of the data.
+    """Facts about a batch's split that travel with it, so that a module needs no DataModule.
 
-    It is no dataclass, since Lightning would copy one for every batch.
+    It is no dataclass, since Lightning would copy a dataclass for every batch.
     """
 
     def __init__(self, plan: "BatchPlan") -> None:
@@ -62,16 +62,20 @@ class Origin:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchPlan(ABC):
-    """Examples of like length go together, so that next to no padding is computed."""
+    """A split's examples as rows, and the ways to group those into batches.
+
+    Examples of like length go together, so that next to no padding is computed. The `plan_`
+    methods return an array of rows for each batch, and `cut` turns those into batches.
+    """
 
     request: Request
     spec: Mapping[str, Any]
     sizes: Array
     """For each example, the positions that a model computes."""
     tokens: Array
-    """For each example, those of them that are not padding."""
+    """For each example, the positions that are not padding."""
     scored: int
-    """The predictions that a loss adds up over all examples."""
+    """The number of predictions that a loss adds up over all examples."""
     longest: int
     """The greatest length that scores are grouped by."""
     batch_size: int
@@ -83,14 +87,16 @@ class BatchPlan(ABC):
     given_length: bool = False
     """Whether the overall excess cross-entropy, too, takes each string's length as known."""
     hashes: Array
-    """Of the inputs of this split."""
+    """The hashes of the inputs of this split."""
     training_hashes: Array
-    """Of the inputs of the training split of the same data."""
+    """The hashes of the inputs of the training split of the same data."""
     further_passes: tuple["BatchPlan", ...] = ()
-    """What else is scored. No loader serves it, since a user's loop would score it too."""
+    """Other splits that the module scores after this one. No loader serves them, since a user's
+    loop would score them too."""
 
     @property
     def count(self) -> int:
+        """The number of examples. `len` gives the number of training batches."""
         return len(self.sizes)
 
     def __len__(self) -> int:
@@ -105,7 +111,7 @@ class BatchPlan(ABC):
         return slice(self.request.rank, None, self.request.world_size)
 
     def plan_epoch(self, rng: np.random.Generator) -> list[Array]:
-        """Return the global batches, which do not depend on the number of devices."""
+        """Return an epoch's shuffled global batches, which do not depend on the device count."""
         rows = rng.permutation(self.count)
         if self.by_length:
             rows = rows[np.argsort(self.sizes[rows], kind="stable")]
@@ -134,6 +140,7 @@ class BatchPlan(ABC):
         return batches[self._share] or [rows[:0]]
 
     def evaluation(self, device: torch.device = _CPU) -> Iterator[Any]:
+        """Yield this device's evaluation batches."""
         return self.cut(self.plan_evaluation(), device)
 
     def plan_in_order(self) -> list[Array]:
@@ -149,3 +156,20 @@ class BatchPlan(ABC):
 
         A device with no examples of its own still has to join the others in each step.
         """
+
+
+class Loader:
+    """What a DataModule gives a Trainer in place of a torch DataLoader.
+
+    It yields batches that are on the Trainer's device and already shared out among the ranks.
+    """
+
+    def __init__(self, length: int, batches: Callable[[], Iterator[Any]]) -> None:
+        self._length, self._batches = length, batches
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        # Lightning opens an iterator before the epoch starts, so nothing is made until it is read.
+        yield from self._batches()

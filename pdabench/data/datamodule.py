@@ -1,10 +1,11 @@
-"""Strings of a language, labelled with the next symbol, the state and the stack."""
+"""`PDADataModule`: a language's strings, labelled with the next symbol, the state and the stack."""
 
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,19 +15,17 @@ from pdabench.config.identity import digest
 from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.config.sections import DataConfig
-from pdabench.data.base_datamodule import TaskDataModule
+from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
 from pdabench.data.batching import Request
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.cache import file_contents, load_splits
-from pdabench.data.dataset import LabelledStrings
 from pdabench.data.drawn import population_of
 from pdabench.data.draws import Draws
-from pdabench.data.examples import Examples, StringBatches
+from pdabench.data.examples import Examples, LabelledStrings, StringBatches
 from pdabench.data.labelled import labelled_language
 from pdabench.data.language import language_of
-from pdabench.data.leaks import unseen_rows
 from pdabench.data.lines import typed_lines
-from pdabench.data.sharing import Made, made_of
+from pdabench.data.sharing import DatasetCache, cache_for
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.split_names import LONG_VAL, NAMES
 from pdabench.data.splits import Split, Splits, describe
@@ -38,12 +37,9 @@ from pdabench.formal.strings import Array, Strings
 
 DRAWS = "draws"
 """A fourth split, of strings that no hash has filtered, for `excess_cross_entropy`."""
+_BATCHING_KEYS = {"batch_size", "batching"}
 _LABELLED_SLOTS = 16
-"""Of a stack with no bound, where no config says how many a model predicts."""
-_WITHOUT_NEGATIVES = (
-    *("own_splits", "splits", "longest", "record", "_examples", "_validation", "_hashes"),
-)
-"""The cached properties that are made again once a phase asks for rejected strings."""
+"""The slots that are labelled of a stack with no bound, unless the user asks for others."""
 
 
 class Tokens(NamedTuple):
@@ -51,6 +47,62 @@ class Tokens(NamedTuple):
 
     tokens: Tensor
     lengths: Tensor
+
+
+@dataclass(frozen=True)
+class LabelledSplits:
+    """The splits that a DataModule serves. Their labels and hashes are computed on first use."""
+
+    splits: Splits
+    language: Language
+    spec: LanguageSpec
+    cache: DatasetCache
+    score_after: int | None
+    """In the test split, only the positions past this many symbols are scored."""
+    left_out: Notes
+    """A note on any test strings that were dropped because the model was trained on them."""
+    _examples: dict[tuple[str, bool], Examples] = field(default_factory=dict)
+
+    @cached_property
+    def hashes(self) -> dict[str, Array]:
+        """A uint64 for each string of each split. The draws are never compared, and have none."""
+        parts = self.splits.parts | {DRAWS: Split(Strings.blank(0, 0))}
+        return {name: part.hashes(self.language.alphabet) for name, part in parts.items()}
+
+    @cached_property
+    def longest(self) -> int:
+        """The length of the longest string of any split."""
+        parts = self.splits.parts.values()
+        return max(int(s.lengths.max(initial=0)) for p in parts for s in (p.accepted, p.rejected))
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        if not self.language.slots:
+            return describe(self.splits, self.language)
+        depths = {
+            name: self.examples(name, part).deepest for name, part in self.splits.parts.items()
+        }
+        return describe(self.splits, self.language, depths)
+
+    def examples(self, name: str, strings: Split, with_masks: bool = False) -> Examples:
+        """Return the table of tokens and labels of the split `name`, which holds `strings`."""
+        # Only metrics read masks, and a grammar's take a parse of each string.
+        with_masks = with_masks or name in ("val", LONG_VAL, "test")
+        if (name, with_masks) not in self._examples:
+            self._examples[name, with_masks] = self._label(name, strings, with_masks)
+        return self._examples[name, with_masks]
+
+    def _label(self, name: str, strings: Split, with_masks: bool) -> Examples:
+        score_after = -1
+        if name == "test" and self.score_after is not None:
+            score_after = self.score_after
+            if strings.accepted.lengths.max() <= score_after:
+                raise InputError(
+                    f"data.score_after: no test string has more than {score_after} symbols"
+                )
+        options = (self.longest if self.spec.score_padding else 0, with_masks, score_after)
+        key = (name, strings.fingerprint(self.language.alphabet), *options)
+        return self.cache.once(key, partial(Examples, self.language, self.spec, strings, *options))
 
 
 class PDADataModule(TaskDataModule):
@@ -66,11 +118,9 @@ class PDADataModule(TaskDataModule):
         **keys: Any other `data.*` key, such as `max_length` or `train_size`.
     """
 
-    shared_properties = ("own_splits", "spec", "language", "made")
-
     def __init__(
         self,
-        language: str | None = None,
+        language: str | Config | None = None,
         *,
         k: int | None = None,
         m: int | str | None = None,
@@ -79,39 +129,29 @@ class PDADataModule(TaskDataModule):
         slots: int | None = None,
         **keys: Any,
     ) -> None:
-        keys |= {"k": k, "m": m, "batch_size": batch_size}
-        keys |= {"language": language} if language else {}
-        given = {f"data.{name}": _plain(value) for name, value in keys.items()}
-        # Negative examples take time, and are made once a phase asks for them.
-        given |= {"seed": seed or 0, "model.phases": ["oracle"]} | (
-            {"model.slots": slots} if slots else {}
-        )
-        self._start(resolve(given), slots or _LABELLED_SLOTS)
-        self.language  # noqa: B018 - a bad file is refused now
-
-    @classmethod
-    def from_config(cls, config: Config) -> Self:
-        data = cls.__new__(cls)
-        data._start(config, config.model.slots)
-        return data
-
-    def _start(self, config: Config, slots: int) -> None:
+        # `from_config` passes a whole config in place of the language.
+        if isinstance(language, Config):
+            config, self._slots = language, language.model.slots
+        else:
+            keys |= {"k": k, "m": m, "batch_size": batch_size}
+            if language:
+                keys["language"] = language
+            config, self._slots = _config_of(keys, seed, slots), slots or _LABELLED_SLOTS
         super().__init__(config)
-        self._slots, self._shows_training_masks = slots, False
         self._has_negatives = "recognize" in config.definition.tested_objectives(config.phases)
+        self._is_restored = False
+        self._stored_draws: Draws | None = None
+        self._stored_symbols: list[str] | None = None
+        if not isinstance(language, Config):
+            self.language  # noqa: B018 - a bad file is refused now
+
+    # The language
 
     @cached_property
     def language(self) -> Language:
-        if self.config.data.language == "labelled" and "spec" in vars(self):
-            return labelled_language(self.spec["symbols"])
-        return self.made.once("language", lambda: language_of(self.config.data, self._slots))
-
-    @cached_property
-    def made(self) -> Made:
-        """What has been made of this language's strings, also by earlier runs of a worker."""
-        data = self.config.data
-        settings = [data.model_dump(exclude={"batch_size", "batching"}), self.config.data_seed]
-        return made_of(lambda: digest([settings, self._slots, file_contents(data)]))
+        if self.config.data.language == "labelled" and self._stored_symbols is not None:
+            return labelled_language(self._stored_symbols)
+        return self.cache.once("language", lambda: language_of(self.config.data, self._slots))
 
     @cached_property
     def language_spec(self) -> LanguageSpec:
@@ -122,6 +162,133 @@ class PDADataModule(TaskDataModule):
         """What a model must know of the language, as plain values. `OracleModule` takes it."""
         return self.language_spec.model_dump()
 
+    @cached_property
+    def cache(self) -> DatasetCache:
+        """What has been computed from this language's strings, also by a worker's earlier runs."""
+        data = self.config.data
+        settings = [data.model_dump(exclude=_BATCHING_KEYS), self.config.data_seed]
+        return cache_for(lambda: digest([settings, self._slots, file_contents(data)]))
+
+    def _shared_properties(self) -> tuple[str, ...]:
+        return (*super()._shared_properties(), "language", "cache")
+
+    # The splits
+
+    @cached_property
+    def own_splits(self) -> Splits:
+        """The splits as their source gives them, before another test split or any limit."""
+        return self._load_splits(self._has_negatives)
+
+    @cached_property
+    def labelled(self) -> LabelledSplits:
+        return self._serve(self.own_splits, self._has_negatives)
+
+    @property
+    def splits(self) -> Splits:
+        """The strings that are served."""
+        return self.labelled.splits
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return self.labelled.record
+
+    def input_hashes(self, split: str) -> Array:
+        return self.labelled.hashes[split]
+
+    def examples(self, split: str, with_masks: bool = False) -> Examples:
+        """Return a split's tokens and labels. Training has no LM masks unless `with_masks`."""
+        draws = self.draws if split == DRAWS else None
+        strings = Split(draws.strings) if draws else self.splits[split]
+        return self.labelled.examples(split, strings, with_masks)
+
+    def _load_splits(self, negatives: bool) -> Splits:
+        config = self.config
+        load = partial(load_splits, self.language, config.data, config.data_seed, negatives)
+        return self.cache.once(("splits", negatives), load)
+
+    def _label(self, splits: Splits, left_out: Notes) -> LabelledSplits:
+        score_after = (self.other_test or self.config).data.score_after
+        return LabelledSplits(
+            splits, self.language, self.language_spec, self.cache, score_after, left_out
+        )
+
+    def _serve(self, source: Splits, negatives: bool) -> LabelledSplits:
+        """Apply `other_test`, `seen_elsewhere` and the Trainer's limits to the source's splits."""
+        config, alphabet = self.config, self.language.alphabet
+        parts, notes = dict(source.parts), source.notes
+        if negatives and not all(len(parts[name].rejected) for name in NAMES):
+            raise InputError(
+                f"model.phases: recognition needs rejected strings, and none were found for "
+                f"{self.language.name}. Leave out recognize and joint."
+            )
+        if self.other_test is not None:
+            other = self._other_test_split(self.other_test.data, source, negatives)
+            is_same_path = self.other_test.data.path == config.data.path
+            parts |= other.parts
+            notes = notes | other.notes if is_same_path else other.notes
+            for message in other.warnings:
+                warn(message)
+        left_out: Notes = {}
+        # Overlapping splits are meant to test on what was trained on.
+        if len(self.seen_elsewhere) and config.data.splits == "disjoint":
+            test, train = (parts[name].hashes(alphabet) for name in ("test", "train"))
+            unseen, left_out = unseen_rows(test, train, self.seen_elsewhere)
+            if not unseen.all():
+                parts["test"] = parts["test"].rows(*np.split(unseen, [len(parts["test"].accepted)]))
+        parts["val"] = self._limited(parts["val"], config.trainer.limit_val_batches)
+        parts["test"] = self._limited(parts["test"], config.trainer.limit_test_batches)
+        return self._label(Splits(parts, notes=notes), left_out)
+
+    def _other_test_split(self, other: DataConfig, source: Splits, negatives: bool) -> Splits:
+        """Read or sample the test split of other data, given what this data trains on."""
+        alphabet, is_same_path = self.language.alphabet, other.path == self.config.data.path
+        builder = SplitBuilder(self.language, other, self.config.data_seed, negatives)
+        build = partial(builder.build_other_test, source.seen(alphabet), is_same_path)
+        if other.path:
+            return build()
+        seen = (source[name].fingerprint(alphabet) for name in ("train", "val"))
+        return self.cache.once((other.model_dump_json(), negatives, *seen), build)
+
+    def _limited(self, split: Split, limit: int | float | None) -> Split:
+        """Cut a split to a number of batches, or to a share of it.
+
+        The Trainer's own limit would keep the short strings alone, as batches are sorted by length.
+        """
+        if isinstance(limit, int):
+            limit = limit * self.config.data.batch_size / len(split.accepted)
+        return split if limit is None else split.first(limit)
+
+    # Strings with known probabilities
+
+    @cached_property
+    def draws(self) -> Draws | None:
+        """The split `DRAWS`, unless the strings' probabilities are unknown or of no use."""
+        if self.other_test:
+            return self._draw(self.other_test.data, for_other_test=True)
+        return self._source_draws()
+
+    def _source_draws(self) -> Draws | None:
+        if self._is_restored:
+            return self._stored_draws
+        return self._draw(self.config.data, for_other_test=False)
+
+    def _draw(self, data: DataConfig, for_other_test: bool) -> Draws | None:
+        if data.score_padding or data.splits == "overlapping":
+            return None
+        builder = SplitBuilder(self.language, data, self.config.data_seed, False)
+        key = (DRAWS, data.model_dump_json(exclude=_BATCHING_KEYS), for_other_test)
+        return self.cache.once(key, lambda: builder.unfiltered(for_other_test))
+
+    @cached_property
+    def _validation_draws(self) -> Draws | None:
+        """The validation strings with their probabilities, where a grammar gives them."""
+        if self.language.distribution is None or self.config.data.score_padding:
+            return None
+        builder = SplitBuilder(self.language, self.config.data, self.config.data_seed, False)
+        return builder.with_probabilities(self.splits["val"].accepted)
+
+    # Batches
+
     def dataset(self, split: str, rejected: bool = False) -> LabelledStrings:
         """Return `train`, `val` or `test` as a torch Dataset, whose `collate` is its `collate_fn`.
 
@@ -131,24 +298,21 @@ class PDADataModule(TaskDataModule):
         """
         if split not in NAMES:
             raise InputError(f"split: {split!r} is not valid. {suggest(split, NAMES)}")
-        if split == "train" and not self._shows_training_masks:
-            self._shows_training_masks = True
-            self._examples.pop(split, None)
         objectives = self.config.definition.objectives("joint" if rejected else "oracle")
-        return LabelledStrings(self.batches(Request(split, objectives)))
+        return LabelledStrings(self.batches(Request(split, objectives), with_masks=True))
 
-    def batches(self, request: Request) -> StringBatches:
+    def batches(self, request: Request, with_masks: bool = False) -> StringBatches:
         recognizes = "recognize" in request.objectives
         if recognizes and not self._has_negatives:
-            self._has_negatives = True
-            for name in _WITHOUT_NEGATIVES:
-                vars(self).pop(name, None)
-        examples = self.examples(request.split)
+            # Rejected strings take time, so splits with them are made only once a phase asks.
+            source = self._load_splits(negatives=True)
+            self.labelled = self._serve(source, negatives=True)
+            self.own_splits, self._has_negatives = source, True
+        examples = self.examples(request.split, with_masks)
         count = examples.total if recognizes else examples.accepted
         draws = self.draws if request.split == DRAWS else None
-        known = (
-            self._validation if request.split == "val" and "symbol" in request.objectives else draws
-        )
+        validates_symbols = request.split == "val" and "symbol" in request.objectives
+        with_probabilities = self._validation_draws if validates_symbols else draws
         return StringBatches(
             request=request,
             spec=self.spec,
@@ -156,10 +320,10 @@ class PDADataModule(TaskDataModule):
             sizes=examples.sizes[:count],
             tokens=examples.lengths[:count] + 1,
             scored=int(examples.scored.sum()),
-            longest=draws.strings.width if draws else self.longest,
-            surprisal=known.surprisal if known else None,
+            longest=draws.strings.width if draws else self.labelled.longest,
+            surprisal=with_probabilities.surprisal if with_probabilities else None,
             surprisal_by_length=draws.surprisal_by_length if draws else None,
-            given_length=self._score_after is not None,
+            given_length=self.labelled.score_after is not None,
             batch_size=self.config.data.batch_size,
             by_length=self.config.data.batching == "by_length",
             hashes=self.input_hashes(request.split)[:count],
@@ -179,9 +343,7 @@ class PDADataModule(TaskDataModule):
     def longer_validation(self) -> list[str]:
         return [LONG_VAL] if LONG_VAL in self.splits.parts else []
 
-    @property
-    def _score_after(self) -> int | None:
-        return (self.other_test or self.config).data.score_after
+    # A user's input
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[Tokens]:
         """Yield one string at a time, so that a terminal gets each answer at once."""
@@ -191,6 +353,7 @@ class PDADataModule(TaskDataModule):
             yield self.tokens_of(line.words, f"{name}:{line.number}", not line.is_whole)
 
     def tokens_of(self, words: list[str], place: str, complete: bool = True) -> Tokens:
+        """Encode one string as a batch. `place` says in an error where it is from."""
         strings = Strings.from_lists([self._tokenizer.encode(words, place, complete)])
         tokens = torch.from_numpy(self.language_spec.vocabulary.encode(strings))
         return Tokens(tokens, torch.tensor([tokens.shape[1]]))
@@ -199,45 +362,34 @@ class PDADataModule(TaskDataModule):
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer(self.language)
 
-    def input_hashes(self, split: str) -> Array:
-        if split not in self._hashes:
-            part = self.splits[split] if split != DRAWS else Split(Strings.blank(0, 0))
-            self._hashes[split] = part.hashes(self.language.alphabet)
-        return self._hashes[split]
-
-    @cached_property
-    def _hashes(self) -> dict[str, Array]:
-        return {}
+    # Stored splits
 
     def to_arrays(self) -> dict[str, Array]:
         scores_symbols = "symbol" in self.config.definition.tested_objectives(self.config.phases)
-        draws = self._own_draws if scores_symbols else None
+        draws = self._source_draws() if scores_symbols else None
         return self.own_splits.to_arrays() | (draws.to_arrays() if draws else {})
 
-    def variant(self, config: Config) -> Self:
-        variant = super().variant(config)
-        # They are drawn only if a test asks for them, and then once for all variants.
-        variant._lazily_drawn = self._lazily_drawn
-        return variant
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        self.own_splits = Splits.from_arrays(arrays)
+        self._stored_draws, self._is_restored = Draws.from_arrays(arrays), True
+        # A shared cache is found by the files' contents, and a stored run's files may be gone.
+        if self.config.data.path is not None:
+            self.cache = DatasetCache()
+
+    def restore_spec(self, spec: dict[str, Any]) -> None:
+        super().restore_spec(spec)
+        self._stored_symbols = spec.get("symbols")
 
     def use(self, splits: Splits, with_draws: bool) -> None:
         """Serve exactly these splits, in place of those that the config gives."""
         refuse_reserved_symbol(self.language)
-        self.splits, self._has_negatives = splits, True
+        self.labelled, self._has_negatives = self._label(splits, {}), True
         if not with_draws:
             self.draws = None
 
-    def restore(self, arrays: Mapping[str, Array]) -> None:
-        self.own_splits, self.made = Splits.from_arrays(arrays), self._made_of_kept_strings()
-        self._lazily_drawn.append(Draws.from_arrays(arrays))
-
-    def _made_of_kept_strings(self) -> Made:
-        """A stored run opens even if the files that it was trained on are gone."""
-        return self.made if self.config.data.path is None else Made()
-
     @property
     def contents_digest(self) -> str:
-        """The labels of the validation split stand for those of the others."""
+        """A digest of all strings, and of the validation labels, which stand for the others."""
         language, digest = self.language, hashlib.sha256()
         for part in self.own_splits.parts.values():
             digest.update(part.hashes(language.alphabet).tobytes())
@@ -245,6 +397,8 @@ class PDADataModule(TaskDataModule):
             trace = language.run(self.own_splits["val"].accepted)
             digest.update(np.column_stack([trace.states, trace.stacks]).astype("<i4").tobytes())
         return digest.hexdigest()[:16]
+
+    # Checks and notes
 
     def check_source(self) -> None:
         if self.config.data.path is None and self.language.corpus is None:
@@ -255,119 +409,8 @@ class PDADataModule(TaskDataModule):
             self.examples(split)
         super().prepare()
 
-    @cached_property
-    def own_splits(self) -> Splits:
-        """The splits before another test takes the place of theirs, and before any limit."""
-        given = (self.language, self.config.data, self.config.data_seed, self._has_negatives)
-        return self.made.once(("splits", self._has_negatives), lambda: load_splits(*given))
-
-    @cached_property
-    def splits(self) -> Splits:
-        config, negatives, alphabet = self.config, self._has_negatives, self.language.alphabet
-        parts, notes = dict(self.own_splits.parts), self.own_splits.notes
-        if negatives and not all(len(parts[name].rejected) for name in NAMES):
-            raise InputError(
-                f"model.phases: recognition needs rejected strings, and none were found for "
-                f"{self.language.name}. Leave out recognize and joint."
-            )
-        if self.other_test is not None:
-            builder = SplitBuilder(self.language, self.other_test.data, config.data_seed, negatives)
-            is_own_path = self.other_test.data.path == config.data.path
-            build = partial(builder.build_other_test, self.own_splits.seen(alphabet), is_own_path)
-            seen = (parts[name].fingerprint(alphabet) for name in ("train", "val"))
-            key = (self.other_test.data.model_dump_json(), negatives, *seen)
-            other = build() if self.other_test.data.path else self.made.once(key, build)
-            parts |= other.parts
-            notes = notes | other.notes if is_own_path else other.notes
-            for message in other.warnings:
-                warn(message)
-        # Overlapping splits are meant to test on what was trained on.
-        if len(self.seen_elsewhere) and config.data.splits == "disjoint":
-            test, train = (parts[name].hashes(alphabet) for name in ("test", "train"))
-            unseen, self._left_out = unseen_rows(test, train, self.seen_elsewhere)
-            if not unseen.all():
-                parts["test"] = parts["test"].rows(*np.split(unseen, [len(parts["test"].accepted)]))
-        limits = {
-            "val": config.trainer.limit_val_batches,
-            "test": config.trainer.limit_test_batches,
-        }
-        for name, limit in limits.items():
-            # Batches are sorted by length, so a limit on them would keep the short strings alone.
-            if isinstance(limit, int):
-                limit = limit * config.data.batch_size / len(parts[name].accepted)
-            parts[name] = parts[name] if limit is None else parts[name].first(limit)
-        return Splits(parts, notes=notes)
-
-    @cached_property
-    def longest(self) -> int:
-        parts = self.splits.parts.values()
-        return max(int(s.lengths.max(initial=0)) for p in parts for s in (p.accepted, p.rejected))
-
-    @cached_property
-    def record(self) -> dict[str, Any]:
-        if not self.language.slots:
-            return describe(self.splits, self.language)
-        depths = {name: self.examples(name).deepest for name in self.splits.parts}
-        return describe(self.splits, self.language, depths)
-
-    @cached_property
-    def draws(self) -> Draws | None:
-        """None where the strings' probabilities are unknown, or the model's are not over them."""
-        return self._draws_for(self.other_test.data, True) if self.other_test else self._own_draws
-
-    @cached_property
-    def _lazily_drawn(self) -> list[Draws | None]:
-        return []
-
-    @property
-    def _own_draws(self) -> Draws | None:
-        if not self._lazily_drawn:
-            self._lazily_drawn.append(self._draws_for(self.config.data, False))
-        return self._lazily_drawn[0]
-
-    def _draws_for(self, data: DataConfig, is_other: bool) -> Draws | None:
-        if data.score_padding or data.splits == "overlapping":
-            return None
-        builder = SplitBuilder(self.language, data, self.config.data_seed, False)
-        key = (DRAWS, data.model_dump_json(), is_other)
-        return self.made.once(key, lambda: builder.unfiltered(is_other))
-
-    @cached_property
-    def _validation(self) -> Draws | None:
-        """Its strings with their probabilities, where a grammar gives them."""
-        if self.language.distribution is None or self.config.data.score_padding:
-            return None
-        builder = SplitBuilder(self.language, self.config.data, self.config.data_seed, False)
-        return builder.with_probabilities(self.splits["val"].accepted)
-
-    @cached_property
-    def _examples(self) -> dict[str, Examples]:
-        return {}
-
-    def examples(self, split: str) -> Examples:
-        if split not in self._examples:
-            drawn = self.draws if split == DRAWS else None
-            part = Split(drawn.strings) if drawn else self.splits[split]
-            # Only metrics read masks, and a grammar's take a parse of each string.
-            needs_masks = split in ("val", LONG_VAL, "test") or (
-                split == "train" and self._shows_training_masks
-            )
-            spec = self.language_spec
-            after = self._score_after if split == "test" else None
-            if after is not None and part.accepted.lengths.max() <= after:
-                raise InputError(f"data.score_after: no test string has more than {after} symbols")
-            options = (
-                self.longest * spec.score_padding,
-                needs_masks,
-                -1 if after is None else after,
-            )
-            key = (split, part.fingerprint(self.language.alphabet), *options)
-            make = partial(Examples, self.language, spec, part, *options)
-            self._examples[split] = self.made.once(key, make)
-        return self._examples[split]
-
     def cautions(self) -> Notes:
-        return super().cautions() | self.splits.notes
+        return self.labelled.left_out | super().cautions() | self.splits.notes
 
     def notes(self) -> Notes:
         notes = super().notes()
@@ -387,5 +430,12 @@ class SCANDataModule(PDADataModule):
         super().__init__("scan", **keys)
 
 
-def _plain(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _config_of(data_keys: Mapping[str, Any], seed: int | None, slots: int | None) -> Config:
+    """Resolve the arguments of a `PDADataModule`, for a phase that needs no rejected strings."""
+    settings: dict[str, Any] = {
+        f"data.{name}": os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in data_keys.items()
+    }
+    if slots:
+        settings["model.slots"] = slots
+    return resolve(settings | {"seed": seed or 0, "model.phases": ["oracle"]})

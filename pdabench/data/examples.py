@@ -1,12 +1,13 @@
 """A split's tokens and labels as one table, from which batches are cut on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from pdabench.data.batching import BatchPlan, Origin
 from pdabench.data.spec import LanguageSpec
@@ -33,10 +34,12 @@ class PositionFacts(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Padded strings with their labels, as `OracleModule` takes them."""
+
     tokens: Tensor
     """(strings, positions): the start token, the symbols, and padding."""
     lengths: Tensor
-    """The positions that the encoder sees of each string."""
+    """(strings): the number of positions that the encoder sees."""
     labels: dict[str, Tensor]
     """As `targets`, but with a class at the positions that are not scored, too."""
     scored: Tensor
@@ -44,12 +47,13 @@ class Batch(NamedTuple):
     present: Tensor
     """(strings): 0 for the stand-in that a device with no strings of its own runs."""
     verdict_at: Tensor
-    """The position at which recognition reads."""
+    """(strings): the position at which recognition reads."""
     symbol_counts: Tensor
+    """(strings): the number of symbols."""
     depths: Tensor
-    """Of each string's deepest stack."""
+    """(strings): the depth of the deepest stack."""
     kinds: Tensor
-    """0 for an accepted string, or else 1 + the index of its corruption."""
+    """(strings): 0 for an accepted string, or else 1 + the index of its corruption."""
     facts: PositionFacts | None
     origin: Origin
 
@@ -85,9 +89,10 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    """The accepted strings come first.
+    """The tokens and labels of a split, as a table with a row for each position of each string.
 
-    `longest` is the longest string of any split. Only positions past `score_after` are scored.
+    The accepted strings come first. `longest` is the length that `data.score_padding` pads to.
+    Only positions past `score_after` are scored.
     """
 
     def __init__(
@@ -114,27 +119,16 @@ class Examples:
         self.table = _blank_table(spec, int(self.lengths.sum()) + self.total, len(self.mask_table))
         """A row for each position of each string, and a last one for padding."""
         self._write_tokens(Strings.join([split.accepted, split.rejected]))
-        labelled = self.table[: len(trace.states)]
-        labelled[:, MASK], labelled[:, STATE] = trace.masks, trace.states
-        labelled[:, SLOTS:] = trace.stacks
-        for slot in trace.stacks.T:
-            labelled[:, DEPTH] += slot > 0
-            np.copyto(labelled[:, TOP], slot, where=slot > 0, casting="unsafe")
-        if spec.from_top:
-            depth, slots = labelled[:, DEPTH, None].astype(np.int32), np.arange(spec.slots)
-            # Past the depth, these places wrap round to the slots that are empty.
-            labelled[:, SLOTS:] = trace.stacks[np.arange(len(depth))[:, None], depth - 1 - slots]
-        if spec.lookahead:
-            labelled[:-1, DEPTH:] = labelled[1:, DEPTH:]
-            labelled[trace.starts + split.accepted.lengths, DEPTH:] = self.table[-1, DEPTH:]
+        self._write_labels(trace, split.accepted.lengths)
 
         self.sizes, self.scored, verdict_at = _extents(self.lengths, spec, longest)
         self.scored[self.accepted :] = 0
         self.deepest = depths = trace.deepest
         # A negative example is filed under its source's depth, so each depth has both answers.
         rejected_depths = depths[split.sources]
-        if (given := split.sources < 0).any():
-            rejected_depths[given] = language.deepest(split.rejected[given])
+        has_no_source = split.sources < 0
+        if has_no_source.any():
+            rejected_depths[has_no_source] = language.deepest(split.rejected[has_no_source])
         kinds = np.concatenate([np.zeros(self.accepted), split.kinds + 1])
         columns = [self.starts, self.scored, self.sizes, verdict_at, self.lengths]
         columns += [np.append(depths, rejected_depths).clip(max=spec.slots), kinds]
@@ -145,11 +139,11 @@ class Examples:
         self._table, self._strings = self._table.to(device), self._strings.to(device)
         self.mask_table = self.mask_table.to(device)
 
-    def batch(self, rows: Tensor, time: int, origin: Origin, present: bool = True) -> Batch:
-        starts, scored, sizes, verdict_at, lengths, depths, kinds = self._strings.index_select(
-            1, rows
-        ).unbind()
-        steps, shape = torch.arange(time, device=rows.device), (len(rows), time)
+    def batch(self, rows: Tensor, positions: int, origin: Origin, present: bool = True) -> Batch:
+        """Gather the strings in `rows`, padded to `positions`. Unless `present`, none counts."""
+        of_strings = self._strings.index_select(1, rows)
+        starts, scored, sizes, verdict_at, lengths, depths, kinds = of_strings.unbind()
+        steps, shape = torch.arange(positions, device=rows.device), (len(rows), positions)
         at = torch.where(steps <= lengths[:, None], starts[:, None] + steps, len(self._table) - 1)
         is_labelled = origin.objectives != ("recognize",)
         source = self._table if is_labelled else self._table[:, : TOKEN + 1]
@@ -168,10 +162,19 @@ class Examples:
         weights = (steps < scored[:, None] * present).float()
         if self.score_after >= 0:
             weights[:, : self.score_after + 1] = 0
-        counted = torch.full_like(rows, present, dtype=torch.float32)
-        about_strings = (verdict_at, lengths, depths, kinds)
-        tokens = columns[TOKEN].view(shape)
-        return Batch(tokens, sizes, targets, weights, counted, *about_strings, facts, origin)
+        return Batch(
+            tokens=columns[TOKEN].view(shape),
+            lengths=sizes,
+            labels=targets,
+            scored=weights,
+            present=torch.full_like(rows, present, dtype=torch.float32),
+            verdict_at=verdict_at,
+            symbol_counts=lengths,
+            depths=depths,
+            kinds=kinds,
+            facts=facts,
+            origin=origin,
+        )
 
     def _write_tokens(self, strings: Strings) -> None:
         table, vocabulary = self.table[:-1], self.spec.vocabulary
@@ -182,9 +185,28 @@ class Examples:
         table[:-1, NEXT] = table[1:, TOKEN]
         table[self.starts + self.lengths, NEXT] = vocabulary.end
 
+    def _write_labels(self, trace: Trace, lengths: Array) -> None:
+        """Fill in the masks, states and stacks of the accepted strings, which have `lengths`."""
+        spec = self.spec
+        labelled = self.table[: len(trace.states)]
+        labelled[:, MASK], labelled[:, STATE] = trace.masks, trace.states
+        labelled[:, SLOTS:] = trace.stacks
+        for slot in trace.stacks.T:
+            labelled[:, DEPTH] += slot > 0
+            np.copyto(labelled[:, TOP], slot, where=slot > 0, casting="unsafe")
+        if spec.from_top:
+            depth, slots = labelled[:, DEPTH, None].astype(np.int32), np.arange(spec.slots)
+            # Past the depth, these places wrap round to the slots that are empty.
+            labelled[:, SLOTS:] = trace.stacks[np.arange(len(depth))[:, None], depth - 1 - slots]
+        if spec.lookahead:
+            labelled[:-1, DEPTH:] = labelled[1:, DEPTH:]
+            labelled[trace.starts + lengths, DEPTH:] = self.table[-1, DEPTH:]
+
 
 @dataclass(frozen=True, kw_only=True)
 class StringBatches(BatchPlan):
+    """Cuts batches of strings from a table of `Examples`, on the device."""
+
     examples: Examples
 
     def cut(self, plan: list[Array], device: torch.device) -> Iterator[Batch]:
@@ -195,18 +217,16 @@ class StringBatches(BatchPlan):
         on_device = torch.from_numpy(np.concatenate(filled)).to(device)
         pieces = on_device.split([len(rows) for rows in filled])
         for wanted, rows, piece in zip(plan, filled, pieces, strict=True):
-            time = int(self.sizes[rows].max())
-            yield self.examples.batch(piece, time, self.origin, present=len(wanted) > 0)
+            positions = int(self.sizes[rows].max())
+            yield self.examples.batch(piece, positions, self.origin, present=len(wanted) > 0)
 
 
 def _blank_table(spec: LanguageSpec, positions: int, masks: int) -> Array:
-    """Return rows for `positions` and one more, all padding: the end follows and the stack is
-    empty.
-    """
+    """Return `positions` + 1 rows of padding, in which the end follows and the stack is empty."""
     vocabulary, states = spec.vocabulary, spec.state_classes
     largest = max(vocabulary.padding, states, masks, spec.slots, len(spec.stack_symbols))
-    kind = np.uint8 if largest < 2**8 else np.int16 if largest < 2**15 else np.int32
-    table = np.zeros((positions + 1, SLOTS + spec.slots), kind)
+    dtype = np.uint8 if largest < 2**8 else np.int16 if largest < 2**15 else np.int32
+    table = np.zeros((positions + 1, SLOTS + spec.slots), dtype)
     table[:, TOKEN], table[:, NEXT], table[:, MASK] = vocabulary.padding, vocabulary.end, masks - 1
     table[:, STATE] = states - 1 if spec.padding_state else 0
     return table
@@ -220,3 +240,34 @@ def _extents(lengths: Array, spec: LanguageSpec, longest: int) -> tuple[Array, A
     end_token = not spec.padding_state
     sizes = np.full_like(lengths, longest + 1 + end_token)
     return sizes, sizes - 1, lengths + end_token
+
+
+class LabelledStrings(Dataset[dict[str, Any]]):
+    """A split as a torch Dataset, for a user's DataLoader or training loop.
+
+    An item has `symbols`, `accepted`, `tokens` with the start token first, and for an accepted
+    string the labels at each position: `symbol`, `allowed`, and any `state` and `stack`.
+    """
+
+    def __init__(self, batches: StringBatches) -> None:
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return self._batches.count
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        index = range(len(self))[index]
+        batch = self.collate([{"index": index}])
+        tokens, accepted = batch.tokens[0], bool(batch.kinds[0] == 0)
+        symbols = self._batches.examples.spec.vocabulary.spell(tokens.tolist())
+        item = {"index": index, "symbols": symbols, "accepted": accepted, "tokens": tokens}
+        if accepted:
+            labels = {"allowed": batch.allowed, **batch.targets}
+            item |= {name: value[0] for name, value in labels.items() if name != "recognize"}
+        return item
+
+    def collate(self, items: Sequence[Mapping[str, Any]]) -> Batch:
+        """Pad items into a batch for `OracleModule`. Give it to a DataLoader as `collate_fn`."""
+        return next(
+            self._batches.cut([np.array([item["index"] for item in items])], torch.device("cpu"))
+        )

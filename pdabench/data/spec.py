@@ -10,7 +10,7 @@ from pdabench.formal.layout import Layout
 
 
 class LanguageSpec(BaseModel):
-    """`PDADataModule.spec` is this, as plain values."""
+    """A language's symbols, states and stack. `PDADataModule.spec` is this, as plain values."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -68,7 +68,7 @@ class LanguageSpec(BaseModel):
 
     @property
     def closer_classes(self) -> range:
-        """Of the closing brackets, in the order of the stack symbols that they close."""
+        """The classes of the closing brackets, in the order of the stack symbols they close."""
         first = self.symbols.index(self.closers[0]) if self.closers else 0
         return range(first, first + len(self.closers))
 
@@ -79,6 +79,7 @@ class LanguageSpec(BaseModel):
 
     @property
     def state_classes(self) -> int:
+        """The number of states, with the state of padding where a label can have it."""
         return len(self.states) + (self.padding_state and (self.lookahead or self.score_padding))
 
     def class_names(self, head: str, count: int) -> list[str]:
@@ -91,6 +92,7 @@ class LanguageSpec(BaseModel):
         return [*names, *[name_apart("?", names)] * (count - len(names))]
 
     def layout(self, model: ModelConfig) -> Layout:
+        """Return the model's width, and the dimensions that the state and each slot read."""
         states, slot_size = max(1, self.state_classes), self.slot_size
         if model.sizes == "published" and self.padding_state:
             states, slot_size = len(self.states) + 1, len(self.stack_symbols) + 1

@@ -44,6 +44,7 @@ def file_to_keep(data: TaskDataModule) -> bytes:
 
 
 def keeps_its_splits(arrays: dict[str, Array]) -> bool:
+    """Return whether the arrays of a run's `data.npz` hold its splits, and not only hashes."""
     return bool(arrays.keys() - {_SEEN_ELSEWHERE, _TRAINED_ON})
 
 
@@ -59,7 +60,7 @@ def data_of_run(folder: RunFolder, config: Config) -> TaskDataModule:
             data.restore(arrays)
         except (KeyError, ValueError, TypeError, IndexError):
             raise DamagedFileError(f"{folder.data_path} is damaged, or another run's") from None
-        data.spec = folder.spec() or {}
+        data.restore_spec(folder.spec() or {})
     elif cause := other_data(folder, data):
         if config.data.path or config.data.file or not config.definition.has_language:
             raise InputError(f"{folder.path}: {misread_message(folder, cause)}")
@@ -69,8 +70,7 @@ def data_of_run(folder: RunFolder, config: Config) -> TaskDataModule:
             "version of NumPy. They come from the same splits, so scores differ by sampling alone."
         )
     if not arrays and config.model.init_from is not None:
-        data = data.variant(config)
-        data.seen_elsewhere = trained_on(config.model.init_from)
+        return data.variant(config, seen_elsewhere=trained_on(config.model.init_from))
     return data
 
 

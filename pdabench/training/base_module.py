@@ -1,4 +1,4 @@
-"""The LightningModule that each task's own derives from."""
+"""`TaskModule`, the LightningModule that the module of every task derives from."""
 
 import math
 import os
@@ -18,7 +18,6 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from pdabench.config.keys import FIELDS
-from pdabench.config.meaning import headline_metric
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
@@ -36,8 +35,6 @@ from pdabench.models.importing import blamed_on_backbone, name_of
 from pdabench.models.memory import check_model_fits
 from pdabench.models.user_backbone import (
     check_user_backbone,
-    check_user_backbone_at,
-    check_user_backbone_repeats,
 )
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import phase_of_checkpoint, read_weights
@@ -46,9 +43,8 @@ from pdabench.runs.migrations import missing_hyperparameters
 from pdabench.runs.opening import stored_settings
 from pdabench.runs.result import Example, Record
 from pdabench.runs.run_data import trained_on
-from pdabench.training.batch_checks import BatchChecks
-from pdabench.training.optimizer import optimizer_for
-from pdabench.training.schedules import Validated, schedule_of
+from pdabench.training.checks import ModuleChecks
+from pdabench.training.optimizer import Validated, optimizer_for, schedule_of, summarize_validation
 from pdabench.training.weights import load_starting_weights, load_weights
 
 _AUXILIARY = "auxiliary"
@@ -56,7 +52,7 @@ _AUXILIARY = "auxiliary"
 
 @dataclass
 class References:
-    """What a reader needs beside a model's test scores."""
+    """The scores that a model's test scores are read against, and notes on them."""
 
     baseline: Evaluation
     ceiling: dict[str, float] = field(default_factory=dict)
@@ -70,7 +66,10 @@ class References:
 class TaskModule(LightningModule, ABC):
     """A task's `model`, with its losses and metrics. It trains one phase at a time.
 
-    At the end of each epoch it logs `train/…` and `val/…`, and after a test `test/…`.
+    A task defines the abstract methods that stand first. Lightning's hooks call them:
+    `training_step` calls `loss`, `validation_step` and `test_step` call `score`, and
+    `predict_step` calls `predictions`. At the end of each epoch the module logs `train/…` and
+    `val/…`, and after a test `test/…`.
     """
 
     model: Any
@@ -81,6 +80,8 @@ class TaskModule(LightningModule, ABC):
     tested_objectives: tuple[str, ...]
     absent_objectives: Collection[str] = ()
     """The objectives of the task that this model lacks, as a language may lack a stack."""
+    validation: Validated
+    """The last validation's loss, and whether it met `model.stop_at`."""
     watched_accuracies: Sequence[str] = ()
     """The metrics whose rise keeps an epoch under `model.stopping: accuracy_or_loss`."""
 
@@ -99,13 +100,12 @@ class TaskModule(LightningModule, ABC):
         """What the last epoch logged of its training."""
         self.has_listeners = True
         """Whether a callback or a logger may read what it logs. Each value costs a millisecond."""
-        self.batch_checks = BatchChecks(self.differences_from, self._check_backbone_at)
+        self.checks = ModuleChecks(self)
         self.checked = Checked()
         """What the checks learned of a user's backbone."""
         self.loss_sums: dict[str, Tensor] = {}
         self._may_have_auxiliary = bool(classes_in(settings.backbone))
-        self._may_train = False
-        self._batches, self._rate = 0, settings.lr
+        self._batches, self._learning_rate = 0, settings.lr
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
         self._further_passes: Sequence[BatchPlan] = ()
 
@@ -120,10 +120,12 @@ class TaskModule(LightningModule, ABC):
 
     @classmethod
     @abstractmethod
-    def from_config(cls, spec: Mapping[str, Any], config: Config) -> Self: ...
+    def from_config(cls, spec: Mapping[str, Any], config: Config) -> Self:
+        """Build the module for a DataModule's `spec`, in the config's first phase."""
 
     @abstractmethod
-    def build_model(self) -> nn.Module: ...
+    def build_model(self) -> nn.Module:
+        """Return a new network of `self.width`, which becomes `self.model`."""
 
     @abstractmethod
     def trained_parameters(self) -> Iterable[nn.Parameter]:
@@ -134,7 +136,8 @@ class TaskModule(LightningModule, ABC):
         """Return the loss to minimise, and its unweighted terms by name."""
 
     @abstractmethod
-    def metric_names(self, objective: str) -> Sequence[str]: ...
+    def metric_names(self, objective: str) -> Sequence[str]:
+        """Return the names of the metrics that score an objective."""
 
     @abstractmethod
     def new_metrics(self, origin: Origin, **options: Any) -> Ratios:
@@ -142,7 +145,7 @@ class TaskModule(LightningModule, ABC):
 
     @abstractmethod
     def score(self, batch: Any, metrics: Any) -> None:
-        """Add a batch to those metrics."""
+        """Run the model on a batch, and add its sums to metrics from `new_metrics`."""
 
     @abstractmethod
     def predictions(self, batch: Any, objective: str) -> list[Record]:
@@ -209,30 +212,20 @@ class TaskModule(LightningModule, ABC):
             parameter.requires_grad_(True)
 
     def objectives_of(self, phase: str) -> tuple[str, ...]:
+        """Return what a phase trains and validates in this model."""
         return tuple(o for o in self.task.objectives(phase) if o not in self.absent_objectives)
 
     def for_inspection(self) -> Self:
-        """Get ready for tensors on the CPU. A user's backbone stays where it is known to run."""
+        """Move to the CPU, in evaluation mode. A user's backbone stays where it is known to run."""
         for part in self.cpu().eval().modules():
             if isinstance(part, BackboneEncoder):
                 part.move_to(self.checked.hardware)
         return self
 
-    def _check_backbone_at(self, length: int) -> None:
-        if (size := self.backbone_input_size()) is not None:
-            check_user_backbone_at(length, self.settings, self.checked.hardware, size, self.width)
-
-    def check_before_training(self, length: int = 0) -> None:
-        """Refuse a user's backbone whose run would not repeat, or would not open again."""
-        if not self._may_train and (size := self.backbone_input_size()) is not None:
-            hardware = self.checked.hardware
-            check_user_backbone_repeats(length, self.settings, hardware, size, self.width)
-        self._may_train = True
-
     # Lightning's hooks
 
     def on_fit_start(self) -> None:
-        self.check_before_training()
+        self.checks.before_training()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return optimizer_for(self.model, self.settings, self.trainer, self.step_limit)
@@ -241,14 +234,14 @@ class TaskModule(LightningModule, ABC):
         self.loss_sums, self._batches = {}, 0
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        self.batch_checks.check(batch.origin, self.phase, self.objectives)
+        self.checks.check_origin(batch.origin, self.objectives)
         with blamed_on_backbone(self.settings):
             loss, terms = self.loss(batch)
             if self._may_have_auxiliary:
                 auxiliary = sum(auxiliary_losses(self.model).values(), torch.zeros_like(loss))
                 loss, terms = loss + auxiliary, terms | {_AUXILIARY: auxiliary}
         self._batches += 1
-        self._rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self._learning_rate = self.trainer.optimizers[0].param_groups[0]["lr"]
         for name, term in terms.items():
             self.loss_sums[name] = self.loss_sums.get(name, 0) + term.detach()
         # Logging costs a good part of a step, so it happens only when a logger would write.
@@ -257,7 +250,7 @@ class TaskModule(LightningModule, ABC):
             self.log("train/step_loss", loss.detach(), prog_bar=True, batch_size=1)
         return loss
 
-    def on_train_batch_end(self, *arguments: Any, **named: Any) -> None:
+    def on_train_batch_end(self, *arguments: Any, **options: Any) -> None:
         if (schedule := schedule_of(self.trainer)) and schedule.is_over:
             self.trainer.should_stop = True
 
@@ -272,7 +265,7 @@ class TaskModule(LightningModule, ABC):
         self.training_values = named_values("train", Evaluation(losses=losses))
         if auxiliary or self.checked.auxiliary:
             self.training_values[f"train/{_AUXILIARY}"] = auxiliary
-        self.training_values |= {"train/lr": float(self._rate)}
+        self.training_values["train/lr"] = float(self._learning_rate)
         self._log(self.training_values)
 
     def on_validation_start(self) -> None:
@@ -289,8 +282,9 @@ class TaskModule(LightningModule, ABC):
         self._add_to_metrics(batch)
 
     def _add_to_metrics(self, batch: Any) -> None:
+        """Score a batch into the metrics of its split and objectives."""
         origin = batch.origin
-        self.batch_checks.check(origin, self.phase)
+        self.checks.check_origin(origin)
         if (key := (origin.split, origin.objectives)) not in self._metrics:
             self._metrics[key] = self.new_metrics(origin).to(self.device)
         with blamed_on_backbone(self.settings):
@@ -304,23 +298,12 @@ class TaskModule(LightningModule, ABC):
             if plan.request.split == LONG_VAL:
                 self._score_all_of(plan)
                 self.long_evaluation = self._logged_evaluation(LONG_VAL)
+        self.validation = summarize_validation(
+            self.task, self.settings, self.evaluation, self.long_evaluation
+        )
         is_training = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
         if is_training and (schedule := schedule_of(self.trainer)):
-            schedule.note_validation(self.validated())
-
-    def validated(self) -> Validated:
-        """Set the last validation against `model.stop_at`."""
-        scores, target = self.evaluation.scores, self.settings.stop_at
-        loss = sum(self.evaluation.losses.values())
-        if target is None or not scores:
-            return Validated(loss)
-        # In a phase that does not score the metric that is named, its own takes that place.
-        named = self.settings.stop_metric or headline_metric(scores)
-        metric = named if named in scores else headline_metric(scores)
-        sign, longer = self.task.meaning(metric).sign, self.long_evaluation
-        is_met = sign == self.task.meaning(named).sign and sign * scores[metric] >= sign * target
-        long_score = longer.scores.get(metric) if longer and sign > 0 else None
-        return Validated(loss, is_met, long_score)
+            schedule.note_validation(self.validation)
 
     on_test_start = on_validation_start
 
@@ -328,7 +311,7 @@ class TaskModule(LightningModule, ABC):
         if batch_idx == 0:
             self._random_state = torch.get_rng_state()
             if plan := batch.origin.plan:
-                self.batch_checks.refuse_a_leak(plan)
+                self.checks.refuse_a_leak(plan)
         self.validation_step(batch, batch_idx, dataloader_idx)
 
     def on_test_epoch_end(self) -> None:
@@ -340,28 +323,29 @@ class TaskModule(LightningModule, ABC):
         self.evaluation = self._logged_evaluation("test")
 
     def _score_all_of(self, plan: BatchPlan) -> None:
+        """Score the batches of a further pass, which no loader serves."""
         with self.trainer.precision_plugin.test_step_context():
             for batch in plan.evaluation(self.device):
                 self._add_to_metrics(batch)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[Record]:
         """Return a record for each example, as `pdabench predict --json` prints them."""
-        self.batch_checks.check(batch.origin, self.phase)
+        self.checks.check_origin(batch.origin)
         with blamed_on_backbone(self.settings):
             parts = [self.predictions(batch, objective) for objective in self.objectives]
         return list(map(merged_predictions, zip(*parts, strict=True)))
 
     def on_save_checkpoint(self, checkpoint: Record) -> None:
         trust.record_class(self.settings)
-        checkpoint["trained_on"] = torch.from_numpy(self.batch_checks.trained_on.view(np.int64))
+        checkpoint["trained_on"] = torch.from_numpy(self.checks.trained_on.view(np.int64))
 
     def on_load_checkpoint(self, checkpoint: Record) -> None:
         if "decay_biases" in missing_hyperparameters(checkpoint.get("hyper_parameters", {})):
-            # Its optimizer has one group of parameters, and goes on as it began.
+            # Its optimizer has one group of parameters, and resumes as it began.
             self.settings = self.settings.model_copy(update={"decay_biases": True})
             self.hparams["decay_biases"] = True
         if "trained_on" in checkpoint:
-            self.batch_checks.trained_on = checkpoint["trained_on"].cpu().numpy().view(np.uint64)
+            self.checks.trained_on = checkpoint["trained_on"].cpu().numpy().view(np.uint64)
 
     @classmethod
     def load_from_checkpoint(
@@ -388,6 +372,10 @@ class TaskModule(LightningModule, ABC):
         with trust.only_known_classes(not trust_code and "backbone" not in options):
             return super().load_from_checkpoint(checkpoint_path, *arguments, **options)
 
+    def _log(self, values: Mapping[str, float]) -> None:
+        if self.has_listeners:
+            self.log_dict(values, sync_dist=True)
+
     def _logged_evaluation(self, prefix: str) -> Evaluation:
         """Compute and log the metrics so far, and start new ones."""
         # Each `compute` sums over the ranks, so all of them log the same values.
@@ -399,10 +387,6 @@ class TaskModule(LightningModule, ABC):
         counts = {f"{prefix}/{name}": float(n) for name, n in evaluation.counts.items()}
         self._log(named_values(prefix, evaluation) | counts)
         return evaluation
-
-    def _log(self, values: Mapping[str, float]) -> None:
-        if self.has_listeners:
-            self.log_dict(values, sync_dist=True)
 
 
 def named_values(prefix: str, evaluation: Evaluation) -> dict[str, float]:
@@ -420,13 +404,14 @@ def merged_predictions(records: Sequence[Record]) -> Record:
 
 
 def module_of(spec: Mapping[str, Any], config: Config) -> TaskModule:
+    """Build the LightningModule of the config's task."""
     return pkgutil.resolve_name(config.definition.module).from_config(spec, config)
 
 
 def start_from(module: TaskModule, source: str) -> None:
     """Give a module the weights of another run, and tell it what they were trained on."""
     load_starting_weights(module.model, source)
-    module.batch_checks.trained_on = trained_on(source)
+    module.checks.trained_on = trained_on(source)
 
 
 def _module_of_run(path: Path, phase: int, trust_code: bool, options: Record) -> TaskModule:
@@ -439,5 +424,5 @@ def _module_of_run(path: Path, phase: int, trust_code: bool, options: Record) ->
     module = module_of(folder.spec() or data_module_of(config).spec, config)
     load_weights(module.model, read_weights(path), str(path))
     module.start_phase(options.get("phase", config.phases[phase]), after=config.phases[:phase])
-    module.batch_checks.trained_on = trained_on(str(path))
+    module.checks.trained_on = trained_on(str(path))
     return module

@@ -1,27 +1,38 @@
-"""What `pdabench fit` adds to a Trainer: resuming, stopping, and a record of each epoch."""
+"""The callbacks of `pdabench fit`, which resume, seed and record it, and those of the user."""
 
 import copy
 import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from jsonargparse import ArgumentError, ArgumentParser
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from pdabench.data.base_datamodule import TaskDataModule
+from pdabench.config.schema import Config
+from pdabench.config.user_class import UserClass
+from pdabench.data.base_datamodule import TRAINING_STREAM, TaskDataModule
 from pdabench.data.batching import Request
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import DIVERGED, InputError
 from pdabench.metrics.ratios import NON_FINITE_FROM
+from pdabench.models.importing import blamed_on, import_class
 from pdabench.runs.checkpoints import Weights, is_storable
 from pdabench.training.base_module import TaskModule, named_values
+from pdabench.training.optimizer import schedule_of
 from pdabench.training.progress import Progress
-from pdabench.training.schedules import schedule_of
 from pdabench.training.weights import weights_of
+from pdabench.user_code.opened_files import noting_opened_files
+from pdabench.util.randomness import seed_generators
+
+_TESTING_STREAM = 2
 
 
 class KeepSignalHandler(Callback):
@@ -37,8 +48,22 @@ class KeepSignalHandler(Callback):
     on_train_start = on_validation_start = on_test_start = on_fit_start
 
 
+class Seeding(Callback):
+    """Restarts the random numbers at each epoch and test, so that resuming changes nothing."""
+
+    def __init__(self, seed: int, phase: int) -> None:
+        self._seed, self._phase = seed, phase
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epoch, rank = trainer.current_epoch, trainer.global_rank
+        seed_generators(self._seed, TRAINING_STREAM, self._phase, epoch, rank)
+
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        seed_generators(self._seed, _TESTING_STREAM, self._phase, trainer.global_rank)
+
+
 class SharedBuffers(Callback):
-    """Each rank has updated its buffers on its own examples, and rank 0's are the ones saved."""
+    """Gives every rank the buffers of rank 0, which are the ones saved, before it validates."""
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for buffer in pl_module.buffers() if trainer.world_size > 1 else ():
@@ -46,22 +71,22 @@ class SharedBuffers(Callback):
 
 
 class ValidateAtLastStep(Callback):
-    """At `max_steps` Lightning would end an epoch without validating it."""
+    """Has the last epoch validated, which Lightning would skip when `max_steps` cuts it short."""
 
-    def on_train_batch_end(self, trainer: Trainer, *arguments: Any, **named: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, *arguments: Any, **options: Any) -> None:
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True
 
 
 class Resuming(Callback):
-    """Puts a new Trainer where `progress` stands. `others` are the user's callbacks.
+    """Puts a new Trainer, its optimizer and the user's callbacks where `progress` stands.
 
     It sets the loop's counters itself. Lightning restores them only from a checkpoint of its own,
     which holds one phase, is not written atomically, and which no stored run has.
     """
 
-    def __init__(self, progress: Progress, others: Sequence[Callback]) -> None:
-        self._progress, self._others = progress, others
+    def __init__(self, progress: Progress, user_callbacks: Sequence[Callback]) -> None:
+        self._progress, self._user_callbacks = progress, user_callbacks
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         progress, loop = self._progress, trainer.fit_loop
@@ -69,9 +94,9 @@ class Resuming(Callback):
         loop.epoch_progress.load_state_dict({"total": counts, "current": counts})
         steps = loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step
         steps.total.completed = progress.phase_steps
-        # A logger's steps go on across phases.
+        # A logger's steps continue across phases.
         loop.epoch_loop.on_load_checkpoint({"_batches_that_stepped": progress.steps})
-        for callback, state in zip(self._others, progress.callbacks, strict=False):
+        for callback, state in zip(self._user_callbacks, progress.callbacks, strict=False):
             if state:
                 callback.load_state_dict(copy.deepcopy(state))
 
@@ -80,14 +105,14 @@ class Resuming(Callback):
             trainer.optimizers[0].load_state_dict(copy.deepcopy(self._progress.optimizer))
         if (schedule := schedule_of(trainer)) is not None:
             schedule.load_state_dict(self._progress.schedule)
-            # An optimizer that goes on from the phase before has that phase's last rate.
+            # An optimizer that is kept from the phase before has that phase's last learning rate.
             schedule.apply()
         if self._progress.scaler:
             trainer.precision_plugin.load_state_dict(self._progress.scaler)
 
 
 class EpochRecord(Checkpoint):
-    """Adds each epoch to `progress`, decides whether the phase is over, and calls `save`.
+    """Adds each epoch to `progress`, decides whether the phase is over, and calls `end_epoch`.
 
     As a `Checkpoint` it runs last, when the user's callbacks have had their say.
     """
@@ -97,11 +122,11 @@ class EpochRecord(Checkpoint):
         module: TaskModule,
         data: TaskDataModule,
         progress: Progress,
-        others: Sequence[Callback],
-        save: Callable[[], None],
+        user_callbacks: Sequence[Callback],
+        end_epoch: Callable[[], None],
     ) -> None:
         self._module, self._data, self._config = module, data, data.config
-        self._progress, self._others, self._save = progress, others, save
+        self._progress, self._user_callbacks, self._end_epoch = progress, user_callbacks, end_epoch
         validated = data.batches(Request(data.config.model.select_on, module.objectives))
         self._validated_tokens = int(validated.tokens.sum())
         self._validated_weights: Weights | None = None
@@ -122,7 +147,7 @@ class EpochRecord(Checkpoint):
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A callback may validate other weights than it trains, such as their moving average.
-        self._validated_weights = weights_of(self._module.model) if self._others else None
+        self._validated_weights = weights_of(self._module.model) if self._user_callbacks else None
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         validated_at, progress, module = time.perf_counter(), self._progress, self._module
@@ -133,10 +158,10 @@ class EpochRecord(Checkpoint):
         progress.optimizer = _on_cpu(trainer.optimizers[0].state_dict())
         progress.schedule = schedule.state_dict() if (schedule := schedule_of(trainer)) else {}
         progress.scaler = trainer.precision_plugin.state_dict()
-        progress.callbacks = list(map(_state_of, self._others))
+        progress.callbacks = list(map(_state_of, self._user_callbacks))
         evaluation = module.evaluation
         progress.judge_epoch(
-            module.validated(),
+            module.validation,
             [evaluation.scores[name] for name in module.watched_accuracies],
             self._config,
             self._validated_weights,
@@ -155,10 +180,11 @@ class EpochRecord(Checkpoint):
             }
         )
         self._clock = now
-        self._save()
+        self._end_epoch()
         trainer.should_stop = progress.stopped
 
     def _row(self, step: int) -> dict[str, Any]:
+        """Return the epoch's row of `metrics.jsonl`, and refuse one that shows divergence."""
         module, progress = self._module, self._progress
         split = "val" if self._config.model.select_on == "val" else "test_epoch"
         values = module.training_values | named_values(split, module.evaluation)
@@ -173,6 +199,7 @@ class EpochRecord(Checkpoint):
 
 
 def _state_of(callback: Callback) -> dict[str, Any]:
+    """Return a copy of a callback's state on the CPU, if a checkpoint can hold it."""
     if (state := callback.state_dict()) and not is_storable(state):
         raise InputError(
             f"trainer.callbacks: the state_dict() of {type(callback).__name__} must hold only "
@@ -194,3 +221,61 @@ def _on_cpu(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _on_cpu(item) for key, item in value.items()}
     return value.to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
+
+
+def user_loggers(config: Config) -> list[Logger]:
+    """Build the loggers that `trainer.logger` names."""
+    return [_instantiate(entry, Logger, "trainer.logger") for entry in config.trainer.logger]
+
+
+def user_callbacks(module: TaskModule, config: Config) -> list[Callback]:
+    """Build `trainer.callbacks` for the module's phase, but none that monitors another phase."""
+    built = [
+        _instantiate(entry, Callback, "trainer.callbacks") for entry in config.trainer.callbacks
+    ]
+    if not built:
+        return []
+    of_other_phases = set().union(*(_logged_in(phase, module) for phase in config.phases))
+    of_other_phases -= _logged_in(module.phase, module)
+    return [
+        callback
+        for callback in built
+        if str(getattr(callback, "monitor", "")).partition("/")[2] not in of_other_phases
+    ]
+
+
+def _logged_in(phase: str, module: TaskModule) -> set[str]:
+    """Return the names of the losses and metrics that a phase logs, without their split."""
+    names: set[str] = set()
+    for objective in module.objectives_of(phase):
+        names |= {f"{objective}_loss", *module.metric_names(objective)}
+    return names
+
+
+def _instantiate(entry: Mapping[str, Any], base: type, key: str) -> Any:
+    """Build an object from its `class_path` and `init_args`, as LightningCLI does."""
+    path = entry["class_path"]
+    if user_class := UserClass.of_class_path(path, key):
+        imported = import_class(user_class, base)
+        entry = {**entry, "class_path": f"{imported.__module__}.{imported.__qualname__}"}
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_subclass_arguments(base, "object", fail_untyped=False)
+    try:
+        parsed = parser.parse_object({"object": dict(entry)})
+    except ArgumentError as error:
+        cause = " ".join(str(error).replace('Parser key "object":', "").split())
+        raise InputError(f"{key}: {path}: {cause}") from None
+    sources = [user_class.source] if user_class else []
+    with blamed_on(f"building {path}", key), noting_opened_files(*sources):
+        return parser.instantiate(parsed)["object"]
+
+
+@contextmanager
+def explained_errors() -> Iterator[None]:
+    """Turn Lightning's complaints about a callback's settings into bad input."""
+    try:
+        yield
+    except (MisconfigurationException, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "Early stopping conditioned" not in str(error):
+            raise
+        raise InputError(f"trainer: {' '.join(str(error).split())}") from None

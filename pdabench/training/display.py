@@ -1,17 +1,28 @@
-"""Progress on standard error: a bar in a terminal, and a line for each epoch."""
+"""Shows how far a run has got: on standard error, and in a file for a process that waits."""
 
-from types import TracebackType
-from typing import Any
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
 
 from lightning.pytorch import Callback, Trainer
 from rich import progress as bars
 from rich.console import Console
 
 from pdabench.config.schema import Config
+from pdabench.errors import InputError
+from pdabench.training.optimizer import WarmupStableDecay, schedule_of, with_decay
 from pdabench.training.progress import Progress
+from pdabench.util.storage import write_text
+
+_SECONDS_BETWEEN_BEATS = 0.5
 
 
 class Display(Callback):
+    """Shows a progress bar in a terminal, and prints a line for each epoch."""
+
     def __init__(self, config: Config, enabled: bool) -> None:
         self._config = config
         enabled = enabled and config.trainer.enable_progress_bar
@@ -29,16 +40,11 @@ class Display(Callback):
         )
         self._task = self._bar.add_task("preparing", total=None, loss="")
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> Self:
         self._bar.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
 
@@ -46,6 +52,7 @@ class Display(Callback):
         self._console.print(message, soft_wrap=True)
 
     def busy(self, description: str) -> None:
+        """Show a bar with no end, for work that is not counted in batches."""
         self._bar.remove_task(self._task)
         self._task = self._bar.add_task(description, total=None, loss="")
 
@@ -67,6 +74,7 @@ class Display(Callback):
             )
 
     def end_epoch(self, progress: Progress) -> None:
+        """Print the last epoch's headline scores, with a star if it is the best so far."""
         row = progress.history[-1]
         split = "val" if "val/loss" in row else "test_epoch"
         names = [key.partition("/")[2] for key in row if key.startswith(f"{split}/")]
@@ -84,3 +92,40 @@ class Display(Callback):
         if self._config.model.schedule == "wsd":
             return f"{phase} {epoch}"
         return f"{phase} {epoch}/{self._config.trainer.max_epochs}"
+
+
+class Heartbeat(Callback):
+    """Writes the Trainer's step to a file, and touches it in evaluation, to show that it is alive.
+
+    As a context manager it removes the file at the end.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._last_beat = path, 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._last_beat = 0.0
+
+    def on_train_batch_end(self, trainer: Trainer, *arguments: Any, **options: Any) -> None:
+        now = time.monotonic()
+        if now - self._last_beat <= _SECONDS_BETWEEN_BEATS:
+            return
+        self._last_beat = now
+        schedule, steps = schedule_of(trainer), trainer.estimated_stepping_batches
+        if isinstance(schedule, WarmupStableDecay):
+            steps = min(schedule.last_step, with_decay(max(schedule.steps, trainer.global_step)))
+        with suppress(InputError):
+            write_text(self._path, json.dumps({"step": trainer.global_step, "steps": steps}))
+
+    def on_validation_batch_end(self, *arguments: Any, **options: Any) -> None:
+        with suppress(OSError):
+            os.utime(self._path)
+
+    on_test_batch_end = on_validation_batch_end

@@ -2,9 +2,11 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
+
+from lightning.pytorch import Callback
 
 from pdabench.config.identity import digest
 from pdabench.config.keys import DECODING_KEYS
@@ -23,9 +25,17 @@ from pdabench.util.storage import DamagedFileError
 
 
 def evaluate(
-    folder: RunFolder, overrides: Mapping[str, Any], phase: int | None, trust_code: bool = False
+    folder: RunFolder,
+    overrides: Mapping[str, Any],
+    phase: int | None,
+    trust_code: bool = False,
+    monitors: Sequence[Callback] = (),
 ) -> Retest | None:
-    """Return the scores; or None on any rank but 0."""
+    """Test a stored run, and return its scores; or None on any rank but 0.
+
+    Each objective is scored with the weights of the last phase that trained it, or with those of
+    `phase`. `monitors` are callbacks that only watch the test.
+    """
     data, changes = open_data(folder, overrides, trust_code)
     config, ranks = data.config, Ranks(data.config)
     check_phase(config, phase)
@@ -36,7 +46,8 @@ def evaluate(
     if phase is not None:
         tested = config.definition.tested_objectives(config.phases[: phase + 1])
         sources = {name: phase for name in tested if name not in module.absent_objectives}
-    phases, evaluations = Phases(data, module, ranks, folder.path / "lightning"), {}
+    phases = Phases(data, module, ranks, folder.path / "lightning", monitors)
+    evaluations = {}
     examples: list[Example] = []
     with ranks.connected(_command(folder, overrides, phase, trust_code)):
         ranks.agree("test data", data.record["test"]["fingerprint"])
@@ -52,18 +63,18 @@ def evaluate(
         return None
     settings = changes.data | changes.scoring
     source = source_of(folder, "tests", evaluations, settings | changes.files)
-    found = Retest(**score_fields(data, module, evaluations, sources), source=source)
-    _compare_with_result(folder, found)
+    retest = Retest(**score_fields(data, module, evaluations, sources), source=source)
+    _compare_with_result(folder, retest)
     if phase is None and (changes.data or settings.keys() & DECODING_KEYS):
-        kept = found.model_copy(update={"settings": settings, "examples": examples})
+        kept = retest.model_copy(update={"settings": settings, "examples": examples})
         add_finding(folder, "tests", digest(settings)[:12], kept)
-    return found
+    return retest
 
 
 def _command(
     folder: RunFolder, overrides: Mapping[str, Any], phase: int | None, trust_code: bool
 ) -> list[str]:
-    """Return the same test, for the other processes."""
+    """Return the command line of the same test, for the other ranks."""
     flags = [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in overrides.items()]
     if phase is not None:
         flags.append(f"--phase={phase}")
@@ -72,7 +83,7 @@ def _command(
     return ["test", os.path.abspath(folder.path), *flags]
 
 
-def _compare_with_result(folder: RunFolder, found: Retest) -> None:
+def _compare_with_result(folder: RunFolder, retest: Retest) -> None:
     """Warn of other data or weights than the run ended with, and take over its lasting notes."""
     try:
         if (result := folder.result()) is None:
@@ -80,6 +91,6 @@ def _compare_with_result(folder: RunFolder, found: Retest) -> None:
     except DamagedFileError as error:
         warn(str(error))
         return
-    found.notes |= {key: text for key, text in result.notes.items() if key.startswith("init_")}
-    if result.weights and not found.source.weights.items() <= result.weights.items():
+    retest.notes |= {key: text for key, text in result.notes.items() if key.startswith("init_")}
+    if result.weights and not retest.source.weights.items() <= result.weights.items():
         warn(f"the checkpoints of {folder.path} are not those that its result.json came from")

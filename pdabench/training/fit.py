@@ -1,9 +1,20 @@
-"""`pdabench fit`: train every phase, test, and write the run folder. The same call resumes."""
+"""`pdabench fit`: train every phase, test it, and write the run folder. The same call resumes.
 
+`fit` names the stages in order, and the functions below it follow that order.
+"""
+
+import ctypes
 import json
+import platform
+from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import RichModelSummary
+from lightning.pytorch.loggers import Logger
 
 from pdabench.config.identity import differences
 from pdabench.config.schema import Config
@@ -21,12 +32,11 @@ from pdabench.runs.folder import RunFolder, exclusive
 from pdabench.runs.identity import files_to_keep, identify
 from pdabench.runs.result import FORMAT, Result
 from pdabench.runs.run_data import file_to_keep
-from pdabench.training import user_objects
+from pdabench.training import callbacks
 from pdabench.training.base_module import TaskModule, module_of, start_from
 from pdabench.training.display import Display
 from pdabench.training.going_on import go_on_from_a_forerunner
-from pdabench.training.memory import keep_freed_memory
-from pdabench.training.phase import Phases, steps_in_an_epoch
+from pdabench.training.phase import Phases, enter_phase
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.result import result_of, starting_notes
@@ -39,53 +49,87 @@ from pdabench.util.randomness import seed_generators
 from pdabench.util.storage import json_text, write_json
 
 
+@dataclass(frozen=True)
+class _Run:
+    """The objects that the stages of `fit` share. All that changes is in a `Progress`."""
+
+    config: Config
+    planned: PlannedRun
+    data: TaskDataModule
+    module: TaskModule
+    ranks: Ranks
+    folder: RunFolder
+    checkpoints: Checkpoints
+    display: Display
+    tracker: Tracker
+    loggers: Sequence[Logger]
+    monitors: Sequence[Callback]
+
+
 @edits_ignored()
 @describing_once()
-def fit(config: Config, stored_run: RunFolder | None = None) -> tuple[RunFolder, Result] | None:
-    """Return the folder and the result; or None on any rank but 0.
+def fit(
+    config: Config, stored_run: RunFolder | None = None, monitors: Sequence[Callback] = ()
+) -> tuple[RunFolder, Result] | None:
+    """Train a run, or resume it. Return its folder and its result; or None on any rank but 0.
 
-    `stored_run` is the run folder that the config was read from. It is resumed wherever it is now.
+    Args:
+        config: The resolved config.
+        stored_run: The run folder that the config was read from. It is resumed wherever it is now.
+        monitors: Callbacks for every Trainer that only watch, and so are no part of the config.
     """
     ranks, planned = Ranks(config), PlannedRun(config)
     refuse_if_edited(planned.code)
-    module = starting_module(planned.data, ranks)
+    data = planned.data
+    module = starting_module(data, ranks)
+
     # This may score a stored run, which must come before the ranks meet and sum their metrics.
-    folder = _folder_of(planned, stored_run)
+    folder = _choose_folder(planned, stored_run)
     if folder == stored_run:
-        config = planned.data.config = config.model_copy(update={"run_dir": str(folder.path)})
-    known = folder.record()["id"] if folder.record_path.exists() else None
+        config = data.config = config.model_copy(update={"run_dir": str(folder.path)})
+    checked_id = folder.record()["id"] if folder.record_path.exists() else None
+
     command = ["fit", "--config", json.dumps(config.stored(), ensure_ascii=False)]
-    with ranks.connected(command), ExitStack() as stack:
+    with ranks.connected(command), ExitStack() as cleanup:
         ranks.agree("settings", planned.identity)
         folder, result = ranks.from_rank_0(lambda: (folder, folder.finished_result()))
         # A sweep's agent needs the scores of a run that had finished before the sweep, too.
-        if result is None or under_sweep_agent():
-            display = stack.enter_context(Display(config, ranks.is_first))
-            training = _Training(planned, module, ranks, folder, display)
-            fresh = training.prepare()
-            progress = ranks.from_rank_0(partial(training.open_folder, stack, known, fresh))
-            # Closing W&B takes a while, in which the children would report the same error.
-            stack.push(lambda kind, *_: ranks.terminate_children() if kind else None)
-            result = training.finish(progress, result)
+        if result is not None and not under_sweep_agent():
+            return (folder, result) if ranks.is_first else None
+
+        run = _Run(
+            config=config,
+            planned=planned,
+            data=data,
+            module=module,
+            ranks=ranks,
+            folder=folder,
+            checkpoints=Checkpoints(folder),
+            display=cleanup.enter_context(Display(config, ranks.is_first)),
+            tracker=Tracker(config, folder),
+            loggers=callbacks.user_loggers(config),
+            monitors=monitors,
+        )
+        _prepare_data(run)
+        progress = ranks.from_rank_0(partial(_open_folder, run, checked_id, cleanup))
+        # Closing W&B takes a while, in which the children would report the same error.
+        cleanup.push(lambda error_type, *_: ranks.terminate_children() if error_type else None)
+        for logger in run.loggers:
+            logger.log_hyperparams(config.stored())
+
+        if result is None:
+            first_step = progress.steps
+            for phase in config.phases[progress.phase :]:
+                if not progress.stopped and config.definition.trains(phase):
+                    ranks.deterministically(partial(_train_phase, run, progress))
+                progress = _test_phase(run, progress)
+            result = ranks.from_rank_0(partial(_write_result, run, progress, first_step))
+        ranks.from_rank_0(partial(_log_result, run, result, progress.steps))
     return (folder, result) if ranks.is_first else None
 
 
-def _folder_of(planned: PlannedRun, stored_run: RunFolder | None) -> RunFolder:
-    if stored_run is not None and not planned.change_since(stored_run):
-        return stored_run
-    if planned.config.run_dir is None:
-        folder = planned.folder_under(Path("runs"))
-        folder.refuse_other_files()
-    else:
-        planned.refuse_another_run(folder := RunFolder(Path(planned.config.run_dir).expanduser()))
-    return folder
-
-
 def starting_module(data: TaskDataModule, ranks: Ranks | None = None) -> TaskModule:
-    """Return the module with its first weights.
-
-    A model or callback that cannot train is refused here.
-    """
+    """Build the module with its first weights, and refuse a model or callback that cannot train."""
     config, spec = data.config, data.spec
     seed_generators(config.seed)
     # A login node may check a run that a GPU will train, so without `ranks` any device serves.
@@ -94,155 +138,227 @@ def starting_module(data: TaskDataModule, ranks: Ranks | None = None) -> TaskMod
     devices, on_gpu = (ranks.size, ranks.on_gpu) if ranks else (1, False)
     check_training_fits(config, module.width, parameters_of(module), devices, on_gpu)
     # The longer validation strings have up to twice the length of training.
-    module.check_before_training(2 * (config.data.max_length or 0) + 1)
+    module.checks.before_training(2 * (config.data.max_length or 0) + 1)
     if config.model.init_from is not None:
         start_from(module, config.model.init_from)
-    user_objects.callbacks_for(module, config)
+    callbacks.user_callbacks(module, config)
     if config.trainer.compile:
         module.compile_training(config.trainer.precision)
     return module
 
 
-class _Training:
-    def __init__(
-        self,
-        planned: PlannedRun,
-        module: TaskModule,
-        ranks: Ranks,
-        folder: RunFolder,
-        display: Display,
-    ) -> None:
-        self._planned, data = planned, planned.data
-        self._data, self._module, self._config = data, module, data.config
-        self._ranks, self._folder, self._display = ranks, folder, display
-        self._phases = Phases(data, module, ranks, folder.path / "lightning")
-        self._checkpoints = Checkpoints(folder)
-        self._first_step = 0
-        self._tracker = Tracker(data.config, folder)
-        self._loggers = user_objects.loggers_of(data.config)
+def _choose_folder(planned: PlannedRun, stored_run: RunFolder | None) -> RunFolder:
+    """Return the folder that holds this run, or will. A folder with anything else is refused."""
+    if stored_run is not None and not planned.change_since(stored_run):
+        return stored_run
+    if planned.config.run_dir is None:
+        folder = planned.folder_under(Path("runs"))
+        folder.refuse_other_files()
+    else:
+        folder = RunFolder(Path(planned.config.run_dir).expanduser())
+        planned.refuse_another_run(folder)
+    return folder
 
-    def prepare(self) -> Progress:
-        """Make the data, so that bad input shows before the run folder exists."""
-        self._display.busy("making the data")
-        self._ranks.agree("data", fingerprint := self._data.fingerprint)
-        self._data.prepare()
-        self._module.check_data(self._data)
-        for split in NAMES:
-            plan = self._data.batches(Request(split, self._module.objectives))
-            self._module.batch_checks.check_lengths(plan)
-        for note in starting_notes(self._data, self._module).values():
-            warn(note)
-        for note in notes_on_conventions(self._module.model, self._module.checked).values():
-            self._display.say(note)
-        keep_freed_memory()
-        return Progress(weights_of(self._module.model), fingerprint)
 
-    def open_folder(self, stack: ExitStack, known: str | None, fresh: Progress) -> Progress:
-        """Lock the run folder and load its last checkpoint, if there is one.
+def _prepare_data(run: _Run) -> None:
+    """Make and check the data, so that bad input shows before the run folder exists."""
+    data, module = run.data, run.module
+    run.display.busy("making the data")
+    run.ranks.agree("data", data.fingerprint)
+    data.prepare()
+    module.check_data(data)
+    for split in NAMES:
+        module.checks.check_lengths(data.batches(Request(split, module.objectives)))
+    for note in starting_notes(data, module).values():
+        warn(note)
+    for note in notes_on_conventions(module.model, module.checked).values():
+        run.display.say(note)
+    keep_freed_memory()
 
-        `known` is the id of the run that the folder held when it was checked.
-        """
-        folder, planned = self._folder, self._planned
-        if different := differences(planned.identity, identify(self._config)):
-            raise InputError(f"a file changed while the run was starting: {different}")
-        stack.enter_context(exclusive(folder.path))
-        if folder.record_path.exists() and folder.record()["id"] != known:
-            raise InputError(f"another process has just used {folder.path}. Try again.")
-        folder.remove_partial_files()
-        if not folder.has_trained():
-            folder.begin(self._config, planned.record(self._module), self._files_to_keep())
-            trust.record(folder)
-            if earlier := go_on_from_a_forerunner(planned, folder):
-                self._display.say(f"{folder.path} goes on from {earlier.path.name}")
-        stored = self._checkpoints.load_progress()
-        progress = fresh if stored is None else Progress(**stored)
-        if progress.data_fingerprint != fresh.data_fingerprint:
-            raise InputError(
-                f"{folder.path} began on other strings than its seed gives here, as happens with "
-                "another version of NumPy. Resume it with that version, or choose another run_dir."
-            )
-        for phase in range(progress.phase):
-            self._checkpoints.load_phase(phase)
-        if folder.finished_result() is None:
-            folder.write_history(progress.history)
-        verb = f"resuming after {len(progress.history)} epochs" if progress.history else "training"
-        if not self._config.definition.trains(self._config.phases[0]):
-            verb = "scoring"
-        width = self._module.width
-        self._display.say(f"{folder.path}: {verb}, at width {width}, on {self._ranks.device}")
-        stack.enter_context(self._tracker.running(progress))
-        return progress
 
-    def _files_to_keep(self) -> dict[Path, bytes]:
-        folder = self._folder
-        spec = json_text({"format": FORMAT, **self._data.spec}).encode()
-        own = {folder.vocabulary_path: spec, folder.data_path: file_to_keep(self._data)}
-        return files_to_keep(self._config) | {Path(path.name): own[path] for path in own}
+def keep_freed_memory() -> None:
+    """Keep glibc from handing each large tensor back, which every step would fault in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 1 << 28)
 
-    def finish(self, progress: Progress, result: Result | None) -> Result:
-        """Train and test the phases that are left, and write the result if there is none."""
-        self._first_step = progress.steps
-        for logger in self._loggers:
-            logger.log_hyperparams(self._config.stored())
-        while result is None and progress.phase < len(self._config.phases):
-            phase = self._config.phases[progress.phase]
-            if not progress.stopped and self._config.definition.trains(phase):
-                parts = (progress, self._display, self._loggers, partial(self._end_epoch, progress))
-                self._ranks.deterministically(partial(self._phases.train, *parts))
-            progress = self._end_phase(progress)
-        return self._ranks.from_rank_0(partial(self._write_result, progress, result))
 
-    def _save(self, progress: Progress) -> None:
-        def write() -> None:
-            self._checkpoints.save_progress(vars(progress))
-            self._folder.write_history(progress.history)
-            self._tracker.log(progress)
+def _open_folder(run: _Run, checked_id: str | None, cleanup: ExitStack) -> Progress:
+    """Lock the run folder and start W&B until `cleanup` closes. Return where the run stands.
 
-        self._ranks.from_rank_0(write)
+    `checked_id` is the id of the run that the folder held when it was chosen.
+    """
+    folder = run.folder
+    start = Progress(weights_of(run.module.model), run.data.fingerprint)
+    if different := differences(run.planned.identity, identify(run.config)):
+        raise InputError(f"a file changed while the run was starting: {different}")
+    cleanup.enter_context(exclusive(folder.path))
+    if folder.record_path.exists() and folder.record()["id"] != checked_id:
+        raise InputError(f"another process has just used {folder.path}. Try again.")
+    folder.remove_partial_files()
+    if not folder.has_trained():
+        _begin_folder(run)
 
-    def _end_epoch(self, progress: Progress) -> None:
-        self._save(progress)
-        limit, steps = self._module.step_limit, progress.phase_steps
-        is_open = limit and not progress.stopped and progress.schedule["solved_at"] is None
-        is_first = all(phase.get("solved_at") for phase in progress.finished)
-        if (
-            limit
-            and is_open
-            and is_first
-            and 0 <= limit - steps < steps_in_an_epoch(self._data, self._module.objectives)
-        ):
-            self._ranks.from_rank_0(self._checkpoints.keep_as_stable)
-        self._display.end_epoch(progress)
+    stored = run.checkpoints.load_progress()
+    progress = start if stored is None else Progress(**stored)
+    if progress.data_fingerprint != start.data_fingerprint:
+        raise InputError(
+            f"{folder.path} began on other strings than its seed gives here, as happens with "
+            "another version of NumPy. Resume it with that version, or choose another run_dir."
+        )
+    # A damaged checkpoint of an earlier phase should show now, and not after more training.
+    for index in range(progress.phase):
+        run.checkpoints.load_phase(index)
+    if folder.finished_result() is None:
+        folder.write_history(progress.history)
 
-    def _end_phase(self, progress: Progress) -> Progress:
-        index, best = progress.phase, progress.best_weights
-        self._display.busy(f"testing {self._config.phases[index]}")
-        self._ranks.from_rank_0(lambda: self._checkpoints.save_phase(index, best))
-        evaluation = self._phases.test(index, best)
-        result = {
-            "name": self._config.phases[index],
-            "epochs": progress.epochs,
-            "best_epoch": progress.best_epoch,
-            "test": evaluation.scores,
-            "breakdown": evaluation.breakdown,
-            "examples": [example.stored() for example in self._module.examples(self._data)],
-        }
-        if self._config.model.stop_at is not None:
-            result["solved_at"] = progress.schedule.get("solved_at")
-        progress = progress.after_phase(result, self._config.model.continuous_phases)
-        self._save(progress)
-        return progress
+    verb = f"resuming after {len(progress.history)} epochs" if progress.history else "training"
+    if not run.config.definition.trains(run.config.phases[0]):
+        verb = "scoring"
+    run.display.say(f"{folder.path}: {verb}, at width {run.module.width}, on {run.ranks.device}")
+    cleanup.enter_context(run.tracker.running(progress))
+    return progress
 
-    def _write_result(self, progress: Progress, result: Result | None) -> Result:
-        if result is None:
-            self._display.busy("scoring the baselines")
-            result = result_of(self._planned, self._module, progress, self._folder, self._ranks)
-            result.timing["steps_trained"] = progress.steps - self._first_step
-            write_json(self._folder.result_path, result.stored())
-            self._checkpoints.drop_previous()
-        self._tracker.log_result(result, progress.steps)
-        scores = {name: value for name, value in logged_summary(result).items() if "/" in name}
-        for logger in self._loggers:
-            logger.log_metrics(scores, progress.steps)
-            logger.finalize("success")
-        return result
+
+def _begin_folder(run: _Run) -> None:
+    """Write a new run's record, config and data, and take over a shorter run's checkpoints."""
+    folder = run.folder
+    record = run.planned.record(run.module)
+    files = files_to_keep(run.config) | {
+        Path(folder.vocabulary_path.name): json_text({"format": FORMAT, **run.data.spec}).encode(),
+        Path(folder.data_path.name): file_to_keep(run.data),
+    }
+    folder.begin(run.config, record, files)
+    trust.record(folder)
+    if shorter_run := go_on_from_a_forerunner(run.planned, folder):
+        run.display.say(f"{folder.path} goes on from {shorter_run.path.name}")
+
+
+def _train_phase(run: _Run, progress: Progress) -> None:
+    """Train the current phase until `progress.stopped`, and save `progress` after each epoch.
+
+    Each phase gets a new Trainer, and new instances of the user's callbacks.
+    """
+    config, data, module = run.config, run.data, run.module
+    enter_phase(module, config, progress.phase, progress.weights)
+    data.phase_index = progress.phase
+    # Under wsd the limits only begin the decay, and the schedule ends the phase.
+    is_wsd = config.model.schedule == "wsd"
+    module.step_limit = _step_limit(run) if is_wsd else None
+
+    user_callbacks = callbacks.user_callbacks(module, config)
+    built_in: list[Callback] = [
+        callbacks.KeepSignalHandler(),
+        callbacks.Resuming(progress, user_callbacks),
+        callbacks.Seeding(config.seed, progress.phase),
+        callbacks.SharedBuffers(),
+        callbacks.ValidateAtLastStep(),
+        run.display,
+    ]
+    if config.trainer.enable_model_summary:
+        built_in.append(RichModelSummary(max_depth=4))
+    end_epoch = partial(_end_epoch, run, progress)
+    recorder = callbacks.EpochRecord(module, data, progress, user_callbacks, end_epoch)
+
+    trainer = run.ranks.trainer(
+        [*run.monitors, *built_in, *user_callbacks, recorder],
+        logger=list(run.loggers) or False,
+        default_root_dir=run.folder.path / "lightning" / f"phase-{progress.phase}",
+        max_epochs=-1 if is_wsd else config.trainer.max_epochs,
+        max_steps=-1 if is_wsd else config.trainer.max_steps,
+        limit_train_batches=_batches_per_epoch(run),
+        accumulate_grad_batches=config.trainer.accumulate_grad_batches,
+        gradient_clip_val=config.trainer.gradient_clip_val,
+        gradient_clip_algorithm=config.trainer.gradient_clip_algorithm,
+        detect_anomaly=config.trainer.detect_anomaly,
+        profiler=config.trainer.profiler,
+    )
+    with callbacks.explained_errors():
+        trainer.fit(module.train(), datamodule=data)
+    if config.trainer.profiler:
+        run.display.say(trainer.profiler.summary())  # type: ignore[attr-defined]
+
+
+def _batches_per_epoch(run: _Run) -> int:
+    batches = len(run.data.batches(Request("train", run.module.objectives)))
+    limit = run.config.trainer.limit_train_batches
+    if isinstance(limit, float):
+        return max(1, int(limit * batches))
+    return min(batches, limit or batches)
+
+
+def _steps_per_epoch(run: _Run) -> int:
+    return -(-_batches_per_epoch(run) // run.config.trainer.accumulate_grad_batches)
+
+
+def _step_limit(run: _Run) -> int:
+    """Return the steps that `trainer.max_steps` and `trainer.max_epochs` allow a phase."""
+    trainer = run.config.trainer
+    by_epochs = trainer.max_epochs * _steps_per_epoch(run)
+    return min(by_epochs, trainer.max_steps) if trainer.max_steps > 0 else by_epochs
+
+
+def _end_epoch(run: _Run, progress: Progress) -> None:
+    run.ranks.from_rank_0(partial(_save_progress, run, progress))
+    if _is_last_epoch_before_decay(run, progress):
+        run.ranks.from_rank_0(run.checkpoints.keep_as_stable)
+    run.display.end_epoch(progress)
+
+
+def _is_last_epoch_before_decay(run: _Run, progress: Progress) -> bool:
+    """Return whether this is the last epoch of a `wsd` run that its step limit has not shaped.
+
+    A run with a higher limit can resume from there.
+    """
+    limit = run.module.step_limit
+    if not limit or progress.stopped or progress.schedule["solved_at"] is not None:
+        return False
+    earlier_phases_solved = all(phase.get("solved_at") for phase in progress.finished)
+    return earlier_phases_solved and 0 <= limit - progress.phase_steps < _steps_per_epoch(run)
+
+
+def _save_progress(run: _Run, progress: Progress) -> None:
+    run.checkpoints.save_progress(vars(progress))
+    run.folder.write_history(progress.history)
+    run.tracker.log(progress)
+
+
+def _test_phase(run: _Run, progress: Progress) -> Progress:
+    """Save and test the phase's best weights. Return the progress at the start of the next."""
+    config, index = run.config, progress.phase
+    run.display.busy(f"testing {config.phases[index]}")
+    run.ranks.from_rank_0(partial(run.checkpoints.save_phase, index, progress.best_weights))
+    phases = Phases(run.data, run.module, run.ranks, run.folder.path / "lightning", run.monitors)
+    evaluation = phases.test(index, progress.best_weights)
+    phase_result = {
+        "name": config.phases[index],
+        "epochs": progress.epochs,
+        "best_epoch": progress.best_epoch,
+        "test": evaluation.scores,
+        "breakdown": evaluation.breakdown,
+        "examples": [example.stored() for example in run.module.examples(run.data)],
+    }
+    if config.model.stop_at is not None:
+        phase_result["solved_at"] = progress.schedule.get("solved_at")
+    progress = progress.after_phase(phase_result, config.model.continuous_phases)
+    run.ranks.from_rank_0(partial(_save_progress, run, progress))
+    return progress
+
+
+def _write_result(run: _Run, progress: Progress, first_step: int) -> Result:
+    """Score the baselines, and write `result.json`. This call began training at `first_step`."""
+    run.display.busy("scoring the baselines")
+    result = result_of(run.planned, run.module, progress, run.folder, run.ranks)
+    result.timing["steps_trained"] = progress.steps - first_step
+    write_json(run.folder.result_path, result.stored())
+    run.checkpoints.drop_previous()
+    return result
+
+
+def _log_result(run: _Run, result: Result, step: int) -> None:
+    run.tracker.log_result(result, step)
+    scores = {name: value for name, value in logged_summary(result).items() if "/" in name}
+    for logger in run.loggers:
+        logger.log_metrics(scores, step)
+        logger.finalize("success")

@@ -37,11 +37,11 @@ class Children:
             shared["OMP_NUM_THREADS"] = str(threads)
         self._added = shared.keys() - os.environ.keys()
         os.environ.update(shared)
-        own = {_PARENT_VARIABLE: str(os.getpid()), "PYTHONPATH": os.pathsep.join(sys.path)}
+        of_children = {_PARENT_VARIABLE: str(os.getpid()), "PYTHONPATH": os.pathsep.join(sys.path)}
         self._processes = [
             subprocess.Popen(
                 [sys.executable, "-P", "-m", "pdabench", *command],
-                env=os.environ | own | {"LOCAL_RANK": str(rank)},
+                env=os.environ | of_children | {"LOCAL_RANK": str(rank)},
                 stdout=_STDERR,
             )
             for rank in range(1, count + 1)
@@ -62,6 +62,7 @@ class Children:
             process.wait()
 
     def terminate(self) -> None:
+        """Kill the children, and remove the environment variables that were set for them."""
         self._is_over.set()
         for process in self._processes:
             process.kill()

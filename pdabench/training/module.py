@@ -1,4 +1,7 @@
-"""The paper's task: predict the next symbol, the state and the stack, and recognise strings."""
+"""`OracleModule`, the LightningModule of the paper's task.
+
+It predicts the next symbol, the state and the stack at each position, and recognises strings.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +23,7 @@ from pdabench.data.examples import Batch
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes, warn
+from pdabench.formal.layout import Layout
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Sums
 from pdabench.metrics.scoring import (
     HEAD_METRICS,
@@ -38,13 +42,13 @@ from pdabench.models.importing import name_of
 from pdabench.models.network import Network, OracleModel, embedding_size
 from pdabench.models.non_finite import encode_while_finite, unanswered_by_head
 from pdabench.models.pretrained import pretrained_width
-from pdabench.models.user_backbone import check_trained_user_backbone, runs_at
+from pdabench.models.user_backbone import runs_at
 from pdabench.runs.result import Example, Record
 from pdabench.training.base_module import References, TaskModule, start_from
 from pdabench.training.inspection import Inspector
 from pdabench.training.references import references_of
 
-# They steer a whole run, and so are a Trainer's business here.
+# These keys steer a whole run of `pdabench fit`. Under a user's Trainer, its callbacks do that.
 _KEYS_OF_FIT = {"phases", "patience", "pda_patience", "stopping", "select_on", "continuous_phases"}
 # By Markov's inequality, a causal model beats the true distribution by this many nats in all with
 # a chance below e^-20, however few strings are drawn.
@@ -91,27 +95,21 @@ class OracleModule(TaskModule):
         is_frozen = keys.get("pretrained") and not keys.get("finetune")
         keys |= {"decomposition": decomposition or ("latent" if is_frozen else "forced"), "lr": lr}
         keys["backbone"] = name_of(backbone) if isinstance(backbone, type) else backbone
-        keys |= {"phases": []} if phase == AS_IS else {}
+        if phase == AS_IS:
+            keys["phases"] = []
         if isinstance(keys.get("pretrained"), os.PathLike):
             keys["pretrained"] = os.fspath(keys["pretrained"])
-        given = {f"model.{name}": value for name, value in keys.items()}
-        settings = resolve_model(given)
+        settings = resolve_model({f"model.{name}": value for name, value in keys.items()})
         super().__init__(TASKS["oracle"], spec, settings)
         self.save_hyperparameters({"spec": self.spec, **_keys_of(settings)}, logger=False)
 
         self.language = LanguageSpec(**spec).for_model(settings)
-        self.layout = self.language.layout(settings)
-        if settings.parameters is not None:
-            budget, narrowest = settings.parameters, self.layout.narrowest
-            width = width_for(budget, self._network_at, narrowest, self._runs_at)
-            self.layout = replace(self.layout, total=width)
-        elif settings.pretrained:
-            width = pretrained_width(settings)
-            self.layout = self.language.layout(settings.model_copy(update={"hidden_size": width}))
+        self.layout = self._choose_layout()
         self._classes, self._is_as_is = self.language.head_classes(settings), phase == AS_IS
         # A state with one class has no head and no loss, and is scored all the same.
-        is_trivial = self.language.state_classes == 1 and "state" in (settings.outputs or ["state"])
-        scored = {*self._classes, *["state"] * is_trivial}
+        scored = set(self._classes)
+        if self.language.state_classes == 1 and "state" in (settings.outputs or ["state"]):
+            scored.add("state")
         self.absent_objectives = HEAD_METRICS.keys() - scored
         self._has_nan_weights, self._tested_on = False, torch.device("cpu")
         self.build(self.layout.width, phase)
@@ -146,11 +144,24 @@ class OracleModule(TaskModule):
 
     # The model
 
-    def _network_at(self, width: int) -> Network:
-        return Network(self.language, replace(self.layout, total=width), self.settings)
+    def _choose_layout(self) -> Layout:
+        """Return the layout at the width that the settings, a budget or a pretrained model give."""
+        settings = self.settings
+        layout = self.language.layout(settings)
 
-    def _runs_at(self, width: int) -> bool:
-        return runs_at(self.settings, embedding_size(self.language, self.settings, width), width)
+        def network_at(width: int) -> Network:
+            return Network(self.language, replace(layout, total=width), settings)
+
+        def can_run_at(width: int) -> bool:
+            return runs_at(settings, embedding_size(self.language, settings, width), width)
+
+        if settings.parameters is not None:
+            width = width_for(settings.parameters, network_at, layout.narrowest, can_run_at)
+            return replace(layout, total=width)
+        if settings.pretrained:
+            width = pretrained_width(settings)
+            return self.language.layout(settings.model_copy(update={"hidden_size": width}))
+        return layout
 
     def build_model(self) -> OracleModel:
         network = Network(self.language, self.layout, self.settings, self._is_as_is)
@@ -160,6 +171,7 @@ class OracleModule(TaskModule):
         return embedding_size(self.language, self.settings, self.width)
 
     def check_data(self, data: PDADataModule) -> None:
+        """Refuse strings that are longer than the encoder can read."""
         for split in data.splits.parts.values():
             for strings in filter(len, (split.accepted, split.rejected)):
                 longest = strings[strings.lengths == strings.lengths.max()]
@@ -168,9 +180,11 @@ class OracleModule(TaskModule):
                 )
 
     def differences_from(self, spec: Mapping[str, Any]) -> list[str]:
-        has_slots = self.language.from_top and spec.get("slots", 0) >= self.language.slots
-        free = ("language", "no_labels_because", *["slots"] * has_slots)
-        return [name for name in super().differences_from(spec) if name not in free]
+        may_differ = {"language", "no_labels_because"}
+        # Data that labels more slots from the top than the model predicts is cut to fit.
+        if self.language.from_top and spec.get("slots", 0) >= self.language.slots:
+            may_differ.add("slots")
+        return [name for name in super().differences_from(spec) if name not in may_differ]
 
     def parameter_counts(self) -> Record:
         backbone = self.encoder.get_submodule("backbone")
@@ -197,13 +211,17 @@ class OracleModule(TaskModule):
         super().start_phase(phase, after)
 
     def _refuse_if_empty(self, phase: str) -> None:
-        if not self._classes.keys() & self.task.objectives(phase):
-            cause = "" if self.language.states else ": it has no state or stack labels"
-            cause += f", since {why}" if (why := self.language.no_labels_because) else ""
-            cause = cause or " among model.outputs" * bool(self.settings.outputs)
-            raise InputError(
-                f"model.phases: {self.language.language} has nothing for {phase} to train{cause}"
-            )
+        """Refuse a phase that trains none of this model's heads."""
+        if self._classes.keys() & self.task.objectives(phase):
+            return
+        cause = "" if self.language.states else ": it has no state or stack labels"
+        if self.language.no_labels_because:
+            cause += f", since {self.language.no_labels_because}"
+        if not cause and self.settings.outputs:
+            cause = " among model.outputs"
+        raise InputError(
+            f"model.phases: {self.language.language} has nothing for {phase} to train{cause}"
+        )
 
     def trained_parameters(self) -> Iterator[nn.Parameter]:
         network, learned = self.model.network, self.model.loss_weights.learned
@@ -216,8 +234,11 @@ class OracleModule(TaskModule):
         return self.settings.freeze_latent_heads and self.settings.decomposition == "latent"
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        network, terms, batch = self.model.network, {}, batch.with_slots(self.language.slots)
+        """Return the weighted sum of the trained heads' cross-entropies, and each of them."""
+        network = self.model.network
+        batch = batch.with_slots(self.language.slots)
         hidden = self._encode_for_training(batch)
+        terms = {}
         for name in self._trained:
             if name == "recognize":
                 shares = batch.present / batch.origin.examples_per_batch
@@ -235,6 +256,7 @@ class OracleModule(TaskModule):
             super().compile_training(precision)
 
     def _encode_for_training(self, batch: Batch) -> Tensor:
+        """Return the encoder's (strings, positions, width), compiled where that is possible."""
         encoder, origin = self.encoder, batch.origin
         # An epoch's one short batch would not repay a compilation of its own.
         is_full = len(batch.tokens) >= origin.examples_per_batch
@@ -263,9 +285,8 @@ class OracleModule(TaskModule):
         super().on_validation_start()
         if self.trainer.state.fn == "fit" and classes_in(self.settings.backbone):
             # A step counter, or an attribute that a callback sets, shows only in the course of it.
-            backbone, size = self.encoder.get_submodule("backbone"), self.backbone_input_size()
-            hardware = self.checked.hardware._replace(device=self.device)
-            check_trained_user_backbone(backbone, self.settings, hardware, size, self.width)
+            backbone = self.encoder.get_submodule("backbone")
+            self.checks.check_trained_backbone(backbone, self.backbone_input_size())
             self.model.train(self.settings.eval_dropout)
 
     # Scores
@@ -373,7 +394,10 @@ class OracleModule(TaskModule):
         return records
 
     def _answers(self, head: str, logits: Tensor) -> dict[str, list[Any]]:
-        """Return what a head says at each position of one string."""
+        """Return what a head says at each position of one string.
+
+        `logits` are (positions, classes), or for the stack (positions, slots, classes).
+        """
         best, names = logits.argmax(-1).tolist(), self.language.class_names(head, logits.shape[-1])
         if head == "symbol":
             return {
@@ -421,4 +445,5 @@ class OracleModule(TaskModule):
 
 
 def _keys_of(settings: ModelConfig) -> dict[str, Any]:
+    """Return the settings as keyword arguments of `OracleModule`."""
     return settings.model_dump(exclude={*_KEYS_OF_FIT, "init_from"})

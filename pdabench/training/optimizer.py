@@ -1,15 +1,26 @@
-"""The optimizer of a phase, and which of its options each parameter gets."""
+"""The optimizer of a phase, and the schedules of its learning rate."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
+from pdabench.config.meaning import headline_metric
 from pdabench.config.sections import ModelConfig
+from pdabench.config.task import Task
+from pdabench.errors import InputError
+from pdabench.metrics.ratios import Evaluation
 from pdabench.models.conventions import marked_options
-from pdabench.training.schedules import Schedule, WarmupStableDecay, steps_before_decay
+
+STEPS_PER_DECAY_STEP = 6
+# A solved run continues while its mistakes on longer strings fall by this share.
+_LEAST_GAIN = 0.05
+_MOST_PATIENCES = 4
 
 
 def optimizer_for(
@@ -23,8 +34,8 @@ def optimizer_for(
     # Under mixed precision Lightning refuses to clip the gradients of a fused optimizer.
     fused = precision != "16-mixed" and not (precision == "bf16-mixed" and clips)
     model.zero_grad()
-    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    optimizer = kind(
+    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    optimizer = adam(
         parameter_groups(model, settings),
         settings.lr,
         betas=(0.9, settings.beta2),
@@ -45,7 +56,7 @@ def optimizer_for(
 def parameter_groups(model: nn.Module, settings: ModelConfig) -> list[dict[str, Any]]:
     """Group all parameters, frozen or not: a stored run has Adam's state by their positions.
 
-    The first group has the run's own settings, and each other one some that a parameter asks for.
+    The first group has the run's own settings, and the others those that parameters ask for.
     """
     usual = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     groups: dict[str, dict[str, Any]] = {repr([]): {"params": []}}
@@ -55,6 +66,159 @@ def parameter_groups(model: nn.Module, settings: ModelConfig) -> list[dict[str, 
         is_bias_or_norm = parameter.ndim < 2 or "bias" in name.rpartition(".")[2]
         is_spared |= is_bias_or_norm and not settings.decay_biases
         asked = ({"weight_decay": 0.0} if is_spared else {}) | marked_options(name, parameter)
-        own = {key: value for key, value in asked.items() if value != usual.get(key)}
-        groups.setdefault(repr(sorted(own.items())), {"params": [], **own})["params"] += [parameter]
+        options = {key: value for key, value in asked.items() if value != usual.get(key)}
+        group = groups.setdefault(repr(sorted(options.items())), {"params": [], **options})
+        group["params"].append(parameter)
     return list(groups.values())
+
+
+class Validated(NamedTuple):
+    """What a schedule needs to know of a validation."""
+
+    loss: float
+    meets_target: bool = False
+    long_score: float | None = None
+    """The accuracy on the longer validation strings, if there are any."""
+
+
+def summarize_validation(
+    task: Task, settings: ModelConfig, evaluation: Evaluation, long_evaluation: Evaluation | None
+) -> Validated:
+    """Return a validation's total loss, and whether its score meets `model.stop_at`."""
+    scores, target = evaluation.scores, settings.stop_at
+    loss = sum(evaluation.losses.values())
+    if target is None or not scores:
+        return Validated(loss)
+    # A phase that does not score the metric that was asked for uses its headline metric.
+    asked = settings.stop_metric or headline_metric(scores)
+    metric = asked if asked in scores else headline_metric(scores)
+    sign = task.meaning(metric).sign
+    meets_target = sign == task.meaning(asked).sign and sign * scores[metric] >= sign * target
+    long_score = long_evaluation.scores.get(metric) if long_evaluation and sign > 0 else None
+    return Validated(loss, meets_target, long_score)
+
+
+def schedule_of(trainer: Trainer) -> "Schedule | None":
+    """Return the schedule of the Trainer's present `fit`. A constant learning rate has none."""
+    schedulers = (config.scheduler for config in trainer.lr_scheduler_configs)
+    return next((scheduler for scheduler in schedulers if isinstance(scheduler, Schedule)), None)
+
+
+class Schedule(LRScheduler):
+    """A warm-up, and then `model.schedule`. Its state is plain values, so a run resumes exactly.
+
+    One class does all, since torch's `ReduceLROnPlateau` cannot follow a warm-up in a sequence.
+    """
+
+    def __init__(self, optimizer: Optimizer, settings: ModelConfig, steps: float) -> None:
+        """`steps` is the most that the phase can take."""
+        if math.isinf(steps) and (settings.warmup or settings.schedule == "cosine"):
+            raise InputError("a warm-up or a cosine schedule needs max_epochs or max_steps")
+        # These attributes' names are the keys of the state in stored runs.
+        self.kind, self.patience, self.steps = settings.schedule, settings.plateau_patience, steps
+        self.warmup_steps = (
+            round(settings.warmup * steps) if settings.warmup else settings.warmup_steps
+        )
+        self.best_loss, self.stale_epochs, self.halvings = math.inf, 0, 0
+        super().__init__(optimizer)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the schedule itself ends the training now."""
+        return False
+
+    def get_lr(self) -> list[float | Tensor]:
+        return [peak * self._factor(self.last_epoch) for peak in self.base_lrs]
+
+    def _factor(self, step: int) -> float:
+        """Return what the peak learning rate is multiplied by at a step."""
+        if step < self.warmup_steps:
+            return (step + 1) / self.warmup_steps
+        if self.kind == "cosine":
+            done = (step - self.warmup_steps) / max(1, self.steps - self.warmup_steps)
+            return (1 + math.cos(math.pi * min(1, done))) / 2
+        return 0.5**self.halvings
+
+    def note_validation(self, validated: Validated) -> None:
+        """Under `plateau`, halve the learning rate once the loss has stalled after the warm-up."""
+        loss = validated.loss
+        if self.kind != "plateau" or self.last_epoch < self.warmup_steps:
+            return
+        self.stale_epochs = 0 if loss < self.best_loss else self.stale_epochs + 1
+        self.best_loss = min(self.best_loss, loss)
+        if self.stale_epochs >= self.patience:
+            self.stale_epochs, self.halvings = 0, self.halvings + 1
+            self.apply()
+
+    def apply(self) -> None:
+        """Give the optimizer the learning rate of the coming step."""
+        self._last_lr = self.get_lr()
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+            group["lr"] = rate
+
+
+class WarmupStableDecay(Schedule):
+    """A constant learning rate until the target or the step limit is met, then a linear decay.
+
+    Nothing before the decay depends on the limit, so a run can resume there under a higher one.
+    """
+
+    def __init__(self, optimizer: Optimizer, settings: ModelConfig, limit: float) -> None:
+        self.solved_at: int | None = None
+        self.decay_from: int | None = None
+        self.long_patience = settings.long_patience
+        self.best_long_score, self.epochs_solved = 0.0, 0
+        super().__init__(optimizer, settings, limit)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state without the step limit, which a run that resumes may have raised."""
+        return {name: value for name, value in super().state_dict().items() if name != "steps"}
+
+    @property
+    def _decay_start(self) -> float:
+        if self.solved_at is None:
+            return self.steps
+        return math.inf if self.decay_from is None else self.decay_from
+
+    @property
+    def last_step(self) -> float:
+        """The step at which the decay will end. It is infinite while a solved run continues."""
+        return with_decay(self._decay_start)
+
+    @property
+    def is_over(self) -> bool:
+        return self.last_epoch >= self.last_step
+
+    def _factor(self, step: int) -> float:
+        start, factor = self._decay_start, super()._factor(step)
+        if step <= start:
+            return factor
+        return factor * max(0, self.last_step - step) / (self.last_step - start)
+
+    def note_validation(self, validated: Validated) -> None:
+        """Begin the decay once the target has been met, and the longer strings gain no more."""
+        if self.last_epoch > self._decay_start or self.decay_from is not None:
+            return
+        if self.solved_at is None and not validated.meets_target:
+            return
+        self.solved_at = self.solved_at or self.last_epoch
+        score = 1 if validated.long_score is None else validated.long_score
+        has_gained = 1 - score < (1 - _LEAST_GAIN) * (1 - self.best_long_score)
+        self.stale_epochs = 0 if has_gained else self.stale_epochs + 1
+        self.best_long_score = score if has_gained else self.best_long_score
+        is_spent = self.epochs_solved >= _MOST_PATIENCES * self.long_patience
+        self.epochs_solved += 1
+        if is_spent or score == 1 or self.stale_epochs >= self.long_patience:
+            self.decay_from = self.last_epoch
+
+
+def with_decay(steps: float) -> float:
+    """Return the total steps of a `wsd` run whose decay begins after `steps`."""
+    return steps if math.isinf(steps) else steps + math.ceil(steps / STEPS_PER_DECAY_STEP)
+
+
+def steps_before_decay(steps: float) -> float:
+    """Return the step at which a `wsd` run of `steps` in all begins its decay."""
+    if math.isinf(steps):
+        return steps
+    return max(1, steps * STEPS_PER_DECAY_STEP // (STEPS_PER_DECAY_STEP + 1))

@@ -41,13 +41,15 @@ def predict(
         refuse_other_scores(folder, data_of_run(folder, validate(stored)))
     data = data_module_of(validate({**stored, **overrides, "trainer.precision": "32-true"}))
     if (spec := folder.spec()) is not None:
-        data.spec = spec
+        data.restore_spec(spec)
     sources = source_phases(module_of(data.spec, data.config), data.config)
     modules = {phase: trained_module(folder, data, phase) for phase in set(sources.values())}
     seed_generators(data.config.seed)
     for batch in data.read_input(stream, name):
         with blamed_on_backbone(data.config.model):
-            parts = [modules[phase].predictions(batch, one) for one, phase in sources.items()]
+            parts = [
+                modules[phase].predictions(batch, objective) for objective, phase in sources.items()
+            ]
         for record in map(merged_predictions, zip(*parts, strict=True)):
             if NON_FINITE_FROM in record:
                 position = counted(record[NON_FINITE_FROM], "symbol")

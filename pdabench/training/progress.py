@@ -1,4 +1,4 @@
-"""How far a run has got: all that is needed to go on as if it had never stopped."""
+"""How far a run has got: all that is needed to resume as if it had never stopped."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ from typing import Any
 from pdabench.config.schema import Config
 from pdabench.runs.checkpoints import Weights
 from pdabench.runs.result import Epoch, kept_rows
-from pdabench.training.schedules import Validated
+from pdabench.training.optimizer import Validated
 
 
 @dataclass
 class Progress:
-    """It holds only tensors and plain values, so that loading it runs no code."""
+    """A run's state. It holds only tensors and plain values, so that loading it runs no code."""
 
     weights: Weights
     data_fingerprint: str
@@ -22,7 +22,7 @@ class Progress:
     steps: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
     timings: list[dict[str, float]] = field(default_factory=list)
-    """One for each row of `history`, and apart from it because clocks do not repeat."""
+    """The timings of each row of `history`. They are kept apart, since they never repeat."""
     finished: list[dict[str, Any]] = field(default_factory=list)
     """The result of each phase that is over."""
 
@@ -41,6 +41,7 @@ class Progress:
 
     @property
     def phase(self) -> int:
+        """The index of the current phase."""
         return len(self.finished)
 
     def kept_epochs(self) -> list[Epoch]:
@@ -53,12 +54,12 @@ class Progress:
         validation: Validated,
         accuracies: Sequence[float],
         config: Config,
-        validated: Weights | None = None,
+        validated_weights: Weights | None = None,
         asked_to_stop: bool = False,
     ) -> None:
         """Count an epoch, keep its weights if it is the best, and decide whether the phase is over.
 
-        `validated` are the weights that gave the scores, if they are not `weights`.
+        `validated_weights` are those that gave the scores, if they are not `weights`.
         """
         model, trainer = config.model, config.trainer
         by_accuracy = model.stopping == "accuracy_or_loss"
@@ -70,7 +71,10 @@ class Progress:
         is_better = validation.loss < self.best_loss or (by_accuracy and any(gains))
         if rank > self.best_rank or (rank == self.best_rank and is_better):
             self.best_epoch, self.best_loss, self.best_rank = self.epochs, validation.loss, rank
-            self.best_accuracies, self.best_weights = list(accuracies), validated or self.weights
+            self.best_accuracies, self.best_weights = (
+                list(accuracies),
+                validated_weights or self.weights,
+            )
         patience = config.definition.patience(config, config.phases[self.phase])
         stale = patience is not None and self.epochs - self.best_epoch >= max(1, patience)
         self.epochs += 1
@@ -81,6 +85,11 @@ class Progress:
         )
 
     def after_phase(self, result: dict[str, Any], continuous: bool) -> "Progress":
+        """Return the progress at the start of the next phase.
+
+        That phase starts from the best weights with a new optimizer, or if `continuous` from the
+        last weights and their optimizer.
+        """
         return Progress(
             weights=self.weights if continuous else self.best_weights,
             data_fingerprint=self.data_fingerprint,

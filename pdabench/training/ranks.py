@@ -26,13 +26,12 @@ from pdabench.errors import InputError, RunError, warn
 from pdabench.models.building import is_foreign
 from pdabench.models.hardware import training_on, trains_on_gpu
 from pdabench.models.importing import NOT_DETERMINISTIC
-from pdabench.training.heartbeat import heartbeats
 from pdabench.training.launcher import Children, exit_with_parent
 
 T = TypeVar("T")
 
 # Lightning's warnings that a user of `fit` can do nothing about, or has chosen.
-_BESIDE_THE_POINT = (
+_IGNORED_WARNINGS = (
     "GPU available but not used",  # trainer.accelerator is cpu
     "The `srun` command is available",  # one process on a cluster needs none
     "The number of training batches .* is smaller than the logging interval",  # epochs are logged
@@ -44,14 +43,14 @@ _SYNCS_BUFFERS = "forward_sync_buffers" if torch.__version__ >= "2.13" else "bro
 
 
 class Ranks:
-    """Rank 0 alone touches the run folder, W&B and the terminal."""
+    """The processes that train one run. Rank 0 alone touches its folder, W&B and the terminal."""
 
-    def __init__(self, whole: Config, alone: bool = False) -> None:
+    def __init__(self, run_config: Config, alone: bool = False) -> None:
         """With `alone`, this process works by itself, however many the run has."""
-        one_device = {"devices": 1, "num_nodes": 1} if alone else {}
-        self._config = config = whole.trainer.model_copy(update=one_device)
+        single_device = {"devices": 1, "num_nodes": 1} if alone else {}
+        self._config = config = run_config.trainer.model_copy(update=single_device)
         # Other people's code may skip layers in some steps, as stochastic depth does.
-        self._may_skip_parameters = is_foreign(whole.model)
+        self._may_skip_parameters = is_foreign(run_config.model)
         self.on_gpu = trains_on_gpu(config.accelerator)
         if config.accelerator in ("gpu", "cuda") and not self.on_gpu:
             raise InputError("trainer.accelerator: torch finds no CUDA GPU. Use cpu or auto.")
@@ -76,7 +75,7 @@ class Ranks:
             )
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
-        for message in _BESIDE_THE_POINT:
+        for message in _IGNORED_WARNINGS:
             warnings.filterwarnings("ignore", message)
 
     @property
@@ -85,12 +84,12 @@ class Ranks:
 
     @property
     def device(self) -> str:
-        """Such as `cpu`, `cuda (NVIDIA H100)` or `2 × cpu`."""
+        """The devices in words, such as `cpu`, `cuda (NVIDIA H100)` or `2 × cpu`."""
         name = f"cuda ({torch.cuda.get_device_name()})" if self.on_gpu else "cpu"
         return name if self.size == 1 else f"{self.size} × {name}"
 
     @property
-    def own_device(self) -> torch.device:
+    def local_device(self) -> torch.device:
         """The device on which this process trains."""
         if not self.on_gpu:
             return torch.device("cpu")
@@ -100,8 +99,8 @@ class Ranks:
         )
 
     def checking(self) -> AbstractContextManager[None]:
-        """Meanwhile a user's backbone is tried on the device that this process trains on."""
-        return training_on(self.own_device, self._config.precision)
+        """Return a context in which a user's backbone is checked on this process's device."""
+        return training_on(self.local_device, self._config.precision)
 
     def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
         """Return a Trainer with only the logger, checkpoints and bar that it is given."""
@@ -114,9 +113,9 @@ class Ranks:
                 strategy=self._strategy(),
                 plugins=[self._environment()],
                 precision=config.precision,
-                callbacks=[*heartbeats(), *callbacks],
-                enable_checkpointing=any(isinstance(one, Checkpoint) for one in callbacks),
-                enable_progress_bar=any(isinstance(one, ProgressBar) for one in callbacks),
+                callbacks=list(callbacks),
+                enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
+                enable_progress_bar=any(isinstance(c, ProgressBar) for c in callbacks),
                 log_every_n_steps=config.log_every_n_steps,
                 enable_model_summary=False,
                 num_sanity_val_steps=config.num_sanity_val_steps,
@@ -133,12 +132,12 @@ class Ranks:
         try:
             return work()
         except RuntimeError as error:
-            operation, found, _ = str(error).partition(NOT_DETERMINISTIC)
-            if not found:
+            operation, complaint, _ = str(error).partition(NOT_DETERMINISTIC)
+            if not complaint:
                 raise
         if self._config.deterministic:
-            raise InputError(f"trainer.deterministic: {operation}{found}. Leave the key unset.")
-        warn(f"{operation}{found}, so this run does not repeat or resume bit for bit")
+            raise InputError(f"trainer.deterministic: {operation}{complaint}. Leave the key unset.")
+        warn(f"{operation}{complaint}, so this run does not repeat or resume bit for bit")
         self._deterministic = "warn"
         return work()
 
@@ -199,7 +198,7 @@ class Ranks:
             self._children.terminate()
 
     def agree(self, what: str, value: Any) -> None:
-        """Refuse to go on unless every rank has rank 0's `value`."""
+        """Raise an error unless every rank has rank 0's `value`. `what` names it in the message."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
@@ -212,7 +211,7 @@ class Ranks:
                 )
 
     def from_rank_0(self, work: Callable[[], T]) -> T:
-        """Run `work` on rank 0, and give every rank its value or its complaint."""
+        """Run `work` on rank 0, and give every rank its value or its `InputError`."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]

@@ -1,4 +1,4 @@
-"""Puts the phases' scores together, beside the baselines and all that a reader must know."""
+"""Builds a run's `Result` from its phases' scores, the baselines, and notes for the reader."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +26,9 @@ from pdabench.util.wording import non_finite_note
 def source_phases(module: TaskModule, config: Config) -> dict[str, int]:
     """Return, for each objective, the last phase that trained it."""
     trained = (module.objectives_of(phase) for phase in config.phases)
-    return {objective: index for index, own in enumerate(trained) for objective in own}
+    return {
+        objective: index for index, objectives in enumerate(trained) for objective in objectives
+    }
 
 
 def score_fields(
@@ -67,6 +69,7 @@ def score_fields(
 def result_of(
     planned: PlannedRun, module: TaskModule, progress: Progress, folder: RunFolder, ranks: Ranks
 ) -> Result:
+    """Return the result of a run whose phases have all been trained and tested."""
     data = planned.data
     phases = [Phase(**{k: v for k, v in p.items() if k != "examples"}) for p in progress.finished]
     evaluations = {i: Evaluation(p.test, breakdown=p.breakdown) for i, p in enumerate(phases)}
@@ -102,7 +105,7 @@ def result_of(
 
 
 def starting_notes(data: TaskDataModule, module: TaskModule) -> Notes:
-    """Return what the weights of `model.init_from` may bring with them."""
+    """Return the warnings about the weights of `model.init_from`, if the run starts from any."""
     if (config := data.config).model.init_from is None:
         return {}
     source = RunFolder(starting_checkpoint(config.model.init_from).parent.parent)
@@ -121,6 +124,7 @@ def starting_notes(data: TaskDataModule, module: TaskModule) -> Notes:
 
 
 def _speeds(timings: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Return the tokens per second and the total time of some epochs."""
     if not timings:
         return {}
     total = {key: sum(timing[key] for timing in timings) for key in timings[0]}

@@ -9,6 +9,7 @@ from pdabench.config.keys import DECODING_KEYS, DEFAULTS, OTHER_DATA_KEYS, Setti
 from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve, validate
 from pdabench.config.schema import TASK_SECTIONS, Config
+from pdabench.config.task import Task
 from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.cache import file_contents
 from pdabench.data.files import list_files
@@ -30,6 +31,7 @@ _RELOCATABLE_KEYS = ("data.file", "data.path")
 
 
 def check_phase(config: Config, phase: int | None) -> None:
+    """Refuse a `--phase` that the run does not have."""
     if phase is not None and not 0 <= phase < (count := len(config.phases)):
         raise InputError(f"--phase: this run has phases 0 to {count - 1}, not {phase}")
 
@@ -83,10 +85,33 @@ def open_data(
         if _has_contents(stored, key, moved[key], identity.get(key))
     }
     task = TASKS[stored["task"]]
+    _refuse_fixed_keys(changed, task)
+    other = {key: changed.pop(key) for key in OTHER_DATA_KEYS if key in changed}
+    is_kept = keeps_its_splits(kept_arrays(folder))
+    if stored["data.path"] and not (is_kept and ("data.path" in other or not other)):
+        _check_data_path(folder, stored)
+    if other or not is_kept:
+        check_further_files(folder, validate(stored))
+    run_data = data_of_run(folder, validate(stored))
+    refuse_other_scores(folder, run_data, changed)
+    config = validate(stored | changed)
+    other_test = _other_data(stored | changed, other) if other else None
+    data = run_data.variant(config, other_test=other_test)
+    files = {}
+    if other_test and other.get("data.path"):
+        files["data.path"] = file_contents(other_test.data, task.file_kind)["data.path"]
+    scoring = {key: changed[key] for key in _FREE_KEYS if key in changed}
+    if not isinstance(data.config.trainer.limit_test_batches, int):
+        scoring.pop("data.batch_size", None)
+    return data, Changes(other, scoring, files)
+
+
+def _refuse_fixed_keys(changed: Settings, task: Task) -> None:
+    """Refuse a change to a key that a test cannot follow, since training depended on it."""
     free = [key for key in OTHER_DATA_KEYS if key.startswith(("data.", f"{task.name}."))]
     for key in changed:
-        if (section := key.partition(".")[0]) in TASK_SECTIONS and section != stored["task"]:
-            raise InputError(f"{key}: the task of this run is {stored['task']}")
+        if (section := key.partition(".")[0]) in TASK_SECTIONS and section != task.name:
+            raise InputError(f"{key}: the task of this run is {task.name}")
         if affects_result(key) and key not in (*OTHER_DATA_KEYS, *_FREE_KEYS):
             why = (
                 "it shapes the model" if key in task.shaping_keys else "it is part of the training"
@@ -94,24 +119,6 @@ def open_data(
             raise InputError(
                 f"{key}: cannot change in a test: {why}. These can: {', '.join(free)}."
             )
-    other = {key: changed.pop(key) for key in OTHER_DATA_KEYS if key in changed}
-    is_kept = keeps_its_splits(kept_arrays(folder))
-    if stored["data.path"] and not (is_kept and ("data.path" in other or not other)):
-        _check_own_files(folder, stored)
-    if other or not is_kept:
-        check_further_files(folder, validate(stored))
-    own = data_of_run(folder, validate(stored))
-    refuse_other_scores(folder, own, changed)
-    data = own.variant(validate(stored | changed))
-    files = {}
-    if other:
-        data.other_test = _other_data(stored | changed, other)
-        if other.get("data.path"):
-            files["data.path"] = file_contents(data.other_test.data, task.file_kind)["data.path"]
-    scoring = {key: changed[key] for key in _FREE_KEYS if key in changed}
-    if not isinstance(data.config.trainer.limit_test_batches, int):
-        scoring.pop("data.batch_size", None)
-    return data, Changes(other, scoring, files)
 
 
 def check_further_files(folder: RunFolder, config: Config) -> None:
@@ -122,7 +129,8 @@ def check_further_files(folder: RunFolder, config: Config) -> None:
             raise InputError(f"{key}: {path} has changed since this run trained on it")
 
 
-def _check_own_files(folder: RunFolder, stored: Settings) -> None:
+def _check_data_path(folder: RunFolder, stored: Settings) -> None:
+    """Refuse a run whose `data.path` no longer gives the files that it trained on."""
     record, path = folder.record(), stored["data.path"]
     try:
         if _has_contents(stored, "data.path", path, record["identity"].get("data.path")):
@@ -136,13 +144,12 @@ def _check_own_files(folder: RunFolder, stored: Settings) -> None:
     raise InputError(f"data.path: {path} has changed since this run trained on it")
 
 
-def _digest(stored: Settings, key: str, path: str) -> str:
-    given = validate({key: os.path.expanduser(path)}).data
-    return file_contents(given, TASKS[stored["task"]].file_kind)[key]
-
-
-def _has_contents(stored: Settings, key: str, path: str, contents: str | None) -> bool:
-    return contents is not None and _digest(stored, key, path) == contents
+def _has_contents(stored: Settings, key: str, path: str, digest: str | None) -> bool:
+    """Return whether the files at `path`, read as the value of `key`, have this digest."""
+    if digest is None:
+        return False
+    data = validate({key: os.path.expanduser(path)}).data
+    return file_contents(data, TASKS[stored["task"]].file_kind)[key] == digest
 
 
 def _other_data(stored: Settings, other: Settings) -> Config:

@@ -78,20 +78,20 @@ def choose_mode(config: WandbConfig) -> str:
     return "offline"
 
 
-def project_name(given: str | None) -> str:
-    return given or wandb_settings().project or DEFAULT_PROJECT
+def project_name(configured: str | None) -> str:
+    return configured or wandb_settings().project or DEFAULT_PROJECT
 
 
 def logged_config(config: Config, identity: Record) -> Record:
     """Return the resolved config, with flat names to group by: W&B groups by no dotted key."""
     stored = config.stored()
-    own = stored["data"] | stored["model"]
+    keys = stored["data"] | stored["model"]
     others = {key: value for key, value in identity.items() if key != "seed"}
     if config.data.seed is not None:
         others["data.seed"] = config.data.seed
     return {
         **stored,
-        **{name: own[name] for name in _FLAT if name in own},
+        **{name: keys[name] for name in _FLAT if name in keys},
         "language_label": data_label(config),
         "modified": bool(modified_switches(config)),
         # One `setting` spans seeds alone; one `pair` spans the two decompositions too.
@@ -101,14 +101,16 @@ def logged_config(config: Config, identity: Record) -> Record:
 
 
 def kept_summary(kept_epochs: list[Epoch]) -> Record:
+    """Return the logged values of the best epochs, which a W&B sweep ranks by."""
     return kept_values(kept_epochs) | {"kept_epoch": kept_epochs[-1].epoch} if kept_epochs else {}
 
 
 def logged_summary(result: Result) -> Record:
+    """Return a result's scores and sizes, under the flat names that are logged."""
     groups = {"test": result.test, "baseline": result.baseline, "ceiling": result.ceiling}
     groups |= {f"phase{index}": phase.test for index, phase in enumerate(result.phases)}
     return {
-        **{f"{group}/{name}": own[name] for group, own in groups.items() for name in own},
+        **{f"{group}/{name}": scores[name] for group, scores in groups.items() for name in scores},
         "parameters": result.parameters,
         "hidden_size": result.hidden_size,
         "lm_sees_future": bool(result.sees_future),
@@ -118,7 +120,7 @@ def logged_summary(result: Result) -> Record:
 
 
 class Tracker:
-    """Each row of `metrics.jsonl` is one W&B row, with the row's number as W&B's own step."""
+    """Logs a run to W&B. Each row of `metrics.jsonl` is one W&B row, and its number the step."""
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
         self._config, self._folder = config, folder
@@ -127,14 +129,15 @@ class Tracker:
 
     @contextmanager
     def running(self, progress: "Progress") -> Iterator[None]:
+        """Start a W&B run, offline if need be, send it the history, and finish it on exit."""
         mode = "offline"
-        with self._forgiving("could not read its settings, and logs offline"):
+        with self._warning_on_failure("could not read its settings, and logs offline"):
             mode = choose_mode(self._config.wandb)
         if mode == "online":
-            with self._forgiving("could not start online, and logs offline"):
+            with self._warning_on_failure("could not start online, and logs offline"):
                 self._run = self._start("online")
         if self._run is None and mode != "disabled":
-            with self._forgiving("could not start"):
+            with self._warning_on_failure("could not start"):
                 self._run = self._start("offline", afresh=mode == "online")
         self.log(progress)
         exit_code = 1
@@ -147,7 +150,7 @@ class Tracker:
 
     def _finish(self, exit_code: int) -> None:
         folder, start = self._run.settings.sync_dir, time.monotonic()
-        with self._forgiving("could not finish"):
+        with self._warning_on_failure("could not finish"):
             self._run.finish(exit_code)
         if time.monotonic() - start >= _FINISH_SECONDS:
             warn(f"W&B's server stopped answering. Upload the rest with: wandb sync {folder}")
@@ -156,7 +159,7 @@ class Tracker:
         """Send the rows that W&B does not have yet."""
         if self._run is None:
             return
-        with self._forgiving("could not log"):
+        with self._warning_on_failure("could not log"):
             for number in range(self._logged, len(progress.history)):
                 self._run.log(progress.history[number], step=number, commit=True)
                 self._logged = number + 1
@@ -164,9 +167,10 @@ class Tracker:
             self._run.summary.update(kept_summary(progress.kept_epochs()))
 
     def log_result(self, result: Result, step: int) -> None:
+        """Send the test scores, their breakdown as tables, and the result as an artifact."""
         if self._run is None:
             return
-        with self._forgiving("could not log the result"):
+        with self._warning_on_failure("could not log the result"):
             import wandb
 
             # Logged, and not only put in the summary, because a sweep reads its metric from there.
@@ -233,7 +237,7 @@ class Tracker:
         return run
 
     @contextmanager
-    def _forgiving(self, what: str) -> Iterator[None]:
+    def _warning_on_failure(self, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -242,6 +246,7 @@ class Tracker:
 
 
 def _table_rows(breakdown: Record, grouping: str) -> list[Any]:
+    """Return a row of group, metric, test score and baseline for each score in a grouping."""
     baseline = breakdown["baseline"].get(grouping, {})
     return [
         [

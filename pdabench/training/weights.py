@@ -22,10 +22,10 @@ def weights_of(model: nn.Module) -> Weights:
 
 def load_weights(model: nn.Module, weights: Weights, source: str = "the checkpoint") -> None:
     """Load the weights, or name those that do not fit. `source` says where they are from."""
-    own = model.state_dict()
-    if problems := _misfits({_stored_name(name): own[name] for name in own}, weights):
+    state = model.state_dict()
+    if problems := _misfits({_stored_name(name): state[name] for name in state}, weights):
         raise InputError(f"{source} does not fit this model: {problems}")
-    model.load_state_dict({name: weights[_stored_name(name)] for name in own})
+    model.load_state_dict({name: weights[_stored_name(name)] for name in state})
 
 
 def load_starting_weights(model: nn.Module, source: str) -> None:
@@ -33,27 +33,29 @@ def load_starting_weights(model: nn.Module, source: str) -> None:
 
     Learned loss weights are no part of the network, so either side may lack them.
     """
-    theirs = read_weights(path := starting_checkpoint(source))
-    own = {name: w for name, w in weights_of(model).items() if name.startswith(_LOSS_WEIGHTS)}
-    usable = {n: w for n, w in theirs.items() if n in own or not n.startswith(_LOSS_WEIGHTS)}
-    load_weights(model, own | usable, f"model.init_from: {path}")
+    path = starting_checkpoint(source)
+    weights = {name: w for name, w in weights_of(model).items() if name.startswith(_LOSS_WEIGHTS)}
+    for name, weight in read_weights(path).items():
+        if name in weights or not name.startswith(_LOSS_WEIGHTS):
+            weights[name] = weight
+    load_weights(model, weights, f"model.init_from: {path}")
 
 
 def _stored_name(name: str) -> str:
     return re.sub(r"^network\.encoder\.", "network.", name)
 
 
-def _misfits(own: Mapping[str, Any], given: Mapping[str, Any]) -> str:
+def _misfits(expected: Mapping[str, Any], stored: Mapping[str, Any]) -> str:
     """Name the weights that are missing, spare or of another shape, or return "" if all fit."""
     shapes = [
-        f"{name} is {_shape(given[name])} there and {_shape(own[name])} here"
-        for name in own
-        if name in given and _shape(given[name]) != _shape(own[name])
+        f"{name} is {_shape(stored[name])} there and {_shape(expected[name])} here"
+        for name in expected
+        if name in stored and _shape(stored[name]) != _shape(expected[name])
     ]
     problems = [first_few(shapes, 12)] if shapes else []
-    if missing := [name for name in own if name not in given]:
+    if missing := [name for name in expected if name not in stored]:
         problems.append(f"it lacks {first_few(missing, 12)}")
-    if spare := [name for name in given if name not in own]:
+    if spare := [name for name in stored if name not in expected]:
         problems.append(f"this model has no {first_few(spare, 12)}")
     return "; ".join(problems)
 

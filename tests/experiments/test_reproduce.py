@@ -18,8 +18,8 @@ from pdabench.interpret.probing.separation import separation
 from pdabench.models.loss_weights import LossWeights
 from pdabench.pages.paper.page import FIGURES
 from pdabench.runs.finished import find_runs
+from pdabench.training.optimizer import Validated
 from pdabench.training.progress import Progress
-from pdabench.training.schedules import Validated
 from pdabench.training.weights import weights_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")

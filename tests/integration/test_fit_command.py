@@ -8,8 +8,8 @@ from helpers import assert_same_run, built, fit_tiny, tiny, tiny_flags, weights
 
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import Request
+from pdabench.training.optimizer import Validated
 from pdabench.training.progress import Progress
-from pdabench.training.schedules import Validated
 from pdabench.training.weights import weights_of
 
 

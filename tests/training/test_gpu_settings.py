@@ -27,9 +27,9 @@ def usual_algorithms():
 
 def test_gradients_are_clipped_under_bfloat16(tmp_path):
     """Adam's first step is the rate itself, unless the gradient is far below its epsilon."""
-    one_step = {"trainer__max_steps": 1, "model__phases": ["lm"], "trainer__precision": "bf16"}
+    single_step = {"trainer__max_steps": 1, "model__phases": ["lm"], "trainer__precision": "bf16"}
     for name, clip in (("loose", 1), ("tight", 1e-14)):
-        fit_tiny(tmp_path / name, trainer__gradient_clip_val=clip, **one_step)
+        fit_tiny(tmp_path / name, trainer__gradient_clip_val=clip, **single_step)
     loose, tight = (weights(tmp_path / name, 0) for name in ("loose", "tight"))
     apart = max((loose[name] - tight[name]).abs().max() for name in loose)
     assert apart == pytest.approx(TINY["model.lr"], rel=0.01)
@@ -169,7 +169,7 @@ def test_each_task_of_srun_checks_on_its_own_gpu(monkeypatch):
     for name, value in {"NTASKS": "2", "LOCALID": "1", "NTASKS_PER_NODE": "2"}.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     ranks = Ranks(tiny(trainer__accelerator="auto", trainer__devices=2))
-    assert ranks.own_device == torch.device("cuda", 1)
+    assert ranks.local_device == torch.device("cuda", 1)
 
 
 @pytest.mark.parametrize(

@@ -88,9 +88,9 @@ def test_a_module_is_not_tested_on_another_seeds_training_strings():
     fitter.save_checkpoint("model.ckpt")
     trained = set(strings(first, "train"))
     unseen = [string for string in strings(other, "test") if string not in trained]
-    for own in (model, pdabench.OracleModule.load_from_checkpoint("model.ckpt")):
+    for module in (model, pdabench.OracleModule.load_from_checkpoint("model.ckpt")):
         with pytest.warns(PdabenchWarning, match=f"{100 - len(unseen)} test examples are left"):
-            (scores,) = trainer().test(own, datamodule=other, verbose=False)
+            (scores,) = trainer().test(module, datamodule=other, verbose=False)
         assert scores["test/entries"] == sum(len(string) + 1 for string in unseen)
     with pytest.raises(InputError, match=f"trained on {100 - len(unseen)} of these"):
         trainer().test(model, pdabench.PDADataModule(**SMALL, seed=1).test_dataloader())

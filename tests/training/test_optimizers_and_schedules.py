@@ -16,7 +16,7 @@ from torch.optim import lr_scheduler
 from pdabench import InputError, OracleModule, PDADataModule
 from pdabench.config.sections import ModelConfig
 from pdabench.errors import PdabenchWarning
-from pdabench.training.schedules import Schedule, Validated
+from pdabench.training.optimizer import Schedule, Validated
 
 RECIPE = {"model__optimizer": "adamw", "model__weight_decay": 0.1, "model__warmup": 0.3}
 
@@ -39,10 +39,10 @@ def logged_rates(folder):
     return [json.loads(row)["train/lr"] for row in rows]
 
 
-def torchs_cosine(own, warmup, steps):
-    rise = lr_scheduler.LinearLR(own, 1 / warmup, total_iters=warmup - 1)
-    fall = lr_scheduler.CosineAnnealingLR(own, steps - warmup)
-    return lr_scheduler.SequentialLR(own, [rise, fall], [warmup])
+def torchs_cosine(optimizer, warmup, steps):
+    rise = lr_scheduler.LinearLR(optimizer, 1 / warmup, total_iters=warmup - 1)
+    fall = lr_scheduler.CosineAnnealingLR(optimizer, steps - warmup)
+    return lr_scheduler.SequentialLR(optimizer, [rise, fall], [warmup])
 
 
 def test_a_warm_up_and_a_cosine_equal_torchs():
@@ -93,12 +93,12 @@ def test_a_stock_trainer_gives_the_weights_of_a_plain_loop(data, tmp_path, name,
         for is_bias in (True, False)
     )
     groups = [{"params": others}, {"params": biases, "weight_decay": 0}]
-    own = kind(groups, 0.02, betas=(0.9, 0.9), weight_decay=0.3)
-    schedule = torchs_cosine(own, 2, 10)
+    optimizer = kind(groups, 0.02, betas=(0.9, 0.9), weight_decay=0.3)
+    schedule = torchs_cosine(optimizer, 2, 10)
     for pair in zip(batches[::2], batches[1::2], strict=True):
-        own.zero_grad()
+        optimizer.zero_grad()
         (sum(plain.loss(batch)[0] for batch in pair) / 2).backward()
-        own.step()
+        optimizer.step()
         schedule.step()
     torch.testing.assert_close(ours.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-4)
 
@@ -120,20 +120,20 @@ def test_a_schedule_with_no_end_is_refused(data, tmp_path):
 @pytest.mark.parametrize("continuous", [False, True])
 def test_each_phase_has_a_whole_schedule_and_the_rate_is_logged(tmp_path, continuous):
     limits = {"trainer__max_epochs": 9, "trainer__max_steps": 12, "trainer__limit_train_batches": 3}
-    own = {"model__schedule": "cosine", "model__continuous_phases": continuous}
-    fit_tiny(tmp_path, **RECIPE, **limits, **own)
+    keys = {"model__schedule": "cosine", "model__continuous_phases": continuous}
+    fit_tiny(tmp_path, **RECIPE, **limits, **keys)
     expected = [rate / 10 for rate in rates_of(torchs_cosine(optimizer(), 4, 12), 12)[2::3]]
     assert logged_rates(tmp_path) == pytest.approx(2 * expected)
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "plateau"])
 def test_a_schedule_resumes_bit_for_bit(tmp_path, schedule):
-    own = RECIPE | {"model__schedule": schedule, "trainer__max_epochs": 8, "model__lr": 2.0}
-    own |= {"model__continuous_phases": True, "model__loss_weighting": "uncertainty"}
-    own |= {"model__plateau_patience": 1} if schedule == "plateau" else {}
-    fit_tiny(tmp_path / "whole", **own)
+    keys = RECIPE | {"model__schedule": schedule, "trainer__max_epochs": 8, "model__lr": 2.0}
+    keys |= {"model__continuous_phases": True, "model__loss_weighting": "uncertainty"}
+    keys |= {"model__plateau_patience": 1} if schedule == "plateau" else {}
+    fit_tiny(tmp_path / "whole", **keys)
     assert logged_rates(tmp_path / "whole")[7] < 2.0
-    while stop_at_rename(tmp_path / "cut", 8, **own):
+    while stop_at_rename(tmp_path / "cut", 8, **keys):
         pass
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
 

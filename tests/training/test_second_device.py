@@ -30,7 +30,7 @@ RUNS = {
     "published": partial(
         fit_tiny, **STRINGS, protocol="published", model__backbone="transformer_decoder"
     ),
-    **{task: partial(fit_small, task=task, **own | FEW) for task, own in TASKS.items()},
+    **{task: partial(fit_small, task=task, **keys | FEW) for task, keys in TASKS.items()},
     "addition": partial(
         fit_small, task="algorithmic", algorithmic__problem="addition", data__max_length=3, **FEW
     ),
@@ -96,6 +96,6 @@ def test_a_tensor_on_the_wrong_device_is_caught(monkeypatch, stepped, tmp_path):
 def test_a_layer_that_runs_only_there_is_checked_there(cases, monkeypatch, stepped, tmp_path):
     source = (cases / "models/cuda_only.py").read_text().replace("inputs.is_cuda", "inputs.is_meta")
     (tmp_path / "there.py").write_text(source)
-    monkeypatch.setattr(Ranks, "own_device", DEVICE)
+    monkeypatch.setattr(Ranks, "local_device", DEVICE)
     result = fit_tiny(tmp_path / "run", model__backbone="there.py:CudaOnly", **STRINGS)
     assert set(stepped) == {Remote} and result["examples"]

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import lightning as L
 import numpy as np
-import own_backbones as own
+import own_backbones
 import pytest
 import torch
 from helpers import ROOT, TINY, annotate, fit_tiny, weights
@@ -113,9 +113,9 @@ def test_two_processes_count_each_test_string_once(data, tmp_path, strategy):
     )
     subprocess.run([sys.executable, "two.py"], check=True, timeout=300)
     (two,) = json.loads((tmp_path / "two.json").read_text())
-    (one,) = trainer().test(OracleModule.load_from_checkpoint("two.ckpt"), data)
-    assert two["test/strings"] == 202 and two["test/entries"] == one["test/entries"]
-    assert two == pytest.approx(one, rel=1e-5)
+    (single,) = trainer().test(OracleModule.load_from_checkpoint("two.ckpt"), data)
+    assert two["test/strings"] == 202 and two["test/entries"] == single["test/entries"]
+    assert two == pytest.approx(single, rel=1e-5)
 
 
 def test_a_dataset_has_the_labels_of_annotate(data):
@@ -180,10 +180,10 @@ def test_scan_has_its_commands():
 
 
 def test_a_class_is_a_backbone_and_a_strangers_checkpoint_imports_none(data, monkeypatch, tmp_path):
-    class Local(own.Stepper):
+    class Local(own_backbones.Stepper):
         pass
 
-    for kind in (Local, own.Stepper):
+    for kind in (Local, own_backbones.Stepper):
         module, fitting = (
             OracleModule(data.spec, kind, arguments={"scale": 2}),
             trainer(max_steps=1),
@@ -200,7 +200,7 @@ def test_a_class_is_a_backbone_and_a_strangers_checkpoint_imports_none(data, mon
     torch.save(checkpoint, "theirs.ckpt")
     with pytest.raises(InputError, match="trust_code=True"):
         OracleModule.load_from_checkpoint("theirs.ckpt")
-    OracleModule.load_from_checkpoint("theirs.ckpt", backbone=own.Stepper)
+    OracleModule.load_from_checkpoint("theirs.ckpt", backbone=own_backbones.Stepper)
     assert not (tmp_path / "sprung").exists()
     OracleModule.load_from_checkpoint("theirs.ckpt", trust_code=True)
     assert (tmp_path / "sprung").exists()
@@ -215,7 +215,7 @@ def test_a_class_is_a_backbone_and_a_strangers_checkpoint_imports_none(data, mon
         (lambda data: OracleModule(data), "pass a DataModule's `spec`"),
         (lambda data: OracleModule(data.spec, phase="stack"), "phase: 'stack' is not valid"),
         (lambda data: OracleModule(data.spec, layer=2), "Did you mean model.layers"),
-        (lambda data: OracleModule(data.spec, own.Peeks), "later symbols"),
+        (lambda data: OracleModule(data.spec, own_backbones.Peeks), "later symbols"),
         (lambda data: OracleModule(data.spec, hidden_size=10**6), "too large for memory"),
         (
             lambda data: trainer().test(OracleModule(data.spec), PDADataModule(**DATA)),

@@ -28,7 +28,7 @@ class Rates(L.Callback):
         self.seen.append(trainer.optimizers[0].param_groups[0]["lr"])
 
 
-def own_loop(max_steps, **keys):
+def stock_trainer_loop(max_steps, **keys):
     data = pdabench.PDADataModule(
         k=2, m=2, train_size=160, val_size=20, test_size=20, batch_size=16
     )
@@ -42,8 +42,8 @@ def own_loop(max_steps, **keys):
 
 def test_under_her_own_trainer_the_decay_ends_with_it_or_follows_the_target():
     warm_up = [0.25, 0.5, 0.75, 1]
-    assert own_loop(28) == pytest.approx([*warm_up, *[1] * 20, 1, 0.75, 0.5, 0.25])
-    assert own_loop(1000, stop_at=0) == pytest.approx([*warm_up, *[1] * 6, 1, 0.5])
+    assert stock_trainer_loop(28) == pytest.approx([*warm_up, *[1] * 20, 1, 0.75, 0.5, 0.25])
+    assert stock_trainer_loop(1000, stop_at=0) == pytest.approx([*warm_up, *[1] * 6, 1, 0.5])
 
 
 def test_the_decay_begins_at_the_target_or_else_at_the_limit(tmp_path):

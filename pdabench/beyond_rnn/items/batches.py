@@ -17,6 +17,8 @@ ITEMS, SCORED, LOSS = "items", "scored", "loss"
 
 
 class Item(Protocol):
+    """What pdabench needs to know of a task's example."""
+
     @property
     def key(self) -> bytes:
         """Equal for items with the same input, which therefore never fall into two splits."""
@@ -35,12 +37,16 @@ class Item(Protocol):
 
 
 def hash_of(key: bytes, seed: int = 0) -> int:
+    """Return a 64-bit hash of an item's key."""
     digest = hashlib.blake2b(key, digest_size=8, key=str(seed).encode())
     return int.from_bytes(digest.digest(), "little")
 
 
 class ItemBatch:
-    """Not a dataclass, or Lightning would walk through every item of every batch."""
+    """Items, with methods that turn their fields into tensors on the batch's device.
+
+    It is no dataclass, or Lightning would walk through every item of every batch.
+    """
 
     def __init__(
         self,
@@ -62,33 +68,36 @@ class ItemBatch:
     def tensor(self, values: Any) -> Tensor:
         """Put values on the device, as int64 or in the precision of the run."""
         tensor = torch.as_tensor(np.asarray(values))
-        kind = torch.get_default_dtype() if tensor.is_floating_point() else torch.int64
-        return tensor.to(self.device, kind)
+        dtype = torch.get_default_dtype() if tensor.is_floating_point() else torch.int64
+        return tensor.to(self.device, dtype)
 
     def column(self, name: str) -> Tensor:
+        """Return a field of each item, as (items, ...)."""
         return self.tensor([getattr(item, name) for item in self.items])
 
     def lengths(self, name: str) -> Tensor:
+        """Return the length of a field of each item, as (items)."""
         return self.tensor([len(getattr(item, name)) for item in self.items])
 
     def padded(self, name: str, value: int = 0) -> Tensor:
-        """Return the items' arrays, filled up along their first dimension."""
+        """Return an array field of each item, padded with `value` to (items, longest, ...)."""
         return self.joined([getattr(item, name) for item in self.items], value)
 
     def coded(
         self, rows: Iterable[Iterable[str]], codes: Mapping[str, int], unknown: int
     ) -> Tensor:
-        """Return rows of words as their codes, filled up with 0."""
+        """Return rows of words as their codes, padded with 0 to (rows, longest)."""
         return self.joined(
             [np.array([codes.get(w, unknown) for w in row], np.int64) for row in rows]
         )
 
     def joined(self, arrays: Sequence[Array], value: int = 0) -> Tensor:
+        """Return arrays as one tensor, padded with `value` to (arrays, longest, ...)."""
         shape = (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:])
-        whole = np.full(shape, value, arrays[0].dtype)
-        for row, array in zip(whole, arrays, strict=True):
+        padded = np.full(shape, value, arrays[0].dtype)
+        for row, array in zip(padded, arrays, strict=True):
             row[: len(array)] = array
-        return self.tensor(whole)
+        return self.tensor(padded)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,15 +37,14 @@ class ItemTask(Task):
         """Fill in and check the task's own keys."""
 
     def is_generated(self, settings: Draft) -> bool:
-        """Return whether the examples are drawn, so that the sizes of the splits are the user's
-        choice.
-        """
+        """Return whether the examples are drawn, so that the user chooses the splits' sizes."""
         return settings["data.path"] is None
 
     def phases(self, config: SharedConfig) -> list[str]:
         return list(getattr(getattr(config, self.name, None), "systems", ["solve"]))
 
     def built_in_data(self, config: SharedConfig) -> str:
+        """Name the data that is used without `data.path` or `data.file`."""
         return ""
 
     def data_name(self, config: SharedConfig) -> str:
@@ -54,7 +53,7 @@ class ItemTask(Task):
 
 
 class CorpusTask(ItemTask):
-    """Its examples come from `data.path`, and each system's first metric may pick the epoch."""
+    """A task on the examples in `data.path`. Each system's first metric may pick the epoch."""
 
     shared_keys = (*COMMON_KEYS, *LENGTH_KEYS, "model.stopping")
 

@@ -17,6 +17,8 @@ from pdabench.util.text import corpus_lines, open_bytes
 
 
 class CorpusDataModule(ItemDataModule):
+    """A DataModule whose items are read from the files under `data.path`."""
+
     needs: ClassVar[str]
     """What `data.path` must name."""
 
@@ -27,11 +29,12 @@ class CorpusDataModule(ItemDataModule):
     def make_splits(self) -> dict[str, list[Any]]:
         if self.config.data.path is None:
             raise InputError(f"data.path: the task {self.config.task} needs {self.needs}")
-        given = splitting.given_splits(self.config, self.files_of(self.config), self.read)
-        return self.completed(given)
+        splits = splitting.given_splits(self.config, self.files_of(self.config), self.read)
+        return self.completed(splits)
 
-    def completed(self, given: dict[str, list[Any]]) -> dict[str, list[Any]]:
-        return splitting.completed(given, self.config.data_seed)
+    def completed(self, splits: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        """Return all three splits, cutting those that the files lack from `train`."""
+        return splitting.completed(splits, self.config.data_seed)
 
     def make_other_test(self, other: Config) -> list[Any]:
         items = splitting.within_lengths(self.read(self.tested_files(other)), other.data)
@@ -39,6 +42,7 @@ class CorpusDataModule(ItemDataModule):
 
 
 def lines_in(file: Path) -> Iterator[PlacedLine]:
+    """Return the lines of a text file, each with its place for error messages."""
     with open_bytes(file) as stream:
         return corpus_lines(stream, str(file), MAX_TEXT_BYTES)
 
@@ -57,6 +61,7 @@ def blocks_of(lines: Iterable[PlacedLine]) -> Iterator[list[PlacedLine]]:
 
 
 def within_limit(words: Iterable[str], place: str) -> tuple[str, ...]:
+    """Return a sentence's words, and refuse a sentence that is too long."""
     if len(words := tuple(words)) > MAX_LENGTH:
         raise InputError(f"{place}: longer than the limit of {MAX_LENGTH:,} words")
     return words

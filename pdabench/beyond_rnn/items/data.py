@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, compress
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -17,10 +17,9 @@ import torch
 from pdabench.beyond_rnn.items.batches import Item, ItemBatch, ItemBatches, hash_of
 from pdabench.beyond_rnn.items.columns import from_columns, to_columns
 from pdabench.config.schema import Config
-from pdabench.data.base_datamodule import TaskDataModule
+from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
 from pdabench.data.batching import BatchPlan, Request
 from pdabench.data.files import FilesBySplit, find_files, held_out_part
-from pdabench.data.leaks import unseen_rows
 from pdabench.data.split_names import NAMES, POOL
 from pdabench.data.splitting import NO_TEST_FILE, lacks_its_test_split
 from pdabench.errors import InputError, Notes, warn
@@ -28,7 +27,18 @@ from pdabench.formal.strings import Array
 from pdabench.metrics.ratios import Sums
 
 
+class _ServedSplits(NamedTuple):
+    splits: dict[str, list[Any]]
+    left_out: Notes
+    """A note on any test items that were dropped because the model was trained on them."""
+
+
 class ItemDataModule(TaskDataModule):
+    """The splits of a task whose examples are small dataclasses, called items.
+
+    A task defines `item_type` and `make_splits`, and may define the other methods that stand first.
+    """
+
     kept_properties: ClassVar[tuple[str, ...]] = ("given_splits", "lacks_its_test_split")
     """The cached properties that a run keeps beside the items. Their values are plain."""
 
@@ -61,6 +71,7 @@ class ItemDataModule(TaskDataModule):
 
     @cached_property
     def lacks_its_test_split(self) -> bool:
+        """Whether `data.path` should have a test file, and has none."""
         path = self.config.data.path
         return path is not None and lacks_its_test_split(path, self.given_splits)
 
@@ -75,17 +86,16 @@ class ItemDataModule(TaskDataModule):
     # What they share
 
     def files_of(self, config: Config) -> FilesBySplit:
+        """Return the files of each split under a config's `data.path`."""
         assert config.data.path is not None
         return find_files(config.data.path, config.definition.file_kind)
 
     def input_hashes(self, split: str) -> Array:
-        if split not in self._hashes:
-            self._hashes[split] = self._hashes_of(self.splits[split])
         return self._hashes[split]
 
     @cached_property
     def _hashes(self) -> dict[str, Array]:
-        return {}
+        return {name: self._hashes_of(items) for name, items in self.splits.items()}
 
     def _hashes_of(self, items: Sequence[Any]) -> Array:
         return np.array([hash_of(self.input_of(item)) for item in items], np.uint64)
@@ -96,6 +106,7 @@ class ItemDataModule(TaskDataModule):
 
     @cached_property
     def _columns(self) -> dict[str, Array]:
+        """The fields of the source's items, as an array for each split and field."""
         return {
             f"{split}.{name}": column
             for split, items in self.own_splits.items()
@@ -104,7 +115,8 @@ class ItemDataModule(TaskDataModule):
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         facts = json.loads(arrays["facts"].tobytes())
-        vars(self).update({name: facts[name] for name in self.kept_properties})
+        for name in self.kept_properties:
+            setattr(self, name, facts[name])
         self.own_splits = {name: from_columns(self.item_type, arrays, f"{name}.") for name in NAMES}
 
     @property
@@ -115,38 +127,46 @@ class ItemDataModule(TaskDataModule):
             digest.update(b"" if name.endswith(".place") else column.tobytes())
         return digest.hexdigest()[:16]
 
-    def variant(self, config: Config) -> Self:
-        variant = super().variant(config)
-        vars(variant).update({name: getattr(self, name) for name in self.kept_properties})
-        return variant
+    def _shared_properties(self) -> tuple[str, ...]:
+        return (*super()._shared_properties(), *self.kept_properties)
 
     @cached_property
     def own_splits(self) -> dict[str, list[Any]]:
+        """The splits as their source gives them, before another test split or any limit."""
         splits = self.make_splits()
         for name, items in splits.items():
             if not items:
                 raise InputError(f"the {name} split is empty: the data has too few usable examples")
         return splits
 
-    @cached_property
+    @property
     def splits(self) -> dict[str, list[Any]]:
+        """The items that are served."""
+        return self._served.splits
+
+    @cached_property
+    def _served(self) -> _ServedSplits:
+        """Apply `other_test`, `seen_elsewhere` and the Trainer's limits to the source's splits."""
         splits, trainer = dict(self.own_splits), self.config.trainer
         if self.other_test is not None:
             splits["test"] = self.make_other_test(self.other_test)
             if not splits["test"]:
                 raise InputError("the other data has no example within these lengths")
+        left_out: Notes = {}
         if len(self.seen_elsewhere):
             test, train = (self._hashes_of(splits[name]) for name in ("test", "train"))
-            unseen, self._left_out = unseen_rows(test, train, self.seen_elsewhere)
+            unseen, left_out = unseen_rows(test, train, self.seen_elsewhere)
             splits["test"] = list(compress(splits["test"], unseen))
-        for name, limit in (
-            ("val", trainer.limit_val_batches),
-            ("test", trainer.limit_test_batches),
-        ):
-            if limit is not None:
-                unit = self.config.data.batch_size if isinstance(limit, int) else len(splits[name])
-                splits[name] = splits[name][: max(1, int(limit * unit))]
-        return splits
+        splits["val"] = self._limited(splits["val"], trainer.limit_val_batches)
+        splits["test"] = self._limited(splits["test"], trainer.limit_test_batches)
+        return _ServedSplits(splits, left_out)
+
+    def _limited(self, items: list[Any], limit: int | float | None) -> list[Any]:
+        """Cut a split to a number of batches, or to a share of it."""
+        if limit is None:
+            return items
+        unit = self.config.data.batch_size if isinstance(limit, int) else len(items)
+        return items[: max(1, int(limit * unit))]
 
     def prepare(self) -> None:
         if count := self.record["overlap"]["train_val"]:
@@ -155,9 +175,10 @@ class ItemDataModule(TaskDataModule):
 
     def cautions(self) -> Notes:
         path, other = self.config.data.path, self.other_test or self.config
+        cautions = self._served.left_out | super().cautions()
         if other.data.path == path and self.lacks_its_test_split:
-            return super().cautions() | NO_TEST_FILE
-        return super().cautions()
+            return cautions | NO_TEST_FILE
+        return cautions
 
     def tested_files(self, other: Config) -> list[Path]:
         """Return the files of other data, or those that the run's own test split comes from."""
@@ -167,7 +188,7 @@ class ItemDataModule(TaskDataModule):
         return held_out_part(files)
 
     def without_own_training(self, items: list[Any], other: Config) -> list[Any]:
-        """Drop what the run has seen of its own data. Another file is scored as it is."""
+        """Drop the items that the run trained or validated on, unless they are from other files."""
         path = self.config.data.path
         if other.data.path != path or (path is not None and "test" in self.given_splits):
             return items

@@ -22,6 +22,11 @@ from pdabench.training.base_module import References, TaskModule
 
 
 class ItemModule(TaskModule):
+    """A module with one network for each system that its task compares.
+
+    A task defines the methods that stand first, each for one system and with a value per item.
+    """
+
     def __init__(
         self, spec: Mapping[str, Any], config: Mapping[str, Any], phase: str | None = None
     ) -> None:
@@ -43,11 +48,12 @@ class ItemModule(TaskModule):
     # What each task defines
 
     @abstractmethod
-    def build_system(self, system: str, width: int) -> nn.Module: ...
+    def build_system(self, system: str, width: int) -> nn.Module:
+        """Return a new network for a system."""
 
     @abstractmethod
     def losses(self, batch: ItemBatch, system: str) -> Tensor:
-        """Return each item's loss, in nats."""
+        """Return each item's loss in nats, as (items)."""
 
     @abstractmethod
     def ratios(self, system: str) -> Mapping[str, Score]:
@@ -102,17 +108,23 @@ class ItemModule(TaskModule):
         return [record | output for record, output in zip(batch.records, outputs, strict=True)]
 
     def references(self, data: ItemDataModule, objectives: Sequence[str]) -> References:
-        batches, found = data.batches(Request("test", tuple(objectives))), {}
-        for reference in ("baseline", "ceiling"):
-            each = [self._metrics_of(s, batches.origin, sync_on_compute=False) for s in objectives]
-            for batch in batches.evaluation():
-                sums = data.reference_sums(reference, batch)
-                for metrics in each:
-                    _add(metrics, batch, sums)
-            found[reference] = Evaluation()
-            for metrics in each:
-                found[reference] |= metrics.compute()
-        return References(found["baseline"], found["ceiling"].scores)
+        baseline = self._score_reference("baseline", data, objectives)
+        return References(baseline, self._score_reference("ceiling", data, objectives).scores)
+
+    def _score_reference(
+        self, reference: str, data: ItemDataModule, systems: Sequence[str]
+    ) -> Evaluation:
+        """Score the `baseline` or the `ceiling` on the test split, by each system's metrics."""
+        test = data.batches(Request("test", tuple(systems)))
+        of_systems = [self._metrics_of(s, test.origin, sync_on_compute=False) for s in systems]
+        for batch in test.evaluation():
+            sums = data.reference_sums(reference, batch)
+            for metrics in of_systems:
+                _add(metrics, batch, sums)
+        evaluation = Evaluation()
+        for metrics in of_systems:
+            evaluation |= metrics.compute()
+        return evaluation
 
     def _metrics_of(self, system: str, origin: Origin, **options: Any) -> Ratios:
         losses, by_length = {system: Ratio(LOSS, SCORED)}, {"by_length": range(origin.longest + 1)}
@@ -120,6 +132,7 @@ class ItemModule(TaskModule):
 
 
 def _add(metrics: Ratios, batch: ItemBatch, sums: Sums) -> None:
+    """Add a batch's sums, each of shape (items), to the metrics. A stand-in batch adds zeros."""
     lengths = batch.column("length")
     sums = {ITEMS: torch.ones_like(lengths), SCORED: batch.column("scored"), **sums}
     if not batch.present:

@@ -27,10 +27,12 @@ class TooFewExamplesError(InputError):
 
 
 def split_of(item: Item, seed: int) -> str:
+    """Return the split that the hash of an item's input puts it in."""
     return _TENTHS[hash_of(item.key, seed) % 10]
 
 
 def rng_of(config: Config, split: str) -> np.random.Generator:
+    """Return the generator that draws a split's items."""
     return np.random.default_rng([config.data_seed, NAMES.index(split)])
 
 
@@ -43,7 +45,8 @@ def draw(
     for drawer in drawers:
         tries = (drawer() for _ in range(_TRIES))
         item = next((item for item in tries if split_of(item, config.data_seed) == split), None)
-        items += [item] if item else []
+        if item:
+            items.append(item)
         misses = 0 if item else misses + 1
         if len(items) == count or misses == _MOST_MISSES_IN_A_ROW:
             break
@@ -62,11 +65,13 @@ def given_splits(
     if not files.keys() & {POOL, "train"}:
         raise InputError(f"data.path: {config.data.path} has no training file")
     return {
-        "train" if n == POOL else n: within_lengths(read(p), config.data) for n, p in files.items()
+        "train" if name == POOL else name: within_lengths(read(paths), config.data)
+        for name, paths in files.items()
     }
 
 
 def within_lengths(items: list[T], data: DataConfig) -> list[T]:
+    """Keep the items from `data.min_length` to `data.max_length`, and warn if a file loses any."""
     longest = np.inf if data.max_length is None else data.max_length
     kept = [item for item in items if (data.min_length or 0) <= item.length <= longest]
     if data.path and len(kept) < len(items):
@@ -88,6 +93,6 @@ def completed(
     for name, items in parts.items():
         hashes = np.array([hash_of(key(item), seed) for item in items], np.uint64)
         missing = [other for other in NAMES if other not in parts and name == "train"]
-        for own, rows in cut(hashes, missing).items():
-            splits[name if own == "train" else own] = [items[row] for row in rows.tolist()]
+        for part, rows in cut(hashes, missing).items():
+            splits[name if part == "train" else part] = [items[row] for row in rows.tolist()]
     return {name: splits.get(name, []) for name in NAMES}

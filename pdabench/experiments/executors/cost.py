@@ -20,7 +20,7 @@ from pdabench.errors import PdabenchWarning
 from pdabench.models.budget import parameters_of
 from pdabench.models.hardware import training_on, trains_on_gpu
 from pdabench.training.base_module import TaskModule, module_of
-from pdabench.training.schedules import with_decay
+from pdabench.training.optimizer import with_decay
 
 _TIMED_STEPS = 8
 _SECONDS_FOR_ONE_MODEL, _SECONDS_FOR_ALL = 1, 20
