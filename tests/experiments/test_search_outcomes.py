@@ -38,7 +38,7 @@ def compare(cli, trials_run_here):
 
 
 def test_a_search_that_failed_or_never_ran_is_not_one_that_found_nothing(compare, monkeypatch):
-    def crash(*arguments):
+    def crash(*arguments, **options):
         raise InputError("planted")
 
     for module, name, outcome in (

@@ -27,27 +27,27 @@ def run_trial(trial: Trial) -> tuple[str, list[str]]:
     """Train and test a trial. Return why it failed, or "", and the warnings for the user."""
     with heavy_imports():
         from pdabench.interpret.falsifying.run import falsify_run
+        from pdabench.training.display import Heartbeat
         from pdabench.training.evaluate import evaluate
         from pdabench.training.fit import fit
-        from pdabench.training.heartbeat import beating_in
 
     stage, messages = "", list[str]()
     trial.log_path.parent.mkdir(parents=True, exist_ok=True)
     with (
         _warnings_in(messages, trial),
         carrying_out(trial.command),
-        beating_in(trial.heartbeat_path),
+        Heartbeat(trial.heartbeat_path) as heartbeat,
     ):
         try:
             for name, sent in trial.classes.items():
                 sent.install(name)
             with edits_ignored():
                 _refuse_other_code(trial)
-                fit(trial.config)
+                fit(trial.config, monitors=[heartbeat])
             stage = f"{TEST_FAILED}: "
             device = {"trainer.accelerator": trial.config.trainer.accelerator}
             for settings in trial.tests:
-                evaluate(trial.folder, settings | device, None)
+                evaluate(trial.folder, settings | device, None, monitors=[heartbeat])
             stage = f"{FALSIFY_FAILED}: "
             if trial.falsifies:
                 falsify_run(trial.folder)

@@ -32,7 +32,7 @@ NO_EFFECT_ON_RESULTS = (
     *("cli", "api", "pages", "analysis", "experiments", "runs", "user_code"),
     *("__init__", "__main__", "sources", "version", "errors", "testing"),
     *("util/provenance", "util/wording", "util/storage", "util/interrupts", "util/start_up"),
-    *("training/dashboard", "training/display", "training/tracking", "training/heartbeat"),
+    *("training/dashboard", "training/display", "training/tracking"),
     *("training/launcher", "training/reuse", "training/stored_scores", "training/predict"),
     # They turn what the user wrote into settings, and those are in a run's identity.
     *("config/sections", "config/fields", "config/keys", "config/resolve", "config/protocols"),
