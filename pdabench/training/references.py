@@ -18,7 +18,7 @@ def references_of(
     test = data.batches(Request("test", tuple(heads), width=width))
     train, val = data.examples("train"), data.examples("val")
     key = (Baselines, train, val, "recognize" in heads)
-    baselines = data.made.once(key, lambda: Baselines(train, data.splits, heads))
+    baselines = data.cache.once(key, lambda: Baselines(train, data.splits, heads))
     draws = data.draws if "symbol" in heads else None
     plans = [test, data.batches(Request(DRAWS, ("symbol",), width=width))] if draws else [test]
     baseline = Evaluation()

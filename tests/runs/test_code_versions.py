@@ -51,7 +51,7 @@ EDITS = {
         "return self._fill(np.where(lengths > 80, lengths.max(), lengths), depths",
     ),
     "momentum": ("training", "training/optimizer.py", "betas=(0.9,", "betas=(0.89,"),
-    "decay": ("training", "training/schedules.py", "ONE_OF_DECAY = 6", "ONE_OF_DECAY = 5"),
+    "decay": ("training", "training/optimizer.py", "DECAY_STEP = 6", "DECAY_STEP = 5"),
     "falsify": (
         *("falsify", "interpret/falsifying/judge.py"),
         "return given not in right if metric",
