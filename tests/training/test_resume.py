@@ -158,8 +158,8 @@ def test_a_newer_format_is_refused(cli, tmp_path, name):
     fit_tiny("run", model__phases=["lm"])
     path = tmp_path / "run" / name
     if name.endswith(".json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     else:
-        torch.save(torch.load(path) | {"format": 3}, path)
+        torch.save(torch.load(path) | {"format": 99}, path)
     done = cli("test", "run")
     assert done.status == 2 and "newer pdabench" in done.err
