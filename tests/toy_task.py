@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from pdabench.beyond_rnn.items.config import ItemTask
-from pdabench.config.fields import Integer, Section, key
+from pdabench.config.sections import Integer, Section, key
 
 
 class ToyConfig(Section):

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdabench.api.settings import plain_settings
-from pdabench.config.fields import as_list
-from pdabench.config.keys import Settings
-from pdabench.config.sources import settings_from
+from pdabench.config.keys import Settings, settings_from
+from pdabench.config.sections import as_list
 from pdabench.config.user_class import short_name
 from pdabench.errors import InputError, warn
 from pdabench.experiments.executors.executor import Executor

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdabench.api.settings import plain_settings
+from pdabench.config.keys import settings_from
 from pdabench.config.resolve import resolve
-from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, warn
 from pdabench.runs.config_files import Layers
 from pdabench.runs.finished import find_runs
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.misreading import misreading_note
+from pdabench.runs.migrations.misreading import misreading_note
 from pdabench.runs.result import FORMAT
 from pdabench.util.start_up import spin_briefly
 from pdabench.util.storage import read_json

@@ -9,7 +9,7 @@ from pdabench.cli import tables
 from pdabench.cli.output import prints_to_stderr
 from pdabench.cli.parsing import CommandParser, positive
 from pdabench.cli.trials import add_executor_options, executor_of
-from pdabench.config.fields import as_list
+from pdabench.config.sections import as_list
 from pdabench.errors import InputError
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite_file import SCALES, read_suite

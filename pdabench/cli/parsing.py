@@ -7,10 +7,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS
+from pdabench.config.keys import ARGUMENTS, FIELDS, SECTIONS, flag_settings
 from pdabench.config.resolve import check_known, resolve
 from pdabench.config.schema import Config
-from pdabench.config.sources import flag_settings
 from pdabench.errors import InputError, suggest
 from pdabench.runs.config_files import Layers
 

@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 
 from pdabench.config.registry import TASKS
 from pdabench.config.schema import Config
+from pdabench.util.yaml_text import parse_yaml
 
 Settings = dict[str, Any]
 
@@ -77,3 +78,17 @@ def gather_arguments(settings: Mapping[str, Any]) -> Settings:
         if key not in others and value is not None
     }
     return {ARGUMENTS: arguments} | others
+
+
+def settings_from(content: Mapping[str, Any]) -> Settings:
+    """Flatten a config. Keys under `settings` are top-level, so a sweep can set several at once."""
+    flat = {key.removeprefix("settings."): value for key, value in flatten(content).items()}
+    nulls = {k: None for k, v in flat.items() if v == "None" and k in FIELDS and k not in TEXT_KEYS}
+    return spread_arguments(flat | nulls)
+
+
+def flag_settings(key: str, text: str) -> Settings:
+    """Return what `--KEY TEXT` sets."""
+    if text in ("null", "None"):
+        return {key: None}
+    return settings_from({key: text if key in TEXT_KEYS else parse_yaml(text, f"--{key}")})

@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import create_model
 
-from pdabench.config.fields import key
 from pdabench.config.registry import TASKS
-from pdabench.config.shared import SharedConfig
-from pdabench.config.task import Task
+from pdabench.config.sections import key
+from pdabench.config.task import SharedConfig, Task
 
 TASK_SECTIONS = tuple(name for name, task in TASKS.items() if task.section)
 

@@ -5,11 +5,42 @@ A new key also gets a line in `unstated.json`, with the value under which older 
 
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from pdabench.config.backbones import BACKBONES
-from pdabench.config.fields import Integer, Number, Section, as_list, key
 from pdabench.config.languages import LANGUAGES, OTHER_NAMES
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def as_list(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+Integer = Annotated[int, BeforeValidator(_no_boolean)]
+Number = Annotated[float, BeforeValidator(_no_boolean)]
+
+
+def _distinct(names: list[Any]) -> list[Any]:
+    if not names or len(set(names)) < len(names):
+        raise ValueError("must name at least one system, and none twice")
+    return names
+
+
+SYSTEMS = (BeforeValidator(as_list), AfterValidator(_distinct))
+"""Annotates the key that lists the systems which a task compares."""
+
+
+def key(default: Any, help: str, **limits: Any) -> Any:
+    return Field(default, description=help, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def _precision(value: Any) -> Any:

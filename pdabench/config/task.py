@@ -1,13 +1,43 @@
 """What pdabench knows of a task before it loads torch: its keys, defaults, phases and labels."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pdabench.config.fields import Section
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
+from pdabench.config.sections import (
+    DataConfig,
+    Integer,
+    ModelConfig,
+    Section,
+    TrainerConfig,
+    WandbConfig,
+    key,
+)
 from pdabench.config.user_class import short_name
 from pdabench.errors import InputError, warn
+
+
+class SharedConfig(Section):
+    """The keys that every task has. A task's own are in the section that bears its name."""
+
+    protocol: Literal["standard", "published"] = key(
+        "standard", "a preset for the keys that are not given"
+    )
+    seed: Integer = key(0, "seeds the data and the model", ge=0, lt=2**63)
+    run_dir: str | None = key(None, "runs/<name>-<hash of the identity> if unset")
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    trainer: TrainerConfig = TrainerConfig()
+    wandb: WandbConfig = WandbConfig()
+
+    @property
+    def data_seed(self) -> int:
+        return self.seed if self.data.seed is None else self.data.seed
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, task: str) -> Any: ...
+
 
 FileKind = Literal["strings", "examples", "arrays", "parallel", "conllu"]
 
@@ -19,15 +49,15 @@ class Draft(dict[str, Any]):
         super().__init__(settings)
         self._defaults = defaults
 
-    def reset(self, key: str) -> None:
-        self[key] = self._defaults[key]
+    def reset(self, name: str) -> None:
+        self[name] = self._defaults[name]
 
     def ignore(self, *keys: str, because: str) -> None:
         """Put keys back to their defaults, with a warning for each that the user had set."""
-        for key in keys:
-            if self[key] != self._defaults[key]:
-                warn(f"{key} is ignored: {because}")
-                self.reset(key)
+        for name in keys:
+            if self[name] != self._defaults[name]:
+                warn(f"{name} is ignored: {because}")
+                self.reset(name)
 
     def fill_lengths(self, least: int, most: int, shortest: int = 1) -> None:
         """Fill in the default range of lengths, as far as the user's own ends allow."""

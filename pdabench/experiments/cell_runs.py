@@ -23,10 +23,9 @@ from pdabench.experiments.search import Choice, SearchState, search
 from pdabench.runs.code_versions.stamp import versions_of
 from pdabench.runs.counterexamples import Falsification, SearchOutcome
 from pdabench.runs.findings import is_of_todays_code
-from pdabench.runs.fingerprint import are_other_models
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
-from pdabench.runs.result import Retest, Scores
+from pdabench.runs.result import Retest, Scores, are_other_models
 from pdabench.util.grouping import collected
 from pdabench.util.wording import counted, non_finite_note
 

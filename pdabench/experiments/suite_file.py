@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pdabench.config.keys import Settings
+from pdabench.config.keys import Settings, settings_from
 from pdabench.config.shipped import find_file, shipped
-from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, suggest
 from pdabench.experiments.suite import Suite, overlaid
 from pdabench.util.text import read_document

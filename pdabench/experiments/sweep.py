@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pdabench.config.keys import FIELDS, Settings
+from pdabench.config.keys import FIELDS, Settings, flag_settings, settings_from
 from pdabench.config.shipped import find_file
-from pdabench.config.sources import flag_settings, settings_from
 from pdabench.errors import InputError, suggest
 from pdabench.experiments.distributions import Parameter
 from pdabench.runs.config_files import read_settings

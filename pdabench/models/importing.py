@@ -18,8 +18,7 @@ from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import UserClass, classes_in, short_name
 from pdabench.errors import InputError, suggest
 from pdabench.user_code.code import module_file
-from pdabench.user_code.namespace import namespace_of, search_in
-from pdabench.user_code.opened_files import noting_opened_files
+from pdabench.user_code.namespace import namespace_of, noting_opened_files, search_in
 from pdabench.util.randomness import keeping_random_state, seed_cpu_generators
 
 NOT_DETERMINISTIC = " does not have a deterministic implementation"

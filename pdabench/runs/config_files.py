@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from pdabench.config.keys import Settings, gather_arguments, spread_arguments
+from pdabench.config.keys import Settings, gather_arguments, settings_from, spread_arguments
 from pdabench.config.shipped import find_file
-from pdabench.config.sources import settings_from
 from pdabench.config.user_class import with_classes
 from pdabench.errors import InputError
 from pdabench.runs.copies import backbone_places, kept_class, kept_language

@@ -15,8 +15,8 @@ from pdabench.errors import InputError
 from pdabench.formal.files.loader import imported_files
 from pdabench.runs.folder import RunFolder
 from pdabench.user_code.code import code_of
-from pdabench.user_code.meaning import meaning_of
 from pdabench.user_code.namespace import namespace_of
+from pdabench.user_code.source import meaning_of
 
 LANGUAGE, BACKBONE = Path("language"), Path("backbone")
 ENTRY = "_named_class.py"

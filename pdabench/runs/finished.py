@@ -23,12 +23,11 @@ from pdabench.runs.findings import (
     is_of_todays_code,
     read_finding,
 )
-from pdabench.runs.fingerprint import Fingerprint, are_other_models
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import started_from_other_weights
-from pdabench.runs.misreading import misreading_note
+from pdabench.runs.migrations.misreading import misreading_note
 from pdabench.runs.probing import Probing
-from pdabench.runs.result import Epoch, Record, Result, Retest
+from pdabench.runs.result import Epoch, Fingerprint, Record, Result, Retest, are_other_models
 from pdabench.util.grouping import grouped_by
 from pdabench.util.provenance import changed_packages
 from pdabench.util.storage import read_json

@@ -21,9 +21,8 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.user_class import classes_in, short_name
 from pdabench.errors import InputError
-from pdabench.runs.fingerprint import Fingerprint
 from pdabench.runs.migrations import current_config, current_record, current_result
-from pdabench.runs.result import FORMAT, Record, Result
+from pdabench.runs.result import FORMAT, Fingerprint, Record, Result
 from pdabench.util.storage import (
     PARTIAL_SUFFIX,
     DamagedFileError,

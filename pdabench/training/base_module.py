@@ -43,9 +43,9 @@ from pdabench.runs import trust
 from pdabench.runs.checkpoints import phase_of_checkpoint, read_weights
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import missing_hyperparameters
-from pdabench.runs.opening import stored_settings
 from pdabench.runs.result import Example, Record
 from pdabench.runs.run_data import trained_on
+from pdabench.runs.trust import stored_settings
 from pdabench.training.batch_checks import BatchChecks
 from pdabench.training.optimizer import optimizer_for
 from pdabench.training.schedules import Validated, schedule_of

@@ -24,13 +24,13 @@ from pdabench.runs.run_data import file_to_keep
 from pdabench.training import user_objects
 from pdabench.training.base_module import TaskModule, module_of, start_from
 from pdabench.training.display import Display
-from pdabench.training.going_on import go_on_from_a_forerunner
 from pdabench.training.memory import keep_freed_memory
 from pdabench.training.phase import Phases, steps_in_an_epoch
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.result import result_of, starting_notes
 from pdabench.training.reuse import PlannedRun
+from pdabench.training.shorter_run import go_on_from_a_forerunner
 from pdabench.training.tracking import Tracker, logged_summary, under_sweep_agent
 from pdabench.training.weights import weights_of
 from pdabench.user_code.namespace import edits_ignored

@@ -21,19 +21,18 @@ from pdabench.models.repeatability import results_of, tolerance_on
 from pdabench.runs.code_versions.parts import is_built_in, parts_that_train
 from pdabench.runs.code_versions.stamp import change_since, versions_of
 from pdabench.runs.copies import named_classes
-from pdabench.runs.fingerprint import Fingerprint
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.identity import edited_files, identify, named_code
 from pdabench.runs.migrations import started_from_other_weights
-from pdabench.runs.misreading import other_data
-from pdabench.runs.result import Record
+from pdabench.runs.migrations.misreading import other_data
+from pdabench.runs.result import Fingerprint, Record
 from pdabench.runs.run_data import data_for_new_run
 from pdabench.sources import SOURCE
 from pdabench.training.base_module import TaskModule, module_of
 from pdabench.training.ranks import Ranks
 from pdabench.training.stored_scores import other_scores
 from pdabench.user_code.code import code_of
-from pdabench.user_code.opened_files import noting_opened_files
+from pdabench.user_code.namespace import noting_opened_files
 from pdabench.util import provenance
 from pdabench.util.randomness import keeping_random_state
 

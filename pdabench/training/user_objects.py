@@ -14,7 +14,7 @@ from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError
 from pdabench.models.importing import blamed_on, import_class
 from pdabench.training.base_module import TaskModule
-from pdabench.user_code.opened_files import noting_opened_files
+from pdabench.user_code.namespace import noting_opened_files
 
 
 def loggers_of(config: Config) -> list[Logger]:

@@ -7,10 +7,12 @@ and would give two models, or a model and a run's copy of it, the same `cell`.
 import builtins
 import importlib
 import importlib.util
+import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from itertools import chain, count
@@ -18,7 +20,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pdabench.user_code.opened_files import note_opened
 from pdabench.util.text import open_bytes
 
 _NEVER_LOCAL = sys.stdlib_module_names | {"__main__", "pdabench"}
@@ -220,3 +221,52 @@ class Namespace(MetaPathFinder, Loader):
         name = importlib.util.resolve_name(name, package)
         is_local = self.find_local(name.partition(".")[0]) is not None
         return importlib.import_module(f"{self._package.__name__}.{name}" if is_local else name)
+
+
+_opened: dict[str, set[Path]] = defaultdict(set)
+"""By the file or the module that defines a class."""
+_running: list[str] = []
+
+
+@contextmanager
+def noting_opened_files(*sources: str) -> Iterator[None]:
+    """Meanwhile, a file that is read counts as read by the classes in these files or modules."""
+    _listen()
+    depth = len(_running)
+    _running.extend(sources)
+    try:
+        yield
+    finally:
+        del _running[depth:]
+
+
+def note_opened(path: str | Path) -> None:
+    for source in _running:
+        _opened[source].add(Path(os.path.abspath(path)))
+
+
+def files_opened_by(source: str, folder: Path) -> dict[str, Path]:
+    """Return the files that it has read within its own folder, by their paths from there."""
+    inside = (path for path in sorted(_opened[source]) if path.is_relative_to(folder))
+    places = {path.relative_to(folder): path for path in inside if path.is_file()}
+    return {
+        place.as_posix(): path
+        for place, path in places.items()
+        # A virtual environment or a cache may lie in the same folder.
+        if not any(part.startswith(".") or part.endswith("-packages") for part in place.parts[:-1])
+    }
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and _running:
+        path, _, flags = arguments
+        if isinstance(path, int) or flags & (os.O_WRONLY | os.O_RDWR):
+            return
+        # Python also opens code to show a warning. What a class imports is noted as it is run.
+        if not (path := os.fsdecode(path)).endswith((".py", ".pyc")):
+            note_opened(path)

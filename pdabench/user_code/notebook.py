@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from pdabench.errors import InputError
-from pdabench.user_code.earlier_notebook import earlier_description_of
-from pdabench.user_code.meaning import meaning_of
+from pdabench.runs.migrations.bytecode import earlier_description_of
 from pdabench.user_code.namespace import find_local
+from pdabench.user_code.source import meaning_of
 
 # Python adds these to a class. They tell where it was written, and not what it does.
 _BOOKKEEPING = frozenset(

@@ -3,10 +3,9 @@
 from typing import Any, Literal
 
 from pdabench.beyond_rnn.items.config import BACKBONE_KEYS, COMMON_KEYS, LENGTH_KEYS, ItemTask
-from pdabench.config.fields import Integer, Section, key
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
-from pdabench.config.task import Draft
+from pdabench.config.sections import Integer, Section, key
+from pdabench.config.task import Draft, SharedConfig
 from pdabench.errors import InputError
 
 # For each problem: its usual least and most length, the shortest that makes sense, and its keys.

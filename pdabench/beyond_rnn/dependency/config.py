@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pdabench.beyond_rnn.items.config import CorpusTask
-from pdabench.config.fields import SYSTEMS, Number, Section, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.sections import SYSTEMS, Number, Section, key
 
 
 class DependencyConfig(Section):

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pdabench.beyond_rnn.items.config import CorpusTask
 from pdabench.beyond_rnn.transduce.config import Columns
-from pdabench.config.fields import SYSTEMS, Number, Section, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.sections import SYSTEMS, Number, Section, key
 
 
 class EntitiesConfig(Section):

@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from pdabench.beyond_rnn.items.config import ItemTask
-from pdabench.config.fields import SYSTEMS, Integer, Number, Section, as_list, key
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
-from pdabench.config.task import Draft
+from pdabench.config.sections import SYSTEMS, Integer, Number, Section, as_list, key
+from pdabench.config.task import Draft, SharedConfig
 from pdabench.errors import InputError
 
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import ClassVar
 
-from pdabench.config.shared import SharedConfig
-from pdabench.config.task import Draft, Task
+from pdabench.config.task import Draft, SharedConfig, Task
 
 SIZE_KEYS = ("data.train_size", "data.val_size", "data.test_size")
 LENGTH_KEYS = ("data.min_length", "data.max_length")

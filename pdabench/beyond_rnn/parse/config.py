@@ -3,11 +3,10 @@
 from typing import Annotated, Literal
 
 from pdabench.beyond_rnn.items.config import COMMON_KEYS, LENGTH_KEYS, ItemTask
-from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
+from pdabench.config.sections import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.shipped import language_file
-from pdabench.config.task import Draft
+from pdabench.config.task import Draft, SharedConfig
 from pdabench.errors import InputError
 
 

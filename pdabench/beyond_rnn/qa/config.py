@@ -3,8 +3,8 @@
 from typing import Annotated, Literal
 
 from pdabench.beyond_rnn.items.config import CorpusTask
-from pdabench.config.fields import SYSTEMS, Integer, Section, key
 from pdabench.config.meaning import Meaning
+from pdabench.config.sections import SYSTEMS, Integer, Section, key
 from pdabench.config.task import Draft
 
 

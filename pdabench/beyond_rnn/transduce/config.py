@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from pdabench.beyond_rnn.items.config import BACKBONE_KEYS, COMMON_KEYS, LENGTH_KEYS, ItemTask
-from pdabench.config.fields import SYSTEMS, Integer, Number, Section, as_list, key
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
-from pdabench.config.task import Draft
+from pdabench.config.sections import SYSTEMS, Integer, Number, Section, as_list, key
+from pdabench.config.task import Draft, SharedConfig
 
 Units = Literal["words", "characters"]
 Columns = Annotated[

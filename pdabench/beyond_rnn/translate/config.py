@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pdabench.beyond_rnn.items.config import CorpusTask
 from pdabench.beyond_rnn.transduce.config import Columns, Units
-from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
+from pdabench.config.sections import SYSTEMS, Integer, Number, Section, key
+from pdabench.config.task import SharedConfig
 
 
 class TranslateConfig(Section):

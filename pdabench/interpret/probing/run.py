@@ -20,10 +20,10 @@ from pdabench.models.pretrained import OwnProbabilities
 from pdabench.runs.checkpoints import Checkpoints
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.misreading import misreading_note
-from pdabench.runs.opening import stored_settings
+from pdabench.runs.migrations.misreading import misreading_note
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import FORMAT
+from pdabench.runs.trust import stored_settings
 from pdabench.training.module import OracleModule
 from pdabench.training.phase import set_precision
 from pdabench.training.stored import check_phase, open_data, trained_module

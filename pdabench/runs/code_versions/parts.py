@@ -35,8 +35,8 @@ NO_EFFECT_ON_RESULTS = (
     *("training/dashboard", "training/display", "training/tracking", "training/heartbeat"),
     *("training/launcher", "training/reuse", "training/stored_scores", "training/predict"),
     # They turn what the user wrote into settings, and those are in a run's identity.
-    *("config/sections", "config/fields", "config/keys", "config/resolve", "config/protocols"),
-    *("config/identity", "config/unstated", "config/shipped", "config/sources"),
+    *("config/sections", "config/keys", "config/resolve", "config/protocols"),
+    *("config/identity", "config/unstated", "config/shipped"),
     *("config/backbones", "config/registry", "config/user_class"),
 )
 _KERNELS, _BACKBONES, _OTHER_TASKS = "kernels/", "models/backbones/", "beyond_rnn/"

@@ -4,12 +4,31 @@ It reads the source and does not watch the imports happen, since many are made o
 """
 
 import ast
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from pkgutil import iter_modules
 from typing import NamedTuple
+
+
+@cache
+def meaning_of(source: bytes) -> str:
+    """Return a digest of Python code that ignores its comments, docstrings and layout."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return hashlib.sha256(source).hexdigest()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = [line for line in node.body if not _is_text_alone(line)]
+    return hashlib.sha256(ast.unparse(tree).encode(errors="backslashreplace")).hexdigest()
+
+
+def _is_text_alone(line: ast.stmt) -> bool:
+    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)
+
 
 # Where a file calls one of these, any text in it may be the name of a module.
 _IMPORT_BY_NAME = (
