@@ -11,6 +11,7 @@ Sources = Mapping[str, bytes]
 
 
 def read_sources() -> Sources:
+    """Read the package's Python, C and JSON sources as they are on disk now."""
     paths = (*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.[ch]"), *PACKAGE.glob("config/*.json"))
     # An editor's lock file, such as `.#lstm.py`, is a link to nowhere.
     files = (path for path in sorted(paths) if path.is_file())
@@ -18,7 +19,7 @@ def read_sources() -> Sources:
 
 
 def bytes_digest(sources: Sources, prefixes: tuple[str, ...] = ("",)) -> str:
-    """Return a digest of the very bytes of the files whose paths have one of these beginnings."""
+    """Return a digest of the bytes of the files whose paths start with any of the `prefixes`."""
     digest = hashlib.sha256()
     for path, content in sources.items():
         if path.startswith(prefixes):

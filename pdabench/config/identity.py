@@ -23,6 +23,7 @@ stored runs keep theirs.
 
 
 def affects_result(key: str) -> bool:
+    """Return whether a key is part of a run's identity."""
     return not _DOES_NOT_AFFECT_THE_RESULT.fullmatch(key)
 
 
@@ -44,6 +45,7 @@ def identity_of(config: Config, contents: Mapping[str, Any]) -> Settings:
 
 
 def digest(value: Any) -> str:
+    """Return the SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
@@ -52,20 +54,23 @@ def is_same(first: Any, second: Any) -> bool:
     return digest(first) == digest(second)
 
 
-def differences(theirs: Settings, ours: Settings) -> str:
+def differences(stored: Settings, current: Settings) -> str:
+    """Describe the keys in which two identities differ, or return "" if they are the same."""
     return "; ".join(
-        f"{key} is {json.dumps(theirs.get(key, UNSTATED.get(key)))} there and "
-        f"{json.dumps(ours.get(key, UNSTATED.get(key)))} here"
-        for key in sorted({*theirs, *ours})
-        if not is_same(theirs.get(key), ours.get(key))
+        f"{key} is {json.dumps(stored.get(key, UNSTATED.get(key)))} there and "
+        f"{json.dumps(current.get(key, UNSTATED.get(key)))} here"
+        for key in sorted({*stored, *current})
+        if not is_same(stored.get(key), current.get(key))
     )
 
 
 def data_label(config: Config) -> str:
+    """Return the data's name with its sizes, for tables and folder names."""
     return config.definition.data_label(config)
 
 
 def model_label(config: Config) -> str:
+    """Return the model's name, for tables and folder names."""
     return config.definition.model_label(config)
 
 
@@ -80,10 +85,11 @@ def run_label(config: Config) -> str:
     """Return the part of a folder's name that a person can read: its data, model and seed."""
     data = re.sub(r"[^A-Za-z0-9_]+", "-", data_label(config).replace("=", "")).strip("-")
     parts = [data[:60], model_label(config).replace(":", "-")[:60]]
-    if side := decomposition_label(config):
-        parts.append(side.replace(" ", "-"))
+    if decomposition := decomposition_label(config):
+        parts.append(decomposition.replace(" ", "-"))
     return "-".join([*parts, f"s{config.seed}"])
 
 
 def default_run_name(config: Config, identity: Settings) -> str:
+    """Return the name of a run's folder if `run_dir` is not set."""
     return f"{run_label(config)}-{digest(identity)[:8]}"

@@ -1,4 +1,4 @@
-"""Configs as flat dictionaries with dotted keys."""
+"""Settings: a config as a flat dictionary with dotted keys, and conversions to and from it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +14,7 @@ Settings = dict[str, Any]
 
 
 def _fields(section: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
+    """Return pydantic's field for each key of a section and its subsections."""
     fields: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
@@ -38,6 +39,7 @@ DECODING_KEYS = tuple(key for task in TASKS.values() for key in task.decoding_ke
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
+    """Turn nested sections into dotted keys. A key whose value is a mapping stays whole."""
     flat: Settings = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
@@ -49,6 +51,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
 
 
 def nest(flat: Mapping[str, Any]) -> Settings:
+    """Turn dotted keys into nested sections."""
     nested: Settings = {}
     for key, value in flat.items():
         section, _, name = key.rpartition(".")
@@ -57,11 +60,12 @@ def nest(flat: Mapping[str, Any]) -> Settings:
 
 
 def settings_of(config: Config) -> Settings:
+    """Return every key of a config, with its value."""
     return flatten(config.model_dump())
 
 
 def spread_arguments(settings: Settings) -> Settings:
-    """Give each of the backbone's arguments a key of its own, so that later ones win singly."""
+    """Give each of the backbone's arguments a dotted key, so that each is overridden singly."""
     if not isinstance(arguments := settings.get(ARGUMENTS, 0), Mapping | None):
         return settings
     others = {key: value for key, value in settings.items() if key != ARGUMENTS}
@@ -83,8 +87,10 @@ def gather_arguments(settings: Mapping[str, Any]) -> Settings:
 def settings_from(content: Mapping[str, Any]) -> Settings:
     """Flatten a config. Keys under `settings` are top-level, so a sweep can set several at once."""
     flat = {key.removeprefix("settings."): value for key, value in flatten(content).items()}
-    nulls = {k: None for k, v in flat.items() if v == "None" and k in FIELDS and k not in TEXT_KEYS}
-    return spread_arguments(flat | nulls)
+    for key, value in flat.items():
+        if value == "None" and key in FIELDS and key not in TEXT_KEYS:
+            flat[key] = None
+    return spread_arguments(flat)
 
 
 def flag_settings(key: str, text: str) -> Settings:

@@ -22,6 +22,7 @@ _FOR_A_PRETRAINED_MODEL = (
 
 
 def hugging_face_library(name: str, key: str) -> ModuleType:
+    """Import an optional library of Hugging Face's, or tell the user that `key` needs it."""
     # Or else it would fetch compiled kernels from the Hub for some types of model, and run them.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
     try:
@@ -34,6 +35,7 @@ def hugging_face_library(name: str, key: str) -> ModuleType:
 
 
 def fill_pretrained(settings: Draft) -> None:
+    """Drop the keys that do not apply, and set `model.revision` to a commit or a digest."""
     if (name := settings["model.pretrained"]) is None:
         settings.ignore(*_FOR_A_PRETRAINED_MODEL, because="model.pretrained is not set")
         if not settings["model.phases"]:
@@ -58,6 +60,7 @@ def fill_pretrained(settings: Draft) -> None:
 
 @cache
 def _commit(name: str, revision: str | None) -> str:
+    """Return the commit on the Hub that a branch or a tag points at."""
     hub = hugging_face_library("huggingface_hub", "model.pretrained")
     try:
         return Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent.name
@@ -70,6 +73,7 @@ def _commit(name: str, revision: str | None) -> str:
 
 
 def _digest(folder: Path) -> str:
+    """Return the digest that serves as the revision of a model in a local folder."""
     if not (folder / "config.json").is_file():
         raise InputError(f"model.pretrained: {folder} has no config.json, so it holds no model")
     files = sorted(path for path in folder.glob("[!.]*") if path.is_file())
@@ -79,6 +83,7 @@ def _digest(folder: Path) -> str:
 
 @cache
 def _file_digest(path: Path, modified: int) -> bytes:
+    """Return a file's digest, which is cached until its time of change, `modified`, moves."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
@@ -87,4 +92,5 @@ def _file_digest(path: Path, modified: int) -> bytes:
 
 
 def first_line(error: Exception) -> str:
+    """Return an exception's type with the first line of its message."""
     return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}"

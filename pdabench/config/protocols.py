@@ -44,6 +44,7 @@ _OPEN_UNDER_STANDARD = (
 
 
 def preset(protocol: object, language: object) -> Settings:
+    """Return the settings that a protocol fixes for a language."""
     published = {key: value for row in PUBLISHED_SWITCHES.values() for key, value in row.items()}
     if protocol != "published":
         return {key: DEFAULTS[key] for key in published if key not in _OPEN_UNDER_STANDARD}

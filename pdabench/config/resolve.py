@@ -43,19 +43,23 @@ _BOUNDS = {
 }
 
 
-def resolve(given: Mapping[str, Any]) -> Config:
-    """Return the whole config. Given settings win over the protocol's, and those over defaults."""
-    given = gather_arguments(given)
-    for key in given:
+def resolve(user_settings: Mapping[str, Any]) -> Config:
+    """Return the whole config. The user's settings win over the protocol's and the defaults."""
+    user_settings = gather_arguments(user_settings)
+    for key in user_settings:
         check_known(key)
-    chosen = validate({key: given[key] for key in ("task", "protocol") if key in given})
+    chosen = validate(
+        {key: user_settings[key] for key in ("task", "protocol") if key in user_settings}
+    )
     task = chosen.definition
     if chosen.protocol not in task.protocols:
         having = " and ".join(n for n, other in TASKS.items() if chosen.protocol in other.protocols)
         raise InputError(f"protocol: only the task {having} has a {chosen.protocol} protocol")
-    given = _implied_by_model(given) | task.implied(given) | given
-    language = given.get("data.language", DEFAULTS["data.language"])
-    settings = Draft(settings_of(validate(preset(chosen.protocol, language) | given)), DEFAULTS)
+    user_settings = _implied_by_model(user_settings) | task.implied(user_settings) | user_settings
+    language = user_settings.get("data.language", DEFAULTS["data.language"])
+    settings = Draft(
+        settings_of(validate(preset(chosen.protocol, language) | user_settings)), DEFAULTS
+    )
     for key in settings:
         if (section := key.partition(".")[0]) in TASK_SECTIONS and section != task.name:
             settings.ignore(key, because=f"the task is {task.name}, not {section}")
@@ -68,10 +72,10 @@ def resolve(given: Mapping[str, Any]) -> Config:
     return validate(settings)
 
 
-def resolve_model(given: Mapping[str, Any]) -> ModelConfig:
+def resolve_model(user_settings: Mapping[str, Any]) -> ModelConfig:
     """Return the `model` keys alone, which need no data."""
-    given = _implied_by_model(given) | gather_arguments(given)
-    settings = Draft(settings_of(validate(given)), DEFAULTS)
+    user_settings = _implied_by_model(user_settings) | gather_arguments(user_settings)
+    settings = Draft(settings_of(validate(user_settings)), DEFAULTS)
     _fill_model(settings)
     return validate(settings).model
 
@@ -89,12 +93,13 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 
 def check_known(key: str) -> None:
+    """Refuse an unknown key, and suggest the one that may be meant."""
     if key in FIELDS:
         return
     if key in SECTIONS:
         raise InputError(f"{key}: must be a mapping of keys to values")
-    moved = [known for known in FIELDS if known.split(".")[-1] == key.split(".")[-1]]
-    hint = f"Did you mean {moved[0]}?" if moved else suggest(key, FIELDS, 6)
+    same_name = [known for known in FIELDS if known.split(".")[-1] == key.split(".")[-1]]
+    hint = f"Did you mean {same_name[0]}?" if same_name else suggest(key, FIELDS, 6)
     if key.startswith("trainer."):
         hint = f"pdabench takes the Trainer arguments that `pdabench keys trainer` lists. {hint}"
     raise InputError(f"{key}: unknown key. {hint}")
@@ -113,27 +118,29 @@ def _check_numbers(settings: Mapping[str, Any]) -> None:
 
 
 def describe_error(error: Mapping[str, Any]) -> str:
+    """Turn one of pydantic's errors into a message that names the key."""
     key = ".".join(map(str, error["loc"][:2]))
-    value, kind, context = error["input"], error["type"], error.get("ctx", {})
+    value, error_type, context = error["input"], error["type"], error.get("ctx", {})
     shown = repr(value)[:80]
-    if kind == "literal_error":
+    if error_type == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"]) or [context["expected"]]
         return f"{key}: {shown} is not valid. {suggest(value, choices)}"
-    if kind in _BOUNDS:
-        name, words = _BOUNDS[kind]
+    if error_type in _BOUNDS:
+        name, words = _BOUNDS[error_type]
         return f"{key}: must be {words} {context[name]}, not {shown}"
-    if kind == "extra_forbidden":
+    if error_type == "extra_forbidden":
         return f"{key}: unknown key"
-    if kind == "too_short":
+    if error_type == "too_short":
         return f"{key}: must not be empty"
     wanted = {"int": "a whole number", "float": "a number", "finite": "a finite number"}
     wanted |= {"bool": "true or false", "string": "text", "list": "a list"}
-    if (expected := wanted.get(kind.split("_")[0])) is not None:
+    if (expected := wanted.get(error_type.split("_")[0])) is not None:
         return f"{key}: must be {expected}, not {shown}"
     return f"{key}: {error['msg'].removeprefix('Value error, ')}, not {shown}"
 
 
 def _fill_model(settings: Draft) -> None:
+    """Fill in the `model` keys, and drop those that other keys make meaningless."""
     fill_pretrained(settings)
     _fill_backbone(settings)
     if settings["model.parameters"]:
@@ -159,6 +166,7 @@ def _fill_model(settings: Draft) -> None:
 
 
 def _fill_backbone(settings: Draft) -> None:
+    """Check the backbone's name, and write it in its one canonical form."""
     name = settings["model.backbone"]
     mixers = mixers_in(name)
     for mixer in mixers:
@@ -185,13 +193,15 @@ def _fill_backbone(settings: Draft) -> None:
     settings["model.backbone"] = MIXERS[mixers[0]] if is_built_in else located
 
 
-def _implied_by_model(given: Mapping[str, Any]) -> Settings:
-    mixers = mixers_in(str(given.get("model.backbone")))
+def _implied_by_model(user_settings: Mapping[str, Any]) -> Settings:
+    """Return the defaults that depend on the user's backbone and schedule."""
+    mixers = mixers_in(str(user_settings.get("model.backbone")))
     implied: Settings = {"model.layers": len(mixers)} if mixers else {}
-    if given.get("model.schedule") == "wsd":
+    if user_settings.get("model.schedule") == "wsd":
         # To stop early would skip the decay.
         implied["model.patience"] = None
-        implied |= {} if "model.warmup" in given else {"model.warmup_steps": _WSD_WARMUP_STEPS}
+        if "model.warmup" not in user_settings:
+            implied["model.warmup_steps"] = _WSD_WARMUP_STEPS
     return implied
 
 
@@ -201,13 +211,14 @@ def _locate_files(settings: Settings) -> None:
         if settings[key] is not None:
             settings[key] = os.path.abspath(os.path.expanduser(settings[key]))
     for key in ("trainer.callbacks", "trainer.logger"):
-        for named in settings[key]:
-            user_class = UserClass.of_class_path(named["class_path"], key)
+        for entry in settings[key]:
+            user_class = UserClass.of_class_path(entry["class_path"], key)
             if user_class and user_class.is_file:
-                named["class_path"] = str(user_class.located())
+                entry["class_path"] = str(user_class.located())
 
 
 def _check_together(settings: Settings) -> None:
+    """Refuse, or warn of, values that are valid alone but do not go together."""
     shortest, longest = settings["data.min_length"], settings["data.max_length"]
     if longest is not None and (shortest or 0) > longest:
         raise InputError(

@@ -34,14 +34,17 @@ class Config(_TaskSections):
 
     @property
     def phases(self) -> list[str]:
+        """The names of the run's phases, in order."""
         return self.definition.phases(self)
 
     def stored(self) -> dict[str, Any]:
         """Return the config as plain values, without the keys that mean nothing to its task."""
         values = self.model_dump()
         for section in ("data", "model"):
-            given = values[section].items()
-            values[section] = {k: v for k, v in given if self.definition.takes(f"{section}.{k}")}
-        own = [self.task] if self.task in TASK_SECTIONS else []
-        order = ["task", "protocol", "seed", "run_dir", "data", "model", *own, "trainer", "wandb"]
-        return {name: values[name] for name in order}
+            values[section] = {
+                name: value
+                for name, value in values[section].items()
+                if self.definition.takes(f"{section}.{name}")
+            }
+        order = ["task", "protocol", "seed", "run_dir", "data", "model", self.task]
+        return {name: values[name] for name in (*order, "trainer", "wandb") if name in values}

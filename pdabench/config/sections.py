@@ -1,6 +1,7 @@
 """The config keys that tasks share, each with its type, limits, default and help.
 
-A new key also gets a line in `unstated.json`, with the value under which older runs were made.
+Tasks build their sections from the same pieces: `Section`, `key`, `Integer` and `Number`. A new key
+also gets a line in `unstated.json`, with the value under which older runs were made.
 """
 
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
@@ -18,6 +19,7 @@ def _no_boolean(value: Any) -> Any:
 
 
 def as_list(value: Any) -> Any:
+    """Split a text at its commas, and return any other value as it is."""
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
@@ -36,19 +38,24 @@ SYSTEMS = (BeforeValidator(as_list), AfterValidator(_distinct))
 
 
 def key(default: Any, help: str, **limits: Any) -> Any:
+    """Declare a config key. `limits` are pydantic's, such as `ge=1`."""
     return Field(default, description=help, **limits)
 
 
 class Section(BaseModel):
+    """A group of config keys. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def _precision(value: Any) -> Any:
+    """Expand Lightning's short names of precisions."""
     short = {"16": "16-mixed", "bf16": "bf16-mixed", "32": "32-true", "64": "64-true"}
     return short.get(str(value), value)
 
 
 def _devices(value: Any) -> Any:
+    """Accept a count, a list of GPU indices, or `auto`, which Lightning also spells -1."""
     if isinstance(value, str) and "," in value:
         value = [int(part) if part.isdigit() else part for part in as_list(value) if part]
     if value in ("auto", -1):
@@ -61,14 +68,16 @@ def _devices(value: Any) -> Any:
 
 
 def _classes(value: Any) -> Any:
-    """Take classes as LightningCLI does: one or a list, each a mapping or a class path."""
-    listed = [] if value in (None, False) else value if isinstance(value, list | tuple) else [value]
-    classes = [{"class_path": one} if isinstance(one, str) else one for one in listed]
-    for one in classes:
-        is_named = isinstance(one, dict) and isinstance(one.get("class_path"), str)
-        if not is_named or one.keys() - {"class_path", "init_args", "dict_kwargs"}:
+    """Accept classes as LightningCLI does: one or a list, each a mapping or a class path."""
+    if value in (None, False):
+        return []
+    listed = value if isinstance(value, list | tuple) else [value]
+    classes = [{"class_path": entry} if isinstance(entry, str) else entry for entry in listed]
+    for entry in classes:
+        is_named = isinstance(entry, dict) and isinstance(entry.get("class_path"), str)
+        if not is_named or entry.keys() - {"class_path", "init_args", "dict_kwargs"}:
             raise ValueError("must be given as {class_path: NAME, init_args: {…}}")
-    return [{name: part for name, part in one.items() if part} for one in classes]
+    return [{name: part for name, part in entry.items() if part} for entry in classes]
 
 
 Classes = Annotated[list[dict[str, JsonValue]], BeforeValidator(_classes)]
@@ -119,6 +128,7 @@ WidthArguments = list[str] | Literal["as_in_0.2"] | None
 
 
 def _width_arguments(value: Any) -> Any:
+    """Sort the names, so that their order is no part of a run's identity."""
     if value is None or value == AS_IN_0_2:
         return value
     names = as_list(value)

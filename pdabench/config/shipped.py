@@ -17,16 +17,18 @@ def shipped(folder: str) -> Path:
 def find_file(name: str, folder: str, key: str) -> Path:
     """Return the user's file, or else the shipped one that `folder/NAME` stands for."""
     path = Path(name).expanduser()
-    known = {f"{folder}/{p.relative_to(shipped(folder))}": p for p in shipped(folder).rglob("*.*")}
+    shipped_files = {
+        f"{folder}/{p.relative_to(shipped(folder))}": p for p in shipped(folder).rglob("*.*")
+    }
     try:
         if path.exists():
             return path
-        beside = [str(other) for other in path.parent.glob(f"*{path.suffix}")]
+        siblings = [str(other) for other in path.parent.glob(f"*{path.suffix}")]
     except OSError as error:
         raise InputError(f"{key}: cannot read {name}: {error.strerror}") from None
-    if path.as_posix() in known:
-        return known[path.as_posix()]
-    hint = suggest(name, sorted({*known, *beside}), 4)
+    if path.as_posix() in shipped_files:
+        return shipped_files[path.as_posix()]
+    hint = suggest(name, sorted({*shipped_files, *siblings}), 4)
     raise InputError(f"{key}: no such file: {name}. {hint}".rstrip())
 
 

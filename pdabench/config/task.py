@@ -16,9 +16,11 @@ from pdabench.config.sections import (
 from pdabench.config.user_class import short_name
 from pdabench.errors import InputError, warn
 
+FileKind = Literal["strings", "examples", "arrays", "parallel", "conllu"]
+
 
 class SharedConfig(Section):
-    """The keys that every task has. A task's own are in the section that bears its name."""
+    """The keys that every task has. A task's further keys are in the section of its name."""
 
     protocol: Literal["standard", "published"] = key(
         "standard", "a preset for the keys that are not given"
@@ -32,14 +34,12 @@ class SharedConfig(Section):
 
     @property
     def data_seed(self) -> int:
+        """The seed of the splits."""
         return self.seed if self.data.seed is None else self.data.seed
 
     if TYPE_CHECKING:
 
         def __getattr__(self, task: str) -> Any: ...
-
-
-FileKind = Literal["strings", "examples", "arrays", "parallel", "conllu"]
 
 
 class Draft(dict[str, Any]):
@@ -50,6 +50,7 @@ class Draft(dict[str, Any]):
         self._defaults = defaults
 
     def reset(self, name: str) -> None:
+        """Put a key back to its default."""
         self[name] = self._defaults[name]
 
     def ignore(self, *keys: str, because: str) -> None:
@@ -60,10 +61,15 @@ class Draft(dict[str, Any]):
                 self.reset(name)
 
     def fill_lengths(self, least: int, most: int, shortest: int = 1) -> None:
-        """Fill in the default range of lengths, as far as the user's own ends allow."""
+        """Fill in the lengths that the user has left unset, from the default `least` and `most`.
+
+        Lengths below `shortest` are refused.
+        """
         low, high = self["data.min_length"], self["data.max_length"]
-        high = max(most, low or 0) if high is None else high
-        low = (high if least == most else min(least, high)) if low is None else low
+        if high is None:
+            high = max(most, low or 0)
+        if low is None:
+            low = high if least == most else min(least, high)
         if low < shortest:
             raise InputError(
                 f"data.min_length and data.max_length: must be at least {shortest} here"
@@ -72,7 +78,10 @@ class Draft(dict[str, Any]):
 
 
 class Task:
-    """Subclass it in a task's `config.py`, and name the subclass in `config/registry.py`."""
+    """A task's keys, phases and labels.
+
+    Subclass it in a task's `config.py`, and name the subclass in `config/registry.py`.
+    """
 
     name: ClassVar[str]
     data_module: ClassVar[str]
@@ -86,9 +95,9 @@ class Task:
     test_data_keys: ClassVar[tuple[str, ...]] = ()
     """Its own keys with which `pdabench test` may ask for other data."""
     decoding_keys: ClassVar[tuple[str, ...]] = ()
-    """Those that change how a trained model is scored."""
+    """Its keys that change how a trained model is scored."""
     source_keys: ClassVar[tuple[str, ...]] = ()
-    """Those that choose its built-in data, which `data.path` replaces."""
+    """Its keys that choose its built-in data, which `data.path` replaces."""
     shaping_keys: ClassVar[tuple[str, ...]] = ()
     """The keys of `data` on which the model's shape depends."""
     file_keys: ClassVar[tuple[str, ...]] = ()
@@ -102,11 +111,13 @@ class Task:
     pictures_run_over_time: ClassVar[bool] = False
 
     def takes(self, key: str) -> bool:
+        """Return whether a config key means anything to this task."""
         is_shared = key.startswith(("data.", "model."))
         return not is_shared or self.shared_keys is None or key in self.shared_keys
 
     @property
     def has_language(self) -> bool:
+        """Whether its data comes from a formal language."""
         return self.takes("data.language")
 
     @property
@@ -114,20 +125,19 @@ class Task:
         """Whether its runs are forced or latent."""
         return self.takes("model.decomposition")
 
-    def implied(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the settings that follow from the `given` ones, and that those override."""
+    def implied(self, user_settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the settings that follow from the user's, and that the user's override."""
         return {}
 
     def fill(self, settings: Draft) -> None:
         """Fill in the defaults that depend on other keys, and refuse what does not go together."""
 
     def phases(self, config: SharedConfig) -> list[str]:
+        """Return the names of a run's phases, in order."""
         raise NotImplementedError
 
     def objectives(self, phase: str) -> tuple[str, ...]:
-        """Return what a phase trains and scores: some heads of one model, or one of several
-        systems.
-        """
+        """Return what a phase trains and scores: some heads of a model, or a whole system."""
         return (phase,)
 
     def tested_objectives(self, phases: Sequence[str]) -> tuple[str, ...]:
@@ -139,9 +149,11 @@ class Task:
         return True
 
     def patience(self, config: SharedConfig, phase: str) -> int | None:
+        """Return how many epochs without improvement end a phase, or None for no limit."""
         return config.model.patience
 
     def data_name(self, config: SharedConfig) -> str:
+        """Return the data's name without its sizes."""
         return self.name
 
     def data_label(self, config: SharedConfig) -> str:
@@ -149,6 +161,7 @@ class Task:
         return self.data_name(config)
 
     def model_label(self, config: SharedConfig) -> str:
+        """Return the model's name, for tables and folder names."""
         model = config.model
         if model.pretrained:
             return model.pretrained.rpartition("/")[2]
@@ -159,7 +172,8 @@ class Task:
         words = metric.split("_")
         names = ("_".join(words[first:]) for first in range(len(words)))
         return next(
-            (self.meanings[n] for n in names if n in self.meanings), Meaning.guessed(metric)
+            (self.meanings[name] for name in names if name in self.meanings),
+            Meaning.guessed(metric),
         )
 
     def headline_metrics(self, metrics: Iterable[str]) -> list[str]:

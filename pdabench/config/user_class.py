@@ -11,6 +11,8 @@ from pdabench.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class UserClass:
+    """The name of a user's class, with the file or the module that is its `source`."""
+
     source: str
     name: str
     key: str = "model.backbone"
@@ -44,10 +46,11 @@ class UserClass:
 
     @property
     def is_file(self) -> bool:
+        """Whether the source is a file's path, and not a module's name."""
         return self.source.endswith(".py")
 
     def located(self) -> "UserClass":
-        """Return it with an absolute path, so that the run opens from any folder."""
+        """Return the class with an absolute path, so that the run opens from any folder."""
         if not self.is_file:
             return self
         path = Path(os.path.abspath(os.path.expanduser(self.source)))
@@ -60,19 +63,24 @@ class UserClass:
 
 def classes_in(backbone: str) -> list[UserClass]:
     """Return the user's classes that a backbone names, each once: itself, or its mixers."""
-    named = map(UserClass.named, mixers_in(backbone) or [backbone])
-    return list(dict.fromkeys(filter(None, named)))
+    user_classes = map(UserClass.named, mixers_in(backbone) or [backbone])
+    return list(dict.fromkeys(filter(None, user_classes)))
 
 
 def has_users_mixer(backbone: str) -> bool:
+    """Return whether a backbone is made of mixers, of which any is a user's class."""
     return any(":" in part for part in mixers_in(backbone))
 
 
 def with_classes(backbone: str, name_of: Callable[[UserClass], object]) -> str:
     """Return the backbone's name, with each of the user's classes in it written another way."""
     mixers = mixers_in(backbone)
-    parts = (name_of(own) if (own := UserClass.named(p)) else p for p in mixers or [backbone])
-    return MIXER * bool(mixers) + "+".join(map(str, parts))
+    parts = []
+    for part in mixers or [backbone]:
+        user_class = UserClass.named(part)
+        parts.append(str(name_of(user_class)) if user_class else part)
+    prefix = MIXER if mixers else ""
+    return prefix + "+".join(parts)
 
 
 def short_name(backbone: str) -> str:

@@ -20,6 +20,8 @@ Weights = dict[str, torch.Tensor]
 
 
 class Checkpoints:
+    """Saves and loads the files in a run's `checkpoints/`."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._phase_path = folder.checkpoints, folder.phase_path
         self._stable = folder.stable_path
@@ -27,7 +29,7 @@ class Checkpoints:
         self._previous = self._folder / "previous.ckpt"
 
     def save_progress(self, progress: dict[str, Any]) -> None:
-        """Save, and keep the checkpoint before this one in case this one is damaged later."""
+        """Save `last.ckpt`, and keep the one before it in case this one is damaged later."""
         if self._last.exists():
             try:
                 os.replace(self._last, self._previous)
@@ -36,6 +38,7 @@ class Checkpoints:
         _save(self._last, {"progress": progress})
 
     def load_progress(self) -> dict[str, Any] | None:
+        """Return the newest undamaged progress, or None if the run has saved none."""
         damaged: list[DamagedFileError] = []
         for path in filter(Path.exists, (self._last, self._previous)):
             try:
@@ -56,29 +59,35 @@ class Checkpoints:
         return None
 
     def keep_as_stable(self) -> None:
-        """Keep the last checkpoint as the last one that the step limit has not affected."""
+        """Copy `last.ckpt` to `stable.ckpt`, before the step limit first affects the run."""
         if not self._stable.exists():
             copy_file(self._last, self._stable)
 
-    def take_over(self, earlier: RunFolder, is_whole: bool) -> None:
-        """Go on from another run: from its end if `is_whole`, or else from before its decay."""
-        theirs = earlier.checkpoints / self._last.name if is_whole else earlier.stable_path
-        for phase in range(len(_load(theirs, "progress")["finished"])):
-            copy_file(earlier.phase_path(phase), self._phase_path(phase))
-        copy_file(theirs, self._last)
+    def copy_from(self, other_run: RunFolder, from_its_end: bool) -> None:
+        """Copy another run's checkpoints: those at its end, or else those from before its decay."""
+        checkpoint = (
+            other_run.checkpoints / self._last.name if from_its_end else other_run.stable_path
+        )
+        for phase in range(len(_load(checkpoint, "progress")["finished"])):
+            copy_file(other_run.phase_path(phase), self._phase_path(phase))
+        copy_file(checkpoint, self._last)
 
     def drop_previous(self) -> None:
+        """Delete `previous.ckpt`, which a finished run no longer needs."""
         if self._last.exists():
             self._previous.unlink(missing_ok=True)
 
     def save_phase(self, phase: int, weights: Weights) -> None:
+        """Save the best weights of a phase."""
         _save(self._phase_path(phase), {"state_dict": weights})
 
     def load_phase(self, phase: int) -> Weights:
+        """Return the best weights of a phase."""
         return read_weights(self._phase_path(phase))
 
 
 def read_weights(path: Path) -> Weights:
+    """Return the `state_dict` in a phase's checkpoint, on the CPU."""
     if not isinstance(weights := _load(path, "state_dict"), dict):
         raise DamagedFileError(f"{path} is damaged: it has no weights")
     return weights
@@ -92,7 +101,7 @@ def phase_of_checkpoint(path: Path) -> int | None:
 
 
 def is_storable(value: Any) -> bool:
-    """Return whether it holds only tensors and plain values, so that loading it runs no code."""
+    """Return whether a value holds only tensors and plain values, which load without code."""
     buffer = io.BytesIO()
     try:
         torch.save(value, buffer)
@@ -112,6 +121,7 @@ def _save(path: Path, content: dict[str, Any]) -> None:
 
 
 def _load(path: Path, key: str) -> Any:
+    """Return one entry of a checkpoint. Refuse a file that is damaged or would run code."""
     try:
         content = io.BytesIO(path.read_bytes())
     except OSError as error:

@@ -8,13 +8,16 @@ from pdabench.config.user_class import with_classes
 from pdabench.errors import InputError
 from pdabench.runs.copies import backbone_places, kept_class, kept_language
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.migrations import current_config, without_removed_keys
+from pdabench.runs.migrations import current_config
 from pdabench.util.text import read_document
 from pdabench.util.yaml_text import parse_yaml
 
 
 def read_settings(source: str) -> Settings:
-    """Read the value of one --config: a file, or the JSON that a W&B agent passes."""
+    """Read the value of one --config: a file, or the JSON that a W&B agent passes.
+
+    The `config.yaml` of a run folder is migrated, so that it names that very run.
+    """
     if source.lstrip().startswith("{"):
         name, text = "--config", source
     else:
@@ -22,14 +25,15 @@ def read_settings(source: str) -> Settings:
     content = parse_yaml(text, name)
     if not isinstance(content, dict | None):
         raise InputError(f"{name}: a config is a mapping of keys to values")
-    settings = without_removed_keys(settings_from(content or {}))
+    settings = settings_from(content or {})
     if (folder := _run_of(source)) is None:
         return settings
-    settings = current_config(gather_arguments(settings), folder.record()["format"])
+    settings = current_config(gather_arguments(settings), folder.record())
     return spread_arguments(settings | _copies_of_missing_files(folder, settings))
 
 
 def _run_of(source: str) -> RunFolder | None:
+    """Return the run folder whose `config.yaml` is `source`, if there is one."""
     if not source.endswith("config.yaml"):
         return None
     path = Path(source).expanduser()
@@ -38,13 +42,21 @@ def _run_of(source: str) -> RunFolder | None:
 
 
 def _copies_of_missing_files(folder: RunFolder, settings: Settings) -> Settings:
+    """Return settings that name the run's copy of each of the user's files that is gone."""
     copies = {}
-    if isinstance(file := settings.get("data.file"), str) and not Path(file).exists():
-        copies["data.file"] = kept_language(folder, file)
-    places = backbone_places(backbone := str(settings.get("model.backbone")))
-    if missing := [own for own in places if own.is_file and not Path(own.source).exists()]:
-        kept = {own: kept_class(folder, places[own], own) for own in missing}
-        copies["model.backbone"] = with_classes(backbone, lambda own: kept.get(own, own))
+    language_file = settings.get("data.file")
+    if isinstance(language_file, str) and not Path(language_file).exists():
+        copies["data.file"] = kept_language(folder, language_file)
+    backbone = str(settings.get("model.backbone"))
+    kept = {
+        user_class: kept_class(folder, place, user_class)
+        for user_class, place in backbone_places(backbone).items()
+        if user_class.is_file and not Path(user_class.source).exists()
+    }
+    if kept:
+        copies["model.backbone"] = with_classes(
+            backbone, lambda user_class: kept.get(user_class, user_class)
+        )
     return copies
 
 
@@ -57,10 +69,12 @@ class Layers:
         """The run folder whose `config.yaml` was given, unless something later set `run_dir`."""
 
     def add(self, settings: Settings) -> None:
+        """Put these settings over all earlier ones."""
         self.settings |= settings
         if "run_dir" in settings:
             self.stored_run = None
 
     def add_config(self, source: str) -> None:
+        """Put the value of one --config over all earlier settings."""
         self.add(read_settings(source))
         self.stored_run = _run_of(source) or self.stored_run

@@ -1,4 +1,7 @@
-"""The copies that a run keeps of the user's files, so that it opens after these have changed."""
+"""Copies of the user's code: the files that a run keeps, and the classes that workers are sent.
+
+A run opens from its copies after the originals have changed. A *place* is a path within its folder.
+"""
 
 import os
 import sys
@@ -7,6 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
+from typing import NamedTuple
+
+import cloudpickle
 
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
@@ -14,8 +20,10 @@ from pdabench.config.user_class import UserClass, classes_in, with_classes
 from pdabench.errors import InputError
 from pdabench.formal.files.loader import imported_files
 from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations.bytecode import RECEIVED_BYTECODE, bytecode_description_of
 from pdabench.user_code.code import code_of
 from pdabench.user_code.namespace import namespace_of
+from pdabench.user_code.notebook import RECEIVED_DESCRIPTIONS, Description, description_of
 from pdabench.user_code.source import meaning_of
 
 LANGUAGE, BACKBONE = Path("language"), Path("backbone")
@@ -24,6 +32,7 @@ ENTRY = "_named_class.py"
 
 
 def callback_place(number: int) -> Path:
+    """Return the place of the copies of a config's callback, counted from 0."""
     return Path("callbacks", str(number))
 
 
@@ -35,17 +44,21 @@ def backbone_places(backbone: str) -> dict[UserClass, Path]:
 
 def named_classes(config: Config) -> dict[Path, UserClass]:
     """Return the user's backbone and callbacks, each under the place of its copies in a run."""
-    named = {place: own for own, place in backbone_places(config.model.backbone).items()}
+    classes = {
+        place: user_class for user_class, place in backbone_places(config.model.backbone).items()
+    }
     for number, callback in enumerate(config.trainer.callbacks):
-        if own := UserClass.of_class_path(str(callback["class_path"]), "trainer.callbacks"):
-            named[callback_place(number)] = own
-    return named
+        if user_class := UserClass.of_class_path(str(callback["class_path"]), "trainer.callbacks"):
+            classes[callback_place(number)] = user_class
+    return classes
 
 
 def renamed_classes(config: Config, names: Mapping[Path, str]) -> Settings:
-    """Return the keys that name classes, with the class of each place in `names` named so."""
+    """Return the keys that name classes, with the class at each place in `names` renamed."""
     places = backbone_places(config.model.backbone)
-    backbone = with_classes(config.model.backbone, lambda own: names.get(places[own], own))
+    backbone = with_classes(
+        config.model.backbone, lambda user_class: names.get(places[user_class], user_class)
+    )
     callbacks = [
         callback | {"class_path": names.get(callback_place(number), callback["class_path"])}
         for number, callback in enumerate(config.trainer.callbacks)
@@ -61,14 +74,18 @@ def kept_class(folder: RunFolder, place: Path, user_class: UserClass) -> UserCla
 
 def kept_language(folder: RunFolder, file: str) -> str:
     """Return the run's copy of `data.file`, or the file itself if the copy cannot be read."""
+    copy = folder.path / LANGUAGE / Path(file).name
     with suppress(InputError):
-        imported_files(copy := folder.path / LANGUAGE / Path(file).name)
+        imported_files(copy)
         return os.path.abspath(copy)
     return file
 
 
 def classes_to_open(folder: RunFolder, config: Config) -> Settings:
-    """Return the keys that name classes, as a stored run opens with them. Check trust first."""
+    """Return the keys that name classes, pointing at the run's copies where originals differ.
+
+    Call this only for a run that is trusted.
+    """
     paths = {}
     for place, user_class in named_classes(config).items():
         kept = kept_class(folder, place, user_class)
@@ -107,3 +124,32 @@ def copies_that_differ(copies: Path, originals: Path) -> Iterator[Path]:
 def is_edited(path: Path, before: bytes, now: bytes) -> bool:
     """Return whether a file has changed. In Python, comments and layout do not count."""
     return before != now and (path.suffix != ".py" or meaning_of(before) != meaning_of(now))
+
+
+class SentClass(NamedTuple):
+    """A class in `__main__` on its way to another process.
+
+    Its descriptions travel with it, since unpickling keeps neither its source nor its scope.
+    """
+
+    pickled: bytes
+    description: Description
+    bytecode_description: Description
+
+    @classmethod
+    def of(cls, name: str) -> "SentClass":
+        """Pack the class that has this name in `__main__`."""
+        try:
+            pickled = cloudpickle.dumps(getattr(sys.modules["__main__"], name.split(".")[0]))
+        except Exception as error:
+            raise InputError(
+                f"{name} cannot be sent to a worker ({type(error).__name__}: {error}). "
+                "Move it into a file, and name it as file.py:Class."
+            ) from None
+        return cls(pickled, description_of(name), bytecode_description_of(name))
+
+    def install(self, name: str) -> None:
+        """Put the class into this process's `__main__`, where a config expects it."""
+        setattr(sys.modules["__main__"], name.split(".")[0], cloudpickle.loads(self.pickled))
+        RECEIVED_DESCRIPTIONS[name] = self.description
+        RECEIVED_BYTECODE[name] = self.bytecode_description

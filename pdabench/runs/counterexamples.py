@@ -13,7 +13,7 @@ HEAD_OF_METRIC = {
     "lm_accuracy": "symbol",
     "classification_accuracy": "recognize",
 }
-"""What can be judged on a single prefix, with the metric that says most about a stack first."""
+"""The head behind each metric that one prefix can be judged on, the most telling metric first."""
 Answer = bool | str | list[str]
 SearchOutcome = Literal["found", "none found", "failed", "not possible", "not run", "not recorded"]
 NO_ANSWER = "NaN"
@@ -21,7 +21,7 @@ NO_ANSWER = "NaN"
 
 
 class Mistake(Stored):
-    """A prefix after whose last symbol the model is wrong, in brief."""
+    """A prefix after whose last symbol the model is wrong, without its whole string."""
 
     pattern: str
     """The string with its repeats folded."""
@@ -46,10 +46,13 @@ class Counterexample(Mistake):
 
     @property
     def in_brief(self) -> Mistake:
+        """The same mistake without its string, as a table of results keeps it."""
         return Mistake(**self.model_dump(exclude={"string", "tokens"}))
 
 
 class Falsification(Noted):
+    """The outcome of one search for counterexamples."""
+
     format: int
     metric: str
     exact_up_to: int
@@ -64,4 +67,5 @@ class Falsification(Noted):
 
     @property
     def key(self) -> str:
+        """A text that is equal for searches with the same settings."""
         return repr(sorted(self.source.settings.items()))

@@ -3,7 +3,7 @@
 A finding names its `source`: the weights, the files, the settings and the code that gave it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -23,32 +23,36 @@ from pdabench.util.storage import read_json, write_json
 Finding = TypeVar("Finding", Retest, Probing, Falsification)
 
 
-PARTS_OF_KIND = {
+PARTS_BY_SUBFOLDER = {
     "tests": [TRAINING],
     "probes": [TRAINING, PROBES],
     "counterexamples": [TRAINING, FALSIFY],
 }
-"""The parts of the code that make each kind of finding, beside the run's backbone."""
+"""The parts of the code that make the findings in each subfolder, beside the run's backbone."""
 
 
-def source_of(folder: RunFolder, kind: str, phases: Iterable[int], settings: Settings) -> Source:
+def source_of(
+    folder: RunFolder, subfolder: str, phases: Iterable[int], settings: Settings
+) -> Source:
     """Return what a finding was made from. In `settings`, a digest stands for each path."""
-    refuse_if_edited(parts := [*parts_that_train(folder.config()), *PARTS_OF_KIND[kind]])
+    parts = [*parts_that_train(folder.config()), *PARTS_BY_SUBFOLDER[subfolder]]
+    refuse_if_edited(parts)
     return Source(
         weights=folder.weights_digests(phases), code=versions_of(parts), settings=settings
     )
 
 
-def is_of_todays_code(source: Source, kind: str) -> bool:
-    return not change_since(source.code, [*source.code, *PARTS_OF_KIND[kind]])
+def is_of_todays_code(source: Source, subfolder: str) -> bool:
+    """Return whether a finding was made by the versions of the code that are running."""
+    return not change_since(source.code, [*source.code, *PARTS_BY_SUBFOLDER[subfolder]])
 
 
-def add_finding(folder: RunFolder, kind: str, name: str, finding: Finding) -> None:
+def add_finding(folder: RunFolder, subfolder: str, name: str, finding: Finding) -> None:
     """Store a finding, in place of one with the same settings. A read-only run stays usable."""
-    settings, path = finding.source.settings, folder.path / kind / f"{name}.json"
+    settings, path = finding.source.settings, folder.path / subfolder / f"{name}.json"
     with suppress(InputError):
-        there = read_json(path, FORMAT).get("source", {})
-        if not is_same(there.get("settings"), settings):
+        stored_source = read_json(path, FORMAT).get("source", {})
+        if not is_same(stored_source.get("settings"), settings):
             path = path.with_stem(f"{name}-{digest(settings)[:8]}")
     try:
         write_json(path, finding.stored())
@@ -56,19 +60,23 @@ def add_finding(folder: RunFolder, kind: str, name: str, finding: Finding) -> No
         warn(f"the report will not show this: {error}")
 
 
-def finding_paths(folder: RunFolder, kind: str) -> Iterator[Path]:
-    return iter(sorted((folder.path / kind).glob("[!.]*.json")))
+def finding_paths(folder: RunFolder, subfolder: str) -> list[Path]:
+    """Return the run's files in `tests`, `probes` or `counterexamples`."""
+    return sorted((folder.path / subfolder).glob("[!.]*.json"))
 
 
-def read_finding(folder: RunFolder, path: Path, kind: type[Finding], result: Result) -> Finding:
-    """Refuse one that other weights gave than those of `result`."""
+def read_finding(
+    folder: RunFolder, path: Path, finding_type: type[Finding], result: Result
+) -> Finding:
+    """Read a finding, and refuse it if it came from other weights than those of `result`."""
     stored = current_finding(
         read_json(path, FORMAT), result.model_dump(include={"data", "weights"})
     )
-    finding = kind.read(stored, path)
+    finding = finding_type.read(stored, path)
     if isinstance(finding, Probing) and finding.phase >= len(result.phases):
         raise InputError(f"it is of phase {finding.phase}, which this run does not have")
-    ours = result.weights or folder.weights_digests(range(len(result.phases)))
-    if any(ours.get(phase, value) != value for phase, value in finding.source.weights.items()):
-        raise InputError("it comes from other weights than this run's")
+    run_weights = result.weights or folder.weights_digests(range(len(result.phases)))
+    for phase, checksum in finding.source.weights.items():
+        if run_weights.get(phase, checksum) != checksum:
+            raise InputError("it comes from other weights than this run's")
     return finding

@@ -1,7 +1,6 @@
 """Finds the runs under some folders, and loads all that the finished ones have stored."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,14 +16,13 @@ from pdabench.errors import DIVERGED, InputError
 from pdabench.runs.code_versions.stamp import versions_in
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.findings import (
-    PARTS_OF_KIND,
+    PARTS_BY_SUBFOLDER,
     Finding,
     finding_paths,
     is_of_todays_code,
     read_finding,
 )
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.migrations import started_from_other_weights
 from pdabench.runs.migrations.misreading import misreading_note
 from pdabench.runs.probing import Probing
 from pdabench.runs.result import Epoch, Fingerprint, Record, Result, Retest, are_other_models
@@ -38,6 +36,8 @@ _RUN_FILES = frozenset(["run.json", "result.json", "metrics.jsonl"])
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """All that a finished run has stored, apart from its weights and data."""
+
     folder: RunFolder
     identity: Settings
     config: Config
@@ -60,11 +60,14 @@ class FinishedRun:
         return str(self.trial.get("name") or model_label(self.config))
 
     def key(self, *left_out: str) -> str:
+        """Return a digest that is equal for runs which differ only in the `left_out` keys."""
         return digest({key: value for key, value in self.identity.items() if key not in left_out})
 
 
 @dataclass
 class Found:
+    """The finished runs under some folders, and what else was there."""
+
     runs: list[FinishedRun] = field(default_factory=list)
     problems: dict[Path, str] = field(default_factory=dict)
     """Why each other folder is left out."""
@@ -74,40 +77,59 @@ class Found:
 
 def load_run(folder: RunFolder) -> FinishedRun | None:
     """Load all that a run has stored, or return None if it has not finished."""
-    record, stored = folder.record(), folder.result()
-    if stored is None:
+    record, result = folder.record(), folder.result()
+    if result is None:
         return None
-    result, left_out = stored, dict[Path, str]()
     if note := misreading_note(folder):
         result.notes["misread"] = note
-
-    @contextmanager
-    def reading(path: Path) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            left_out[path] = str(error).removeprefix(f"{path} ").removeprefix("is ")
-
-    def findings(kind: str, model: type[Finding]) -> list[Finding]:
-        found = []
-        for path in finding_paths(folder, kind):
-            with reading(path):
-                found.append(read_finding(folder, path, model, result))
-        # Of two with the same settings, the one that names its weights is kept.
-        found.sort(key=lambda finding: bool(finding.source.weights))
-        return list({finding.key: finding for finding in found}.values())
-
+    left_out: dict[Path, str] = {}
     history: list[Epoch] = []
-    with reading(folder.metrics_path):
+    with _noting_damage(folder.metrics_path, left_out):
         history = [Epoch.read(row, folder.metrics_path) for row in folder.history()]
-    config = validate(flatten(result.config))
-    tests, probings = findings("tests", Retest), findings("probes", Probing)
-    searches = findings("counterexamples", Falsification)
-    parts = (config, result, history, tests, probings, left_out, record, folder.fingerprint())
-    return FinishedRun(folder, record["identity"], *parts, _trial_of(folder), searches)
+    return FinishedRun(
+        folder=folder,
+        identity=record["identity"],
+        config=validate(flatten(result.config)),
+        result=result,
+        history=history,
+        other_tests=_load_findings(folder, "tests", Retest, result, left_out),
+        probings=_load_findings(folder, "probes", Probing, result, left_out),
+        falsifications=_load_findings(folder, "counterexamples", Falsification, result, left_out),
+        left_out=left_out,
+        record=record,
+        fingerprint=folder.fingerprint(),
+        trial=_trial_of(folder),
+    )
+
+
+def _load_findings(
+    folder: RunFolder,
+    subfolder: str,
+    finding_type: type[Finding],
+    result: Result,
+    left_out: dict[Path, str],
+) -> list[Finding]:
+    """Read the findings in a subfolder, and add the files that cannot be used to `left_out`."""
+    findings = []
+    for path in finding_paths(folder, subfolder):
+        with _noting_damage(path, left_out):
+            findings.append(read_finding(folder, path, finding_type, result))
+    # Of two with the same settings, the one that names its weights is kept.
+    findings.sort(key=lambda finding: bool(finding.source.weights))
+    return list({finding.key: finding for finding in findings}.values())
+
+
+@contextmanager
+def _noting_damage(path: Path, left_out: dict[Path, str]) -> Iterator[None]:
+    """Turn an error in reading `path` into an entry of `left_out`."""
+    try:
+        yield
+    except InputError as error:
+        left_out[path] = str(error).removeprefix(f"{path} ").removeprefix("is ")
 
 
 def _trial_of(folder: RunFolder) -> Record:
+    """Return what the sweep in the parent folder has recorded of this run, if anything."""
     path = Path(os.path.abspath(folder.path))
     with suppress(OSError, InputError):
         status = (path.parent / SWEEP_RECORD).stat()
@@ -117,58 +139,61 @@ def _trial_of(folder: RunFolder) -> Record:
 
 @lru_cache(maxsize=8)
 def _remembered_trials(sweep: Path, *version: int) -> dict[Path, Record]:
+    """Read a sweep's record once for each `version` of the file: its inode and time of change."""
     return _trials_of(sweep)
 
 
 def find_runs(roots: Sequence[Path]) -> Found:
-    found, trials = Found(), dict[Path, Record]()
-    for path, files in _walk(roots, found.problems):
+    """Load the finished runs under these folders, and say why each other run is left out."""
+    inventory, trials = Found(), dict[Path, Record]()
+    for path, files in _walk(roots, inventory.problems):
         try:
             if SWEEP_RECORD in files:
                 trials |= _trials_of(path)
             if not _RUN_FILES.isdisjoint(files):
-                _add(found, RunFolder(path))
+                _add_run(inventory, RunFolder(path))
         except InputError as error:
-            found.problems[path] = f"unreadable: {error}"
-    _mark_other_code(found.runs)
-    _leave_out_repeats(found)
-    _leave_out_findings_of_other_code(found.runs)
-    _account_for(trials, found)
-    if not found.runs and not found.problems:
+            inventory.problems[path] = f"unreadable: {error}"
+    _mark_other_code(inventory.runs)
+    _leave_out_repeats(inventory)
+    _leave_out_findings_of_other_code(inventory.runs)
+    _account_for_trials(trials, inventory)
+    if not inventory.runs and not inventory.problems:
         raise InputError(f"no runs under {', '.join(map(str, roots))}")
-    _mark_fixed_data(found.runs)
-    return found
+    _mark_fixed_data(inventory.runs)
+    return inventory
 
 
-def _account_for(trials: dict[Path, Record], found: Found) -> None:
+def _account_for_trials(trials: dict[Path, Record], inventory: Found) -> None:
     """List as problems those of a sweep's trials that are not among the runs."""
-    finished = {run.folder.path.resolve() for run in found.runs}
-    listed = {path.resolve(): path for path in found.problems}
+    finished = {run.folder.path.resolve() for run in inventory.runs}
+    listed = {path.resolve(): path for path in inventory.problems}
     for path, trial in trials.items():
         if (real := path.resolve()) in finished:
             continue
         is_done, cause = trial.get("status") == "done", str(trial.get("cause", ""))
         if cause and not is_done:
-            found.problems[listed.get(real, path)] = f"failed: {cause}"
+            inventory.problems[listed.get(real, path)] = f"failed: {cause}"
         elif real not in listed:
-            found.problems[path] = "missing: it had finished" if is_done else "not started"
+            inventory.problems[path] = "missing: it had finished" if is_done else "not started"
         if cause.startswith(DIVERGED):
             with suppress(InputError):
-                found.diverged.append(RunFolder(path).record()["identity"])
+                inventory.diverged.append(RunFolder(path).record()["identity"])
 
 
 def run_folders(roots: Sequence[Path]) -> list[RunFolder]:
     """Return every run folder that is one of `roots` or lies under one, finished or not."""
-    found: dict[Path, RunFolder] = {}
+    folders: dict[Path, RunFolder] = {}
     for root in roots:
-        if not (paths := [path for path, files in _walk([root], {}) if "run.json" in files]):
+        paths = [path for path, files in _walk([root], {}) if "run.json" in files]
+        if not paths:
             raise InputError(f"{root} is not a run folder, with a run.json, and holds none")
-        found |= {path.resolve(): RunFolder(path) for path in paths}
-    return list(found.values())
+        folders |= {path.resolve(): RunFolder(path) for path in paths}
+    return list(folders.values())
 
 
 def _walk(roots: Sequence[Path], problems: dict[Path, str]) -> Iterator[tuple[Path, list[str]]]:
-    """Yield each folder once, with its files."""
+    """Yield each folder under `roots` once, with its files. Add unreadable ones to `problems`."""
     seen = set()
 
     def unreadable(error: OSError) -> None:
@@ -178,19 +203,18 @@ def _walk(roots: Sequence[Path], problems: dict[Path, str]) -> Iterator[tuple[Pa
         if not root.is_dir():
             raise InputError(f"no such folder: {root}")
         for name, folders, files in os.walk(root, onerror=unreadable, followlinks=True):
-            is_new = (real := Path(name).resolve()) not in seen
-            seen.add(real)
-            folders[:] = sorted(f for f in folders if is_new and f[0] != "." and f != "wandb")
-            if is_new:
-                yield Path(name), files
+            real_path = Path(name).resolve()
+            if real_path in seen:
+                folders.clear()
+                continue
+            seen.add(real_path)
+            folders[:] = sorted(child for child in folders if child[0] != "." and child != "wandb")
+            yield Path(name), files
 
 
 def _mark_fixed_data(runs: Sequence[FinishedRun]) -> None:
     """Restore the `data.seed` that an identity omits as equal to `seed`, if sibling runs fix it."""
-    families = defaultdict(list)
-    for run in runs:
-        families[run.key("seed", "data.seed")].append(run)
-    for family in families.values():
+    for family in grouped_by(runs, lambda run: run.key("seed", "data.seed")).values():
         fixed = {run.identity["data.seed"] for run in family if "data.seed" in run.identity}
         others = [run for run in family if "data.seed" not in run.identity]
         for run in others:
@@ -198,21 +222,23 @@ def _mark_fixed_data(runs: Sequence[FinishedRun]) -> None:
                 run.identity["data.seed"] = run.config.seed
 
 
-def _add(found: Found, folder: RunFolder) -> None:
+def _add_run(inventory: Found, folder: RunFolder) -> None:
+    """Add a run to the finished ones, or else to the problems."""
     if (run := load_run(folder)) is None:
-        found.problems[folder.path] = f"unfinished; epochs so far: {len(folder.history())}"
+        inventory.problems[folder.path] = f"unfinished; epochs so far: {len(folder.history())}"
     else:
-        found.runs.append(run)
+        inventory.runs.append(run)
 
 
-def _leave_out_repeats(found: Found) -> None:
+def _leave_out_repeats(inventory: Found) -> None:
+    """Keep only the first of several runs with one identity, such as a run and its copy."""
     firsts: dict[str, FinishedRun] = {}
-    for run in found.runs:
+    for run in inventory.runs:
         if (first := firsts.setdefault(run.key(), run)) is not run:
-            found.problems[run.folder.path] = (
+            inventory.problems[run.folder.path] = (
                 f"has the settings and seed of {first.folder.path}, so it is not counted again"
             )
-    found.runs = list(firsts.values())
+    inventory.runs = list(firsts.values())
 
 
 def _mark_other_code(runs: Sequence[FinishedRun]) -> None:
@@ -229,7 +255,9 @@ def _mark_other_code(runs: Sequence[FinishedRun]) -> None:
                 if not any(starmap(_differ_in_code, product(same_code, others)))
             )
             versions.setdefault(next(alike, code), []).extend(same_code)
-        for name, members in versions.items() if len(versions) > 1 else ():
+        if len(versions) == 1:
+            continue
+        for name, members in versions.items():
             for run in members:
                 run.identity["code"] = name
 
@@ -241,42 +269,48 @@ def _name_of_code(run: FinishedRun) -> str:
 
 
 def _differ_in_code(run: FinishedRun, other: FinishedRun) -> bool:
-    ours, theirs = run.record, other.record
-    parts = ours["code"] | theirs["code"]
-    if versions_in(ours["code"], parts) != versions_in(theirs["code"], parts):
+    """Return whether two runs of one model are known to come from code that behaves otherwise."""
+    versions, other_versions = run.record["code"], other.record["code"]
+    parts = versions | other_versions
+    if (
+        versions_in(versions, parts) != versions_in(other_versions, parts)
+        or changed_packages(run.record["packages"], other.record["packages"])
+        or are_other_models(run.fingerprint, other.fingerprint)
+        or run.record["has_old_initialization"] != other.record["has_old_initialization"]
+    ):
         return True
-    if changed_packages(ours["packages"], theirs["packages"]):
-        return True
-    if are_other_models(run.fingerprint, other.fingerprint):
-        return True
-    if len({started_from_other_weights(r.identity, r.result.format) for r in (run, other)}) > 1:
-        return True
+    # Only two runs of the same settings and seed can be compared by their outcomes.
     if run.identity != other.identity:
         return False
     if run.result.data != other.result.data:
         return True
-    return not (ours["code"] and theirs["code"]) and run.result.test != other.result.test
+    both_name_their_code = versions and other_versions
+    return not both_name_their_code and run.result.test != other.result.test
 
 
 def _leave_out_findings_of_other_code(runs: Sequence[FinishedRun]) -> None:
     """Where the seeds of one model have findings of several versions, keep today's alone."""
-    fields = {"tests": "other_tests", "probes": "probings", "counterexamples": "falsifications"}
+    attributes = {"tests": "other_tests", "probes": "probings", "counterexamples": "falsifications"}
     families = grouped_by(runs, lambda run: run.key("seed", "data.seed")).values()
-    for family, (kind, name) in product(families, fields.items()):
-        sources = [finding.source for run in family for finding in getattr(run, name)]
-        if len({digest(versions_in(each.code, PARTS_OF_KIND[kind])) for each in sources}) < 2:
+    for family, (subfolder, attribute) in product(families, attributes.items()):
+        sources = [finding.source for run in family for finding in getattr(run, attribute)]
+        parts = PARTS_BY_SUBFOLDER[subfolder]
+        if len({digest(versions_in(source.code, parts)) for source in sources}) < 2:
             continue
         for run in family:
-            findings = getattr(run, name)
-            current = [each for each in findings if is_of_todays_code(each.source, kind)]
+            findings = getattr(run, attribute)
+            current = [
+                finding for finding in findings if is_of_todays_code(finding.source, subfolder)
+            ]
             if len(current) < len(findings):
-                run.left_out[run.folder.path / kind] = (
+                run.left_out[run.folder.path / subfolder] = (
                     "made by another version of pdabench's code than those of other seeds"
                 )
                 findings[:] = current
 
 
 def _trials_of(sweep: Path) -> dict[Path, Record]:
+    """Return the entries of a sweep's record, by the folders of their runs."""
     trials = read_json(sweep / SWEEP_RECORD, SWEEP_FORMAT).get("trials")
     if not isinstance(trials, dict) or not all(isinstance(t, dict) for t in trials.values()):
         raise InputError(f"{SWEEP_RECORD} is damaged")

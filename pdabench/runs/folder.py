@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from pdabench.config.backbones import mixers_in
 from pdabench.config.identity import differences, identity_of
-from pdabench.config.keys import flatten, settings_of
+from pdabench.config.keys import Settings, flatten, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.user_class import classes_in, short_name
@@ -68,10 +68,13 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run. Its readers migrate old formats, and name a damaged file."""
+
     path: Path
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
+        """Return the run folder at `path`, or refuse a path that holds no run."""
         folder = cls(Path(path).expanduser())
         if not folder.path.exists():
             raise InputError(f"no such run folder: {path}")
@@ -109,14 +112,15 @@ class RunFolder:
 
     @property
     def stable_path(self) -> Path:
-        """The checkpoint from before a `wsd` decay that the step limit began."""
+        """The checkpoint from before the `wsd` decay, if the step limit began that decay."""
         return self.checkpoints / "stable.ckpt"
 
     def phase_path(self, phase: int) -> Path:
+        """Return the path of the best weights of a phase."""
         return self.checkpoints / f"phase-{phase}.ckpt"
 
     def weights_digests(self, phases: Iterable[int]) -> dict[str, str]:
-        """Return a digest of each of these phases' checkpoints, where it is there."""
+        """Return a digest of the checkpoint of each of these phases that has one."""
         digests = {}
         for phase in phases:
             with suppress(OSError), self.phase_path(phase).open("rb") as file:
@@ -124,7 +128,10 @@ class RunFolder:
         return digests
 
     def record(self) -> Record:
-        """Return `run.json`: the format, the identity, the code's versions, and the id for W&B."""
+        """Return `run.json`: the identity, the code's versions, and the id for W&B.
+
+        It also has the keys that `migrations.current_record` adds.
+        """
         record = read_json(self.record_path, FORMAT)
         if not isinstance(record.get("identity"), dict) or not isinstance(record.get("id"), str):
             raise DamagedFileError(f"{self.record_path} is damaged: it has no identity")
@@ -136,33 +143,24 @@ class RunFolder:
         return Fingerprint.read(stored, self.record_path) if stored else None
 
     def config(self) -> Config:
-        self.record()
+        """Return `config.yaml`, or refuse it if it has been edited."""
+        self.record()  # It refuses a run of a newer pdabench, whose config may not parse.
         content = parse_yaml(read_document(self.config_path), str(self.config_path))
         if not isinstance(content, dict):
             raise DamagedFileError(f"{self.config_path} is damaged: it holds no settings")
-        return self._own_config(content, self.config_path)
+        return self._checked_config(content, self.config_path)
 
-    def _own_config(self, stored: Mapping[str, Any], path: Path) -> Config:
-        """Check a stored config, and refuse it unless it is the one that `run.json` records."""
+    def _checked_config(self, stored: Mapping[str, Any], path: Path) -> Config:
+        """Migrate a stored config, and refuse it unless it is the one that `run.json` records."""
         record = self.record()
-        identity, stated = record["identity"], current_config(flatten(stored), record["format"])
+        settings = current_config(flatten(stored), record)
         try:
-            config = validate(stated)
+            config = validate(settings)
         except InputError as error:
             raise DamagedFileError(f"{path}: {error}") from None
-        # These stand in an identity by their contents, which are checked when they are read.
-        settings, backbone = settings_of(config), config.model.backbone
-        named = {
-            key: settings[key] for key in (*_KEYS_THAT_NAME_FILES, *config.definition.file_keys)
-        }
-        recorded = re.sub(r" [0-9a-f]{32}\b", "", identity.get("model.backbone", ""))
-        named["model.backbone"] = classes_in(backbone) and (
-            (short_name(recorded), bool(mixers_in(recorded)))
-            == (short_name(backbone), bool(mixers_in(backbone)))
-        )
-        contents = {key: identity[key] for key, given in named.items() if given and key in identity}
-        own = {k: v for k, v in identity_of(config, contents).items() if k in stated}
-        if different := differences(identity, own):
+        identity = identity_of(config, _recorded_digests(config, record["identity"]))
+        stated = {key: value for key, value in identity.items() if key in settings}
+        if different := differences(record["identity"], stated):
             raise DamagedFileError(
                 f"{path} differs from {self.record_path.name}, which records how the run was "
                 f"trained: {different}. Undo the edit. To train with it, give `fit` a new run_dir."
@@ -175,7 +173,7 @@ class RunFolder:
             return None
         stored = current_result(read_json(self.result_path, FORMAT), self.history)
         result = Result.read(stored, self.result_path)
-        result.config = self._own_config(result.config, self.result_path).stored()
+        result.config = self._checked_config(result.config, self.result_path).stored()
         return result
 
     def finished_result(self) -> Result | None:
@@ -192,9 +190,11 @@ class RunFolder:
         return {k: v for k, v in read_json(self.vocabulary_path, FORMAT).items() if k != "format"}
 
     def has_trained(self) -> bool:
+        """Return whether the run has stored any weights or a result."""
         return self.result_path.exists() or any(self.checkpoints.glob("*.ckpt"))
 
     def history(self) -> list[Record]:
+        """Return the lines of `metrics.jsonl`, one for each epoch."""
         if not self.metrics_path.exists():
             return []
         try:
@@ -204,7 +204,7 @@ class RunFolder:
             raise DamagedFileError(f"{self.metrics_path} is damaged: {error}") from None
 
     def write_history(self, rows: Sequence[Record]) -> None:
-        # Rewritten whole from the checkpoint's copy, so a kill never loses or repeats an epoch.
+        """Replace `metrics.jsonl` whole, so that a kill never loses or repeats an epoch."""
         lines = (json.dumps({"format": FORMAT, **row}) + "\n" for row in rows)
         write_text(self.metrics_path, "".join(lines))
 
@@ -212,8 +212,8 @@ class RunFolder:
         """Refuse a place that is no run folder, and has files which a run would overwrite."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir: {self.path} is a file, not a folder")
-        ours = (self.config_path, self.metrics_path, self.result_path, self.checkpoints)
-        taken = [path.name for path in (*ours, self.data_path) if path.exists()]
+        run_files = (self.config_path, self.metrics_path, self.result_path, self.checkpoints)
+        taken = [path.name for path in (*run_files, self.data_path) if path.exists()]
         if taken and not self.record_path.exists():
             raise InputError(
                 f"run_dir: {self.path} is not a run folder, and a run would overwrite its "
@@ -222,17 +222,36 @@ class RunFolder:
 
     def begin(self, config: Config, record: Record, files: Mapping[Path, bytes]) -> None:
         """Write all that describes a new run. `files` are given by their places in the folder."""
-        own = {"format": FORMAT, "pdabench": __version__, "id": uuid.uuid4().hex[:12]}
-        write_json(self.record_path, own | record)
+        header = {"format": FORMAT, "pdabench": __version__, "id": uuid.uuid4().hex[:12]}
+        write_json(self.record_path, header | record)
         for place, content in files.items():
             with replacing(self.path / place) as file:
                 file.write(content)
         write_text(self.config_path, dump_yaml(config.stored()))
 
     def remove_partial_files(self) -> None:
+        """Delete the half-written files that a killed process has left."""
         for folder in (self.path, self.checkpoints):
             for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
+
+
+def _recorded_digests(config: Config, identity: Settings) -> Settings:
+    """Return the digests in a stored identity that stand for the files which `config` names.
+
+    The files themselves are not read here. Their contents are checked when they are used.
+    """
+    settings = settings_of(config)
+    keys = [key for key in (*_KEYS_THAT_NAME_FILES, *config.definition.file_keys) if settings[key]]
+    backbone = config.model.backbone
+    recorded = re.sub(r" [0-9a-f]{32}\b", "", identity.get("model.backbone", ""))
+    if (
+        classes_in(backbone)
+        and short_name(recorded) == short_name(backbone)
+        and bool(mixers_in(recorded)) == bool(mixers_in(backbone))
+    ):
+        keys.append("model.backbone")
+    return {key: identity[key] for key in keys if key in identity}
 
 
 def starting_checkpoint(source: str) -> Path:

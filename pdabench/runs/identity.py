@@ -20,23 +20,22 @@ from pdabench.runs.copies import (
 )
 from pdabench.runs.folder import RunFolder, starting_checkpoint
 from pdabench.user_code.code import Code, code_of
+from pdabench.user_code.notebook import Describe, description_of
 
 
-def identify(config: Config, exact: bool = False, is_earlier: bool = False) -> Settings:
-    """Return the identity of the run that `config` makes. This imports the user's classes.
+def identify(config: Config) -> Settings:
+    """Return the identity of the run that `config` makes. This imports the user's classes."""
+    contents = input_file_digests(config)
+    class_names = {place: code.identity for place, code in named_code(config).items()}
+    return identity_of(config, contents | renamed_classes(config, class_names))
 
-    An `exact` identity names each file of the user's by its very bytes, and follows no imports.
-    With `is_earlier`, a class in `__main__` is named as in the runs of 0.2.0 and before.
-    """
+
+def input_file_digests(config: Config) -> Settings:
+    """Return a digest for each key that names data, a language or starting weights."""
     contents: Settings = file_contents(config.data, config.definition.file_kind)
-    if exact and config.data.file:
-        contents["data.file"] = contents_digest([Path(config.data.file)])
     if config.model.init_from is not None:
         contents["model.init_from"] = contents_digest([starting_checkpoint(config.model.init_from)])
-    named = named_code(config, is_earlier).items()
-    classes = {place: code.exact_identity if exact else code.identity for place, code in named}
-    contents |= renamed_classes(config, classes)
-    return identity_of(config, contents | own_file_contents(config))
+    return contents | own_file_contents(config)
 
 
 def own_file_contents(config: Config) -> Settings:
@@ -45,16 +44,14 @@ def own_file_contents(config: Config) -> Settings:
     return {key: contents_digest([Path(path)]) for key, path in paths.items() if path}
 
 
-def named_code(config: Config, is_earlier: bool = False) -> dict[Path, Code]:
-    """Import the user's classes, and return their code as it is now."""
-    found = {}
+def named_code(config: Config, describe: Describe = description_of) -> dict[Path, Code]:
+    """Import the user's classes, and return their code as it is now, by its place in a run."""
+    codes = {}
     for place, user_class in named_classes(config).items():
         import_source(user_class)
-        is_backbone = user_class.key == "model.backbone"
-        found[place] = code_of(
-            user_class, config.model.arguments if is_backbone else {}, is_earlier
-        )
-    return found
+        arguments = config.model.arguments if user_class.key == "model.backbone" else {}
+        codes[place] = code_of(user_class, arguments, describe)
+    return codes
 
 
 def files_to_keep(config: Config) -> dict[Path, bytes]:
@@ -65,13 +62,11 @@ def files_to_keep(config: Config) -> dict[Path, bytes]:
         for file in (language, *imported_files(language)):
             files[LANGUAGE / file.relative_to(language.parent)] = file.read_bytes()
     for place, code in named_code(config).items():
-        files |= {
-            place / name: source
-            for name, source in (*code.files.items(), *code.opened_files.items())
-        }
-        named = code.user_class
-        if code.files and not named.is_file and named.source != "__main__":
-            line = f"from {named.source} import {named.name.partition('.')[0]}\n"
+        for name, content in {**code.files, **code.opened_files}.items():
+            files[place / name] = content
+        user_class = code.user_class
+        if code.files and not user_class.is_file and user_class.source != "__main__":
+            line = f"from {user_class.source} import {user_class.name.partition('.')[0]}\n"
             files[place / ENTRY] = line.encode()
     return files
 
@@ -86,9 +81,11 @@ def edited_files(folder: RunFolder, config: Config) -> list[str]:
         for path in copies_that_differ(folder.path / place, code.folder):
             with suppress(OSError):
                 files.setdefault(place / path, (code.folder / path).read_bytes())
-    copies = (place for place in files if (folder.path / place).is_file())
-    return [
-        Path(*place.parts[2 if place.parts[0] == "callbacks" else 1 :]).as_posix()
-        for place in copies
-        if is_edited(place, (folder.path / place).read_bytes(), files[place])
-    ]
+    edited = []
+    for place, content in files.items():
+        copy = folder.path / place
+        if copy.is_file() and is_edited(place, copy.read_bytes(), content):
+            # The user knows the file by its path within `backbone/` or `callbacks/0/`.
+            depth = 2 if place.parts[0] == "callbacks" else 1
+            edited.append(Path(*place.parts[depth:]).as_posix())
+    return edited

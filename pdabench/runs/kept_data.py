@@ -1,12 +1,18 @@
-"""`data.npz`, in which a run keeps its splits. It holds plain arrays, and no code."""
+"""`data.npz`, in which a run keeps its splits, and a check of data that it did not keep.
+
+The file holds plain arrays, and no code.
+"""
 
 import io
 import zipfile
 import zlib
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from pdabench.config.identity import digest
+from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.runs.folder import RunFolder
@@ -28,17 +34,44 @@ def packed(arrays: Mapping[str, Array], most_bytes: float = np.inf) -> bytes | N
 
 
 def kept_arrays(folder: RunFolder) -> dict[str, Array]:
-    """Return what the run kept of its data: nothing, if it is from before runs did."""
+    """Return the arrays of a run's `data.npz`, or none if it has no such file."""
     if not (path := folder.data_path).exists():
         return {}
     try:
         with np.load(path, allow_pickle=False) as stored:
             arrays = dict(stored)
         check_format(path, {"format": arrays.pop("format").item()}, FORMAT)
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if isinstance(error, InputError):
-            raise
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
         raise DamagedFileError(
             f"{path} is damaged. Delete it, and the data is made again from its source."
         ) from None
     return arrays
+
+
+def other_data(folder: RunFolder, data: Any) -> str:
+    """Say how `data`, a DataModule for the run's config, differs from what the run had.
+
+    Return "" if it does not.
+    """
+    try:
+        fingerprint, spec = data.fingerprint, data.spec
+    except InputError as error:
+        return f"today's reader refuses them ({str(error).rstrip('.')})"
+    stored_spec = folder.spec() or {}
+    if changed := [name for name, value in stored_spec.items() if spec.get(name, value) != value]:
+        return f"today's reader finds other {' and '.join(changed[:3])} in them"
+    has_same_splits = _stored_fingerprint(folder) in (None, fingerprint)
+    if has_same_splits and folder.record()["data"] in (None, data.contents_digest):
+        return ""
+    return "today's reader finds other examples in them"
+
+
+def _stored_fingerprint(folder: RunFolder) -> str | None:
+    """Return the digest of the splits in the run's result, or else in its last checkpoint."""
+    if (result := folder.finished_result()) is not None:
+        return digest([result.data[split]["fingerprint"] for split in NAMES])
+    from pdabench.runs.checkpoints import Checkpoints  # It imports torch.
+
+    return (Checkpoints(folder).load_progress() or {}).get("data_fingerprint")

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from pdabench.runs.result import Noted, Source
 
 INPUT_SITE = "layer 0"
-"""As `models/tracing.py` names the input of a backbone's first layer."""
+"""The name that `models/tracing.py` gives to the input of a backbone's first layer."""
 KINDS = ("linear", "mlp")
 COLUMNS = ("accuracy", "untrained", "shuffled", "last_tokens")
 SWAPS = ("slot", "random", "whole", "nothing", "das", "das_untrained")
@@ -21,6 +21,8 @@ SCORES = ("success", "swapped", "others_kept")
 
 
 class ProbeScores(TypedDict):
+    """The accuracy of one probe for one target at one site, beside its controls."""
+
     site: str
     probe: str
     target: str
@@ -32,6 +34,8 @@ class ProbeScores(TypedDict):
 
 
 class Intervention(TypedDict):
+    """How often swapping activations at one site changes the output as it should."""
+
     site: str
     swap: str
     dimensions: int
@@ -46,6 +50,8 @@ class Intervention(TypedDict):
 
 
 class Probing(Noted):
+    """The outcome of probing one phase of a run."""
+
     format: int
     phase: NonNegativeInt
     strings: dict[str, PositiveInt] = Field(min_length=1)
@@ -60,6 +66,7 @@ class Probing(Noted):
 
 
 def interval_key(score: str) -> str:
+    """Return the key of an `Intervention` that holds the interval of this score."""
     return "interval" if score == "success" else f"{score}_interval"
 
 

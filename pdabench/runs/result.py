@@ -1,4 +1,4 @@
-"""The scores that a run stores, as types that serve for writing and for reading."""
+"""The types of what a run stores in JSON, which serve both for writing and for reading."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,22 +11,23 @@ from pdabench.errors import Notes
 from pdabench.util.storage import DamagedFileError
 
 FORMAT = 3
-"""Of run.json, which also stands for config.yaml; of the other JSON files; and of their lines."""
+"""The format of a run's JSON files and their lines. That of run.json stands for config.yaml too."""
 
 SEES_FUTURE = "The backbone sees later symbols, so its LM figures are not predictions."
 
 Record = dict[str, Any]
 Breakdown = dict[str, dict[str, dict[str, int | float]]]
-"""By grouping, then metric, then group."""
+"""Scores by grouping (such as `by_length`), then by metric, then by group."""
 
 
 class Stored(BaseModel):
-    """Checked as it is read, so that a bad file is named and not fatal. Nothing in it is lost."""
+    """The base of all stored types. It checks a file as it is read, and keeps unknown keys."""
 
     model_config = ConfigDict(allow_inf_nan=False, extra="allow")
 
     @classmethod
     def read(cls, content: Record, path: Path) -> Self:
+        """Return the parsed `content` of a file as this type, or name what is damaged in it."""
         try:
             return cls.model_validate(content)
         except ValidationError as error:
@@ -40,7 +41,7 @@ class Stored(BaseModel):
 
 
 class Noted(Stored):
-    """A file has its notes as a list of texts, with their keys in `note_keys`."""
+    """A stored type with notes by key. Its file lists their texts, with the keys in `note_keys`."""
 
     notes: Notes = {}
 
@@ -49,24 +50,24 @@ class Noted(Stored):
     def _key_the_notes(cls, content: Any) -> Any:
         if not isinstance(content, dict) or not isinstance(texts := content.get("notes"), list):
             return content
-        others = dict(content)
-        keys = others.pop("note_keys", None)
+        fields = dict(content)
+        keys = fields.pop("note_keys", None)
         if not isinstance(keys, list) or len(keys) != len(texts):
             keys = texts
-        return others | {"notes": dict(zip(map(str, keys), texts, strict=True))}
+        return fields | {"notes": dict(zip(map(str, keys), texts, strict=True))}
 
     def stored(self) -> Record:
         return super().stored() | {"notes": [*self.notes.values()], "note_keys": [*self.notes]}
 
 
 class Example(Stored):
-    """A string with its stacks, or named pictures with values from 0 to 1."""
+    """A test string with its true and predicted stacks, or pictures with values from 0 to 1."""
 
     tokens: list[str] = []
     true: list[list[str]] = []
     predicted: list[list[str]] = []
     head: str = "stack"
-    """Or `state`, which is then each step's one slot."""
+    """`stack`, or `state` if each step shows the state as its only slot."""
     skipped: int = 0
     """How many symbols of the string come before `tokens`."""
     first_mistake: int | None = None
@@ -84,9 +85,11 @@ class Epoch(Stored):
 
     @property
     def logged(self) -> dict[str, float]:
+        """The logged metrics, such as `val/loss`."""
         return {name: value for name, value in (self.model_extra or {}).items() if "/" in name}
 
     def value(self, name: str, default: float = 0) -> float:
+        """Return a value of this line by its name."""
         return (self.model_extra or {}).get(name, default)
 
     def held_out(self, name: str) -> float | None:
@@ -96,6 +99,8 @@ class Epoch(Stored):
 
 
 class Phase(Stored):
+    """What one phase of training reached."""
+
     name: str
     epochs: int
     best_epoch: int
@@ -115,7 +120,7 @@ class Source(Stored):
 
 
 class Scores(Noted):
-    """A model on a test split, beside its baselines."""
+    """A model's scores on a test split, beside the baselines."""
 
     format: int
     test: dict[str, float]
@@ -129,12 +134,12 @@ class Scores(Noted):
     sees_future: list[str]
     modified: Record
     breakdown: dict[str, Breakdown]
-    """Of `test` and of `baseline`."""
+    """The breakdowns of `test` and of `baseline`, under those two keys."""
     data: dict[str, Record] = {}
 
 
 class Result(Scores):
-    """`result.json`."""
+    """The contents of `result.json`."""
 
     config: Record
     hidden_size: int
@@ -160,16 +165,18 @@ class Retest(Scores):
 
     @property
     def key(self) -> str:
-        """Equal for tests that may be averaged over seeds."""
+        """A digest that is equal for tests which may be averaged over seeds."""
         return digest(self.source.settings)
 
     @property
     def label(self) -> str:
+        """The test's settings, as tables show them."""
         label = ", ".join(f"{k.partition('.')[2]}={value}" for k, value in self.settings.items())
         return f"{label} ({self.key[:6]})" if "data.path" in self.settings else label
 
     @property
     def changes_length_alone(self) -> bool:
+        """Whether the test differs from the run's own only in the lengths of its strings."""
         of_length = {"data.min_length", "data.max_length", "data.test_size", "data.score_after"}
         return self.settings.keys() <= of_length
 
@@ -186,7 +193,10 @@ def kept_values(kept_epochs: list[Epoch]) -> dict[str, float]:
 
 
 class Fingerprint(Stored):
-    """A backbone's results from a fixed seed and on fixed inputs, whatever the run's own are."""
+    """What a user's backbone computes from a fixed seed on fixed inputs, as a few numbers.
+
+    It shows a change that the source does not, such as in an environment variable.
+    """
 
     input_size: int
     width: int
@@ -199,9 +209,10 @@ class Fingerprint(Stored):
         """Name the first result that differs, or return "" if none does."""
         tolerance = max(self.tolerance, other.tolerance)
         for name in self.results | other.results:
-            ours, theirs = (each.results.get(name, (0, 0)) for each in (self, other))
-            slack = tolerance * max(ours[0], theirs[0])
-            if any(abs(first - second) > slack for first, second in zip(ours, theirs, strict=True)):
+            norm, product = self.results.get(name, (0, 0))
+            other_norm, other_product = other.results.get(name, (0, 0))
+            slack = tolerance * max(norm, other_norm)
+            if abs(norm - other_norm) > slack or abs(product - other_product) > slack:
                 return name
         return ""
 

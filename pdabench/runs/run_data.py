@@ -13,8 +13,8 @@ from pdabench.errors import InputError, warn
 from pdabench.formal.strings import Array
 from pdabench.runs.copies import kept_language
 from pdabench.runs.folder import RunFolder, starting_checkpoint
-from pdabench.runs.kept_data import kept_arrays, packed
-from pdabench.runs.migrations.misreading import misread_message, other_data
+from pdabench.runs.kept_data import kept_arrays, other_data, packed
+from pdabench.runs.migrations.misreading import misread_message
 from pdabench.util.storage import DamagedFileError
 
 MOST_KEPT_BYTES = 4_500_000

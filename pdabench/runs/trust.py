@@ -1,6 +1,7 @@
-"""Which runs and checkpoints may import the classes that they name: those made on this machine.
+"""Opens a stored run's settings, and decides whether the code that they name may be imported.
 
-The record lies outside the run folder, since anything inside it travels with it.
+A run or a checkpoint is trusted if it was made on this machine. That is recorded by a *mark*: an
+empty file outside the run folder, since anything inside the folder travels with it.
 """
 
 import os
@@ -10,7 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from pdabench.config.identity import affects_result, digest
-from pdabench.config.keys import DEFAULTS, Settings, flatten, settings_of
+from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import UserClass, classes_in
@@ -25,42 +26,41 @@ from pdabench.runs.copies import (
     named_classes,
 )
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.migrations import settings_for_its_mixers, settings_for_its_weights
-from pdabench.user_code.code import Code, code_of
+from pdabench.runs.migrations import (
+    settings_for_old_weights,
+)
+from pdabench.runs.migrations.bytecode import is_recorded_backbone
+from pdabench.user_code.code import Code
 from pdabench.util.storage import write_text
 from pdabench.util.text import open_bytes
-
-
-def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
-    """Return a run's settings. One that names code is refused unless it is trusted."""
-    config, record = folder.config(), folder.record()
-    check_run(folder, config, trust_code)
-    stored = settings_of(config) | classes_to_open(folder, config)
-    for named in set(classes_in(config.model.backbone)) & {*classes_in(stored["model.backbone"])}:
-        code, recorded = (
-            code_of(named, config.model.arguments, is_earlier=not record["code"]),
-            record["identity"]["model.backbone"],
-        )
-        if code.identity not in recorded and code.exact_identity not in recorded:
-            warn(f"{named} has changed since this run trained, and the run has no copy of it")
-    if config.model.pretrained:
-        stored |= settings_for_its_weights(record["format"])
-    stored |= flatten(
-        settings_for_its_mixers(config.model.model_dump(exclude_unset=True)), "model."
-    )
-    # The devices are those of this machine and this command, not those that trained the run.
-    stored |= {key: DEFAULTS[key] for key in stored if not affects_result(key)}
-    if stored["data.file"]:
-        stored["data.file"] = kept_language(folder, stored["data.file"])
-    if stored["data.path"]:
-        stored["data.path"] = os.path.abspath(stored["data.path"])
-    return stored
-
 
 _from_a_checkpoint = ContextVar("from_a_checkpoint", default=False)
 
 
+def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
+    """Return the settings with which a run opens on this machine, from its copies of its files.
+
+    A run that names code is refused unless it is trusted.
+    """
+    config, run_record = folder.config(), folder.record()
+    _refuse_untrusted(folder, config, trust_code)
+    settings = settings_of(config) | classes_to_open(folder, config)
+    originals = set(classes_in(config.model.backbone)) & set(classes_in(settings["model.backbone"]))
+    for user_class in originals:
+        if not is_recorded_backbone(user_class, config.model.arguments, run_record):
+            warn(f"{user_class} has changed since this run trained, and the run has no copy of it")
+    settings |= settings_for_old_weights(config.model, run_record)
+    # The devices are those of this machine and this command, not those that trained the run.
+    settings |= {key: DEFAULTS[key] for key in settings if not affects_result(key)}
+    if settings["data.file"]:
+        settings["data.file"] = kept_language(folder, settings["data.file"])
+    if settings["data.path"]:
+        settings["data.path"] = os.path.abspath(settings["data.path"])
+    return settings
+
+
 def record(folder: RunFolder) -> None:
+    """Record that this run was made here, so that it may be opened."""
     if foreign_code(config := folder.config()):
         try:
             write_text(_mark_of_run(folder, config), "")
@@ -68,11 +68,10 @@ def record(folder: RunFolder) -> None:
             warn(f"opening this run will need --trust_code: {error}")
 
 
-def check_run(folder: RunFolder, config: Config, trust_code: bool) -> None:
+def _refuse_untrusted(folder: RunFolder, config: Config, trust_code: bool) -> None:
     """Refuse a stored run that names code and is not trusted. Nothing is run before this."""
-    if (names := foreign_code(config)) and not (
-        trust_code or _mark_of_run(folder, config).exists()
-    ):
+    names = foreign_code(config)
+    if names and not trust_code and not _mark_of_run(folder, config).exists():
         raise InputError(
             f"{folder.path} names {', '.join(names)}, and was not made here or has been "
             "edited. Opening it may run that code. If you trust it, pass --trust_code "
@@ -91,7 +90,7 @@ def record_class(model: ModelConfig) -> None:
 
 @contextmanager
 def only_known_classes(enabled: bool) -> Iterator[None]:
-    """Meanwhile `check_class` refuses a backbone that `record_class` has not met."""
+    """In this context, `check_class` refuses a backbone that `record_class` has not met."""
     token = _from_a_checkpoint.set(enabled)
     try:
         yield
@@ -100,6 +99,7 @@ def only_known_classes(enabled: bool) -> Iterator[None]:
 
 
 def check_class(model: ModelConfig) -> None:
+    """Under `only_known_classes`, refuse a model whose code no checkpoint was saved with here."""
     if not _from_a_checkpoint.get():
         return
     for code in _remote_code(model):
@@ -120,8 +120,8 @@ def check_class(model: ModelConfig) -> None:
 def foreign_code(config: Config) -> list[str]:
     """Describe the code, other than pdabench's, that a run with this config imports."""
     backbone = map(str, classes_in(config.model.backbone))
-    others = (*config.trainer.callbacks, *config.trainer.logger)
-    classes = [*backbone, *(str(named["class_path"]) for named in others)]
+    callbacks_and_loggers = (*config.trainer.callbacks, *config.trainer.logger)
+    classes = [*backbone, *(str(entry["class_path"]) for entry in callbacks_and_loggers)]
     names = [f"the class {', '.join(classes)}"] if classes else []
     return names + _remote_code(config.model)
 
@@ -135,32 +135,37 @@ def _remote_code(model: ModelConfig) -> list[str]:
 def _mark_of_run(folder: RunFolder, config: Config) -> Path:
     """Name the mark after the run's id, the code that it names, and all that its copies hold."""
     model, trainer = config.model, config.trainer
-    kept = {p: kept_class(folder, p, named) for p, named in named_classes(config).items()}
-    codes = {place: _exact_identity(named) for place, named in kept.items()}
+    kept = {
+        place: kept_class(folder, place, user_class)
+        for place, user_class in named_classes(config).items()
+    }
+    codes = {place: _exact_identity(user_class) for place, user_class in kept.items()}
     copies = (*folder.path.glob("backbone*/[!.]*"), *folder.path.glob("callbacks/*/[!.]*"))
-    beside = sorted(path.name for path in copies)
+    copy_names = sorted(path.name for path in copies)
     parts = [
         folder.record()["id"],
         model.backbone,
         model.arguments,
         " ".join(codes[place] for place in backbone_places(model.backbone).values()),
-        beside,
+        copy_names,
     ]
     if trainer.callbacks or trainer.logger:
         places = map(callback_place, range(len(trainer.callbacks)))
         parts += [trainer.callbacks, trainer.logger, [codes.get(place, "") for place in places]]
-    named = {Path(user_class.source) for user_class in kept.values()}
+    class_files = {Path(user_class.source) for user_class in kept.values()}
     for file in sorted(file for copy in copies for file in (copy, *copy.rglob("*"))):
-        if file.is_file() and Path(os.path.abspath(file)) not in named:
+        if file.is_file() and Path(os.path.abspath(file)) not in class_files:
             parts.append([file.relative_to(folder.path).as_posix(), contents_digest([file])])
     return _mark([*parts, *_remote_code(model)])
 
 
 def _mark_of_class(backbone: UserClass, model: ModelConfig) -> Path:
+    """Name the mark after the class, its arguments, and the bytes of its file."""
     return _mark([str(backbone), model.arguments, backbone.is_file and _exact_identity(backbone)])
 
 
 def _exact_identity(user_class: UserClass) -> str:
+    """Return the name and the digest of a class in a file, or "" for one in a module."""
     if not user_class.is_file:
         return ""
     with open_bytes(Path(user_class.source)) as file:
@@ -168,5 +173,6 @@ def _exact_identity(user_class: UserClass) -> str:
 
 
 def _mark(parts: list[object]) -> Path:
+    """Return the path of the mark that stands for these values."""
     state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
     return state / "pdabench" / "trusted" / digest(parts)

@@ -1,15 +1,13 @@
 """Finds the folder of a run. A stored run is reused only if today's code would make it again."""
 
 import glob
-import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
 from pdabench.config.backbones import hf_type
-from pdabench.config.identity import default_run_name, differences, digest, run_label
-from pdabench.config.keys import Settings
+from pdabench.config.identity import default_run_name, digest, run_label
 from pdabench.config.schema import Config
 from pdabench.config.user_class import UserClass, classes_in
 from pdabench.data.base_datamodule import TaskDataModule
@@ -22,9 +20,9 @@ from pdabench.runs.code_versions.parts import is_built_in, parts_that_train
 from pdabench.runs.code_versions.stamp import change_since, versions_of
 from pdabench.runs.copies import named_classes
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.identity import edited_files, identify, named_code
-from pdabench.runs.migrations import started_from_other_weights
-from pdabench.runs.migrations.misreading import other_data
+from pdabench.runs.identity import edited_files, named_code
+from pdabench.runs.kept_data import other_data
+from pdabench.runs.migrations.identities import Identities
 from pdabench.runs.result import Fingerprint, Record
 from pdabench.runs.run_data import data_for_new_run
 from pdabench.sources import SOURCE
@@ -41,11 +39,14 @@ class PlannedRun:
     """The run that a config makes today: its identity, its data, and the code that makes it."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.identity = config, identify(config)
+        self.config = config
+        self._identities = Identities(config)
+        self.identity = self._identities.current
         self.code = versions_of(parts_that_train(config))
 
     @cached_property
     def data(self) -> TaskDataModule:
+        """The run's DataModule."""
         return data_for_new_run(self.config)
 
     @cached_property
@@ -58,7 +59,7 @@ class PlannedRun:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Those of the `packages`, of pdabench, and of the libraries that train."""
+        """The versions of the `packages`, of pdabench, and of the libraries that train."""
         return self.packages | provenance.library_versions()
 
     @cached_property
@@ -89,7 +90,7 @@ class PlannedRun:
         """Build the user's backbone, on the CPU if it runs there, and see what it computes."""
         model = self.config.model
         make = partial(backbone_maker(model), input_size, width)
-        with noting_opened_files(*(named.source for named in classes_in(model.backbone))):
+        with noting_opened_files(*(user_class.source for user_class in classes_in(model.backbone))):
             try:
                 hardware = hardware_for(make, input_size)
             except InputError:
@@ -102,12 +103,14 @@ class PlannedRun:
     def folder_under(self, parent: Path) -> RunFolder:
         """Return the folder in `parent` that holds this run, or else a new one for it."""
         name = default_run_name(self.config, self.identity)
-        for folder in self._with_its_identity(parent, name):
+        for folder in self._folders_with_this_identity(parent, name):
             if not self.change_since(folder):
                 return folder
-        numbered = (f"{name}-{number}" for number in itertools.count(2))
-        folders = (RunFolder(parent / own) for own in itertools.chain([name], numbered))
-        return next(folder for folder in folders if not _has_a_record(folder))
+        folder, number = RunFolder(parent / name), 1
+        while _has_a_record(folder):
+            number += 1
+            folder = RunFolder(parent / f"{name}-{number}")
+        return folder
 
     def refuse_another_run(self, folder: RunFolder) -> None:
         """Refuse a folder that holds anything but this run, with what has changed."""
@@ -118,44 +121,41 @@ class PlannedRun:
             )
 
     def change_since(self, folder: RunFolder) -> str:
-        """Say why the folder's run is not the one that would be made today, or return ""."""
+        """Say why the folder's run is not the one that would be made today, or return "".
+
+        The checks run from the cheapest to the dearest, and the first change is reported.
+        """
         record = folder.record()
-        if different := self._other_settings(record):
-            edited = ", ".join(edited_files(folder, self.config))
-            return f"{edited} has changed, so {different}" if edited else different
-        if record["data"] is None and not folder.has_trained():
-            return ""
-        if change := self._other_code(record) or self._other_class(folder):
+        if change := self._settings_change(folder, record):
             return change
-        is_same_software = (record["source"], record.get("versions")) == (SOURCE, self.versions)
-        if not is_same_software and other_data(folder, self.data):
-            return (
-                "it was trained on other examples than these settings give today, as happens "
-                "after a change to a reader, to the sampler or to NumPy"
-            )
-        if record["format"] == 1 and _depends_on_conventions(self.data):
-            return "it was trained without its class's auxiliary loss or marked parameters"
-        if record["code"] and not is_foreign(self.config.model):
+        if record["data"] is None and not folder.has_trained():
+            # The folder holds nothing that could be stale, and `fit` begins it afresh.
             return ""
-        # A login node has no GPU, and must still tell which runs have finished.
-        accelerator = "cpu" if self.config.trainer.accelerator == "cpu" else "auto"
-        return other_scores(folder, self.data, accelerator)
-
-    def _other_settings(self, record: Record) -> str:
-        if "exact_identity" in record:
-            return differences(record["exact_identity"], self._exact_identity)
-        identity = self.identity if record["code"] else self._earlier_identity
-        return differences(record["identity"], identity)
-
-    def _other_code(self, record: Record) -> str:
-        if started_from_other_weights(record["identity"], record["format"]):
-            return "its backbone's first weights were drawn otherwise than they are today"
-        before = record.get("versions", {}) | record["packages"]
-        return change_since(record["code"], self.code) or provenance.changed_packages(
-            before, self._outside_code
+        return (
+            self._code_change(record)
+            or self._class_change(folder)
+            or self._data_change(folder, record)
+            or self._conventions_change(record)
+            or self._scores_change(folder, record)
         )
 
-    def _other_class(self, folder: RunFolder) -> str:
+    def _settings_change(self, folder: RunFolder, record: Record) -> str:
+        """Compare the identities, and name any edited file that has made them differ."""
+        different = self._identities.differences_from(record)
+        if different and (edited := edited_files(folder, self.config)):
+            return f"{', '.join(edited)} has changed, so {different}"
+        return different
+
+    def _code_change(self, record: Record) -> str:
+        """Compare the versions of pdabench's parts, and of the packages that the model imports."""
+        if record["has_old_initialization"]:
+            return "its backbone's first weights were drawn otherwise than they are today"
+        if change := change_since(record["code"], self.code):
+            return change
+        stored_versions = record.get("versions", {}) | record["packages"]
+        return provenance.changed_packages(stored_versions, self._outside_code)
+
+    def _class_change(self, folder: RunFolder) -> str:
         """Say what the user's class does otherwise than it did, though its source is the same."""
         if named_classes(self.config) and (edited := edited_files(folder, self.config)):
             return f"{', '.join(edited)} has changed"
@@ -170,20 +170,40 @@ class PlannedRun:
             "a variable or a package that has changed"
         )
 
-    @cached_property
-    def _exact_identity(self) -> Settings:
-        return identify(self.config, exact=True, is_earlier=True)
+    def _data_change(self, folder: RunFolder, record: Record) -> str:
+        """Make the data again and compare it, unless the very same software made the run's."""
+        is_same_software = record["source"] == SOURCE and record.get("versions") == self.versions
+        if is_same_software or not other_data(folder, self.data):
+            return ""
+        return (
+            "it was trained on other examples than these settings give today, as happens "
+            "after a change to a reader, to the sampler or to NumPy"
+        )
 
-    @cached_property
-    def _earlier_identity(self) -> Settings:
-        return identify(self.config, is_earlier=True)
+    def _conventions_change(self, record: Record) -> str:
+        """Say whether the run's training ignored something that its class asks for."""
+        if record["ignored_conventions"] and _depends_on_conventions(self.data):
+            return "it was trained without its class's auxiliary loss or marked parameters"
+        return ""
 
-    def _with_its_identity(self, parent: Path, name: str) -> Iterator[RunFolder]:
-        """Yield the folders with this identity. An earlier release may have used another hash."""
+    def _scores_change(self, folder: RunFolder, record: Record) -> str:
+        """Score the run's weights again, unless versions account for all the code that made it."""
+        if record["code"] and not is_foreign(self.config.model):
+            return ""
+        # A login node has no GPU, and must still tell which runs have finished.
+        accelerator = "cpu" if self.config.trainer.accelerator == "cpu" else "auto"
+        return other_scores(folder, self.data, accelerator)
+
+    def _folders_with_this_identity(self, parent: Path, name: str) -> Iterator[RunFolder]:
+        """Yield the runs in `parent` with this identity, the one called `name` first.
+
+        The names of the others end in a number, or in the hash of an earlier release.
+        """
         paths = parent.glob(f"{glob.escape(run_label(self.config))}-{'[0-9a-f]' * 8}*")
-        for folder in map(RunFolder, sorted(paths, key=lambda p: (p.name != name, p.name))):
+        for path in sorted(paths, key=lambda path: (path.name != name, path.name)):
+            folder = RunFolder(path)
             with suppress(InputError):
-                if not self._other_settings(folder.record()):
+                if not self._identities.differences_from(folder.record()):
                     yield folder
 
 
@@ -194,11 +214,13 @@ def _has_a_record(folder: RunFolder) -> bool:
 
 def _depends_on_conventions(data: TaskDataModule) -> bool:
     """Return whether a user's class has an auxiliary loss or a mark that changes its training."""
-    if not classes_in((settings := data.config.model).backbone):
+    settings = data.config.model
+    if not classes_in(settings.backbone):
         return False
     with keeping_random_state():
         module = module_of(data.spec, data.config)
     usual = {"lr": settings.lr, "weight_decay": settings.weight_decay}
-    marks = (marked_options(*named).items() for named in module.model.named_parameters())
-    is_marked = any(value != usual.get(key) for own in marks for key, value in own)
-    return is_marked or any(module.checked.auxiliary.values())
+    for name, parameter in module.model.named_parameters():
+        if any(value != usual.get(key) for key, value in marked_options(name, parameter).items()):
+            return True
+    return any(module.checked.auxiliary.values())

@@ -1,6 +1,6 @@
-"""Lets a `wsd` run go on from one that differs only in its step limit, and not start again.
+"""Resumes a `wsd` run from one that differs only in its step limit, so as not to start again.
 
-It then ends with the very weights that it would have had from its own start.
+The run then ends with the very weights that it would have had from its own start.
 """
 
 import glob
@@ -21,43 +21,58 @@ from pdabench.util.storage import copy_file
 _LIMIT = "trainer.max_steps"
 
 
-class _Forerunner(NamedTuple):
+class _ShorterRun(NamedTuple):
     folder: RunFolder
-    is_whole: bool
+    is_solved: bool
     """Whether it solved every phase within the new limit, so that nothing is left to train."""
     limit: int
 
 
 def go_on_from_a_forerunner(planned: PlannedRun, folder: RunFolder) -> RunFolder | None:
-    """Give a new run the checkpoints of the furthest such run beside it, and return that run."""
-    model = planned.config.model
+    """Copy into a new run's `folder` the checkpoints of the furthest shorter run beside it.
+
+    Return that run's folder, or None if there is no such run.
+    """
+    config = planned.config
     # A warm-up that is a share of the steps depends on the limit.
-    if model.schedule != "wsd" or model.warmup or planned.config.trainer.max_steps < 0:
+    if config.model.schedule != "wsd" or config.model.warmup or config.trainer.max_steps < 0:
         return None
-    for earlier, is_whole, limit in sorted(_forerunners(planned, folder), key=lambda f: f[1:])[
-        ::-1
-    ]:
+    candidates = sorted(_shorter_runs(planned, folder), key=lambda run: (run.is_solved, run.limit))
+    for shorter in reversed(candidates):
         with suppress(InputError):
-            if PlannedRun(validate(settings_of(planned.config) | {_LIMIT: limit})).change_since(
-                earlier
-            ):
+            at_its_limit = PlannedRun(validate(settings_of(config) | {_LIMIT: shorter.limit}))
+            if at_its_limit.change_since(shorter.folder):
                 continue
-            Checkpoints(folder).take_over(earlier, is_whole)
-            for kind in ("tests", "counterexamples") if is_whole else ():
-                for path in finding_paths(earlier, kind):
-                    copy_file(path, folder.path / kind / path.name)
-            return earlier
+            Checkpoints(folder).copy_from(shorter.folder, from_its_end=shorter.is_solved)
+            if shorter.is_solved:
+                _copy_findings(shorter.folder, folder)
+            return shorter.folder
     return None
 
 
-def _forerunners(planned: PlannedRun, folder: RunFolder) -> Iterator[_Forerunner]:
+def _shorter_runs(planned: PlannedRun, folder: RunFolder) -> Iterator[_ShorterRun]:
+    """Yield the runs beside `folder` whose training is the beginning of the planned run's."""
     limit = planned.config.trainer.max_steps
     for path in folder.path.parent.glob(f"{glob.escape(run_label(planned.config))}-*"):
         with suppress(InputError):
-            identity = (earlier := RunFolder(path)).record()["identity"]
-            if differences(identity | {_LIMIT: limit}, planned.identity) or _LIMIT not in identity:
+            sibling = RunFolder(path)
+            identity = sibling.record()["identity"]
+            if _LIMIT not in identity or differences(identity | {_LIMIT: limit}, planned.identity):
                 continue
-            phases = result.phases if (result := earlier.finished_result()) else []
-            is_whole = bool(phases) and all(0 < (own.solved_at or 0) <= limit for own in phases)
-            if is_whole or (identity[_LIMIT] < limit and earlier.stable_path.exists()):
-                yield _Forerunner(earlier, is_whole, identity[_LIMIT])
+            is_solved = _is_solved_within(sibling, limit)
+            if is_solved or (identity[_LIMIT] < limit and sibling.stable_path.exists()):
+                yield _ShorterRun(sibling, is_solved, identity[_LIMIT])
+
+
+def _is_solved_within(folder: RunFolder, limit: int) -> bool:
+    result = folder.finished_result()
+    if result is None or not result.phases:
+        return False
+    return all(0 < (phase.solved_at or 0) <= limit for phase in result.phases)
+
+
+def _copy_findings(source: RunFolder, target: RunFolder) -> None:
+    """Copy the long tests and the counterexamples, which hold for the same weights."""
+    for subfolder in ("tests", "counterexamples"):
+        for path in finding_paths(source, subfolder):
+            copy_file(path, target.path / subfolder / path.name)

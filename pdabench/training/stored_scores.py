@@ -22,21 +22,21 @@ from pdabench.util.randomness import keeping_random_state
 
 # Rounding moves a loss by far less than the first. Dropout, half precision or a GPU's shorter
 # matrix products may move it by nearly the second.
-_EXACT, _ROUGH = 1e-3, 0.1
+_TIGHT_TOLERANCE, _LOOSE_TOLERANCE = 1e-3, 0.1
 
 
 def refuse_other_scores(
-    folder: RunFolder, data: TaskDataModule, given: Mapping[str, Any] | None = None
+    folder: RunFolder, data: TaskDataModule, overrides: Mapping[str, Any] | None = None
 ) -> None:
     """Refuse to score old weights under code that computes something else with them.
 
-    `data` is the run's own, and `given` may name the accelerator to use.
+    `data` is the run's own, and `overrides` may name the accelerator to use.
     """
     record = folder.record()
     is_same_code = record["source"] == SOURCE and not is_foreign(data.config.model)
     if is_same_code or data.is_redrawn:
         return
-    if change := other_scores(folder, data, (given or {}).get("trainer.accelerator", "auto")):
+    if change := other_scores(folder, data, (overrides or {}).get("trainer.accelerator", "auto")):
         if record["source"] == SOURCE:
             raise InputError(
                 f"{folder.path} is no longer the model that was trained: {change}. Its class may "
@@ -52,43 +52,55 @@ def refuse_other_scores(
 
 def other_scores(folder: RunFolder, data: TaskDataModule, accelerator: str) -> str:
     """Name a stored score that the run's weights no longer get, or return "" if there is none."""
-    own = {"trainer.callbacks": [], "trainer.logger": [], "trainer.accelerator": accelerator}
-    config = validate(settings_of(data.config) | own)
+    overrides = {"trainer.callbacks": [], "trainer.logger": [], "trainer.accelerator": accelerator}
+    config = validate(settings_of(data.config) | overrides)
     result, ranks = folder.finished_result(), Ranks(config, alone=True)
     used_a_gpu = ranks.on_gpu or (result is not None and "cuda" in result.timing["devices"])
     is_rough = used_a_gpu or config.model.eval_dropout or "mixed" in config.trainer.precision
-    tolerance = _ROUGH if is_rough else _EXACT
+    tolerance = _LOOSE_TOLERANCE if is_rough else _TIGHT_TOLERANCE
     with keeping_random_state(), warnings.catch_warnings(action="ignore"):
         with ranks.checking():
             module = module_of(data.spec, config)
         phases = Phases(data.variant(config), module, ranks, folder.path / "lightning")
-        for index, weights, stored in _stored(folder):
+        for index, weights, stored_scores in _scored_weights(folder):
             try:
                 load_weights(module.model, weights, "its checkpoint")
             except InputError as error:
                 return str(error)
-            split = next(iter(stored)).partition("/")[0]
+            split = next(iter(stored_scores)).partition("/")[0]
             score = phases.test if split == "test" else phases.validate
             for name, value in named_values(split, score(index, weights)).items():
                 # One prediction near a tie moves an accuracy by much more than it moves a loss.
                 slack = tolerance / 10 if name.endswith("loss") else 0.05
-                before = stored.get(name, value)
-                if not math.isclose(value, before, rel_tol=tolerance, abs_tol=slack):
-                    return f"its weights had a {name} of {before:.4g}, and now get {value:.4g}"
+                stored_value = stored_scores.get(name, value)
+                if not math.isclose(value, stored_value, rel_tol=tolerance, abs_tol=slack):
+                    return (
+                        f"its weights had a {name} of {stored_value:.4g}, and now get {value:.4g}"
+                    )
     return ""
 
 
-def _stored(folder: RunFolder) -> Iterator[tuple[int, Weights, dict[str, float]]]:
+def _scored_weights(folder: RunFolder) -> Iterator[tuple[int, Weights, dict[str, float]]]:
     """Yield each phase so far, with its best weights and the scores that they had."""
     checkpoints, result = Checkpoints(folder), folder.finished_result()
-    saved = None if result else checkpoints.load_progress()
-    progress = Progress(**saved) if saved else None
-    kept = result.kept_epochs if result else progress.kept_epochs() if progress else []
-    for epoch in kept:
-        scores = {n: v for n, v in epoch.logged.items() if n.startswith(("val/", "test_epoch/"))}
+    if result:
+        progress, kept_epochs = None, result.kept_epochs
+    elif saved := checkpoints.load_progress():
+        progress = Progress(**saved)
+        kept_epochs = progress.kept_epochs()
+    else:
+        return
+    for epoch in kept_epochs:
+        scores = {
+            name: value
+            for name, value in epoch.logged.items()
+            if name.startswith(("val/", "test_epoch/"))
+        }
         if progress and epoch.phase == progress.phase:
             yield epoch.phase, progress.best_weights, scores
         elif folder.phase_path(epoch.phase).exists():
             yield epoch.phase, checkpoints.load_phase(epoch.phase), scores
     if result and not result.phases[0].epochs:
-        yield 0, checkpoints.load_phase(0), {f"test/{n}": v for n, v in result.test.items()}
+        # A model that was scored without training has test scores alone.
+        scores = {f"test/{name}": value for name, value in result.test.items()}
+        yield 0, checkpoints.load_phase(0), scores

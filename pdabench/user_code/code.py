@@ -1,4 +1,7 @@
-"""The code of a user's class: its own file, and each local file that this imports."""
+"""The code of a user's class: its file, and each local file that this imports or reads.
+
+A class in a module that Python has already imported is refused if its files have since changed.
+"""
 
 import ast
 import hashlib
@@ -17,13 +20,21 @@ import psutil
 from pdabench.config.user_class import UserClass
 from pdabench.errors import InputError
 from pdabench.user_code.namespace import files_opened_by, find_local, namespace_of, search_in
-from pdabench.user_code.notebook import description_of
+from pdabench.user_code.notebook import Describe, description_of, nested_code
 from pdabench.user_code.source import LocalFiles, meaning_of
 from pdabench.util.text import open_bytes
+
+# A process's start is known only to about a second.
+_SLACK_SECONDS = 2
+
+_first_seen: dict[int, tuple[object, bytes]] = {}
+"""By the id of a module's spec, which a reload replaces: that spec, and the source at the time."""
 
 
 @dataclass(frozen=True)
 class Code:
+    """The sources of a user's class, from which its identity and a run's copies are made."""
+
     user_class: UserClass
     source: bytes
     """The file that defines the class, or for a class in `__main__` a description of it."""
@@ -42,64 +53,74 @@ class Code:
         parts = [f"{path}:{meaning_of(self.files[path])}" for path in sorted(self.files)]
         if self.user_class.source == "__main__" and not parts:
             return self.exact_identity
-        return self._named("\n".join([meaning_of(self.source), *parts]).encode())
+        return self._with_digest_of("\n".join([meaning_of(self.source), *parts]).encode())
 
     @property
     def exact_identity(self) -> str:
         """The class's name, with a digest of the very bytes of its own file."""
-        return self._named(self.source.replace(b"\r\n", b"\n"))
+        return self._with_digest_of(self.source.replace(b"\r\n", b"\n"))
 
-    def _named(self, content: bytes) -> str:
-        named = self.user_class
-        place = Path(named.source).name if named.is_file else named.source
-        return f"{place}:{named.name} {hashlib.sha256(content).hexdigest()[:32]}"
+    def _with_digest_of(self, content: bytes) -> str:
+        user_class = self.user_class
+        place = Path(user_class.source).name if user_class.is_file else user_class.source
+        return f"{place}:{user_class.name} {hashlib.sha256(content).hexdigest()[:32]}"
 
 
 def code_of(
-    user_class: UserClass, arguments: Mapping[str, object] | None = None, is_earlier: bool = False
+    user_class: UserClass,
+    arguments: Mapping[str, object] | None = None,
+    describe: Describe = description_of,
 ) -> Code:
     """Read a class's code. Import the class first, since its file may add to `sys.path`.
 
-    One of its `arguments` may be the name of a module that it imports. With `is_earlier`, a class
-    in `__main__` is described as in the runs of 0.2.0 and before.
+    Any of its `arguments` may be the name of a module that it imports. `describe` stands in for
+    the file of a class in `__main__`.
     """
     hints = [value for value in (arguments or {}).values() if isinstance(value, str)]
     if user_class.is_file:
-        path = Path(user_class.source)
-        namespace = namespace_of(path.parent)
-        local = LocalFiles(namespace.find_local, namespace.read, hints)
-        local.add_file(Path(path.name), path)
-        files = {place: namespace.read(file) for place, file in local.paths.items()}
-        opened = files_opened_by(user_class.source, path.parent).items()
-        further = {place: namespace.read(file) for place, file in opened if place not in files}
-        return Code(
-            user_class,
-            namespace.read(path),
-            files,
-            frozenset(local.other_modules),
-            further,
-            path.parent,
-        )
-    local = LocalFiles(find_local, _read, hints)
+        return _code_in_file(user_class, hints)
     if user_class.source == "__main__":
-        text, modules = description_of(user_class.name, is_earlier)
-        source = text.encode()
-    else:
-        origin, modules = module_file(user_class), frozenset([user_class.source])
-        source = _read(origin) if origin else b""
+        text, modules = describe(user_class.name)
+        return _code_in_modules(user_class, text.encode(), modules, hints)
+    origin = module_file(user_class)
+    source = _read(origin) if origin else b""
+    return _code_in_modules(user_class, source, frozenset([user_class.source]), hints)
+
+
+def _code_in_file(user_class: UserClass, hints: list[str]) -> Code:
+    """Read the code of `file.py:Class`, as the namespace of its folder has imported it."""
+    path = Path(user_class.source)
+    namespace = namespace_of(path.parent)
+    local = LocalFiles(namespace.find_local, namespace.read, hints)
+    local.add_file(Path(path.name), path)
+    files = {place: namespace.read(file) for place, file in local.paths.items()}
+    opened_files = {
+        place: namespace.read(file)
+        for place, file in files_opened_by(user_class.source, path.parent).items()
+        if place not in files
+    }
+    libraries = frozenset(local.other_modules)
+    return Code(user_class, namespace.read(path), files, libraries, opened_files, path.parent)
+
+
+def _code_in_modules(
+    user_class: UserClass, source: bytes, modules: frozenset[str], hints: list[str]
+) -> Code:
+    """Read the code of a class that Python's own imports have loaded, which uses `modules`."""
+    local = LocalFiles(find_local, _read, hints)
     for module in sorted(modules):
         local.add_module(module)
     files = {place: _read(file) for place, file in local.paths.items()}
     _refuse_if_edited(user_class, local.paths, files)
-    libraries = local.other_modules | {module.partition(".")[0] for module in modules}
-    further, folder = {}, None
-    if files and user_class.source != "__main__":
-        place, file = next(iter(local.paths.items()))
-        opened = files_opened_by(
-            user_class.source, folder := file.parents[place.count("/")]
-        ).items()
-        further = {place: _read(file) for place, file in opened}
-    return Code(user_class, source, files, frozenset(libraries), further, folder)
+    libraries = frozenset(local.other_modules | {module.partition(".")[0] for module in modules})
+    if not files or user_class.source == "__main__":
+        return Code(user_class, source, files, libraries)
+    top_place, top_file = next(iter(local.paths.items()))
+    folder = top_file.parents[top_place.count("/")]
+    opened_files = {
+        place: _read(file) for place, file in files_opened_by(user_class.source, folder).items()
+    }
+    return Code(user_class, source, files, libraries, opened_files, folder)
 
 
 def module_file(user_class: UserClass) -> Path | None:
@@ -124,10 +145,11 @@ def _read(path: Path) -> bytes:
 def _refuse_if_edited(
     user_class: UserClass, paths: Mapping[str, Path], files: Mapping[str, bytes]
 ) -> None:
+    """Refuse the class if any of its files no longer holds the code that Python has loaded."""
     for place, path in paths.items():
         name = place.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         module = sys.modules.get(name)
-        if module is not None and is_outdated(module, path, files[place]):
+        if module is not None and _is_outdated(module, path, files[place]):
             raise InputError(
                 f"{user_class.key}: {path} has changed since it was imported, so the code that "
                 "would run is not the code in it. Reload the module with importlib.reload and "
@@ -135,14 +157,13 @@ def _refuse_if_edited(
             )
 
 
-# A process's start is known only to about a second.
-_SLACK_SECONDS = 2
+def _is_outdated(module: ModuleType, path: Path, source: bytes) -> bool:
+    """Return whether an imported module runs other code than the `source` in its file.
 
-_first_seen: dict[int, tuple[object, bytes]] = {}
-"""By the id of a module's spec, which a reload replaces: that spec, and the source at the time."""
-
-
-def is_outdated(module: ModuleType, path: Path, source: bytes) -> bool:
+    The source is remembered from the first time that pdabench sees the module. That alone would
+    miss an edit between the user's import and then, as in a notebook. Python keeps no source, so
+    on that first sight the loaded bytecode and constants are compared with the file's.
+    """
     spec = module.__spec__
     if id(spec) in _first_seen:
         return _first_seen[id(spec)][1] != source
@@ -150,7 +171,7 @@ def is_outdated(module: ModuleType, path: Path, source: bytes) -> bool:
     # Other loaders rewrite the code, so that it would never equal its source's.
     if was_edited and type(getattr(spec, "loader", None)) is SourceFileLoader:
         try:
-            if _differs(module, ast.parse(source), str(module.__file__)):
+            if _differs_from_source(module, ast.parse(source), str(module.__file__)):
                 return True
         except SyntaxError:
             return True
@@ -158,30 +179,34 @@ def is_outdated(module: ModuleType, path: Path, source: bytes) -> bool:
     return False
 
 
-def _differs(module: ModuleType, tree: ast.Module, file: str) -> bool:
-    written = set(map(_behaviour, _nested(compile(tree, file, "exec", dont_inherit=True))))
-    loaded = (code for code in _codes_in(module, module.__name__) if code.co_filename == file)
-    return not written.issuperset(map(_behaviour, loaded)) or _literals_differ(module, tree.body)
+def _differs_from_source(module: ModuleType, tree: ast.Module, file: str) -> bool:
+    """Return whether a module has a function or a constant that its source would not give."""
+    written = set(
+        map(_bytecode_summary, nested_code(compile(tree, file, "exec", dont_inherit=True)))
+    )
+    loaded = (
+        code for code in _function_codes_in(module, module.__name__) if code.co_filename == file
+    )
+    return not written.issuperset(map(_bytecode_summary, loaded)) or _literals_differ(
+        module, tree.body
+    )
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _behaviour(code: CodeType) -> tuple[object, ...]:
-    constants = (_behaviour(c) if isinstance(c, CodeType) else (type(c), c) for c in code.co_consts)
+def _bytecode_summary(code: CodeType) -> tuple[object, ...]:
+    """Return what a code object does, without its line numbers."""
+    constants = (
+        _bytecode_summary(c) if isinstance(c, CodeType) else (type(c), c) for c in code.co_consts
+    )
     return code.co_qualname, code.co_code, code.co_names, *constants
 
 
-def _codes_in(scope: object, module: str) -> Iterator[CodeType]:
+def _function_codes_in(scope: object, module: str) -> Iterator[CodeType]:
+    """Yield the code of the functions in a module or a class, and in the classes it defines."""
     for name, value in vars(scope).items():
         if inspect.isfunction(value):
             yield inspect.unwrap(value).__code__
         elif inspect.isclass(value) and value.__module__ == module and value.__name__ == name:
-            yield from _codes_in(value, module)
+            yield from _function_codes_in(value, module)
 
 
 def _literals_differ(scope: object, body: list[ast.stmt]) -> bool:
@@ -199,15 +224,18 @@ def _literals_differ(scope: object, body: list[ast.stmt]) -> bool:
             return True
         if isinstance(node, ast.FunctionDef) and inspect.isfunction(loaded):
             defaults = inspect.unwrap(loaded).__defaults__ or ()
-            if not node.decorator_list and any(map(_is_other, node.args.defaults, defaults)):
+            if not node.decorator_list and any(
+                map(_is_another_literal, node.args.defaults, defaults)
+            ):
                 return True
         target = node.targets[0] if isinstance(node, ast.Assign) else None
         if isinstance(target, ast.Name) and (target.id.isupper() or inspect.isclass(scope)):
             constants[target.id] = node.value  # type: ignore[attr-defined]
-    return any(_is_other(node, vars(scope).get(name)) for name, node in constants.items())
+    return any(_is_another_literal(node, vars(scope).get(name)) for name, node in constants.items())
 
 
-def _is_other(node: ast.expr, value: object) -> bool:
+def _is_another_literal(node: ast.expr, value: object) -> bool:
+    """Return whether `node` is a number, a string or a tuple that differs from `value`."""
     with suppress(ValueError, TypeError):
         literal = ast.literal_eval(node)
         return isinstance(literal, int | float | str | tuple) and literal != value

@@ -1,6 +1,6 @@
-"""Imports the local modules of a user's file under names of their own.
+"""Imports the local modules of a user's file under private names, and notes the files they read.
 
-Python keeps one module for each name. So it would go on running a `cell.py` that has been edited,
+Python keeps one module for each name. So it would keep running a `cell.py` that has been edited,
 and would give two models, or a model and a run's copy of it, the same `cell`.
 """
 
@@ -28,6 +28,10 @@ _PREFIX = "_pdabench_user_"
 _numbers = count()
 _by_folder: dict[Path, "Namespace"] = {}
 _pins = 0
+"""How many `edits_ignored` contexts are open."""
+_opened: dict[str, set[Path]] = defaultdict(set)
+"""The files that each class has read, by the file or the module that defines the class."""
+_watched_sources: list[str] = []
 
 
 def find_local(name: str) -> ModuleSpec | None:
@@ -37,12 +41,14 @@ def find_local(name: str) -> ModuleSpec | None:
 
 
 def _usual_spec(name: str) -> ModuleSpec | None:
+    """Return the spec that Python's own import would use, or None."""
     with suppress(ImportError, ValueError):
         return importlib.util.find_spec(name)
     return None
 
 
 def _is_local(spec: ModuleSpec) -> bool:
+    """Return whether any file or folder of a module is the user's, and not an installer's."""
     places = [str(spec.origin)] if spec.has_location else spec.submodule_search_locations or ()
     return not all(_is_installed(Path(place)) for place in places)
 
@@ -74,7 +80,7 @@ def namespace_of(folder: Path) -> "Namespace":
 
 @contextmanager
 def edits_ignored() -> Iterator[None]:
-    """Meanwhile each file stays as it was first read, so that one run has one version of it."""
+    """In this context each file stays as it was first read, so that a run has one version of it."""
     global _pins
     for folder in list(_by_folder):
         namespace_of(folder)
@@ -93,12 +99,12 @@ class Namespace(MetaPathFinder, Loader):
         self.copied_from: Path | None = replaced.copied_from if replaced else None
         """For a run's copies, the folder of the originals. A copy wins over any other module."""
         # What the files themselves have put on `sys.path`, at its front and at its end.
-        self._first: list[str] = list(replaced._first) if replaced else []
-        self._last: list[str] = list(replaced._last) if replaced else []
+        self._prepended: list[str] = list(replaced._prepended) if replaced else []
+        self._appended: list[str] = list(replaced._appended) if replaced else []
         self._known_path = list(sys.path)
-        self._running = 0
+        self._import_depth = 0
         self._sources: dict[Path, bytes] = {}
-        self._found: dict[str, ModuleSpec | None] = {}
+        self._specs: dict[str, ModuleSpec | None] = {}
         self._named_files: dict[str, Path] = {}
         self._package = ModuleType(f"{_PREFIX}{next(_numbers)}")
         self._package.__path__ = []
@@ -119,7 +125,7 @@ class Namespace(MetaPathFinder, Loader):
 
     def is_outdated(self) -> bool:
         """Return whether a file that it read has changed, or a module that it missed is there."""
-        missed = (name for name, spec in self._found.items() if spec is None)
+        missed = (name for name, spec in self._specs.items() if spec is None)
         with suppress(OSError):
             edited = any(path.read_bytes() != source for path, source in self._sources.items())
             return edited or any(map(self._search, missed))
@@ -134,21 +140,23 @@ class Namespace(MetaPathFinder, Loader):
 
     def find_local(self, name: str) -> ModuleSpec | None:
         """Return the spec of a top-level module, or None if it is installed or missing."""
-        if self._running:
+        if self._import_depth:
             self._note_added_paths()
-        if name not in self._found:
-            self._found[name] = self._search(name)
-        return self._found[name]
+        if name not in self._specs:
+            self._specs[name] = self._search(name)
+        return self._specs[name]
 
     def _search(self, name: str) -> ModuleSpec | None:
+        """Look for a local top-level module where the user's file would find it as a script."""
         if name in _NEVER_LOCAL or name.startswith(_PREFIX):
             return None
-        first = [*([str(self.folder)] if self.copied_from else []), *self._first]
+        first = [*([str(self.folder)] if self.copied_from else []), *self._prepended]
         if (spec := PathFinder.find_spec(name, first)) and spec.has_location:
             return spec if _is_local(spec) else None
         if (usual := _usual_spec(name)) and not _is_local(usual):
             return None
-        others = [self.folder, *self._last, *filter(None, [self.copied_from]), *sys.path]
+        originals = [self.copied_from] if self.copied_from else []
+        others = [self.folder, *self._appended, *originals, *sys.path]
         return PathFinder.find_spec(name, [*first, *map(str, others)]) or usual
 
     # Python's import system calls these two.
@@ -156,24 +164,25 @@ class Namespace(MetaPathFinder, Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Return the spec of a module in this namespace's package, or None for any other."""
         package, _, name = fullname.partition(".")
         if package != self._package.__name__:
             return None
         if file := self._named_files.get(name):
             return importlib.util.spec_from_file_location(fullname, file, loader=self)
         inner = name.rpartition(".")[2]
-        found = PathFinder.find_spec(inner, path) if "." in name else self.find_local(name)
-        if found is None:
+        usual_spec = PathFinder.find_spec(inner, path) if "." in name else self.find_local(name)
+        if usual_spec is None:
             return None
-        folders = found.submodule_search_locations
-        if not found.has_location:
+        folders = usual_spec.submodule_search_locations
+        if not usual_spec.has_location:
             spec = ModuleSpec(fullname, None, is_package=True)
             spec.submodule_search_locations = list(folders or ())
             return spec
         return importlib.util.spec_from_file_location(
             fullname,
-            found.origin,
-            loader=self if isinstance(found.loader, SourceFileLoader) else None,
+            usual_spec.origin,
+            loader=self if isinstance(usual_spec.loader, SourceFileLoader) else None,
             submodule_search_locations=folders and list(folders),
         )
 
@@ -181,23 +190,24 @@ class Namespace(MetaPathFinder, Loader):
         """Run the module from its source, since cached bytecode beside it could hold anything."""
         path = str(module.__file__)
         vars(module)["__builtins__"] = self._builtins
-        note_opened(path)
-        if not self._running:
+        _note_opened(path)
+        if not self._import_depth:
             self._known_path = list(sys.path)
-        self._running += 1
-        writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        self._import_depth += 1
+        dont_write_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             exec(compile(self.read(Path(path)), path, "exec", dont_inherit=True), vars(module))
         finally:
             self._note_added_paths()
-            self._running -= 1
-            sys.dont_write_bytecode = writes_none
+            self._import_depth -= 1
+            sys.dont_write_bytecode = dont_write_bytecode
 
     def _note_added_paths(self) -> None:
+        """Remember what the user's code has just added to `sys.path`, and at which end."""
         for entry in Counter(sys.path) - Counter(self._known_path):
             is_first = sys.path[-1] != entry and sys.path.index(entry) < len(self._known_path) / 2
-            (self._first if is_first else self._last).append(str(Path(entry).absolute()))
-            self._found = {name: spec for name, spec in self._found.items() if spec}
+            (self._prepended if is_first else self._appended).append(str(Path(entry).absolute()))
+            self._specs = {name: spec for name, spec in self._specs.items() if spec}
         self._known_path = list(sys.path)
 
     # The user's modules have these two in place of Python's own.
@@ -210,6 +220,7 @@ class Namespace(MetaPathFinder, Loader):
         fromlist: Sequence[str] = (),
         level: int = 0,
     ) -> ModuleType:
+        """Do what `__import__` does, but take local modules from this namespace."""
         top = name.partition(".")[0]
         if level or self.find_local(top) is None:
             module = builtins.__import__(name, globals, locals, fromlist, level)
@@ -218,35 +229,31 @@ class Namespace(MetaPathFinder, Loader):
         return module if fromlist else sys.modules[f"{self._package.__name__}.{top}"]
 
     def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        """Do what `importlib.import_module` does, but take local modules from this namespace."""
         name = importlib.util.resolve_name(name, package)
         is_local = self.find_local(name.partition(".")[0]) is not None
         return importlib.import_module(f"{self._package.__name__}.{name}" if is_local else name)
 
 
-_opened: dict[str, set[Path]] = defaultdict(set)
-"""By the file or the module that defines a class."""
-_running: list[str] = []
-
-
 @contextmanager
 def noting_opened_files(*sources: str) -> Iterator[None]:
-    """Meanwhile, a file that is read counts as read by the classes in these files or modules."""
-    _listen()
-    depth = len(_running)
-    _running.extend(sources)
+    """In this context, a file that is read counts as read by the classes in these `sources`."""
+    _watch_opened_files()
+    depth = len(_watched_sources)
+    _watched_sources.extend(sources)
     try:
         yield
     finally:
-        del _running[depth:]
+        del _watched_sources[depth:]
 
 
-def note_opened(path: str | Path) -> None:
-    for source in _running:
+def _note_opened(path: str | Path) -> None:
+    for source in _watched_sources:
         _opened[source].add(Path(os.path.abspath(path)))
 
 
 def files_opened_by(source: str, folder: Path) -> dict[str, Path]:
-    """Return the files that it has read within its own folder, by their paths from there."""
+    """Return the files in `folder` that the classes of `source` have read, by relative path."""
     inside = (path for path in sorted(_opened[source]) if path.is_relative_to(folder))
     places = {path.relative_to(folder): path for path in inside if path.is_file()}
     return {
@@ -258,15 +265,17 @@ def files_opened_by(source: str, folder: Path) -> dict[str, Path]:
 
 
 @cache
-def _listen() -> None:
+def _watch_opened_files() -> None:
+    """Install the audit hook, once, since it can never be removed."""
     sys.addaudithook(_on_event)
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and _running:
+    """Note each file other than code that is opened for reading."""
+    if event == "open" and _watched_sources:
         path, _, flags = arguments
         if isinstance(path, int) or flags & (os.O_WRONLY | os.O_RDWR):
             return
         # Python also opens code to show a warning. What a class imports is noted as it is run.
         if not (path := os.fsdecode(path)).endswith((".py", ".pyc")):
-            note_opened(path)
+            _note_opened(path)

@@ -1,7 +1,8 @@
-"""Describes a class in `__main__`. A notebook has no file, and most edits of a script spare it.
+"""Describes a class in `__main__`, so that a run's identity can name it.
 
-The description has the source of the class's functions, and of all in `__main__` that they use,
-with the values of the variables that they read.
+A notebook has no file, and most edits of a script do not touch the class. So the description has
+the source of the class's functions, and of all in `__main__` that they use, with the values of the
+variables that they read.
 """
 
 import ast
@@ -10,16 +11,12 @@ import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial, partialmethod
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-import cloudpickle
-
-from pdabench.errors import InputError
-from pdabench.runs.migrations.bytecode import earlier_description_of
 from pdabench.user_code.namespace import find_local
 from pdabench.user_code.source import meaning_of
 
@@ -42,13 +39,21 @@ _BOOKKEEPING = frozenset(
 
 
 class Description(NamedTuple):
+    """What stands for the source file of a class in `__main__`."""
+
     text: str
     """It changes with any edit to the class, but for comments, docstrings and layout."""
     modules: frozenset[str]
     """The modules that the class uses."""
 
 
+Describe = Callable[[str], Description]
+"""A function that describes the class with this name in `__main__`."""
+
+
 class _Describer:
+    """Turns Python objects into plain values, and collects the modules that they come from."""
+
     def __init__(self) -> None:
         self.modules: set[str] = set()
         self._seen: dict[int, object] = {}
@@ -70,6 +75,7 @@ class _Describer:
         return [self.describe(type(value)), self._contents(value)]
 
     def _contents(self, value: Any) -> object:
+        """Describe what an instance holds, by its type."""
         match value:
             case Mapping():
                 return [self.describe(pair) for pair in map(list, value.items())]
@@ -100,14 +106,24 @@ class _Describer:
             return self.describe(vars(value))
         return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
 
-    def _class(self, kind: type) -> object:
-        if kind.__module__ != "__main__":
-            self.modules.add(kind.__module__)
-            return kind.__qualname__
-        members = {name: v for name, v in vars(kind).items() if name not in _BOOKKEEPING}
-        return [kind.__qualname__, self.describe(kind.__bases__), self.describe(members)]
+    def _class(self, described_class: type) -> object:
+        """Describe a class of `__main__` by its bases and members, and any other by its name."""
+        if described_class.__module__ != "__main__":
+            self.modules.add(described_class.__module__)
+            return described_class.__qualname__
+        members = {
+            name: member
+            for name, member in vars(described_class).items()
+            if name not in _BOOKKEEPING
+        }
+        return [
+            described_class.__qualname__,
+            self.describe(described_class.__bases__),
+            self.describe(members),
+        ]
 
     def _function(self, function: FunctionType) -> object:
+        """Describe a function of `__main__` by its source and its inputs, and any other by name."""
         enclosed = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # The cell is empty.
@@ -127,11 +143,16 @@ class _Describer:
         return [source, self.describe([defaults, enclosed, variables])]
 
     def _variables_read_by(self, function: FunctionType) -> dict[str, object]:
-        codes = list(_nested(function.__code__))
-        instructions = [each for code in codes for each in dis.get_instructions(code)]
+        """Return the global variables that a function reads, and note the modules that it uses."""
+        codes = list(nested_code(function.__code__))
+        instructions = [instruction for code in codes for instruction in dis.get_instructions(code)]
 
         def names(*operations: str) -> set[str]:
-            return {each.argval for each in instructions if each.opname in operations}
+            return {
+                instruction.argval
+                for instruction in instructions
+                if instruction.opname in operations
+            }
 
         read, scope = names("LOAD_GLOBAL", "LOAD_NAME"), function.__globals__
         packages = {scope[name].__name__ for name in read if inspect.ismodule(scope.get(name))}
@@ -142,10 +163,9 @@ class _Describer:
             f"{package}.{name}" for package in packages for name in attributes
         }
         # A variable that the function assigns, such as a counter, is its state and not a setting.
-        settings = (read - names("STORE_GLOBAL")) & scope.keys()
-        return dict(
-            sorted(dict(_parts_read(instructions, {n: scope[n] for n in settings})).items())
-        )
+        settings = {name: scope[name] for name in read - names("STORE_GLOBAL") if name in scope}
+        parts = dict(_parts_read(instructions, settings))
+        return {name: parts[name] for name in sorted(parts)}
 
 
 def _parts_read(
@@ -175,11 +195,12 @@ def _parts_read(
             yield name, value
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of all functions and classes that are defined within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 @cache
@@ -204,7 +225,7 @@ def _words_of(function: FunctionType) -> list[object]:
     Any other edit of it shows only in what the class computes.
     """
     words: list[object] = []
-    for code in _nested(function.__code__):
+    for code in nested_code(function.__code__):
         constants = [c for c in code.co_consts if isinstance(c, int | float | str | tuple)]
         words += [
             code.co_names,
@@ -213,57 +234,34 @@ def _words_of(function: FunctionType) -> list[object]:
     return words
 
 
-class SentClass(NamedTuple):
-    """A class in `__main__` on its way to another process, with what tells it from other ones."""
-
-    pickled: bytes
-    description: Description
-    earlier_description: Description
-
-    @classmethod
-    def of(cls, name: str) -> "SentClass":
-        try:
-            pickled = cloudpickle.dumps(getattr(sys.modules["__main__"], name.split(".")[0]))
-        except Exception as error:
-            raise InputError(
-                f"{name} cannot be sent to a worker ({type(error).__name__}: {error}). "
-                "Move it into a file, and name it as file.py:Class."
-            ) from None
-        return cls(pickled, description_of(name), description_of(name, is_earlier=True))
-
-    def install(self, name: str) -> None:
-        """Put the class into this process's `__main__`, where a config expects it."""
-        setattr(sys.modules["__main__"], name.split(".")[0], cloudpickle.loads(self.pickled))
-        _received[name] = self
-
-
-_received: dict[str, SentClass] = {}
+RECEIVED_DESCRIPTIONS: dict[str, Description] = {}
+"""The descriptions of the classes that another process has sent, by name."""
 _described: list[dict[str, Description]] = []
+"""For each open `describing_once`, the descriptions so far. Nested contexts share them."""
 _before_training: dict[str, Description] = {}
 """For the text that described a class after it had trained, its description before."""
 
 
 @contextmanager
 def describing_once() -> Iterator[None]:
-    """Meanwhile a class keeps its first description, even if it fills a cache or a global list.
+    """In this context a class keeps its first description, even if it fills a cache or a list.
 
-    What it has done to those by the end does not count as an edit afterwards, either.
+    What it has done to such variables by the end does not count as an edit afterwards, either.
     """
     _described.append(_described[-1] if _described else {})
     try:
         yield
     finally:
         first_descriptions = _described.pop()
-        for name, first in first_descriptions.items() if not _described else ():
-            _before_training[_describe(name).text] = first
+        if not _described:
+            for name, first in first_descriptions.items():
+                _before_training[_describe(name).text] = first
 
 
-def description_of(name: str, is_earlier: bool = False) -> Description:
-    """Describe a class in `__main__`. With `is_earlier`, do so as pdabench 0.2.0 did."""
-    if sent := _received.get(name):
-        return sent.earlier_description if is_earlier else sent.description
-    if is_earlier:
-        return Description(*earlier_description_of(name))
+def description_of(name: str) -> Description:
+    """Describe the class with this name in `__main__`, as it was before it trained."""
+    if name in RECEIVED_DESCRIPTIONS:
+        return RECEIVED_DESCRIPTIONS[name]
     known = _described[-1] if _described else {}
     if name not in known:
         now = _describe(name)
@@ -272,6 +270,7 @@ def description_of(name: str, is_earlier: bool = False) -> Description:
 
 
 def _describe(name: str) -> Description:
+    """Describe a class as it is at this moment."""
     describer = _Describer()
     text = repr(describer.describe(vars(sys.modules["__main__"]).get(name.split(".")[0])))
     return Description(text, frozenset(describer.modules))

@@ -1,6 +1,7 @@
-"""Follows the imports in a user's files, and so finds all the local code that a class may run.
+"""Reads a user's source without running it: a digest of its meaning, and the files it imports.
 
-It reads the source and does not watch the imports happen, since many are made only inside a method.
+Imports are read from the source, and not watched as they happen, since many are made only inside
+a method.
 """
 
 import ast
@@ -22,12 +23,12 @@ def meaning_of(source: bytes) -> str:
         return hashlib.sha256(source).hexdigest()
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = [line for line in node.body if not _is_text_alone(line)]
+            node.body = [statement for statement in node.body if not _is_docstring(statement)]
     return hashlib.sha256(ast.unparse(tree).encode(errors="backslashreplace")).hexdigest()
 
 
-def _is_text_alone(line: ast.stmt) -> bool:
-    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 # Where a file calls one of these, any text in it may be the name of a module.
@@ -63,26 +64,28 @@ class LocalFiles:
         self.paths[place.as_posix()] = path
         if path.suffix != ".py":
             return
-        found, package = _imports_in(self._read(path)), place.parent.parts
-        for name in found.modules:
+        imports, package = _imports_in(self._read(path)), place.parent.parts
+        for name in imports.modules:
             self.add_module(_absolute(name, package))
-            self.other_modules |= set() if name[0] == "." else {name.partition(".")[0]}
-        if found.imports_by_name:
-            for text in [*found.texts, *self._hints]:
+            if not name.startswith("."):
+                self.other_modules.add(name.partition(".")[0])
+        if imports.imports_by_name:
+            for text in [*imports.texts, *self._hints]:
                 self._add_what_may_be_named(text, place, path)
-            for beginning in found.beginnings:
+            for beginning in imports.beginnings:
                 self._add_modules_beginning(beginning, place, path)
 
     def add_module(self, name: str) -> ModuleSpec | None:
         """Add a module, if it is local, with the packages above it. Return its spec."""
         spec, place = None, Path()
-        for depth, part in enumerate(name.split(".")):
-            if not part.isidentifier() or (
-                depth and not (spec and spec.submodule_search_locations)
-            ):
+        for part in name.split("."):
+            if not part.isidentifier():
                 return None
-            folders = list(spec.submodule_search_locations or ()) if spec else None
-            if (spec := PathFinder.find_spec(part, folders) if depth else self._find(part)) is None:
+            if spec is None:
+                spec = self._find(part)
+            else:
+                spec = PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+            if spec is None:
                 return None
             place /= part
             if spec.has_location:
@@ -91,6 +94,7 @@ class LocalFiles:
         return spec
 
     def _add_what_may_be_named(self, text: str, place: Path, path: Path) -> None:
+        """Add the module or the files that a string in the file at `path` may name."""
         if not text.endswith(".py"):
             name = text.partition(":")[0]
             self.add_module(_absolute(name, place.parent.parts))
@@ -102,30 +106,41 @@ class LocalFiles:
     def _add_modules_beginning(self, beginning: str, place: Path, path: Path) -> None:
         """Add each module that a name such as f"cells.{kind}" may stand for."""
         package, _, start = _absolute(beginning, place.parent.parts).rpartition(".")
-        spec = self.add_module(package) if package else None
-        folders = spec.submodule_search_locations if spec else [] if package else [str(path.parent)]
-        for module in iter_modules(list(folders or ())) if package or start else ():
+        if package:
+            spec = self.add_module(package)
+            folders = list(spec.submodule_search_locations or ()) if spec else []
+        elif start:
+            folders = [str(path.parent)]
+        else:
+            return
+        for module in iter_modules(folders):
             if module.name.startswith(start):
                 self.add_module(f"{package}.{module.name}".lstrip("."))
 
 
 def _absolute(name: str, package: tuple[str, ...]) -> str:
+    """Resolve a module's name, which may be relative to `package`."""
     if not (level := len(name) - len(name.lstrip("."))):
         return name
     return ".".join([*package[: max(0, len(package) - level + 1)], name[level:]])
 
 
 class _Imports(NamedTuple):
+    """What one file imports, or may import."""
+
     modules: list[str]
     """As they are written, so a relative one begins with dots."""
     imports_by_name: bool
+    """Whether the file calls a function that imports a module by a name in a string."""
     texts: list[str]
+    """The file's string constants."""
     beginnings: list[str]
     """The fixed first part of each text that is put together as the code runs."""
 
 
 @cache
 def _imports_in(source: bytes) -> _Imports:
+    """Return the imports in a file. One that does not parse has none."""
     try:
         nodes = list(_nodes_that_run(ast.parse(source)))
     except (SyntaxError, ValueError):
@@ -142,7 +157,8 @@ def _imports_in(source: bytes) -> _Imports:
                 modules += [f".{item.value!s}" for item in items if isinstance(item, ast.Constant)]
             case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
                 imports_by_name |= name in _IMPORT_BY_NAME
-                beginnings += ["."] if name in ("iter_modules", "walk_packages") else []
+                if name in ("iter_modules", "walk_packages"):
+                    beginnings.append(".")
             case ast.Constant(str(text)) if 0 < len(text) < 200:
                 texts.append(text)
             case ast.JoinedStr([ast.Constant(str(text)), *_]) | ast.BinOp(ast.Constant(str(text))):

@@ -81,12 +81,31 @@ def test_a_stopped_run_of_each_task_ends_as_the_finished_one(cli, cases, tmp_pat
     result = json.loads((tmp_path / "unfinished/result.json").read_text())
     assert result["test"] == pytest.approx(expected["test"], rel=1e-3, abs=1e-3)
     for phase in range(len(expected["phases"])):
-        ours, theirs = (weights(name, phase) for name in ("unfinished", "finished"))
-        for name in (name for name in theirs if name.endswith("qkv.bias")):
+        resumed_weights, finished_weights = (
+            weights(name, phase) for name in ("unfinished", "finished")
+        )
+        for name in (name for name in finished_weights if name.endswith("qkv.bias")):
             # A key's bias changes no output. Adam moves it by this processor's rounding errors.
-            for own in (ours, theirs):
-                own[name].view(3, -1)[1] = 0
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+            for state in (resumed_weights, finished_weights):
+                state[name].view(3, -1)[1] = 0
+        torch.testing.assert_close(resumed_weights, finished_weights, rtol=0, atol=1e-4)
+
+
+OLD_DELTANET = {"convolution": 1, "biases": True, "steepness": 2}
+
+
+def format_1_folder(config):
+    """Return the name that format 1 gave to a config's run.
+
+    It did not state DeltaNet's old defaults, and its runs are found by their migrated identity.
+    """
+    identity = identify(config)
+    if config.model.backbone == "deltanet":
+        arguments = dict(identity.pop("model.arguments"))
+        assert {name: arguments.pop(name) for name in OLD_DELTANET} == OLD_DELTANET
+        if arguments:
+            identity["model.arguments"] = arguments
+    return default_run_name(config, identity)
 
 
 @pytest.mark.parametrize("name", SHIPPED["configs"])
@@ -95,11 +114,7 @@ def test_a_shipped_config_keeps_its_folder_and_its_splits(cases, name):
     text = {"data.path": "cases/files/text.txt"} if name.startswith("text") else {}
     config = resolve(read_settings(f"configs/{name}") | text)
     expected = dict(SHIPPED["configs"][name])
-    folder, identity = expected.pop("folder"), identify(config)
-    if config.model.backbone == "deltanet":
-        # Format 1 did not state these, and its runs are found by their migrated identity.
-        assert identity.pop("model.arguments") == {"convolution": 1, "biases": True, "steepness": 2}
-    assert folder == default_run_name(config, identity)
+    assert expected.pop("folder") == format_1_folder(config)
     # These two take a minute to draw. Their quick twins run the same generators.
     if name not in ("programs_lstm.yaml", "parse.yaml"):
         record = data_module_of(config).record
@@ -112,9 +127,18 @@ def test_a_shipped_config_keeps_its_folder_and_its_splits(cases, name):
 def test_a_shipped_sweep_keeps_its_folders(tmp_path, name):
     sweep = read_sweep(f"sweeps/{name}")
     trials = plan_trials(sweep.overridden(sweep.points(1), {}), tmp_path)
-    folders = digest([trial.folder.path.name for trial in trials])[:16]
-    assert SHIPPED["sweeps"][name]["trials"] == len(trials)
-    assert SHIPPED["sweeps"][name]["folders"] == folders or name == "deltanet.yaml"
+    folders = [format_1_folder(trial.config) for trial in trials]
+    assert SHIPPED["sweeps"][name] == {"trials": len(trials), "folders": digest(folders)[:16]}
+    for trial in trials:
+        assert trial.folder.path.name == default_run_name(trial.config, identify(trial.config))
+
+
+def test_a_removed_key_is_dropped_only_from_the_config_of_a_stored_run():
+    stored = next((ROOT / "tests/stored/5dcd0bc/compared/runs").glob("*/config.yaml"))
+    assert "reader_version" in stored.read_text()
+    assert "data.reader_version" not in read_settings(str(stored))
+    with pytest.raises(InputError, match=r"data\.reader_version: unknown key"):
+        resolve(read_settings(shutil.copy(stored, "copy.yaml")))
 
 
 def test_generated_data_is_known_again_and_read(cli, tmp_path):
@@ -135,17 +159,20 @@ MISREAD = sorted([*ROOT.glob("tests/stored/format-1/misread/*"), *OLD.glob("misr
 
 def upgraded(settings):
     """The steps of CHANGELOG.md, by which a command of 0.1.0 makes the same run."""
-    earlier = {"convolution": 1, "biases": True, "steepness": 2}
-    own = {"model.arguments": earlier} if settings.get("model.backbone") == "deltanet" else {}
+    arguments = (
+        {"model.arguments": OLD_DELTANET} if settings.get("model.backbone") == "deltanet" else {}
+    )
     batching = settings.get("data.batching", "by_length")
-    return own | {"data.batching": batching, "model.decay_biases": True}
+    return arguments | {"data.batching": batching, "model.decay_biases": True}
 
 
 DRAWN_OTHERWISE = ("mlstm", "slstm")
 
 
 def named(state):
-    return [name for name, own in COMMANDS.items() if (OLD / state / own["folder"]).exists()]
+    return [
+        name for name, command in COMMANDS.items() if (OLD / state / command["folder"]).exists()
+    ]
 
 
 @pytest.fixture
@@ -233,9 +260,9 @@ def test_a_run_on_misread_files_opens_but_is_neither_scored_nor_resumed(cli, cas
     assert "compares 1 run" in cli("report", folder, "--out", "page.html").out
     assert "was misread" in Path("page.html").read_text()
     if run.config["task"] == "oracle":
-        theirs = weights(folder, len(run.result["phases"]) - 1)
-        ours = run.backbone(phase=len(run.result["phases"]) - 1).state_dict()
-        assert all(torch.equal(theirs[f"network.backbone.{name}"], ours[name]) for name in ours)
+        saved = weights(folder, len(run.result["phases"]) - 1)
+        loaded = run.backbone(phase=len(run.result["phases"]) - 1).state_dict()
+        assert all(torch.equal(saved[f"network.backbone.{name}"], loaded[name]) for name in loaded)
 
     tested = cli("test", folder)
     assert tested.status == 2 and "was misread" in tested.err

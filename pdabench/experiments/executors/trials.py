@@ -11,9 +11,9 @@ from pdabench.config.keys import Settings
 from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.errors import InputError
-from pdabench.runs.copies import named_classes
+from pdabench.runs.copies import SentClass, named_classes
 from pdabench.runs.folder import RunFolder
-from pdabench.user_code.notebook import SentClass, describing_once
+from pdabench.user_code.notebook import describing_once
 from pdabench.util.provenance import current_command
 from pdabench.util.start_up import heavy_imports
 

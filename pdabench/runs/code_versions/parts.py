@@ -74,6 +74,7 @@ def parts_of_backbone(backbone: str) -> list[str]:
 
 
 def is_built_in(task: Task) -> bool:
+    """Return whether a task is defined inside pdabench."""
     return type(task).__module__.startswith("pdabench.")
 
 
@@ -103,6 +104,7 @@ def is_among(path: str, places: Iterable[str]) -> bool:
 
 
 def _is_shared(path: str) -> bool:
+    """Return whether a file belongs to `training` because no other part or table claims it."""
     kernels = (_KERNELS + name for name in _KERNEL_OF_OPERATION.values())
     elsewhere = chain(NO_EFFECT_ON_RESULTS, *FILES_OF.values(), kernels)
     return not (is_among(path, elsewhere) or _is_of_a_backbone_or_task(path))

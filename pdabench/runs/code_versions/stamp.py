@@ -20,7 +20,7 @@ Versions = dict[str, str]
 
 STAMP_PATH = sources.PACKAGE / "stamp.json"
 FIRST_VERSION = "1"
-"""What pdabench 0.2.0 computed. A result that names no version for a part has this one."""
+"""The version of a part that a stored result does not name."""
 
 
 def versions_of(parts: Iterable[str]) -> Versions:
@@ -29,7 +29,7 @@ def versions_of(parts: Iterable[str]) -> Versions:
 
 
 def change_since(stored: Mapping[str, str], parts: Iterable[str]) -> str:
-    """Say which of these parts were other code when a result was stored, or return ""."""
+    """Say which of these parts have changed since they had the `stored` versions, or return ""."""
     known = [part for part in parts if part in digests()]
     before, today = versions_in(stored, known), versions_of(known)
     changed = [part for part in known if before[part] != today[part]]
@@ -37,7 +37,10 @@ def change_since(stored: Mapping[str, str], parts: Iterable[str]) -> str:
 
 
 def versions_in(stored: Mapping[str, str], parts: Iterable[str]) -> Versions:
-    """Return a stored result's versions of these parts, also if it was made before `make stamp`."""
+    """Return a stored result's versions of these parts.
+
+    A result that was made before `make stamp` has digests, which now stand for their versions.
+    """
     return {part: _stamped(part, stored.get(part, FIRST_VERSION)) for part in parts}
 
 
@@ -46,27 +49,26 @@ def refuse_if_edited(parts: Iterable[str]) -> None:
 
     Some modules would be imported from the new files and some not, so no version would be true.
     """
-    if (on_disk := sources.read_sources()) != sources.IMPORTED:
-        edited = [part for part in parts if digests(on_disk).get(part) != digests()[part]]
-        if edited:
-            raise InputError(
-                f"pdabench's code has been edited since it was imported, in {_in_words(edited)}. "
-                "Restart Python, or give the command again."
-            )
-
-
-def digests(files: sources.Sources | None = None) -> dict[str, str]:
-    """Return the digest of each part in these files, or else in the code that is running."""
-    return _running_digests() if files is None else _cached_digests(files)
+    on_disk = sources.read_sources()
+    if on_disk == sources.IMPORTED:
+        return
+    digests_on_disk = _cached_digests(on_disk)
+    edited = [part for part in parts if digests_on_disk.get(part) != digests()[part]]
+    if edited:
+        raise InputError(
+            f"pdabench's code has been edited since it was imported, in {_in_words(edited)}. "
+            "Restart Python, or give the command again."
+        )
 
 
 @cache
-def _running_digests() -> dict[str, str]:
+def digests() -> dict[str, str]:
+    """Return the digest of each part of the code that is running."""
     return _cached_digests(sources.IMPORTED)
 
 
 def _cached_digests(files: sources.Sources) -> dict[str, str]:
-    """Parsing the package takes a second, so that is done once for each state of its files."""
+    """Return each part's digest from a cache on disk, since parsing the package takes a second."""
     path = cache_folder() / "digests" / f"{sources.SOURCE}-{sources.bytes_digest(files)}.json"
     with suppress(OSError, ValueError):
         return json.loads(path.read_bytes())
@@ -77,6 +79,7 @@ def _cached_digests(files: sources.Sources) -> dict[str, str]:
 
 
 def _stamped(part: str, digest: str) -> str:
+    """Return the version that the stamp gives to this digest, or else the digest itself."""
     entry = stamp().get(part, {})
     return entry["version"] if entry.get("digest") == digest else digest
 

@@ -29,6 +29,7 @@ def text_of(path: str, content: bytes) -> str:
 
 @cache
 def parsed(content: bytes) -> ast.Module:
+    """Return a file's syntax tree, which is empty if the file does not parse."""
     try:
         return ast.parse(content)
     except SyntaxError:
@@ -78,9 +79,9 @@ def statements_behind(
             if (path, number) in used or (names and name not in {*names, WHOLE_FILE}):
                 continue
             used[path, number] = statement
-            for other in _used_by(statement, path, sources):
-                if other.path == path or is_followed(other.path):
-                    pending.append(other)
+            for dependency in _used_by(statement, path, sources):
+                if dependency.path == path or is_followed(dependency.path):
+                    pending.append(dependency)
     return [used[place] for place in sorted(used)]
 
 
@@ -99,6 +100,7 @@ def _statements_in(content: bytes) -> list[ast.stmt]:
 
 @cache
 def _names_bound_by(statement: ast.stmt) -> set[str]:
+    """Return the top-level names that a statement defines or imports."""
     match statement:
         case ast.ClassDef(name) | ast.FunctionDef(name):
             return {name}
@@ -111,6 +113,7 @@ def _names_bound_by(statement: ast.stmt) -> set[str]:
 
 
 def _used_by(statement: ast.stmt, path: str, sources: Sources) -> Iterator[Definition]:
+    """Yield the definitions that a statement in the file at `path` names or imports."""
     for node in ast.walk(statement):
         match node:
             case ast.Name(name):

@@ -1,4 +1,4 @@
-"""Describes a class in `__main__` by its bytecode, which is how stored runs of 0.2.0 name it.
+"""Describes a class in `__main__` by its bytecode, as the runs of formats 1 and 2 name it.
 
 It serves only to find those runs. It misses many edits, so their scores are then checked as well.
 """
@@ -7,6 +7,16 @@ import dis
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
+
+from pdabench.config.keys import Settings
+from pdabench.config.user_class import UserClass
+from pdabench.runs.migrations import Naming
+from pdabench.runs.result import Record
+from pdabench.user_code.code import code_of
+from pdabench.user_code.notebook import Description, description_of
+
+RECEIVED_BYTECODE: dict[str, Description] = {}
+"""The descriptions of the classes that another process has sent, by name."""
 
 
 class _Definition:
@@ -19,6 +29,7 @@ class _Definition:
         self.text = repr(list(self._parts(self._scope.get(name.split(".")[0]))))
 
     def _parts(self, value: object) -> Iterator[object]:
+        """Yield the plain values that stand for `value`, and note the modules that it is from."""
         if isinstance(value, bool | int | float | str | None):
             yield value
         elif isinstance(value, tuple):
@@ -39,6 +50,7 @@ class _Definition:
                 yield from self._parts((value.__bases__, tuple(members)))
 
     def _used_by(self, code: CodeType) -> tuple[object, ...]:
+        """Return the constants and functions in `__main__` that the code names."""
         named = [(name, self._scope.get(name)) for name in code.co_names]
         self.modules |= {i.argval for i in dis.get_instructions(code) if i.opname == "IMPORT_NAME"}
         for _, value in named:
@@ -48,7 +60,17 @@ class _Definition:
         return tuple(value for name, value in named if name.isupper() or callable(value))
 
 
-def earlier_description_of(name: str) -> tuple[str, frozenset[str]]:
-    """Return a text for the class's code, and the modules that it uses."""
+def bytecode_description_of(name: str) -> Description:
+    """Describe a class in `__main__` as releases up to 0.2.0 did."""
+    if name in RECEIVED_BYTECODE:
+        return RECEIVED_BYTECODE[name]
     definition = _Definition(name)
-    return definition.text, frozenset(definition.modules)
+    return Description(definition.text, frozenset(definition.modules))
+
+
+def is_recorded_backbone(user_class: UserClass, arguments: Settings, record: Record) -> bool:
+    """Return whether a class, as it is now, is the one that a run of any format recorded."""
+    describe = description_of if record["naming"] == Naming.SOURCE else bytecode_description_of
+    code = code_of(user_class, arguments, describe)
+    recorded = record["identity"]["model.backbone"]
+    return code.identity in recorded or code.exact_identity in recorded
