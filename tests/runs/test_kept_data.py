@@ -36,9 +36,9 @@ def assert_scores_again(run):
         assert again[key] == run.result[key]
 
 
-@pytest.mark.parametrize("kind", ON_FILES)
-def test_a_run_is_scored_after_its_files_are_gone(kind):
-    run = pdabench.fit(ON_FILES[kind], ONE_EPOCH, {"parse.samples": 2} if kind == "trees" else {})
+@pytest.mark.parametrize("case", ON_FILES)
+def test_a_run_is_scored_after_its_files_are_gone(case):
+    run = pdabench.fit(ON_FILES[case], ONE_EPOCH, {"parse.samples": 2} if case == "trees" else {})
     shutil.rmtree("cases")
     assert_scores_again(run)
 

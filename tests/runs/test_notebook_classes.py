@@ -98,11 +98,11 @@ def test_each_kind_of_edit_changes_the_description(run_cell, edit):
 
 @pytest.mark.parametrize("edit", [{"operator": "+"}, {"variable": 0.5}], ids=str)
 def test_a_run_is_reused_until_an_edit(run_cell, edit):
-    def fit(kind):
+    def fit(mixer_class):
         small = {"model.phases": ["oracle"], "trainer.max_epochs": 1, "model.hidden_size": 12}
-        return pdabench.fit(TINY, small, {"model.backbone": pdabench.mixer(kind)})
+        return pdabench.fit(TINY, small, {"model.backbone": pdabench.mixer(mixer_class)})
 
-    first = fit(kind := run_cell())
-    assert fit(kind).path == fit(run_cell(comment=2)).path == first.path
+    first = fit(mixer_class := run_cell())
+    assert fit(mixer_class).path == fit(run_cell(comment=2)).path == first.path
     edited = fit(run_cell(**edit))
     assert edited.path != first.path and edited.result["test"] != first.result["test"]

@@ -97,8 +97,8 @@ def test_what_an_earlier_model_left_behind_is_not_the_new_ones(cli, monkeypatch)
     cli("test", "old", "--data.max_length", 20)
     cli("probe", "old", "--strings", 20)
     assert exported(cli, "other_tests", "old") and exported(cli, "probes", "old")
-    for kind in ("tests", "probes"):
-        shutil.copytree(f"old/{kind}", f"new/{kind}")
+    for subfolder in ("tests", "probes"):
+        shutil.copytree(f"old/{subfolder}", f"new/{subfolder}")
     cli(*FIT, "--model.lr", 0.1, "--run_dir", "new")
     assert not exported(cli, "other_tests", "new") and not exported(cli, "probes", "new")
     assert ["other weights" in row["why"] for row in exported(cli, "files_left_out", "new")] == [

@@ -162,7 +162,7 @@ def test_a_config_whose_model_is_gone_goes_on_from_the_runs_copy(cli):
 
 def scaled(owner, name, factor):
     usual = getattr(owner, name)
-    return owner, name, lambda *given, **named: factor * usual(*given, **named)
+    return owner, name, lambda *args, **kwargs: factor * usual(*args, **kwargs)
 
 
 def test_an_edited_backbone_gets_a_folder_of_its_own(cli, monkeypatch, mark_as_edited):
@@ -235,12 +235,12 @@ def test_every_key_has_a_value_for_runs_that_do_not_state_it():
 def test_a_result_names_what_made_it(cli):
     flags = ["--config", json.dumps(QUICK), "--run_dir", "run"]
     assert ", on cpu" in cli("fit", *flags).err.splitlines()[0]
-    found = pdabench.load("run").result["provenance"]
+    provenance = pdabench.load("run").result["provenance"]
     head = subprocess.run(["git", "-C", ROOT, "rev-parse", "HEAD"], capture_output=True, text=True)
-    assert found["commit"] == (head.stdout.strip() or None) and "modified" in found
-    assert (found["version"], found["torch"]) == (pdabench.__version__, torch.__version__)
-    assert found["device"] == "cpu" and found["python"] == sys.version.split()[0]
-    assert found["command"].startswith("pdabench fit --config")
+    assert provenance["commit"] == (head.stdout.strip() or None) and "modified" in provenance
+    assert (provenance["version"], provenance["torch"]) == (pdabench.__version__, torch.__version__)
+    assert provenance["device"] == "cpu" and provenance["python"] == sys.version.split()[0]
+    assert provenance["command"].startswith("pdabench fit --config")
     assert pdabench.load("run").result["versions"]["numpy"] == np.__version__
 
 

@@ -133,12 +133,12 @@ def test_a_shipped_sweep_keeps_its_folders(tmp_path, name):
         assert trial.folder.path.name == default_run_name(trial.config, identify(trial.config))
 
 
-def test_a_removed_key_is_dropped_only_from_the_config_of_a_stored_run():
+def test_a_removed_key_is_dropped_only_from_the_config_of_a_stored_run(tmp_path):
     stored = next((ROOT / "tests/stored/5dcd0bc/compared/runs").glob("*/config.yaml"))
     assert "reader_version" in stored.read_text()
     assert "data.reader_version" not in read_settings(str(stored))
     with pytest.raises(InputError, match=r"data\.reader_version: unknown key"):
-        resolve(read_settings(shutil.copy(stored, "copy.yaml")))
+        resolve(read_settings(str(shutil.copy(stored, tmp_path / "copy.yaml"))))
 
 
 def test_generated_data_is_known_again_and_read(cli, tmp_path):

@@ -222,10 +222,10 @@ def _current_falsification(finding: Record) -> Record:
     def counted_from_zero(slot: re.Match[str]) -> str:
         return f"get slot {int(slot[1]) - 1} wrong, counting from 0 at the {slot[2]}"
 
-    counted_from_one = re.compile(r"get slot (\d+) from the (top|bottom) wrong")
+    old_wording = re.compile(r"get slot (\d+) from the (top|bottom) wrong")
     exact_up_to = finding["exact_by_metric"]
     return finding | {
-        "in_common": [counted_from_one.sub(counted_from_zero, s) for s in finding["in_common"]],
+        "in_common": [old_wording.sub(counted_from_zero, s) for s in finding["in_common"]],
         "counterexamples": [
             example | {"shortest": example["length"] == exact_up_to[example["metric"]] + 1}
             for example in finding["counterexamples"]
