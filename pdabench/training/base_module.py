@@ -10,13 +10,11 @@ from functools import reduce
 from operator import or_
 from pathlib import Path
 from typing import Any, Self
-
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-
 from pdabench.config.keys import FIELDS
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
@@ -46,6 +44,17 @@ from pdabench.runs.run_data import trained_on
 from pdabench.training.checks import ModuleChecks
 from pdabench.training.optimizer import Validated, optimizer_for, schedule_of, summarize_validation
 from pdabench.training.weights import load_starting_weights, load_weights
+from pdabench.config.meaning import headline_metric
+from pdabench.data.split_names import LONG_VAL
+from pdabench.models.user_backbone import (
+    check_user_backbone,
+    check_user_backbone_at,
+    check_user_backbone_repeats,
+)
+from pdabench.runs.trust import stored_settings
+from pdabench.training.batch_checks import BatchChecks
+from pdabench.training.optimizer import optimizer_for
+from pdabench.training.schedules import Validated, schedule_of
 
 _AUXILIARY = "auxiliary"
 

@@ -11,11 +11,9 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import RichModelSummary
 from lightning.pytorch.loggers import Logger
-
 from pdabench.config.identity import differences
 from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule
@@ -47,6 +45,11 @@ from pdabench.user_code.namespace import edits_ignored
 from pdabench.user_code.notebook import describing_once
 from pdabench.util.randomness import seed_generators
 from pdabench.util.storage import json_text, write_json
+from pdabench.data.split_names import NAMES
+from pdabench.training import user_objects
+from pdabench.training.memory import keep_freed_memory
+from pdabench.training.phase import Phases, steps_in_an_epoch
+from pdabench.training.shorter_run import go_on_from_a_forerunner
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """The keys of `task: transduce`."""
 
 from typing import Annotated, Literal
-
 from pdabench.beyond_rnn.fields import BEAM, INPUT_UNITS, OUTPUT_UNITS, PAIR_COLUMNS, Columns, Units
 from pdabench.beyond_rnn.items.config import BACKBONE_KEYS, COMMON_KEYS, LENGTH_KEYS, ItemTask
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
 from pdabench.config.shared import SharedConfig
 from pdabench.config.task import Draft
+from pydantic import BeforeValidator, Field
+from pdabench.config.sections import SYSTEMS, Integer, Number, Section, as_list, key
+from pdabench.config.task import Draft, SharedConfig
 
 
 class TransduceConfig(Section):

@@ -1,7 +1,6 @@
 """The keys of `task: translate`."""
 
 from typing import Annotated, Literal
-
 from pdabench.beyond_rnn.fields import (
     BEAM,
     INPUT_UNITS,
@@ -15,6 +14,9 @@ from pdabench.beyond_rnn.items.config import CorpusTask
 from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
 from pdabench.config.shared import SharedConfig
+from pdabench.beyond_rnn.transduce.config import Columns, Units
+from pdabench.config.sections import SYSTEMS, Integer, Number, Section, key
+from pdabench.config.task import SharedConfig
 
 
 class TranslateConfig(Section):

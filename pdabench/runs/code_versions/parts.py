@@ -35,8 +35,8 @@ NO_EFFECT_ON_RESULTS = (
     *("training/dashboard", "training/display", "training/tracking"),
     *("training/launcher", "training/reuse", "training/stored_scores", "training/predict"),
     # They turn what the user wrote into settings, and those are in a run's identity.
-    *("config/sections", "config/fields", "config/keys", "config/resolve", "config/protocols"),
-    *("config/identity", "config/unstated", "config/shipped", "config/sources"),
+    *("config/sections", "config/keys", "config/resolve", "config/protocols"),
+    *("config/identity", "config/unstated", "config/shipped"),
     *("config/backbones", "config/registry", "config/user_class"),
 )
 _KERNELS, _BACKBONES, _OTHER_TASKS = "kernels/", "models/backbones/", "beyond_rnn/"
@@ -74,6 +74,7 @@ def parts_of_backbone(backbone: str) -> list[str]:
 
 
 def is_built_in(task: Task) -> bool:
+    """Return whether a task is defined inside pdabench."""
     return type(task).__module__.startswith("pdabench.")
 
 
@@ -103,6 +104,7 @@ def is_among(path: str, places: Iterable[str]) -> bool:
 
 
 def _is_shared(path: str) -> bool:
+    """Return whether a file belongs to `training` because no other part or table claims it."""
     kernels = (_KERNELS + name for name in _KERNEL_OF_OPERATION.values())
     elsewhere = chain(NO_EFFECT_ON_RESULTS, *FILES_OF.values(), kernels)
     return not (is_among(path, elsewhere) or _is_of_a_backbone_or_task(path))

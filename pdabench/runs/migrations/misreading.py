@@ -1,0 +1,73 @@
+"""Finds the runs of format 1 whose files that release read wrongly.
+
+Those runs did not keep their data, so it is read again and compared with what they recorded.
+"""
+
+import os
+import pkgutil
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from pdabench.config.identity import digest
+from pdabench.config.keys import Settings, settings_of
+from pdabench.config.resolve import validate
+from pdabench.config.schema import Config
+from pdabench.data.cache import file_contents
+from pdabench.data.files import list_files
+from pdabench.errors import InputError
+from pdabench.runs.copies import kept_language
+from pdabench.runs.folder import RunFolder
+from pdabench.runs.kept_data import other_data
+
+_changes_by_data: dict[str, str] = {}
+"""Many runs of a sweep have the same data, which is then read only once."""
+
+
+def misread_message(folder: RunFolder, cause: str) -> str:
+    """Return the message for a run whose data cannot be made again, with its `cause`."""
+    return (
+        f"This run's data was misread by pdabench {folder.record().get('pdabench')}, unless its "
+        f"files have changed since: {cause}. Train it again in a new folder for correct scores."
+    )
+
+
+def misreading_note(folder: RunFolder) -> str:
+    """Return a note for a finished run whose files were misread before runs kept their data.
+
+    Return "" for any other run, and if its files are gone.
+    """
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        record, result = folder.record(), folder.result()
+        if record["data"] or result is None:
+            return ""
+        config, identity = _config_with_kept_language(folder), record["identity_as_named"]
+        if not _has_its_files(config, identity):
+            return ""
+        files = [config.data.path and os.path.abspath(config.data.path), config.data.bottom]
+        contents = [identity.get("data.file"), identity.get("data.path")]
+        key = digest([files, contents, config.data_seed, result.data, folder.spec()])
+        if key not in _changes_by_data:
+            data = pkgutil.resolve_name(config.definition.data_module).from_config(config)
+            _changes_by_data[key] = other_data(folder, data)
+        if change := _changes_by_data[key]:
+            return misread_message(folder, change)
+    return ""
+
+
+def _config_with_kept_language(folder: RunFolder) -> Config:
+    settings = settings_of(folder.config())
+    if settings["data.file"]:
+        settings["data.file"] = kept_language(folder, settings["data.file"])
+    return validate(settings)
+
+
+def _has_its_files(config: Config, identity: Settings) -> bool:
+    """Return whether the run read its data from files, and these are still there."""
+    path = config.data.path
+    if path is None:
+        return config.data.file is not None
+    if not Path(path).is_file():
+        return bool(list_files(path))
+    contents = file_contents(config.data, config.definition.file_kind)
+    return contents["data.path"] == identity["data.path"]
