@@ -1,7 +1,7 @@
 """Decides whether a kernel may stand in for a module's `forward`, by trying both."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from pdabench.errors import warn
 from pdabench.kernels import library
-from pdabench.kernels.program import NoKernelError, Program, Value
+from pdabench.kernels.program import NoKernelError, Program
 from pdabench.kernels.running import Kernel
+from pdabench.kernels.translations import Translation
 
 _TOLERANCE = 1e-3
 # A gradient that is this much smaller than the largest may be rounding alone.
@@ -111,47 +112,35 @@ class WithKernel(nn.Module):
 
 
 class WithProgram(WithKernel):
-    """A module over (batch, time, features) whose kernel is the program that `write` gives."""
+    """A module over (batch, time, features) whose kernel is its class's `Translation`."""
 
     def __init__(self, input_size: int, width: int) -> None:
         super().__init__()
-        self._input_size, self._is_narrow = input_size, width <= _WIDEST
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        """Do on a program's values what `forward` does on tensors."""
-        raise NoKernelError
-
-    def through(self, kernel: Callable[..., Tensor], *arguments: Any) -> Tensor:
-        """Call the kernel on the arguments of `forward`, which by default it takes as they are."""
-        return kernel(*arguments)
-
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Any, ...]]:
-        """Return random tensors that want a gradient, and arguments of `forward` made of them."""
-        # Small, or else a residual stream would hide what is added to it.
-        inputs = (0.3 * torch.randn(3, time, self._input_size)).requires_grad_()
-        return [inputs], (inputs, torch.tensor([time, time // 2, 1]))
+        self.input_size, self._is_narrow = input_size, width <= _WIDEST
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        first = arguments[0] if arguments and not options else None
-        first = first[0] if isinstance(first, tuple) else first
-        is_usual = (
-            self._is_narrow and isinstance(first, Tensor) and first.ndim > 2 and first.numel()
-        )
-        if is_usual and first is not None and (kernel := self.kernel_for(first, first.shape[1])):
-            return self.through(kernel, *arguments)
+        inputs = arguments[0] if arguments and not options else None
+        if isinstance(inputs, tuple):
+            inputs = inputs[0]
+        if self._is_narrow and isinstance(inputs, Tensor) and inputs.ndim > 2 and inputs.numel():
+            kernel = self.kernel_for(inputs, inputs.shape[1])
+            if kernel:
+                return Translation.of(self).run(kernel, *arguments)
         return super().__call__(*arguments, **options)
 
     def new_kernel(self) -> Kernel:
         program = Program()
-        kernel = Kernel(program, self.write(program, program.new(self._input_size)))
-        if not all(map(_is_usual_weight, kernel.tensors)):
+        output = Translation.of(self).write(program, program.new(self.input_size))
+        if not all(map(_is_usual_weight, program.tensors)):
             raise NoKernelError
-        return kernel
+        return Kernel(program, output)
 
     def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
-        leaves, arguments = self.example(time)
-        plain, fast = self.forward(*arguments), self.through(self.new_kernel(), *arguments)
-        if len(arguments) < 2 or arguments[1].is_floating_point():
+        translation = Translation.of(self)
+        leaves, arguments = translation.example(time)
+        plain, fast = self.forward(*arguments), translation.run(self.new_kernel(), *arguments)
+        has_lengths = len(arguments) > 1 and not arguments[1].is_floating_point()
+        if not has_lengths:
             return leaves, plain, fast
         is_real = torch.arange(time) < arguments[1][:, None]
         return leaves, plain[is_real], fast[is_real]

@@ -1,6 +1,6 @@
 """Writes a kernel as a program: a list of the operations that the C files implement.
 
-A module's `write` method repeats its `forward` on `Value`s, which stand for tensors of the shape
+A translation repeats a module's `forward` on `Value`s, which stand for tensors of the shape
 (batch, time, features).
 """
 
@@ -21,7 +21,7 @@ FunctionName = Literal[
 
 
 class NoKernelError(Exception):
-    """Raised by `write` for settings that no kernel serves. The module then runs on torch."""
+    """No kernel serves a module's class or its settings, so the module runs on torch."""
 
 
 class Value(NamedTuple):

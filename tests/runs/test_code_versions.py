@@ -118,6 +118,11 @@ def test_an_edit_changes_the_digest_of_its_part_alone(name):
             ),
             {"gru"},
         ),
+        (("kernels/translations.py", 'torch_layer("gru"', 'torch_layer("rnn"'), {"gru"}),
+        (
+            ("kernels/translations.py", "inner=-1", "inner=-2"),
+            {"deltanet", "deltaproduct", "mamba2"},
+        ),
         (("kernels/scalar_memory.c", "static", "static /* A comment */ inline"), {"slstm"}),
         (
             (

@@ -1,7 +1,6 @@
 """The self-attention and the dropout that the Transformers share."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -10,7 +9,6 @@ from torch.nn.functional import dropout, logsigmoid, scaled_dot_product_attentio
 
 from pdabench.kernels import library
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.positions import alibi_slopes, rotate, sinusoid_rates
 
 DropoutRate = Annotated[float, Field(ge=0, le=0.99)]
@@ -50,7 +48,9 @@ class SelfAttention(WithProgram):
         else:
             real = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
             mask = None if self.causal else real[:, None, None]
-            heads = scaled_dot_product_attention(query, key, value, mask, self._rate, self.causal)
+            heads = scaled_dot_product_attention(
+                query, key, value, mask, self.drop_rate, self.causal
+            )
         return self.out(heads.transpose(1, 2).flatten(2))
 
     def _attend_by_distance(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -63,42 +63,28 @@ class SelfAttention(WithProgram):
             scores = query[:, :, first:end] @ key[:, :, :end].mT * self.head_size**-0.5
             distances = steps[first:end, None] - steps[:end]
             weigh = _alibi_weights if self.relative == "alibi" else _stick_breaking_weights
-            weights = dropout(weigh(scores, distances), self._rate)
+            weights = dropout(weigh(scores, distances), self.drop_rate)
             parts.append(weights.to(value.dtype) @ value[:, :, :end])
         return torch.cat(parts[::-1], 2)
 
-    def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
-        self.dropout = 0.0  # The two draw other random numbers.
-        return super().both_ways(time)
-
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Any, ...]]:
-        (inputs,), (_, lengths) = super().example(time)
-        # Small inputs would be attended to equally, whatever the scores.
-        inputs.data *= 10
-        return [inputs], (inputs, lengths)
-
     @property
-    def _rate(self) -> float:
+    def drop_rate(self) -> float:
         return self.dropout if self.training else 0.0
+
+    def rotary_rates(self) -> Tensor:
+        """Return the angle by which each pair of a head's dimensions turns in one step."""
+        return sinusoid_rates(self.head_size, torch.device("cpu"))
+
+    def slopes(self) -> list[float]:
+        """Return each head's penalty for one step of distance, which is 0 without ALiBi."""
+        if self.relative != "alibi":
+            return [0.0] * self.heads
+        return alibi_slopes(self.heads, torch.device("cpu")).tolist()
 
     def _project(self, inputs: Tensor) -> Tensor:
         """Return (batch, time, query or key or value, heads, size)."""
         qkv = self.qkv(inputs).unflatten(-1, (3, self.heads, self.head_size))
         return rotate(qkv) if self.relative == "rotary" else qkv
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        inner, cpu = self.heads * self.head_size, torch.device("cpu")
-        directions, values = program.linear(self.qkv, inputs).split([2 * inner, inner])
-        if self.relative == "rotary":
-            directions = program.rotate(directions, sinusoid_rates(self.head_size, cpu))
-        parts = (part.chunk(self.heads) for part in (*directions.chunk(2), values))
-        slopes = (alibi_slopes(self.heads, cpu) * (self.relative == "alibi")).tolist()
-        breaks_stick = self.relative == "stick_breaking"
-        heads = [
-            program.attention(qkv, head, self.causal, breaks_stick, slopes[head], self._rate)
-            for head, qkv in enumerate(zip(*parts, strict=True))
-        ]
-        return program.linear(self.out, program.cat(heads))
 
 
 def _alibi_weights(scores: Tensor, distances: Tensor) -> Tensor:

@@ -4,14 +4,11 @@ A step multiplies the memory by I − βkkᵀ once for each reflection. β goes 
 eigenvalues are allowed, and otherwise to 1.
 """
 
-from typing import Any
-
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.matrix_memory import MatrixMemory, SelectiveDecay, Terms
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
@@ -43,8 +40,8 @@ class DeltaRule(Mixer):
         super().__init__()
         # A unit key of one dimension is a sign, and passes no gradient.
         size = head_size(width, heads, least=2)
-        self._heads, self._reflections, self._steepness = heads, reflections, steepness
-        self._largest_strength = 2 if negative_eigenvalues else 1
+        self.heads, self.reflections, self.steepness = heads, reflections, steepness
+        self.largest_strength = 2 if negative_eigenvalues else 1
         channels = (1 + 2 * reflections) * heads * size
         self.qkv = nn.Linear(width, channels, bias=False)
         self.convolution = (
@@ -66,33 +63,8 @@ class DeltaRule(Mixer):
         qkv = (self.convolution or silu)(self.qkv(inputs))
         # Each reflection is a step of its own.
         terms = Terms(*(term.flatten(1, 2) for term in self._terms(inputs, qkv)))
-        outputs = self.memory(terms)[:, self._reflections - 1 :: self._reflections]
+        outputs = self.memory(terms)[:, self.reflections - 1 :: self.reflections]
         return self.out(self.norm(outputs))
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        qkv, heads, count = program.linear(self.qkv, inputs), self._heads, self._reflections
-        qkv = (
-            self.convolution.write(program, qkv)
-            if self.convolution
-            else program.function("silu", qkv)
-        )
-        vectors, strengths = (
-            qkv.chunk((1 + 2 * count) * heads),
-            program.linear(self.to_strength, inputs),
-        )
-        strengths = program.function("sigmoid", strengths, self._steepness, self._largest_strength)
-        if self.gate is None:
-            decays = [program.constant(1)] * heads
-        else:
-            gate: Any = self.gate
-            decays = gate[1].write(program, program.linear(gate[0], inputs))[1].chunk(heads)
-        outputs = []
-        for head, decay in enumerate(decays):
-            own = vectors[head::heads]
-            query, *keys = (program.norm(x, divisor=1, epsilon=1e-6) for x in own[: 1 + count])
-            writes = (keys, own[1 + count :], strengths.chunk(count * heads)[head::heads])
-            outputs.append(program.matrix_memory([query, *map(program.cat, writes), decay], True))
-        return program.linear(self.out, self.norm.write(program, outputs))
 
     def start(self, prepared: Tensor) -> State:
         earlier = [self.convolution.start(prepared)] if self.convolution else []
@@ -110,13 +82,13 @@ class DeltaRule(Mixer):
 
     def _terms(self, inputs: Tensor, qkv: Tensor) -> Terms:
         """Return the memory's terms, with a dimension for reflections before the heads'."""
-        count = self._reflections
-        vectors = qkv.unflatten(-1, (1 + 2 * count, self._heads, -1))
+        count = self.reflections
+        vectors = qkv.unflatten(-1, (1 + 2 * count, self.heads, -1))
         directions, value = vectors.split([1 + count, count], -3)
         scale = ((directions * directions).sum(-1, keepdim=True) + 1e-6).rsqrt()
         query, key = (directions * scale).split([1, count], -3)
-        strength = self._largest_strength * (self._steepness * self.to_strength(inputs)).sigmoid()
-        strength = strength.unflatten(-1, (count, self._heads))
+        strength = self.largest_strength * (self.steepness * self.to_strength(inputs)).sigmoid()
+        strength = strength.unflatten(-1, (count, self.heads))
         if self.gate is None:
             log_decay = torch.zeros_like(strength)
         else:

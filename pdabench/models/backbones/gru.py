@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from pdabench.kernels.program import NoKernelError, Program, Value
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
 
 
@@ -53,10 +52,3 @@ class GRU(RecurrentWithKernel):
         if self.variant == "torch":
             return run_torch(self.gru, inputs)
         return super().forward(inputs, lengths)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        if self.variant != "torch":
-            raise NoKernelError
-        for weights in self.gru.all_weights:
-            inputs = program.torch_layer("gru", inputs, weights)
-        return inputs

@@ -2,7 +2,6 @@
 
 from torch import Tensor, nn
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
 
 
@@ -31,8 +30,3 @@ class LSTM(RecurrentWithKernel):
 
     def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         return run_torch(self.lstm, inputs)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        for weights in self.lstm.all_weights:
-            inputs = program.torch_layer("lstm", inputs, weights)
-        return inputs

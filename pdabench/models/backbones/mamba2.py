@@ -7,7 +7,6 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.matrix_memory import MatrixMemory, SelectiveDecay, Terms
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
@@ -32,11 +31,11 @@ class StateSpace(Mixer):
     ) -> None:
         super().__init__()
         size = head_size(expand * width, heads)
-        self._heads, self._xbc_sizes = heads, [heads * size, state_size, state_size]
+        self.heads, self.xbc_sizes = heads, [heads * size, state_size, state_size]
         self.to_gate = nn.Linear(width, heads * size, bias=False)
-        self.to_xbc = nn.Linear(width, sum(self._xbc_sizes), bias=False)
+        self.to_xbc = nn.Linear(width, sum(self.xbc_sizes), bias=False)
         self.to_step = nn.Linear(width, heads, bias=False)
-        self.convolution = ShortConvolution(sum(self._xbc_sizes), convolution)
+        self.convolution = ShortConvolution(sum(self.xbc_sizes), convolution)
         self.decay = SelectiveDecay(heads)
         self.memory = MatrixMemory(heads, state_size, size, erases=False)
         self.skip = nn.Parameter(torch.ones(heads))
@@ -46,21 +45,6 @@ class StateSpace(Mixer):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         terms = self._terms(inputs, self.convolution(self.to_xbc(inputs)))
         return self._output(inputs, terms, self.memory(terms))
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        xbc = self.convolution.write(program, program.linear(self.to_xbc, inputs))
-        x, key, query = xbc.split(self._xbc_sizes)
-        steps, decays = self.decay.write(program, program.linear(self.to_step, inputs))
-        by_head = (
-            own.chunk(self._heads) for own in (x, steps, decays, program.parameter(self.skip))
-        )
-        outputs = []
-        for value, step, decay, skip in zip(*by_head, strict=True):
-            recalled = program.matrix_memory([query, key, value, step, decay], erases=False)
-            outputs.append(program.add(recalled, program.multiply(value, skip)))
-        gate = program.function("silu", program.linear(self.to_gate, inputs))
-        gated = program.multiply(program.cat(outputs), gate)
-        return program.linear(self.out, self.norm.write(program, [gated]))
 
     def start(self, prepared: Tensor) -> State:
         return self.memory.start(prepared), self.convolution.start(prepared)
@@ -72,9 +56,9 @@ class StateSpace(Mixer):
         return self._output(prepared, terms, recalled), (memory, earlier)
 
     def _terms(self, inputs: Tensor, xbc: Tensor) -> Terms:
-        x, b, c = xbc.split(self._xbc_sizes, -1)
-        key, query = (y[..., None, :].expand(*y.shape[:-1], self._heads, -1) for y in (b, c))
-        value = x.unflatten(-1, (self._heads, -1))
+        x, b, c = xbc.split(self.xbc_sizes, -1)
+        key, query = (y[..., None, :].expand(*y.shape[:-1], self.heads, -1) for y in (b, c))
+        value = x.unflatten(-1, (self.heads, -1))
         return Terms(query, key, value, *self.decay(self.to_step(inputs)))
 
     def _output(self, inputs: Tensor, terms: Terms, recalled: Tensor) -> Tensor:

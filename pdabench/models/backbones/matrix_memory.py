@@ -6,21 +6,18 @@ Without `erases`, the term Sᵀk is left out.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import NoKernelError, Program, Value
 
 _CHUNK = 32
 # A decay this strong leaves nothing in a float. A stronger one would round away the decays of the
 # later steps in the running sum of their logarithms.
 _LOG_OF_NOTHING = -88.0
-# Past this many numbers in a head's state, the chunks' matrix products are faster than the kernel.
-_LARGEST_STATE_FOR_KERNEL = 64 * 64
 
 
 class Terms(NamedTuple):
@@ -36,27 +33,28 @@ class Terms(NamedTuple):
 class MatrixMemory(WithProgram):
     def __init__(self, heads: int, key_size: int, value_size: int, erases: bool) -> None:
         super().__init__(heads * (2 * key_size + value_size + 2), width=1)
-        self._shape, self._erases = (heads, key_size, value_size), erases
+        self.state_shape, self.erases = (heads, key_size, value_size), erases
 
     def start(self, like: Tensor) -> Tensor:
-        return like.new_zeros(len(like), *self._shape)
+        return like.new_zeros(len(like), *self.state_shape)
 
     def step(self, terms: Terms, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Return the output, and the new memory."""
         query, key, value, strength, log_decay = terms
         memory = memory * log_decay.exp()[..., None, None]
-        if self._erases:
+        if self.erases:
             value = value - (key[..., None] * memory).sum(-2)
         memory = memory + (strength[..., None] * key)[..., None] * value[..., None, :]
         return (query[..., None] * memory).sum(-2), memory
 
-    def forward(self, terms: Terms) -> Tensor:
+    def forward(self, terms: Sequence[Tensor]) -> Tensor:
         """Return the outputs, (batch, time, heads, value size): in parallel within each chunk of
         steps.
         """
-        precision = torch.promote_types(terms.strength.dtype, torch.float32)
+        strength = Terms(*terms).strength
+        precision = torch.promote_types(strength.dtype, torch.float32)
         chunks = (term.to(precision).transpose(1, 2).split(_CHUNK, 2) for term in terms)
-        memory, outputs = self.start(terms.strength).to(precision), []
+        memory, outputs = self.start(strength).to(precision), []
         with torch.autocast(memory.device.type, enabled=False):
             for chunk in zip(*chunks, strict=True):
                 output, memory = self._chunk(Terms(*chunk), memory)
@@ -74,7 +72,7 @@ class MatrixMemory(WithProgram):
         # How much is left at step t of what step s wrote, and of the memory before the chunk.
         left = (logs - logs.mT).masked_fill(steps[:, None] < steps, -math.inf).exp()
         left_of_memory = logs.exp()
-        if self._erases:
+        if self.erases:
             # Each write depends on the earlier ones, which makes a triangular system.
             overlaps = strength[..., None] * (key @ key.mT) * left
             wanted = strength[..., None] * (value - left_of_memory * (key @ memory))
@@ -86,26 +84,6 @@ class MatrixMemory(WithProgram):
         output = left_of_memory * (query @ memory) + (query @ key.mT * left) @ written
         memory = left_of_memory[:, :, -1:] * memory + (key.mT * left[:, :, -1:]) @ written
         return output, memory
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        heads, keys, values = self._shape
-        if keys * values > _LARGEST_STATE_FOR_KERNEL:
-            raise NoKernelError
-        terms = (head.split([keys, keys, values, 1, 1]) for head in inputs.chunk(heads))
-        return program.cat([program.matrix_memory(own, self._erases) for own in terms])
-
-    def through(self, kernel: Callable[..., Tensor], *arguments: Terms) -> Tensor:
-        ((*vectors, strength, log_decay),) = arguments
-        joined = torch.cat([*vectors, strength[..., None], log_decay.exp()[..., None]], -1)
-        return kernel(joined.flatten(2)).unflatten(2, (self._shape[0], -1))
-
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Terms]]:
-        heads, key_size, value_size = self._shape
-        query, key = nn.functional.normalize(torch.randn(2, 3, time, heads, key_size), dim=-1)
-        strength, decay = torch.rand(2, 3, time, heads)
-        value = torch.randn(3, time, heads, value_size)
-        inputs = [x.requires_grad_() for x in (query, key, value, 2 * strength, -0.2 * decay)]
-        return inputs, (Terms(*inputs),)
 
 
 class SelectiveDecay(nn.Module):
@@ -121,9 +99,3 @@ class SelectiveDecay(nn.Module):
         """Return the step size, and the decay's logarithm."""
         step = nn.functional.softplus(inputs + self.step_bias)
         return step, -step * self.log_rate.exp()
-
-    def write(self, program: Program, inputs: Value) -> tuple[Value, Value]:
-        """Return the step size, and the decay itself."""
-        step = program.function("softplus", program.add(inputs, program.parameter(self.step_bias)))
-        rate = program.function("exp", program.parameter(self.log_rate))
-        return step, program.function("exp", program.multiply(step, rate), inner=-1)

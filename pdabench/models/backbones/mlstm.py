@@ -8,25 +8,23 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, pad
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.matrix_memory import MatrixMemory, Terms
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import HeadNorm, Mixer, head_size
 
-# The gates are squashed to within this, so that their exponentials fit a float.
-_GATE_CAP = 15.0
-
 
 class MatrixLSTM(Mixer):
     parts = ("memory", "stabiliser")
+    gate_cap = 15.0
+    """The gates are squashed to within this, so that their exponentials fit a float."""
 
     def __init__(self, width: int, heads: PositiveInt = 4) -> None:
         super().__init__()
         # A centred norm leaves only a sign of two dimensions.
         size = head_size(width, heads, least=3)
         key_size = head_size(size, 2)
-        self._heads, self._sizes = heads, [key_size, key_size, size]
-        self.qkv = nn.Linear(width, heads * sum(self._sizes), bias=False)
+        self.heads, self.qkv_sizes = heads, [key_size, key_size, size]
+        self.qkv = nn.Linear(width, heads * sum(self.qkv_sizes), bias=False)
         self.input_gate, self.forget_gate = nn.Linear(width, heads), nn.Linear(width, heads)
         self.output_gate = nn.Linear(width, heads * size, bias=False)
         # The normaliser n is one more column of the memory, whose value is always 1.
@@ -45,27 +43,8 @@ class MatrixLSTM(Mixer):
         recalled = self.memory(Terms(*self._vectors(inputs), log_input.exp(), log_forget))
         return self._output(inputs, recalled, torch.ones_like(log_input))
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        write, forget = (
-            program.function("tanh", program.linear(gate, inputs), 1 / _GATE_CAP, _GATE_CAP)
-            for gate in (self.input_gate, self.forget_gate)
-        )
-        # The query's scale may as well be that of the writes.
-        strengths = program.function("exp", write, outer=self._sizes[0] ** -0.5)
-        terms = (program.linear(self.qkv, inputs), strengths, program.function("sigmoid", forget))
-        heads, one = [], program.constant(1)
-        for qkv, *gates in zip(*(term.chunk(self._heads) for term in terms), strict=True):
-            query, key, value = qkv.split(self._sizes)
-            recalled = program.matrix_memory([query, key, program.cat([value, one]), *gates], False)
-            values, normaliser = recalled.split([value.size, 1])
-            heads.append(
-                program.multiply(values, program.function("inverse_of_at_least_1", normaliser))
-            )
-        shown = program.function("sigmoid", program.linear(self.output_gate, inputs))
-        return program.linear(self.out, program.multiply(self.norm.write(program, heads), shown))
-
     def start(self, prepared: Tensor) -> State:
-        return self.memory.start(prepared), prepared.new_zeros(len(prepared), self._heads)
+        return self.memory.start(prepared), prepared.new_zeros(len(prepared), self.heads)
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
         """Take one step.
@@ -79,17 +58,19 @@ class MatrixLSTM(Mixer):
         return self._output(prepared, recalled, (-stabiliser).exp()), (memory, stabiliser)
 
     def _vectors(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        query, key, value = self.qkv(inputs).unflatten(-1, (self._heads, -1)).split(self._sizes, -1)
+        query, key, value = (
+            self.qkv(inputs).unflatten(-1, (self.heads, -1)).split(self.qkv_sizes, -1)
+        )
         return query * query.shape[-1] ** -0.5, key, pad(value, (0, 1), value=1.0)
 
     def _log_gates(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         write, forget = (
-            _GATE_CAP * (gate(inputs).type_as(gate.weight) / _GATE_CAP).tanh()
+            self.gate_cap * (gate(inputs).type_as(gate.weight) / self.gate_cap).tanh()
             for gate in (self.input_gate, self.forget_gate)
         )
         return write, logsigmoid(forget)
 
     def _output(self, inputs: Tensor, recalled: Tensor, least: Tensor) -> Tensor:
-        values, normaliser = recalled.split([self._sizes[2], 1], -1)
+        values, normaliser = recalled.split([self.qkv_sizes[2], 1], -1)
         heads = values / torch.maximum(normaliser.abs(), least[..., None])
         return self.out(self.norm(heads) * self.output_gate(inputs).sigmoid())

@@ -1,13 +1,12 @@
 """The residual block that the Transformer and the sequence mixers share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import NoKernelError, Program, Value
 from pdabench.models.backbones.attention import Dropout
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State
 
@@ -35,19 +34,19 @@ class ResidualBlock(WithProgram):
         norm: Norm = "pre",
     ) -> None:
         super().__init__(width, width)
-        self._norms_last = norm == "post"
-        self._middle = max(1, round(expansion * width)) if expansion else 0
+        self.norms_last = norm == "post"
+        self.feed_forward_size = max(1, round(expansion * width)) if expansion else 0
         self.norm1, self.mixer = norm_layer(norm, width), mixer
-        if self._middle:
+        if self.feed_forward_size:
             self.norm2 = norm_layer(norm, width)
             self.feed_forward = nn.Sequential(
-                *(nn.Linear(width, self._middle), nn.GELU(), Dropout(dropout)),
-                nn.Linear(self._middle, width),
+                *(nn.Linear(width, self.feed_forward_size), nn.GELU(), Dropout(dropout)),
+                nn.Linear(self.feed_forward_size, width),
             )
         self.dropout = Dropout(dropout)
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
-        inputs = hidden if self._norms_last else self.norm1(hidden)
+        inputs = hidden if self.norms_last else self.norm1(hidden)
         return self.finish(hidden, self.mix(inputs, lengths))
 
     def mix(self, inputs: Tensor, lengths: Tensor) -> Tensor:
@@ -56,34 +55,15 @@ class ResidualBlock(WithProgram):
     def finish(self, hidden: Tensor, mixed: Tensor) -> Tensor:
         """Apply all that follows the mixer: the two additions, and the feed-forward layer."""
         hidden = hidden + self.dropout(mixed)
-        if self._norms_last:
+        if self.norms_last:
             hidden = self.norm1(hidden)
             return self.norm2(hidden + self.dropout(self.feed_forward(hidden)))
-        if not self._middle:
+        if not self.feed_forward_size:
             return hidden
         return hidden + self.dropout(self.feed_forward(self.norm2(hidden)))
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        mixer: Any = self.mixer
-        is_dropping = self.training and self.dropout.p
-        if self._norms_last or is_dropping or not isinstance(mixer, WithProgram | Writable):
-            raise NoKernelError
-        hidden = program.add(inputs, mixer.write(program, program.layer_norm(self.norm1, inputs)))
-        if not self._middle:
-            return hidden
-        middle = program.linear(self.feed_forward[0], program.layer_norm(self.norm2, hidden))
-        active = program.function("gelu", middle)
-        return program.add(hidden, program.linear(self.feed_forward[-1], active))
 
-
-class Writable(nn.Module):
-    """A mixer that can be part of its block's kernel."""
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        raise NoKernelError
-
-
-class Mixer(Writable, Recurrence):
+class Mixer(nn.Module, Recurrence):
     """A recurrence over (batch, time, width). `forward` trains it, and `step` exposes its state."""
 
     expansion: float = EXPANSION
@@ -136,17 +116,6 @@ class MixerNetwork(WithProgram):
             hidden = layer(hidden, lengths)
         return self.final_norm(hidden)
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        return write_blocks(program, self, inputs)
-
-
-def write_blocks(program: Program, network: Any, inputs: Value) -> Value:
-    """Write a network's `widen`, its residual `layers` and its `final_norm`."""
-    hidden = program.linear(network.widen, inputs)
-    for layer in network.layers:
-        hidden = layer.write(program, hidden)
-    return program.layer_norm(network.final_norm, hidden)
-
 
 class RecurrentMixerNetwork(MixerNetwork, Recurrent):
     """A network whose mixers can all take one step at a time, so that probes read their state."""
@@ -174,9 +143,6 @@ class ShortConvolution(nn.Module):
             filtered = torch.addcmul(filtered, padded[:, first : first + inputs.shape[1]], weights)
         return nn.functional.silu(filtered)
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        return program.function("silu", program.convolution(inputs, self.weight, self.bias))
-
     def start(self, like: Tensor) -> Tensor:
         """Return the earlier inputs that the filter still needs: (batch, size - 1, channels)."""
         return like.new_zeros(len(like), *self.weight[1:].shape)
@@ -192,23 +158,14 @@ class HeadNorm(nn.Module):
 
     def __init__(self, heads: int, size: int, centred: bool) -> None:
         super().__init__()
-        self._centred = centred
+        self.centred = centred
         self.weight = nn.Parameter(torch.ones(heads * size))
 
     def forward(self, heads: Tensor) -> Tensor:
-        if self._centred:
+        if self.centred:
             heads = heads - heads.mean(-1, keepdim=True)
         scale = ((heads * heads).mean(-1, keepdim=True) + 1e-5).rsqrt()
         return (heads * scale).flatten(-2) * self.weight
-
-    def write(self, program: Program, heads: Sequence[Value]) -> Value:
-        normed = []
-        for number, head in enumerate(heads):
-            gain = program.weight(self.weight, head.size, number, len(heads))
-            normed.append(
-                program.norm(head, [gain], centred=self._centred, divisor=head.size, epsilon=1e-5)
-            )
-        return program.cat(normed)
 
 
 def head_size(features: float, heads: int, least: int = 1) -> int:

@@ -2,7 +2,6 @@
 
 from torch import Tensor, nn
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
 
 
@@ -22,8 +21,3 @@ class RNN(RecurrentWithKernel):
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         return run_torch(self.rnn, inputs)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        for weights in self.rnn.all_weights:
-            inputs = program.torch_layer("rnn", inputs, weights)
-        return inputs

@@ -4,15 +4,12 @@ c ← f c + i z;  n ← f n + i;  h = o c / n. The state here is c / n and log n
 and cannot overflow.
 """
 
-from collections.abc import Callable
-
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import Recurrence, State, unroll
 from pdabench.models.backbones.residual import (
     HeadNorm,
@@ -49,23 +46,12 @@ class ScalarMemory(WithProgram, Recurrence):
     def forward(self, gates: Tensor) -> Tensor:
         return unroll(self, gates)[0]
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        heads = enumerate(inputs.chunk(len(self.recurrent)))
-        return program.cat([program.scalar_memory(own, self.recurrent, n) for n, own in heads])
-
-    def through(self, kernel: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
-        return kernel(arguments[0].flatten(2)).unflatten(2, (len(self.recurrent), -1))
-
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Tensor]]:
-        gates = (2 * torch.randn(3, time, *self.recurrent.shape[:2])).requires_grad_()
-        return [gates], (gates,)
-
 
 class ScalarLSTM(Mixer):
     def __init__(self, width: int, heads: PositiveInt = 4, convolution: PositiveInt = 4) -> None:
         super().__init__()
         # A centred norm leaves only a sign of two dimensions.
-        self._heads, size = heads, head_size(width, heads, least=3)
+        self.heads, size = heads, head_size(width, heads, least=3)
         self.convolution = ShortConvolution(width, convolution) if convolution > 1 else None
         self.input_and_forget = nn.Linear(width, 2 * heads * size)
         self.candidate_and_output = nn.Linear(width, 2 * heads * size)
@@ -83,24 +69,12 @@ class ScalarLSTM(Mixer):
         """As in the authors' code, a head has long memories and short ones, and later layers more
         of the long.
         """
-        biases = self.input_and_forget.bias.view(self._heads, 2, -1)
+        biases = self.input_and_forget.bias.view(self.heads, 2, -1)
         biases[:, 1] = 5 - 12 * torch.linspace(0, 1, biases.shape[2]) ** (0.3 + 1.3 * depth)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         filtered = self.convolution(inputs) if self.convolution else inputs
         return self.out(self.norm(self.memory(self._gates(inputs, filtered))))
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        filtered = self.convolution.write(program, inputs) if self.convolution else inputs
-        halves = (
-            program.linear(self.input_and_forget, filtered).chunk(self._heads),
-            program.linear(self.candidate_and_output, inputs).chunk(self._heads),
-        )
-        heads = [
-            program.scalar_memory(program.cat(gates), self.memory.recurrent, head)
-            for head, gates in enumerate(zip(*halves, strict=True))
-        ]
-        return program.linear(self.out, self.norm.write(program, heads))
 
     def start(self, prepared: Tensor) -> State:
         earlier = [self.convolution.start(prepared)] if self.convolution else []
@@ -115,4 +89,4 @@ class ScalarLSTM(Mixer):
 
     def _gates(self, inputs: Tensor, filtered: Tensor) -> Tensor:
         halves = self.input_and_forget(filtered), self.candidate_and_output(inputs)
-        return torch.cat([half.unflatten(-1, (self._heads, -1)) for half in halves], -1)
+        return torch.cat([half.unflatten(-1, (self.heads, -1)) for half in halves], -1)

@@ -1,16 +1,13 @@
 """DuSell and Chiang's stack attention: a Transformer with a superposition stack in one layer."""
 
-from collections.abc import Callable
-
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from pdabench.errors import InputError
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.attention import DropoutRate
-from pdabench.models.backbones.residual import Norm, ResidualBlock, Writable
+from pdabench.models.backbones.residual import Norm, ResidualBlock
 from pdabench.models.backbones.stack_rnn import update_stack
 from pdabench.models.backbones.transformer import Positions, Transformer
 
@@ -35,19 +32,8 @@ class SuperpositionStack(WithProgram):
             tops.append(stack[:, 0, 0].clone())
         return torch.stack(tops, 1)
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        return program.superposition(*inputs.split([3, inputs.size - 3]))
 
-    def through(self, kernel: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
-        return kernel(torch.cat(arguments, -1))
-
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Tensor, ...]]:
-        actions = (2 * torch.randn(3, time, 3)).softmax(-1).requires_grad_()
-        inputs = [actions, torch.rand(3, time, self._input_size - 3, requires_grad=True)]
-        return inputs, tuple(inputs)
-
-
-class StackLayer(Writable):
+class StackLayer(nn.Module):
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
         self.to_actions = nn.Linear(width, 3, bias=False)
@@ -58,11 +44,6 @@ class StackLayer(Writable):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         actions, pushed = self.to_actions(inputs).softmax(-1), self.to_pushed(inputs).sigmoid()
         return self.out(self.stack(actions, pushed))
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        actions = program.softmax(program.linear(self.to_actions, inputs))
-        pushed = program.function("sigmoid", program.linear(self.to_pushed, inputs))
-        return program.linear(self.out, program.superposition(actions, pushed))
 
 
 class StackAttention(Transformer):

@@ -1,13 +1,9 @@
 """Joulin and Mikolov's RNN with differentiable stacks. A stack is (batch, stacks, depth, size)."""
 
-from collections.abc import Iterable
-from typing import cast
-
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import (
     Recurrence,
     RecurrentWithKernel,
@@ -33,29 +29,27 @@ class _Layer(nn.Module, Recurrence):
 
     def __init__(self, input_size: int, width: int, shape: tuple[int, int, int]) -> None:
         super().__init__()
-        stacks, depth, size = self._shape = shape
+        stacks, depth, size = self.stack_shape = shape
+        self.cells_read = min(depth, _CELLS_READ)
         self.from_input = nn.Linear(input_size, width)
-        self.from_state = nn.Linear(width + stacks * min(depth, _CELLS_READ) * size, width, False)
+        self.from_state = nn.Linear(width + stacks * self.cells_read * size, width, False)
         self.controls = nn.Linear(width, stacks * (3 + size))
 
     def prepare(self, inputs: Tensor) -> Tensor:
         return self.from_input(inputs)
 
     def start(self, prepared: Tensor) -> State:
-        return zeros(prepared, prepared.shape[2]), prepared.new_zeros(len(prepared), *self._shape)
+        return zeros(prepared, prepared.shape[2]), prepared.new_zeros(
+            len(prepared), *self.stack_shape
+        )
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
         hidden, stack = state
         tops = stack[:, :, :_CELLS_READ].flatten(1)
         hidden = (prepared + self.from_state(torch.cat([hidden, tops], -1))).tanh()
-        controls = self.controls(hidden).unflatten(-1, (self._shape[0], -1))
+        controls = self.controls(hidden).unflatten(-1, (self.stack_shape[0], -1))
         stack = update_stack(stack, controls[..., :3].softmax(-1), controls[..., 3:].sigmoid())
         return hidden, (hidden, stack)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        prepared = program.linear(self.from_input, inputs)
-        shape = (*self._shape, min(self._shape[1], _CELLS_READ))
-        return program.stack_rnn(prepared, self.from_state.weight, self.controls, shape)
 
 
 class StackRNN(RecurrentWithKernel):
@@ -73,8 +67,3 @@ class StackRNN(RecurrentWithKernel):
             _Layer(size, hidden_size, (stacks, depth, cell_size))
             for size in layer_inputs(input_size, hidden_size, layers)
         )
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        for layer in cast(Iterable[_Layer], self.layers):
-            inputs = layer.write(program, inputs)
-        return inputs

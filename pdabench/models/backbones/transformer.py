@@ -8,14 +8,13 @@ from torch import Tensor, nn
 
 from pdabench.errors import InputError
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import NoKernelError, Program, Value
 from pdabench.models.backbones.attention import DropoutRate, Relative, SelfAttention
 from pdabench.models.backbones.positions import (
     random_positions,
     sinusoids,
     sinusoids_at,
 )
-from pdabench.models.backbones.residual import Norm, ResidualBlock, norm_layer, write_blocks
+from pdabench.models.backbones.residual import Norm, ResidualBlock, norm_layer
 
 Positions = Literal[
     "rotary", "sinusoidal", "none", "alibi", "scalar", "randomized", "stick_breaking"
@@ -71,11 +70,6 @@ class Transformer(WithProgram):
         for layer in self.layers:
             hidden = layer(hidden, lengths)
         return self.final_norm(hidden)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        if self.positions not in ("none", *get_args(Relative)):
-            raise NoKernelError
-        return write_blocks(program, self, inputs)
 
     def _with_positions(self, hidden: Tensor) -> Tensor:
         strings, time, _ = hidden.shape

@@ -40,6 +40,7 @@ NO_EFFECT_ON_RESULTS = (
     *("config/backbones", "config/registry", "config/user_class"),
 )
 _KERNELS, _BACKBONES, _OTHER_TASKS = "kernels/", "models/backbones/", "beyond_rnn/"
+_TRANSLATIONS = "kernels/translations.py"
 _KERNEL_OF_OPERATION = {
     **{name: name for name in ("attention", "lstm", "gru", "stack_rnn", "superposition")},
     **{name: name for name in ("scalar_memory", "matrix_memory")},
@@ -89,6 +90,7 @@ def digests_of(sources: Sources) -> dict[str, str]:
     }
     for part, roots in _roots_of_other_parts(sources).items():
         statements = statements_behind(roots, sources, _is_of_a_backbone_or_task)
+        statements += _translations_of(statements, sources)
         kernels = (text_of(path, sources.get(path, b"")) for path in _kernels_of(statements))
         texts[part] = [*(root.name for root in roots), *map(canonical, statements), *kernels]
     return {
@@ -109,7 +111,7 @@ def _is_shared(path: str) -> bool:
 
 
 def _is_of_a_backbone_or_task(path: str) -> bool:
-    return path.startswith((_BACKBONES, _OTHER_TASKS))
+    return path.startswith((_BACKBONES, _OTHER_TASKS, _TRANSLATIONS))
 
 
 def _roots_of_other_parts(sources: Sources) -> dict[str, list[Definition]]:
@@ -134,6 +136,13 @@ def _roots_of_other_parts(sources: Sources) -> dict[str, list[Definition]]:
 def _backbone_definition(place: str) -> Definition:
     module, _, name = place.partition(":")
     return Definition(f"{_BACKBONES}{module.replace('.', '/')}.py", name)
+
+
+def _translations_of(statements: Iterable[ast.stmt], sources: Sources) -> list[ast.stmt]:
+    """Return the statements that translate these statements' classes for the C kernel."""
+    classes = (statement.name for statement in statements if isinstance(statement, ast.ClassDef))
+    roots = [Definition(_TRANSLATIONS, f"{name}Translation") for name in classes]
+    return statements_behind(roots, sources, _is_of_a_backbone_or_task)
 
 
 def _kernels_of(statements: Iterable[ast.stmt]) -> list[str]:
