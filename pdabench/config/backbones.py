@@ -1,6 +1,23 @@
-"""The registry of backbones, in `models/backbones`. Named as text, so a config needs no torch."""
+"""The registries of mixers and backbones. Each entry is `file:Class` in `models/backbones`.
+
+The classes are named as text, so that a config needs no torch.
+"""
 
 import re
+
+MIXER = "mixer:"
+MIXERS = {
+    "attention": "transformer:RotaryAttention",
+    "deltanet": "deltanet:DeltaRule",
+    "deltaproduct": "deltanet:DeltaProduct",
+    "mamba2": "mamba2:StateSpace",
+    "slstm": "slstm:ScalarLSTM",
+    "mlstm": "mlstm:MatrixLSTM",
+}
+"""Layers for the shared residual block. A line here makes a backbone, and a part for hybrids."""
+
+NATIVE_MIXERS = ("attention", "deltanet", "deltaproduct", "mamba2", "slstm", "mlstm")
+"""The mixers that have a C kernel. Any other is built and checked exactly as a user's class is."""
 
 BACKBONES = {
     "lstm": "lstm:LSTM",
@@ -13,19 +30,9 @@ BACKBONES = {
     "ntm": "ntm:NTM",
     "stack_rnn": "stack_rnn:StackRNN",
     "linear_rnn": "linear_rnn:LinearRNN",
-    "deltanet": "deltanet:DeltaRule",
-    "deltaproduct": "deltanet:DeltaProduct",
-    "mamba2": "mamba2:StateSpace",
-    "slstm": "slstm:ScalarLSTM",
-    "mlstm": "mlstm:MatrixLSTM",
+    **{name: place for name, place in MIXERS.items() if name != "attention"},
     "stack_attention": "stack_attention:StackAttention",
 }
-MIXER = "mixer:"
-MIXERS = {
-    "attention": "transformer",
-    **{name: name for name in ("deltanet", "deltaproduct", "mamba2", "slstm", "mlstm")},
-}
-"""Each built-in mixer, with the backbone that has it in every layer."""
 
 # A plus that is part of a file's path follows neither a built-in name nor the name of a class.
 _PART = re.compile(r"(\w+|.+?:[\w.]+|.+)(?:\+|$)")
@@ -40,6 +47,21 @@ def mixers_in(backbone: str) -> list[str]:
     if parts == backbone or (parts[:1].isupper() and parts.isidentifier()):
         return []
     return _PART.findall(parts) or [""]
+
+
+def mixers_of(backbone: str) -> list[str]:
+    """Return the mixers that a backbone is built of: its parts, itself, or none."""
+    return [backbone] if backbone in MIXERS else mixers_in(backbone)
+
+
+def has_adapted_mixer(backbone: str) -> bool:
+    """Return whether a backbone has a mixer that is not native: a user's, or a registered one."""
+    return any(name not in NATIVE_MIXERS for name in mixers_of(backbone))
+
+
+def backbone_of(mixer: str) -> str:
+    """Name the backbone that has a registered mixer in every layer."""
+    return "transformer" if mixer == "attention" else mixer
 
 
 def hf_type(backbone: str) -> str | None:

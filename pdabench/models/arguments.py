@@ -62,7 +62,7 @@ class Constructor:
     def only(self, name: str) -> "Constructor":
         return Constructor({name: self.named[name]})
 
-    def own_share(self, given: Mapping[str, Any], typed: bool) -> dict[str, Any]:
+    def select(self, given: Mapping[str, Any], typed: bool) -> dict[str, Any]:
         """Return the arguments that it takes. If `typed`, they must fit its annotations."""
         own = {name: value for name, value in given.items() if self.takes(name)}
         for name, value in own.items() if typed else ():

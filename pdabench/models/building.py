@@ -5,14 +5,13 @@ A backbone is `Class(input_size, hidden_size, layers, …)` with a `causal` attr
 is only one layer of it, and `mixers.py` builds the rest.
 """
 
-import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 
 from torch import nn
 
-from pdabench.config.backbones import BACKBONES, MIXERS, hf_type, mixers_in
+from pdabench.config.backbones import BACKBONES, has_adapted_mixer, hf_type, mixers_of
 from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import UserClass, classes_in, short_name
 from pdabench.models.arguments import Constructor, refuse_unknown
@@ -20,7 +19,7 @@ from pdabench.models.backbones.hugging_face import HuggingFace
 from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
 from pdabench.models.conventions import adopt
 from pdabench.models.importing import blamed_on, import_class, in_its_folder
-from pdabench.models.mixers import Mixers
+from pdabench.models.mixers import Mixers, built_in_class
 
 PUBLISHED_TRANSFORMERS: dict[str, type[nn.Module]] = {
     "transformer_decoder": PublishedDecoder,
@@ -42,7 +41,7 @@ def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
         constructor, name = _constructor_of(kind), getattr(kind, "__name__", name)
         if not constructor.drops_others:
             refuse_unknown(config.arguments, [constructor], name)
-        kind = partial(kind, **constructor.own_share(config.arguments, typed=not user_class))
+        kind = partial(kind, **constructor.select(config.arguments, typed=not user_class))
 
     def make(input_size: int, hidden_size: int) -> nn.Module:
         call = f"{name}({input_size}, {hidden_size}, {config.layers}, …)"
@@ -64,7 +63,7 @@ def takes_argument(config: ModelConfig, name: str) -> bool:
 
 
 def _mixers_of(config: ModelConfig) -> Mixers | None:
-    names = [config.backbone] if config.backbone in MIXERS else mixers_in(config.backbone)
+    names = mixers_of(config.backbone)
     return Mixers(names, config) if names else None
 
 
@@ -75,7 +74,7 @@ def _class_of(config: ModelConfig) -> Callable[..., nn.Module]:
         return partial(HuggingFace, model_type)
     if is_published_transformer(config):
         return PUBLISHED_TRANSFORMERS[config.backbone]
-    return pkgutil.resolve_name(f"pdabench.models.backbones.{BACKBONES[config.backbone]}")
+    return built_in_class(BACKBONES[config.backbone])
 
 
 def _constructor_of(kind: Callable[..., nn.Module]) -> Constructor:
@@ -85,9 +84,14 @@ def _constructor_of(kind: Callable[..., nn.Module]) -> Constructor:
     return constructor.without(positional[:3])
 
 
+def has_users_code(config: ModelConfig) -> bool:
+    """Return whether the backbone has a user's class, or a mixer that was registered as it was."""
+    return bool(classes_in(config.backbone)) or has_adapted_mixer(config.backbone)
+
+
 def is_foreign(config: ModelConfig) -> bool:
-    """Return whether the backbone's code is not pdabench's."""
-    return bool(classes_in(config.backbone) or hf_type(config.backbone) or config.pretrained)
+    """Return whether the backbone has code that was not written for pdabench."""
+    return bool(has_users_code(config) or hf_type(config.backbone) or config.pretrained)
 
 
 def trainable(*modules: nn.Module) -> Iterator[nn.Parameter]:

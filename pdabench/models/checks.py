@@ -13,7 +13,7 @@ from pdabench.models.backbones.residual import MixerNetwork
 from pdabench.models.conventions import auxiliary_losses
 from pdabench.models.hardware import CPU, Hardware, candidates
 from pdabench.models.importing import blamed_on
-from pdabench.models.mixers import UsersBlock
+from pdabench.models.mixers import AdapterBlock
 from pdabench.models.repeatability import Maker, fault_in_reloading, is_built_alike
 from pdabench.util.grouping import grouped_by
 
@@ -115,7 +115,7 @@ def _run(hardware: Hardware, backbone: nn.Module, inputs: Tensor, lengths: Tenso
 
 
 def _name_of(backbone: nn.Module) -> str:
-    mixers = (type(m.mixer).__name__ for m in backbone.modules() if isinstance(m, UsersBlock))
+    mixers = (type(m.mixer).__name__ for m in backbone.modules() if isinstance(m, AdapterBlock))
     return "+".join(dict.fromkeys(mixers)) or type(backbone).__name__
 
 

@@ -7,10 +7,10 @@ from torch import nn
 
 from pdabench.config.backbones import hf_type
 from pdabench.config.sections import ModelConfig
-from pdabench.config.user_class import classes_in, short_name
+from pdabench.config.user_class import short_name
 from pdabench.errors import InputError, Notes
 from pdabench.models.budget import LARGEST_GAP
-from pdabench.models.building import backbone_maker
+from pdabench.models.building import backbone_maker, has_users_code
 from pdabench.models.checks import (
     Checked,
     check,
@@ -27,7 +27,7 @@ from pdabench.util.wording import first_few, listed
 
 def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> Checked:
     """Refuse a class that breaks the contract, and say so if only the width is at fault."""
-    if not (classes_in(config.backbone) or hf_type(config.backbone)):
+    if not (has_users_code(config) or hf_type(config.backbone)):
         return Checked()
     make = backbone_maker(config)
     try:
@@ -47,7 +47,7 @@ def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> Che
 def runs_at(config: ModelConfig, input_size: int, width: int) -> bool:
     """Return whether a user's class runs at a width. Some refuse one only in `forward`."""
     try:
-        if classes_in(config.backbone):
+        if has_users_code(config):
             hardware_for(partial(backbone_maker(config), input_size, width), input_size)
     except InputError:
         return False
@@ -58,7 +58,7 @@ def check_user_backbone_at(
     length: int, config: ModelConfig, hardware: Hardware, input_size: int, width: int
 ) -> None:
     """Refuse a user's class that should be causal, and is not on inputs of `length` steps."""
-    if classes_in(config.backbone):
+    if has_users_code(config):
         make = partial(backbone_maker(config), input_size, width)
         check_long_inputs(make, hardware, input_size, length)
 
@@ -67,7 +67,7 @@ def check_user_backbone_repeats(
     length: int, config: ModelConfig, hardware: Hardware, input_size: int, width: int
 ) -> None:
     """Refuse a user's class whose run would not repeat, or would not open again."""
-    if classes_in(config.backbone):
+    if has_users_code(config):
         make = partial(backbone_maker(config), input_size, width)
         check_before_training(make, hardware, input_size, length)
 

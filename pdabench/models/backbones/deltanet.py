@@ -13,13 +13,13 @@ from pdabench.models.backbones.matrix_memory import MatrixMemory, SelectiveDecay
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
     HeadNorm,
-    Mixer,
+    RecurrentMixer,
     ShortConvolution,
     head_size,
 )
 
 
-class DeltaRule(Mixer):
+class DeltaRule(RecurrentMixer):
     """The defaults are the authors'.
 
     `biases` adds one to β and to the convolution. Only at the ends of its range does β keep a

@@ -11,13 +11,13 @@ from pdabench.models.backbones.matrix_memory import MatrixMemory, SelectiveDecay
 from pdabench.models.backbones.recurrent import State
 from pdabench.models.backbones.residual import (
     HeadNorm,
-    Mixer,
+    RecurrentMixer,
     ShortConvolution,
     head_size,
 )
 
 
-class StateSpace(Mixer):
+class StateSpace(RecurrentMixer):
     parts = ("memory", "convolution")
     expansion = 0
 

@@ -10,10 +10,10 @@ from torch.nn.functional import logsigmoid, pad
 
 from pdabench.models.backbones.matrix_memory import MatrixMemory, Terms
 from pdabench.models.backbones.recurrent import State
-from pdabench.models.backbones.residual import HeadNorm, Mixer, head_size
+from pdabench.models.backbones.residual import HeadNorm, RecurrentMixer, head_size
 
 
-class MatrixLSTM(Mixer):
+class MatrixLSTM(RecurrentMixer):
     parts = ("memory", "stabiliser")
     gate_cap = 15.0
     """The gates are squashed to within this, so that their exponentials fit a float."""

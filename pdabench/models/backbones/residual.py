@@ -63,7 +63,7 @@ class ResidualBlock(WithProgram):
         return hidden + self.dropout(self.feed_forward(self.norm2(hidden)))
 
 
-class Mixer(nn.Module, Recurrence):
+class RecurrentMixer(nn.Module, Recurrence):
     """A recurrence over (batch, time, width). `forward` trains it, and `step` exposes its state."""
 
     expansion: float = EXPANSION
@@ -74,7 +74,7 @@ class Mixer(nn.Module, Recurrence):
 
 
 class SteppedBlock(ResidualBlock, Recurrence):
-    mixer: Mixer
+    mixer: RecurrentMixer
 
     @property
     def parts(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -107,7 +107,7 @@ class MixerNetwork(WithProgram):
         )
         self.final_norm = nn.LayerNorm(hidden_size)
         for index, layer in enumerate(self.layers):
-            if isinstance(layer.mixer, Mixer):
+            if isinstance(layer.mixer, RecurrentMixer):
                 layer.mixer.initialise_at(index / max(1, layers - 1))
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from pdabench.kernels.agreement import WithProgram
 from pdabench.models.backbones.recurrent import Recurrence, State, unroll
 from pdabench.models.backbones.residual import (
     HeadNorm,
-    Mixer,
+    RecurrentMixer,
     ShortConvolution,
     head_size,
 )
@@ -47,7 +47,7 @@ class ScalarMemory(WithProgram, Recurrence):
         return unroll(self, gates)[0]
 
 
-class ScalarLSTM(Mixer):
+class ScalarLSTM(RecurrentMixer):
     def __init__(self, width: int, heads: PositiveInt = 4, convolution: PositiveInt = 4) -> None:
         super().__init__()
         # A centred norm leaves only a sign of two dimensions.

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable
 from itertools import chain
 
-from pdabench.config.backbones import BACKBONES, MIXERS, hf_type, mixers_in
+from pdabench.config.backbones import BACKBONES, MIXERS, NATIVE_MIXERS, hf_type, mixers_in
 from pdabench.config.registry import TASKS
 from pdabench.config.schema import Config
 from pdabench.config.task import Task
@@ -46,7 +46,8 @@ _KERNEL_OF_OPERATION = {
     **{name: name for name in ("scalar_memory", "matrix_memory")},
     "rnn": "stack_rnn",
 }
-_BLOCKS = ("residual:RecurrentMixerNetwork", "residual:SteppedBlock")
+_AROUND_NATIVE_MIXERS = ("residual:RecurrentMixerNetwork", "residual:SteppedBlock")
+_AROUND_OTHER_MIXERS = ("residual:MixerNetwork", "recurrent:without_autocast")
 
 
 def parts_that_train(config: Config) -> list[str]:
@@ -116,12 +117,12 @@ def _is_of_a_backbone_or_task(path: str) -> bool:
 
 def _roots_of_other_parts(sources: Sources) -> dict[str, list[Definition]]:
     """Return the definitions that make up each backbone and task, with whatever they use."""
-    classes = {
-        f"backbone {name}": [place, *(_BLOCKS if name in MIXERS else ())]
-        for name, place in BACKBONES.items()
-    } | {
-        _ATTENTION: ["transformer:RotaryAttention", *_BLOCKS],
-        _USERS_CLASS: ["residual:MixerNetwork", "recurrent:without_autocast"],
+    classes = {f"backbone {name}": [place] for name, place in BACKBONES.items()}
+    for name, place in MIXERS.items():
+        blocks = _AROUND_NATIVE_MIXERS if name in NATIVE_MIXERS else _AROUND_OTHER_MIXERS
+        classes[_ATTENTION if name == "attention" else f"backbone {name}"] = [place, *blocks]
+    classes |= {
+        _USERS_CLASS: [*_AROUND_OTHER_MIXERS],
         _HUGGING_FACE: ["hugging_face:*"],
         _PUBLISHED_TRANSFORMER: ["published_transformer:*"],
     }
