@@ -8,7 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pdabench.config.backbones import BACKBONES, MIXERS, hf_type, mixers_in
+from pdabench.config.backbones import (
+    BACKBONES,
+    MIXERS,
+    backbone_of,
+    has_adapted_mixer,
+    hf_type,
+    mixers_in,
+)
 from pdabench.config.keys import (
     DEFAULTS,
     FIELDS,
@@ -28,7 +35,6 @@ from pdabench.config.task import Draft
 from pdabench.config.user_class import (
     UserClass,
     classes_in,
-    has_users_mixer,
     short_name,
     with_classes,
 )
@@ -178,11 +184,11 @@ def _fill_backbone(settings: Draft) -> None:
             f"model.layers: {short_name(name)} needs at least {len(mixers)}, one for each of its "
             f"mixers, not {settings['model.layers']}"
         )
-    if not has_users_mixer(name):
+    if not has_adapted_mixer(name):
         settings.ignore("model.width_arguments", because=f"{short_name(name)} is no user's mixer")
     is_built_in = len(set(mixers)) == 1 and mixers[0] in MIXERS
     located = with_classes(name, UserClass.located)
-    settings["model.backbone"] = MIXERS[mixers[0]] if is_built_in else located
+    settings["model.backbone"] = backbone_of(mixers[0]) if is_built_in else located
 
 
 def _implied_by_model(given: Mapping[str, Any]) -> Settings:
