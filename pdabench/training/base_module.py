@@ -23,12 +23,12 @@ from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Task
-from pdabench.config.user_class import classes_in
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import BatchPlan, Origin
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Ratios
+from pdabench.models.building import has_users_code
 from pdabench.models.checks import Checked
 from pdabench.models.conventions import autocast_users_layers, auxiliary_losses
 from pdabench.models.encoder import BackboneEncoder
@@ -103,7 +103,7 @@ class TaskModule(LightningModule, ABC):
         self.checked = Checked()
         """What the checks learned of a user's backbone."""
         self.loss_sums: dict[str, Tensor] = {}
-        self._may_have_auxiliary = bool(classes_in(settings.backbone))
+        self._may_have_auxiliary = has_users_code(settings)
         self._may_train = False
         self._batches, self._rate = 0, settings.lr
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}

@@ -13,7 +13,6 @@ from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve_model
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
-from pdabench.config.user_class import classes_in
 from pdabench.data.batching import Origin
 from pdabench.data.datamodule import DRAWS, PDADataModule, Tokens
 from pdabench.data.examples import Batch
@@ -30,7 +29,7 @@ from pdabench.metrics.scoring import (
     with_mistakes_at,
 )
 from pdabench.models.budget import parameters_of, width_for
-from pdabench.models.building import trainable
+from pdabench.models.building import has_users_code, trainable
 from pdabench.models.compiling import CompiledBackbone
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.models.heads import HeadScores
@@ -261,7 +260,7 @@ class OracleModule(TaskModule):
 
     def on_validation_start(self) -> None:
         super().on_validation_start()
-        if self.trainer.state.fn == "fit" and classes_in(self.settings.backbone):
+        if self.trainer.state.fn == "fit" and has_users_code(self.settings):
             # A step counter, or an attribute that a callback sets, shows only in the course of it.
             backbone, size = self.encoder.get_submodule("backbone"), self.backbone_input_size()
             hardware = self.checked.hardware._replace(device=self.device)
