@@ -16,7 +16,8 @@ from torch import nn
 class GatedMean(nn.Module):
     def __init__(self, expansion=1, d_model=64, heads=4, layer_idx=None):
         super().__init__()
-        self.gate, self.heads, self.scale = nn.Linear(d_model, d_model), heads, expansion + layer_idx
+        self.gate = nn.Linear(d_model, d_model)
+        self.heads, self.scale = heads, expansion + layer_idx
         self.gate.bias._no_weight_decay = True
 
     def forward(self, x):
@@ -28,7 +29,7 @@ import torch
 from helpers import fit_tiny, weights
 
 settings = dict(
-    model__phases=["oracle"], model__layers=2, model__parameters=9000, trainer__max_epochs=1,
+    model__phases=["oracle"], model__layers=2, model__parameters=10_000, trainer__max_epochs=1,
     model__arguments={"heads": 5, "expansion": 3}, model__width_arguments=["d_model"],
 )
 for number, (users, built_in) in enumerate([
