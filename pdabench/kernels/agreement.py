@@ -31,7 +31,7 @@ _shared_verdicts: ContextVar[dict[Any, bool] | None] = ContextVar("verdicts", de
 
 @contextmanager
 def sharing_verdicts() -> Iterator[None]:
-    """Meanwhile modules that are built alike are tried only once. No code may change."""
+    """Within this context, try modules that are built alike only once. No code may change."""
     token = _shared_verdicts.set({})
     try:
         yield
@@ -56,18 +56,19 @@ class WithKernel(nn.Module):
 
     def kernel_for(self, inputs: Tensor, time: int = 1) -> Any:
         """Return the kernel, or None if `forward` has to run."""
-        if not library.usable(inputs) or not (build := _build_of(self)):
+        if not library.usable(inputs) or not (structure := _structure_of(self)):
             return None
         time = min(_LONGEST_TRIAL, max(_SHORTEST_TRIAL, 1 << (time - 1).bit_length()))
-        (description, identities), known = build, _kernels.setdefault(self, {})
+        (description, identities), cached = structure, _kernels.setdefault(self, {})
         trial = (time, torch.is_grad_enabled(), description)
-        if (key := (trial, identities)) not in known:
-            if len(known) >= _MOST_KERNELS:
-                known.clear()
-            known[key] = self._tried_kernel(trial)
-        return known[key]
+        if (key := (trial, identities)) not in cached:
+            if len(cached) >= _MOST_KERNELS:
+                cached.clear()
+            cached[key] = self._tried_kernel(trial)
+        return cached[key]
 
     def _tried_kernel(self, trial: tuple[int, bool, Any]) -> Any:
+        """Return a new kernel if it agrees with `forward`. If it differs, warn and return None."""
         verdicts = {} if (shared := _shared_verdicts.get()) is None else shared
         try:
             kernel = self.new_kernel()
@@ -150,20 +151,21 @@ def _is_usual_weight(tensor: Tensor) -> bool:
     return tensor.dtype == torch.float32 and tensor.device.type == "cpu" and tensor.is_contiguous()
 
 
-def _build_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+def _structure_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
     """Return what a module's result depends on but for its weights, and which tensors these are.
 
     Return None if it has a hook, which no kernel would call.
     """
     description, identities, pending = list[Any](), list[Any](), [module]
     while pending:
-        own = vars(part := pending.pop())
-        if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]:
+        part = pending.pop()
+        attributes = vars(part)
+        if part._forward_hooks or part._forward_pre_hooks or part._backward_hooks:
             return None
-        pending += [child for child in own["_modules"].values() if child is not None]
-        description += (type(part), own.get("forward", type(part).forward))
-        description += [value for value in own.values() if type(value) in _SETTING_TYPES]
-        for tensor in own["_parameters"].values():
+        pending += [child for child in attributes["_modules"].values() if child is not None]
+        description += (type(part), attributes.get("forward", type(part).forward))
+        description += [value for value in attributes.values() if type(value) in _SETTING_TYPES]
+        for tensor in attributes["_parameters"].values():
             if tensor is not None:
                 description.append(tensor.shape)
                 identities += (id(tensor), tensor.data_ptr())
@@ -173,6 +175,6 @@ def _build_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | No
 def _are_close(plain: Sequence[Tensor], fast: Sequence[Tensor]) -> bool:
     sizes = [float(tensor.detach().abs().max()) for tensor in plain]
     return all(
-        (one - other).abs().max() <= _TOLERANCE * max(size, _NEGLIGIBLE * max(sizes))
-        for one, other, size in zip(plain, fast, sizes, strict=True)
+        (expected - actual).abs().max() <= _TOLERANCE * max(size, _NEGLIGIBLE * max(sizes))
+        for expected, actual, size in zip(plain, fast, sizes, strict=True)
     )

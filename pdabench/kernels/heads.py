@@ -13,6 +13,8 @@ from pdabench.kernels.running import summed_gradients
 
 
 class _Heads(ctypes.Structure):
+    """The sizes and addresses that `heads.c` reads."""
+
     _fields_ = (("sizes", ctypes.c_int64 * 9), ("tensors", ctypes.c_void_p * 6))
 
     @classmethod
@@ -30,6 +32,7 @@ class _Heads(ctypes.Structure):
 def heads_score(
     windows: Windows, targets: Tensor, hidden: Tensor, *weights: Tensor, with_probabilities: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Return the fields of a `HeadScores`, for `hidden` (tokens, features)."""
     targets, hidden = targets.contiguous(), hidden.contiguous()
     losses, best = hidden.new_empty(targets.shape), torch.empty_like(targets)
     shape = (windows.count, weights[-2].shape[1], len(hidden))
@@ -41,12 +44,15 @@ def heads_score(
 def heads_loss(
     windows: Windows, targets: Tensor, shares: Tensor, hidden: Tensor, *weights: Tensor
 ) -> Tensor:
+    """Return the cross-entropies of all heads, summed with each token's share."""
     arrays = (targets.contiguous(), shares.float().contiguous(), hidden.contiguous())
     loss: Tensor = _HeadsLoss.apply(windows, *arrays, *weights)
     return loss
 
 
 class _HeadsLoss(Function):
+    """Computes the loss and its gradients in one pass, and keeps those for `backward`."""
+
     @staticmethod
     def forward(
         ctx: Any,

@@ -40,6 +40,7 @@ _is_plain = ContextVar("plain_torch", default=False)
 
 
 def usable(tensor: Tensor) -> bool:
+    """Return whether a kernel may run on this tensor now: on a CPU, in float32, uncompiled."""
     return (
         not torch.compiler.is_compiling()
         and tensor.device.type == "cpu"
@@ -52,7 +53,7 @@ def usable(tensor: Tensor) -> bool:
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Meanwhile no module uses its kernel."""
+    """Within this context, no module uses its kernel."""
     token = _is_plain.set(True)
     try:
         yield
@@ -61,6 +62,7 @@ def plain_torch() -> Iterator[None]:
 
 
 def available() -> bool:
+    """Return whether the kernels are switched on and could be built."""
     return os.environ.get("PDABENCH_KERNELS") != "0" and _library() is not None
 
 
@@ -90,6 +92,7 @@ def call(
 
 @cache
 def _library() -> ctypes.CDLL | None:
+    """Load the kernels. If they cannot be built, warn and return None."""
     # Elsewhere a second OpenMP runtime beside torch's can abort the process.
     if platform.system() != "Linux":
         return None
@@ -107,9 +110,9 @@ def _library() -> ctypes.CDLL | None:
 
 
 def _binary(output: Path) -> bytes:
-    """Return the compiled library.
+    """Return the compiled library, from the cache or else by compiling to `output`.
 
-    The cache keeps its checksum in front: loading half of one crashes.
+    The cache keeps a checksum in front of it, since loading half a library crashes.
     """
     source = b"\n".join(Path(__file__).with_name(name).read_bytes() for name in _SOURCES)
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]

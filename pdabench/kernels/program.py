@@ -40,7 +40,9 @@ class Value(NamedTuple):
 
 
 class Operation(NamedTuple):
-    kind: str
+    """One of `OPERATIONS`, with the values that it reads and writes."""
+
+    name: str
     values: Sequence[Value]
     weights: Sequence[tuple[int, int] | None] = ()
     """Each is the number of one of the program's tensors, and where in it this weight starts."""
@@ -55,18 +57,19 @@ def require(condition: bool) -> None:
 
 @dataclass
 class Program:
-    """Each method adds operations, and returns their result."""
+    """A list of operations in the making. Most methods add some, and return their result."""
 
     sizes: list[int] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
     kept: set[int] = field(default_factory=set)
-    """The values that the way back reads."""
+    """The values that the backward pass reads."""
     unsummed: set[int] = field(default_factory=set)
     """The values to whose gradient nothing is added, so that it need not start at 0."""
     draws_random_numbers: bool = False
 
     def new(self, size: int) -> Value:
+        """Return a new value of `size` features. The program's first value is its input."""
         self.sizes.append(size)
         return Value(len(self.sizes) - 1, 0, size)
 
@@ -82,6 +85,7 @@ class Program:
         return next(n for n, known in enumerate(self.tensors) if known is tensor), part * size
 
     def emit(self, operation: Operation, keeps: Sequence[Value] = ()) -> None:
+        """Add an operation, whose backward pass reads the values `keeps`."""
         self.operations.append(operation)
         self.kept.update(value.number for value in keeps)
 
@@ -95,6 +99,7 @@ class Program:
         return out
 
     def parameter(self, tensor: Tensor) -> Value:
+        """Return a weight as a value, which is the same at every step."""
         out = self.new(tensor.numel())
         self.emit(Operation("fill", [out], [self.weight(tensor, out.size)]))
         return out
@@ -117,6 +122,7 @@ class Program:
         return out
 
     def multiply(self, first: Value, second: Value) -> Value:
+        """Multiply by elements. `second` may be a single feature."""
         require(second.size in (1, first.size))
         out = self.new(first.size)
         self.emit(Operation("multiply", (first, second, out)), [first, second])
@@ -158,6 +164,7 @@ class Program:
         return self.norm(x, weights, centred=centred, divisor=x.size, epsilon=layer.eps)
 
     def convolution(self, x: Value, filters: Tensor, bias: Tensor | None) -> Value:
+        """Filter each feature causally over time. `filters` is (steps, features)."""
         weights = (self.weight(filters, len(filters) * x.size), self.weight(bias, x.size))
         out = self.new(x.size)
         self.emit(Operation("convolution", (x, out), weights, [len(filters)]), [x])
@@ -180,28 +187,32 @@ class Program:
         slope: float,
         dropout: float,
     ) -> Value:
+        """Run one head. `slope` is ALiBi's, and `head` chooses the dropout's random numbers."""
         require(len({value.size for value in qkv}) == 1)
         self.draws_random_numbers |= bool(dropout)
         out, options = self.new(qkv[0].size), (causal, breaks_stick, slope, dropout, head)
         self.emit(Operation("attention", (*qkv, out), options=options), qkv)
         return out
 
-    def torch_layer(self, kind: Literal["lstm", "gru", "rnn"], x: Value, weights: Any) -> Value:
+    def torch_layer(self, cell: Literal["lstm", "gru", "rnn"], x: Value, weights: Any) -> Value:
         """Apply one layer of torch's LSTM, GRU or RNN, given its entry of `all_weights`."""
         from_input, from_hidden, input_bias, hidden_bias = weights
         gates, size = self.affine(from_input, input_bias, x), from_hidden.shape[1]
-        count, kept = {"lstm": (4, 7), "gru": (3, 5), "rnn": (1, 1)}[kind]
+        count, kept = {"lstm": (4, 7), "gru": (3, 5), "rnn": (1, 1)}[cell]
         require(gates.size == count * size)
         matrix = self.weight(from_hidden, gates.size * size)
         bias = self.weight(hidden_bias, gates.size)
-        if kind == "rnn":
+        if cell == "rnn":
             return self._recur("stack_rnn", gates, size, size, [matrix, None, bias])
-        return self._recur(kind, gates, size, kept * size, [matrix, bias])
+        return self._recur(cell, gates, size, kept * size, [matrix, bias])
 
     def stack_rnn(
         self, prepared: Value, from_state: Tensor, controls: nn.Linear, shape: Sequence[int]
     ) -> Value:
-        """`shape` counts the stacks, their depth, a cell's size and the cells that are read."""
+        """Run one layer of a stack RNN.
+
+        `shape` counts the stacks, their depth, a cell's size and the cells that are read.
+        """
         width, (stacks, depth, size, read) = prepared.size, shape
         joined, count = width + stacks * read * size, stacks * (3 + size)
         weights = [self.weight(from_state, width * joined)]
@@ -210,22 +221,24 @@ class Program:
         return self._recur("stack_rnn", prepared, width, kept, weights, shape)
 
     def scalar_memory(self, gates: Value, recurrent: Tensor, head: int) -> Value:
+        """Run one head of the sLSTM's recurrence."""
         size = gates.size // 4
         matrix = self.weight(recurrent, gates.size * size, head, len(recurrent))
         return self._recur("scalar_memory", gates, size, 6 * size, [matrix])
 
     def _recur(
         self,
-        kind: str,
+        name: str,
         prepared: Value,
         size: int,
         kept_size: int,
         weights: Sequence[tuple[int, int] | None],
         options: Sequence[float] = (),
     ) -> Value:
+        """Add a recurrence that keeps `kept_size` features of each step for the backward pass."""
         out, kept = self.new(size), self.new(kept_size)
-        keeps = [kept, out] if kind == "stack_rnn" else [kept]
-        self.emit(Operation(kind, (prepared, out, kept), weights, options), keeps)
+        keeps = [kept, out] if name == "stack_rnn" else [kept]
+        self.emit(Operation(name, (prepared, out, kept), weights, options), keeps)
         self.unsummed |= {prepared.number, kept.number}
         return out
 
@@ -238,6 +251,7 @@ class Program:
         return out
 
     def superposition(self, actions: Value, pushed: Value) -> Value:
+        """Run a superposition stack, and return its top after each step."""
         require(actions.size == 3)
         out = self.new(pushed.size)
         self.emit(Operation("superposition", (actions, pushed, out)), [actions, pushed])

@@ -18,7 +18,7 @@ _NO_WEIGHT = (-1, 0, 0)
 
 class _Operation(ctypes.Structure):
     _fields_ = (
-        ("kind", ctypes.c_int64),
+        ("code", ctypes.c_int64),
         ("values", _Place * 6),
         ("weights", ctypes.c_int64 * 3 * 3),
         ("options", ctypes.c_double * 5),
@@ -46,10 +46,8 @@ class Kernel:
         operations = _with_clears(program, output)
         passing, passing_rows = _passing_places(operations, steps)
         starts = list(accumulate((steps[n] for n in sorted(program.kept)), initial=0))
-        kept, gradients = (
-            dict(zip(sorted(program.kept), starts, strict=False)),
-            [0, *accumulate(self.counts)],
-        )
+        kept = dict(zip(sorted(program.kept), starts, strict=False))
+        gradients = [0, *accumulate(self.counts)]
 
         def place(value: Value) -> tuple[int, ...]:
             number, start, size = value
@@ -58,16 +56,16 @@ class Kernel:
         def encoded(operation: Operation) -> _Operation:
             weights = [(*w, gradients[w[0]] + w[1]) if w else _NO_WEIGHT for w in operation.weights]
             return _Operation(
-                OPERATIONS.index(operation.kind),
+                OPERATIONS.index(operation.name),
                 tuple(map(place, operation.values)),
                 (*weights, *[_NO_WEIGHT] * (3 - len(weights))),
                 tuple(operation.options),
             )
 
         operations = [
-            own
-            for own in operations
-            if own.kind != "clear" or own.values[0].number not in program.unsummed
+            operation
+            for operation in operations
+            if operation.name != "clear" or operation.values[0].number not in program.unsummed
         ]
         self.encoded = _Program(
             *(len(operations), starts[-1], passing_rows, gradients[-1]),
@@ -85,8 +83,8 @@ class Kernel:
 
 
 def _with_clears(program: Program, output: Value) -> list[Operation]:
-    """Follow each value's last use by a `clear`, which on the way back starts its gradient at 0."""
-    last_use = {v.number: i for i, own in enumerate(program.operations) for v in own.values}
+    """Follow each value's last use by a `clear`, which starts its gradient at 0 going backward."""
+    last_use = {v.number: i for i, step in enumerate(program.operations) for v in step.values}
     del last_use[output.number]
     operations = []
     for index, operation in enumerate(program.operations):
@@ -100,7 +98,7 @@ def _passing_places(operations: list[Operation], steps: list[int]) -> tuple[dict
     places, in_use = {0: 0}, {0}
     for operation in operations:
         for number, _, _ in operation.values:
-            if operation.kind == "clear":
+            if operation.name == "clear":
                 in_use.remove(number)
             elif number not in places:
                 start = 0
@@ -164,6 +162,8 @@ class _Batch:
 
 
 class _Running(Function):
+    """Runs a kernel under autograd. If a NaN may have crossed strings, it runs again unpacked."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -200,8 +200,8 @@ def _addresses(tensors: Any) -> "ctypes.Array[ctypes.c_void_p]":
 
 
 def summed_gradients(parts: Tensor, weights: Any) -> list[Tensor]:
-    """Add up the threads' gradients, which lie end to end, and give each weight its own."""
+    """Add up the threads' gradients, which lie end to end, and split them by weight."""
     counts, threads = list(map(Tensor.numel, weights)), torch.get_num_threads()
     whole = parts.view(threads, sum(counts)).sum(0) if threads > 1 else parts
     pairs = zip(whole.split_with_sizes(counts), weights, strict=True)
-    return [own if weight.ndim == 1 else own.view_as(weight) for own, weight in pairs]
+    return [flat if weight.ndim == 1 else flat.view_as(weight) for flat, weight in pairs]

@@ -19,7 +19,7 @@ _MOST_SCORES_AT_ONCE = 2**22
 
 
 class SelfAttention(WithProgram):
-    """Heads of any size, so that the model's width need not be a multiple of their number."""
+    """Multi-head attention. Heads have any size, so their number need not divide the width."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class SelfAttention(WithProgram):
         self.out = nn.Linear(heads * self.head_size, width, bias)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        """Attend within each string. No real position sees those from `lengths` on."""
+        """Map (batch, time, width) to the same. No real position attends to the padding."""
         query, key, value = self._project(inputs).permute(2, 0, 3, 1, 4)
         if self.relative in ("alibi", "stick_breaking"):
             heads = self._attend_by_distance(query, key, value)
@@ -54,7 +54,10 @@ class SelfAttention(WithProgram):
         return self.out(heads.transpose(1, 2).flatten(2))
 
     def _attend_by_distance(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Attend with a few queries at a time, so that not all scores are in memory at once."""
+        """Attend with a few queries at a time, so that not all scores are in memory at once.
+
+        The arguments and the result are (batch, heads, time, head size).
+        """
         steps, parts = torch.arange(key.shape[2], device=key.device), []
         at_once = max(1, _MOST_SCORES_AT_ONCE // key.shape[:3].numel())
         # The last queries have the most keys. Going backwards, each part fits where the last was.
@@ -82,7 +85,7 @@ class SelfAttention(WithProgram):
         return alibi_slopes(self.heads, torch.device("cpu")).tolist()
 
     def _project(self, inputs: Tensor) -> Tensor:
-        """Return (batch, time, query or key or value, heads, size)."""
+        """Return queries, keys and values as (batch, time, 3, heads, head size)."""
         qkv = self.qkv(inputs).unflatten(-1, (3, self.heads, self.head_size))
         return rotate(qkv) if self.relative == "rotary" else qkv
 
@@ -103,7 +106,7 @@ def _stick_breaking_weights(scores: Tensor, distances: Tensor) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """On a CPU, random numbers are most of dropout's cost, so each one serves four values."""
+    """Dropout that uses each random number for four values, since on a CPU they are its cost."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not (self.training and self.p and library.usable(inputs)):

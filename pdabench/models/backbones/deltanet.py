@@ -20,10 +20,10 @@ from pdabench.models.backbones.residual import (
 
 
 class DeltaRule(RecurrentMixer):
-    """The defaults are the authors'.
+    """DeltaNet's mixer, with its authors' defaults.
 
-    `biases` adds one to β and to the convolution. Only at the ends of its range does β keep a
-    memory exactly, and a `steepness` above 1 lets its sigmoid get there sooner.
+    `biases` gives β and the convolution a bias. Only at the ends of its range does β keep a memory
+    exactly, and a `steepness` above 1 lets its sigmoid get there sooner.
     """
 
     def __init__(
@@ -60,7 +60,8 @@ class DeltaRule(RecurrentMixer):
         self.parts = ("memory", "convolution") if self.convolution else ("memory",)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        qkv = (self.convolution or silu)(self.qkv(inputs))
+        qkv = self.qkv(inputs)
+        qkv = self.convolution(qkv) if self.convolution else silu(qkv)
         # Each reflection is a step of its own.
         terms = Terms(*(term.flatten(1, 2) for term in self._terms(inputs, qkv)))
         outputs = self.memory(terms)[:, self.reflections - 1 :: self.reflections]
@@ -81,7 +82,7 @@ class DeltaRule(RecurrentMixer):
         return self.out(self.norm(output)), (memory, *earlier)
 
     def _terms(self, inputs: Tensor, qkv: Tensor) -> Terms:
-        """Return the memory's terms, with a dimension for reflections before the heads'."""
+        """Return the memory's terms, as (..., reflections, heads) with the vectors' sizes."""
         count = self.reflections
         vectors = qkv.unflatten(-1, (1 + 2 * count, self.heads, -1))
         directions, value = vectors.split([1 + count, count], -3)

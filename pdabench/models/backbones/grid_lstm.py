@@ -12,10 +12,11 @@ Priority = Literal["none", "depth", "time"]
 
 
 class _Block(nn.Module, Recurrence):
-    """Between layers go the depth's hidden vector and, if it has one, its cell, side by side.
+    """One layer of the grid: an LSTM along time, and one along depth.
 
-    Both dimensions read the hidden vectors that enter the block. One with priority comes second,
-    and reads the other's new vector instead.
+    Between layers go the depth's hidden vector and, if it has one, its cell, side by side. Both
+    dimensions read the hidden vectors that enter the block. The dimension with priority comes
+    second, and reads the other's new vector instead.
     """
 
     parts = ("", "cell")
@@ -46,6 +47,7 @@ class _Block(nn.Module, Recurrence):
         return self._up(below, hidden)
 
     def _up(self, below: Tensor, along_time: Tensor) -> Tensor:
+        """Take the step along depth, and return what the next layer reads."""
         if self.depth is None:
             return along_time
         hidden, cell = below.chunk(2, -1)
@@ -53,7 +55,7 @@ class _Block(nn.Module, Recurrence):
 
 
 class GridLSTM(Recurrent):
-    """Without `depth_cells`, a layer hands its new hidden vector up: it is a stacked LSTM."""
+    """A grid of blocks. Without `depth_cells` it is a stacked LSTM."""
 
     def __init__(
         self,
@@ -67,8 +69,8 @@ class GridLSTM(Recurrent):
         super().__init__()
         if not depth_cells and priority != "depth":
             raise ValueError("a depth without cells needs priority: depth")
-        self._width, self._layers, self._steps = hidden_size, layers, priority == "time"
-        self.widen = nn.Linear(input_size, hidden_size * (1 + depth_cells))
+        self._width, self._layers, self._must_step = hidden_size, layers, priority == "time"
+        self.widen = nn.Linear(input_size, 2 * hidden_size if depth_cells else hidden_size)
         copies = range(1 if tied else layers)
         self.blocks: Any = nn.ModuleList(_Block(hidden_size, depth_cells, priority) for _ in copies)
 
@@ -82,6 +84,6 @@ class GridLSTM(Recurrent):
         return outputs[..., : self._width]
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        if self._steps:
+        if self._must_step:
             return super().forward(inputs, lengths)
         return self.leave(nn.Sequential(*self.cells())(self.enter(inputs)))

@@ -10,6 +10,8 @@ from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, Torc
 
 
 class _ResetAfter(TorchLayer):
+    """Torch's layer, whose reset gate acts on the hidden vector's matrix product."""
+
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
         inputs, recalled = prepared.chunk(3, -1), self.recall(state[0]).chunk(3, -1)
         reset, keep = (inputs[0] + recalled[0]).sigmoid(), (inputs[1] + recalled[1]).sigmoid()
@@ -19,6 +21,8 @@ class _ResetAfter(TorchLayer):
 
 
 class _ResetBefore(TorchLayer):
+    """Cho et al.'s layer, whose reset gate acts on the hidden vector itself."""
+
     def prepare(self, inputs: Tensor) -> Tensor:
         self._weights = self.from_hidden.split(2 * self.from_hidden.shape[1])
         return linear(inputs, self.from_input, self.input_bias + self.hidden_bias)
@@ -33,6 +37,8 @@ class _ResetBefore(TorchLayer):
 
 
 class GRU(RecurrentWithKernel):
+    """Maps (batch, time, input_size) to (batch, time, hidden_size), in either variant."""
+
     def __init__(
         self,
         input_size: int,

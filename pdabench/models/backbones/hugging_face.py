@@ -19,7 +19,7 @@ _PATTERN_KEYS = (
 
 
 class HuggingFaceBody(nn.Module):
-    """A `transformers` model without its head. It takes vectors, or its own tokens."""
+    """A `transformers` model without its head. It takes vectors, or its tokenizer's ids."""
 
     causal = True
 
@@ -29,12 +29,13 @@ class HuggingFaceBody(nn.Module):
 
     @property
     def layers(self) -> nn.ModuleList | None:
-        """Where probes find the residual stream."""
+        """The list of decoder layers, in which probes find the residual stream."""
         count = self.model.config.get_text_config().num_hidden_layers
         lists = (part for part in self.model.modules() if isinstance(part, nn.ModuleList))
         return next((layers for layers in lists if len(layers) == count), None)
 
     def check_length(self, tokens: int) -> None:
+        """Refuse a string of more tokens than the model's context holds."""
         config = self.model.config.get_text_config()
         if 0 < (context := getattr(config, "max_position_embeddings", None) or 0) < tokens:
             name = config.name_or_path or f"hf:{config.model_type}"
@@ -47,13 +48,16 @@ class HuggingFaceBody(nn.Module):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         """Run the model with no attention mask: a causal one never sees the padding at the end."""
         self.check_length(inputs.shape[1])
-        given = {"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs}
-        output: Tensor = self.model(**given, use_cache=False).last_hidden_state
+        keywords = {"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs}
+        output: Tensor = self.model(**keywords, use_cache=False).last_hidden_state
         return output
 
 
 class HuggingFace(HuggingFaceBody):
-    """Its own width is the next that its heads divide, with a linear layer on either side."""
+    """A `transformers` model with fresh weights, between two linear layers.
+
+    The model's inner width is the next above `hidden_size` that its heads divide.
+    """
 
     def __init__(
         self,
@@ -65,12 +69,14 @@ class HuggingFace(HuggingFaceBody):
         **arguments: Any,
     ) -> None:
         transformers = hugging_face_library("transformers", "model.backbone")
-        usual = _usual_config(transformers, model_type)
-        given = _known_arguments(usual, arguments)
-        sizes = _sizes(usual, hidden_size, layers, given)
-        config = type(usual)(**sizes | given)
-        if every_kind_of_layer and given.keys().isdisjoint(_PATTERN_KEYS):
-            config = type(usual)(**sizes | _with_every_kind(usual, config, layers) | given)
+        defaults = _default_config(transformers, model_type)
+        overrides = _known_arguments(defaults, arguments)
+        sizes = _sizes(defaults, hidden_size, layers, overrides)
+        config = type(defaults)(**sizes | overrides)
+        if every_kind_of_layer and overrides.keys().isdisjoint(_PATTERN_KEYS):
+            config = type(defaults)(
+                **sizes | _alternating_layers(defaults, config, layers) | overrides
+            )
         # Its other code for experts takes only some widths.
         options = {"trust_remote_code": False, "experts_implementation": "eager"}
         super().__init__(
@@ -85,7 +91,8 @@ class HuggingFace(HuggingFaceBody):
         return self.narrow(super().forward(self.widen(inputs), lengths))
 
 
-def _usual_config(transformers: Any, model_type: str) -> Any:
+def _default_config(transformers: Any, model_type: str) -> Any:
+    """Return the default config of a model type, which must be a causal decoder of text."""
     causal = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if model_type not in causal:
         raise InputError(
@@ -98,7 +105,7 @@ def _usual_config(transformers: Any, model_type: str) -> Any:
     return config
 
 
-def _kinds_of_layer(config: Any) -> dict[str, str]:
+def _layer_types(config: Any) -> dict[str, str]:
     """Return the first layer type of each family that a model has. All attention is one family."""
     types = getattr(config, "layers_block_type", None) or getattr(config, "layer_types", None)
     families: dict[str, str] = {}
@@ -108,49 +115,51 @@ def _kinds_of_layer(config: Any) -> dict[str, str]:
     return families
 
 
-def _with_every_kind(usual: Any, config: Any, layers: int) -> dict[str, Any]:
-    """Return the arguments that make a shallow hybrid alternate its kinds of layer.
+def _alternating_layers(defaults: Any, config: Any, layers: int) -> dict[str, Any]:
+    """Return the arguments that make a shallow hybrid alternate its types of layer.
 
-    Its own pattern has attention in every fourth or eighth layer, and so here in none.
+    Its default pattern has attention in every fourth or eighth layer, and so here in none.
     """
-    kinds = _kinds_of_layer(usual)
-    if len(_kinds_of_layer(config)) >= len(kinds):
+    layer_types = _layer_types(defaults)
+    if len(_layer_types(config)) >= len(layer_types):
         return {}
-    if layers < len(kinds):
+    if layers < len(layer_types):
         raise InputError(
-            f"model.layers: hf:{usual.model_type} has {len(kinds)} kinds of layer, so it needs as "
+            f"model.layers: hf:{defaults.model_type} has {len(layer_types)} kinds of layer, so it needs as "
             "many layers. For its first kind alone, set model.arguments.every_kind_of_layer false."
         )
     patterns: dict[str, dict[str, Any]] = {
         "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
         "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     }
-    alternating = {"layer_types": list(islice(cycle(kinds.values()), layers))}
-    return patterns.get(usual.model_type, alternating)
+    alternating = {"layer_types": list(islice(cycle(layer_types.values()), layers))}
+    return patterns.get(defaults.model_type, alternating)
 
 
-def _known_arguments(usual: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+def _known_arguments(defaults: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     """Rename arguments to the config's own names, and refuse any that it would ignore."""
-    known = [name for name in (*usual.to_dict(), *usual.attribute_map) if name[0] != "_"]
+    known = [name for name in (*defaults.to_dict(), *defaults.attribute_map) if name[0] != "_"]
     for name in arguments:
         if name not in known:
             raise InputError(
-                f"model.arguments: {type(usual).__name__} has no argument {name}. "
+                f"model.arguments: {type(defaults).__name__} has no argument {name}. "
                 f"{suggest(name, known, 4)}"
             )
-    return {usual.attribute_map.get(name, name): value for name, value in arguments.items()}
+    return {defaults.attribute_map.get(name, name): value for name, value in arguments.items()}
 
 
-def _sizes(usual: Any, width: int, layers: int, given: dict[str, Any]) -> dict[str, Any]:
-    """Return those of our sizes that this type of model has."""
-    own = usual.to_dict()
+def _sizes(defaults: Any, width: int, layers: int, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of this type's config that give it this width and depth."""
+    fields = defaults.to_dict()
 
     def chosen(name: str, default: Any) -> Any:
-        return given.get(usual.attribute_map.get(name, name), default)
+        return overrides.get(defaults.attribute_map.get(name, name), default)
 
     heads = chosen("num_attention_heads", chosen("num_heads", _HEADS))
     # Rotary positions turn pairs of dimensions, and xLSTM's keys are half as wide as its heads.
-    is_paired = "qk_dim_factor" in own or ("rope_parameters" in own and "head_dim" not in own)
+    is_paired = "qk_dim_factor" in fields or (
+        "rope_parameters" in fields and "head_dim" not in fields
+    )
     unit = heads * (2 if is_paired else 1)
     inner = chosen("hidden_size", -(-width // unit) * unit)
     head_size = inner // heads + inner // heads % 2
@@ -188,6 +197,6 @@ def _sizes(usual: Any, width: int, layers: int, given: dict[str, Any]) -> dict[s
         },
         "opt": {"word_embed_proj_dim": inner},
     }
-    sizes |= of_this_type.get(usual.model_type, {})
-    named = {usual.attribute_map.get(name, name): value for name, value in sizes.items()}
-    return {name: value for name, value in named.items() if name in own}
+    sizes |= of_this_type.get(defaults.model_type, {})
+    named = {defaults.attribute_map.get(name, name): value for name, value in sizes.items()}
+    return {name: value for name, value in named.items() if name in fields}

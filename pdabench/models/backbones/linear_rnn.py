@@ -7,7 +7,7 @@ from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, la
 
 
 def scan(a: Tensor, b: Tensor) -> Tensor:
-    """Return every h[t] = a[t] h[t - 1] + b[t] along dimension 1, in log(time) rounds."""
+    """Return every h[t] = a[t] h[t - 1] + b[t], in log(time) rounds. All are (batch, time, size)."""
     time = b.shape[1]
     if time == 1:
         return b
@@ -43,13 +43,14 @@ class _Layer(nn.Module, Recurrence):
         return (self.from_state(scan(a, b)) + direct).tanh()
 
     def _terms(self, prepared: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a, the term added to a h, and the input's direct share of the output."""
         gate, value, direct = prepared.chunk(3, -1)
         a = gate.tanh() if self._negative else (2 * gate).sigmoid()
         return a, (1 - a.abs()) * value, direct
 
 
 class LinearRNN(Recurrent):
-    """The eigenvalues `a` lie in (-1, 1), or without `negative_eigenvalues` in (0, 1)."""
+    """Layers whose eigenvalues `a` lie in (-1, 1), or without `negative_eigenvalues` in (0, 1)."""
 
     def __init__(
         self, input_size: int, hidden_size: int, layers: int, negative_eigenvalues: bool = True

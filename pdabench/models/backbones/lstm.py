@@ -6,7 +6,7 @@ from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, Torc
 
 
 def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the new hidden vector and cell, from gates in torch's order."""
+    """Return the new hidden vector and cell, from `gates` (..., 4 × size) in torch's order."""
     write, forget, candidate, show = gates.chunk(4, -1)
     cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
     return show.sigmoid() * cell.tanh(), cell
@@ -21,6 +21,8 @@ class LSTMLayer(TorchLayer):
 
 
 class LSTM(RecurrentWithKernel):
+    """Torch's LSTM, from (batch, time, input_size) to (batch, time, hidden_size)."""
+
     def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
         super().__init__(input_size, hidden_size)
         self.lstm = nn.LSTM(input_size, hidden_size, layers, batch_first=True)

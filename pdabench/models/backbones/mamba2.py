@@ -18,6 +18,8 @@ from pdabench.models.backbones.residual import (
 
 
 class StateSpace(RecurrentMixer):
+    """Mamba-2's mixer. By default its block has no feed-forward layer."""
+
     parts = ("memory", "convolution")
     expansion = 0
 
@@ -56,11 +58,13 @@ class StateSpace(RecurrentMixer):
         return self._output(prepared, terms, recalled), (memory, earlier)
 
     def _terms(self, inputs: Tensor, xbc: Tensor) -> Terms:
+        """Return the memory's terms: C is the query, B the key, and x the value."""
         x, b, c = xbc.split(self.xbc_sizes, -1)
         key, query = (y[..., None, :].expand(*y.shape[:-1], self.heads, -1) for y in (b, c))
         value = x.unflatten(-1, (self.heads, -1))
         return Terms(query, key, value, *self.decay(self.to_step(inputs)))
 
     def _output(self, inputs: Tensor, terms: Terms, recalled: Tensor) -> Tensor:
+        """Add the skip to `recalled`, (..., heads, size), and gate it into (..., width)."""
         outputs = torch.addcmul(recalled, terms.value, self.skip[:, None]).flatten(-2)
         return self.out(self.norm((outputs * silu(self.to_gate(inputs)))[..., None, :]))

@@ -21,7 +21,10 @@ _LOG_OF_NOTHING = -88.0
 
 
 class Terms(NamedTuple):
-    """Each is (batch, time, heads), or (batch, heads) for a step. The vectors add their size."""
+    """What drives the memory: (batch, time, heads), or (batch, heads) for one step.
+
+    The query, the key and the value have their size as a further dimension.
+    """
 
     query: Tensor
     key: Tensor
@@ -31,15 +34,18 @@ class Terms(NamedTuple):
 
 
 class MatrixMemory(WithProgram):
+    """The recurrence in two forms: `step` shows probes the state, and `forward` trains fast."""
+
     def __init__(self, heads: int, key_size: int, value_size: int, erases: bool) -> None:
         super().__init__(heads * (2 * key_size + value_size + 2), width=1)
         self.state_shape, self.erases = (heads, key_size, value_size), erases
 
     def start(self, like: Tensor) -> Tensor:
+        """Return the empty memory, (batch, heads, key size, value size)."""
         return like.new_zeros(len(like), *self.state_shape)
 
     def step(self, terms: Terms, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the output, and the new memory."""
+        """Return the output, (batch, heads, value size), and the new memory."""
         query, key, value, strength, log_decay = terms
         memory = memory * log_decay.exp()[..., None, None]
         if self.erases:
@@ -48,9 +54,7 @@ class MatrixMemory(WithProgram):
         return (query[..., None] * memory).sum(-2), memory
 
     def forward(self, terms: Sequence[Tensor]) -> Tensor:
-        """Return the outputs, (batch, time, heads, value size): in parallel within each chunk of
-        steps.
-        """
+        """Map the `Terms` to (batch, time, heads, value size), a chunk of steps at a time."""
         strength = Terms(*terms).strength
         precision = torch.promote_types(strength.dtype, torch.float32)
         chunks = (term.to(precision).transpose(1, 2).split(_CHUNK, 2) for term in terms)
@@ -62,10 +66,7 @@ class MatrixMemory(WithProgram):
         return torch.cat(outputs, 2).transpose(1, 2)
 
     def _chunk(self, terms: Terms, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Return one chunk's outputs and the memory after it.
-
-        The terms are (batch, heads, time).
-        """
+        """Return a chunk's outputs and the memory after it. Terms are (batch, heads, time)."""
         query, key, value, strength, log_decay = terms
         logs = log_decay.clamp(min=_LOG_OF_NOTHING).cumsum(-1)[..., None]
         steps = torch.arange(logs.shape[2], device=logs.device)

@@ -14,6 +14,8 @@ from pdabench.models.backbones.residual import HeadNorm, RecurrentMixer, head_si
 
 
 class MatrixLSTM(RecurrentMixer):
+    """The mLSTM's mixer."""
+
     parts = ("memory", "stabiliser")
     gate_cap = 15.0
     """The gates are squashed to within this, so that their exponentials fit a float."""
@@ -47,10 +49,7 @@ class MatrixLSTM(RecurrentMixer):
         return self.memory.start(prepared), prepared.new_zeros(len(prepared), self.heads)
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
-        """Take one step.
-
-        The memory is divided by exp(stabiliser), so probes see it at one scale.
-        """
+        """Take one step. The memory is divided by exp(stabiliser), so probes see one scale."""
         (memory, before), (log_input, log_forget) = state, self._log_gates(prepared)
         stabiliser = torch.maximum(log_forget + before, log_input)
         gates = ((log_input - stabiliser).exp(), log_forget + before - stabiliser)
@@ -58,12 +57,14 @@ class MatrixLSTM(RecurrentMixer):
         return self._output(prepared, recalled, (-stabiliser).exp()), (memory, stabiliser)
 
     def _vectors(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the query, the key, and the value with a last 1, each (..., heads, size)."""
         query, key, value = (
             self.qkv(inputs).unflatten(-1, (self.heads, -1)).split(self.qkv_sizes, -1)
         )
         return query * query.shape[-1] ** -0.5, key, pad(value, (0, 1), value=1.0)
 
     def _log_gates(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the logarithms of the input and the forget gate, each (..., heads)."""
         write, forget = (
             self.gate_cap * (gate(inputs).type_as(gate.weight) / self.gate_cap).tanh()
             for gate in (self.input_gate, self.forget_gate)
@@ -71,6 +72,7 @@ class MatrixLSTM(RecurrentMixer):
         return write, logsigmoid(forget)
 
     def _output(self, inputs: Tensor, recalled: Tensor, least: Tensor) -> Tensor:
+        """Divide each head by its normaliser, or by `least`, and gate it into (..., width)."""
         values, normaliser = recalled.split([self.qkv_sizes[2], 1], -1)
         heads = values / torch.maximum(normaliser.abs(), least[..., None])
         return self.out(self.norm(heads) * self.output_gate(inputs).sigmoid())

@@ -36,6 +36,7 @@ def address(memory: Tensor, before: Tensor, controls: Tensor) -> Tensor:
 
 
 def read(memory: Tensor, weights: Tensor) -> Tensor:
+    """Return what each head reads, (batch, heads, size), at `weights` (batch, heads, locations)."""
     return weights @ memory.mT
 
 
@@ -51,7 +52,9 @@ def _inverse_length(vectors: Tensor, dimension: int) -> Tensor:
 
 
 class NTM(Recurrent, Recurrence):
-    """`layers` counts the controller's. Heads read the memory as it was before the step's write."""
+    """A controller of `layers` layers, whose heads read the memory before they write to it."""
+
+    parts: tuple[str, ...]
 
     def __init__(
         self,
@@ -67,9 +70,12 @@ class NTM(Recurrent, Recurrence):
         super().__init__()
         self._is_lstm, self._heads = controller == "lstm", [read_heads, write_heads]
         self._memory_shape, self._width = (memory_size, locations), hidden_size
-        own = [f"controller {n} {p}" for n in range(1, layers + 1) for p in ("hidden", "cell")]
-        self.parts = ("reads", "weights", "memory", *(own if self._is_lstm else ()))
-        reads, recalled = read_heads * memory_size, hidden_size * self._is_lstm
+        self.parts = ("reads", "weights", "memory")
+        if self._is_lstm:
+            for number in range(1, layers + 1):
+                self.parts += (f"controller {number} hidden", f"controller {number} cell")
+        reads = read_heads * memory_size
+        recalled = hidden_size if self._is_lstm else 0
         gates = hidden_size * (4 if self._is_lstm else 1)
         self.from_input = nn.Linear(input_size, gates)
         self.controller = nn.ModuleList(
@@ -92,19 +98,19 @@ class NTM(Recurrent, Recurrence):
         weights = prepared.new_zeros(batch, sum(self._heads), locations)
         weights[..., 0] = 1
         memory = prepared.new_full((batch, size, locations), _EMPTY)
-        own = [zeros(prepared, self._width)] * (len(self.parts) - 3)
-        return zeros(prepared, self._heads[0] * size), weights, memory, *own
+        controller_state = [zeros(prepared, self._width)] * (len(self.parts) - 3)
+        return zeros(prepared, self._heads[0] * size), weights, memory, *controller_state
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
-        reads, weights, memory, *own = state
-        hidden, own = self._control(prepared, reads, own)
+        reads, weights, memory, *controller_state = state
+        hidden, controller_state = self._control(prepared, reads, controller_state)
         controls = self.heads(hidden).clamp(-_LARGEST_CONTROL, _LARGEST_CONTROL)
         addressing, erase, add = controls.split(self._controls, -1)
         weights = address(memory, weights, addressing.unflatten(-1, (sum(self._heads), -1)))
         reading, writing = weights.split(self._heads, 1)
         reads, by_head = read(memory, reading).flatten(1), (len(memory), self._heads[1], -1)
         memory = write(memory, writing, erase.sigmoid().view(by_head), add.tanh().view(by_head))
-        return torch.cat([hidden, reads], -1), (reads, weights, memory, *own)
+        return torch.cat([hidden, reads], -1), (reads, weights, memory, *controller_state)
 
     def leave(self, outputs: Tensor) -> Tensor:
         return self.output(outputs)
@@ -112,18 +118,23 @@ class NTM(Recurrent, Recurrence):
     def head_weights(self, inputs: Tensor) -> dict[str, Tensor]:
         """Return each head's weights, as (batch, time, locations)."""
         weights = self.trace(inputs, {})[1]["layer 1 weights"].chunk(sum(self._heads), -1)
-        kinds = zip(("read", "write"), self._heads, strict=True)
-        names = [f"{kind} head {number}" for kind, count in kinds for number in range(count)]
+        counts = zip(("read", "write"), self._heads, strict=True)
+        names = [f"{role} head {number}" for role, count in counts for number in range(count)]
         return dict(zip(names, weights, strict=True))
 
     def _control(
-        self, prepared: Tensor, hidden: Tensor, own: list[Tensor]
+        self, prepared: Tensor, reads: Tensor, controller_state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
-        after: list[Tensor] = []
+        """Return the controller's output, and each LSTM layer's new hidden vector and cell."""
+        hidden, new_state = reads, []
         for number, layer in enumerate(self.controller):
-            before = own[2 * number : 2 * number + 2]
+            before = controller_state[2 * number : 2 * number + 2]
             gates = layer(torch.cat([hidden, *before[:1]], -1))
-            gates = gates if number else gates + prepared
-            after += lstm_update(gates, before[1]) if self._is_lstm else ()
-            hidden = after[-2] if self._is_lstm else gates.tanh()
-        return hidden, after
+            if number == 0:
+                gates = gates + prepared
+            if self._is_lstm:
+                hidden, cell = lstm_update(gates, before[1])
+                new_state += [hidden, cell]
+            else:
+                hidden = gates.tanh()
+        return hidden, new_state

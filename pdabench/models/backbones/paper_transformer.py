@@ -14,6 +14,8 @@ DROPOUT = 0.1
 
 
 class _Layer(nn.Module):
+    """A post-norm layer with ReLU, as in torch's `TransformerEncoderLayer`."""
+
     def __init__(self, attention: SelfAttention, width: int, middle: int, dropout: float) -> None:
         super().__init__()
         self.attention = attention
@@ -29,6 +31,8 @@ class _Layer(nn.Module):
 
 
 class TransformerEncoder(nn.Module):
+    """Maps (batch, time, input_size) to (batch, time, hidden_size), and sees later symbols."""
+
     causal = False
 
     def __init__(
@@ -64,4 +68,6 @@ class TransformerEncoder(nn.Module):
 
 
 class TransformerDecoder(TransformerEncoder):
+    """The encoder with a causal mask."""
+
     causal = True

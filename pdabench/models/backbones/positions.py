@@ -14,12 +14,14 @@ def sinusoids(length: int, like: Tensor) -> Tensor:
 
 
 def sinusoids_at(positions: Tensor, like: Tensor) -> Tensor:
+    """Return the sinusoids of these positions, as (*positions.shape, last size of `like`)."""
     width = like.shape[-1]
     angles = positions[..., None] * sinusoid_rates(width, like.device)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :width].to(like.dtype)
 
 
 def sinusoid_rates(width: int, device: torch.device) -> Tensor:
+    """Return the angle per step of each pair of dimensions, as (ceil(width / 2),)."""
     return 10_000 ** (torch.arange(0, width, 2, device=device) / -width)
 
 

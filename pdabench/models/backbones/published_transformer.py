@@ -20,7 +20,10 @@ class _Pass(nn.Module):
 
 
 class PublishedEncoder(nn.Module):
-    """Its input is as wide as its output."""
+    """The Transformer of the paper's released code: one pre-norm layer, applied at each depth.
+
+    Its input is as wide as its output.
+    """
 
     causal = False
 
@@ -64,4 +67,6 @@ class PublishedEncoder(nn.Module):
 
 
 class PublishedDecoder(PublishedEncoder):
+    """The published encoder with a causal mask."""
+
     causal = True

@@ -23,27 +23,29 @@ class Recurrence:
     """The names of the state's tensors. The layer's hidden vector has none."""
 
     def prepare(self, inputs: Tensor) -> Tensor:
-        """Do the work that needs no state, for all steps at once."""
+        """Do the work that needs no state, for all steps of (batch, time, features) at once."""
         return inputs
 
     def start(self, prepared: Tensor) -> State:
+        """Return the state before the first step, for the batch of `prepared`."""
         raise NotImplementedError
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
+        """Map one step of `prepared`, (batch, features), to its output and the next state."""
         raise NotImplementedError
 
 
 def unroll(
     cell: Recurrence, inputs: Tensor, shifts: Sequence[Tensor | None] = ()
 ) -> tuple[Tensor, list[State]]:
-    """Return the outputs, and the state after each step.
+    """Run a cell over (batch, time, features). Return its outputs, and each step's state.
 
     `shifts[i][:, t]` is added to part i of the state that step t hands on.
     """
     prepared = cell.prepare(inputs)
     state, outputs, states = cell.start(prepared), [], []
-    for time, now in enumerate(prepared.unbind(1)):
-        output, state = cell.step(now, state)
+    for time, step_inputs in enumerate(prepared.unbind(1)):
+        output, state = cell.step(step_inputs, state)
         if shifts:
             state = tuple(
                 part if shift is None else part + shift[:, time].view_as(part)
@@ -55,17 +57,20 @@ def unroll(
 
 
 class Recurrent(nn.Module):
-    """Cells, one above the other. A subclass may give `forward` a faster way to the same result."""
+    """A backbone of stacked cells. A subclass may give `forward` a faster way to its result."""
 
     causal = True
 
     def cells(self) -> Sequence[Recurrence]:
+        """Return the layers, from the input up."""
         return list(self.get_submodule("layers"))  # type: ignore[call-overload]
 
     def enter(self, inputs: Tensor) -> Tensor:
+        """Map the backbone's inputs to those of the first cell."""
         return inputs
 
     def leave(self, outputs: Tensor) -> Tensor:
+        """Map the last cell's outputs to those of the backbone."""
         return outputs
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
@@ -75,6 +80,7 @@ class Recurrent(nn.Module):
         return self.leave(hidden)
 
     def trace(self, inputs: Tensor, shifts: Mapping[str, Tensor]) -> tuple[Tensor, Activations]:
+        """Return the outputs and every part of every state, after adding the named `shifts`."""
         hidden, sites = self.enter(inputs), {}
         for number, cell in enumerate(self.cells(), start=1):
             names = [f"layer {number} {part}".rstrip() for part in cell.parts]
@@ -85,7 +91,7 @@ class Recurrent(nn.Module):
 
 
 class RecurrentWithKernel(Recurrent, WithProgram):
-    """Its constructor takes the size of the input and the width."""
+    """A recurrent backbone with a C kernel. It is built from the input's size and the width."""
 
 
 @dataclass
@@ -104,10 +110,12 @@ class TorchLayer(Recurrence):
         return (zeros(prepared, self.from_hidden.shape[1]),) * len(self.parts)
 
     def recall(self, hidden: Tensor) -> Tensor:
+        """Return the hidden vector's share of the gates."""
         return linear(hidden, self.from_hidden, self.hidden_bias)
 
 
 def run_torch(network: nn.RNNBase, inputs: Tensor) -> Tensor:
+    """Return the outputs of one of torch's RNNs, without its last state."""
     return without_autocast(network, inputs)[0]
 
 
@@ -118,21 +126,25 @@ def without_autocast(network: nn.RNNBase, *arguments: Any, **options: Any) -> An
     loss scaling keeps small gradients from vanishing.
     """
     weight = network.all_weights[0][0]
-    kind = weight.device.type
-    if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
+    device_type = weight.device.type
+    if not (
+        torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+    ):
         return type(network).forward(network, *arguments, **options)
     arguments, options = apply_to_collection(
         (arguments, options), Tensor, lambda x: x.to(weight.dtype) if x.is_floating_point() else x
     )
-    with torch.autocast(kind, enabled=False):
+    with torch.autocast(device_type, enabled=False):
         return type(network).forward(network, *arguments, **options)
 
 
 def zeros(like: Tensor, size: int) -> Tensor:
+    """Return (batch, size) zeros, for the batch, the type and the device of `like`."""
     return like.new_zeros(len(like), size)
 
 
 def layer_inputs(input_size: int, hidden_size: int, layers: int) -> list[int]:
+    """Return the size of each layer's input."""
     return [input_size] + [hidden_size] * (layers - 1)
 
 
@@ -149,13 +161,11 @@ def step_through(
 
 
 def mirrored(lengths: Tensor, time: int) -> Tensor:
-    """Return each sequence's steps from its own last to its first.
-
-    The padding stays behind them.
-    """
+    """Return (batch, time) indices that reverse each sequence and leave its padding in place."""
     steps = torch.arange(time, device=lengths.device)
     return torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
 
 
 def reverse(inputs: Tensor, lengths: Tensor) -> Tensor:
+    """Reverse each sequence of (batch, time, features), and leave its padding in place."""
     return inputs.gather(1, mirrored(lengths, inputs.shape[1])[..., None].expand_as(inputs))

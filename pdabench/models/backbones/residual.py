@@ -15,8 +15,8 @@ EXPANSION = 2
 """How many times wider than the stream a block's feed-forward layer is by default."""
 
 
-def norm_layer(kind: Norm, width: int) -> nn.Module:
-    return nn.RMSNorm(width, eps=1e-5) if kind == "rms" else nn.LayerNorm(width)
+def norm_layer(norm: Norm, width: int) -> nn.Module:
+    return nn.RMSNorm(width, eps=1e-5) if norm == "rms" else nn.LayerNorm(width)
 
 
 class ResidualBlock(WithProgram):
@@ -50,6 +50,7 @@ class ResidualBlock(WithProgram):
         return self.finish(hidden, self.mix(inputs, lengths))
 
     def mix(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        """Call the mixer, from (batch, time, width) to the same."""
         return self.mixer(inputs, lengths)
 
     def finish(self, hidden: Tensor, mixed: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ class ResidualBlock(WithProgram):
 
 
 class RecurrentMixer(nn.Module, Recurrence):
-    """A recurrence over (batch, time, width). `forward` trains it, and `step` exposes its state."""
+    """A native mixer with a state. `forward` trains it, and `step` shows probes the state."""
 
     expansion: float = EXPANSION
     """The default for the feed-forward layer of its block."""
@@ -74,6 +75,8 @@ class RecurrentMixer(nn.Module, Recurrence):
 
 
 class SteppedBlock(ResidualBlock, Recurrence):
+    """The block around a `RecurrentMixer`, which can also take one step at a time."""
+
     mixer: RecurrentMixer
 
     @property
@@ -93,7 +96,7 @@ BlockMaker = Callable[[int, int], ResidualBlock]
 
 
 class MixerNetwork(WithProgram):
-    """Pre-norm residual blocks and a last norm. The layers take the kinds of block in turn."""
+    """Pre-norm residual blocks and a last norm. The layers take the `blocks` in turn."""
 
     causal = True
 
@@ -128,7 +131,7 @@ class RecurrentMixerNetwork(MixerNetwork, Recurrent):
 
 
 class ShortConvolution(nn.Module):
-    """Each channel's own causal filter over the last `size` positions, and then SiLU."""
+    """A causal filter for each channel over the last `size` positions, and then SiLU."""
 
     def __init__(self, channels: int, size: int, bias: bool = True) -> None:
         super().__init__()
@@ -148,13 +151,17 @@ class ShortConvolution(nn.Module):
         return like.new_zeros(len(like), *self.weight[1:].shape)
 
     def step(self, inputs: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
+        """Filter one step, (batch, channels). Also return the `earlier` inputs of the next."""
         window = torch.cat([earlier, inputs[:, None]], 1)
         filtered = (window * self.weight).sum(1) + (0 if self.bias is None else self.bias)
         return nn.functional.silu(filtered), window[:, 1:]
 
 
 class HeadNorm(nn.Module):
-    """Normalises each head by itself, and joins them. It is an RMSNorm unless `centred`."""
+    """Maps (..., heads, size) to (..., heads × size), with a norm over each head.
+
+    That is an RMSNorm, or if `centred` a LayerNorm without a bias.
+    """
 
     def __init__(self, heads: int, size: int, centred: bool) -> None:
         super().__init__()

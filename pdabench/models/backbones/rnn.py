@@ -12,6 +12,8 @@ class _Layer(TorchLayer):
 
 
 class RNN(RecurrentWithKernel):
+    """Torch's RNN, from (batch, time, input_size) to (batch, time, hidden_size)."""
+
     def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
         super().__init__(input_size, hidden_size)
         self.rnn = nn.RNN(input_size, hidden_size, layers, batch_first=True)

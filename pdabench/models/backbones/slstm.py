@@ -23,7 +23,10 @@ _EMPTY = -1e4
 
 
 class ScalarMemory(WithProgram, Recurrence):
-    """It takes the input's share of the gates i, f, z and o: (batch, time, heads, 4 × size)."""
+    """The sLSTM's recurrence, from (batch, time, heads, 4 × size) to (batch, time, heads, size).
+
+    Its input is the share of the gates i, f, z and o that needs no state.
+    """
 
     def __init__(self, heads: int, size: int) -> None:
         super().__init__(4 * heads * size, size)
@@ -48,6 +51,8 @@ class ScalarMemory(WithProgram, Recurrence):
 
 
 class ScalarLSTM(RecurrentMixer):
+    """The sLSTM's mixer."""
+
     def __init__(self, width: int, heads: PositiveInt = 4, convolution: PositiveInt = 4) -> None:
         super().__init__()
         # A centred norm leaves only a sign of two dimensions.
@@ -58,7 +63,9 @@ class ScalarLSTM(RecurrentMixer):
         self.memory = ScalarMemory(heads, size)
         self.norm = HeadNorm(heads, size, centred=True)
         self.out = nn.Linear(heads * size, width, bias=False)
-        self.parts = ("", "cell", "normaliser", *(["convolution"] if self.convolution else []))
+        self.parts = ["", "cell", "normaliser"]
+        if self.convolution:
+            self.parts.append("convolution")
         for gates in (self.input_and_forget, self.candidate_and_output):
             nn.init.normal_(gates.weight, std=(2 / (5 * width)) ** 0.5)
             nn.init.zeros_(gates.bias)
@@ -66,9 +73,7 @@ class ScalarLSTM(RecurrentMixer):
 
     @torch.no_grad()
     def initialise_at(self, depth: float) -> None:
-        """As in the authors' code, a head has long memories and short ones, and later layers more
-        of the long.
-        """
+        """Set the forget biases as the authors do: later layers get more long memories."""
         biases = self.input_and_forget.bias.view(self.heads, 2, -1)
         biases[:, 1] = 5 - 12 * torch.linspace(0, 1, biases.shape[2]) ** (0.3 + 1.3 * depth)
 

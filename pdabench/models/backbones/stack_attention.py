@@ -34,6 +34,8 @@ class SuperpositionStack(WithProgram):
 
 
 class StackLayer(nn.Module):
+    """The mixer that reads a superposition stack in place of attention."""
+
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
         self.to_actions = nn.Linear(width, 3, bias=False)
@@ -47,7 +49,7 @@ class StackLayer(nn.Module):
 
 
 class StackAttention(Transformer):
-    """`transformer`, but for the attention of one layer: by default the middle one."""
+    """A `Transformer` with a stack in place of one layer's attention, by default the middle's."""
 
     def __init__(
         self,

@@ -16,14 +16,17 @@ _CELLS_READ = 2
 
 
 def update_stack(stack: Tensor, actions: Tensor, pushed: Tensor) -> Tensor:
-    """Mix push, pop and no-op by `actions`. The top is first, and the deepest cell falls off."""
+    """Mix a push, a pop and a no-op. The top is first, and the deepest cell falls off.
+
+    `actions` is (batch, stacks, 3), and `pushed` is (batch, stacks, size).
+    """
     padded = torch.cat([pushed[:, :, None], stack, torch.zeros_like(stack[:, :, :1])], 2)
     push, pop, stay = actions[..., None, None].unbind(2)
     return push * padded[:, :, :-2] + pop * padded[:, :, 2:] + stay * stack
 
 
 class _Layer(nn.Module, Recurrence):
-    """Its hidden units are tanh, as `rnn`'s are, so that the stack is all that differs."""
+    """An RNN layer with stacks. Its units are tanh, as `rnn`'s are, so only the stacks differ."""
 
     parts = ("", "stack")
 
@@ -53,6 +56,8 @@ class _Layer(nn.Module, Recurrence):
 
 
 class StackRNN(RecurrentWithKernel):
+    """Maps (batch, time, input_size) to (batch, time, hidden_size). Each layer has `stacks`."""
+
     def __init__(
         self,
         input_size: int,

@@ -32,6 +32,8 @@ class RotaryAttention(SelfAttention):
 
 
 class Transformer(WithProgram):
+    """Maps (batch, time, input_size) to (batch, time, hidden_size) through residual blocks."""
+
     causal = True
 
     def __init__(
@@ -72,6 +74,7 @@ class Transformer(WithProgram):
         return self.final_norm(hidden)
 
     def _with_positions(self, hidden: Tensor) -> Tensor:
+        """Add or append the absolute positions. Relative ones act inside the attention."""
         strings, time, _ = hidden.shape
         if self.positions == "randomized" and self.training:
             return hidden + sinusoids_at(random_positions(strings, time, hidden.device), hidden)
