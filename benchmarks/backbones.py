@@ -25,8 +25,8 @@ def main() -> None:
     with scratch() as folder:
         # In turns, so that a change in the machine's speed falls on all alike.
         for name in [*BACKBONES] * (rounds + 1):
-            own = {"model.backbone": name, "run_dir": tempfile.mkdtemp(dir=folder)}
-            timing = pdabench.fit(SETTINGS, own).result["timing"]
+            overrides = {"model.backbone": name, "run_dir": tempfile.mkdtemp(dir=folder)}
+            timing = pdabench.fit(SETTINGS, overrides).result["timing"]
             speeds[name].append(timing["step_tokens_per_second"])
     # The first round compiles the kernels.
     speeds = {name: values[1:] for name, values in speeds.items()}

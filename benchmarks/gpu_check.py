@@ -28,8 +28,8 @@ TOLERANCE = 0.03
 
 
 def fit(folder: Path, backbone: str, accelerator: str, **trainer: Any) -> dict[str, Any]:
-    own = {"model.backbone": backbone, "trainer": {"accelerator": accelerator, **trainer}}
-    return pdabench.fit(SETTINGS, own, {"run_dir": folder}).result
+    overrides = {"model.backbone": backbone, "trainer": {"accelerator": accelerator, **trainer}}
+    return pdabench.fit(SETTINGS, overrides, {"run_dir": folder}).result
 
 
 def difference_from_the_cpu(backbone: str, accelerator: str) -> float:
@@ -43,7 +43,7 @@ def difference_from_the_cpu(backbone: str, accelerator: str) -> float:
         plan = data.batches(Request("train", module.objectives))
         loss = module.to(device).loss(next(plan.cut(plan.plan_in_order(), device)))[0]
         gradients = torch.autograd.grad(loss, [*module.trained_parameters()])
-        found.append((loss.detach().cpu(), torch.cat([own.flatten() for own in gradients]).cpu()))
+        found.append((loss.detach().cpu(), torch.cat([part.flatten() for part in gradients]).cpu()))
     return max(float((a - b).norm() / a.norm()) for a, b in zip(*found, strict=True))
 
 
@@ -68,7 +68,7 @@ def row_of(backbone: str, accelerator: str, new_folder: Callable[[], Path]) -> t
         passed.append(abs(losses[0] / losses[1] - 1) < TOLERANCE)
     passed.append(resumes_exactly(new_folder(), backbone, accelerator, whole))
     speed = f"{whole['timing']['step_tokens_per_second']:,.0f}"
-    return all(passed), " | ".join([*("ok" if one else "FAILS" for one in passed), speed])
+    return all(passed), " | ".join([*("ok" if is_ok else "FAILS" for is_ok in passed), speed])
 
 
 def main(arguments: list[str]) -> int:

@@ -101,8 +101,8 @@ def mlstm(width: int, prepare: Prepare) -> Pair:
     weights = {f"{n}.weight": part.flatten(0, 1) for n, part in zip("qkv", parts, strict=True)}
     names = {"input_gate": "igate_preact", "forget_gate": "fgate_preact"}
     names |= {"output_gate": "ogate_preact", "norm": "multihead_norm", "out": "out_proj"}
-    for own, other in names.items():
-        weights |= getattr(ours, own).state_dict(prefix=f"{other}.")
+    for name, other in names.items():
+        weights |= getattr(ours, name).state_dict(prefix=f"{other}.")
     theirs.load_state_dict(weights)
     return ours, lambda inputs: theirs(inputs)[0]
 

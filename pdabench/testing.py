@@ -10,9 +10,9 @@ from pdabench.config.backbones import MIXER
 from pdabench.config.resolve import resolve_model
 from pdabench.errors import InputError
 from pdabench.models.building import backbone_maker
-from pdabench.models.checks import check, check_before_training, check_long_inputs
 from pdabench.models.conventions import adopt
 from pdabench.models.importing import blamed_on, name_of
+from pdabench.models.user_backbone import check_contract, check_long_inputs, check_repeatability
 
 __all__ = ["check_backbone", "check_mixer"]
 
@@ -45,7 +45,7 @@ def check_backbone(
         with blamed_on(f"building it with ({input_size}, {hidden_size}, {layers}, …)"):
             return adopt(backbone(input_size, hidden_size, layers, **arguments))
 
-    _check(make, input_size, hidden_size)
+    _check_all(make, input_size, hidden_size)
 
 
 def check_mixer(mixer: type[nn.Module], width: int = 16, /, **arguments: Any) -> None:
@@ -61,15 +61,15 @@ def check_mixer(mixer: type[nn.Module], width: int = 16, /, **arguments: Any) ->
     _refuse_an_instance(mixer)
     keys = {"model.backbone": MIXER + name_of(mixer), "model.layers": 2}
     settings = resolve_model(keys).model_copy(update={"arguments": arguments})
-    _check(partial(backbone_maker(settings), width, width), width, width)
+    _check_all(partial(backbone_maker(settings), width, width), width, width)
 
 
-def _refuse_an_instance(given: object) -> None:
-    if isinstance(given, nn.Module):
-        raise InputError(f"pass the class {type(given).__name__}, not an instance of it")
+def _refuse_an_instance(candidate: object) -> None:
+    if isinstance(candidate, nn.Module):
+        raise InputError(f"pass the class {type(candidate).__name__}, not an instance of it")
 
 
-def _check(make: Callable[[], nn.Module], input_size: int, width: int) -> None:
-    hardware = check(make, input_size, width).hardware
+def _check_all(make: Callable[[], nn.Module], input_size: int, width: int) -> None:
+    hardware = check_contract(make, input_size, width).hardware
     check_long_inputs(make, hardware, input_size, _LONGEST)
-    check_before_training(make, hardware, input_size, _LONGEST)
+    check_repeatability(make, hardware, input_size, _LONGEST)

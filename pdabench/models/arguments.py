@@ -43,14 +43,20 @@ class Constructor:
     """Whether it has `**kwargs` and never reads them."""
 
     @classmethod
-    def of(cls, kind: Callable[..., Any]) -> "Constructor":
-        parameters = inspect.signature(kind).parameters.values()
-        named = {one.name: one for one in parameters if one.kind not in _VARIADIC}
-        rest = next((one.name for one in parameters if one.kind == one.VAR_KEYWORD), None)
-        takes_any = rest is not None and _reads(kind, rest)
-        if takes_any and not named and isinstance(kind, type) and kind.__base__ is not nn.Module:
-            named = cls.of(kind.__base__ or object).named
-        return cls(named, takes_any, drops_others=rest is not None and not takes_any)
+    def of(cls, target: Callable[..., Any]) -> "Constructor":
+        """Read a class's signature, or its base class's if it only passes `**kwargs` on."""
+        parameters = inspect.signature(target).parameters.values()
+        named = {p.name: p for p in parameters if p.kind not in _VARIADIC}
+        kwargs = next((p.name for p in parameters if p.kind == p.VAR_KEYWORD), None)
+        takes_any = kwargs is not None and _reads(target, kwargs)
+        if (
+            takes_any
+            and not named
+            and isinstance(target, type)
+            and target.__base__ is not nn.Module
+        ):
+            named = cls.of(target.__base__ or object).named
+        return cls(named, takes_any, drops_others=kwargs is not None and not takes_any)
 
     def takes(self, name: str) -> bool:
         return self.takes_any or name in self.named
@@ -62,18 +68,18 @@ class Constructor:
     def only(self, name: str) -> "Constructor":
         return Constructor({name: self.named[name]})
 
-    def select(self, given: Mapping[str, Any], typed: bool) -> dict[str, Any]:
-        """Return the arguments that it takes. If `typed`, they must fit its annotations."""
-        own = {name: value for name, value in given.items() if self.takes(name)}
-        for name, value in own.items() if typed else ():
-            if name in self.named:
-                own[name] = validated(name, value, self.named[name].annotation)
-        return own
+    def select(self, arguments: Mapping[str, Any], typed: bool) -> dict[str, Any]:
+        """Return the arguments that the class takes. If `typed`, they must fit its annotations."""
+        taken = {name: value for name, value in arguments.items() if self.takes(name)}
+        for name, value in taken.items():
+            if typed and name in self.named:
+                taken[name] = validated(name, value, self.named[name].annotation)
+        return taken
 
 
-def _reads(kind: Callable[..., Any], variable: str) -> bool:
+def _reads(target: Callable[..., Any], variable: str) -> bool:
     """Return whether a constructor reads a variable. Many published ones drop their `**kwargs`."""
-    function = inspect.unwrap(inspect.getattr_static(kind, "__init__"))
+    function = inspect.unwrap(inspect.getattr_static(target, "__init__"))
     if not inspect.isfunction(function) or variable not in function.__code__.co_varnames:
         return True
     used = (instruction.argval for instruction in dis.get_instructions(function))
@@ -81,6 +87,7 @@ def _reads(kind: Callable[..., Any], variable: str) -> bool:
 
 
 def validated(name: str, value: Any, annotation: Any) -> Any:
+    """Return an argument's value as its annotated type, or refuse it."""
     try:
         return TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
@@ -88,10 +95,10 @@ def validated(name: str, value: Any, annotation: Any) -> Any:
         raise InputError(f"model.arguments.{name}: {cause}, not {value!r}") from None
 
 
-def refuse_unknown(given: Iterable[str], constructors: list[Constructor], owner: str) -> None:
+def refuse_unknown(names: Iterable[str], constructors: list[Constructor], owner: str) -> None:
     """Refuse an argument that none of these constructors takes."""
     known = [name for constructor in constructors for name in constructor.named]
-    for name in given:
+    for name in names:
         if not any(constructor.takes(name) for constructor in constructors):
             hint = suggest(name, dict.fromkeys(known)) if known else "It takes none."
             raise InputError(f"model.arguments: {owner} has no argument {name}. {hint}")
@@ -100,45 +107,57 @@ def refuse_unknown(given: Iterable[str], constructors: list[Constructor], owner:
 class MixerCall:
     """Calls a mixer's constructor with the width and the layer's index, however it names them.
 
-    A constructor that takes a config object, as some Mambas do, is given one. `given` has the
-    names in `model.arguments`.
+    A constructor that takes a config object, as some Mambas do, is given one. `width_arguments` is
+    that key of the config, and `argument_names` are the keys of `model.arguments`.
     """
 
     def __init__(
-        self, kind: type[nn.Module], chosen: WidthArguments = None, given: Collection[str] = ()
+        self,
+        mixer_class: type[nn.Module],
+        width_arguments: WidthArguments = None,
+        argument_names: Collection[str] = (),
     ) -> None:
-        self._kind = kind
-        self._config_class = _config_class_of(kind, only_dataclass=chosen == AS_IN_0_2)
-        self._constructor = Constructor.of(kind)
+        self._mixer_class = mixer_class
+        self._config_class = _config_class_of(
+            mixer_class, only_dataclass=width_arguments == AS_IN_0_2
+        )
+        self._constructor = Constructor.of(mixer_class)
         if self._config_class is _Fields:
             self._constructor = Constructor({}, takes_any=True)
         elif self._config_class:
             self._constructor = Constructor.of(self._config_class)
-        elif kind.__init__ in (nn.RNN.__init__, nn.GRU.__init__, nn.LSTM.__init__):
+        elif mixer_class.__init__ in (nn.RNN.__init__, nn.GRU.__init__, nn.LSTM.__init__):
             self._constructor = Constructor.of(nn.RNNBase).without(["mode"])
         self._candidates = self._constructor.without(["layer_idx"])
-        self.width_names = self._width_names(chosen, given)
+        self.width_names = self._width_names(width_arguments, argument_names)
         """The arguments, or the fields of the config object, that get the width."""
         self._passes_width_by_position = not self._constructor.named and not (
-            self.width_names or isinstance(chosen, list)
+            self.width_names or isinstance(width_arguments, list)
         )
         self.constructor = self._candidates.without(self.width_names)
         """The arguments that are left to the user."""
 
-    def _width_names(self, chosen: WidthArguments, given: Collection[str]) -> list[str]:
-        named, name = self._candidates.named, self._kind.__name__
-        if chosen == AS_IN_0_2:
+    def _width_names(
+        self, width_arguments: WidthArguments, argument_names: Collection[str]
+    ) -> list[str]:
+        """Return the arguments that get the width: those that the user names, or a guess."""
+        named, name = self._candidates.named, self._mixer_class.__name__
+        if width_arguments == AS_IN_0_2:
             return _named_for_the_width_or_first(named)
-        if chosen == []:
+        if width_arguments == []:
             return []
         # In a hybrid, the other names are those of another class.
-        if names := list(filter(self._candidates.takes, chosen or ())):
+        if names := list(filter(self._candidates.takes, width_arguments or ())):
             return names
-        if (names := _guessed_width_names(named, given)) or not (named or self._config_class):
+        if (names := _guessed_width_names(named, argument_names)) or not (
+            named or self._config_class
+        ):
             return names
-        if chosen:
-            hint = suggest(chosen[0], named)
-            raise InputError(f"model.width_arguments: {name} has no argument {chosen[0]}. {hint}")
+        if width_arguments:
+            hint = suggest(width_arguments[0], named)
+            raise InputError(
+                f"model.width_arguments: {name} has no argument {width_arguments[0]}. {hint}"
+            )
         if not named:
             raise InputError(
                 f"model.width_arguments: {name} takes a config object, whose fields are not known. "
@@ -153,57 +172,64 @@ class MixerCall:
 
     @property
     def where_the_width_goes(self) -> str:
-        """Such as `as its argument d_model`."""
+        """A phrase for notes and errors, such as `as its argument d_model`."""
         if not self.width_names:
             return "as its first argument" if self._passes_width_by_position else "in no argument"
-        kind = "config's field" if self._config_class else "argument"
+        noun = "config's field" if self._config_class else "argument"
         plural = "s" if len(self.width_names) > 1 else ""
-        return f"as its {kind}{plural} {listed(self.width_names)}"
+        return f"as its {noun}{plural} {listed(self.width_names)}"
 
-    def __call__(self, width: int, index: int, given: Mapping[str, Any]) -> nn.Module:
+    def __call__(self, width: int, index: int, user_arguments: Mapping[str, Any]) -> nn.Module:
+        """Build the mixer of layer number `index`."""
         named = self._constructor.named
-        ours = {n: v for n, v in {"layer_idx": index, **_BATCH_THEN_TIME}.items() if n in named}
-        arguments = ours | dict(given) | dict.fromkeys(self.width_names, width)
+        implied = {n: v for n, v in {"layer_idx": index, **_BATCH_THEN_TIME}.items() if n in named}
+        arguments = implied | dict(user_arguments) | dict.fromkeys(self.width_names, width)
         if missing := [n for n, p in named.items() if p.default is p.empty and n not in arguments]:
             raise InputError(
-                f"model.arguments: {self._kind.__name__} needs {', '.join(missing)}. "
+                f"model.arguments: {self._mixer_class.__name__} needs {', '.join(missing)}. "
                 f"Give it as --model.arguments.{missing[0]}, or if it is the width, as "
                 f"--model.width_arguments {','.join([*self.width_names, missing[0]])}."
             )
-        first = [arguments.pop(n) for n, p in named.items() if p.kind == p.POSITIONAL_ONLY]
+        positional = [arguments.pop(n) for n, p in named.items() if p.kind == p.POSITIONAL_ONLY]
         if self._config_class is None:
-            return self._kind(*([width] if self._passes_width_by_position else first), **arguments)
-        has_index = "layer_idx" in Constructor.of(self._kind).named
-        config = self._config_class(*first, **arguments)
-        return self._kind(config, **{"layer_idx": index} if has_index else {})
+            return self._mixer_class(
+                *([width] if self._passes_width_by_position else positional), **arguments
+            )
+        has_index = "layer_idx" in Constructor.of(self._mixer_class).named
+        config = self._config_class(*positional, **arguments)
+        if has_index:
+            return self._mixer_class(config, layer_idx=index)
+        return self._mixer_class(config)
 
 
-def _guessed_width_names(named: Mapping[str, Parameter], given: Collection[str]) -> list[str]:
+def _guessed_width_names(
+    named: Mapping[str, Parameter], argument_names: Collection[str]
+) -> list[str]:
     """Return the arguments whose names say that they are the width. If in doubt, return none."""
     required = [name for name in named if _is_required(named[name])]
     inputs = list(filter(_INPUT_NAME.fullmatch, named))[:1]
-    usual = [name for name in WIDTH_NAMES if name in named and not _is_axis_or_window(named[name])]
-    if "width" in usual and len(inputs + usual) > 1:
-        usual.remove("width")  # Beside another name for the width, it is that of a window.
-    if not inputs and not usual:
-        unset = [name for name in required if name not in given]
+    widths = [name for name in WIDTH_NAMES if name in named and not _is_axis_or_window(named[name])]
+    if "width" in widths and len(inputs + widths) > 1:
+        widths.remove("width")  # Beside another name for the width, it is that of a window.
+    if not inputs and not widths:
+        unset = [name for name in required if name not in argument_names]
         return unset if len(unset) == 1 and not _OTHER_SIZE.search(unset[0]) else []
-    main = [name for name in usual if name in required][:1]
-    main = main or (["d_model"] if "d_model" in usual else usual)
+    main = [name for name in widths if name in required][:1]
+    main = main or (["d_model"] if "d_model" in widths else widths)
     if len(main) > 1:
         return []
     # A layer such as torch's GRU has one size for its input, and one for its output.
     has_two_sizes = main in ([], ["hidden_size"])
     first = [name for name in inputs if name in required or has_two_sizes]
-    first = first or [name for name in required[:1] if name in usual]
+    first = first or [name for name in required[:1] if name in widths]
     return list(dict.fromkeys(first + main))
 
 
 def _named_for_the_width_or_first(named: Mapping[str, Parameter]) -> list[str]:
     """Return the arguments that get the width under `AS_IN_0_2`, whatever they mean."""
     required = [name for name in named if _is_required(named[name])]
-    usual = [n for n in ("d_model", "hidden_size", "embed_dim", "dim", "width") if n in named]
-    main = ([name for name in required if name in usual] or usual or [*named])[:1]
+    widths = [n for n in ("d_model", "hidden_size", "embed_dim", "dim", "width") if n in named]
+    main = ([name for name in required if name in widths] or widths or [*named])[:1]
     return list(dict.fromkeys(main + [name for name in [*named][:1] if name in required]))
 
 
@@ -212,6 +238,7 @@ def _is_required(parameter: Parameter) -> bool:
 
 
 def _is_axis_or_window(parameter: Parameter) -> bool:
+    """Return whether a `dim` or a `width` has too small a default to be the model's width."""
     is_small = isinstance(parameter.default, int) and parameter.default < _LEAST_DEFAULT_WIDTH
     return parameter.name in ("dim", "width") and is_small
 
@@ -225,13 +252,13 @@ class _Fields(dict[str, Any]):
         return self[name]
 
 
-def _config_class_of(kind: type[nn.Module], only_dataclass: bool) -> Any:
+def _config_class_of(mixer_class: type[nn.Module], only_dataclass: bool) -> Any:
     """Return the class of the config object that a constructor takes first, or else None."""
-    if (first := next(iter(Constructor.of(kind).named.values()), None)) is None:
+    if (first := next(iter(Constructor.of(mixer_class).named.values()), None)) is None:
         return None
     annotation: Any = None
     with suppress(NameError, TypeError):
-        annotation = get_type_hints(kind.__init__).get(first.name)
+        annotation = get_type_hints(mixer_class.__init__).get(first.name)
     if is_dataclass(annotation):
         return annotation
     if only_dataclass or not _is_required(first) or annotation is int:

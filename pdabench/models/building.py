@@ -16,7 +16,7 @@ from pdabench.config.sections import ModelConfig
 from pdabench.config.user_class import UserClass, classes_in, short_name
 from pdabench.models.arguments import Constructor, refuse_unknown
 from pdabench.models.backbones.hugging_face import HuggingFace
-from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
+from pdabench.models.backbones.paper_transformer import PublishedDecoder, PublishedEncoder
 from pdabench.models.conventions import adopt
 from pdabench.models.importing import blamed_on, import_class, in_its_folder
 from pdabench.models.mixers import Mixers, built_in_class
@@ -28,27 +28,31 @@ PUBLISHED_TRANSFORMERS: dict[str, type[nn.Module]] = {
 
 
 def is_published_transformer(config: ModelConfig) -> bool:
+    """Return whether the backbone is a Transformer as the paper's released code has it."""
     return config.transformer == "published" and config.backbone in PUBLISHED_TRANSFORMERS
 
 
 def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
-    """Return a function of the input's size and the width. Bad arguments are refused here."""
+    """Return what builds the backbone from the input's size and the width.
+
+    Arguments that the backbone does not take are refused at once.
+    """
     user_class, name = None, short_name(config.backbone)
     if mixers := _mixers_of(config):
-        kind: Callable[..., nn.Module] = mixers.network_class(config.arguments)
+        build: Callable[..., nn.Module] = mixers.network_class(config.arguments)
     else:
-        user_class, kind = UserClass.named(config.backbone), _class_of(config)
-        constructor, name = _constructor_of(kind), getattr(kind, "__name__", name)
+        user_class, build = UserClass.named(config.backbone), _class_of(config)
+        constructor, name = _constructor_of(build), getattr(build, "__name__", name)
         if not constructor.drops_others:
             refuse_unknown(config.arguments, [constructor], name)
-        kind = partial(kind, **constructor.select(config.arguments, typed=not user_class))
+        build = partial(build, **constructor.select(config.arguments, typed=not user_class))
 
     def make(input_size: int, hidden_size: int) -> nn.Module:
         call = f"{name}({input_size}, {hidden_size}, {config.layers}, …)"
         with blamed_on(call), in_its_folder(user_class.source) if user_class else nullcontext():
-            backbone = kind(input_size, hidden_size, config.layers)
+            backbone = build(input_size, hidden_size, config.layers)
         for parameter in backbone.parameters():
-            # Phases switch `requires_grad`, so the class's own choice is kept beside it.
+            # Phases switch `requires_grad`, so what the class froze is marked as well.
             vars(parameter)["stays_frozen"] = not parameter.requires_grad
         return adopt(backbone) if user_class else backbone
 
@@ -77,10 +81,10 @@ def _class_of(config: ModelConfig) -> Callable[..., nn.Module]:
     return built_in_class(BACKBONES[config.backbone])
 
 
-def _constructor_of(kind: Callable[..., nn.Module]) -> Constructor:
+def _constructor_of(backbone_class: Callable[..., nn.Module]) -> Constructor:
     """Return a backbone's arguments beyond the input's size, the width and the layers."""
-    constructor = Constructor.of(kind)
-    positional = [n for n, one in constructor.named.items() if one.kind != one.KEYWORD_ONLY]
+    constructor = Constructor.of(backbone_class)
+    positional = [n for n, p in constructor.named.items() if p.kind != p.KEYWORD_ONLY]
     return constructor.without(positional[:3])
 
 

@@ -1,8 +1,10 @@
-"""Finds the faults of a backbone that would give wrong numbers without any error."""
+"""Finds the faults of a backbone that would give wrong numbers without any error.
+
+A fault is the rest of a sentence whose subject is the class. `user_backbone.py` raises them.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -13,18 +15,15 @@ from pdabench.models.backbones.residual import MixerNetwork
 from pdabench.models.conventions import auxiliary_losses
 from pdabench.models.hardware import CPU, Hardware, candidates
 from pdabench.models.importing import blamed_on
-from pdabench.models.mixers import AdapterBlock
-from pdabench.models.repeatability import Maker, fault_in_reloading, is_built_alike
+from pdabench.models.repeatability import ROUNDING, Maker, fault_in_reloading, tolerance_on
 from pdabench.util.grouping import grouped_by
 
 # No two sizes are equal, so swapped dimensions show.
 _LENGTHS = (11, 4, 1, 8)
 # Some layers switch to a kernel that takes only half precision once a string is long.
-_LONG_INPUT = 256
-# Relative to the output's size. Rounding stays well below it, and a real leak well above.
-_TOLERANCE = 2e-5
+LONG_INPUT = 256
 # A string alone goes through other matrix routines than a batch does.
-_TOLERANCE_ACROSS_SHAPES, _LOOSEST_TOLERANCE = 5e-4, 0.05
+_TOLERANCE_ACROSS_SHAPES = 5e-4
 # Every step up to this one is tried, and beyond it the multiples of it and a few others.
 _ALL_CUTS_UP_TO = 128
 _POSITIONS_AT_ONCE = 2**14
@@ -51,7 +50,7 @@ def hardware_for(make: Maker, input_size: int, lengths: Sequence[int] = _LENGTHS
         try:
             with hardware.seeded(), torch.no_grad():
                 inputs = torch.randn(len(lengths), max(lengths), input_size)
-                _run(hardware, hardware.place(make()), inputs, torch.tensor(lengths))
+                hardware.run(hardware.place(make()), inputs, torch.tensor(lengths))
         except InputError as error:
             errors.setdefault(hardware.device, error)
         else:
@@ -59,42 +58,15 @@ def hardware_for(make: Maker, input_size: int, lengths: Sequence[int] = _LENGTHS
     raise errors[hardware.device]
 
 
-def check(make: Maker, input_size: int, hidden_size: int) -> Checked:
-    """Raise `InputError` with the first fault. Torch's random numbers are left as they were."""
-    # If it runs nowhere, the checks may find a plainer cause than the error.
-    hardware = Hardware(candidates()[-1].device)
-    with suppress(InputError):
-        hardware = hardware_for(make, input_size)
-        hardware = hardware_for(make, input_size, [_LONG_INPUT])
-    with hardware.seeded(), torch.enable_grad():
-        checks = _Checks(make, hardware, input_size, hidden_size)
-        if fault := next(checks.faults(), None):
-            raise InputError(f"model.backbone: {_name_of(checks.backbone)} {fault}")
-        return Checked(hardware, checks.auxiliary, checks.steps_in_python())
-
-
-def check_before_training(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
-    """Refuse a backbone whose run, on strings of up to `length`, would not repeat or open again."""
-    fault = fault_in_reloading(make, hardware, input_size, max(length, _LONG_INPUT))
-    if not fault and not is_built_alike(make, hardware):
-        fault = (
-            "gets other first weights each time from one seed, so no run of it would repeat. Draw "
-            "them from torch, `numpy.random` or `random`, which `seed` reaches, and not from an "
-            "unseeded generator such as `default_rng()`."
-        )
-    if fault:
-        with hardware.seeded():
-            raise InputError(f"model.backbone: {_name_of(make())} {fault}")
-
-
-def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
-    """Refuse a backbone that should be causal and, within `length` steps, reads a later input.
+def fault_on_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> str:
+    """Say where a causal backbone reads a later input within `length` steps, or return "".
 
     Such a leak often begins at the end of a first chunk. If the backbone fails on so many steps,
     as one with a table of positions does, it is tried on half as many.
     """
     with hardware.seeded(), torch.no_grad():
-        _open_gates(backbone := hardware.place(make()))
+        backbone = hardware.place(make())
+        _open_gates(backbone)
         while backbone.causal and length > max(_LENGTHS):
             try:
                 step = _first_leak(backbone, hardware, input_size, length)
@@ -102,24 +74,16 @@ def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: 
                 length //= 2
                 continue
             if step is None:
-                return
-            raise InputError(
-                f"model.backbone: {_name_of(backbone)} {_claim_of(backbone)}, but on "
-                f"{length} steps its outputs before step {step} depend on later symbols"
+                break
+            return (
+                f"{_claim_of(backbone)}, but on {length} steps its outputs before step {step} "
+                "depend on later symbols"
             )
-
-
-def _run(hardware: Hardware, backbone: nn.Module, inputs: Tensor, lengths: Tensor) -> Any:
-    with blamed_on(f"forward() on inputs of shape {tuple(inputs.shape)}"):
-        return hardware.run(backbone, inputs, lengths)
-
-
-def _name_of(backbone: nn.Module) -> str:
-    mixers = (type(m.mixer).__name__ for m in backbone.modules() if isinstance(m, AdapterBlock))
-    return "+".join(dict.fromkeys(mixers)) or type(backbone).__name__
+    return ""
 
 
 def _claim_of(backbone: nn.Module) -> str:
+    """Say why a backbone should be causal."""
     is_mixer = isinstance(backbone, MixerNetwork)
     return "must be causal, as every mixer must" if is_mixer else "says that it is causal"
 
@@ -127,23 +91,26 @@ def _claim_of(backbone: nn.Module) -> str:
 def _first_leak(
     backbone: nn.Module, hardware: Hardware, input_size: int, length: int
 ) -> int | None:
-    """Return the first step that sees a later input. Each row is changed from another step on."""
+    """Return the first step that sees a later input, or None.
+
+    Each row of a batch is changed from another step on, and its earlier outputs must not move.
+    """
     steps = torch.arange(length)
     cuts = steps[1:][(steps[1:] <= _ALL_CUTS_UP_TO) | (steps[1:] % _ALL_CUTS_UP_TO == 0)]
     cuts = torch.cat([cuts, steps[-1:], torch.randint(1, length, (8,))]).unique()
-    tolerance = min(_LOOSEST_TOLERANCE, _TOLERANCE_ACROSS_SHAPES * hardware.rounding)
-    for own in cuts.split(max(2, _POSITIONS_AT_ONCE // length)):
-        inputs, others = torch.randn(2, len(own), length, input_size)
-        is_later, lengths = steps >= own[:, None], torch.full_like(own, length)
+    tolerance = tolerance_on(hardware, _TOLERANCE_ACROSS_SHAPES)
+    for row_cuts in cuts.split(max(2, _POSITIONS_AT_ONCE // length)):
+        inputs, others = torch.randn(2, len(row_cuts), length, input_size)
+        is_later, lengths = steps >= row_cuts[:, None], torch.full_like(row_cuts, length)
         for training in (False, True):
             outputs = []
-            for given in (inputs, torch.where(is_later[..., None], 3 * others, inputs)):
+            for variant in (inputs, torch.where(is_later[..., None], 3 * others, inputs)):
                 hardware.seed(0)
-                outputs.append(_run(hardware, backbone.train(training), given, lengths))
+                outputs.append(hardware.run(backbone.train(training), variant, lengths))
             moved = ((outputs[0] - outputs[1]).abs().amax(2) * ~is_later).amax(1)
             leaks = moved > tolerance * outputs[0].abs().max()
             if leaks.any():
-                return int(own[leaks][0])
+                return int(row_cuts[leaks][0])
     return None
 
 
@@ -155,7 +122,9 @@ def _open_gates(backbone: nn.Module) -> None:
             parameter.normal_(std=0.1)
 
 
-class _Checks:
+class ContractChecks:
+    """Tries a backbone on four short random strings. `auxiliary` collects the losses it leaves."""
+
     def __init__(self, make: Maker, hardware: Hardware, input_size: int, hidden_size: int) -> None:
         self._make, self._hardware, self._hidden_size = make, hardware, hidden_size
         self.backbone, self.auxiliary = make(), dict[str, bool]()
@@ -170,26 +139,24 @@ class _Checks:
                 "needs an attribute `causal`: True if no output depends on a later input. "
                 "If it is one layer and no whole model, put mixer: before its name."
             )
-        yield from self._lazy_layers()
-        yield from self._hidden_layers()
+        yield from self._lazy_parameters()
+        yield from self._unregistered_layers()
         _open_gates(self._hardware.place(self.backbone))
-        yield from self._shape()
-        yield from self._gradients()
+        yield from self._output_faults()
+        yield from self._gradient_faults()
         with torch.no_grad():
-            for training in (False, True):
-                self.backbone.train(training)
-                mode = (
-                    " in training mode, as with batch normalisation or a step counter"
-                    if training
-                    else ""
-                )
-                yield from (fault + mode for fault in self._leaks())
             self.backbone.eval()
-            yield from self._alone()
+            yield from self._leaks()
+            self.backbone.train()
+            for fault in self._leaks():
+                yield f"{fault} in training mode, as with batch normalisation or a step counter"
+            self.backbone.eval()
+            yield from self._dependence_on_length()
         if fault := fault_in_reloading(self._make, self._hardware, self._inputs.shape[2]):
             yield fault
 
     def steps_in_python(self) -> bool:
+        """Return whether autograd's graph grows with each further position."""
         self.backbone.train()
         shorter, longer = (
             len(_nodes_behind(self._run(self._inputs[:, :n], self._lengths.clamp(max=n))))
@@ -201,18 +168,18 @@ class _Checks:
         # Equal seeds give equal dropout masks.
         self._hardware.seed(seed)
         lengths = self._lengths if lengths is None else lengths
-        return _run(self._hardware, self.backbone, inputs, lengths)
+        return self._hardware.run(self.backbone, inputs, lengths)
 
-    def _differ(self, first: Tensor, second: Tensor, tolerance: float = _TOLERANCE) -> bool:
-        tolerance = min(_LOOSEST_TOLERANCE, tolerance * self._hardware.rounding)
+    def _differ(self, first: Tensor, second: Tensor, tolerance: float = ROUNDING) -> bool:
+        tolerance = tolerance_on(self._hardware, tolerance)
         return not bool((first - second).abs().max() <= tolerance * first.abs().max())
 
-    def _lazy_layers(self) -> Iterator[str]:
+    def _lazy_parameters(self) -> Iterator[str]:
         for name, parameter in self.backbone.named_parameters():
             if nn.parameter.is_lazy(parameter):
                 yield f"has a lazy parameter, {name}, which cannot be counted or saved. Size it."
 
-    def _hidden_layers(self) -> Iterator[str]:
+    def _unregistered_layers(self) -> Iterator[str]:
         registered = set(map(id, self.backbone.parameters()))
         for prefix, module in self.backbone.named_modules():
             for name, value in vars(module).items():
@@ -223,18 +190,18 @@ class _Checks:
                         "Use nn.ModuleList, nn.ModuleDict or nn.ParameterList."
                     )
 
-    def _shape(self) -> Iterator[str]:
+    def _output_faults(self) -> Iterator[str]:
         before = set(map(id, self.backbone.parameters()))
         output, wanted = self._run(self._inputs), (*self._real.shape, self._hidden_size)
         if not isinstance(output, Tensor) or output.shape != wanted:
-            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            yield f"returns the wrong shape: {found}, not (batch, time, hidden_size) = {wanted}"
+            returned = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            yield f"returns the wrong shape: {returned}, not (batch, time, hidden_size) = {wanted}"
         if not output.isfinite().all():
             yield "returns NaN or infinity, which would spoil the loss even in the padding"
         if set(map(id, self.backbone.parameters())) != before:
             yield "makes layers in forward(), too late to be registered with the optimizer"
 
-    def _gradients(self) -> Iterator[str]:
+    def _gradient_faults(self) -> Iterator[str]:
         inputs = self._inputs.clone().requires_grad_()
         trained = {n: p for n, p in self.backbone.named_parameters() if p.requires_grad}
         self.backbone.train()
@@ -253,6 +220,7 @@ class _Checks:
             yield "passes no gradient to its inputs, so the embedding would not be trained"
 
     def _loss(self, backbone: nn.Module, output: Tensor) -> Tensor:
+        """Return a loss that reaches every output, with the backbone's auxiliary losses."""
         with blamed_on("the auxiliary loss"):
             losses = auxiliary_losses(backbone)
         self.auxiliary |= {name: loss.requires_grad for name, loss in losses.items()}
@@ -261,20 +229,24 @@ class _Checks:
     def _never_used(self, names: list[str], used: set[str]) -> list[str]:
         """Return the idle parameters, but for experts that a router has merely not picked.
 
-        Those are numbered modules of which other weights and inputs pick other ones.
+        Experts are numbered modules, among which other weights and inputs pick differently.
         """
+        if used.issuperset(names):
+            return []
         seen = [used]
-        for seed in range(1, _DRAWS_OF_WEIGHTS) if set(names) - used else ():
+        for seed in range(1, _DRAWS_OF_WEIGHTS):
             self._hardware.seed(seed)
-            _open_gates(twin := self._hardware.place(self._make()).train())
-            output = _run(self._hardware, twin, torch.randn_like(self._inputs), self._lengths)
+            twin = self._hardware.place(self._make()).train()
+            _open_gates(twin)
+            output = self._hardware.run(twin, torch.randn_like(self._inputs), self._lengths)
             seen.append(_with_a_gradient(twin, self._loss(twin, output[self._real])))
         ever, always = set.union(*seen), set.intersection(*seen)
         siblings = grouped_by(names, lambda name: re.sub(r"\d+", "", name)).values()
-        unrouted = (own for own in siblings if (ever - always).isdisjoint(own))
-        return [name for own in unrouted for name in own if name not in ever]
+        unrouted = (group for group in siblings if (ever - always).isdisjoint(group))
+        return [name for group in unrouted for name in group if name not in ever]
 
     def _leaks(self) -> Iterator[str]:
+        """Yield what an output depends on and must not: earlier calls, the future, or the batch."""
         output, real = self._run(self._inputs), self._real
         again = self._run(self._inputs, seed=0 if self.backbone.training else 1)
         if self._differ(output[real], again[real]):
@@ -284,17 +256,19 @@ class _Checks:
             inputs = torch.where(changed[..., None], 3 * self._others, self._inputs)
             return self._differ(output[watched], self._run(inputs)[watched])
 
-        for step in range(1, real.shape[1]) if self.backbone.causal else ():
-            later = torch.arange(real.shape[1]) >= step
-            if moves(real & later, real & ~later):
-                yield f"{_claim_of(self.backbone)}, but its outputs depend on later symbols"
+        if self.backbone.causal:
+            for step in range(1, real.shape[1]):
+                later = torch.arange(real.shape[1]) >= step
+                if moves(real & later, real & ~later):
+                    yield f"{_claim_of(self.backbone)}, but its outputs depend on later symbols"
         first = torch.arange(len(real))[:, None] == 0
         if moves(real & first, real & ~first):
             yield "has outputs that depend on the other strings of the batch"
         if moves(~real, real):
             yield "has outputs that depend on the padding beyond `lengths`"
 
-    def _alone(self) -> Iterator[str]:
+    def _dependence_on_length(self) -> Iterator[str]:
+        """Yield the faults that show once a string runs alone, or is declared shorter."""
         output = self._run(self._inputs)
         for row, length in enumerate(_LENGTHS):
             alone = self._run(self._inputs[row : row + 1, :length], self._lengths[row : row + 1])
@@ -312,6 +286,7 @@ class _Checks:
 
 
 def _with_a_gradient(backbone: nn.Module, loss: Tensor) -> set[str]:
+    """Run the backward pass, and name the parameters whose gradient is not 0."""
     if loss.requires_grad:
         with blamed_on("the backward pass"):
             loss.backward()
@@ -319,6 +294,7 @@ def _with_a_gradient(backbone: nn.Module, loss: Tensor) -> set[str]:
 
 
 def _parameters_in(value: object, depth: int = 4) -> Iterator[Tensor]:
+    """Yield the parameters in a value, which may be a module or nested containers."""
     if isinstance(value, nn.Module):
         yield from value.parameters()
     elif isinstance(value, nn.Parameter):

@@ -36,6 +36,7 @@ class CompiledBackbone:
             return self._forward(self._backbone, inputs, lengths)
 
     def _fault_of(self, compiled: Forward, inputs: Tensor, lengths: Tensor) -> str:
+        """Say why the compiled function cannot stand in for the backbone, or return ""."""
         plain_results = self._output_and_gradient(_plain_forward, inputs, lengths)
         try:
             compiled_results = self._output_and_gradient(compiled, inputs, lengths)

@@ -46,6 +46,7 @@ def autocast_users_layers(model: nn.Module, half: torch.dtype | None) -> None:
 def _under_autocast(
     layer: nn.Module, method: str, half: torch.dtype, inputs: Tensor, *others: Any, **named: Any
 ) -> Any:
+    """Call a layer's method under autocast, and return its outputs in float32."""
     with torch.autocast(inputs.device.type, half):
         returned = getattr(type(layer), method)(layer, inputs, *others, **named)
     return apply_to_collection(
@@ -54,20 +55,21 @@ def _under_autocast(
 
 
 def _first_of_a_tuple(module: nn.Module, inputs: Any, returned: Any) -> Any:
+    """As a forward hook, keep a returned tuple's scalars as losses and pass on its first item."""
     if not (isinstance(returned, tuple | list) and returned):
         return returned
     if torch.is_grad_enabled():
-        losses = (one for one in returned[1:] if isinstance(one, Tensor) and one.ndim == 0)
+        losses = (item for item in returned[1:] if isinstance(item, Tensor) and item.ndim == 0)
         vars(module)[_RETURNED] = [loss for loss in losses if loss.is_floating_point()]
     return returned[0]
 
 
 def auxiliary_losses(model: nn.Module) -> dict[str, Tensor]:
-    """Return the losses that the last forward pass left, each once, by where they were found.
+    """Return the losses that the last forward pass left, each once, by where they were left.
 
-    One that another module has added into its own is left out, and so is one of an earlier step.
+    A loss that an outer module has added to its own is left out, and so is an earlier step's.
     """
-    found: list[tuple[str, str, Tensor]] = []
+    offered: list[tuple[str, str, Tensor]] = []
     for path, module in model.named_modules():
         for source, loss in _offered_by(module):
             if loss.numel() != 1:
@@ -77,19 +79,20 @@ def auxiliary_losses(model: nn.Module) -> dict[str, Tensor]:
                 )
             if vars(loss).get(_COUNTED) != loss._version:
                 vars(loss)[_COUNTED] = loss._version
-                found.append((path, f"{type(module).__name__}.{source}", loss))
+                offered.append((path, f"{type(module).__name__}.{source}", loss))
     included = set()
-    for path, _, loss in found:
-        inner = {t.grad_fn for p, _, t in found if t is not loss and _is_within(p, path)}
-        included |= _nodes_behind(loss, inner - {None})
+    for path, _, loss in offered:
+        inner = {t.grad_fn for p, _, t in offered if t is not loss and _is_within(p, path)}
+        included |= _nodes_among(loss, inner - {None})
     return {
         f"{source} in {path}" if path else source: loss.reshape(())
-        for path, source, loss in found
+        for path, source, loss in offered
         if loss.grad_fn not in included
     }
 
 
 def _offered_by(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Yield the auxiliary losses of this module alone, each with the name of its source."""
     for number, loss in enumerate(vars(module).pop(_RETURNED, ()), start=1):
         yield f"forward()[{number}]", loss
     for name in ("get_auxiliary_loss", "aux_loss"):
@@ -106,10 +109,11 @@ def _needs_no_arguments(method: Any) -> bool:
 
 
 def _is_within(inner: str, outer: str) -> bool:
+    """Return whether the submodule at the path `inner` is, or lies in, that at `outer`."""
     return not outer or f"{inner}.".startswith(f"{outer}.")
 
 
-def _nodes_behind(loss: Tensor, wanted: Collection[Any]) -> set[Any]:
+def _nodes_among(loss: Tensor, wanted: Collection[Any]) -> set[Any]:
     """Return those of the `wanted` nodes of autograd's graph that `loss` was computed from."""
     pending, seen = deque([loss.grad_fn] if wanted and loss.grad_fn else []), set[Any]()
     while pending and len(seen) < _MOST_NODES:
@@ -122,10 +126,10 @@ def _nodes_behind(loss: Tensor, wanted: Collection[Any]) -> set[Any]:
 def marked_options(name: str, parameter: Tensor) -> dict[str, Any]:
     """Return the optimizer's options that a parameter asks for, as Mamba and S4 mark them."""
     options = {"weight_decay": 0.0} if getattr(parameter, "_no_weight_decay", False) else {}
-    own = getattr(parameter, "_optim", None) or {}
-    if not isinstance(own, dict) or own.keys() - set(_OPTIMIZER_KEYS):
+    marked = getattr(parameter, "_optim", None) or {}
+    if not isinstance(marked, dict) or marked.keys() - set(_OPTIMIZER_KEYS):
         raise InputError(
             f"model.backbone: the _optim of {name} must be a dict with any of "
-            f"{', '.join(_OPTIMIZER_KEYS)}, not {own!r}"
+            f"{', '.join(_OPTIMIZER_KEYS)}, not {marked!r}"
         )
-    return options | {key: value for key, value in own.items() if value is not None}
+    return options | {key: value for key, value in marked.items() if value is not None}

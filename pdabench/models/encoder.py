@@ -1,4 +1,7 @@
-"""From tokens to a vector for each position of a string: all of a model that is not a head."""
+"""From tokens to a vector for each position of a string: all of a model that is not a head.
+
+From the first position where a model gives NaN or infinity, it counts as having no answer.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -19,10 +22,11 @@ _MOST_ONE_HOT_TOKENS = 64
 
 
 class Encoder(nn.Module, ABC):
-    """`tokens` is (batch, positions), from a `Vocabulary`, and `lengths` counts the real ones.
+    """Maps tokens to a vector for each position.
 
-    Outputs and activations have one row for each position, where its symbol ends. An encoder that
-    spells a symbol as several tokens of its own keeps that to itself.
+    `tokens` is (batch, positions), from a `Vocabulary`, and `lengths` counts the real ones. Outputs
+    and activations have one row for each position, where its symbol ends, even if the encoder
+    spells a symbol as several tokens.
     """
 
     @property
@@ -69,7 +73,8 @@ class BackboneEncoder(Encoder):
 
     @classmethod
     def of(cls, config: ModelConfig, tokens: int, embedding: int, width: int) -> "BackboneEncoder":
-        make_parts = partial(_parts, config, tokens, embedding, width)
+        """Build the encoder that a config names, for a vocabulary of `tokens` tokens."""
+        make_parts = partial(_embedding_and_backbone, config, tokens, embedding, width)
         return cls(make_parts, config.output_tanh, config.output_scale)
 
     @property
@@ -92,7 +97,7 @@ class BackboneEncoder(Encoder):
         return self._rescale(backbone(self._embed(padded), lengths)[:, : tokens.shape[1]])
 
     def move_to(self, hardware: Hardware) -> "BackboneEncoder":
-        """Compute there from now on. Outputs still come back to the device of the tokens."""
+        """Compute on this hardware from now on. Outputs come back to the tokens' device."""
         self._hardware = hardware
         return hardware.place(self)
 
@@ -116,7 +121,10 @@ class BackboneEncoder(Encoder):
         return (activations.float() if self._hardware.half else activations).to(tokens.device)
 
     def step(self, tokens: Tensor, states: States | None) -> tuple[Tensor, States]:
-        """Read one token of each string, if the `sites` carry a state."""
+        """Map one token of each string, (batch,), to (batch, width) and the next states.
+
+        This needs a backbone whose `sites` carry a state. The first `states` are None.
+        """
         inputs = self.embedding(tokens.to(self.embedding.weight.device))
         output, states = self._traced().step(inputs, states)
         return self._rescale(output.to(tokens.device)), states
@@ -133,6 +141,7 @@ class BackboneEncoder(Encoder):
         return self._tracer
 
     def _rescale(self, hidden: Tensor) -> Tensor:
+        """Apply `model.output_tanh` and `model.output_scale`."""
         if self._tanh:
             hidden = hidden.tanh()
         return hidden if self._scale == 1 else hidden * self._scale
@@ -146,7 +155,65 @@ class BackboneEncoder(Encoder):
         return nn.functional.embedding(tokens, one_hot) @ table
 
 
-def _parts(
+def _embedding_and_backbone(
     config: ModelConfig, tokens: int, embedding: int, width: int
 ) -> tuple[nn.Embedding, nn.Module]:
     return nn.Embedding(tokens, embedding), backbone_maker(config)(embedding, width)
+
+
+def encode_while_finite(encoder: Encoder, tokens: Tensor, lengths: Tensor) -> Tensor:
+    """Return the encoder's vectors, with NaN from each string's first that is not finite.
+
+    Attention and chunked scans multiply later positions by 0, so one NaN also spoils the positions
+    before it. A causal model's vectors are then those of the longest prefix that stays finite.
+    """
+    hidden = encoder(tokens, lengths)
+    if hidden.sum().isfinite():
+        return hidden
+    hidden = hidden.clone()
+    failing = _has_failed(hidden, lengths).nonzero()[:, 0]
+    # A bisection: some rows, a number of tokens on which they are finite, and one where not.
+    searches = []
+    if encoder.causal:
+        hidden[failing] = torch.nan
+        searches.append((failing, 0, tokens.shape[1]))
+    while searches:
+        rows, finite, spoiled = searches.pop()
+        if not len(rows) or spoiled - finite == 1:
+            continue
+        middle = (finite + spoiled) // 2
+        cut_lengths = lengths[rows].clamp(max=middle)
+        vectors = encoder(tokens[rows, : int(cut_lengths.max())], cut_lengths)
+        fails = _has_failed(vectors, cut_lengths)
+        hidden[rows[~fails], : vectors.shape[1]] = vectors[~fails]
+        searches += [(rows[fails], finite, middle), (rows[~fails], middle, spoiled)]
+    return hidden.masked_fill(unanswered(hidden)[..., None], torch.nan)
+
+
+def unanswered(*outputs: Tensor) -> Tensor:
+    """Return (strings, positions): true from the first position where an output is not finite.
+
+    Each output is (strings, positions, ...).
+    """
+    is_finite = torch.stack([output.isfinite().flatten(2).all(2) for output in outputs]).all(0)
+    return (~is_finite).cumsum(1) > 0
+
+
+def unanswered_by_head(head: str, hidden: Tensor, outputs: Tensor, verdict_at: Tensor) -> Tensor:
+    """Return `unanswered` for a head, whose logits or losses can overflow before its inputs do.
+
+    `outputs` is (strings, positions, ...), or for recognition (strings, ...).
+    """
+    if head != "recognize":
+        return unanswered(hidden, outputs)
+    has_reached_verdict = _positions(hidden) >= verdict_at[:, None]
+    return unanswered(hidden) | (unanswered(outputs[:, None]) & has_reached_verdict)
+
+
+def _has_failed(hidden: Tensor, lengths: Tensor) -> Tensor:
+    """Return (strings,): whether a vector at a real position is not finite."""
+    return (unanswered(hidden) & (_positions(hidden) < lengths[:, None])).any(1)
+
+
+def _positions(hidden: Tensor) -> Tensor:
+    return torch.arange(hidden.shape[1], device=hidden.device)

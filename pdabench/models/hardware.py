@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.models.conventions import autocast_users_layers
+from pdabench.models.importing import blamed_on
 from pdabench.util.randomness import keeping_random_state, seed_cpu_generators
 
 # Deterministic training needs this, and some versions of torch read it only at their first matrix
@@ -31,9 +32,13 @@ class Hardware(NamedTuple):
         return model.to(self.device)
 
     def run(self, backbone: nn.Module, inputs: Tensor, lengths: Tensor) -> Any:
-        """Run a placed backbone on copies of CPU tensors, and bring its output back."""
-        output = backbone(*(given.to(self.device, copy=True) for given in (inputs, lengths)))
-        return output.cpu() if isinstance(output, Tensor) else output
+        """Run a placed backbone on copies of CPU tensors, and bring its output back.
+
+        A failure becomes an `InputError` that names the user's line.
+        """
+        with blamed_on(f"forward() on inputs of shape {tuple(inputs.shape)}"):
+            output = backbone(inputs.to(self.device, copy=True), lengths.to(self.device, copy=True))
+            return output.cpu() if isinstance(output, Tensor) else output
 
     def seed(self, seed: int) -> None:
         seed_cpu_generators(seed)
@@ -42,7 +47,7 @@ class Hardware(NamedTuple):
 
     @contextmanager
     def seeded(self) -> Iterator[None]:
-        """Meanwhile the generators run from a fixed seed. Afterwards they are as they were."""
+        """Within this context the generators run from seed 0. Afterwards they are restored."""
         with keeping_random_state(self.device), torch.inference_mode(False):
             self.seed(0)
             yield
@@ -50,7 +55,9 @@ class Hardware(NamedTuple):
     @property
     def rounding(self) -> float:
         """How many times coarser than on a CPU in float32 its results are taken to be."""
-        return 500 if self.half else 1 if self.device.type == "cpu" else 20
+        if self.half:
+            return 500
+        return 1 if self.device.type == "cpu" else 20
 
 
 CPU = Hardware()
@@ -59,7 +66,7 @@ _training: ContextVar[list[Hardware] | None] = ContextVar("training_hardware", d
 
 @contextmanager
 def training_on(device: torch.device, precision: str) -> Iterator[None]:
-    """Meanwhile a user's backbone is tried on this device alone."""
+    """Within this context, a user's backbone is tried on this device alone."""
     half = torch.float16 if precision == "16-mixed" else torch.bfloat16
     token = _training.set([Hardware(device), Hardware(device, half)])
     try:

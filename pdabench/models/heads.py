@@ -16,6 +16,8 @@ _WIDEST_FOR_KERNEL = 512
 
 
 class HeadScores(NamedTuple):
+    """How each head did on each token."""
+
     losses: Tensor
     """(heads, tokens): the cross-entropy of the target."""
     best: Tensor
@@ -36,6 +38,7 @@ class Heads(WithKernel):
         self.windows = windows
 
     def _first_layer(self, hidden: Tensor) -> Tensor:
+        """Map (tokens, features) to the first layer's outputs, (heads or 1, units, tokens)."""
         # Classes before tokens: a softmax over a short last dimension does not vectorise.
         weight, bias = self._weights()[:2]
         covered = hidden[:, self.windows.start : self.windows.end]
@@ -130,10 +133,12 @@ class NoHead(nn.Module):
 
 
 def scores_of(logits: Tensor, targets: Tensor, with_probabilities: bool = False) -> HeadScores:
+    """Score `logits`, (heads, classes, tokens), against the right classes, (heads, tokens)."""
     logs = logits.log_softmax(1, dtype=torch.float32)
     losses = -logs.gather(1, targets[:, None])[:, 0]
     return HeadScores(losses, logits.max(1).indices, logs.exp() if with_probabilities else None)
 
 
 def _as_in_linear(fan_in: int, *shape: int) -> nn.Parameter:
+    """Return a parameter with the initial values that `nn.Linear` would draw."""
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))

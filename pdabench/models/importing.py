@@ -58,36 +58,36 @@ def import_source(user_class: UserClass) -> ModuleType:
 
 def import_class(user_class: UserClass, base: type = nn.Module) -> type:
     """Return the class that a config names, which must be a subclass of `base`."""
-    if (found := _unnamed_classes.get(str(user_class))) is not None:
-        return found
+    if (imported := _unnamed_classes.get(str(user_class))) is not None:
+        return imported
     source, key, module = user_class.source, user_class.key, import_source(user_class)
     try:
-        found = attrgetter(user_class.name)(module)
+        imported = attrgetter(user_class.name)(module)
     except AttributeError:
         classes = [name for name, value in vars(module).items() if _is_subclass(value, base)]
         hint = suggest(user_class.name, classes) if classes else ""
         raise InputError(f"{key}: {source} has no class {user_class.name}. {hint}") from None
-    if not _is_subclass(found, base):
+    if not _is_subclass(imported, base):
         wanted = "torch.nn.Module" if base is nn.Module else f"Lightning's {base.__name__}"
         raise InputError(f"{key}: {user_class} is not a subclass of {wanted}")
-    return found
+    return imported
 
 
-def name_of(kind: type) -> str:
+def name_of(cls: type) -> str:
     """Return the name under which `import_class` gives this very class in this process."""
-    name = f"{kind.__module__}:{kind.__qualname__}"
+    name = f"{cls.__module__}:{cls.__qualname__}"
     with suppress(ImportError, AttributeError, ValueError):
-        if pkgutil.resolve_name(name) is kind:
+        if pkgutil.resolve_name(name) is cls:
             return name
     # It is local to a function, or a notebook has defined another under its name since.
-    name = f"{kind.__module__}:{kind.__name__}_{id(kind):x}"
-    _unnamed_classes[name] = kind
+    name = f"{cls.__module__}:{cls.__name__}_{id(cls):x}"
+    _unnamed_classes[name] = cls
     return name
 
 
 @contextmanager
 def in_its_folder(source: str) -> Iterator[None]:
-    """Meanwhile, a user's code is in the folder that it changed to. Ours stays where it was.
+    """Run a user's code in the folder that it last changed to, and then change back.
 
     The files that it reads are noted, so that a run can keep them.
     """
@@ -109,18 +109,20 @@ def blamed_on_backbone(config: ModelConfig) -> Iterator[None]:
         yield
     except Exception as error:
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-        theirs = (frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES))
-        frame = next(theirs, None)
+        users_frames = (
+            frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES)
+        )
+        frame = next(users_frames, None)
         if frame is None or not classes_in(config.backbone) or NOT_DETERMINISTIC in str(error):
             raise
-        given = (v for v in frame.f_locals.values() if isinstance(v, Tensor) and v.ndim == 3)
-        steps = next((f" at a length of {inputs.shape[1]} steps" for inputs in given), "")
+        sequences = (v for v in frame.f_locals.values() if isinstance(v, Tensor) and v.ndim == 3)
+        steps = next((f" at a length of {inputs.shape[1]} steps" for inputs in sequences), "")
         with blamed_on(f"{short_name(config.backbone)}{steps}"):
             raise
 
 
 @contextmanager
-def blamed_on(what: str, key: str = "model.backbone") -> Iterator[None]:
+def blamed_on(action: str, key: str = "model.backbone") -> Iterator[None]:
     """Turn a failure in a user's code into a short error with the user's own line."""
     try:
         yield
@@ -128,7 +130,7 @@ def blamed_on(what: str, key: str = "model.backbone") -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)[1:]
-        theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-        place = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
+        users_frames = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        place = f" at {users_frames[-1].filename}:{users_frames[-1].lineno}" if users_frames else ""
         cause = f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
-        raise InputError(f"{key}: {what} failed{place} with {cause}") from error
+        raise InputError(f"{key}: {action} failed{place} with {cause}") from error

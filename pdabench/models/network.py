@@ -1,5 +1,6 @@
-"""The paper's figure 3: an encoder, and heads that read its vectors."""
+"""The paper's figure 3: an encoder, the heads that read its vectors, and their losses' weights."""
 
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 import torch
@@ -11,28 +12,73 @@ from pdabench.formal.layout import Layout, Windows
 from pdabench.models.building import is_published_transformer
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.models.heads import Heads, LinearHeads, NoHead, TwoLayerHeads
-from pdabench.models.loss_weights import LossWeights
-from pdabench.models.pretrained import OwnProbabilities, PretrainedEncoder
-from pdabench.models.spelling import default_texts
+from pdabench.models.pretrained import OwnProbabilities, PretrainedEncoder, default_texts
+
+LOG_SIGMA_BOUND = 3.0
+_PUBLISHED_OFFSET = 0.1
+
+
+class LossWeights(nn.Module):
+    """Adds up the symbol, state and stack losses, by the paper's equations 5 and 6.
+
+    `learned` holds log σ, or with the published scale a number whose size is σ - 0.1.
+    """
+
+    def __init__(self, names: Iterable[str], config: ModelConfig) -> None:
+        super().__init__()
+        self._published = config.loss_scale == "published"
+        start = 1.0 if self._published else 0.0
+        uncertain = names if config.loss_weighting == "uncertainty" else ()
+        self.learned = nn.ParameterDict(
+            {name: nn.Parameter(torch.tensor(start)) for name in uncertain}
+        )
+
+    def sigma(self, name: str) -> Tensor:
+        """Return the learned uncertainty σ of one loss."""
+        value: Tensor = self.learned[name]
+        return value.abs() + _PUBLISHED_OFFSET if self._published else value.exp()
+
+    def forward(self, losses: Mapping[str, Tensor], weighted: Iterable[str]) -> Tensor:
+        """Return the sum of the `losses`, of which those named in `weighted` get a weight."""
+        terms = dict(losses)
+        for name in weighted:
+            if name in self.learned:
+                sigma = self.sigma(name)
+                terms[name] = losses[name] / (2 * sigma**2) + sigma.log()
+            elif self._published:
+                terms[name] = losses[name] / (2 * (1 + _PUBLISHED_OFFSET) ** 2)
+        first, *others = terms.values()
+        return sum(others, first)
+
+    @torch.no_grad()
+    def keep_in_bounds(self) -> None:
+        """Clamp each σ. A loss that reaches 0 would drive it to 0, and its weight to infinity."""
+        if not self._published:
+            for value in self.learned.values():
+                value.clamp_(-LOG_SIGMA_BOUND, LOG_SIGMA_BOUND)
 
 
 def embedding_size(spec: LanguageSpec, config: ModelConfig, width: int) -> int:
+    """Return the size of a token's embedding, which is the size of the backbone's input."""
     if is_published_transformer(config):
         return width
-    usual = 2 * (spec.vocabulary.tokens if config.sizes == "published" else len(spec.symbols))
-    return config.embedding_size or usual
+    default = 2 * (spec.vocabulary.tokens if config.sizes == "published" else len(spec.symbols))
+    return config.embedding_size or default
 
 
 def _encoder(spec: LanguageSpec, width: int, config: ModelConfig, as_is: bool) -> Encoder:
     if config.pretrained:
-        kind = OwnProbabilities if as_is else PretrainedEncoder
-        return kind.of(config, default_texts(spec.symbols, spec.brackets))
+        encoder_class = OwnProbabilities if as_is else PretrainedEncoder
+        return encoder_class.of(config, default_texts(spec.symbols, spec.brackets))
     embedding = embedding_size(spec, config, width)
     return BackboneEncoder.of(config, spec.vocabulary.tokens, embedding, width)
 
 
 class Network(nn.Module):
-    """`as_is` is a pretrained model with its own head for the next symbol, and no others."""
+    """An encoder and its heads.
+
+    With `as_is`, a pretrained model predicts the next symbol itself, and there is no other head.
+    """
 
     encoder: Encoder
 
@@ -65,8 +111,9 @@ class Network(nn.Module):
         return cast(Heads, self.heads[name])
 
     def head_inputs(self, name: str, hidden: Tensor, verdict_at: Tensor) -> Tensor:
-        """Return the vectors that a head reads: (strings × positions, width), or one for each
-        string.
+        """Return what a head reads of `hidden`, which is (strings, positions, width).
+
+        That is (strings × positions, width), or for recognition the vector at each `verdict_at`.
         """
         if name != "recognize":
             return hidden.flatten(0, 1)
@@ -82,6 +129,8 @@ class Network(nn.Module):
 
 
 class OracleModel(nn.Module):
+    """All that the main task trains: the network, and the weights of its losses."""
+
     def __init__(self, network: Network, config: ModelConfig) -> None:
         super().__init__()
         self.network = network

@@ -1,8 +1,9 @@
-"""A pretrained causal language model that reads a language's symbols as text."""
+"""A pretrained causal language model, which reads a language's symbols spelled as text."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,23 +11,115 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pdabench.config.pretrained import first_line, hugging_face_library
 from pdabench.config.sections import ModelConfig
-from pdabench.errors import InputError
+from pdabench.errors import InputError, suggest
 from pdabench.models.backbones.hugging_face import HuggingFaceBody
 from pdabench.models.backbones.recurrent import Activations
 from pdabench.models.encoder import Encoder
-from pdabench.models.spelling import Spelling, spell
 from pdabench.models.tracing import Sites, Tracer
 
 # Each has logits for the model's whole vocabulary.
 _TOKENS_AT_ONCE = 1_024
 
+START, END = "<start>", "<end>"
+_REQUEST = "Write a sequence of symbols."
+_BRACKETS = ("()", "[]", "{}", "<>")
+
+
+class Spelling(NamedTuple):
+    """A language's symbols as the tokens of a pretrained model."""
+
+    start: list[int]
+    classes: list[list[int]]
+    """Each symbol's tokens, and last those of the string's end."""
+
+
+def default_texts(symbols: Sequence[str], pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """Return each symbol's name, or ordinary brackets for `pairs` if there are enough."""
+    texts = {symbol: symbol for symbol in symbols}
+    if len(pairs) <= len(_BRACKETS):
+        for pair, brackets in zip(pairs, _BRACKETS, strict=False):
+            texts |= zip(pair, brackets, strict=True)
+    return texts
+
+
+def spell(tokenizer: Any, defaults: Mapping[str, str], config: ModelConfig) -> Spelling:
+    """Cut each symbol into tokens by itself, so that no token holds a part of the next one."""
+    user_texts, separator = config.spelling, config.separator
+    known = [*defaults, START, END]
+    if START in defaults and START in user_texts:
+        raise InputError(
+            f"model.spelling: {START} is the key of the prompt, and also a symbol of the language. "
+            "Rename the symbol."
+        )
+    for symbol in user_texts:
+        if symbol not in known:
+            raise InputError(
+                f"model.spelling: the language has no symbol {symbol!r}. {suggest(symbol, known)}"
+            )
+    texts = {symbol: separator + text for symbol, text in {**defaults, **user_texts}.items()}
+    classes = {symbol: _tokens(tokenizer, symbol, texts[symbol]) for symbol in defaults}
+    if END in user_texts:
+        classes[END] = _tokens(tokenizer, END, user_texts[END])
+    elif tokenizer.eos_token_id is not None:
+        classes[END] = [tokenizer.eos_token_id]
+    else:
+        raise InputError(f"model.spelling: the tokenizer has no end of text, so spell {END}")
+    for (first, tokens), (second, others) in permutations(classes.items(), 2):
+        if others[: len(tokens)] == tokens:
+            raise InputError(
+                f"model.spelling: the tokens of {second} begin with those of {first}, so the "
+                "model could not tell them apart. Spell one of them otherwise."
+            )
+    marks = (tokenizer.bos_token_id, tokenizer.eos_token_id)
+    start = [mark for mark in marks if mark is not None][:1]
+    if start and config.chat_template:
+        start = _start_of_a_reply(tokenizer, start[0]) or start
+    start += tokenizer.encode(user_texts.get(START, ""), add_special_tokens=False)
+    if not start:
+        raise InputError(f"model.spelling: the tokenizer has no start of text, so spell {START}")
+    return Spelling(start, list(classes.values()))
+
+
+def _start_of_a_reply(tokenizer: Any, mark: int) -> list[int]:
+    """Return a chat up to the model's reply, if its `mark` of a text's start is that of a turn.
+
+    Such a model has never seen a bare `<|im_start|>` before a text, but always a role.
+    """
+    if not getattr(tokenizer, "chat_template", None):
+        return []
+    chat = tokenizer.apply_chat_template(
+        [{"role": "user", "content": _REQUEST}], add_generation_prompt=True, tokenize=False
+    )
+    tokens: list[int] = tokenizer.encode(chat, add_special_tokens=False)
+    return tokens if mark in tokens[1:] else []
+
+
+def _tokens(tokenizer: Any, symbol: str, text: str) -> list[int]:
+    """Return the tokens of a symbol's text, or refuse a text that the tokenizer lacks."""
+    # As in the middle of a text: some tokenizers add a space to its beginning.
+    before, whole = (
+        tokenizer.encode(part, add_special_tokens=False, split_special_tokens=True)
+        for part in (".\n", f".\n{text}")
+    )
+    if whole[: len(before)] == before:
+        tokens: list[int] = whole[len(before) :]
+    else:
+        tokens = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+    if not tokens or tokenizer.unk_token_id in tokens:
+        raise InputError(
+            f"model.spelling: the tokenizer has no tokens for {text!r}, the text of {symbol}"
+        )
+    return tokens
+
 
 def pretrained_width(config: ModelConfig) -> int:
-    own = _load("AutoConfig", config).get_text_config()
-    return int(getattr(own, "word_embed_proj_dim", own.hidden_size))
+    """Return the size of a pretrained model's output vectors, without loading its weights."""
+    text_config = _load("AutoConfig", config).get_text_config()
+    return int(getattr(text_config, "word_embed_proj_dim", text_config.hidden_size))
 
 
 def _load(loader: str, config: ModelConfig, **options: Any) -> Any:
+    """Call `from_pretrained` of the class of `transformers` that `loader` names."""
     transformers = hugging_face_library("transformers", "model.pretrained")
     transformers.logging.disable_progress_bar()
     options |= {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
@@ -46,7 +139,7 @@ def _load(loader: str, config: ModelConfig, **options: Any) -> Any:
 
 
 class PretrainedEncoder(Encoder):
-    """Its vectors are those of each symbol's last token.
+    """A pretrained model, whose vector for a symbol is that of the symbol's last token.
 
     A frozen model is no submodule. So it is in no checkpoint and no optimizer, and it stays in
     evaluation mode.
@@ -76,6 +169,7 @@ class PretrainedEncoder(Encoder):
 
     @classmethod
     def of(cls, config: ModelConfig, default_texts: Mapping[str, str]) -> Self:
+        """Load the model that a config names, and spell the language's symbols for it."""
         tokenizer = _load("AutoTokenizer", config)
         spelling = spell(tokenizer, default_texts, config)
         model, report = _load(
@@ -104,7 +198,7 @@ class PretrainedEncoder(Encoder):
 
     @property
     def model(self) -> Any:
-        """With its own head, and on this module's device."""
+        """The whole language model with its head, on this module's device."""
         return vars(self)["_model"].to(self._placement)
 
     def check_length(self, tokens: Tensor) -> None:
@@ -143,7 +237,7 @@ class PretrainedEncoder(Encoder):
         return self._tracer
 
     def _spelled(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the model's own tokens, and among them the place where each position ends."""
+        """Return the tokenizer's ids, (batch, ids), and where each position ends among them."""
         counts = self._counts[tokens]
         totals = counts.sum(1, keepdim=True)
         is_used = torch.arange(self._table.shape[1], device=tokens.device) < counts[..., None]
@@ -153,7 +247,7 @@ class PretrainedEncoder(Encoder):
 
 
 class OwnProbabilities(PretrainedEncoder):
-    """Its vectors are the model's log-probabilities of each symbol's text, and of the end."""
+    """An encoder whose vectors are the model's log-probabilities of each symbol and the end."""
 
     @property
     def has_one_token_a_symbol(self) -> bool:
@@ -187,6 +281,7 @@ class OwnProbabilities(PretrainedEncoder):
         return [tokens[0] for tokens in self._spelling.classes]
 
     def _all_at_once(self, ids: Tensor) -> Tensor:
+        """Return (batch, ids, classes) in one pass, where each class is a single token."""
         return _log_probabilities(self.model(ids, use_cache=False))[..., self._first_tokens]
 
     def _token_by_token(self, ids: Tensor) -> Tensor:
@@ -200,9 +295,9 @@ class OwnProbabilities(PretrainedEncoder):
         return torch.stack(steps, 1)
 
     def _chains(self, after: dict[Any, Tensor], cache: Mapping[str, Any]) -> list[Tensor]:
-        """Return each class's log-probability.
+        """Return each class's log-probability, as the sum over its tokens.
 
-        `after` has that of each next token, after some tokens.
+        `after` maps the tokens that have been appended so far to the log-probabilities of the next.
         """
         chains = []
         for tokens in self._spelling.classes:
@@ -212,10 +307,8 @@ class OwnProbabilities(PretrainedEncoder):
                 for count, token in enumerate(stem, start=1):
                     ids = self._table.new_full((len(after[()]), 1), token)
                     output = self.model(ids, use_cache=True, **copied)
-                    after[stem[:count]], copied = (
-                        _log_probabilities(output)[:, 0],
-                        _cache_in(output),
-                    )
+                    after[stem[:count]] = _log_probabilities(output)[:, 0]
+                    copied = _cache_in(output)
             terms = [after[stem[:count]][:, token] for count, token in enumerate(tokens)]
             chains.append(torch.stack(terms).sum(0))
         return chains
@@ -234,4 +327,5 @@ def _cache_in(output: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _at(vectors: Tensor, ends: Tensor) -> Tensor:
+    """Pick the vectors of (batch, ids, size) at `ends`, which is (batch, positions)."""
     return vectors.gather(1, ends[..., None].expand(-1, -1, vectors.shape[2]))

@@ -1,4 +1,7 @@
-"""Checks that a user's class is the same model when it is built again, or saved and loaded."""
+"""Finds why a user's class is another model once it is built again, or saved and loaded.
+
+`results_of` also summarises what the class computes, by which a later run recognises it.
+"""
 
 import copy
 import zlib
@@ -20,7 +23,9 @@ Maker = Callable[[], nn.Module]
 Summary = tuple[float, float]
 
 _STRINGS, _SHORT, _LONG = 4, 11, 150
-_ROUNDING = 2e-5
+ROUNDING = 2e-5
+"""Relative to an output's size, rounding stays well below this, and a real fault well above."""
+_LOOSEST_TOLERANCE = 0.05
 
 
 def results_of(make: Maker, hardware: Hardware, input_size: int) -> dict[str, Summary]:
@@ -58,21 +63,28 @@ def _settings_of(backbone: nn.Module) -> str:
     return repr([numbers, [marked_options(*named) for named in backbone.named_parameters()]])
 
 
-def is_built_alike(make: Maker, hardware: Hardware) -> bool:
-    """Return whether two backbones that are built from one seed have the same weights."""
+def fault_in_seeding(make: Maker, hardware: Hardware) -> str:
+    """Say that two backbones which are built from one seed have other weights, or return ""."""
     summaries = []
     for _ in range(2):
         with hardware.seeded():
             summaries.append(_summary(*make().state_dict().values()))
-    return bool(np.allclose(summaries[0], summaries[1], rtol=_ROUNDING))
+    if np.allclose(summaries[0], summaries[1], rtol=ROUNDING):
+        return ""
+    return (
+        "gets other first weights each time from one seed, so no run of it would repeat. Draw "
+        "them from torch, `numpy.random` or `random`, which `seed` reaches, and not from an "
+        "unseeded generator such as `default_rng()`."
+    )
 
 
-def tolerance_on(hardware: Hardware) -> float:
-    return _ROUNDING * hardware.rounding
+def tolerance_on(hardware: Hardware, on_cpu: float = ROUNDING) -> float:
+    """Scale a relative tolerance for float32 on a CPU to the rounding of this hardware."""
+    return min(_LOOSEST_TOLERANCE, on_cpu * hardware.rounding)
 
 
 def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length: int = 0) -> str:
-    """Return `fault_in_a_copy_of` a backbone that has taken a step, and read `length` symbols."""
+    """Return `fault_in_a_copy_of` a backbone that has been updated and read `length` steps."""
     with hardware.seeded(), torch.no_grad():
         trained = hardware.place(make())
         _output(trained.eval(), hardware, input_size, _SHORT)
@@ -102,7 +114,7 @@ def fault_in_a_copy_of(trained: nn.Module, make: Maker, hardware: Hardware, inpu
         if _is_double(trained):
             loaded.double()
         expected, output = (
-            _output(each.eval(), hardware, input_size, _SHORT) for each in (trained, loaded)
+            _output(backbone.eval(), hardware, input_size, _SHORT) for backbone in (trained, loaded)
         )
     if not (output - expected).abs().max() > tolerance_on(hardware) * expected.abs().max():
         return ""
@@ -119,11 +131,14 @@ def _is_double(backbone: nn.Module) -> bool:
 
 
 def _attributes_that_differ(trained: nn.Module, loaded: nn.Module) -> Iterator[str]:
-    for (prefix, ours), theirs in zip(trained.named_modules(), loaded.modules(), strict=False):
-        attributes = vars(ours) | dict(ours.named_buffers(recurse=False))
+    """Yield the names of the numbers and tensors that loading did not restore."""
+    for (prefix, original), restored in zip(
+        trained.named_modules(), loaded.modules(), strict=False
+    ):
+        attributes = vars(original) | dict(original.named_buffers(recurse=False))
         for name, value in attributes.items():
             if isinstance(value, Tensor | np.ndarray | int | float):
-                other = getattr(theirs, name, None)
+                other = getattr(restored, name, None)
                 if _as_plain(value) != _as_plain(other):
                     yield f"`{prefix}.{name}`".replace("`.", "`")
 
@@ -144,12 +159,12 @@ def _disturb_weights(backbone: nn.Module) -> None:
 def _output(
     backbone: nn.Module, hardware: Hardware, input_size: int, length: int, strings: int = _STRINGS
 ) -> Tensor:
+    """Run a backbone on fixed random inputs, (strings, length, input_size)."""
     inputs = torch.randn(strings, length, input_size, generator=torch.Generator().manual_seed(0))
     if _is_double(backbone):
         inputs = inputs.double()
     hardware.seed(0)
-    with blamed_on(f"forward() on inputs of shape {tuple(inputs.shape)}"):
-        return hardware.run(backbone, inputs, torch.full((strings,), length))
+    return hardware.run(backbone, inputs, torch.full((strings,), length))
 
 
 def _summary(*tensors: Tensor) -> Summary:
@@ -163,7 +178,7 @@ def _summary(*tensors: Tensor) -> Summary:
 
 @contextmanager
 def _on_one_thread() -> Iterator[None]:
-    """Other threads round otherwise, and a chaotic recurrence would make much of that."""
+    """Use one thread, since more round otherwise, and a chaotic recurrence magnifies that."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -18,6 +18,8 @@ INPUT, OUTPUT = "layer 0", "output"
 
 
 class Sites(NamedTuple):
+    """The names of the activations that probes read and interventions shift."""
+
     probed: list[str]
     patched: dict[str, list[str]]
     """For each place that an intervention patches, the sites that make it up."""
@@ -26,9 +28,9 @@ class Sites(NamedTuple):
 
 
 class Tracer:
-    """A backbone declares its sites: a state by its cells or `step`, or a stream by its `layers`.
+    """Finds a backbone's sites: a state by its cells or `step`, or a stream by its `layers`.
 
-    `example` is an input whose batch and time differ in size.
+    `example` is an input, (batch, time, features), whose batch and time differ in size.
     """
 
     def __init__(self, backbone: nn.Module, example: Tensor) -> None:
@@ -62,6 +64,7 @@ class Tracer:
     def __call__(
         self, inputs: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
+        """Return the backbone's output and each site's activations, after adding `shifts`."""
         if self._recurrent is not None:
             output, sites = self._recurrent.trace(inputs, shifts or {})
         else:
@@ -83,17 +86,19 @@ class Tracer:
     def _through_layers(
         self, inputs: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor]
     ) -> tuple[Tensor, Activations]:
+        """Trace the residual stream before the first layer and after each."""
         sites: Activations = {}
 
-        def before(passes: int, given: Tensor) -> Tensor:
+        def before(passes: int, entering: Tensor) -> Tensor:
             if passes == 0:
-                sites[INPUT] = given = given + shifts.get(INPUT, 0)
-            return given
+                entering = entering + shifts.get(INPUT, 0)
+                sites[INPUT] = entering
+            return entering
 
-        def after(passes: int, given: Tensor, output: Tensor) -> Tensor:
+        def after(passes: int, entering: Tensor, output: Tensor) -> Tensor:
             name = f"layer {passes + 1}"
             output = output + shifts.get(name, 0)
-            sites[name] = given + output if self._adds_to_stream else output
+            sites[name] = entering + output if self._adds_to_stream else output
             # The stream that the backbone adds this to has not been shifted at the input.
             return output + shifts.get(INPUT, 0) if self._adds_to_stream and not passes else output
 
@@ -103,38 +108,40 @@ class Tracer:
         """Settle whether the layers give the stream, or what is added to it, or neither."""
         seen: list[tuple[Tensor, Tensor]] = []
 
-        def note(passes: int, given: Tensor, output: Tensor) -> Tensor:
-            seen.append((given.clone(), output.clone()))
+        def note(passes: int, entering: Tensor, output: Tensor) -> Tensor:
+            seen.append((entering.clone(), output.clone()))
             return output
 
-        usual = self._hooked(example, lengths, note)
-        may_add = all(given.shape == output.shape for given, output in seen)
+        expected = self._hooked(example, lengths, note)
+        may_add = all(entering.shape == output.shape for entering, output in seen)
         for adds in (False, True) if may_add else (False,):
             self._adds_to_stream = adds
-            streams = [given + output if adds else output for given, output in seen]
-            is_handed_on = map(_is_close, streams, (given for given, _ in seen[1:]))
-            if (len(seen) > 1 and all(is_handed_on)) or self._carries_all(streams, example, usual):
+            streams = [entering + output if adds else output for entering, output in seen]
+            is_handed_on = map(_is_close, streams, (entering for entering, _ in seen[1:]))
+            if (len(seen) > 1 and all(is_handed_on)) or self._carries_all(
+                streams, example, expected
+            ):
                 return
         self._layers, self._adds_to_stream = [], False
 
-    def _carries_all(self, streams: list[Tensor], example: Tensor, usual: Tensor) -> bool:
-        """Return whether other inputs give the `usual` output, once any one stream is put back."""
+    def _carries_all(self, streams: list[Tensor], example: Tensor, expected: Tensor) -> bool:
+        """Return whether other inputs give the `expected` output once any stream is put back."""
         lengths = torch.full((len(example),), example.shape[1], device=example.device)
 
-        def put_back(at: int, passes: int, given: Tensor, output: Tensor) -> Tensor:
+        def put_back(at: int, passes: int, entering: Tensor, output: Tensor) -> Tensor:
             if passes != at:
                 return output
-            return streams[at] - given if self._adds_to_stream else streams[at].clone()
+            return streams[at] - entering if self._adds_to_stream else streams[at].clone()
 
         cuts = (partial(put_back, at) for at in range(len(streams)))
-        return all(_is_close(self._hooked(example.flip(0), lengths, cut), usual) for cut in cuts)
+        return all(_is_close(self._hooked(example.flip(0), lengths, cut), expected) for cut in cuts)
 
     def _hooked(
         self,
         inputs: Tensor,
         lengths: Tensor,
         after: Callable[[int, Tensor, Tensor], Tensor],
-        before: Callable[[int, Tensor], Tensor] = lambda passes, given: given,
+        before: Callable[[int, Tensor], Tensor] = lambda passes, entering: entering,
     ) -> Tensor:
         """Run the backbone, and let two functions replace what each pass takes and gives.
 
@@ -150,10 +157,10 @@ class Tracer:
         def on_exit(layer: nn.Module, arguments: Any, named: dict[str, Any], passed: Any) -> Any:
             nonlocal passes
             output = passed[0] if isinstance(passed, tuple) and passed else passed
-            given = next(filter(_is_sequence, (*arguments, *named.values())), None)
-            if given is None or not _is_sequence(output):
+            entering = next(filter(_is_sequence, (*arguments, *named.values())), None)
+            if entering is None or not _is_sequence(output):
                 return None
-            output, passes = after(passes, given, output), passes + 1
+            output, passes = after(passes, entering, output), passes + 1
             return (output, *passed[1:]) if isinstance(passed, tuple) else output
 
         with ExitStack() as hooks:

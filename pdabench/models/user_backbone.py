@@ -1,8 +1,22 @@
-"""Tries a backbone that is not pdabench's before it trains. The tests try the built-in ones."""
+"""Refuses a backbone that was not written for pdabench, unless it passes the checks.
+
+`checks.py` and `repeatability.py` find the faults, on the `Hardware` where the class runs. This
+module raises them, at four moments. The tests try the built-in backbones in the same way.
+
+- As the model is built: `check_contract`, for shapes, gradients, leaks and reloading.
+- Once the strings' length is known: `check_long_inputs`, for leaks that begin late.
+- Before training: `check_repeatability`, for the seed, and for reloading after long strings.
+- At each validation: `check_trained_user_backbone`, for state that training has brought out.
+
+The first three take `make`, which builds the backbone. Each has a counterpart named
+`check_user_backbone…`, which takes a config and passes over the built-in backbones.
+"""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 
+import torch
 from torch import nn
 
 from pdabench.config.backbones import hf_type
@@ -12,17 +26,57 @@ from pdabench.errors import InputError, Notes
 from pdabench.models.budget import LARGEST_GAP
 from pdabench.models.building import backbone_maker, has_users_code
 from pdabench.models.checks import (
+    LONG_INPUT,
     Checked,
-    check,
-    check_before_training,
-    check_long_inputs,
+    ContractChecks,
+    fault_on_long_inputs,
     hardware_for,
 )
 from pdabench.models.conventions import marked_options
-from pdabench.models.hardware import Hardware
-from pdabench.models.mixers import width_notes
-from pdabench.models.repeatability import fault_in_a_copy_of
+from pdabench.models.hardware import Hardware, candidates
+from pdabench.models.mixers import AdapterBlock, width_notes
+from pdabench.models.repeatability import (
+    Maker,
+    fault_in_a_copy_of,
+    fault_in_reloading,
+    fault_in_seeding,
+)
 from pdabench.util.wording import first_few, listed
+
+
+def check_contract(make: Maker, input_size: int, hidden_size: int) -> Checked:
+    """Refuse a backbone with its first fault. Torch's random numbers are left as they were."""
+    # If it runs nowhere, the checks may find a plainer cause than the error.
+    hardware = Hardware(candidates()[-1].device)
+    with suppress(InputError):
+        hardware = hardware_for(make, input_size)
+        hardware = hardware_for(make, input_size, [LONG_INPUT])
+    with hardware.seeded(), torch.enable_grad():
+        checks = ContractChecks(make, hardware, input_size, hidden_size)
+        _refuse(next(checks.faults(), ""), make, hardware)
+        return Checked(hardware, checks.auxiliary, checks.steps_in_python())
+
+
+def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
+    """Refuse a backbone that should be causal and, within `length` steps, reads a later input."""
+    _refuse(fault_on_long_inputs(make, hardware, input_size, length), make, hardware)
+
+
+def check_repeatability(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
+    """Refuse a backbone whose run, on strings of up to `length`, would not repeat or open again."""
+    fault = fault_in_reloading(make, hardware, input_size, max(length, LONG_INPUT))
+    _refuse(fault or fault_in_seeding(make, hardware), make, hardware)
+
+
+def _refuse(fault: str, make: Maker, hardware: Hardware) -> None:
+    """Raise the fault, if there is one, under the name of the backbone's mixers or its class."""
+    if not fault:
+        return
+    with hardware.seeded():
+        backbone = make()
+    blocks = (module for module in backbone.modules() if isinstance(module, AdapterBlock))
+    mixers = dict.fromkeys(type(block.mixer).__name__ for block in blocks)
+    raise InputError(f"model.backbone: {'+'.join(mixers) or type(backbone).__name__} {fault}")
 
 
 def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> Checked:
@@ -31,7 +85,7 @@ def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> Che
         return Checked()
     make = backbone_maker(config)
     try:
-        return check(partial(make, input_size, width), input_size, width)
+        return check_contract(partial(make, input_size, width), input_size, width)
     except InputError as error:
         if runs_at(config, input_size, width):
             raise
@@ -69,7 +123,7 @@ def check_user_backbone_repeats(
     """Refuse a user's class whose run would not repeat, or would not open again."""
     if has_users_code(config):
         make = partial(backbone_maker(config), input_size, width)
-        check_before_training(make, hardware, input_size, length)
+        check_repeatability(make, hardware, input_size, length)
 
 
 def check_trained_user_backbone(
@@ -107,5 +161,6 @@ def notes_on_conventions(model: nn.Module, checked: Checked) -> Notes:
 
 
 def _sources(names: Iterable[str]) -> str:
+    """List the auxiliary losses by their classes, without the paths of their modules."""
     distinct = list(dict.fromkeys(name.partition(" in ")[0] for name in names))
     return listed(distinct) if distinct else ""

@@ -28,12 +28,12 @@ from pdabench.data.batching import BatchPlan, Origin
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Ratios
+from pdabench.models.budget import check_model_fits
 from pdabench.models.building import has_users_code
 from pdabench.models.checks import Checked
 from pdabench.models.conventions import autocast_users_layers, auxiliary_losses
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.importing import blamed_on_backbone, name_of
-from pdabench.models.memory import check_model_fits
 from pdabench.models.user_backbone import (
     check_user_backbone,
     check_user_backbone_at,

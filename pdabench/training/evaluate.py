@@ -9,8 +9,7 @@ from typing import Any
 from pdabench.config.identity import digest
 from pdabench.config.keys import DECODING_KEYS
 from pdabench.errors import warn
-from pdabench.models.budget import parameters_of
-from pdabench.models.memory import check_training_fits
+from pdabench.models.budget import check_training_fits, parameters_of
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.result import Example, Retest

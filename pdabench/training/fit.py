@@ -11,8 +11,7 @@ from pdabench.data.base_datamodule import TaskDataModule
 from pdabench.data.batching import Request
 from pdabench.data.split_names import NAMES
 from pdabench.errors import InputError, warn
-from pdabench.models.budget import parameters_of
-from pdabench.models.memory import check_training_fits
+from pdabench.models.budget import check_training_fits, parameters_of
 from pdabench.models.user_backbone import notes_on_conventions
 from pdabench.runs import trust
 from pdabench.runs.checkpoints import Checkpoints

@@ -10,8 +10,8 @@ from pdabench.data.batching import Request
 from pdabench.data.datamodule import PDADataModule
 from pdabench.data.examples import Batch
 from pdabench.formal.strings import Array
+from pdabench.models.encoder import encode_while_finite, unanswered
 from pdabench.models.network import Network
-from pdabench.models.non_finite import encode_while_finite, unanswered
 from pdabench.runs.counterexamples import NO_ANSWER
 from pdabench.runs.result import Example
 

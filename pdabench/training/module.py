@@ -31,11 +31,15 @@ from pdabench.metrics.scoring import (
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import has_users_code, trainable
 from pdabench.models.compiling import CompiledBackbone
-from pdabench.models.encoder import BackboneEncoder, Encoder
+from pdabench.models.encoder import (
+    BackboneEncoder,
+    Encoder,
+    encode_while_finite,
+    unanswered_by_head,
+)
 from pdabench.models.heads import HeadScores
 from pdabench.models.importing import name_of
 from pdabench.models.network import Network, OracleModel, embedding_size
-from pdabench.models.non_finite import encode_while_finite, unanswered_by_head
 from pdabench.models.pretrained import pretrained_width
 from pdabench.models.user_backbone import check_trained_user_backbone, runs_at
 from pdabench.runs.result import Example, Record

@@ -15,7 +15,7 @@ from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import Request
 from pdabench.experiments.sweep import read_sweep
 from pdabench.interpret.probing.separation import separation
-from pdabench.models.loss_weights import LossWeights
+from pdabench.models.network import LossWeights
 from pdabench.pages.paper.page import FIGURES
 from pdabench.runs.finished import find_runs
 from pdabench.training.progress import Progress

@@ -15,12 +15,13 @@ from pdabench.errors import PdabenchWarning
 from pdabench.formal.layout import Layout
 from pdabench.kernels import heads as heads_kernel
 from pdabench.kernels import library, running
+from pdabench.kernels.agreement import WithProgram
 from pdabench.kernels.program import Program
-from pdabench.models.backbones.attention import Dropout, SelfAttention
+from pdabench.kernels.translations import Translation
+from pdabench.models.backbones.attention import Dropout, SelfAttention, sinusoids
 from pdabench.models.backbones.gru import GRU
 from pdabench.models.backbones.lstm import LSTM
 from pdabench.models.backbones.paper_transformer import TransformerDecoder, TransformerEncoder
-from pdabench.models.backbones.positions import sinusoids
 from pdabench.models.backbones.rnn import RNN
 from pdabench.models.backbones.stack_rnn import StackRNN
 from pdabench.models.building import backbone_maker
@@ -83,12 +84,32 @@ def test_a_batch_of_many_lengths_gives_the_gradient_of_the_whole_batch(path, nam
         (theirs, *torch.autograd.grad(theirs, [inputs, *plain.parameters()], direction.double())),
         strict=True,
     )
-    assert all((own - other).abs().max() <= 1e-3 * other.abs().max() for own, other in pairs)
+    assert all((fast - exact).abs().max() <= 1e-3 * exact.abs().max() for fast, exact in pairs)
     with torch.no_grad():
         torch.testing.assert_close(model(inputs[:3], lengths[:3]), ours[:3], rtol=1e-4, atol=1e-4)
 
 
 needs_kernels = pytest.mark.skipif(not library.available(), reason="needs Linux and a C compiler")
+
+
+@pytest.mark.parametrize(("name", "arguments"), PROGRAMS)
+def test_each_module_finds_its_translation(name, arguments):
+    """A class that was renamed without its translation would only be slower, and say nothing."""
+    for module in one_layer(name, arguments)(6, 8).modules():
+        if isinstance(module, WithProgram):
+            assert Translation.of(module).module is module
+            assert module.new_kernel()
+
+
+@needs_kernels
+def test_a_subclass_with_another_forward_runs_no_kernel():
+    class Doubled(LSTM):
+        def forward(self, inputs, lengths):
+            return 2 * super().forward(inputs, lengths)
+
+    module = Doubled(5, 7, 1)
+    with pytest.warns(PdabenchWarning, match="Doubled differs from its forward"):
+        torch.testing.assert_close(output_of(module)[0], output_of(module, plain=True)[0])
 
 
 def one_layer(name, arguments):
@@ -232,8 +253,10 @@ def test_attention_dropout_equals_a_mask_on_the_weights(path):
         torch.manual_seed(1)
         program = Program()
         parts = program.new(3 * heads * time).chunk(3 * heads)
-        own = [program.attention(parts[h::heads], h, False, False, 0, 0.25) for h in range(heads)]
-        outputs = running.Kernel(program, program.cat(own))(qkv.flatten(2), lengths)
+        by_head = [
+            program.attention(parts[h::heads], h, False, False, 0, 0.25) for h in range(heads)
+        ]
+        outputs = running.Kernel(program, program.cat(by_head))(qkv.flatten(2), lengths)
         return outputs.unflatten(2, (heads, time)).transpose(1, 2)
 
     # With the identity as values, the output is the weights themselves.

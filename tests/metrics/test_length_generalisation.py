@@ -10,8 +10,8 @@ import torch
 from helpers import built, fit_tiny, tiny, weights
 
 from pdabench.data.base_datamodule import data_module_of
+from pdabench.models.backbones.attention import rotate
 from pdabench.models.backbones.paper_transformer import TransformerDecoder
-from pdabench.models.backbones.positions import rotate
 from pdabench.training.weights import load_weights
 
 

@@ -13,7 +13,7 @@ from lightning.pytorch import Trainer
 
 import pdabench
 from pdabench.beyond_rnn.transduce.module import TransduceModule
-from pdabench.models.non_finite import encode_while_finite
+from pdabench.models.encoder import encode_while_finite
 
 MODELS = f"{ROOT}/tests/cases/models/overflowing.py"
 FIRST = 20

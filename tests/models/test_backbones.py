@@ -15,7 +15,7 @@ from pdabench.interpret.probing.probes import probe_all
 from pdabench.models.backbones import ntm
 from pdabench.models.backbones.gru import GRU
 from pdabench.models.backbones.linear_rnn import LinearRNN, scan
-from pdabench.models.backbones.published_transformer import PublishedDecoder, PublishedEncoder
+from pdabench.models.backbones.paper_transformer import PublishedDecoder, PublishedEncoder
 from pdabench.models.backbones.stack_rnn import update_stack
 from pdabench.models.building import backbone_maker
 from pdabench.runs.probing import SWAPS

@@ -22,11 +22,11 @@ NEW = ["deltanet", "mamba2", "slstm", "mlstm", "stack_attention"]
 def assert_alike(first, second, leaves, tolerance):
     """In value, and in the gradient along a random direction."""
     direction = torch.randn_like(first)
-    ours, theirs = (
+    of_first, of_second = (
         (output, *torch.autograd.grad(output, leaves, direction)) for output in (first, second)
     )
-    for own, other in zip(ours, theirs, strict=True):
-        assert (own - other).abs().max() <= tolerance * other.abs().max()
+    for actual, expected in zip(of_first, of_second, strict=True):
+        assert (actual - expected).abs().max() <= tolerance * expected.abs().max()
 
 
 def shaken(module):
@@ -80,7 +80,10 @@ def test_the_kernels_equal_plain_torch_on_batches_of_several_blocks(threads, tim
         assert_alike(*outputs, terms if time > 1 else terms[:4], 1e-4)
     memory, (gates,) = shaken(ScalarMemory(2, 3)), leaves((2, 12))
     assert_alike(
-        memory(gates), memory.forward(gates), [gates, *[memory.recurrent] * (time > 1)], 1e-4
+        memory(gates),
+        memory.forward(gates),
+        [gates, memory.recurrent] if time > 1 else [gates],
+        1e-4,
     )
     stack, inputs = SuperpositionStack(5), leaves((3,), (5,))
     outputs = (run(inputs[0].softmax(-1), inputs[1]) for run in (stack, stack.forward))

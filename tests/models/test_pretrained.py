@@ -14,7 +14,7 @@ import pdabench
 from pdabench.config.pretrained import hugging_face_library
 from pdabench.errors import InputError
 from pdabench.interpret.probing.probes import probe_all
-from pdabench.models.spelling import spell
+from pdabench.models.pretrained import spell
 
 transformers = hugging_face_library("transformers", "tests")
 SMALL = {"data__train_size": 60, "data__val_size": 20, "data__test_size": 40}

@@ -15,10 +15,12 @@ from pdabench.errors import InputError, PdabenchWarning
 from pdabench.interpret.probing.probes import probe_all
 from pdabench.kernels import library
 from pdabench.models.backbones import attention
-from pdabench.models.backbones.attention import SelfAttention
-from pdabench.models.backbones.paper_transformer import TransformerDecoder, TransformerEncoder
-from pdabench.models.backbones.positions import random_positions, sinusoids
-from pdabench.models.backbones.published_transformer import PublishedDecoder
+from pdabench.models.backbones.attention import SelfAttention, random_positions, sinusoids
+from pdabench.models.backbones.paper_transformer import (
+    PublishedDecoder,
+    TransformerDecoder,
+    TransformerEncoder,
+)
 from pdabench.models.backbones.transformer import Positions, Transformer
 from pdabench.testing import check_backbone
 
@@ -39,14 +41,14 @@ def test_it_equals_torchs_own_layers(path, norm):
     final = nn.LayerNorm(24) if norm == "pre" else None
     plain = nn.TransformerEncoder(layer, 2, final, enable_nested_tensor=False)
     parts = [(b.mixer, b.feed_forward, b.norm1, b.norm2) for b in model.layers]
-    own = list(nn.ModuleList([*parts[0], *parts[1], model.final_norm]).parameters())
-    for ours, theirs in zip(own, plain.parameters(), strict=True):
+    parameters = list(nn.ModuleList([*parts[0], *parts[1], model.final_norm]).parameters())
+    for ours, theirs in zip(parameters, plain.parameters(), strict=True):
         theirs.data = ours.data.add_(0.1 * torch.randn_like(ours)).clone()
     inputs = torch.randn(19, 7, 6, requires_grad=True)
     wide = model.widen(inputs)
     theirs = plain(wide + sinusoids(7, wide), torch.ones(7, 7, dtype=torch.bool).triu(1))
     ours = model(inputs, torch.full((19,), 7))
-    assert_same(ours, [inputs, *own], theirs, [inputs, *plain.parameters()])
+    assert_same(ours, [inputs, *parameters], theirs, [inputs, *plain.parameters()])
 
 
 def weights_by_the_equations(relative, scores, head, heads):
@@ -175,9 +177,9 @@ def test_a_bad_argument_is_refused(tmp_path, arguments, cause):
 
 def test_it_trains_forced_and_latent_and_can_be_probed(cli, monkeypatch):
     monkeypatch.setattr(probe_all, "__defaults__", (3,))
-    own = {"model__backbone": "transformer", "model__layers": 2, "model__phases": ["oracle"]}
+    settings = {"model__backbone": "transformer", "model__layers": 2, "model__phases": ["oracle"]}
     for side in ("forced", "latent"):
-        result = fit_tiny(side, model__decomposition=side, trainer__max_epochs=12, **own)
+        result = fit_tiny(side, model__decomposition=side, trainer__max_epochs=12, **settings)
         assert result["test"]["stack_exact"] > result["baseline"]["stack_exact"] + 0.1
     found = json.loads(cli("probe", "latent", "--json").out)
     assert {row["site"] for row in found["interventions"]} == {"layer 0", "layer 1"}

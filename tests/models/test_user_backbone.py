@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 
-import own_backbones as own
+import own_backbones as examples
 import pytest
 import torch
 from helpers import ROOT, TINY, built, fit_tiny, tiny, tiny_flags, weights
@@ -19,20 +19,20 @@ QUICK = {"model__phases": ["lm"], "trainer__max_epochs": 1}
 @pytest.mark.parametrize(
     ("backbone", "cause"),
     [
-        (own.InAList, "`more` that are not registered"),
-        (own.MadeInForward, "weights that are not registered"),
-        (own.Unused, "no gradient: spare.weight, spare.bias"),
-        (own.Detached, "no gradient: linear.weight"),
-        (own.Peeks, "depend on later symbols$"),
-        (own.PeeksBehindAGate, "depend on later symbols"),
-        (own.KnowsTheLength, "how many later symbols"),
-        (own.BatchNormed, "later symbols in training mode"),
-        (own.ReadsPadding, "padding beyond"),
-        (own.CountsPadding, "amount of padding"),
-        (own.MixesStrings, "other strings"),
-        (own.TimeFirst, r"wrong shape: \(11, 4, 16\)"),
-        (own.Crashes, r"own_backbones.py:\d+ with RuntimeError"),
-        (own.Undeclared, "attribute `causal`"),
+        (examples.InAList, "`more` that are not registered"),
+        (examples.MadeInForward, "weights that are not registered"),
+        (examples.Unused, "no gradient: spare.weight, spare.bias"),
+        (examples.Detached, "no gradient: linear.weight"),
+        (examples.Peeks, "depend on later symbols$"),
+        (examples.PeeksBehindAGate, "depend on later symbols"),
+        (examples.KnowsTheLength, "how many later symbols"),
+        (examples.BatchNormed, "later symbols in training mode"),
+        (examples.ReadsPadding, "padding beyond"),
+        (examples.CountsPadding, "amount of padding"),
+        (examples.MixesStrings, "other strings"),
+        (examples.TimeFirst, r"wrong shape: \(11, 4, 16\)"),
+        (examples.Crashes, r"own_backbones.py:\d+ with RuntimeError"),
+        (examples.Undeclared, "attribute `causal`"),
     ],
 )
 def test_each_fault_is_named(backbone, cause):
@@ -40,7 +40,9 @@ def test_each_fault_is_named(backbone, cause):
         check_backbone(backbone)
 
 
-@pytest.mark.parametrize("backbone", [own.Stepper, own.Stock, own.Plain, own.ReturnsAPair])
+@pytest.mark.parametrize(
+    "backbone", [examples.Stepper, examples.Stock, examples.Plain, examples.ReturnsAPair]
+)
 def test_a_sound_model_passes_and_the_random_numbers_stay(backbone):
     before = torch.get_rng_state()
     check_backbone(backbone)
@@ -130,7 +132,9 @@ def test_only_a_run_made_here_imports_its_class(cli, tmp_path, monkeypatch):
 
 
 def test_the_python_api_agrees_with_the_commands(cli, tmp_path):
-    settings = {"model": {"backbone": own.Stepper, "arguments": {"scale": 2}, "phases": ["lm"]}}
+    settings = {
+        "model": {"backbone": examples.Stepper, "arguments": {"scale": 2}, "phases": ["lm"]}
+    }
     run = pdabench.fit("configs/dyck_lstm.yaml", TINY, settings, {"run_dir": tmp_path / "run"})
     assert run.config["model"]["backbone"] == "own_backbones:Stepper"
     loaded = pdabench.load("run")

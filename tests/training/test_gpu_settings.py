@@ -186,7 +186,7 @@ def test_small_models_share_a_gpu(monkeypatch, changes, gigabytes, jobs):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(local, "_allowed_cores", lambda: 64)
     monkeypatch.setattr(
-        "pdabench.models.memory.available_memory",
+        "pdabench.models.budget.available_memory",
         lambda on_gpu: (1e9 * (gigabytes if on_gpu else 512), ""),
     )
     config = tiny(**{"trainer__accelerator": "auto", "model__parameters": 30_000} | changes)

@@ -4,7 +4,7 @@ import torch
 
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.errors import InputError
-from pdabench.models.memory import available_memory
+from pdabench.models.budget import available_memory
 
 
 def check_pairs_fit(data: ItemDataModule, system: str, floats_a_cell: int) -> None:

@@ -30,8 +30,8 @@ def default_jobs(configs: Sequence[Config]) -> int:
     """
     import torch
 
+    from pdabench.models.budget import available_memory
     from pdabench.models.hardware import trains_on_gpu
-    from pdabench.models.memory import available_memory
 
     for config in configs:
         is_small = 0 < (config.model.parameters or 0) <= _MOST_PARAMETERS_TO_SHARE_A_GPU

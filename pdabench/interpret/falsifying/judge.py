@@ -15,8 +15,7 @@ from pdabench.errors import InputError
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
 from pdabench.interpret.falsifying.truth import Truth, truth_of
-from pdabench.models.encoder import BackboneEncoder, Encoder
-from pdabench.models.non_finite import encode_while_finite, unanswered
+from pdabench.models.encoder import BackboneEncoder, Encoder, encode_while_finite, unanswered
 from pdabench.runs.counterexamples import HEAD_OF_METRIC
 
 Head = Callable[[Tensor], Tensor]

@@ -125,8 +125,9 @@ def _alternating_layers(defaults: Any, config: Any, layers: int) -> dict[str, An
         return {}
     if layers < len(layer_types):
         raise InputError(
-            f"model.layers: hf:{defaults.model_type} has {len(layer_types)} kinds of layer, so it needs as "
-            "many layers. For its first kind alone, set model.arguments.every_kind_of_layer false."
+            f"model.layers: hf:{defaults.model_type} has {len(layer_types)} kinds of layer, so it "
+            "needs as many layers. For its first kind alone, set "
+            "model.arguments.every_kind_of_layer false."
         )
     patterns: dict[str, dict[str, Any]] = {
         "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},

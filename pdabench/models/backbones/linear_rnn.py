@@ -7,7 +7,7 @@ from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, la
 
 
 def scan(a: Tensor, b: Tensor) -> Tensor:
-    """Return every h[t] = a[t] h[t - 1] + b[t], in log(time) rounds. All are (batch, time, size)."""
+    """Return each h[t] = a[t] h[t - 1] + b[t], in log(time) rounds, all (batch, time, size)."""
     time = b.shape[1]
     if time == 1:
         return b

@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from pdabench.errors import InputError
 from pdabench.kernels.agreement import WithProgram
-from pdabench.models.backbones.attention import DropoutRate, Relative, SelfAttention
-from pdabench.models.backbones.positions import (
+from pdabench.models.backbones.attention import (
+    DropoutRate,
+    Relative,
+    SelfAttention,
     random_positions,
     sinusoids,
     sinusoids_at,

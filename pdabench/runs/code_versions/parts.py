@@ -124,7 +124,7 @@ def _roots_of_other_parts(sources: Sources) -> dict[str, list[Definition]]:
     classes |= {
         _USERS_CLASS: [*_AROUND_OTHER_MIXERS],
         _HUGGING_FACE: ["hugging_face:*"],
-        _PUBLISHED_TRANSFORMER: ["published_transformer:*"],
+        _PUBLISHED_TRANSFORMER: ["paper_transformer:PublishedDecoder"],
     }
     roots = {part: list(map(_backbone_definition, places)) for part, places in classes.items()}
     for name, task in TASKS.items():
