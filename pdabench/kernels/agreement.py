@@ -1,7 +1,7 @@
 """Decides whether a kernel may stand in for a module's `forward`, by trying both."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from pdabench.errors import warn
 from pdabench.kernels import library
-from pdabench.kernels.program import NoKernelError, Program, Value
+from pdabench.kernels.program import NoKernelError, Program
 from pdabench.kernels.running import Kernel
+from pdabench.kernels.translations import Translation
 
 _TOLERANCE = 1e-3
 # A gradient that is this much smaller than the largest may be rounding alone.
@@ -30,7 +31,7 @@ _shared_verdicts: ContextVar[dict[Any, bool] | None] = ContextVar("verdicts", de
 
 @contextmanager
 def sharing_verdicts() -> Iterator[None]:
-    """Meanwhile modules that are built alike are tried only once. No code may change."""
+    """Within this context, try modules that are built alike only once. No code may change."""
     token = _shared_verdicts.set({})
     try:
         yield
@@ -55,18 +56,19 @@ class WithKernel(nn.Module):
 
     def kernel_for(self, inputs: Tensor, time: int = 1) -> Any:
         """Return the kernel, or None if `forward` has to run."""
-        if not library.usable(inputs) or not (build := _build_of(self)):
+        if not library.usable(inputs) or not (structure := _structure_of(self)):
             return None
         time = min(_LONGEST_TRIAL, max(_SHORTEST_TRIAL, 1 << (time - 1).bit_length()))
-        (description, identities), known = build, _kernels.setdefault(self, {})
+        (description, identities), cached = structure, _kernels.setdefault(self, {})
         trial = (time, torch.is_grad_enabled(), description)
-        if (key := (trial, identities)) not in known:
-            if len(known) >= _MOST_KERNELS:
-                known.clear()
-            known[key] = self._tried_kernel(trial)
-        return known[key]
+        if (key := (trial, identities)) not in cached:
+            if len(cached) >= _MOST_KERNELS:
+                cached.clear()
+            cached[key] = self._tried_kernel(trial)
+        return cached[key]
 
     def _tried_kernel(self, trial: tuple[int, bool, Any]) -> Any:
+        """Return a new kernel if it agrees with `forward`. If it differs, warn and return None."""
         verdicts = {} if (shared := _shared_verdicts.get()) is None else shared
         try:
             kernel = self.new_kernel()
@@ -111,47 +113,35 @@ class WithKernel(nn.Module):
 
 
 class WithProgram(WithKernel):
-    """A module over (batch, time, features) whose kernel is the program that `write` gives."""
+    """A module over (batch, time, features) whose kernel is its class's `Translation`."""
 
     def __init__(self, input_size: int, width: int) -> None:
         super().__init__()
-        self._input_size, self._is_narrow = input_size, width <= _WIDEST
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        """Do on a program's values what `forward` does on tensors."""
-        raise NoKernelError
-
-    def through(self, kernel: Callable[..., Tensor], *arguments: Any) -> Tensor:
-        """Call the kernel on the arguments of `forward`, which by default it takes as they are."""
-        return kernel(*arguments)
-
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Any, ...]]:
-        """Return random tensors that want a gradient, and arguments of `forward` made of them."""
-        # Small, or else a residual stream would hide what is added to it.
-        inputs = (0.3 * torch.randn(3, time, self._input_size)).requires_grad_()
-        return [inputs], (inputs, torch.tensor([time, time // 2, 1]))
+        self.input_size, self._is_narrow = input_size, width <= _WIDEST
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        first = arguments[0] if arguments and not options else None
-        first = first[0] if isinstance(first, tuple) else first
-        is_usual = (
-            self._is_narrow and isinstance(first, Tensor) and first.ndim > 2 and first.numel()
-        )
-        if is_usual and first is not None and (kernel := self.kernel_for(first, first.shape[1])):
-            return self.through(kernel, *arguments)
+        inputs = arguments[0] if arguments and not options else None
+        if isinstance(inputs, tuple):
+            inputs = inputs[0]
+        if self._is_narrow and isinstance(inputs, Tensor) and inputs.ndim > 2 and inputs.numel():
+            kernel = self.kernel_for(inputs, inputs.shape[1])
+            if kernel:
+                return Translation.of(self).run(kernel, *arguments)
         return super().__call__(*arguments, **options)
 
     def new_kernel(self) -> Kernel:
         program = Program()
-        kernel = Kernel(program, self.write(program, program.new(self._input_size)))
-        if not all(map(_is_usual_weight, kernel.tensors)):
+        output = Translation.of(self).write(program, program.new(self.input_size))
+        if not all(map(_is_usual_weight, program.tensors)):
             raise NoKernelError
-        return kernel
+        return Kernel(program, output)
 
     def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
-        leaves, arguments = self.example(time)
-        plain, fast = self.forward(*arguments), self.through(self.new_kernel(), *arguments)
-        if len(arguments) < 2 or arguments[1].is_floating_point():
+        translation = Translation.of(self)
+        leaves, arguments = translation.example(time)
+        plain, fast = self.forward(*arguments), translation.run(self.new_kernel(), *arguments)
+        has_lengths = len(arguments) > 1 and not arguments[1].is_floating_point()
+        if not has_lengths:
             return leaves, plain, fast
         is_real = torch.arange(time) < arguments[1][:, None]
         return leaves, plain[is_real], fast[is_real]
@@ -161,20 +151,21 @@ def _is_usual_weight(tensor: Tensor) -> bool:
     return tensor.dtype == torch.float32 and tensor.device.type == "cpu" and tensor.is_contiguous()
 
 
-def _build_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+def _structure_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
     """Return what a module's result depends on but for its weights, and which tensors these are.
 
     Return None if it has a hook, which no kernel would call.
     """
     description, identities, pending = list[Any](), list[Any](), [module]
     while pending:
-        own = vars(part := pending.pop())
-        if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]:
+        part = pending.pop()
+        attributes = vars(part)
+        if part._forward_hooks or part._forward_pre_hooks or part._backward_hooks:
             return None
-        pending += [child for child in own["_modules"].values() if child is not None]
-        description += (type(part), own.get("forward", type(part).forward))
-        description += [value for value in own.values() if type(value) in _SETTING_TYPES]
-        for tensor in own["_parameters"].values():
+        pending += [child for child in attributes["_modules"].values() if child is not None]
+        description += (type(part), attributes.get("forward", type(part).forward))
+        description += [value for value in attributes.values() if type(value) in _SETTING_TYPES]
+        for tensor in attributes["_parameters"].values():
             if tensor is not None:
                 description.append(tensor.shape)
                 identities += (id(tensor), tensor.data_ptr())
@@ -184,6 +175,6 @@ def _build_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | No
 def _are_close(plain: Sequence[Tensor], fast: Sequence[Tensor]) -> bool:
     sizes = [float(tensor.detach().abs().max()) for tensor in plain]
     return all(
-        (one - other).abs().max() <= _TOLERANCE * max(size, _NEGLIGIBLE * max(sizes))
-        for one, other, size in zip(plain, fast, sizes, strict=True)
+        (expected - actual).abs().max() <= _TOLERANCE * max(size, _NEGLIGIBLE * max(sizes))
+        for expected, actual, size in zip(plain, fast, sizes, strict=True)
     )

@@ -55,6 +55,8 @@ from pdabench.runs.trust import stored_settings
 from pdabench.training.batch_checks import BatchChecks
 from pdabench.training.optimizer import optimizer_for
 from pdabench.training.schedules import Validated, schedule_of
+from pdabench.models.budget import check_model_fits
+from pdabench.models.building import has_users_code
 
 _AUXILIARY = "auxiliary"
 
@@ -113,7 +115,7 @@ class TaskModule(LightningModule, ABC):
         self.checked = Checked()
         """What the checks learned of a user's backbone."""
         self.loss_sums: dict[str, Tensor] = {}
-        self._may_have_auxiliary = bool(classes_in(settings.backbone))
+        self._may_have_auxiliary = has_users_code(settings)
         self._batches, self._learning_rate = 0, settings.lr
         self._metrics: dict[tuple[str, tuple[str, ...]], Ratios] = {}
         self._further_passes: Sequence[BatchPlan] = ()

@@ -16,7 +16,6 @@ from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve_model
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
-from pdabench.config.user_class import classes_in
 from pdabench.data.batching import Origin
 from pdabench.data.datamodule import DRAWS, PDADataModule, Tokens
 from pdabench.data.examples import Batch
@@ -34,13 +33,17 @@ from pdabench.metrics.scoring import (
     with_mistakes_at,
 )
 from pdabench.models.budget import parameters_of, width_for
-from pdabench.models.building import trainable
+from pdabench.models.building import has_users_code, trainable
 from pdabench.models.compiling import CompiledBackbone
-from pdabench.models.encoder import BackboneEncoder, Encoder
+from pdabench.models.encoder import (
+    BackboneEncoder,
+    Encoder,
+    encode_while_finite,
+    unanswered_by_head,
+)
 from pdabench.models.heads import HeadScores
 from pdabench.models.importing import name_of
 from pdabench.models.network import Network, OracleModel, embedding_size
-from pdabench.models.non_finite import encode_while_finite, unanswered_by_head
 from pdabench.models.pretrained import pretrained_width
 from pdabench.models.user_backbone import runs_at
 from pdabench.runs.result import Example, Record
@@ -283,7 +286,7 @@ class OracleModule(TaskModule):
 
     def on_validation_start(self) -> None:
         super().on_validation_start()
-        if self.trainer.state.fn == "fit" and classes_in(self.settings.backbone):
+        if self.trainer.state.fn == "fit" and has_users_code(self.settings):
             # A step counter, or an attribute that a callback sets, shows only in the course of it.
             backbone = self.encoder.get_submodule("backbone")
             self.checks.check_trained_backbone(backbone, self.backbone_input_size())

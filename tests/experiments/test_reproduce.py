@@ -1,12 +1,10 @@
 import csv
 import json
 import math
-
 import numpy as np
 import pytest
 import torch
 from helpers import ROOT, built, fit_tiny, tiny, weights
-
 from pdabench.analysis.paper import scores_at_best_rate
 from pdabench.config.identity import identity_of
 from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
@@ -21,6 +19,9 @@ from pdabench.runs.finished import find_runs
 from pdabench.training.optimizer import Validated
 from pdabench.training.progress import Progress
 from pdabench.training.weights import weights_of
+from pdabench.interpret.probing.separation import separation
+from pdabench.models.network import LossWeights
+from pdabench.training.schedules import Validated
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 SCAN = {"protocol": "published", "data.language": "scan"}

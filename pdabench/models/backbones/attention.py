@@ -1,7 +1,6 @@
-"""The self-attention and the dropout that the Transformers share."""
+"""The positions, the self-attention and the dropout that the Transformers share."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -10,8 +9,6 @@ from torch.nn.functional import dropout, logsigmoid, scaled_dot_product_attentio
 
 from pdabench.kernels import library
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import Program, Value
-from pdabench.models.backbones.positions import alibi_slopes, rotate, sinusoid_rates
 
 DropoutRate = Annotated[float, Field(ge=0, le=0.99)]
 Relative = Literal["rotary", "alibi", "stick_breaking"]
@@ -19,9 +16,64 @@ Relative = Literal["rotary", "alibi", "stick_breaking"]
 
 _MOST_SCORES_AT_ONCE = 2**22
 
+# Randomized positions. With these, strings of 40 symbols reach all positions that a test can have.
+_LATEST_START = 2_048
+_WIDEST_MEAN_GAP = 32
+
+
+def sinusoids(length: int, like: Tensor) -> Tensor:
+    """Return the paper's equation 4, as (length, the last dimension of `like`)."""
+    return sinusoids_at(torch.arange(length, device=like.device), like)
+
+
+def sinusoids_at(positions: Tensor, like: Tensor) -> Tensor:
+    """Return the sinusoids of these positions, as (*positions.shape, last size of `like`)."""
+    width = like.shape[-1]
+    angles = positions[..., None] * sinusoid_rates(width, like.device)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :width].to(like.dtype)
+
+
+def sinusoid_rates(width: int, device: torch.device) -> Tensor:
+    """Return the angle per step of each pair of dimensions, as (ceil(width / 2),)."""
+    return 10_000 ** (torch.arange(0, width, 2, device=device) / -width)
+
+
+def random_positions(strings: int, length: int, device: torch.device) -> Tensor:
+    """Draw rising whole numbers with a random start and spacing, as (strings, length).
+
+    Ruoss et al. sort `length` draws from a fixed range. Their spacing then gives away where the
+    string ends, which a language model must not know. Here no draw depends on the length.
+    """
+    starts = torch.randint(_LATEST_START, (strings, 1), device=device)
+    mean_gaps = _WIDEST_MEAN_GAP ** torch.rand(strings, 1, device=device)
+    extra = (2 * (mean_gaps - 1) * torch.rand(strings, length, device=device)).round()
+    return starts + (1 + extra.long()).cumsum(1)
+
+
+def alibi_slopes(heads: int, device: torch.device) -> Tensor:
+    """Return Press et al.'s penalties for each step of distance: 2^(-8/heads) and its powers."""
+    return 2 ** (torch.arange(1, heads + 1, device=device) * (-8 / heads))
+
+
+def rotate(qkv: Tensor) -> Tensor:
+    """Turn each pair of a query's or key's dimensions by an angle: Su et al.'s rotary positions.
+
+    `qkv` is (batch, time, query or key or value, heads, size).
+    """
+    time, size = qkv.shape[1], qkv.shape[-1]
+    sines, cosines = (
+        sinusoids(time, qkv.new_empty(size, dtype=torch.float64)).view(time, -1, 2).unbind(-1)
+    )
+    turn = torch.complex(cosines, sines)
+    turns = torch.stack([turn, turn, torch.ones_like(turn)], 1)[:, :, None]
+    # Complex numbers have no half precision.
+    wide = qkv if qkv.dtype == torch.float64 else qkv.float()
+    pairs = torch.view_as_complex(wide.unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * turns.to(pairs.dtype)).flatten(-2).to(qkv.dtype)
+
 
 class SelfAttention(WithProgram):
-    """Heads of any size, so that the model's width need not be a multiple of their number."""
+    """Multi-head attention. Heads have any size, so their number need not divide the width."""
 
     def __init__(
         self,
@@ -43,18 +95,23 @@ class SelfAttention(WithProgram):
         self.out = nn.Linear(heads * self.head_size, width, bias)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        """Attend within each string. No real position sees those from `lengths` on."""
+        """Map (batch, time, width) to the same. No real position attends to the padding."""
         query, key, value = self._project(inputs).permute(2, 0, 3, 1, 4)
         if self.relative in ("alibi", "stick_breaking"):
             heads = self._attend_by_distance(query, key, value)
         else:
             real = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
             mask = None if self.causal else real[:, None, None]
-            heads = scaled_dot_product_attention(query, key, value, mask, self._rate, self.causal)
+            heads = scaled_dot_product_attention(
+                query, key, value, mask, self.drop_rate, self.causal
+            )
         return self.out(heads.transpose(1, 2).flatten(2))
 
     def _attend_by_distance(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Attend with a few queries at a time, so that not all scores are in memory at once."""
+        """Attend with a few queries at a time, so that not all scores are in memory at once.
+
+        The arguments and the result are (batch, heads, time, head size).
+        """
         steps, parts = torch.arange(key.shape[2], device=key.device), []
         at_once = max(1, _MOST_SCORES_AT_ONCE // key.shape[:3].numel())
         # The last queries have the most keys. Going backwards, each part fits where the last was.
@@ -63,42 +120,28 @@ class SelfAttention(WithProgram):
             scores = query[:, :, first:end] @ key[:, :, :end].mT * self.head_size**-0.5
             distances = steps[first:end, None] - steps[:end]
             weigh = _alibi_weights if self.relative == "alibi" else _stick_breaking_weights
-            weights = dropout(weigh(scores, distances), self._rate)
+            weights = dropout(weigh(scores, distances), self.drop_rate)
             parts.append(weights.to(value.dtype) @ value[:, :, :end])
         return torch.cat(parts[::-1], 2)
 
-    def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
-        self.dropout = 0.0  # The two draw other random numbers.
-        return super().both_ways(time)
-
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Any, ...]]:
-        (inputs,), (_, lengths) = super().example(time)
-        # Small inputs would be attended to equally, whatever the scores.
-        inputs.data *= 10
-        return [inputs], (inputs, lengths)
-
     @property
-    def _rate(self) -> float:
+    def drop_rate(self) -> float:
         return self.dropout if self.training else 0.0
 
+    def rotary_rates(self) -> Tensor:
+        """Return the angle by which each pair of a head's dimensions turns in one step."""
+        return sinusoid_rates(self.head_size, torch.device("cpu"))
+
+    def slopes(self) -> list[float]:
+        """Return each head's penalty for one step of distance, which is 0 without ALiBi."""
+        if self.relative != "alibi":
+            return [0.0] * self.heads
+        return alibi_slopes(self.heads, torch.device("cpu")).tolist()
+
     def _project(self, inputs: Tensor) -> Tensor:
-        """Return (batch, time, query or key or value, heads, size)."""
+        """Return queries, keys and values as (batch, time, 3, heads, head size)."""
         qkv = self.qkv(inputs).unflatten(-1, (3, self.heads, self.head_size))
         return rotate(qkv) if self.relative == "rotary" else qkv
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        inner, cpu = self.heads * self.head_size, torch.device("cpu")
-        directions, values = program.linear(self.qkv, inputs).split([2 * inner, inner])
-        if self.relative == "rotary":
-            directions = program.rotate(directions, sinusoid_rates(self.head_size, cpu))
-        parts = (part.chunk(self.heads) for part in (*directions.chunk(2), values))
-        slopes = (alibi_slopes(self.heads, cpu) * (self.relative == "alibi")).tolist()
-        breaks_stick = self.relative == "stick_breaking"
-        heads = [
-            program.attention(qkv, head, self.causal, breaks_stick, slopes[head], self._rate)
-            for head, qkv in enumerate(zip(*parts, strict=True))
-        ]
-        return program.linear(self.out, program.cat(heads))
 
 
 def _alibi_weights(scores: Tensor, distances: Tensor) -> Tensor:
@@ -117,7 +160,7 @@ def _stick_breaking_weights(scores: Tensor, distances: Tensor) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """On a CPU, random numbers are most of dropout's cost, so each one serves four values."""
+    """Dropout that uses each random number for four values, since on a CPU they are its cost."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not (self.training and self.p and library.usable(inputs)):

@@ -2,12 +2,11 @@
 
 from torch import Tensor, nn
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
 
 
 def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the new hidden vector and cell, from gates in torch's order."""
+    """Return the new hidden vector and cell, from `gates` (..., 4 × size) in torch's order."""
     write, forget, candidate, show = gates.chunk(4, -1)
     cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
     return show.sigmoid() * cell.tanh(), cell
@@ -22,6 +21,8 @@ class LSTMLayer(TorchLayer):
 
 
 class LSTM(RecurrentWithKernel):
+    """Torch's LSTM, from (batch, time, input_size) to (batch, time, hidden_size)."""
+
     def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
         super().__init__(input_size, hidden_size)
         self.lstm = nn.LSTM(input_size, hidden_size, layers, batch_first=True)
@@ -31,8 +32,3 @@ class LSTM(RecurrentWithKernel):
 
     def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         return run_torch(self.lstm, inputs)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        for weights in self.lstm.all_weights:
-            inputs = program.torch_layer("lstm", inputs, weights)
-        return inputs

@@ -1,13 +1,12 @@
 """The residual block that the Transformer and the sequence mixers share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import NoKernelError, Program, Value
 from pdabench.models.backbones.attention import Dropout
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State
 
@@ -16,8 +15,8 @@ EXPANSION = 2
 """How many times wider than the stream a block's feed-forward layer is by default."""
 
 
-def norm_layer(kind: Norm, width: int) -> nn.Module:
-    return nn.RMSNorm(width, eps=1e-5) if kind == "rms" else nn.LayerNorm(width)
+def norm_layer(norm: Norm, width: int) -> nn.Module:
+    return nn.RMSNorm(width, eps=1e-5) if norm == "rms" else nn.LayerNorm(width)
 
 
 class ResidualBlock(WithProgram):
@@ -35,56 +34,38 @@ class ResidualBlock(WithProgram):
         norm: Norm = "pre",
     ) -> None:
         super().__init__(width, width)
-        self._norms_last = norm == "post"
-        self._middle = max(1, round(expansion * width)) if expansion else 0
+        self.norms_last = norm == "post"
+        self.feed_forward_size = max(1, round(expansion * width)) if expansion else 0
         self.norm1, self.mixer = norm_layer(norm, width), mixer
-        if self._middle:
+        if self.feed_forward_size:
             self.norm2 = norm_layer(norm, width)
             self.feed_forward = nn.Sequential(
-                *(nn.Linear(width, self._middle), nn.GELU(), Dropout(dropout)),
-                nn.Linear(self._middle, width),
+                *(nn.Linear(width, self.feed_forward_size), nn.GELU(), Dropout(dropout)),
+                nn.Linear(self.feed_forward_size, width),
             )
         self.dropout = Dropout(dropout)
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
-        inputs = hidden if self._norms_last else self.norm1(hidden)
+        inputs = hidden if self.norms_last else self.norm1(hidden)
         return self.finish(hidden, self.mix(inputs, lengths))
 
     def mix(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        """Call the mixer, from (batch, time, width) to the same."""
         return self.mixer(inputs, lengths)
 
     def finish(self, hidden: Tensor, mixed: Tensor) -> Tensor:
         """Apply all that follows the mixer: the two additions, and the feed-forward layer."""
         hidden = hidden + self.dropout(mixed)
-        if self._norms_last:
+        if self.norms_last:
             hidden = self.norm1(hidden)
             return self.norm2(hidden + self.dropout(self.feed_forward(hidden)))
-        if not self._middle:
+        if not self.feed_forward_size:
             return hidden
         return hidden + self.dropout(self.feed_forward(self.norm2(hidden)))
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        mixer: Any = self.mixer
-        is_dropping = self.training and self.dropout.p
-        if self._norms_last or is_dropping or not isinstance(mixer, WithProgram | Writable):
-            raise NoKernelError
-        hidden = program.add(inputs, mixer.write(program, program.layer_norm(self.norm1, inputs)))
-        if not self._middle:
-            return hidden
-        middle = program.linear(self.feed_forward[0], program.layer_norm(self.norm2, hidden))
-        active = program.function("gelu", middle)
-        return program.add(hidden, program.linear(self.feed_forward[-1], active))
 
-
-class Writable(nn.Module):
-    """A mixer that can be part of its block's kernel."""
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        raise NoKernelError
-
-
-class Mixer(Writable, Recurrence):
-    """A recurrence over (batch, time, width). `forward` trains it, and `step` exposes its state."""
+class RecurrentMixer(nn.Module, Recurrence):
+    """A native mixer with a state. `forward` trains it, and `step` shows probes the state."""
 
     expansion: float = EXPANSION
     """The default for the feed-forward layer of its block."""
@@ -94,7 +75,9 @@ class Mixer(Writable, Recurrence):
 
 
 class SteppedBlock(ResidualBlock, Recurrence):
-    mixer: Mixer
+    """The block around a `RecurrentMixer`, which can also take one step at a time."""
+
+    mixer: RecurrentMixer
 
     @property
     def parts(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -113,7 +96,7 @@ BlockMaker = Callable[[int, int], ResidualBlock]
 
 
 class MixerNetwork(WithProgram):
-    """Pre-norm residual blocks and a last norm. The layers take the kinds of block in turn."""
+    """Pre-norm residual blocks and a last norm. The layers take the `blocks` in turn."""
 
     causal = True
 
@@ -127,7 +110,7 @@ class MixerNetwork(WithProgram):
         )
         self.final_norm = nn.LayerNorm(hidden_size)
         for index, layer in enumerate(self.layers):
-            if isinstance(layer.mixer, Mixer):
+            if isinstance(layer.mixer, RecurrentMixer):
                 layer.mixer.initialise_at(index / max(1, layers - 1))
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
@@ -135,17 +118,6 @@ class MixerNetwork(WithProgram):
         for layer in self.layers:
             hidden = layer(hidden, lengths)
         return self.final_norm(hidden)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        return write_blocks(program, self, inputs)
-
-
-def write_blocks(program: Program, network: Any, inputs: Value) -> Value:
-    """Write a network's `widen`, its residual `layers` and its `final_norm`."""
-    hidden = program.linear(network.widen, inputs)
-    for layer in network.layers:
-        hidden = layer.write(program, hidden)
-    return program.layer_norm(network.final_norm, hidden)
 
 
 class RecurrentMixerNetwork(MixerNetwork, Recurrent):
@@ -159,7 +131,7 @@ class RecurrentMixerNetwork(MixerNetwork, Recurrent):
 
 
 class ShortConvolution(nn.Module):
-    """Each channel's own causal filter over the last `size` positions, and then SiLU."""
+    """A causal filter for each channel over the last `size` positions, and then SiLU."""
 
     def __init__(self, channels: int, size: int, bias: bool = True) -> None:
         super().__init__()
@@ -174,41 +146,33 @@ class ShortConvolution(nn.Module):
             filtered = torch.addcmul(filtered, padded[:, first : first + inputs.shape[1]], weights)
         return nn.functional.silu(filtered)
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        return program.function("silu", program.convolution(inputs, self.weight, self.bias))
-
     def start(self, like: Tensor) -> Tensor:
         """Return the earlier inputs that the filter still needs: (batch, size - 1, channels)."""
         return like.new_zeros(len(like), *self.weight[1:].shape)
 
     def step(self, inputs: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
+        """Filter one step, (batch, channels). Also return the `earlier` inputs of the next."""
         window = torch.cat([earlier, inputs[:, None]], 1)
         filtered = (window * self.weight).sum(1) + (0 if self.bias is None else self.bias)
         return nn.functional.silu(filtered), window[:, 1:]
 
 
 class HeadNorm(nn.Module):
-    """Normalises each head by itself, and joins them. It is an RMSNorm unless `centred`."""
+    """Maps (..., heads, size) to (..., heads × size), with a norm over each head.
+
+    That is an RMSNorm, or if `centred` a LayerNorm without a bias.
+    """
 
     def __init__(self, heads: int, size: int, centred: bool) -> None:
         super().__init__()
-        self._centred = centred
+        self.centred = centred
         self.weight = nn.Parameter(torch.ones(heads * size))
 
     def forward(self, heads: Tensor) -> Tensor:
-        if self._centred:
+        if self.centred:
             heads = heads - heads.mean(-1, keepdim=True)
         scale = ((heads * heads).mean(-1, keepdim=True) + 1e-5).rsqrt()
         return (heads * scale).flatten(-2) * self.weight
-
-    def write(self, program: Program, heads: Sequence[Value]) -> Value:
-        normed = []
-        for number, head in enumerate(heads):
-            gain = program.weight(self.weight, head.size, number, len(heads))
-            normed.append(
-                program.norm(head, [gain], centred=self._centred, divisor=head.size, epsilon=1e-5)
-            )
-        return program.cat(normed)
 
 
 def head_size(features: float, heads: int, least: int = 1) -> int:

@@ -2,7 +2,6 @@
 
 from torch import Tensor, nn
 
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import RecurrentWithKernel, State, TorchLayer, run_torch
 
 
@@ -13,6 +12,8 @@ class _Layer(TorchLayer):
 
 
 class RNN(RecurrentWithKernel):
+    """Torch's RNN, from (batch, time, input_size) to (batch, time, hidden_size)."""
+
     def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
         super().__init__(input_size, hidden_size)
         self.rnn = nn.RNN(input_size, hidden_size, layers, batch_first=True)
@@ -22,8 +23,3 @@ class RNN(RecurrentWithKernel):
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         return run_torch(self.rnn, inputs)
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        for weights in self.rnn.all_weights:
-            inputs = program.torch_layer("rnn", inputs, weights)
-        return inputs

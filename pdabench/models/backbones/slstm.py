@@ -4,19 +4,16 @@ c ← f c + i z;  n ← f n + i;  h = o c / n. The state here is c / n and log n
 and cannot overflow.
 """
 
-from collections.abc import Callable
-
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import Program, Value
 from pdabench.models.backbones.recurrent import Recurrence, State, unroll
 from pdabench.models.backbones.residual import (
     HeadNorm,
-    Mixer,
+    RecurrentMixer,
     ShortConvolution,
     head_size,
 )
@@ -26,7 +23,10 @@ _EMPTY = -1e4
 
 
 class ScalarMemory(WithProgram, Recurrence):
-    """It takes the input's share of the gates i, f, z and o: (batch, time, heads, 4 × size)."""
+    """The sLSTM's recurrence, from (batch, time, heads, 4 × size) to (batch, time, heads, size).
+
+    Its input is the share of the gates i, f, z and o that needs no state.
+    """
 
     def __init__(self, heads: int, size: int) -> None:
         super().__init__(4 * heads * size, size)
@@ -49,30 +49,23 @@ class ScalarMemory(WithProgram, Recurrence):
     def forward(self, gates: Tensor) -> Tensor:
         return unroll(self, gates)[0]
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        heads = enumerate(inputs.chunk(len(self.recurrent)))
-        return program.cat([program.scalar_memory(own, self.recurrent, n) for n, own in heads])
 
-    def through(self, kernel: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
-        return kernel(arguments[0].flatten(2)).unflatten(2, (len(self.recurrent), -1))
+class ScalarLSTM(RecurrentMixer):
+    """The sLSTM's mixer."""
 
-    def example(self, time: int) -> tuple[list[Tensor], tuple[Tensor]]:
-        gates = (2 * torch.randn(3, time, *self.recurrent.shape[:2])).requires_grad_()
-        return [gates], (gates,)
-
-
-class ScalarLSTM(Mixer):
     def __init__(self, width: int, heads: PositiveInt = 4, convolution: PositiveInt = 4) -> None:
         super().__init__()
         # A centred norm leaves only a sign of two dimensions.
-        self._heads, size = heads, head_size(width, heads, least=3)
+        self.heads, size = heads, head_size(width, heads, least=3)
         self.convolution = ShortConvolution(width, convolution) if convolution > 1 else None
         self.input_and_forget = nn.Linear(width, 2 * heads * size)
         self.candidate_and_output = nn.Linear(width, 2 * heads * size)
         self.memory = ScalarMemory(heads, size)
         self.norm = HeadNorm(heads, size, centred=True)
         self.out = nn.Linear(heads * size, width, bias=False)
-        self.parts = ("", "cell", "normaliser", *(["convolution"] if self.convolution else []))
+        self.parts = ["", "cell", "normaliser"]
+        if self.convolution:
+            self.parts.append("convolution")
         for gates in (self.input_and_forget, self.candidate_and_output):
             nn.init.normal_(gates.weight, std=(2 / (5 * width)) ** 0.5)
             nn.init.zeros_(gates.bias)
@@ -80,27 +73,13 @@ class ScalarLSTM(Mixer):
 
     @torch.no_grad()
     def initialise_at(self, depth: float) -> None:
-        """As in the authors' code, a head has long memories and short ones, and later layers more
-        of the long.
-        """
-        biases = self.input_and_forget.bias.view(self._heads, 2, -1)
+        """Set the forget biases as the authors do: later layers get more long memories."""
+        biases = self.input_and_forget.bias.view(self.heads, 2, -1)
         biases[:, 1] = 5 - 12 * torch.linspace(0, 1, biases.shape[2]) ** (0.3 + 1.3 * depth)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         filtered = self.convolution(inputs) if self.convolution else inputs
         return self.out(self.norm(self.memory(self._gates(inputs, filtered))))
-
-    def write(self, program: Program, inputs: Value) -> Value:
-        filtered = self.convolution.write(program, inputs) if self.convolution else inputs
-        halves = (
-            program.linear(self.input_and_forget, filtered).chunk(self._heads),
-            program.linear(self.candidate_and_output, inputs).chunk(self._heads),
-        )
-        heads = [
-            program.scalar_memory(program.cat(gates), self.memory.recurrent, head)
-            for head, gates in enumerate(zip(*halves, strict=True))
-        ]
-        return program.linear(self.out, self.norm.write(program, heads))
 
     def start(self, prepared: Tensor) -> State:
         earlier = [self.convolution.start(prepared)] if self.convolution else []
@@ -115,4 +94,4 @@ class ScalarLSTM(Mixer):
 
     def _gates(self, inputs: Tensor, filtered: Tensor) -> Tensor:
         halves = self.input_and_forget(filtered), self.candidate_and_output(inputs)
-        return torch.cat([half.unflatten(-1, (self._heads, -1)) for half in halves], -1)
+        return torch.cat([half.unflatten(-1, (self.heads, -1)) for half in halves], -1)

@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from pdabench.errors import InputError
 from pdabench.kernels.agreement import WithProgram
-from pdabench.kernels.program import NoKernelError, Program, Value
-from pdabench.models.backbones.attention import DropoutRate, Relative, SelfAttention
-from pdabench.models.backbones.positions import (
+from pdabench.models.backbones.attention import (
+    DropoutRate,
+    Relative,
+    SelfAttention,
     random_positions,
     sinusoids,
     sinusoids_at,
 )
-from pdabench.models.backbones.residual import Norm, ResidualBlock, norm_layer, write_blocks
+from pdabench.models.backbones.residual import Norm, ResidualBlock, norm_layer
 
 Positions = Literal[
     "rotary", "sinusoidal", "none", "alibi", "scalar", "randomized", "stick_breaking"
@@ -33,6 +34,8 @@ class RotaryAttention(SelfAttention):
 
 
 class Transformer(WithProgram):
+    """Maps (batch, time, input_size) to (batch, time, hidden_size) through residual blocks."""
+
     causal = True
 
     def __init__(
@@ -72,12 +75,8 @@ class Transformer(WithProgram):
             hidden = layer(hidden, lengths)
         return self.final_norm(hidden)
 
-    def write(self, program: Program, inputs: Value) -> Value:
-        if self.positions not in ("none", *get_args(Relative)):
-            raise NoKernelError
-        return write_blocks(program, self, inputs)
-
     def _with_positions(self, hidden: Tensor) -> Tensor:
+        """Add or append the absolute positions. Relative ones act inside the attention."""
         strings, time, _ = hidden.shape
         if self.positions == "randomized" and self.training:
             return hidden + sinusoids_at(random_positions(strings, time, hidden.device), hidden)

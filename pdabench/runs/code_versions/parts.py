@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable
 from itertools import chain
 
-from pdabench.config.backbones import BACKBONES, MIXERS, hf_type, mixers_in
+from pdabench.config.backbones import BACKBONES, MIXERS, NATIVE_MIXERS, hf_type, mixers_in
 from pdabench.config.registry import TASKS
 from pdabench.config.schema import Config
 from pdabench.config.task import Task
@@ -40,12 +40,14 @@ NO_EFFECT_ON_RESULTS = (
     *("config/backbones", "config/registry", "config/user_class"),
 )
 _KERNELS, _BACKBONES, _OTHER_TASKS = "kernels/", "models/backbones/", "beyond_rnn/"
+_TRANSLATIONS = "kernels/translations.py"
 _KERNEL_OF_OPERATION = {
     **{name: name for name in ("attention", "lstm", "gru", "stack_rnn", "superposition")},
     **{name: name for name in ("scalar_memory", "matrix_memory")},
     "rnn": "stack_rnn",
 }
-_BLOCKS = ("residual:RecurrentMixerNetwork", "residual:SteppedBlock")
+_AROUND_NATIVE_MIXERS = ("residual:RecurrentMixerNetwork", "residual:SteppedBlock")
+_AROUND_OTHER_MIXERS = ("residual:MixerNetwork", "recurrent:without_autocast")
 
 
 def parts_that_train(config: Config) -> list[str]:
@@ -90,6 +92,7 @@ def digests_of(sources: Sources) -> dict[str, str]:
     }
     for part, roots in _roots_of_other_parts(sources).items():
         statements = statements_behind(roots, sources, _is_of_a_backbone_or_task)
+        statements += _translations_of(statements, sources)
         kernels = (text_of(path, sources.get(path, b"")) for path in _kernels_of(statements))
         texts[part] = [*(root.name for root in roots), *map(canonical, statements), *kernels]
     return {
@@ -111,19 +114,19 @@ def _is_shared(path: str) -> bool:
 
 
 def _is_of_a_backbone_or_task(path: str) -> bool:
-    return path.startswith((_BACKBONES, _OTHER_TASKS))
+    return path.startswith((_BACKBONES, _OTHER_TASKS, _TRANSLATIONS))
 
 
 def _roots_of_other_parts(sources: Sources) -> dict[str, list[Definition]]:
     """Return the definitions that make up each backbone and task, with whatever they use."""
-    classes = {
-        f"backbone {name}": [place, *(_BLOCKS if name in MIXERS else ())]
-        for name, place in BACKBONES.items()
-    } | {
-        _ATTENTION: ["transformer:RotaryAttention", *_BLOCKS],
-        _USERS_CLASS: ["residual:MixerNetwork", "recurrent:without_autocast"],
+    classes = {f"backbone {name}": [place] for name, place in BACKBONES.items()}
+    for name, place in MIXERS.items():
+        blocks = _AROUND_NATIVE_MIXERS if name in NATIVE_MIXERS else _AROUND_OTHER_MIXERS
+        classes[_ATTENTION if name == "attention" else f"backbone {name}"] = [place, *blocks]
+    classes |= {
+        _USERS_CLASS: [*_AROUND_OTHER_MIXERS],
         _HUGGING_FACE: ["hugging_face:*"],
-        _PUBLISHED_TRANSFORMER: ["published_transformer:*"],
+        _PUBLISHED_TRANSFORMER: ["paper_transformer:PublishedDecoder"],
     }
     roots = {part: list(map(_backbone_definition, places)) for part, places in classes.items()}
     for name, task in TASKS.items():
@@ -136,6 +139,13 @@ def _roots_of_other_parts(sources: Sources) -> dict[str, list[Definition]]:
 def _backbone_definition(place: str) -> Definition:
     module, _, name = place.partition(":")
     return Definition(f"{_BACKBONES}{module.replace('.', '/')}.py", name)
+
+
+def _translations_of(statements: Iterable[ast.stmt], sources: Sources) -> list[ast.stmt]:
+    """Return the statements that translate these statements' classes for the C kernel."""
+    classes = (statement.name for statement in statements if isinstance(statement, ast.ClassDef))
+    roots = [Definition(_TRANSLATIONS, f"{name}Translation") for name in classes]
+    return statements_behind(roots, sources, _is_of_a_backbone_or_task)
 
 
 def _kernels_of(statements: Iterable[ast.stmt]) -> list[str]:
