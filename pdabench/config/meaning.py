@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Meaning(NamedTuple):
+    """A sentence that explains a metric, with the metric's direction and range."""
+
     text: str
     higher_is_better: bool | None = True
     """None where neither direction is better."""
@@ -28,7 +30,7 @@ class Meaning(NamedTuple):
 
     @property
     def sign(self) -> int:
-        """Times this, a higher score is a better one."""
+        """1 or -1, so that a score multiplied by it is better when it is higher."""
         return -1 if self.higher_is_better is False else 1
 
     @property
@@ -38,10 +40,12 @@ class Meaning(NamedTuple):
 
     @property
     def explanation(self) -> str:
+        """The text, followed by the direction and the range."""
         if self.higher_is_better is None:
             return self.text
         direction = "Higher is better" if self.higher_is_better else "Lower is better"
-        return f"{self.text} {direction}{', from 0 to 1' if self.is_share else ''}.".strip()
+        bounds = ", from 0 to 1" if self.is_share else ""
+        return f"{self.text} {direction}{bounds}.".strip()
 
 
 _BY_INTEREST = (

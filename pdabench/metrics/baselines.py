@@ -1,83 +1,96 @@
-"""What needs no memory: constant answers, a bigram model, and a rule for recognition.
+"""What a score is set against: baselines that need no memory, and the ceiling of causal models.
 
-Each is fitted on the training split and scored by the same code as the model.
+The baselines are constant answers, a bigram model, and a rule for recognition. Each is fitted on
+the training split, and scored by the same code as a model.
 """
 
-from collections.abc import Collection
+import math
+from collections import Counter
+from collections.abc import Callable, Collection
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pdabench.data.examples import NEXT, SLOTS, STATE, TOKEN, Batch, Examples
-from pdabench.data.splits import Splits
-from pdabench.formal.strings import Array
-from pdabench.metrics.ratios import Sums
-from pdabench.metrics.recognizers import best_recognizer
-from pdabench.metrics.scoring import stack_sums, symbol_sums
-from pdabench.models.heads import scores_of
+from pdabench.data.splits import Split, Splits
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings
+from pdabench.metrics.scoring import scores_of_classes
+from pdabench.metrics.table import BASELINES, HEAD_METRICS, METRICS
+from pdabench.models.heads import HeadScores, scores_of
 
-# The training positions that are looked at: enough to settle so few parameters.
-_MOST_POSITIONS = 2_000_000
+# So many training positions and strings are enough to settle so few parameters.
+_MOST_POSITIONS, _MOST_STRINGS = 2_000_000, 50_000
 _BIGRAM_PRIOR = 0.01
+# A longer window spans the default stack, and holds whole short strings by heart.
+_LONGEST_NGRAM = 5
+_MOST_SYMBOLS_FOR_DIFFERENCES = 24
+_MOST_BIGRAMS_COUNTED = 64
 
 
 class Baselines:
+    """The baselines that the table of metrics names, fitted on a training split."""
+
     def __init__(self, train: Examples, splits: Splits, heads: Collection[str]) -> None:
-        self._closers, self._vocabulary = train.spec.closer_classes, train.spec.vocabulary
+        self._vocabulary = train.spec.vocabulary
         tokens, classes = self._vocabulary.tokens, self._vocabulary.classes
         positions, weights = _scored_positions(train)
-        pairs = positions[:, TOKEN].astype(np.int64) * classes + positions[:, NEXT]
-        counts = np.bincount(pairs, weights, tokens * classes) + _BIGRAM_PRIOR
+        bigrams = positions[:, TOKEN].astype(np.int64) * classes + positions[:, NEXT]
+        counts = np.bincount(bigrams, weights, tokens * classes) + _BIGRAM_PRIOR
         self._bigram_logits = torch.from_numpy(np.log(counts).reshape(tokens, -1).T).float()
-        self._state = _commonest(positions[:, STATE], weights)
-        # Each stack metric has a best constant of its own.
         slots = positions[:, SLOTS:].T
-        self._stacks = {
-            "stack_accuracy": [_commonest(slot, weights) for slot in slots],
-            "stack_occupied": [_commonest(slot, weights * (slot > 0)) for slot in slots],
-            "stack_exact": _commonest_row(positions[:, SLOTS:], weights),
+        self._constants = {
+            ("state", "commonest class"): [_commonest(positions[:, STATE], weights)],
+            ("stack", "commonest class"): [_commonest(slot, weights) for slot in slots],
+            ("stack", "commonest symbol"): [
+                _commonest(slot, weights * (slot > 0)) for slot in slots
+            ],
+            ("stack", "commonest stack"): _commonest_row(positions[:, SLOTS:], weights),
         }
         self.recognizer = None
         if "recognize" in heads:
-            self.recognizer = best_recognizer(
-                splits["train"], splits["val"], len(train.spec.symbols)
-            )
+            symbols = len(train.spec.symbols)
+            self.recognizer = _best_recognizer(splits["train"], splits["val"], symbols)
 
-    def sums(self, batch: Batch, heads: Collection[str]) -> tuple[Sums, Sums]:
-        """Return the sums of a batch on the CPU, for its positions and for its strings."""
-        of_positions: Sums = {}
-        if "symbol" in heads:
+    def scores(self, batch: Batch, heads: Collection[str]) -> dict[str, HeadScores]:
+        """Predict a batch on the CPU: for each head, and for each metric with another baseline."""
+        scores = {}
+        for head in heads:
+            usual = BASELINES[head][0]
+            scores[head] = self._predict(batch, head, usual)
+            for name in HEAD_METRICS[head]:
+                if METRICS[name].baseline != usual:
+                    scores[name] = self._predict(batch, head, METRICS[name].baseline)
+        return scores
+
+    def _predict(self, batch: Batch, head: str, baseline: str) -> HeadScores:
+        targets = batch.flat_targets(head)
+        if baseline == "bigram":
             logits = self._bigram_logits.index_select(1, batch.tokens.flatten())[None]
-            scores = scores_of(logits, batch.flat_targets("symbol"), with_probabilities=True)
-            of_positions |= symbol_sums(scores, batch, self._closers, True)
-        if "state" in heads:
-            of_positions["state_accuracy"] = batch.labels["state"].flatten() == self._state
-        if "stack" in heads:
-            for name, stack in self._stacks.items():
-                sums = stack_sums(torch.tensor(stack)[:, None], batch)
-                of_positions |= sums if name == "stack_accuracy" else {name: sums[name]}
-        if self.recognizer is None or "recognize" not in heads:
-            return of_positions, {}
-        verdicts = self.recognizer.accepts(self._vocabulary.decode(batch.tokens.numpy()))
-        return of_positions, {
-            "classification_accuracy": torch.from_numpy(verdicts) == (batch.kinds == 0)
-        }
+            return scores_of(logits, targets, with_probabilities=True)
+        if baseline == "recognizer":
+            assert self.recognizer is not None
+            verdicts = self.recognizer.accepts(self._vocabulary.decode(batch.tokens.numpy()))
+            return scores_of_classes(torch.from_numpy(verdicts).long()[None])
+        constant = torch.tensor(self._constants[head, baseline])
+        return scores_of_classes(constant[:, None].expand_as(targets))
 
     def occupied_by_slot(self, test: Examples) -> dict[str, float]:
-        """Return `stack_occupied` for each slot, under that metric's own best constant."""
+        """Return `stack_occupied` for each slot, under that metric's baseline."""
         sizes = test.lengths[: test.accepted] + 1
         steps = np.arange(sizes.sum()) - test.starts[: test.accepted].repeat(sizes)
         slots = test.table[: len(steps)][steps > test.score_after, SLOTS:].T
-        answers = zip(slots, self._stacks["stack_occupied"], strict=True)
+        constants = self._constants["stack", METRICS["stack_occupied"].baseline]
         return {
-            str(number): float(np.mean(slot[slot > 0] == answer))
-            for number, (slot, answer) in enumerate(answers)
+            str(number): float(np.mean(slot[slot > 0] == constant))
+            for number, (slot, constant) in enumerate(zip(slots, constants, strict=True))
             if slot.any()
         }
 
 
 def _scored_positions(examples: Examples) -> tuple[Array, Array]:
-    """Return the accepted strings' positions and one of padding, and how often each counts."""
+    """Return the accepted strings' table rows and one row of padding, and the weight of each."""
     real = (examples.lengths[: examples.accepted] + 1).sum()
     kept = min(real, _MOST_POSITIONS)
     padding = max(0, examples.scored.sum() - real) * kept / real
@@ -90,6 +103,7 @@ def _commonest(values: Array, weights: Array) -> int:
 
 
 def _commonest_row(rows: Array, weights: Array) -> list[int]:
+    """Return the commonest of the rows, which are compared by a hash."""
     keys = np.zeros(len(rows), np.uint64)
     for column in rows.T:
         keys = keys * np.uint64(1_000_003) + column.astype(np.uint64)
@@ -98,3 +112,147 @@ def _commonest_row(rows: Array, weights: Array) -> list[int]:
     commonest = values[(counts + (weights[-1] - 1) * (values == keys[-1])).argmax()]
     row: list[int] = rows[(keys == commonest).argmax()].tolist()
     return row
+
+
+# Recognition
+
+
+class Recognizer(NamedTuple):
+    """A rule that needs no memory, under the name that results give it."""
+
+    name: str
+    accepts: Callable[[Strings], Array]
+
+
+def _best_recognizer(train: Split, val: Split, symbols: int) -> Recognizer:
+    """Fit each rule on `train`, and return the best on `val`. A tie goes to the simplest."""
+    rules = [
+        _tree("the symbols", train, lambda strings: _count_features(strings.tokens, symbols)),
+        *(_seen_ngrams(train.accepted, symbols, n) for n in range(1, _LONGEST_NGRAM + 1)),
+        _tree("the bigrams", train, _bigram_counter(train.accepted, symbols)),
+    ]
+
+    def count_right(rule: Recognizer) -> int:
+        return int(rule.accepts(val.accepted).sum() + (~rule.accepts(val.rejected)).sum())
+
+    return max(rules, key=count_right)
+
+
+def _tree(counted: str, train: Split, features_of: Callable[[Strings], Array]) -> Recognizer:
+    """Fit a decision tree on features, which are the counts of what `counted` names."""
+    # Imported here because it takes a second, and most phases do not need it.
+    from sklearn.tree import DecisionTreeClassifier
+
+    parts = (train.accepted[:_MOST_STRINGS], train.rejected[:_MOST_STRINGS])
+    features = np.vstack([features_of(part) for part in parts])
+    tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
+    tree.fit(features, np.arange(len(features)) < len(parts[0]))
+    return Recognizer(
+        f"a decision tree on the counts of {counted}",
+        lambda strings: tree.predict(features_of(strings)),
+    )
+
+
+def _bigram_counter(accepted: Strings, symbols: int) -> Callable[[Strings], Array]:
+    """Return a counter of each common bigram, and of all that no accepted string has."""
+    counts = np.bincount(_ngrams(accepted[:_MOST_STRINGS], symbols, 2).ravel())
+    counts[0] = 0  # Padding
+    seen = np.flatnonzero(counts)
+    commonest = seen[np.argsort(-counts[seen], kind="stable")[:_MOST_BIGRAMS_COUNTED]]
+    # The last two columns are for the rare bigrams and the unseen ones.
+    width = len(commonest) + 2
+    column_of = np.full((symbols + 1) ** 2, width - 1)
+    column_of[seen] = width - 2
+    column_of[commonest] = np.arange(len(commonest))
+
+    def features(strings: Strings) -> Array:
+        codes = _ngrams(strings, symbols, 2)
+        cells = np.arange(len(strings))[:, None] * width + column_of[codes]
+        table = np.bincount(cells[codes > 0], minlength=len(strings) * width)
+        return table.reshape(-1, width).astype(np.float32)
+
+    return features
+
+
+def _count_features(tokens: Array, symbols: int) -> Array:
+    """Return the symbols' counts, with the parities and differences that a tree cannot form."""
+    counts = np.column_stack([(tokens == symbol).sum(axis=1) for symbol in range(symbols)])
+    pairs = combinations(range(symbols if symbols <= _MOST_SYMBOLS_FOR_DIFFERENCES else 0), 2)
+    opposite = ((symbol, symbol + symbols // 2) for symbol in range(symbols // 2))
+    differences = [np.abs(counts[:, a] - counts[:, b]) for a, b in sorted({*pairs, *opposite})]
+    features = np.column_stack([counts, counts % 2, counts.sum(axis=1), *differences])
+    return features.astype(np.float32)
+
+
+def _seen_ngrams(accepted: Strings, symbols: int, n: int) -> Recognizer:
+    """Return the rule that accepts a string if each of its n-grams is in an accepted string."""
+    starts = range(0, len(accepted), _MOST_STRINGS)
+    pieces = (_ngrams(accepted[first : first + _MOST_STRINGS], symbols, n) for first in starts)
+    seen = np.unique(np.concatenate([[0], *map(np.unique, pieces)]))
+    return Recognizer(
+        f"rejecting any {n}-gram that no accepted training string has",
+        lambda strings: np.asarray(np.isin(_ngrams(strings, symbols, n), seen).all(axis=1)),
+    )
+
+
+def _ngrams(strings: Strings, symbols: int, n: int) -> Array:
+    """Return a code for each n-gram, as (strings, width + n - 1). Digit 0 pads both ends."""
+    digits = np.pad(strings.tokens - NO_SYMBOL, ((0, 0), (n - 1, n - 1)))
+    count = strings.width + n - 1
+    codes = np.zeros((len(strings), count), np.int64)
+    for offset in range(n):
+        codes = codes * (symbols + 1) + digits[:, offset : offset + count]
+    return codes
+
+
+# The causal ceiling
+
+
+def causal_ceiling(examples: Examples) -> dict[str, float]:
+    """Return the best scores that a causal model can reach on a split whose labels look ahead.
+
+    A causal model gives one answer for each prefix. The best is the label that is commonest among
+    the strings that share the prefix, so these are bounds even for a model that knows the split.
+    """
+    prefix_of_string = np.zeros(examples.accepted, np.int64)
+    sums: Counter[str] = Counter()
+    for step in range(int(examples.scored.max())):
+        strings = np.flatnonzero(examples.scored[: examples.accepted] > step)
+        # The table's last row is padding.
+        rows = np.where(step <= examples.lengths[strings], examples.starts[strings] + step, -1)
+        labels = examples.table[rows].astype(np.int64)
+        prefixes = _number_pairs(prefix_of_string[strings], labels[:, TOKEN])
+        prefix_of_string[strings] = prefixes
+        slots, stacks = labels[:, SLOTS:].T, np.zeros(len(strings), np.int64)
+        for slot in slots:
+            stacks = _number_pairs(stacks, slot)
+            sums["stack_accuracy"] += _most_right(prefixes, slot)
+            sums["stack_occupied"] += _most_right(prefixes[slot > 0], slot[slot > 0])
+        sums["stack_exact"] += _most_right(prefixes, stacks)
+        sums["state_accuracy"] += _most_right(prefixes, labels[:, STATE])
+        sums.update(positions=len(strings), slots=slots.size, occupied=int(np.count_nonzero(slots)))
+        continuations = _number_pairs(prefixes, labels[:, NEXT])
+        shares = np.bincount(continuations)[continuations] / np.bincount(prefixes)[prefixes]
+        sums["loss"] -= np.log(shares).sum()
+    ceiling = {
+        "perplexity": math.exp(sums["loss"] / sums["positions"]),
+        "state_accuracy": sums["state_accuracy"] / sums["positions"],
+    }
+    if sums["occupied"]:
+        ceiling["stack_accuracy"] = sums["stack_accuracy"] / sums["slots"]
+        ceiling["stack_occupied"] = sums["stack_occupied"] / sums["occupied"]
+        ceiling["stack_exact"] = sums["stack_exact"] / sums["positions"]
+    return ceiling
+
+
+def _number_pairs(groups: Array, values: Array) -> Array:
+    """Number the distinct pairs of a group and a value from 0, and return each pair's number."""
+    return np.unique(groups * (values.max(initial=0) + 1) + values, return_inverse=True)[1]
+
+
+def _most_right(groups: Array, labels: Array) -> int:
+    """Count the labels that are right if each group is answered with its commonest label."""
+    pairs = _number_pairs(groups, labels)
+    best = np.zeros(groups.max(initial=0) + 1, np.int64)
+    np.maximum.at(best, groups, np.bincount(pairs)[pairs])
+    return int(best.sum())

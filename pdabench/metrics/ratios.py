@@ -15,9 +15,13 @@ NON_FINITE_FROM = "non_finite_from"
 
 Sums = dict[str, Tensor]
 """What each example, or each position, adds to each named sum."""
+Breakdown = dict[str, dict[str, dict[str, float]]]
+"""Scores by grouping, then by metric, then by group."""
 
 
 class Ratio(NamedTuple):
+    """A score that is `scale` times the sum named `top`, over the sum named `bottom`."""
+
     top: str
     bottom: str
     scale: float = 1
@@ -29,11 +33,17 @@ class Ratio(NamedTuple):
 
     def of(self, sums: Mapping[str, float]) -> float:
         value = self.scale * sums[self.top] / sums[self.bottom]
-        return value if not self.is_exponent else math.inf if value > 700 else math.exp(value)
+        if not self.is_exponent:
+            return value
+        # `math.exp` raises an error where its result would overflow.
+        return math.inf if value > 700 else math.exp(value)
 
 
 class Formula(NamedTuple):
-    """A score of several sums that is no plain ratio, such as BLEU. Its last must not be 0."""
+    """A score of several sums that is no plain ratio, such as BLEU.
+
+    It is absent where the last of its sums is 0.
+    """
 
     names: Sequence[str]
     of: Callable[[Mapping[str, float]], float]
@@ -44,11 +54,12 @@ Score = Ratio | Formula
 
 @dataclass
 class Evaluation:
+    """The result of one validation or test. `|` joins two, and prefers the second's values."""
+
     scores: dict[str, float] = field(default_factory=dict)
     losses: dict[str, float] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
-    breakdown: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
-    """By grouping, then metric, then group."""
+    breakdown: Breakdown = field(default_factory=dict)
 
     @property
     def non_finite_from(self) -> int | None:
@@ -61,6 +72,7 @@ class Evaluation:
 
 
 def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Join two nested dicts at every level."""
     return first | {
         key: _merged(first.get(key, {}), value) if isinstance(value, dict) else value
         for key, value in second.items()
@@ -68,14 +80,16 @@ def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 
 
 class Ratios(Metric):
-    """Sums in float64, where counts stay exact up to 2⁵³, and divides only in `compute`.
+    """A torchmetric that adds up named sums by group, and divides them only in `compute`.
 
-    A ratio whose top was never given is absent. `counts` names the sums to report as they are.
-    Every sum must go to the first of the `groupings`, which gives the overall figures.
+    It adds in float64, where counts stay exact up to 2⁵³. A ratio whose top was never added is
+    absent. `counts` names the sums to report as they are. Every sum must go to the first of the
+    `groupings`, which gives the overall figures.
     """
 
     full_state_update = False
-    given: Tensor
+    was_added: Tensor
+    """(sums,): above 0 for each sum that some batch has added to."""
 
     def __init__(
         self,
@@ -91,11 +105,12 @@ class Ratios(Metric):
         used = (name for ratio in (*scores.values(), *losses.values()) for name in ratio.names)
         self.names = list(dict.fromkeys([*counts.values(), *used]))
         self._rows: dict[tuple[str, ...], Tensor] = {}
-        self.add_table("given", len(self.names))
+        self.add_table("was_added", len(self.names))
         for grouping, groups in groupings.items():
             self.add_table(grouping, len(self.names), len(groups))
 
     def add_table(self, name: str, *shape: int) -> None:
+        """Add a state of zeros, which is summed over the devices."""
         self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, sums: Sums, **groups: Tensor) -> None:
@@ -105,20 +120,24 @@ class Ratios(Metric):
             self.add(grouping, rows, indices, values)
 
     def stack(self, sums: Sums, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """Return the rows of those sums that some ratio needs, and their values as one matrix."""
+        """Return the table rows of the sums that some ratio needs, and their values as one matrix.
+
+        The rows are (sums,), and the values (sums, examples).
+        """
         names = tuple(name for name in sums if name in self.names)
         first = sums[names[0]]
         if names not in self._rows:
             self._rows[names] = torch.tensor(
                 list(map(self.names.index, names)), device=first.device
             )
-            self.given.index_fill_(0, self._rows[names], 1)
+            self.was_added.index_fill_(0, self._rows[names], 1)
         values = first.new_empty(len(names), len(first), dtype=dtype)
         for row, name in zip(values, names, strict=True):
             row.copy_(sums[name])
         return self._rows[names], values
 
     def add(self, grouping: str, rows: Tensor, groups: Tensor, values: Tensor) -> None:
+        """Add what `stack` returned to a grouping. `groups` is (examples,)."""
         table = getattr(self, grouping)
         grouped = table.new_zeros(len(rows), table.shape[1]).index_add_(1, groups, values)
         table.index_add_(0, rows, grouped)
@@ -128,10 +147,10 @@ class Ratios(Metric):
         self._rows = {}
 
     def compute(self) -> Evaluation:
-        given = [name for name, seen in zip(self.names, self.given.tolist(), strict=True) if seen]
+        rows = {self.names[row]: row for row in self.was_added.nonzero()[:, 0].tolist()}
 
         def named(column: Sequence[float]) -> dict[str, float]:
-            return {n: value for n, value in zip(self.names, column, strict=True) if n in given}
+            return {name: column[row] for name, row in rows.items()}
 
         overall = named(getattr(self, next(iter(self._groupings))).sum(1).tolist())
         evaluation = Evaluation(
@@ -143,8 +162,8 @@ class Ratios(Metric):
             for group, column in zip(groups, getattr(self, grouping).T.tolist(), strict=True):
                 sums = named(column) if any(column) else {}
                 for name, value in (_divided(self._scores, sums) | self._counted(sums)).items():
-                    table = evaluation.breakdown.setdefault(grouping, {})
-                    table.setdefault(name, {})[str(group)] = value
+                    tables = evaluation.breakdown.setdefault(grouping, {})
+                    tables.setdefault(name, {})[str(group)] = value
         return evaluation
 
     def _counted(self, sums: Mapping[str, float]) -> dict[str, int]:
@@ -152,5 +171,9 @@ class Ratios(Metric):
 
 
 def _divided(scores: Mapping[str, Score], sums: Mapping[str, float]) -> dict[str, float]:
-    known = {n: s for n, s in scores.items() if s.names[0] in sums and sums.get(s.names[-1])}
-    return {name: score.of(sums) for name, score in known.items()}
+    """Return the value of each score whose top was added, and whose bottom is not 0."""
+    return {
+        name: score.of(sums)
+        for name, score in scores.items()
+        if score.names[0] in sums and sums.get(score.names[-1])
+    }

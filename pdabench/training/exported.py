@@ -32,6 +32,8 @@ _STRINGS_AT_ONCE = 2_000
 
 
 class ExportedTest(NamedTuple):
+    """The data of an export, with the path and the lines of the file that is its test split."""
+
     data: PDADataModule
     path: Path
     lines: list[Line]
@@ -51,11 +53,11 @@ def open_exported(path: Path) -> ExportedTest:
         )
     about = read_json(about_path, export.FORMAT)
     try:
-        config, longer = _configs_of(about)
+        config, long_config = _configs_of(about)
         texts = {
             Path(name): text.encode() for name, text in about.get("language_files", {}).items()
         }
-        fingerprints = {n: own.get("fingerprint") for n, own in about["splits"].items()}
+        fingerprints = {name: split.get("fingerprint") for name, split in about["splits"].items()}
     except (KeyError, TypeError, AttributeError) as error:
         raise DamagedFileError(f"{about_path} is damaged: {error!r}") from None
     is_long = path.stem in (export.LONG, export.DRAWS[export.LONG])
@@ -73,18 +75,22 @@ def open_exported(path: Path) -> ExportedTest:
         if parts[name].fingerprint(data.language.alphabet) != fingerprints.get(file.stem):
             splits.notes[f"edited_{name}"] = f"{file.name} is not as `generate` wrote it."
     is_of_draws = path.stem in export.DRAWS.values()
-    data.other_test = longer if is_long else None
-    if is_of_draws and not (
-        data.draws
-        and Split(data.draws.strings).fingerprint(data.language.alphabet)
-        == parts["test"].fingerprint(data.language.alphabet)
-    ):
+    data.other_test = long_config if is_long else None
+    if is_of_draws and not _are_the_draws(parts["test"], data):
         raise InputError(
             f"{path} has other strings than its seed gives here, so their probabilities are not "
             "known. Generate it again."
         )
     data.use(splits, with_draws=is_of_draws)
     return ExportedTest(data, path, lines["test"], DRAWS if is_of_draws else "test")
+
+
+def _are_the_draws(split: Split, data: PDADataModule) -> bool:
+    """Return whether a split has the very strings that the data's seed draws."""
+    if not data.draws:
+        return False
+    alphabet = data.language.alphabet
+    return Split(data.draws.strings).fingerprint(alphabet) == split.fingerprint(alphabet)
 
 
 def _configs_of(about: dict[str, Any]) -> tuple[Config, Config]:
@@ -98,6 +104,7 @@ def _configs_of(about: dict[str, Any]) -> tuple[Config, Config]:
 
 
 def _with_language_file(config: Config, file: Path) -> PDADataModule:
+    """Return the config's data, with its language read from this file."""
     data = PDADataModule.from_config(validate(settings_of(config) | {"data.file": str(file)}))
     data.language  # noqa: B018 - the file is read now
     return data
@@ -125,21 +132,23 @@ def _with_original_language(
         f"The export has no copy of it. Put the file as it was into {folder}, or generate the "
         "data again."
     )
-    file = beside if (beside := folder / original.name).is_file() else original
+    copy = folder / original.name
+    file = copy if copy.is_file() else original
     if not file.is_file():
         raise InputError(f"{folder} was generated from {original}, which is gone. {way_out}")
-    language = (data := _with_language_file(config, file)).language
+    data = _with_language_file(config, file)
+    language = data.language
     changed = f"{file} is not the file that {folder} was generated from"
     if symbols not in (None, list(language.alphabet)):
         raise InputError(f"{changed}: it has other symbols. {way_out}")
     # The baselines learn from the states and stacks of the other splits.
     for path in files.values() if language.labels else [files["test"]]:
-        if difference := _first_other_label(path, language):
+        if difference := _first_label_difference(path, language):
             raise InputError(f"{changed}: {difference}. {way_out}")
     return data
 
 
-def _first_other_label(path: Path, language: Language) -> str:
+def _first_label_difference(path: Path, language: Language) -> str:
     """Say where the labels in an exported file differ from the language's, or return ""."""
     codes, lines = language.symbol_codes, _lines_in(path, language)
     if unknown := [line for line in lines if not codes.keys() >= set(line.words)]:
@@ -168,7 +177,7 @@ def _lines_in(path: Path, language: Language) -> list[Line]:
 
 
 def _split_of(lines: list[Line], path: Path, language: Language) -> Split:
-    """Return the strings. `generate` puts each negative example after the one it was made from."""
+    """Return a file's strings. `generate` puts each negative example after its source."""
     tokenizer = Tokenizer(language)
     codes = [tokenizer.encode(line.words, f"{path}:{line.number}", False) for line in lines]
     strings = Strings.from_lists(codes)

@@ -18,28 +18,31 @@ from pdabench.runs.result import Example
 _EXAMPLE_STRINGS = 4
 # Long enough to use the stack, and short enough to read.
 _EXAMPLE_LENGTH = 14
-_MISTAKES_SHOWN, _BEFORE_A_MISTAKE, _AFTER_IT = 3, 6, 3
+_MISTAKES_SHOWN, _BEFORE_A_MISTAKE, _AFTER_A_MISTAKE = 3, 6, 3
 _UNANSWERED = -1
 
 
 @dataclass
 class Inspector:
+    """Sets one head's answers on test strings beside their labels."""
+
     network: Network
     data: PDADataModule
     head: str = "stack"
     """Or `state`, for a language without a stack."""
 
     def predictions(self) -> list[Example]:
+        """Return the labels and the answers for a few whole strings of a readable length."""
         distances = np.abs(self.data.splits["test"].accepted.lengths - _EXAMPLE_LENGTH)
         rows = np.argsort(distances, kind="stable")[:_EXAMPLE_STRINGS]
-        _, true, predicted = self._run(rows)
+        _, true, predicted = self._classes_of_rows(rows)
         return [
-            self._stretch(tokens, true[row], predicted[row], 0, len(tokens))
+            self._excerpt(tokens, true[row], predicted[row], 0, len(tokens))
             for row, tokens in enumerate(self._spelled(rows))
         ]
 
     def earliest_mistakes(self, device: torch.device) -> list[Example]:
-        """Return the stretches around the earliest mistakes of all test strings, earliest first.
+        """Return excerpts around the earliest mistakes of all test strings, earliest first.
 
         Each is the first in its string, scored or not, and no two follow the same prefix.
         """
@@ -48,22 +51,27 @@ class Inspector:
         examples: dict[tuple[str, ...], Example] = {}
         for rows, batch in zip(plan.plan_evaluation(), plan.evaluation(device), strict=True):
             true, predicted = self._classes(batch)[1:]
+            # Each string's first wrong position, which is past its end if it has none.
             firsts = ((true != predicted).any(2).cumsum(1) == 0).sum(1)
             wrong = np.flatnonzero(firsts <= strings.lengths[rows])
             for row, tokens in zip(wrong, self._spelled(rows[wrong]), strict=True):
                 first = int(firsts[row])
                 if (prefix := tuple(tokens[:first])) in examples:
                     continue
-                start, end = max(0, first - _BEFORE_A_MISTAKE), min(len(tokens), first + _AFTER_IT)
-                examples[prefix] = self._stretch(tokens, true[row], predicted[row], start, end)
+                start, end = (
+                    max(0, first - _BEFORE_A_MISTAKE),
+                    min(len(tokens), first + _AFTER_A_MISTAKE),
+                )
+                examples[prefix] = self._excerpt(tokens, true[row], predicted[row], start, end)
                 examples[prefix].first_mistake = first
                 if len(examples) > _MISTAKES_SHOWN:
                     del examples[max(reversed(examples), key=len)]
         return [examples[prefix] for prefix in sorted(examples, key=len)]
 
-    def _stretch(
+    def _excerpt(
         self, tokens: list[str], true: Array, predicted: Array, start: int, end: int
     ) -> Example:
+        """Cut positions `start` to `end` from one string, whose classes are (positions, slots)."""
         return Example(
             tokens=tokens[start:end],
             true=self._names(true[start : end + 1]),
@@ -73,19 +81,19 @@ class Inspector:
         )
 
     def hidden_vectors(self, strings: int) -> tuple[Array, Array, Array]:
-        """Return a vector for each distinct prefix, its stack as text, and its string."""
+        """Return for each distinct prefix its hidden vector, its stack as text, and its string."""
         rows = np.arange(min(strings, len(self.data.splits["test"].accepted)))
-        hidden, true, _ = self._run(rows)
+        hidden, true, _ = self._classes_of_rows(rows)
         places = {
             tuple(tokens[:step]): (row, step)
             for row, tokens in enumerate(self._spelled(rows))
             for step in range(len(tokens) + 1)
         }
-        owners, steps = np.array(list(places.values())).T
+        string_rows, steps = np.array(list(places.values())).T
         stacks = [
-            f"[{' '.join(filter(None, slots))}]" for slots in self._names(true[owners, steps])
+            f"[{' '.join(filter(None, slots))}]" for slots in self._names(true[string_rows, steps])
         ]
-        return hidden.numpy()[owners, steps], np.array(stacks), owners
+        return hidden.numpy()[string_rows, steps], np.array(stacks), string_rows
 
     def _spelled(self, rows: Array) -> list[list[str]]:
         return self.data.splits["test"].accepted[rows].spell(self.data.language.alphabet)
@@ -98,7 +106,8 @@ class Inspector:
         upwards = classes[:, ::-1] if spec.from_top else classes
         return [[names[code] for code in slots] for slots in upwards.tolist()]
 
-    def _run(self, rows: Array) -> tuple[Tensor, Array, Array]:
+    def _classes_of_rows(self, rows: Array) -> tuple[Tensor, Array, Array]:
+        """Return `_classes` for these test strings."""
         plan = self.data.batches(Request("test", (self.head,)))
         (batch,) = plan.cut([rows], torch.device("cpu"))
         return self._classes(batch)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from pdabench.data.batching import Request
 from pdabench.data.datamodule import DRAWS, PDADataModule
-from pdabench.metrics.baselines import Baselines
-from pdabench.metrics.ceiling import causal_ceiling
+from pdabench.metrics.baselines import Baselines, causal_ceiling
 from pdabench.metrics.ratios import Evaluation
 from pdabench.metrics.scoring import OracleMetrics
 from pdabench.training.base_module import References
@@ -14,18 +13,20 @@ from pdabench.training.base_module import References
 def references_of(
     data: PDADataModule, heads: Sequence[str], slots: int, width: int = 1
 ) -> References:
-    """Return the baseline, and where the labels look ahead the causal ceiling."""
+    """Score the baselines, and also the causal ceiling if the labels look ahead."""
     test = data.batches(Request("test", tuple(heads), width=width))
     train, val = data.examples("train"), data.examples("val")
     key = (Baselines, train, val, "recognize" in heads)
     baselines = data.made.once(key, lambda: Baselines(train, data.splits, heads))
     draws = data.draws if "symbol" in heads else None
-    plans = [test, data.batches(Request(DRAWS, ("symbol",), width=width))] if draws else [test]
+    plans = [test]
+    if draws:
+        plans.append(data.batches(Request(DRAWS, ("symbol",), width=width)))
     baseline = Evaluation()
     for plan in plans:
         metrics = OracleMetrics(plan.origin.objectives, plan.origin, slots, sync_on_compute=False)
         for batch in plan.evaluation():
-            metrics.update(batch, *baselines.sums(batch, metrics.heads))
+            metrics.update(batch, baselines.scores(batch, metrics.heads))
         baseline |= metrics.compute()
     if "stack" in heads:
         baseline.breakdown["by_slot"]["stack_occupied"] = baselines.occupied_by_slot(test.examples)

@@ -68,13 +68,13 @@ def test_generators_are_named_as_people_type_them(cli):
             "annotate", "--data.group", "S3", "--data.generators", typed, "--json", stdin="021 102"
         )
         assert json.loads(done.out)["states"] == ["012", "021", "120"], done.err
-    for given, cause in (
+    for generators, cause in (
         (7, "can have 1 to 6"),
         (["013"], "no element of S3"),
         (["021", "21"], "twice"),
     ):
         with pytest.raises(InputError, match=cause):
-            resolve({"data.group": "S3", "data.generators": given})
+            resolve({"data.group": "S3", "data.generators": generators})
 
 
 @pytest.mark.parametrize(("suite", "language"), [("state-tracking", "A5"), ("stack", "dyck")])
@@ -162,7 +162,7 @@ def predicted(cli):
     def read(name):
         text = Path(f"data/{name}.jsonl").read_text()
         Path("said.jsonl").write_text(said := cli("predict", "run", "--json", stdin=text).out)
-        return ([*map(json.loads, own.splitlines())] for own in (text, said))
+        return ([*map(json.loads, lines.splitlines())] for lines in (text, said))
 
     return read
 
@@ -173,26 +173,28 @@ LONGER = {"data.min_length": 15, "data.max_length": 28, "data.test_size": 60}
 def test_the_long_test_scores_only_the_positions_past_the_length_of_training(cli, predicted):
     rows, said = predicted("long")
     is_right = [
-        ours == theirs
-        for row, own in zip(rows, said, strict=True)
-        for ours, theirs in list(zip(own["stacks"], row["stacks"], strict=True))[15:]
+        predicted_stack == true_stack
+        for row, answer in zip(rows, said, strict=True)
+        for predicted_stack, true_stack in list(zip(answer["stacks"], row["stacks"], strict=True))[
+            15:
+        ]
     ]
-    found = pdabench.load("run").test(LONGER | {"data.score_after": 14})
-    assert found["test"]["stack_exact"] == pytest.approx(np.mean(is_right))
+    result = pdabench.load("run").test(LONGER | {"data.score_after": 14})
+    assert result["test"]["stack_exact"] == pytest.approx(np.mean(is_right))
     at_20 = [
-        own["stacks"][20] == row["stacks"][20]
-        for row, own in zip(rows, said, strict=True)
+        answer["stacks"][20] == row["stacks"][20]
+        for row, answer in zip(rows, said, strict=True)
         if len(row["tokens"]) >= 20
     ]
-    by_position = found["breakdown"]["test"]["by_position"]
+    by_position = result["breakdown"]["test"]["by_position"]
     assert list(by_position["stack_exact"]) == list(map(str, range(15, 29)))
     assert by_position["stack_exact"]["20"] == pytest.approx(np.mean(at_20))
     assert by_position["entries"]["20"] == len(at_20)
     closings = sum(token[0] == ")" for row in rows for token in row["tokens"][15:])
-    assert sum(found["breakdown"]["test"]["by_distance"]["closings"].values()) == closings
+    assert sum(result["breakdown"]["test"]["by_distance"]["closings"].values()) == closings
     scored = json.loads(cli("score", "data/long.jsonl", "said.jsonl", "--json").out)
-    assert scored["test"]["stack_exact"] == found["test"]["stack_exact"]
-    assert scored["baseline"]["stack_exact"] == found["baseline"]["stack_exact"]
+    assert scored["test"]["stack_exact"] == result["test"]["stack_exact"]
+    assert scored["baseline"]["stack_exact"] == result["baseline"]["stack_exact"]
     assert "no test string has more" in cli("test", "run", "--data.score_after", 14).err
 
 
@@ -200,8 +202,8 @@ def test_state_tracking_weighs_all_later_positions_alike_and_draws_them(tmp_path
     plan = read_suite("state-tracking").plan("modular-arithmetic", "lstm", {})
     small = {f"data.{split}_size": 50 for split in ("train", "val", "test", "long_val")}
     run = pdabench.fit(plan.settings, small, {"trainer.max_steps": 1, "run_dir": str(tmp_path)})
-    found = run.test(plan.long_test | {"data.test_size": 20})
-    counts = found["breakdown"]["test"]["by_position"]["entries"]
+    result = run.test(plan.long_test | {"data.test_size": 20})
+    counts = result["breakdown"]["test"]["by_position"]["entries"]
     assert counts == {str(position): 20 for position in range(41, 256)}
     _, curve = curves_of(load_run(RunFolder(tmp_path)), "state_accuracy").values()
     assert sum(41 <= length <= 255 for length, _ in curve.values()) > 15
@@ -220,18 +222,21 @@ def test_the_excess_by_length_is_conditioned_on_the_length(predicted):
         counts |= {(deepest, length): n for (depth, deepest), n in walks.items() if depth == 0}
     rows, said = predicted("long_draws")
     excess = defaultdict(list)
-    for row, own in zip(rows, said, strict=True):
+    for row, answer in zip(rows, said, strict=True):
         codes = [["(0", "(1", ")0", ")1"].index(token) for token in row["tokens"]]
-        ours = sum(
-            math.log(p[c] / sum(p[:-1])) for p, c in zip(own["probabilities"], codes, strict=False)
+        modelled = sum(
+            math.log(p[c] / sum(p[:-1]))
+            for p, c in zip(answer["probabilities"], codes, strict=False)
         )
         true = -math.log(3 * counts[max(map(len, row["stacks"])), len(codes)])
-        excess[str(len(codes))].append((true - ours) / len(codes))
-    found = pdabench.load("run").test(LONGER | {"data.score_after": 14})
-    by_length = found["breakdown"]["test"]["by_length"]["excess_cross_entropy"]
-    assert by_length == pytest.approx({n: np.mean(own) for n, own in excess.items()}, abs=1e-5)
-    overall = np.average(
-        [np.mean(own) for own in excess.values()],
-        weights=[int(n) * len(own) for n, own in excess.items()],
+        excess[str(len(codes))].append((true - modelled) / len(codes))
+    result = pdabench.load("run").test(LONGER | {"data.score_after": 14})
+    by_length = result["breakdown"]["test"]["by_length"]["excess_cross_entropy"]
+    assert by_length == pytest.approx(
+        {n: np.mean(values) for n, values in excess.items()}, abs=1e-5
     )
-    assert found["test"]["excess_cross_entropy"] == pytest.approx(overall, abs=1e-5)
+    overall = np.average(
+        [np.mean(values) for values in excess.values()],
+        weights=[int(n) * len(values) for n, values in excess.items()],
+    )
+    assert result["test"]["excess_cross_entropy"] == pytest.approx(overall, abs=1e-5)

@@ -116,15 +116,15 @@ def test_metrics_and_losses_equal_those_of_unpadded_strings(language, backbone, 
         data__language=language, model__backbone=backbone, model__decomposition=decomposition
     )
     (task, model), heads = sharp(config), ("symbol", "state", "stack")
-    rows, ours = one_at_a_time(task, model), scored(task, model, heads)
+    rows, evaluation = one_at_a_time(task, model), scored(task, model, heads)
     expected = means(rows)
     stack_loss = expected.pop("stack")
     # It is a mean over distances, which test_generalisation.py checks.
-    ours["scores"].pop("closing_memory", None)
-    assert ours["scores"] == pytest.approx(expected, rel=1e-4)
+    evaluation["scores"].pop("closing_memory", None)
+    assert evaluation["scores"] == pytest.approx(expected, rel=1e-4)
     rows = [row for row in rows if row[0] != "stack"]
     for grouping, column in (("by_length", 2), ("by_depth", 3), ("by_slot", 4)):
-        table = ours["breakdown"][grouping]
+        table = evaluation["breakdown"][grouping]
         flat = {
             (m, g): v for m, values in table.items() for g, v in values.items() if m != "entries"
         }
@@ -137,7 +137,7 @@ def test_metrics_and_losses_equal_those_of_unpadded_strings(language, backbone, 
     terms = [model.loss(b)[1] for b in batches.training(plan)]
     for name, loss in (("stack", stack_loss), ("symbol", math.log(expected["perplexity"]))):
         assert np.mean([term[name].item() for term in terms]) == pytest.approx(loss, rel=1e-4)
-        assert ours["losses"][name] == pytest.approx(loss, rel=1e-4)
+        assert evaluation["losses"][name] == pytest.approx(loss, rel=1e-4)
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -149,11 +149,11 @@ def test_recognition_reads_the_last_entry(backbone):
         for codes in strings.spell(range(4)):
             hidden = model.encoder(torch.tensor([[4, *codes]]), torch.tensor([len(codes) + 1]))
             verdicts.append(model.model.network.heads["recognize"](hidden[:, -1]).argmax().item())
-    ours = scored(task, model, ("recognize",))
+    evaluation = scored(task, model, ("recognize",))
     truth = [1] * len(split.accepted) + [0] * len(split.rejected)
-    assert ours["scores"] == {"classification_accuracy": accuracy_score(truth, verdicts)}
+    assert evaluation["scores"] == {"classification_accuracy": accuracy_score(truth, verdicts)}
     swaps = np.array(verdicts[len(split.accepted) :])[split.kinds == 1]
-    by_kind = ours["breakdown"]["by_kind"]["classification_accuracy"]
+    by_kind = evaluation["breakdown"]["by_kind"]["classification_accuracy"]
     assert by_kind["swap"] == pytest.approx(1 - swaps.mean())
 
 
@@ -230,8 +230,8 @@ def test_the_baseline_for_recognition_is_as_good_as_rejecting_unseen_bigrams(set
         return [set(pairwise(["start", *row, "end"])) for row in rows]
 
     seen, test = set().union(*bigrams(task.splits["train"].accepted)), task.splits["test"]
-    right = [own <= seen for own in bigrams(test.accepted)]
-    right += [not own <= seen for own in bigrams(test.rejected)]
+    right = [pairs <= seen for pairs in bigrams(test.accepted)]
+    right += [not pairs <= seen for pairs in bigrams(test.rejected)]
     baseline = scores["classification_accuracy"]
     assert baseline >= max(least, np.mean(right) - 0.005)
 

@@ -47,3 +47,8 @@ def test_the_lm_mask_and_verdicts():
 def test_logits_with_the_classes_first_are_refused():
     with pytest.raises(InputError, match="further dimension"):
         metrics.StateAccuracy().update(torch.zeros(2, 4, 3), torch.zeros(2, 3, dtype=torch.long))
+
+
+def test_a_class_beyond_the_lm_mask_is_refused():
+    with pytest.raises(InputError, match="beyond the 2"):
+        metrics.LMMaskAccuracy().update(torch.tensor([[2, 0]]), torch.ones(1, 2, 2))

@@ -35,12 +35,12 @@ EDITS = {
         "if True or (",
     ),
     "deep metric": (
-        *("training", "metrics/scoring.py", '"stack_exact": count == len(targets),'),
-        '"stack_exact": right[:4].sum(0) == len(targets[:4]),',
+        *("training", "metrics/table.py", "answers.right_slots == answers.slots,"),
+        "answers.is_right[:4].all(0),",
     ),
     "another metric": (
-        *("training", "metrics/scoring.py", '"stack_exact": count == len(targets),'),
-        '"stack_exact": count >= len(targets) - 1,',
+        *("training", "metrics/table.py", "answers.right_slots == answers.slots,"),
+        "answers.right_slots >= answers.slots - 1,",
     ),
     "long test": (
         *("training", "data/examples.py"),
