@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.config.languages import WITH_A_STACK
-from pdabench.config.oracle_meanings import MEANINGS
 from pdabench.config.sections import MAX_LENGTH, UNBOUNDED
 from pdabench.config.shared import SharedConfig
 from pdabench.config.shipped import language_file
@@ -14,6 +13,7 @@ from pdabench.config.task import Draft, Task
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.files.loader import is_deterministic, read_source
 from pdabench.formal.groups import checked_generators, group_name
+from pdabench.metrics.table import MEANINGS
 
 AS_IS = "as_is"
 """The one phase of a run whose `model.phases` is empty."""
