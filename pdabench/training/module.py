@@ -20,15 +20,9 @@ from pdabench.data.examples import Batch
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.split_names import LONG_VAL
 from pdabench.errors import InputError, Notes, warn
-from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Sums
-from pdabench.metrics.scoring import (
-    HEAD_METRICS,
-    OracleMetrics,
-    part_of,
-    stack_sums,
-    symbol_sums,
-    with_mistakes_at,
-)
+from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation
+from pdabench.metrics.scoring import OracleMetrics, part_of
+from pdabench.metrics.table import HEAD_METRICS
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import trainable
 from pdabench.models.compiling import CompiledBackbone
@@ -284,16 +278,15 @@ class OracleModule(TaskModule):
         is_nan_a_mistake = self._is_nan_a_mistake(batch.origin)
         encoder = self.encoder
         hidden = encode_while_finite(encoder, *inputs) if is_nan_a_mistake else encoder(*inputs)
-        of_positions: Sums = {}
-        of_strings: Sums = {}
-        for name in metrics.heads:
-            scores = self._head_scores(name, hidden, batch)
-            if is_nan_a_mistake:
-                sums = self._sums_with_nan_as_wrong(name, hidden, scores, batch, metrics)
-            else:
-                sums = self._sums(name, scores, batch)
-            (of_strings if name == "recognize" else of_positions).update(sums)
-        metrics.update(batch, of_positions, of_strings)
+        scores = {head: self._head_scores(head, hidden, batch) for head in metrics.heads}
+        unanswered = {}
+        if is_nan_a_mistake:
+            for head in metrics.heads:
+                losses = scores[head].losses.T
+                if head != "recognize":
+                    losses = losses.unflatten(0, batch.tokens.shape)
+                unanswered[head] = unanswered_by_head(head, hidden, losses, batch.verdict_at)
+        metrics.update(batch, scores, unanswered)
 
     def _is_nan_a_mistake(self, origin: Origin) -> bool:
         """In the validation that steers training, or from NaN weights, it shows divergence."""
@@ -311,31 +304,6 @@ class OracleModule(TaskModule):
             return HeadScores(torch.zeros_like(targets, dtype=torch.float32), targets, None)
         inputs = network.head_inputs(head, hidden, batch.verdict_at)
         return network.head(head).score(inputs, targets, head == "symbol")
-
-    def _sums(self, head: str, scores: HeadScores, batch: Batch) -> Sums:
-        if head == "symbol":
-            is_test = batch.origin.split == "test"
-            return symbol_sums(scores, batch, self.language.closer_classes, is_test)
-        if head == "stack":
-            return stack_sums(scores.best, batch) | {"stack_loss": scores.losses.sum(0)}
-        is_right = scores.best[0] == batch.flat_targets(head)[0]
-        return {HEAD_METRICS[head][0]: is_right, f"{head}_loss": scores.losses[0]}
-
-    def _sums_with_nan_as_wrong(
-        self, head: str, hidden: Tensor, scores: HeadScores, batch: Batch, metrics: OracleMetrics
-    ) -> Sums:
-        losses = scores.losses.T
-        if head != "recognize":
-            losses = losses.unflatten(0, batch.tokens.shape)
-        is_unanswered = unanswered_by_head(head, hidden, losses, batch.verdict_at)
-        metrics.count_unanswered(head, batch, is_unanswered)
-        if head == "recognize":
-            is_unanswered = is_unanswered.gather(1, batch.verdict_at[:, None])
-        is_wrong = is_unanswered.flatten()
-        if scores.probabilities is not None:
-            # Then no closing bracket there counts as foreseen.
-            scores = scores._replace(probabilities=scores.probabilities.masked_fill(is_wrong, 0))
-        return with_mistakes_at(is_wrong, self._sums(head, scores, batch))
 
     def on_test_epoch_end(self) -> None:
         draws = [plan for plan in self._further_passes if plan.request.split == DRAWS]
