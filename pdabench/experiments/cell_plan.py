@@ -13,26 +13,13 @@ from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
+from pdabench.metrics.table import MEANINGS, SUITE_METRICS
 from pdabench.runs.code_versions.parts import FALSIFY, SELECTION, parts_that_train
 from pdabench.util.start_up import heavy_imports
 
 MOST_SEEDS = 100
 _SEARCH_SEED = 1_000
 _TARGET = 0.995
-
-Metric = Literal[
-    "stack_exact",
-    "stack_accuracy",
-    "stack_occupied",
-    "state_accuracy",
-    "lm_accuracy",
-    "close_accuracy",
-    "symbol_accuracy",
-    "classification_accuracy",
-    "excess_cross_entropy",
-]
-"""The metrics that every validation scores. The last needs a language with probabilities."""
-
 
 OF_A_BACKBONE = ("model.backbone", "model.arguments", "model.width_arguments", "model.layers")
 
@@ -63,7 +50,7 @@ class Long(Section):
 class Method(Section):
     """The keys of a suite that are not those of a config."""
 
-    metric: Metric = "stack_exact"
+    metric: Literal[SUITE_METRICS] = "stack_exact"  # type: ignore[valid-type]
     rates: Annotated[list[Annotated[Number, Field(gt=0)]], AfterValidator(_three_or_more)] = Field(
         [0.001, 0.003, 0.01], max_length=100
     )
@@ -80,7 +67,7 @@ class Method(Section):
     @property
     def stop_at(self) -> float:
         """The target. By default an accuracy must reach 0.995, and an excess must fall to 0.005."""
-        usual = round(1 - _TARGET, 6) if self.metric == "excess_cross_entropy" else _TARGET
+        usual = round(1 - _TARGET, 6) if MEANINGS[self.metric].sign < 0 else _TARGET
         return usual if self.target is None else self.target
 
 

@@ -13,6 +13,7 @@ from pdabench.config.resolve import describe_error, resolve, validate
 from pdabench.config.schema import Config
 from pdabench.errors import InputError, PdabenchWarning, suggest
 from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan, Method, rates_around
+from pdabench.metrics.table import MEANINGS
 
 _SET_BY_COMPARE = {
     "run_dir": "runs go under --out",
@@ -136,7 +137,7 @@ def _method_of(settings: Settings) -> Method:
         method = Method.model_validate(nest(settings))
     except ValidationError as error:
         raise InputError(describe_error(error.errors()[0])) from None
-    if method.stop_at > 1 and method.metric != "excess_cross_entropy":
+    if method.stop_at > 1 and MEANINGS[method.metric].is_share:
         raise InputError(
             f"target: {method.metric} is a share, so it never reaches {method.stop_at}"
         )
