@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
 from pydantic import ValidationError
-
 from pdabench.config.backbones import BACKBONES, mixers_in
 from pdabench.config.identity import affects_result
 from pdabench.config.keys import Settings, nest
@@ -19,6 +17,7 @@ from pdabench.errors import InputError, PdabenchWarning, suggest
 from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan, Method, rates_around
 from pdabench.util.text import read_document
 from pdabench.util.yaml_text import parse_yaml
+from pdabench.metrics.table import MEANINGS
 
 _SET_BY_COMPARE = {
     "run_dir": "runs go under --out",
@@ -149,7 +148,7 @@ def _method_of(settings: Settings) -> Method:
         method = Method.model_validate(nest(settings))
     except ValidationError as error:
         raise InputError(describe_error(error.errors()[0])) from None
-    if method.stop_at > 1 and method.metric != "excess_cross_entropy":
+    if method.stop_at > 1 and MEANINGS[method.metric].is_share:
         raise InputError(
             f"target: {method.metric} is a share, so it never reaches {method.stop_at}"
         )
