@@ -12,8 +12,8 @@ from pdabench.config.shared import SharedConfig
 from pdabench.config.shipped import language_file
 from pdabench.config.task import Draft, Task
 from pdabench.errors import InputError, suggest, warn
+from pdabench.formal.builtin.groups import checked_generators, group_name
 from pdabench.formal.files.loader import is_deterministic, read_source
-from pdabench.formal.groups import checked_generators, group_name
 
 AS_IS = "as_is"
 """The one phase of a run whose `model.phases` is empty."""

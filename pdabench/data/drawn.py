@@ -11,8 +11,7 @@ from pdabench.data.draws import Draws
 from pdabench.data.sampling import Population
 from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter
-from pdabench.formal.distribution import Distribution
-from pdabench.formal.language import Language, PDALanguage
+from pdabench.formal.language import Distribution, Language, PDALanguage
 from pdabench.formal.normal_form import TooLargeError
 from pdabench.formal.sampler import Sampler
 from pdabench.formal.strings import Array, Strings

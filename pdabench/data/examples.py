@@ -12,8 +12,7 @@ from pdabench.data.batching import BatchPlan, Origin
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.splits import Split
 from pdabench.formal.language import Language
-from pdabench.formal.strings import NO_SYMBOL, Array, Strings
-from pdabench.formal.trace import Trace
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
 
 IGNORED = -100
 """The target that torch's losses and `pdabench.metrics` pass over."""

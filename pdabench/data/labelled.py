@@ -16,8 +16,7 @@ from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter
 from pdabench.formal.files.machine import MAX_SYMBOLS
 from pdabench.formal.language import Language
-from pdabench.formal.strings import Array, Strings
-from pdabench.formal.trace import Trace
+from pdabench.formal.strings import Array, Strings, Trace
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,15 +5,13 @@ from pathlib import Path
 from pdabench.config.keys import DEFAULTS
 from pdabench.config.sections import UNBOUNDED, DataConfig
 from pdabench.data.labelled import labelled_language, symbols_in
-from pdabench.formal import languages
-from pdabench.formal.arithmetic import arithmetic, bracket_arithmetic
+from pdabench.formal.builtin import paper as languages
+from pdabench.formal.builtin.arithmetic import arithmetic, bracket_arithmetic
+from pdabench.formal.builtin.flare import FUNCTIONS, flare_automaton
+from pdabench.formal.builtin.groups import group
+from pdabench.formal.builtin.scan import scan, scan_published
 from pdabench.formal.files.loader import read_language
-from pdabench.formal.flare.automata import flare_automaton
-from pdabench.formal.flare.functions import FUNCTIONS
-from pdabench.formal.groups import group
 from pdabench.formal.language import Language
-from pdabench.formal.scan import scan
-from pdabench.formal.scan_published import scan_published
 
 
 def language_of(data: DataConfig, slots: int = DEFAULTS["model.slots"]) -> Language:
@@ -36,7 +34,7 @@ def language_of(data: DataConfig, slots: int = DEFAULTS["model.slots"]) -> Langu
                 return FUNCTIONS[name](name)
             return flare_automaton(name, depth, is_bounded)
         case "cfl":
-            from pdabench.formal.cfl import cfl  # It imports SciPy.
+            from pdabench.formal.builtin.cfl import cfl  # It imports SciPy.
 
             return cfl(name, depth, is_bounded)
         case "scan":

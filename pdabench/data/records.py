@@ -8,8 +8,7 @@ from itertools import compress, islice
 import numpy as np
 
 from pdabench.formal.language import Labels, Language
-from pdabench.formal.strings import Array, Strings
-from pdabench.formal.trace import Trace
+from pdabench.formal.strings import Array, Strings, Trace
 
 
 def json_lines(

@@ -9,15 +9,30 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from pdabench.formal.corruption import EXTRA_DEPTH, Filter, corrupt
-from pdabench.formal.distribution import Distribution
-from pdabench.formal.edits import random_or_edited
+from pdabench.formal.corruption import EXTRA_DEPTH, Filter, corrupt, random_or_edited
 from pdabench.formal.engine import Engine
 from pdabench.formal.normal_form import TooLargeError
 from pdabench.formal.pda import Automaton
 from pdabench.formal.sampler import Sampler
-from pdabench.formal.strings import Array, Strings
-from pdabench.formal.trace import Trace
+from pdabench.formal.strings import Array, Strings, Trace
+
+
+class Distribution(ABC):
+    @abstractmethod
+    def has_strings(self, longest: int) -> Array:
+        """Return a boolean for each length from 0 to `longest`."""
+
+    @abstractmethod
+    def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
+        """Return one string of each of these lengths."""
+
+    def log_probabilities_given_length(self, strings: Strings) -> Array | None:
+        """Return each string's log-probability among those of its length, or None if unknown."""
+        return None
+
+    def check_cost(self, count: int, lengths: Array) -> None:  # noqa: B027
+        """Refuse `count` strings of these lengths, if labelling them would take too long."""
+
 
 # Given strings may be too long to count; the longer ones get no negative example that is too deep.
 _LONGEST_GIVEN_TOO_DEEP = 200

@@ -6,9 +6,10 @@ from automata.pda.dpda import DPDA
 from brute_force import BruteForce, all_strings
 from helpers import annotate
 
-from pdabench.formal import languages, scan
+from pdabench.formal.builtin import paper as languages
+from pdabench.formal.builtin import scan
+from pdabench.formal.builtin.scan import scan_published
 from pdabench.formal.sampler import Sampler
-from pdabench.formal.scan_published import scan_published
 
 
 def is_dyck(tokens, m):

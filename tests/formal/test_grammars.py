@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pdabench.config.languages import CFL
-from pdabench.formal.cfl import cfl
+from pdabench.formal.builtin.cfl import cfl
 from pdabench.formal.grammars.grammar import Grammar, GrammarLanguage
 from pdabench.formal.grammars.rules import Production, Symbol
 from pdabench.formal.strings import Strings

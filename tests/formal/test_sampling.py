@@ -12,7 +12,7 @@ from pdabench.data.builder import SplitBuilder
 from pdabench.data.language import language_of
 from pdabench.data.sampling import Population
 from pdabench.data.splits import describe
-from pdabench.formal import languages
+from pdabench.formal.builtin import paper as languages
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.sampler import Sampler
 from pdabench.formal.strings import Strings

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 
 import pdabench
 from pdabench import InputError, OracleModule, PDADataModule, SCANDataModule, metrics
-from pdabench.formal import languages
+from pdabench.formal.builtin import paper as languages
 from pdabench.formal.language import PDALanguage
 from pdabench.training.weights import weights_of
 from pdabench.util.randomness import seed_generators

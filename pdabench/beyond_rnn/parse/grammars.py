@@ -9,7 +9,7 @@ import numpy as np
 
 from pdabench.beyond_rnn.parse.trees import Tree
 from pdabench.errors import InputError
-from pdabench.formal import scan
+from pdabench.formal.builtin import scan
 from pdabench.formal.files.loader import read_pcfg
 from pdabench.formal.grammars.rules import Symbol
 from pdabench.util.grouping import grouped_by

@@ -8,7 +8,7 @@ import numpy as np
 
 from pdabench.beyond_rnn.items import splitting
 from pdabench.config.schema import Config
-from pdabench.formal import scan
+from pdabench.formal.builtin import scan
 
 FRAME_SIZE = 16
 _LONGEST_SOUND, _CHANCE_OF_A_PAUSE = 4, 0.3

@@ -3,8 +3,7 @@
 import re
 
 from pdabench.errors import InputError
-from pdabench.formal.determinising import MAX_TRANSITIONS
-from pdabench.formal.files.machine import EPSILONS, Machine, check_limit
+from pdabench.formal.files.machine import EPSILONS, MAX_TRANSITIONS, Machine, check_limit
 from pdabench.formal.pda import Transition
 
 _EPSILONS = (*EPSILONS, "<eps>", "<epsilon>", "@0@", "@_EPSILON_SYMBOL_@")

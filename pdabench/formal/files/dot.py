@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import pygraphviz
 
 from pdabench.errors import InputError
-from pdabench.formal.determinising import MAX_TRANSITIONS
-from pdabench.formal.files.machine import EPSILONS, Machine, check_limit
+from pdabench.formal.files.machine import EPSILONS, MAX_TRANSITIONS, Machine, check_limit
 from pdabench.formal.pda import Transition
 from pdabench.util.grouping import grouped_by
 

@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pdabench.errors import InputError, warn
-from pdabench.formal.determinising import determinised
 from pdabench.formal.files.att import machine_from_att
 from pdabench.formal.files.bnf import read_productions
 from pdabench.formal.files.grammar_checks import check_size, unused_rules, without_empty_marks
 from pdabench.formal.files.jflap import read_jflap
-from pdabench.formal.files.machine import LimitError, Machine
-from pdabench.formal.files.pautomac import productions_from_pautomac
+from pdabench.formal.files.machine import LimitError, Machine, determinised
 from pdabench.formal.files.shorthand import check_shorthand
-from pdabench.formal.files.weighted_rules import productions_from_weights
+from pdabench.formal.files.weighted_rules import productions_from_pautomac, productions_from_weights
 from pdabench.formal.files.yaml_format import machine_from_yaml
 from pdabench.formal.grammars.rules import Production
 from pdabench.formal.language import Language

@@ -12,10 +12,10 @@ from lark.grammar import NonTerminal, Rule, Terminal
 from lark.parsers.lalr_analysis import LALR_Analyzer
 
 from pdabench.errors import InputError
+from pdabench.formal.builtin.scan import REDUCE
 from pdabench.formal.files.machine import MAX_SYMBOLS, Machine, check_limit
 from pdabench.formal.grammars.rules import Production, Symbol
 from pdabench.formal.pda import Transition, unique
-from pdabench.formal.scan import REDUCE
 
 _END = Symbol("", True)
 

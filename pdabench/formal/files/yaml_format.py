@@ -3,8 +3,13 @@
 from typing import Any
 
 from pdabench.errors import InputError, suggest
-from pdabench.formal.determinising import MAX_TRANSITIONS
-from pdabench.formal.files.machine import EPSILONS, Machine, check_limit, check_states
+from pdabench.formal.files.machine import (
+    EPSILONS,
+    MAX_TRANSITIONS,
+    Machine,
+    check_limit,
+    check_states,
+)
 from pdabench.formal.pda import ACCEPTANCES, Automaton, Transition, unique
 from pdabench.util.yaml_text import dump_yaml
 

@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pdabench.errors import InputError
-from pdabench.formal.distribution import Distribution
+from pdabench.formal.derivations import EMPTY, NOTHING, Derivations
+from pdabench.formal.engine import why_empty
 from pdabench.formal.grammars import chart
 from pdabench.formal.grammars.binary import START, BinaryGrammar, binary_grammar
-from pdabench.formal.grammars.lengths import LengthTables
-from pdabench.formal.grammars.rules import Production, useful
-from pdabench.formal.language import Language
+from pdabench.formal.grammars.chart import LengthTables
+from pdabench.formal.grammars.rules import Production, Symbol, starting_with, useful
+from pdabench.formal.language import Distribution, Language
+from pdabench.formal.normal_form import NormalForm
 from pdabench.formal.pda import Automaton, unique
-from pdabench.formal.strings import Array, Strings
-from pdabench.formal.trace import Trace
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
 
 MAX_CELLS = 100_000_000
 """In the chart of one string."""
@@ -193,3 +194,23 @@ class GrammarLanguage(Language):
 
     def run(self, strings: Strings) -> Trace:
         return self.grammar.run(strings)
+
+
+MAX_NODES = 50_000
+
+
+def grammar_of(automaton: Automaton) -> Grammar:
+    """Return the grammar of an automaton's language, with no bound on its stack."""
+    spans = Derivations(NormalForm(automaton), None, MAX_NODES)
+    if (root := spans.roots[0]) == NOTHING:
+        raise InputError(f"the language is empty: {why_empty(automaton)}")
+
+    def named(*nodes: int) -> tuple[Symbol, ...]:
+        return tuple(Symbol(str(node), False) for node in nodes if node != EMPTY)
+
+    productions = [Production(str(node), named(*pair)) for node, pair in spans.pairs.items()]
+    for node, options in enumerate(spans.options):
+        for code, rest in options:
+            read = () if code == NO_SYMBOL else (Symbol(automaton.alphabet[code], True),)
+            productions.append(Production(str(node), (*read, *named(rest))))
+    return Grammar(starting_with(str(root), productions), automaton.alphabet)

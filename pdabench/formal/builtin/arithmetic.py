@@ -3,8 +3,8 @@
 import operator
 from itertools import product
 
+from pdabench.formal.builtin.paper import BOTTOM, canonical
 from pdabench.formal.language import PDALanguage
-from pdabench.formal.languages import BOTTOM, canonical
 from pdabench.formal.pda import Automaton, Transition
 
 MODULUS = 5

@@ -1,10 +1,15 @@
-"""SCAN's commands (Lake and Baroni, 2018), and the shift-reduce machine that parses them."""
+"""SCAN's commands (Lake and Baroni, 2018), and the shift-reduce machines that parse them.
+
+The standard machine reads a `<reduce>` token for each reduction. The published one, from the
+paper's released code, makes most reductions without a token.
+"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
 
+from pdabench.formal.builtin.paper import BOTTOM
 from pdabench.formal.language import PDALanguage
-from pdabench.formal.languages import BOTTOM
 from pdabench.formal.pda import Automaton, Transition
 
 REDUCE = "<reduce>"
@@ -110,3 +115,70 @@ class _Reducer:
             if (push := self._pushes.get((symbol, stack[:size]))) is not None:
                 return push + stack[size:]
         return None
+
+
+_REPEATS_ALONE: Table = ((REPEATS, "[ V", "[ S"),)
+_REPEATS_SECOND: Table = ((REPEATS, "CP V", "CP S"),)
+
+# The rules by the state that they lead to. Unreduced endings are accepted, so the stack alone
+# does not say whether the command may end. All three states are labelled q0.
+_RULES: dict[str, Table] = {
+    "whole": (
+        (VERBS, "[", "[ U"),
+        (VERBS, "CP", "CP U"),
+        (DIRECTIONS, "U", "D"),
+        (DIRECTIONS, "[ VP", "[ V"),
+        ((REDUCE,), "CP V", "C"),
+        ((REDUCE,), "CP S", "C"),
+        *_REPEATS_ALONE,
+    ),
+    "open": (
+        (DIRECTIONS, "CP VP", "CP V"),
+        *((MANNERS, top, "VP") for top in ("U", "D")),
+        *((CONJUNCTIONS, f"[ {top}", "[ CP") for top in ("S", "V", "D", "U")),
+        *_REPEATS_SECOND,
+    ),
+    "before_repeat": (((REDUCE,), "U", "V"), ((REDUCE,), "D", "V")),
+}
+
+
+def scan_published() -> PDALanguage:
+    standard = scan()
+    transitions = tuple(
+        replace(move, source=source, target=target)
+        for target, table in _RULES.items()
+        for move in transitions_of(table)
+        for source in _RULES
+        if source != "before_repeat" or move.read in REPEATS
+    )
+    automaton = replace(
+        standard.automaton,
+        transitions=transitions,
+        initial="open",
+        final=frozenset(["whole"]),
+        final_top=None,
+        labels=dict.fromkeys(_RULES, "q0"),
+    )
+    return replace(
+        standard,
+        automaton=automaton,
+        corpus=lambda: [_with_reductions(command) for command in commands()],
+        complete=_with_reductions,
+    )
+
+
+def _with_reductions(words: list[str]) -> list[str]:
+    if REDUCE in words:
+        return words
+    symbols: list[str] = []
+    top_is_reduced = False
+    for word in words:
+        if word in REPEATS and not top_is_reduced:
+            symbols.append(REDUCE)
+        top_is_reduced = word in REPEATS or (word in DIRECTIONS and symbols[-1:] in _MANNER_LISTS)
+        symbols.append(word)
+    two_clauses = any(word in CONJUNCTIONS for word in words)
+    return [*symbols, REDUCE] if two_clauses and top_is_reduced else symbols
+
+
+_MANNER_LISTS = [[manner] for manner in MANNERS]

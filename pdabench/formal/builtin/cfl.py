@@ -7,7 +7,7 @@ two grammars never end, so probabilities are those among the derivations that do
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from pdabench.formal import languages
+from pdabench.formal.builtin import paper as languages
 from pdabench.formal.grammars.grammar import Grammar, GrammarLanguage
 from pdabench.formal.grammars.rules import Production, Symbol
 from pdabench.formal.language import Language, PDALanguage

@@ -1,0 +1,1 @@
+"""The functions that build the built-in languages. `config/languages.py` registers each."""

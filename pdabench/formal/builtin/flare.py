@@ -1,0 +1,400 @@
+"""The 18 languages of FLaRe (Butoi et al., ICLR 2025).
+
+Ten have a deterministic automaton. The other eight are given by a function that says which
+characters may follow each prefix.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
+
+import numpy as np
+
+from pdabench.formal.builtin import paper as languages
+from pdabench.formal.builtin.paper import BOTTOM
+from pdabench.formal.language import Distribution, Language, PDALanguage
+from pdabench.formal.pda import Automaton, Transition
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
+
+
+@dataclass(frozen=True)
+class Drawn(Distribution):
+    alphabet: Sequence[str]
+    has_length: Callable[[int], bool]
+    draw_one: Callable[[int, np.random.Generator], Iterable[str]]
+
+    def has_strings(self, longest: int) -> Array:
+        return np.array([self.has_length(length) for length in range(longest + 1)])
+
+    def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
+        code_of = {symbol: code for code, symbol in enumerate(self.alphabet)}.__getitem__
+        drawn = (self.draw_one(length, rng) for length in lengths.tolist())
+        return Strings.from_lists([list(map(code_of, symbols)) for symbols in drawn])
+
+
+def word(symbols: str, length: int, rng: np.random.Generator) -> str:
+    """Draw a word uniformly from these characters."""
+    characters = np.frombuffer(symbols.encode(), np.uint8)
+    return characters[rng.integers(len(symbols), size=length)].tobytes().decode()
+
+
+def bits(length: int, rng: np.random.Generator) -> str:
+    return word("01", length, rng)
+
+
+_FIVE = tuple("01234")
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_STACK_ALPHABET = ("0", "1", "PUSH", "POP", "#")
+
+
+def _finite(moves: Iterable[Sequence[str]], final: Iterable[str]) -> Automaton:
+    """Build an automaton from (state, symbol, next state). The first move's state starts."""
+    transitions = tuple(Transition(a, symbol, (), b, ()) for a, symbol, b in moves)
+    return Automaton(
+        transitions=transitions,
+        initial=transitions[0].source,
+        final=frozenset(final),
+        depth=0,
+        alphabet=tuple(sorted({move.read or "" for move in transitions})),
+        stack_symbols=(),
+    )
+
+
+def _even_pairs(m: int) -> Automaton:
+    """Accept an even number of 01 and 10, which means that the first and last symbols are equal."""
+    moves = [("start", bit, f"{bit}…{bit}") for bit in "01"]
+    moves += [(f"{a}…{b}", bit, f"{a}…{bit}") for a in "01" for b in "01" for bit in "01"]
+    return _finite(moves, ["start", "0…0", "1…1"])
+
+
+def _repeat_01(m: int) -> Automaton:
+    return _finite([("even", "0", "odd"), ("odd", "1", "even")], ["even"])
+
+
+def _parity(m: int) -> Automaton:
+    kept = [("even", "0", "even"), ("odd", "0", "odd")]
+    return _finite([*kept, ("even", "1", "odd"), ("odd", "1", "even")], ["odd"])
+
+
+def _first(m: int) -> Automaton:
+    return _finite([("start", "1", "rest"), ("rest", "0", "rest"), ("rest", "1", "rest")], ["rest"])
+
+
+def _cycle_navigation(m: int) -> Automaton:
+    steps = {"<": -1, "=": 0, ">": 1}
+    moves = [(at, move, _FIVE[(int(at) + by) % 5]) for at in _FIVE for move, by in steps.items()]
+    return _finite([*moves, *((at, at, "done") for at in _FIVE)], ["done"])
+
+
+def _modular_arithmetic(m: int) -> Automaton:
+    """Accept an expression and its value modulo 5, evaluated from left to right."""
+    moves = [("start", digit, digit) for digit in _FIVE]
+    for value in _FIVE:
+        moves += [(value, "=", f"{value}="), (f"{value}=", value, "done")]
+        for sign, operation in _OPERATIONS.items():
+            moves.append((value, sign, value + sign))
+            moves += [(value + sign, d, _FIVE[operation(int(value), int(d)) % 5]) for d in _FIVE]
+    return _finite(moves, ["done"])
+
+
+def _dyck_2_3(m: int) -> Automaton:
+    """Accept Dyck-(2,3). The language has a bound of its own, so the states count the depth."""
+    moves = []
+    for depth, kind in ((depth, kind) for depth in range(3) for kind in "01"):
+        moves.append(Transition(str(depth), f"({kind}", (), str(depth + 1), (f"({kind}",)))
+        moves.append(Transition(str(depth + 1), f"){kind}", (f"({kind}",), str(depth), ()))
+    return replace(
+        languages.dyck(2, m).automaton,
+        transitions=tuple(moves),
+        initial="0",
+        final=frozenset("0"),
+        labels=dict.fromkeys("0123", "q0"),
+    )
+
+
+def _majority(m: int) -> Automaton:
+    """Accept more 1s than 0s. The stack holds the surplus of the commoner bit."""
+    moves = [Transition("q0", a, (top,), "q0", (a, top)) for a in "01" for top in (a, BOTTOM)]
+    moves += [Transition("q0", bit, (other,), "q0", ()) for bit, other in ("01", "10")]
+    return Automaton(
+        transitions=tuple(moves),
+        initial="q0",
+        final=frozenset(["q0"]),
+        final_top="1",
+        depth=m,
+        alphabet=("0", "1"),
+        stack_symbols=("0", "1"),
+    )
+
+
+def _draw_majority(length: int, rng: np.random.Generator) -> Iterable[str]:
+    ones = rng.integers(length // 2 + 1, length + 1)
+    return np.where(rng.permutation(length) < ones, "1", "0").tolist()
+
+
+def _stack_manipulation(m: int) -> Automaton:
+    """Accept a stack from its bottom, operations on it, #, and the result from its top."""
+    moves = []
+    for state in ("fill", "operate"):
+        moves += [Transition(state, "PUSH", (), "push", ()), Transition(state, "#", (), "read", ())]
+        moves += [Transition(state, "POP", (bit,), "operate", ()) for bit in "01"]
+    for bit in "01":
+        moves.append(Transition("fill", bit, (), "fill", (bit,)))
+        moves.append(Transition("push", bit, (), "operate", (bit,)))
+        moves.append(Transition("read", bit, (bit,), "read", ()))
+    return Automaton(
+        transitions=tuple(moves),
+        initial="fill",
+        final=frozenset(["read"]),
+        final_top=BOTTOM,
+        depth=m,
+        alphabet=_STACK_ALPHABET,
+        stack_symbols=("0", "1"),
+    )
+
+
+def _draw_stack_manipulation(length: int, rng: np.random.Generator) -> Iterable[str]:
+    """Draw a string. A bit of the first stack takes two symbols in all, and a pushed one three."""
+    choices = range((length - 1) % 2, (length - 1) // 3 + 1, 2)
+    pushed = list(bits(choices[rng.integers(len(choices))], rng))
+    stack = list(bits((length - 1 - 3 * len(pushed)) // 2, rng))
+    symbols, pops = stack.copy(), iter(rng.random(length) < 0.5)
+    while (is_pop := stack and next(pops)) or pushed:
+        if is_pop:
+            symbols.append("POP")
+            stack.pop()
+        else:
+            stack.append(pushed.pop())
+            symbols += ["PUSH", stack[-1]]
+    return [*symbols, "#", *reversed(stack)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlareAutomaton(PDALanguage):
+    negative_examples = Language.negative_examples
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StackManipulation(FlareAutomaton):
+    def annotation(self, strings: Strings, with_stacks: bool = True) -> Trace:
+        """Give the next symbols as FLaRe's files have them, though the metrics use the language's.
+
+        Its files allow POP at the very start, and no PUSH after a string's last operation that
+        is one. So they depend on what follows, which no model could know.
+        """
+        trace = super().annotation(strings, with_stacks)
+        if self.automaton.is_bounded:
+            return trace
+        push, pop = (_STACK_ALPHABET.index(name) for name in ("PUSH", "POP"))
+        tokens = np.pad(strings.tokens, ((0, 0), (0, 1)), constant_values=NO_SYMBOL)
+        is_position = np.arange(tokens.shape[1]) <= strings.lengths[:, None]
+        no_more_pushes: Array = ((tokens == push)[:, ::-1].cumsum(axis=1) == 0)[:, ::-1]
+        is_accepted = trace.accepted.repeat(strings.lengths + 1)
+        operates = trace.states == self.automaton.state_labels.index("operate")
+        allowed = trace.mask_table[trace.masks]
+        allowed[is_accepted & operates & no_more_pushes[is_position], push] = False
+        allowed[trace.starts[trace.accepted], pop] = True
+        classes = np.arange(allowed.shape[1])
+        table = (np.arange(2 ** len(classes))[:, None] >> classes & 1).astype(bool)
+        return replace(trace, masks=allowed @ 2**classes, mask_table=table)
+
+
+AUTOMATA: dict[str, Callable[[int], Automaton]] = {
+    "even-pairs": _even_pairs,
+    "repeat-01": _repeat_01,
+    "parity": _parity,
+    "cycle-navigation": _cycle_navigation,
+    "modular-arithmetic-simple": _modular_arithmetic,
+    "dyck-2-3": _dyck_2_3,
+    "first": _first,
+    "majority": _majority,
+    "stack-manipulation": _stack_manipulation,
+    "marked-reversal": lambda m: languages.marked_reversal(m).automaton,
+}
+_DISTRIBUTIONS = {
+    "majority": Drawn(("0", "1"), lambda n: n >= 1, _draw_majority),
+    "stack-manipulation": Drawn(
+        _STACK_ALPHABET, lambda n: n not in (0, 2), _draw_stack_manipulation
+    ),
+}
+
+
+def flare_automaton(name: str, slots: int, is_bounded: bool) -> PDALanguage:
+    automaton = AUTOMATA[name](slots)
+    language = (_StackManipulation if name == "stack-manipulation" else FlareAutomaton)(
+        name=f"flare/{name}",
+        automaton=automaton,
+        slot_size=len(automaton.alphabet) + 2,
+        closers=(")0", ")1") if name == "dyck-2-3" else (),
+        distribution=None if is_bounded else _DISTRIBUTIONS.get(name),
+    )
+    return language if is_bounded else languages.unbounded(language)
+
+
+END = "$"
+
+Followers = Callable[[str], Iterator[str]]
+"""For each prefix of a string in turn, the characters that may follow it. It is asked no further
+once the string has a character that may not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionLanguage(Language):
+    characters: str
+    followers: Followers
+
+    @property
+    def alphabet(self) -> tuple[str, ...]:
+        return tuple(self.characters)
+
+    def run(self, strings: Strings) -> Trace:
+        rows, masks = {"": 0}, list[int]()
+        for text in map("".join, strings.spell(self.alphabet)):
+            first = len(masks)
+            for character, allowed in zip(text + END, self.followers(text), strict=False):
+                masks.append(rows.setdefault(allowed, len(rows)))
+                if character not in allowed:
+                    break
+            masks += [0] * (first + len(text) + 1 - len(masks))
+        table = np.array([[c in allowed for c in self.characters + END] for allowed in rows])
+        return Trace.without_labels(strings, np.array(masks, np.uint8), table)
+
+
+def _language(
+    characters: str,
+    followers: Followers,
+    has_length: Callable[[int], bool],
+    draw: Callable[[int, np.random.Generator], str],
+    name: str,
+) -> FunctionLanguage:
+    return FunctionLanguage(
+        name=f"flare/{name}",
+        distribution=Drawn(characters, has_length, draw),
+        no_labels_because="no deterministic pushdown automaton accepts it",
+        characters=characters,
+        followers=followers,
+    )
+
+
+# A word, #, and a rearrangement of the word
+
+
+def _rearranged(symbols: str, rearrange: Callable[[str], str], name: str) -> FunctionLanguage:
+    def followers(text: str) -> Iterator[str]:
+        question = text.partition("#")[0]
+        yield from repeat(symbols + "#", len(question) + 1)
+        yield from rearrange(question) + END
+
+    def draw(length: int, rng: np.random.Generator) -> str:
+        question = word(symbols, length // 2, rng)
+        return f"{question}#{rearrange(question)}"
+
+    return _language(symbols + "#", followers, lambda length: length % 2 == 1, draw, name)
+
+
+# Two halves with no marker
+
+
+def _reversal_followers(text: str) -> Iterator[str]:
+    for end in range(len(text) + 1):
+        yield "01" + END * (end % 2 == 0 and text[:end] == text[:end][::-1])
+
+
+def _draw_reversal(length: int, rng: np.random.Generator) -> str:
+    half = bits(length // 2, rng)
+    return half + half[::-1]
+
+
+def _duplicate_followers(text: str) -> Iterator[str]:
+    """Yield what may follow each prefix of a word written twice, with _ for exactly one 1."""
+    gap, filled = len(text.partition("_")[0]), text.replace("_", "1")
+    yield from repeat("01_", gap + 1)
+    for end in range(gap + 1, len(text) + 1):
+        yield "01" + END * (filled[: end // 2] == filled[end // 2 : end])
+
+
+def _draw_duplicate(length: int, rng: np.random.Generator) -> str:
+    half, forced = bits(length // 2, rng), rng.integers(length // 2)
+    text = 2 * f"{half[:forced]}1{half[forced + 1 :]}"
+    gap = rng.choice([at for at, bit in enumerate(text) if bit == "1"])
+    return f"{text[:gap]}_{text[gap + 1 :]}"
+
+
+# Binary numbers, with the lowest bit first and any number of zeros after the highest
+
+
+def _binary(number: int, width: int) -> str:
+    return f"{number:0{width}b}"[::-1]
+
+
+def _arithmetic_followers(signs: str, compute: Callable[..., int], text: str) -> Iterator[str]:
+    """Yield what may follow each prefix of an equation. Each of `signs` ends an operand."""
+    operands = []
+    for sign in signs:
+        digits, _, text = text.partition(sign)
+        yield "01"
+        yield from repeat("01" + sign, len(digits))
+        operands.append(int(digits[::-1], 2))
+    yield from _binary(compute(*operands), 1)
+    yield from repeat("0" + END)
+
+
+def _widths(total: int, shares: Sequence[int], rng: np.random.Generator) -> list[int]:
+    """Split `total` into widths of at least 1, by a draw from a Dirichlet distribution."""
+    spare = total - len(shares)
+    ends = np.floor(rng.dirichlet(shares).cumsum()[:-1] * spare).astype(int)
+    return (np.diff([0, *ends, spare]) + 1).tolist()
+
+
+def _up_to(most: int, rng: np.random.Generator) -> int:
+    """Draw a whole number uniformly. NumPy's own integers end at 64 bits."""
+    draws = (int(bits(max(1, most.bit_length()), rng), 2) for _ in repeat(None))
+    return next(number for number in draws if number <= most)
+
+
+def _draw_operation(sign: str, length: int, rng: np.random.Generator) -> str:
+    *widths, result_width = _widths(length - 2, (1, 1, 1) if sign == "+" else (1, 1, 2), rng)
+    (narrow, wide), most = sorted(widths), 2**result_width - 1
+    x = _up_to(min(2**narrow - 1, most) if sign == "+" else 2**narrow - 1, rng)
+    room = most - x if sign == "+" else most // x if x else 2**wide
+    y = _up_to(min(2**wide - 1, room), rng)
+    operands = [_binary(x, narrow), _binary(y, wide)][:: rng.choice([1, -1])]
+    return f"{sign.join(operands)}={_binary(x + y if sign == '+' else x * y, result_width)}"
+
+
+def _draw_root(length: int, rng: np.random.Generator) -> str:
+    width, root_width = _widths(length - 1, (2, 1), rng)
+    number = _up_to(2 ** min(width, 2 * root_width) - 1, rng)
+    return f"{_binary(number, width)}={_binary(math.isqrt(number), root_width)}"
+
+
+def _operation(sign: str, compute: Callable[[int, int], int], name: str) -> FunctionLanguage:
+    followers = partial(_arithmetic_followers, f"{sign}=", compute)
+    return _language(
+        f"01{sign}=", followers, lambda n: n >= 5, partial(_draw_operation, sign), name
+    )
+
+
+FUNCTIONS: dict[str, Callable[[str], FunctionLanguage]] = {
+    "unmarked-reversal": partial(
+        _language, "01", _reversal_followers, lambda n: n % 2 == 0, _draw_reversal
+    ),
+    "marked-copy": partial(_rearranged, "01", lambda question: question),
+    "missing-duplicate-string": partial(
+        _language, "01_", _duplicate_followers, lambda n: n > 0 and n % 2 == 0, _draw_duplicate
+    ),
+    "odds-first": partial(_rearranged, "01", lambda question: question[::2] + question[1::2]),
+    "binary-addition": partial(_operation, "+", operator.add),
+    "binary-multiplication": partial(_operation, "×", operator.mul),
+    "compute-sqrt": partial(
+        _language,
+        "01=",
+        partial(_arithmetic_followers, "=", math.isqrt),
+        lambda n: n >= 3,
+        _draw_root,
+    ),
+    "bucket-sort": partial(_rearranged, "12345", lambda question: "".join(sorted(question))),
+}

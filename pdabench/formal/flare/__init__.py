@@ -1,1 +1,0 @@
-"""The 18 languages of FLaRe (Butoi et al., ICLR 2025)."""
