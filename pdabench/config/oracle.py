@@ -5,15 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pdabench.config.languages import WITH_A_STACK
+from pdabench.config.languages import LANGUAGES, OTHER_SPELLINGS, UNBOUNDED
 from pdabench.config.oracle_meanings import MEANINGS
-from pdabench.config.sections import MAX_LENGTH, UNBOUNDED
+from pdabench.config.sections import MAX_LENGTH, DataConfig
 from pdabench.config.shared import SharedConfig
-from pdabench.config.shipped import language_file
 from pdabench.config.task import Draft, Task
-from pdabench.errors import InputError, suggest, warn
-from pdabench.formal.builtin.groups import checked_generators, group_name
-from pdabench.formal.files.loader import is_deterministic, read_source
+from pdabench.errors import InputError, suggest
 
 AS_IS = "as_is"
 """The one phase of a run whose `model.phases` is empty."""
@@ -25,29 +22,12 @@ PHASE_HEADS = {
     "oracle": ("symbol", "state", "stack"),
     "joint": ("symbol", "state", "stack", "recognize"),
 }
-# The keys that shape each language, with their defaults.
-_LANGUAGE_KEYS: dict[str, dict[str, Any]] = {
-    "dyck": {"data.k": 3, "data.m": 5},
-    "anbn": {"data.m": 5},
-    "parity": {},
-    "wcwr": {"data.k": 3, "data.m": 5, "data.n": None},
-    "scan": {"data.scan_annotation": "standard"},
-    "file": {"data.file": None, "data.m": None, "data.bottom": None, "data.accept": None},
-    "group": {"data.group": None, "data.generators": None},
-    "arithmetic": {},
-    # Under a bound it would be finite, since each pair of brackets holds at most two operands.
-    "bracket_arithmetic": {"data.m": UNBOUNDED},
-    "labelled": {},
-    "flare": {"data.m": UNBOUNDED},
-    "cfl": {"data.m": UNBOUNDED},
-}
-# Their authors' sizes. FLaRe counts its rejected strings too, and so names twice as many.
-_SIZES = {
-    "flare": {"data.train_size": 5_000, "data.val_size": 500, "data.test_size": 2_505},
-    "cfl": {"data.train_size": 10_000, "data.val_size": 1_000, "data.test_size": 1_000},
-}
-_CFL_LENGTHS = (40, 80)
-SHAPING_KEYS = tuple(dict.fromkeys(key for keys in _LANGUAGE_KEYS.values() for key in keys))
+SHAPING_KEYS = tuple(
+    dict.fromkeys(
+        f"data.{key}" for entry in LANGUAGES.values() for key in entry.keys if key != "path"
+    )
+)
+"""The keys that only some languages take. Any language may read its strings from `data.path`."""
 _SAMPLING_KEYS = (
     *("data.sampling", "data.train_size", "data.val_size", "data.test_size", "data.long_val_size"),
 )
@@ -61,6 +41,8 @@ _HEADLINES = (
 
 
 class OracleTask(Task):
+    """The paper's task: a model learns a language's next symbols, states and stacks."""
+
     name = "oracle"
     data_module = "pdabench.data.datamodule:PDADataModule"
     module = "pdabench.training.module:OracleModule"
@@ -70,13 +52,16 @@ class OracleTask(Task):
     meanings = MEANINGS
 
     def implied(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        # A frozen model cannot be made to keep each slot in a part of its own.
-        is_frozen = given.get("model.pretrained") and not given.get("model.finetune")
-        return _implied_by_data(given) | ({"model.decomposition": "latent"} if is_frozen else {})
+        implied = _implied_by_language(given)
+        if given.get("model.pretrained") and not given.get("model.finetune"):
+            # A frozen model cannot be made to keep each slot in a part of its own.
+            implied["model.decomposition"] = "latent"
+        return implied
 
     def fill(self, settings: Draft) -> None:
         _fill_language(settings)
-        _fill_source(settings)
+        _fill_lengths(settings)
+        _ignore_unused_sampling_keys(settings)
         _fill_depths(settings)
 
     def phases(self, config: SharedConfig) -> list[str]:
@@ -106,9 +91,10 @@ class OracleTask(Task):
     def data_label(self, config: SharedConfig) -> str:
         data, name = config.data, self.data_name(config)
         sizes = {"k": data.k, "m": data.m, "n": data.n}
-        if own := data.generators:
-            sizes["generators"] = own if isinstance(own, int) else len(own)
-        if name == "scan" or (_family(data.language) in _SIZES and data.m == UNBOUNDED):
+        if generators := data.generators:
+            sizes["generators"] = generators if isinstance(generators, int) else len(generators)
+        # The folders of runs on a file named scan have never had its bound in their names.
+        if data.m == LANGUAGES[data.language].implicit_m or name == "scan":
             del sizes["m"]
         return " ".join([name, *(f"{key}={size}" for key, size in sizes.items() if size)])
 
@@ -117,110 +103,90 @@ class OracleTask(Task):
 
 
 def default_max_length(m: int | None) -> int:
+    """Return the default of `data.max_length` for stacks of depth up to `m`."""
     return min(MAX_LENGTH, max(40, 4 * (m or 1)))
 
 
-def _implied_by_data(given: Mapping[str, Any]) -> dict[str, Any]:
-    if given.get("data.file"):
+def _implied_by_language(user_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the language that the user's keys imply, with its default phases and sizes."""
+    if user_settings.get("data.file"):
         return {"data.language": "file"}
-    language = str(given.get("data.language", "group" if given.get("data.group") else ""))
-    if language == "group":
-        # A group rejects no word, so there is nothing to recognise.
-        return {"data.language": language, "model.phases": ["oracle"]}
-    is_open = language in ("labelled", "labeled") and "model.phases" not in given
-    if is_open and given.get("data.path"):
+    implied: dict[str, Any] = {"data.language": "group"} if user_settings.get("data.group") else {}
+    name = str((implied | dict(user_settings)).get("data.language", DataConfig().language))
+    name = OTHER_SPELLINGS.get(name, name)
+    if name not in LANGUAGES:
+        return {}  # Validation refuses it, and suggests another.
+    entry, path = LANGUAGES[name], user_settings.get("data.path")
+    if entry.phases:
+        implied["model.phases"] = list(entry.phases)
+    if not path:
+        implied |= {f"data.{key}": size for key, size in entry.sizes.items()}
+    elif name == "labelled" and "model.phases" not in user_settings:
         # The readers import the config, which imports this module.
         from pdabench.data.labelled import has_only_accepted_strings
 
-        if has_only_accepted_strings(os.path.expanduser(str(given["data.path"]))):
-            return {"model.phases": ["lm"]}
-    return {} if given.get("data.path") else _SIZES.get(_family(language), {})
-
-
-def _family(language: str) -> str:
-    return language.partition("/")[0]
+        if has_only_accepted_strings(os.path.expanduser(str(path))):
+            implied["model.phases"] = ["lm"]
+    return implied
 
 
 def _fill_language(settings: Draft) -> None:
-    language = settings["data.language"]
-    defaults = _LANGUAGE_KEYS[_family(language)]
+    """Give the language's keys their defaults, and ignore the keys of other languages."""
+    name = settings["data.language"]
+    entry = LANGUAGES[name]
+    defaults = {f"data.{key}": default for key, default in entry.keys.items()}
     for key in SHAPING_KEYS:
         if key in defaults:
-            settings[key] = defaults[key] if settings[key] is None else settings[key]
-        elif (language, key, settings[key]) != ("scan", "data.m", 2):
-            settings.ignore(key, because=f"the language {language} has no such setting")
-    if language == "scan":
-        settings["data.m"] = 2
-    if language == "file":
-        _fill_from_file(settings)
-    if language == "group":
-        if settings["data.group"] is None:
-            raise InputError("data.group: the language `group` needs one, such as Z2, S3 or A5")
-        settings["data.group"] = group_name(settings["data.group"])
-        settings["data.generators"] = checked_generators(
-            settings["data.group"], settings["data.generators"]
-        )
-    if language == "labelled" and settings["data.path"] is None:
-        raise InputError("data.path: the language `labelled` needs your strings and their labels")
-    if _family(language) in _SIZES and language not in WITH_A_STACK:
-        if settings["data.m"] != UNBOUNDED:
-            warn(f"data.m is ignored: {language} has no stack labels")
-        settings["data.m"] = UNBOUNDED
+            if settings[key] is None:
+                settings[key] = defaults[key]
+        elif key == "data.m" and entry.implicit_m is not None:
+            _fix_bound(settings, entry.implicit_m)
+        else:
+            settings.ignore(key, because=f"the language {name} has no such setting")
+    if entry.fill:
+        entry.fill(settings)
     if not _has_unbounded_stack(settings):
         settings.ignore("model.slots", because="it is for a labelled stack with no bound")
 
 
+def _fix_bound(settings: Draft, bound: int | str) -> None:
+    """Set `data.m` to the only value that the language allows."""
+    name = settings["data.language"]
+    if settings["data.m"] != bound:
+        if bound == UNBOUNDED:
+            settings.ignore("data.m", because=f"{name} has no stack labels")
+        else:
+            settings.ignore("data.m", because=f"the language {name} has no such setting")
+    settings["data.m"] = bound
+
+
 def _has_unbounded_stack(settings: Draft) -> bool:
-    language = settings["data.language"]
-    has_stack = _family(language) not in _SIZES or language in WITH_A_STACK
-    return has_stack and settings["data.m"] == UNBOUNDED
+    return "m" in LANGUAGES[settings["data.language"]].keys and settings["data.m"] == UNBOUNDED
 
 
-def _fill_from_file(settings: Draft) -> None:
-    if settings["data.file"] is None:
-        raise InputError("data.file: the language `file` needs the path of an automaton")
-    path = language_file(settings["data.file"])
-    machine = read_source(path).machine
-    if machine is None or machine.stack_labels:
-        settings.ignore("data.bottom", "data.accept", because="a grammar settles it")
-    else:
-        settings["data.bottom"] = settings["data.bottom"] or machine.bottom
-        settings["data.accept"] = settings["data.accept"] or machine.default_acceptance
-    bottom, accept = settings["data.bottom"], settings["data.accept"]
-    if machine and not machine.stack_symbols(bottom or machine.bottom):
-        lacks = "stack"
-    else:
-        lacks = (
-            "" if machine and is_deterministic(path, machine, bottom, accept) else "stack labels"
-        )
-    if not lacks:
-        settings["data.m"] = settings["data.m"] or 5
-    elif settings["data.m"] == UNBOUNDED:
-        settings.reset("data.m")
-    else:
-        settings.ignore("data.m", because=f"{path.name} has no {lacks}")
-    settings["data.file"] = str(path)
-
-
-def _fill_source(settings: Draft) -> None:
-    from_files = settings["data.path"] is not None
-    family = _family(settings["data.language"])
-    if family == "cfl" and not from_files and settings["data.max_length"] is None:
-        shortest = (
-            _CFL_LENGTHS[0] if settings["data.min_length"] is None else settings["data.min_length"]
-        )
-        settings["data.min_length"], settings["data.max_length"] = (
-            shortest,
-            max(shortest, _CFL_LENGTHS[1]),
-        )
+def _fill_lengths(settings: Draft) -> None:
+    """Fill in the range of lengths. Only sampled strings need a longest length."""
+    entry = LANGUAGES[settings["data.language"]]
+    is_from_files = settings["data.path"] is not None
+    needs_max_length = settings["data.max_length"] is None and not (is_from_files or entry.corpus)
+    if needs_max_length and entry.lengths:
+        settings.fill_lengths(*entry.lengths, shortest=0)
+        return
     if settings["data.min_length"] is None:
-        settings["data.min_length"] = 0 if from_files or family == "flare" else 1
-    if from_files or settings["data.language"] == "scan":
-        source = (
-            "the strings come from data.path" if from_files else "all of SCAN's commands are used"
-        )
-        for key in _SAMPLING_KEYS:
-            settings.ignore(key, because=source)
+        settings["data.min_length"] = 0 if is_from_files else entry.min_length
+    if needs_max_length:
+        deepest = settings["data.m"]
+        if deepest == UNBOUNDED:
+            deepest = settings["data.max_depth"] or settings["data.min_depth"]
+        settings["data.max_length"] = default_max_length(deepest)
+
+
+def _ignore_unused_sampling_keys(settings: Draft) -> None:
+    if settings["data.path"] is not None:
+        settings.ignore(*_SAMPLING_KEYS, because="the strings come from data.path")
+        return
+    if corpus := LANGUAGES[settings["data.language"]].corpus:
+        settings.ignore(*_SAMPLING_KEYS, because=f"all of {corpus} are used")
         return
     if settings["data.splits"] == "overlapping":
         settings.ignore(
@@ -228,14 +194,10 @@ def _fill_source(settings: Draft) -> None:
         )
     if settings["data.splits"] == "overlapping" or settings["data.score_padding"]:
         settings.ignore("data.long_val_size", because="the published protocol has no such strings")
-    if settings["data.max_length"] is None:
-        deepest = settings["data.m"]
-        if deepest == UNBOUNDED:
-            deepest = settings["data.max_depth"] or settings["data.min_depth"]
-        settings["data.max_length"] = default_max_length(deepest)
 
 
 def _fill_depths(settings: Draft) -> None:
+    """Refuse a range of depths that is empty, or that the language's stack cannot have."""
     if _has_unbounded_stack(settings):
         deepest = settings["data.max_depth"]
         if deepest is not None and settings["data.min_depth"] > deepest:

@@ -6,8 +6,7 @@ from automata.pda.dpda import DPDA
 from brute_force import BruteForce, all_strings
 from helpers import annotate
 
-from pdabench.formal.builtin import paper as languages
-from pdabench.formal.builtin import scan
+from pdabench.formal.builtin import paper, scan
 from pdabench.formal.builtin.scan import scan_published
 from pdabench.formal.sampler import Sampler
 
@@ -36,11 +35,11 @@ def is_wcwr(tokens, m, n):
 
 
 CASES = {
-    "dyck": (languages.dyck(2, 2), 6, lambda s: is_dyck(s, 2)),
-    "anbn": (languages.anbn(3), 10, lambda s: is_anbn(s, 3)),
-    "parity": (languages.parity(), 8, lambda s: s.count("0") % 2 == 0),
-    "wcwr": (languages.wcwr(2, 2, None), 8, lambda s: is_wcwr(s, 2, None)),
-    "wcwr with two blocks": (languages.wcwr(2, 1, 2), 9, lambda s: is_wcwr(s, 1, 2)),
+    "dyck": (paper.dyck(2, 2), 6, lambda s: is_dyck(s, 2)),
+    "anbn": (paper.anbn(3), 10, lambda s: is_anbn(s, 3)),
+    "parity": (paper.parity(), 8, lambda s: s.count("0") % 2 == 0),
+    "wcwr": (paper.wcwr(2, 2, None), 8, lambda s: is_wcwr(s, 2, None)),
+    "wcwr with two blocks": (paper.wcwr(2, 1, 2), 9, lambda s: is_wcwr(s, 1, 2)),
 }
 
 
@@ -79,7 +78,7 @@ def test_anbn_runs_equal_automata_libs():
         final_states={"push", "pop"},
         acceptance_mode="final_state",
     )
-    for record in annotate(languages.anbn(9), all_strings("ab", 9)):
+    for record in annotate(paper.anbn(9), all_strings("ab", 9)):
         word = "".join(record["tokens"])
         viable = word[: len(record["states"]) - 1]
         run = list(machine.read_input_stepwise(viable))
@@ -91,14 +90,14 @@ def test_anbn_runs_equal_automata_libs():
 def test_dyck_equals_flare(public_data):
     folder = public_data / "flare" / "dyck-2-3"
     strings = [line.split() for line in (folder / "main.tok").read_text().splitlines()]
-    records = annotate(languages.dyck(2, 3), strings)
+    records = annotate(paper.dyck(2, 3), strings)
     assert [str(int(r["accepted"])) for r in records] == (folder / "labels.txt").read_text().split()
-    ours = [
+    masks = [
         [{"s": " ".join(sorted(s)), "e": e} for s, e in zip(r["next"], r["can_end"], strict=True)]
         for r in records
         if r["accepted"]
     ]
-    assert ours == list(map(json.loads, (folder / "next-symbols.jsonl").read_text().splitlines()))
+    assert masks == list(map(json.loads, (folder / "next-symbols.jsonl").read_text().splitlines()))
 
 
 def test_generated_scan_commands_equal_the_official_ones(public_data):

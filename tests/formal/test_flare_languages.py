@@ -12,12 +12,14 @@ from brute_force import all_strings
 from helpers import annotate
 from rapidfuzz.distance import Levenshtein
 
-from pdabench.config.languages import FLARE
+from pdabench.config.languages import LANGUAGES
 from pdabench.config.resolve import resolve
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.language import language_of
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.strings import Strings
+
+FLARE = [name.removeprefix("flare/") for name in LANGUAGES if name.startswith("flare/")]
 
 
 def flare(name, **data):

@@ -13,8 +13,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pdabench.config.languages import CFL
-from pdabench.formal.builtin.cfl import cfl
+from pdabench.config.languages import LANGUAGES
+from pdabench.config.resolve import resolve
+from pdabench.data.language import language_of
 from pdabench.formal.grammars.grammar import Grammar, GrammarLanguage
 from pdabench.formal.grammars.rules import Production, Symbol
 from pdabench.formal.strings import Strings
@@ -30,7 +31,7 @@ def productions_of(rules):
     ]
 
 
-def language_of(rules):
+def language_of_rules(rules):
     return GrammarLanguage.of("test", Grammar(productions_of(rules), "ab"), "")
 
 
@@ -66,9 +67,9 @@ def grammars(draw):
     rights = st.lists(st.text("aabbSSAB", max_size=3), min_size=1, max_size=3, unique=True)
     rules = []
     for left in "SAB":
-        own = [*draw(rights), *draw(st.lists(st.sampled_from(["a", "b", "ab", ""]), max_size=1))]
-        weights = [draw(st.integers(1, 3)) * (1 if any(map(str.isupper, r)) else 4) for r in own]
-        rules += [(left, right, w / sum(weights)) for right, w in zip(own, weights, strict=True)]
+        sides = [*draw(rights), *draw(st.lists(st.sampled_from(["a", "b", "ab", ""]), max_size=1))]
+        weights = [draw(st.integers(1, 3)) * (1 if any(map(str.isupper, r)) else 4) for r in sides]
+        rules += [(left, right, w / sum(weights)) for right, w in zip(sides, weights, strict=True)]
     return rules
 
 
@@ -82,8 +83,8 @@ def test_acceptance_masks_and_probabilities_equal_enumeration(rules):
         return sum(p for text, p in prefixes.items() if text.startswith(prefix))
 
     strings = all_strings("ab", 4)
-    records = annotate(language_of(rules), strings)
-    plain = annotate(language_of([(left, right, None) for left, right, _ in rules]), strings)
+    records = annotate(language_of_rules(rules), strings)
+    plain = annotate(language_of_rules([(left, right, None) for left, right, _ in rules]), strings)
     for text, record, unweighted in zip(map("".join, strings), records, plain, strict=True):
         assert unweighted.items() <= record.items() and "log_probability" not in unweighted
         assert record["accepted"] == (text in exact) and "states" not in record
@@ -122,25 +123,25 @@ def test_sampled_frequencies_agree_with_enumeration(rules, length):
     assert np.exp(grammar.log_probabilities_given_length(every)) == pytest.approx(shares)
 
 
-@pytest.mark.parametrize("name", CFL)
+@pytest.mark.parametrize("name", [name for name in LANGUAGES if name.startswith("cfl/")])
 def test_the_next_symbols_probabilities_multiply_to_the_strings(name):
-    language = cfl(name, 5, is_bounded=False)
+    language = language_of(resolve({"data.language": name}).data, slots=5)
     lengths = np.flatnonzero(language.pcfg.has_strings(60))[-6:]
     strings = language.pcfg.draw(lengths, np.random.default_rng(0)).spell(language.alphabet)
     for record in annotate(language, strings):
         steps = zip(record["tokens"], record["next"], record["next_probabilities"], strict=False)
-        shares = [own[symbols.index(token)] for token, symbols, own in steps]
+        shares = [row[symbols.index(token)] for token, symbols, row in steps]
         assert (
             record["accepted"]
-            and min(min(own, default=1) for own in record["next_probabilities"]) > 0
+            and min(min(row, default=1) for row in record["next_probabilities"]) > 0
         )
         logs = np.log([*shares, record["end_probability"][-1]])
         assert logs.sum() == pytest.approx(record["log_probability"])
-        assert ("stacks" in record) == (name in ("marked-reversal", "dyck"))
+        assert ("stacks" in record) == (name in ("cfl/marked-reversal", "cfl/dyck"))
 
 
 def test_a_probability_below_the_range_of_a_double():
-    language = language_of([("S", "aS", 1e-5), ("S", "bS", 0.5), ("S", "", 0.5 - 1e-5)])
+    language = language_of_rules([("S", "aS", 1e-5), ("S", "bS", 0.5), ("S", "", 0.5 - 1e-5)])
     (record,) = annotate(language, [["a"] * 100])
     assert record["log_probability"] == pytest.approx(100 * math.log(1e-5) + math.log(0.5 - 1e-5))
     assert record["next_probabilities"][-1] == pytest.approx([1e-5, 0.5])

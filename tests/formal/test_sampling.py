@@ -12,7 +12,7 @@ from pdabench.data.builder import SplitBuilder
 from pdabench.data.language import language_of
 from pdabench.data.sampling import Population
 from pdabench.data.splits import describe
-from pdabench.formal.builtin import paper as languages
+from pdabench.formal.builtin import paper
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.sampler import Sampler
 from pdabench.formal.strings import Strings
@@ -55,13 +55,13 @@ def test_sampled_frequencies_agree_with_enumeration(sampling, shape):
 
 
 def test_counts_past_the_range_of_a_float_are_exact():
-    language = languages.dyck(50, 2)
+    language = paper.dyck(50, 2)
     sampler = Sampler(language.engine.form, 400, 2)
     # Bracket shapes of depth at most 2 with n pairs number 2^(n-1).
     assert sum(row[400] for row in sampler.counts) == 2**199 * 50**200 > 10**320
     drawn = sampler.draw(np.full(5, 400), np.full(5, 2), np.random.default_rng(0))
     assert language.engine.accepts(drawn).all()
-    unbounded = Sampler(languages.dyck(3, 12).engine.form, 24, 12)
+    unbounded = Sampler(paper.dyck(3, 12).engine.form, 24, 12)
     assert sum(row[24] for row in unbounded.counts) == math.comb(24, 12) // 13 * 3**12
 
 
@@ -101,7 +101,7 @@ def test_each_kind_of_corruption_is_what_it_says():
         split.kinds,
         split.accepted.spell(alphabet),
         annotate(language, bad),
-        annotate(languages.dyck(3, 7), bad),
+        annotate(paper.dyck(3, 7), bad),
         strict=True,
     )
     for kind, source, record, with_room in rows:
@@ -145,14 +145,14 @@ def test_the_hash_that_assigns_splits_never_changes():
 
 
 def test_the_logarithms_that_are_drawn_by_are_those_of_the_exact_counts():
-    sampler = languages.dyck(3, 4).sampler(150)
+    sampler = paper.dyck(3, 4).sampler(150)
     exact = [[math.log(count) if count else -math.inf for count in row] for row in sampler.counts]
     np.testing.assert_allclose(sampler.log_counts, exact, rtol=0, atol=1e-11)
 
 
 def test_slow_sampling_gives_a_sign_of_life(monkeypatch, capsys):
-    languages.dyck(2, 2).sampler(10)
+    paper.dyck(2, 2).sampler(10)
     assert not capsys.readouterr().err
     monkeypatch.setattr("pdabench.util.waiting._FIRST_SECONDS", -1)
-    languages.dyck(2, 2).sampler(10)
+    paper.dyck(2, 2).sampler(10)
     assert "counting the strings of up to 10 symbols: " in capsys.readouterr().err

@@ -46,7 +46,7 @@ def arithmetic() -> PDALanguage:
     return canonical("arithmetic", automaton)
 
 
-def bracket_arithmetic(m: int) -> PDALanguage:
+def bracket_arithmetic(m: int, is_bounded: bool = True) -> PDALanguage:
     """Return the expressions E → d | - d | ( E ) | ( E op E ), such as `( ( 1 + - 2 ) * 3 )`.
 
     The stack has a symbol for each open bracket: `(`, or its left value and operator, as in `3*`.
@@ -69,6 +69,7 @@ def bracket_arithmetic(m: int) -> PDALanguage:
         final=frozenset(map(str, _DIGITS)),
         final_top=BOTTOM,
         depth=m,
+        is_bounded=is_bounded,
         alphabet=(*_ALPHABET, "(", ")"),
         stack_symbols=("(", *waiting),
     )

@@ -9,29 +9,34 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import product, repeat
 
 import numpy as np
 
-from pdabench.formal.builtin import paper as languages
-from pdabench.formal.builtin.paper import BOTTOM
+from pdabench.formal.builtin.paper import BOTTOM, dyck, marked_reversal_automaton
 from pdabench.formal.language import Distribution, Language, PDALanguage
 from pdabench.formal.pda import Automaton, Transition
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
 
+_DIGITS = tuple("01234")
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_STACK_ALPHABET = ("0", "1", "PUSH", "POP", "#")
+
 
 @dataclass(frozen=True)
-class Drawn(Distribution):
+class FunctionDistribution(Distribution):
+    """A distribution that is given by a function which draws one string of a length."""
+
     alphabet: Sequence[str]
     has_length: Callable[[int], bool]
-    draw_one: Callable[[int, np.random.Generator], Iterable[str]]
+    draw_string: Callable[[int, np.random.Generator], Iterable[str]]
 
     def has_strings(self, longest: int) -> Array:
         return np.array([self.has_length(length) for length in range(longest + 1)])
 
     def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
         code_of = {symbol: code for code, symbol in enumerate(self.alphabet)}.__getitem__
-        drawn = (self.draw_one(length, rng) for length in lengths.tolist())
+        drawn = (self.draw_string(length, rng) for length in lengths.tolist())
         return Strings.from_lists([list(map(code_of, symbols)) for symbols in drawn])
 
 
@@ -45,15 +50,29 @@ def bits(length: int, rng: np.random.Generator) -> str:
     return word("01", length, rng)
 
 
-_FIVE = tuple("01234")
-_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_STACK_ALPHABET = ("0", "1", "PUSH", "POP", "#")
+# Languages with a deterministic automaton
 
 
-def _finite(moves: Iterable[Sequence[str]], final: Iterable[str]) -> Automaton:
-    """Build an automaton from (state, symbol, next state). The first move's state starts."""
-    transitions = tuple(Transition(a, symbol, (), b, ()) for a, symbol, b in moves)
-    return Automaton(
+@dataclass(frozen=True, kw_only=True)
+class FlareAutomaton(PDALanguage):
+    """It has an automaton's labels, but FLaRe's kinds of negative example."""
+
+    negative_examples = Language.negative_examples
+
+
+def _labelled(name: str, automaton: Automaton, closers: tuple[str, ...] = ()) -> FlareAutomaton:
+    slot_size = len(automaton.alphabet) + 2
+    return FlareAutomaton(
+        name=f"flare/{name}", automaton=automaton, slot_size=slot_size, closers=closers
+    )
+
+
+def _regular(name: str, moves: Iterable[Sequence[str]], final: Iterable[str]) -> Language:
+    """Return the language of the moves (state, symbol, next state). The first state starts."""
+    transitions = tuple(
+        Transition(source, symbol, (), target, ()) for source, symbol, target in moves
+    )
+    automaton = Automaton(
         transitions=transitions,
         initial=transitions[0].source,
         final=frozenset(final),
@@ -61,72 +80,94 @@ def _finite(moves: Iterable[Sequence[str]], final: Iterable[str]) -> Automaton:
         alphabet=tuple(sorted({move.read or "" for move in transitions})),
         stack_symbols=(),
     )
+    return _labelled(name, automaton)
 
 
-def _even_pairs(m: int) -> Automaton:
+def even_pairs() -> Language:
     """Accept an even number of 01 and 10, which means that the first and last symbols are equal."""
     moves = [("start", bit, f"{bit}…{bit}") for bit in "01"]
     moves += [(f"{a}…{b}", bit, f"{a}…{bit}") for a in "01" for b in "01" for bit in "01"]
-    return _finite(moves, ["start", "0…0", "1…1"])
+    return _regular("even-pairs", moves, ["start", "0…0", "1…1"])
 
 
-def _repeat_01(m: int) -> Automaton:
-    return _finite([("even", "0", "odd"), ("odd", "1", "even")], ["even"])
+def repeat_01() -> Language:
+    """Accept (01)*."""
+    return _regular("repeat-01", [("even", "0", "odd"), ("odd", "1", "even")], ["even"])
 
 
-def _parity(m: int) -> Automaton:
+def parity() -> Language:
+    """Accept an odd number of 1s."""
     kept = [("even", "0", "even"), ("odd", "0", "odd")]
-    return _finite([*kept, ("even", "1", "odd"), ("odd", "1", "even")], ["odd"])
+    return _regular("parity", [*kept, ("even", "1", "odd"), ("odd", "1", "even")], ["odd"])
 
 
-def _first(m: int) -> Automaton:
-    return _finite([("start", "1", "rest"), ("rest", "0", "rest"), ("rest", "1", "rest")], ["rest"])
+def first() -> Language:
+    """Accept the strings that start with 1."""
+    return _regular(
+        "first", [("start", "1", "rest"), ("rest", "0", "rest"), ("rest", "1", "rest")], ["rest"]
+    )
 
 
-def _cycle_navigation(m: int) -> Automaton:
+def cycle_navigation() -> Language:
+    """Accept moves on a cycle of five places, followed by the place where they end."""
     steps = {"<": -1, "=": 0, ">": 1}
-    moves = [(at, move, _FIVE[(int(at) + by) % 5]) for at in _FIVE for move, by in steps.items()]
-    return _finite([*moves, *((at, at, "done") for at in _FIVE)], ["done"])
+    moves = [
+        (place, move, _DIGITS[(int(place) + step) % 5])
+        for place in _DIGITS
+        for move, step in steps.items()
+    ]
+    return _regular(
+        "cycle-navigation", [*moves, *((place, place, "done") for place in _DIGITS)], ["done"]
+    )
 
 
-def _modular_arithmetic(m: int) -> Automaton:
+def modular_arithmetic() -> Language:
     """Accept an expression and its value modulo 5, evaluated from left to right."""
-    moves = [("start", digit, digit) for digit in _FIVE]
-    for value in _FIVE:
+    moves = [("start", digit, digit) for digit in _DIGITS]
+    for value in _DIGITS:
         moves += [(value, "=", f"{value}="), (f"{value}=", value, "done")]
         for sign, operation in _OPERATIONS.items():
             moves.append((value, sign, value + sign))
-            moves += [(value + sign, d, _FIVE[operation(int(value), int(d)) % 5]) for d in _FIVE]
-    return _finite(moves, ["done"])
+            moves += [
+                (value + sign, d, _DIGITS[operation(int(value), int(d)) % 5]) for d in _DIGITS
+            ]
+    return _regular("modular-arithmetic-simple", moves, ["done"])
 
 
-def _dyck_2_3(m: int) -> Automaton:
+def dyck_2_3(m: int, is_bounded: bool) -> Language:
     """Accept Dyck-(2,3). The language has a bound of its own, so the states count the depth."""
     moves = []
-    for depth, kind in ((depth, kind) for depth in range(3) for kind in "01"):
-        moves.append(Transition(str(depth), f"({kind}", (), str(depth + 1), (f"({kind}",)))
-        moves.append(Transition(str(depth + 1), f"){kind}", (f"({kind}",), str(depth), ()))
-    return replace(
-        languages.dyck(2, m).automaton,
+    for depth, bracket in product(range(3), "01"):
+        moves.append(Transition(str(depth), f"({bracket}", (), str(depth + 1), (f"({bracket}",)))
+        moves.append(Transition(str(depth + 1), f"){bracket}", (f"({bracket}",), str(depth), ()))
+    automaton = replace(
+        dyck(2, m, is_bounded).automaton,
         transitions=tuple(moves),
         initial="0",
         final=frozenset("0"),
         labels=dict.fromkeys("0123", "q0"),
     )
+    return _labelled("dyck-2-3", automaton, closers=(")0", ")1"))
 
 
-def _majority(m: int) -> Automaton:
+def majority(m: int, is_bounded: bool) -> Language:
     """Accept more 1s than 0s. The stack holds the surplus of the commoner bit."""
     moves = [Transition("q0", a, (top,), "q0", (a, top)) for a in "01" for top in (a, BOTTOM)]
     moves += [Transition("q0", bit, (other,), "q0", ()) for bit, other in ("01", "10")]
-    return Automaton(
+    automaton = Automaton(
         transitions=tuple(moves),
         initial="q0",
         final=frozenset(["q0"]),
         final_top="1",
         depth=m,
+        is_bounded=is_bounded,
         alphabet=("0", "1"),
         stack_symbols=("0", "1"),
+    )
+    distribution = FunctionDistribution(automaton.alphabet, lambda n: n >= 1, _draw_majority)
+    # Under a bound, strings are drawn uniformly.
+    return replace(
+        _labelled("majority", automaton), distribution=None if is_bounded else distribution
     )
 
 
@@ -135,7 +176,7 @@ def _draw_majority(length: int, rng: np.random.Generator) -> Iterable[str]:
     return np.where(rng.permutation(length) < ones, "1", "0").tolist()
 
 
-def _stack_manipulation(m: int) -> Automaton:
+def stack_manipulation(m: int, is_bounded: bool) -> Language:
     """Accept a stack from its bottom, operations on it, #, and the result from its top."""
     moves = []
     for state in ("fill", "operate"):
@@ -145,14 +186,24 @@ def _stack_manipulation(m: int) -> Automaton:
         moves.append(Transition("fill", bit, (), "fill", (bit,)))
         moves.append(Transition("push", bit, (), "operate", (bit,)))
         moves.append(Transition("read", bit, (bit,), "read", ()))
-    return Automaton(
+    automaton = Automaton(
         transitions=tuple(moves),
         initial="fill",
         final=frozenset(["read"]),
         final_top=BOTTOM,
         depth=m,
+        is_bounded=is_bounded,
         alphabet=_STACK_ALPHABET,
         stack_symbols=("0", "1"),
+    )
+    distribution = FunctionDistribution(
+        _STACK_ALPHABET, lambda n: n not in (0, 2), _draw_stack_manipulation
+    )
+    return _StackManipulation(
+        name="flare/stack-manipulation",
+        automaton=automaton,
+        slot_size=len(_STACK_ALPHABET) + 2,
+        distribution=None if is_bounded else distribution,
     )
 
 
@@ -170,11 +221,6 @@ def _draw_stack_manipulation(length: int, rng: np.random.Generator) -> Iterable[
             stack.append(pushed.pop())
             symbols += ["PUSH", stack[-1]]
     return [*symbols, "#", *reversed(stack)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class FlareAutomaton(PDALanguage):
-    negative_examples = Language.negative_examples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,37 +248,12 @@ class _StackManipulation(FlareAutomaton):
         return replace(trace, masks=allowed @ 2**classes, mask_table=table)
 
 
-AUTOMATA: dict[str, Callable[[int], Automaton]] = {
-    "even-pairs": _even_pairs,
-    "repeat-01": _repeat_01,
-    "parity": _parity,
-    "cycle-navigation": _cycle_navigation,
-    "modular-arithmetic-simple": _modular_arithmetic,
-    "dyck-2-3": _dyck_2_3,
-    "first": _first,
-    "majority": _majority,
-    "stack-manipulation": _stack_manipulation,
-    "marked-reversal": lambda m: languages.marked_reversal(m).automaton,
-}
-_DISTRIBUTIONS = {
-    "majority": Drawn(("0", "1"), lambda n: n >= 1, _draw_majority),
-    "stack-manipulation": Drawn(
-        _STACK_ALPHABET, lambda n: n not in (0, 2), _draw_stack_manipulation
-    ),
-}
+def marked_reversal(m: int, is_bounded: bool) -> Language:
+    """Accept w # wʳ."""
+    return _labelled("marked-reversal", marked_reversal_automaton(m, is_bounded))
 
 
-def flare_automaton(name: str, slots: int, is_bounded: bool) -> PDALanguage:
-    automaton = AUTOMATA[name](slots)
-    language = (_StackManipulation if name == "stack-manipulation" else FlareAutomaton)(
-        name=f"flare/{name}",
-        automaton=automaton,
-        slot_size=len(automaton.alphabet) + 2,
-        closers=(")0", ")1") if name == "dyck-2-3" else (),
-        distribution=None if is_bounded else _DISTRIBUTIONS.get(name),
-    )
-    return language if is_bounded else languages.unbounded(language)
-
+# Languages with no deterministic automaton. Each of their symbols is one character.
 
 END = "$"
 
@@ -243,6 +264,8 @@ once the string has a character that may not."""
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionLanguage(Language):
+    """A language that is given by the characters which may follow each prefix."""
+
     characters: str
     followers: Followers
 
@@ -263,16 +286,16 @@ class FunctionLanguage(Language):
         return Trace.without_labels(strings, np.array(masks, np.uint8), table)
 
 
-def _language(
+def _unlabelled(
+    name: str,
     characters: str,
     followers: Followers,
     has_length: Callable[[int], bool],
     draw: Callable[[int, np.random.Generator], str],
-    name: str,
-) -> FunctionLanguage:
+) -> Language:
     return FunctionLanguage(
         name=f"flare/{name}",
-        distribution=Drawn(characters, has_length, draw),
+        distribution=FunctionDistribution(characters, has_length, draw),
         no_labels_because="no deterministic pushdown automaton accepts it",
         characters=characters,
         followers=followers,
@@ -282,7 +305,19 @@ def _language(
 # A word, #, and a rearrangement of the word
 
 
-def _rearranged(symbols: str, rearrange: Callable[[str], str], name: str) -> FunctionLanguage:
+def marked_copy() -> Language:
+    return _rearranged("marked-copy", "01", lambda question: question)
+
+
+def odds_first() -> Language:
+    return _rearranged("odds-first", "01", lambda question: question[::2] + question[1::2])
+
+
+def bucket_sort() -> Language:
+    return _rearranged("bucket-sort", "12345", lambda question: "".join(sorted(question)))
+
+
+def _rearranged(name: str, symbols: str, rearrange: Callable[[str], str]) -> Language:
     def followers(text: str) -> Iterator[str]:
         question = text.partition("#")[0]
         yield from repeat(symbols + "#", len(question) + 1)
@@ -292,15 +327,34 @@ def _rearranged(symbols: str, rearrange: Callable[[str], str], name: str) -> Fun
         question = word(symbols, length // 2, rng)
         return f"{question}#{rearrange(question)}"
 
-    return _language(symbols + "#", followers, lambda length: length % 2 == 1, draw, name)
+    return _unlabelled(name, symbols + "#", followers, lambda n: n % 2 == 1, draw)
 
 
 # Two halves with no marker
 
 
+def unmarked_reversal() -> Language:
+    """Accept w wʳ."""
+    return _unlabelled(
+        "unmarked-reversal", "01", _reversal_followers, lambda n: n % 2 == 0, _draw_reversal
+    )
+
+
+def missing_duplicate_string() -> Language:
+    """Accept w w, with _ in place of exactly one 1."""
+    return _unlabelled(
+        "missing-duplicate-string",
+        "01_",
+        _duplicate_followers,
+        lambda n: n > 0 and n % 2 == 0,
+        _draw_duplicate,
+    )
+
+
 def _reversal_followers(text: str) -> Iterator[str]:
     for end in range(len(text) + 1):
-        yield "01" + END * (end % 2 == 0 and text[:end] == text[:end][::-1])
+        can_end = end % 2 == 0 and text[:end] == text[:end][::-1]
+        yield "01" + END if can_end else "01"
 
 
 def _draw_reversal(length: int, rng: np.random.Generator) -> str:
@@ -313,7 +367,8 @@ def _duplicate_followers(text: str) -> Iterator[str]:
     gap, filled = len(text.partition("_")[0]), text.replace("_", "1")
     yield from repeat("01_", gap + 1)
     for end in range(gap + 1, len(text) + 1):
-        yield "01" + END * (filled[: end // 2] == filled[end // 2 : end])
+        can_end = filled[: end // 2] == filled[end // 2 : end]
+        yield "01" + END if can_end else "01"
 
 
 def _draw_duplicate(length: int, rng: np.random.Generator) -> str:
@@ -327,6 +382,7 @@ def _draw_duplicate(length: int, rng: np.random.Generator) -> str:
 
 
 def _binary(number: int, width: int) -> str:
+    """Write a number with its lowest bit first, in at least `width` bits."""
     return f"{number:0{width}b}"[::-1]
 
 
@@ -356,10 +412,16 @@ def _up_to(most: int, rng: np.random.Generator) -> int:
 
 
 def _draw_operation(sign: str, length: int, rng: np.random.Generator) -> str:
+    """Draw a true sum or product of this length, whose result fits in the width drawn for it."""
     *widths, result_width = _widths(length - 2, (1, 1, 1) if sign == "+" else (1, 1, 2), rng)
     (narrow, wide), most = sorted(widths), 2**result_width - 1
     x = _up_to(min(2**narrow - 1, most) if sign == "+" else 2**narrow - 1, rng)
-    room = most - x if sign == "+" else most // x if x else 2**wide
+    if sign == "+":
+        room = most - x
+    elif x:
+        room = most // x
+    else:
+        room = 2**wide
     y = _up_to(min(2**wide - 1, room), rng)
     operands = [_binary(x, narrow), _binary(y, wide)][:: rng.choice([1, -1])]
     return f"{sign.join(operands)}={_binary(x + y if sign == '+' else x * y, result_width)}"
@@ -371,30 +433,22 @@ def _draw_root(length: int, rng: np.random.Generator) -> str:
     return f"{_binary(number, width)}={_binary(math.isqrt(number), root_width)}"
 
 
-def _operation(sign: str, compute: Callable[[int, int], int], name: str) -> FunctionLanguage:
+def _operation(name: str, sign: str, compute: Callable[[int, int], int]) -> Language:
+    """Return the true equations `x sign y = z`."""
     followers = partial(_arithmetic_followers, f"{sign}=", compute)
-    return _language(
-        f"01{sign}=", followers, lambda n: n >= 5, partial(_draw_operation, sign), name
-    )
+    draw = partial(_draw_operation, sign)
+    return _unlabelled(name, f"01{sign}=", followers, lambda n: n >= 5, draw)
 
 
-FUNCTIONS: dict[str, Callable[[str], FunctionLanguage]] = {
-    "unmarked-reversal": partial(
-        _language, "01", _reversal_followers, lambda n: n % 2 == 0, _draw_reversal
-    ),
-    "marked-copy": partial(_rearranged, "01", lambda question: question),
-    "missing-duplicate-string": partial(
-        _language, "01_", _duplicate_followers, lambda n: n > 0 and n % 2 == 0, _draw_duplicate
-    ),
-    "odds-first": partial(_rearranged, "01", lambda question: question[::2] + question[1::2]),
-    "binary-addition": partial(_operation, "+", operator.add),
-    "binary-multiplication": partial(_operation, "×", operator.mul),
-    "compute-sqrt": partial(
-        _language,
-        "01=",
-        partial(_arithmetic_followers, "=", math.isqrt),
-        lambda n: n >= 3,
-        _draw_root,
-    ),
-    "bucket-sort": partial(_rearranged, "12345", lambda question: "".join(sorted(question))),
-}
+def binary_addition() -> Language:
+    return _operation("binary-addition", "+", operator.add)
+
+
+def binary_multiplication() -> Language:
+    return _operation("binary-multiplication", "×", operator.mul)
+
+
+def compute_sqrt() -> Language:
+    """Accept a number, =, and its square root rounded down."""
+    followers = partial(_arithmetic_followers, "=", math.isqrt)
+    return _unlabelled("compute-sqrt", "01=", followers, lambda n: n >= 3, _draw_root)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import combinations, permutations
 
 from pdabench.errors import InputError
+from pdabench.formal.builtin.paper import canonical
 from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import Automaton, Transition, unique
 from pdabench.util.wording import first_few
@@ -49,21 +50,21 @@ def checked_generators(name: str, given: int | list[str] | None) -> int | list[s
     return named
 
 
-def group(name: str, generators: int | Sequence[str] | None = None) -> PDALanguage:
+def word_problem(group: str, generators: int | Sequence[str] | None = None) -> PDALanguage:
     """Return a group's word problem, over all its elements or over some `generators`.
 
     A permutation lists the images of 0, 1, …, and acts in turn. The states are the elements that
     the symbols generate.
     """
-    elements = _elements(name)
+    elements = _elements(group)
     if isinstance(generators, int):
-        generators = unique([*_usual_generators(name), *elements[1:], elements[0]])[:generators]
+        generators = unique([*_usual_generators(group), *elements[1:], elements[0]])[:generators]
     alphabet, reached = tuple(generators or elements), [elements[0]]
     for element in reached:
-        reached += sorted({_product(name, element, symbol) for symbol in alphabet} - {*reached})
+        reached += sorted({_product(group, element, symbol) for symbol in alphabet} - {*reached})
     automaton = Automaton(
         transitions=tuple(
-            Transition(state, symbol, (), _product(name, state, symbol), ())
+            Transition(state, symbol, (), _product(group, state, symbol), ())
             for state in elements
             if state in reached
             for symbol in alphabet
@@ -74,7 +75,7 @@ def group(name: str, generators: int | Sequence[str] | None = None) -> PDALangua
         alphabet=alphabet,
         stack_symbols=(),
     )
-    return PDALanguage(name=name, automaton=automaton, slot_size=len(alphabet) + 2)
+    return canonical(group, automaton)
 
 
 def _elements(name: str) -> list[str]:

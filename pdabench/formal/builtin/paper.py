@@ -1,6 +1,8 @@
-"""The paper's four canonical languages and marked reversal, each a table of transitions."""
+"""The paper's four canonical languages, and the marked reversal that later benchmarks share.
 
-from dataclasses import replace
+In each, `m` bounds the depth of the stack. If `is_bounded` is False the stack may be of any depth,
+and its top `m` slots are labelled.
+"""
 
 from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import Automaton, Transition
@@ -8,9 +10,10 @@ from pdabench.formal.pda import Automaton, Transition
 BOTTOM = "⊥"
 
 
-def dyck(k: int, m: int) -> PDALanguage:
-    opens = tuple(f"({kind}" for kind in range(k))
-    closes = tuple(f"){kind}" for kind in range(k))
+def dyck(k: int, m: int, is_bounded: bool = True) -> PDALanguage:
+    """Return the balanced strings over `k` types of bracket."""
+    opens = tuple(f"({bracket}" for bracket in range(k))
+    closes = tuple(f"){bracket}" for bracket in range(k))
     transitions = [Transition("q0", left, (), "q0", (left,)) for left in opens]
     for left, right in zip(opens, closes, strict=True):
         transitions.append(Transition("q0", right, (left,), "q0", ()))
@@ -20,13 +23,15 @@ def dyck(k: int, m: int) -> PDALanguage:
         final=frozenset(["q0"]),
         final_top=BOTTOM,
         depth=m,
+        is_bounded=is_bounded,
         alphabet=opens + closes,
         stack_symbols=opens,
     )
     return canonical("dyck", automaton, closes)
 
 
-def anbn(m: int) -> PDALanguage:
+def anbn(m: int, is_bounded: bool = True) -> PDALanguage:
+    """Return the sequences of blocks aⁿbⁿ."""
     automaton = Automaton(
         transitions=(
             Transition("push", "a", (), "push", ("a",)),
@@ -38,6 +43,7 @@ def anbn(m: int) -> PDALanguage:
         final=frozenset(["push", "pop"]),
         final_top=BOTTOM,
         depth=m,
+        is_bounded=is_bounded,
         alphabet=("a", "b"),
         stack_symbols=("a",),
     )
@@ -45,6 +51,7 @@ def anbn(m: int) -> PDALanguage:
 
 
 def parity() -> PDALanguage:
+    """Return the strings of bits that have an even number of zeros."""
     automaton = Automaton(
         transitions=(
             Transition("even", "0", (), "odd", ()),
@@ -61,7 +68,7 @@ def parity() -> PDALanguage:
     return canonical("parity", automaton)
 
 
-def wcwr(k: int, m: int, n: int | None) -> PDALanguage:
+def wcwr(k: int, m: int, n: int | None, is_bounded: bool = True) -> PDALanguage:
     """Return the language of up to `n` blocks w c wʳ, whose states count the blocks."""
     symbols = tuple(str(symbol) for symbol in range(k))
     blocks = range(n or 1)
@@ -81,6 +88,7 @@ def wcwr(k: int, m: int, n: int | None) -> PDALanguage:
         final=frozenset(f"pop{block}" for block in blocks),
         final_top=BOTTOM,
         depth=m,
+        is_bounded=is_bounded,
         alphabet=(*symbols, "c"),
         stack_symbols=symbols,
         labels={f"{label}{block}": label for label in ("push", "pop") for block in blocks},
@@ -88,30 +96,26 @@ def wcwr(k: int, m: int, n: int | None) -> PDALanguage:
     return canonical("wcwr", automaton)
 
 
-def marked_reversal(m: int) -> PDALanguage:
+def marked_reversal_automaton(m: int, is_bounded: bool) -> Automaton:
+    """Return the automaton of w # wʳ, where w is a string of bits."""
     transitions = [Transition("push", "#", (), "pop", ())]
     for bit in "01":
         transitions.append(Transition("push", bit, (), "push", (bit,)))
         transitions.append(Transition("pop", bit, (bit,), "pop", ()))
-    automaton = Automaton(
+    return Automaton(
         transitions=tuple(transitions),
         initial="push",
         final=frozenset(["pop"]),
         final_top=BOTTOM,
         depth=m,
+        is_bounded=is_bounded,
         alphabet=("0", "1", "#"),
         stack_symbols=("0", "1"),
     )
-    return canonical("marked-reversal", automaton)
-
-
-def unbounded(language: PDALanguage) -> PDALanguage:
-    """Return the same machine with a stack of any depth. Its bound becomes the number of slots."""
-    automaton = replace(language.automaton, is_bounded=not language.automaton.stack_symbols)
-    return replace(language, automaton=automaton)
 
 
 def canonical(name: str, automaton: Automaton, closers: tuple[str, ...] = ()) -> PDALanguage:
+    """Return an automaton's language, with slots of the size that the paper gives them."""
     # The paper's footnote 4 sizes a slot for the alphabet, the bottom marker and "empty".
     slot_size = len(automaton.alphabet) + 2
     return PDALanguage(name=name, automaton=automaton, slot_size=slot_size, closers=closers)

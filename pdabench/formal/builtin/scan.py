@@ -42,7 +42,12 @@ _TABLE: Table = (
 )
 
 
-def scan() -> PDALanguage:
+def scan(scan_annotation: str = "standard") -> PDALanguage:
+    """Return SCAN's commands, labelled by the standard machine or by the published one."""
+    return scan_published() if scan_annotation == "published" else _scan_standard()
+
+
+def _scan_standard() -> PDALanguage:
     automaton = Automaton(
         transitions=transitions_of(_TABLE),
         initial="q0",
@@ -143,7 +148,7 @@ _RULES: dict[str, Table] = {
 
 
 def scan_published() -> PDALanguage:
-    standard = scan()
+    standard = _scan_standard()
     transitions = tuple(
         replace(move, source=source, target=target)
         for target, table in _RULES.items()

@@ -89,18 +89,19 @@ def is_deterministic(path: Path, machine: Machine, bottom: str | None, accept: A
 
 
 def read_language(
-    path: Path,
-    depth: int | None,
+    file: Path | str,
+    m: int | None,
     bottom: str | None,
     accept: Acceptance | None,
     is_bounded: bool = True,
 ) -> Language:
-    """Return a file's language. `depth` bounds its stack, or else counts the labelled slots."""
+    """Return a file's language. `m` bounds its stack, or else counts the labelled slots."""
+    path = Path(file)
     source = read_source(path)
     with _naming(path):
         if (machine := source.machine) is None:
             return _grammar_language(path, source)
-        language = machine.language(path.stem, machine.automaton(depth, bottom, accept, is_bounded))
+        language = machine.language(path.stem, machine.automaton(m, bottom, accept, is_bounded))
     for message in machine.idle_stack_symbols(bottom or machine.bottom):
         warn(f"{path.name}: {message}")
     return language
