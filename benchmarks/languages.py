@@ -5,7 +5,7 @@ import shutil
 
 from measure import PDABENCH, run, scratch
 
-from pdabench.config.languages import CFL, FLARE
+from pdabench.config.languages import LANGUAGES
 
 TARGETS = {"cfl": "300 s and 2 GB", "flare": "60 s"}
 
@@ -19,7 +19,7 @@ def commands(language: str) -> list[list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    every = [*(f"cfl/{name}" for name in CFL), *(f"flare/{name}" for name in FLARE)]
+    every = [name for family in TARGETS for name in LANGUAGES if name.startswith(f"{family}/")]
     parser.add_argument("--languages", nargs="+", default=every)
     print("| language | seconds | peak GB | target |\n|---|---|---|---|")
     with scratch() as folder:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pdabench.config.sections import UNBOUNDED
+from pdabench.config.languages import UNBOUNDED
 from pdabench.config.shipped import find_file
 from pdabench.data.records import json_lines
 from pdabench.data.tokenizer import Tokenizer

@@ -7,8 +7,8 @@ from typing import Any
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
 from pdabench.config.fields import as_list
 from pdabench.config.keys import Settings
+from pdabench.config.languages import UNBOUNDED
 from pdabench.config.schema import Config
-from pdabench.config.sections import UNBOUNDED
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of

@@ -12,9 +12,9 @@ import numpy as np
 
 from pdabench.cli import tables
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
+from pdabench.config.languages import UNBOUNDED
 from pdabench.config.oracle import SHAPING_KEYS, default_max_length
 from pdabench.config.schema import Config
-from pdabench.config.sections import UNBOUNDED
 from pdabench.data.drawn import population_of
 from pdabench.data.language import language_of
 from pdabench.data.sampling import Population

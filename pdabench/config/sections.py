@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from pdabench.config.backbones import BACKBONES
 from pdabench.config.fields import Integer, Number, Section, as_list, key
-from pdabench.config.languages import LANGUAGES, OTHER_NAMES
+from pdabench.config.languages import LANGUAGES, OTHER_SPELLINGS, UNBOUNDED
 
 
 def _precision(value: Any) -> Any:
@@ -49,7 +49,6 @@ Variant = Literal["standard", "published"]
 
 _OTHER_BACKBONES = ("hf:MODEL_TYPE", "package.module:Class", "file.py:Class", "mixer:A+B")
 MAX_LENGTH = 2_000
-UNBOUNDED = "unbounded"
 Bound = Annotated[Integer, Field(ge=1, le=1_000)]
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ else:
 
 
 def _language(value: Any) -> Any:
-    return OTHER_NAMES.get(value, value) if isinstance(value, str) else value
+    return OTHER_SPELLINGS.get(value, value) if isinstance(value, str) else value
 
 
 def _bound(value: Any) -> Any:

@@ -10,9 +10,9 @@ from pdabench.analysis.comparisons import Comparison
 from pdabench.analysis.settings import Setting, distinguishing, side_name
 from pdabench.analysis.statistics import BAR_RULE, Estimate
 from pdabench.config.identity import data_label
+from pdabench.config.languages import UNBOUNDED
 from pdabench.config.meaning import Meaning, headline_metric
 from pdabench.config.oracle import default_max_length
-from pdabench.config.sections import UNBOUNDED
 from pdabench.pages.chart import BASELINE, SHARES, SIDES, Chart, Dot, Dots, Heatmap, Lines, Series
 from pdabench.pages.report.all_scores import SettingScores, marked
 from pdabench.pages.sentences import marked_name
