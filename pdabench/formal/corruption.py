@@ -33,6 +33,7 @@ _ROUNDS = 40
 _CANDIDATES_A_ROUND = 2_000
 
 Filter = Callable[[Strings], Array]
+"""Returns whether each string may be used, as (strings,)."""
 
 
 def corrupt(
@@ -49,7 +50,7 @@ def corrupt(
     """
     edits = _Edits(engine, sampler, strings, rng)
     kinds = np.full(len(strings), -1, np.int8)
-    found: list[tuple[Array, Strings]] = []
+    batches: list[tuple[Array, Strings]] = []
 
     def attempt(kind: int, rows: Array) -> None:
         edit: Callable[[Array], Strings] = getattr(edits, KINDS[kind])
@@ -59,30 +60,31 @@ def corrupt(
                 return
             tried = rows.repeat(min(64, max(1, _CANDIDATES_A_ROUND // len(rows))))
             candidates = edit(tried)
-            good = np.flatnonzero(usable(candidates))
-            good = good[~engine.accepts(candidates[good])]
-            if not len(good):
+            passing = np.flatnonzero(usable(candidates))
+            passing = passing[~engine.accepts(candidates[passing])]
+            if not len(passing):
                 return
-            done, first = np.unique(tried[good], return_index=True)
-            kinds[done] = kind
-            found.append((done, candidates[good[first]]))
+            served, first = np.unique(tried[passing], return_index=True)
+            kinds[served] = kind
+            batches.append((served, candidates[passing[first]]))
             rows = rows[kinds[rows] < 0]
 
     shares = np.array([_SHARES[kind] for kind in KINDS[: len(_SHARES)]])
     for preferred in np.argsort(rng.exponential(size=(len(strings), len(shares))) / shares).T:
         for kind in range(len(shares)):
             attempt(kind, np.flatnonzero((preferred == kind) & (kinds < 0)))
-    for edits.extra in (1, 2, 4, 8, 16):
+    for count in (1, 2, 4, 8, 16):
+        edits.extra = count
         attempt(KINDS.index("extra_symbols"), np.flatnonzero(kinds < 0))
 
-    negatives = Strings.blank(len(strings), max((part.width for _, part in found), default=0))
-    for rows, part in found:
+    negatives = Strings.blank(len(strings), max((part.width for _, part in batches), default=0))
+    for rows, part in batches:
         negatives.tokens[rows, : part.width] = part.tokens
     return negatives, kinds
 
 
 class _Edits:
-    """One method for each kind. Each proposes a candidate for each of the given rows."""
+    """Has a method for each kind of negative example, which proposes a candidate for each row."""
 
     def __init__(
         self, engine: Engine, sampler: Sampler | None, strings: Strings, rng: np.random.Generator
@@ -94,6 +96,7 @@ class _Edits:
         self.extra = 1
 
     def applies(self, kind: str) -> Array:
+        """Return whether each string can have a negative example of this kind."""
         lengths = self._strings.lengths
         if kind == "too_deep":
             if self._sampler is None:
@@ -105,10 +108,10 @@ class _Edits:
         return lengths >= {"wrong_symbol": 1, "swap": 2, "extra_symbols": 0}[kind]
 
     def wrong_symbol(self, rows: Array) -> Strings:
-        tokens, each = self._strings.tokens[rows], np.arange(len(rows))
-        at = self._rng.integers(self._strings.lengths[rows])
+        tokens, indices = self._strings.tokens[rows], np.arange(len(rows))
+        positions = self._rng.integers(self._strings.lengths[rows])
         shift = self._rng.integers(1, max(2, self._symbols), size=len(rows))
-        tokens[each, at] = (tokens[each, at] + shift) % self._symbols
+        tokens[indices, positions] = (tokens[indices, positions] + shift) % self._symbols
         return Strings(tokens)
 
     def swap(self, rows: Array) -> Strings:
@@ -118,11 +121,12 @@ class _Edits:
     def empty_pop(self, rows: Array) -> Strings:
         """Swap a symbol that is read on the empty stack with a later one that only ever pops."""
         empty, pops = self._empty[rows], self._pops[rows]
-        first = self._any_of(empty)
-        second = self._any_of(pops & (np.arange(pops.shape[1]) > first[:, None]))
+        first = self._random_true_column(empty)
+        second = self._random_true_column(pops & (np.arange(pops.shape[1]) > first[:, None]))
         return self._swapped(rows, first, second)
 
     def too_deep(self, rows: Array) -> Strings:
+        """Draw strings of the same lengths that only the bound on the stack rejects."""
         assert self._sampler is not None
         lengths = self._strings.lengths[rows]
         # Uniform over the feasible depths, so that half of the strings miss the bound by one.
@@ -131,22 +135,28 @@ class _Edits:
         return self._sampler.draw(lengths, self._too_deep.start + depths, self._rng)
 
     def extra_symbols(self, rows: Array) -> Strings:
+        """Insert `extra` random symbols at random positions."""
         tokens = self._strings[rows].widened(self._strings.width + self.extra).tokens
         columns, lengths = np.arange(tokens.shape[1]), self._strings.lengths[rows]
         for added in range(self.extra):
-            at = self._rng.integers(lengths + added + 1)
-            tokens = np.where(columns > at[:, None], np.roll(tokens, 1, axis=1), tokens)
-            tokens[np.arange(len(rows)), at] = self._rng.integers(self._symbols, size=len(rows))
+            positions = self._rng.integers(lengths + added + 1)
+            tokens = np.where(columns > positions[:, None], np.roll(tokens, 1, axis=1), tokens)
+            tokens[np.arange(len(rows)), positions] = self._rng.integers(
+                self._symbols, size=len(rows)
+            )
         return Strings(tokens)
 
     def _swapped(self, rows: Array, first: Array, second: Array) -> Strings:
-        tokens, each = self._strings.tokens[rows], np.arange(len(rows))
-        tokens[each, first], tokens[each, second] = tokens[each, second], tokens[each, first]
+        tokens, indices = self._strings.tokens[rows], np.arange(len(rows))
+        tokens[indices, first], tokens[indices, second] = (
+            tokens[indices, second],
+            tokens[indices, first],
+        )
         return Strings(tokens)
 
-    def _any_of(self, flags: Array) -> Array:
-        wanted = self._rng.integers(flags.sum(axis=1))
-        columns: Array = (flags.cumsum(axis=1, dtype=np.int16) > wanted[:, None]).argmax(axis=1)
+    def _random_true_column(self, flags: Array) -> Array:
+        ranks = self._rng.integers(flags.sum(axis=1))
+        columns: Array = (flags.cumsum(axis=1, dtype=np.int16) > ranks[:, None]).argmax(axis=1)
         return columns
 
 
@@ -197,11 +207,13 @@ def random_or_edited(
         tokens[is_edited] = _edited(originals, symbols, lengths, rng)
         tokens[~is_edited] = _random((~is_edited).sum(), negatives.width, symbols, lengths, rng)
         candidates = Strings(tokens)
-        good = np.flatnonzero(usable(candidates))
-        good = good[~accepts(candidates[good])]
-        negatives.tokens[rows[good]] = tokens[good]
-        kinds[rows[good]] = np.where(is_edited[good], KINDS.index("edited"), KINDS.index("random"))
-        if not len(good) and len(rows) == len(strings) >= _FLARE_ROUNDS:
+        passing = np.flatnonzero(usable(candidates))
+        passing = passing[~accepts(candidates[passing])]
+        negatives.tokens[rows[passing]] = tokens[passing]
+        kinds[rows[passing]] = np.where(
+            is_edited[passing], KINDS.index("edited"), KINDS.index("random")
+        )
+        if not len(passing) and len(rows) == len(strings) >= _FLARE_ROUNDS:
             break  # The language rejects next to nothing.
     return negatives, kinds
 
@@ -209,6 +221,7 @@ def random_or_edited(
 def _random(
     count: int, width: int, symbols: int, lengths: range, rng: np.random.Generator
 ) -> Array:
+    """Return the tokens of `count` uniformly random strings, as (count, width)."""
     sizes = rng.integers(lengths.start, lengths.stop, (count, 1))
     return np.where(np.arange(width) < sizes, rng.integers(symbols, size=(count, width)), NO_SYMBOL)
 
@@ -223,18 +236,21 @@ def _edited(strings: Strings, symbols: int, lengths: range, rng: np.random.Gener
 
 
 def _edited_once(strings: Strings, symbols: int, lengths: range, rng: np.random.Generator) -> Array:
-    sizes, each, columns = strings.lengths, np.arange(len(strings)), np.arange(strings.width)
+    """Insert, replace or delete a symbol in each string, and keep its length within `lengths`."""
+    sizes, indices, columns = strings.lengths, np.arange(len(strings)), np.arange(strings.width)
     possible = np.stack([sizes < lengths[-1], (sizes > 0) & (symbols > 1), sizes > lengths[0]], 1)
     edit = (possible * rng.random(possible.shape)).argmax(axis=1)
     inserts, replaces, deletes = (
         (edit == kind) & possible[:, kind] for kind in (_INSERT, _REPLACE, _DELETE)
     )
-    at = rng.integers(np.maximum(1, sizes + inserts))
-    shifts = (columns >= at[:, None]) * (deletes.astype(int) - inserts)[:, None]
+    positions = rng.integers(np.maximum(1, sizes + inserts))
+    shifts = (columns >= positions[:, None]) * (deletes.astype(int) - inserts)[:, None]
     padded = np.pad(strings.tokens, ((0, 0), (0, 1)), constant_values=NO_SYMBOL)
     tokens = np.take_along_axis(padded, columns + shifts, axis=1)
-    other = (padded[each, at] + rng.integers(1, max(2, symbols), len(each))) % symbols
+    replacements = (
+        padded[indices, positions] + rng.integers(1, max(2, symbols), len(indices))
+    ) % symbols
     written = inserts | replaces
-    new = np.where(inserts, rng.integers(symbols, size=len(each)), other)
-    tokens[each[written], at[written]] = new[written]
+    new_symbols = np.where(inserts, rng.integers(symbols, size=len(indices)), replacements)
+    tokens[indices[written], positions[written]] = new_symbols[written]
     return tokens

@@ -29,6 +29,8 @@ Option = tuple[int, int]
 
 
 class _Span(NamedTuple):
+    """The strings that lead from `state`, with `top` on top, to that cell's pop in `exit`."""
+
     state: int
     top: int
     exit: int
@@ -37,7 +39,7 @@ class _Span(NamedTuple):
 
 
 class Derivations:
-    """A node is either a choice among `options` or one of the `pairs`, two nodes in a row."""
+    """The grammar. A node is a choice among its `options`, or in `pairs` two nodes in a row."""
 
     def __init__(self, form: NormalForm, deepest: int | None, most_nodes: int = MAX_NODES) -> None:
         """Make a root for each depth up to `deepest`, or without it one root for any depth."""
@@ -58,7 +60,8 @@ class Derivations:
     def count(self, max_length: int) -> list[list[int]]:
         """Return, for each node, its exact number of strings of each length."""
         counts: list[list[int]] = [[0] * (max_length + 1) for _ in self.options]
-        counts[EMPTY][0], order = 1, [node for level in self._levels() for node in level]
+        counts[EMPTY][0] = 1
+        order = [node for level in self._levels() for node in level]
         for length in range(max_length + 1):
             for node in order:
                 if node in self.pairs:
@@ -74,7 +77,10 @@ class Derivations:
         return counts
 
     def log_count(self, max_length: int) -> Array:
-        """Return the logarithms of `count`, to about 12 digits and in a small part of its time."""
+        """Return the logarithms of `count`, as (nodes, lengths).
+
+        They are exact to about 12 digits, and take a small part of its time.
+        """
         steps = (len(self.pairs) * max_length // 2 + sum(map(len, self.options))) * max_length
         if steps > MAX_COUNTING_STEPS:
             raise TooLargeError(
@@ -83,7 +89,8 @@ class Derivations:
             )
         # The last column stands for the length -1, of which there are no strings.
         logs = np.full((len(self.options), max_length + 2), -np.inf)
-        logs[EMPTY, 0], symbols, rests = 0, *self.option_tables
+        logs[EMPTY, 0] = 0
+        symbols, rests = self.option_tables
         levels = []
         for level in self._levels():
             pairs = _Pairs({node: self.pairs[node] for node in level if node in self.pairs}, logs)
@@ -91,10 +98,10 @@ class Derivations:
             levels.append((pairs, choices, rests[choices], symbols[choices] != NO_SYMBOL))
         waiting = Waiting(f"counting the strings of up to {max_length:,} symbols")
         for length in range(max_length + 1):
-            for pairs, choices, own_rests, reads in levels:
+            for pairs, choices, choice_rests, reads in levels:
                 pairs.count(length)
                 if len(choices):
-                    logs[choices, length] = _log_sums(logs[own_rests, length - reads])
+                    logs[choices, length] = _log_sums(logs[choice_rests, length - reads])
             waiting.at((length / (max_length + 1)) ** 2)
         return logs[:, :-1]
 
@@ -109,6 +116,7 @@ class Derivations:
         return symbols, rests
 
     def _node(self, key: object) -> int:
+        """Return the number of the node with this key, and add the node if it is new."""
         if key not in self._numbers:
             if len(self.options) > self._most_nodes:
                 raise TooLargeError(TOO_LARGE.format(f"{self._most_nodes:,} spans"))
@@ -117,6 +125,7 @@ class Derivations:
         return self._numbers[key]
 
     def _span(self, state: int, top: int, exit: int, headroom: int | None, uses_all: bool) -> int:
+        """Return a span's node, or NOTHING if it has no strings. A new span waits for `_expand`."""
         if (headroom or 0) < 0 or exit not in self._form.exits(headroom).get((state, top), ()):
             return NOTHING
         span = _Span(state, top, exit, headroom, uses_all and bool(headroom))
@@ -125,6 +134,7 @@ class Derivations:
         return self._node(span)
 
     def _expand(self, span: _Span) -> list[Option]:
+        """Return a span's options, which follow from the rules of its head."""
         state, top, exit, headroom, uses_all = span
         options: list[Option] = []
         # Pushes that go on in the same way share one pair, so that there are k of them, not k².
@@ -180,7 +190,7 @@ class _Pairs:
     def __init__(self, halves: dict[int, tuple[int, int]], logs: Array) -> None:
         self._nodes, self._logs = np.array(list(halves), int), logs
         self._left, self._right = np.array(list(halves.values()), int).reshape(-1, 2).T
-        # The halves' own rows, the right ones backwards, spare a copy of them at each length.
+        # Keeping the halves' rows here, the right ones backwards, spares a copy at each length.
         self._lefts, self._rights = np.full((2, len(halves), logs.shape[1]), -np.inf)
 
     def count(self, length: int) -> None:

@@ -17,10 +17,13 @@ from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
 
 
 class _Cell(NamedTuple):
+    """A cell of the stack, with what matters of the cells below it."""
+
     symbol: int
     headroom: int | None
-    """None where the stack has no bound."""
+    """How many cells may be pushed onto it, or None where the stack has no bound."""
     live_below: frozenset[int]
+    """The states in which its pop can still lead to acceptance."""
 
 
 class _Memo:
@@ -43,7 +46,13 @@ class _Memo:
 
 
 class Masks:
-    """`push` numbers the cell above another; `after` gives a cell and a state a row of `table`."""
+    """The symbols that may come next, as rows of `table`, which is (distinct masks, symbols).
+
+    Each stack cell carries the states from which it, with all below it, can still lead to
+    acceptance. Few cells differ in that, so they are numbered as they are met. `push(cells,
+    symbols)` returns the numbers of the cells above, and `after(cells, states)` returns rows of
+    `table`.
+    """
 
     def __init__(self, form: NormalForm) -> None:
         self._form = form
@@ -62,6 +71,7 @@ class Masks:
         return START not in self._live(self._cells[0])
 
     def _live(self, cell: _Cell) -> frozenset[int]:
+        """Return the states from which a stack with this top cell can lead to acceptance."""
         if cell.headroom is not None and cell.headroom < 0:
             return frozenset()
         if cell not in self._live_states:
@@ -99,6 +109,7 @@ class Masks:
         return self._rows[allowed]
 
     def _live_after(self, cell: _Cell, replacement: tuple[int, ...]) -> frozenset[int]:
+        """Return the live states once a rule has put `replacement` in place of the cell."""
         if not replacement:
             return cell.live_below
         cell = cell._replace(symbol=replacement[0])
@@ -113,12 +124,15 @@ _MOST_STATES_CHECKED = 300
 
 @dataclass
 class Configurations:
-    """One row for each string. Column 0 of the stack holds FLOOR."""
+    """The state and the stack of an automaton on many strings, with a row for each."""
 
     state: Array
     top: Array
+    """The column of `stack` that is on top."""
     stack: Array
+    """(strings, columns): the codes of stack symbols. Column 0 holds FLOOR."""
     cells: Array
+    """(strings, columns): the numbers that `Masks` gives to the same cells."""
     can_end: Array
 
     def __getitem__(self, rows: Array) -> "Configurations":
@@ -126,6 +140,8 @@ class Configurations:
 
 
 class Engine:
+    """Steps a deterministic automaton through many strings together."""
+
     def __init__(self, automaton: Automaton) -> None:
         assert not first_clash(automaton.transitions)
         self.automaton = automaton
@@ -146,9 +162,10 @@ class Engine:
         self._slot_labels = np.array([0, *(automaton.slot_labels.index(s) + 1 for s in named)])
 
     def accepts(self, strings: Strings) -> Array:
+        """Return whether each string is accepted, as (strings,)."""
         accepted = np.zeros(len(strings), bool)
-        for step, first, rows, now, _ in self._steps(strings):
-            accepted[first + rows] = now.can_end[rows] & (strings.lengths[first + rows] == step)
+        for step, first, rows, current, _ in self._steps(strings):
+            accepted[first + rows] = current.can_end[rows] & (strings.lengths[first + rows] == step)
         return accepted
 
     def run(self, strings: Strings, slots: int | None = None) -> Trace:
@@ -162,16 +179,16 @@ class Engine:
         stacks = np.zeros((total, slots), np.min_scalar_type(len(automaton.stack_codes)))
         masks = np.zeros(total, np.int32)
         depths = None if automaton.is_bounded else np.zeros(total, np.int32)
-        for step, first, rows, now, mask in self._steps(strings):
-            at = starts[first + rows] + step
+        for step, first, rows, current, mask in self._steps(strings):
+            positions = starts[first + rows] + step
             entries[first + rows] = step + 1
-            states[at] = self._labels[now.state[rows]]
+            states[positions] = self._labels[current.state[rows]]
             if depths is None:
-                visible = self._visible(now.stack[rows])
+                visible = self._visible(current.stack[rows])
             else:
-                visible, depths[at] = self._topmost(now, rows, slots)
-            stacks[at] = self._slot_labels[visible] if automaton.stack_labels else visible
-            masks[at] = 2 * mask + now.can_end[rows]
+                visible, depths[positions] = self._topmost(current, rows, slots)
+            stacks[positions] = self._slot_labels[visible] if automaton.stack_labels else visible
+            masks[positions] = 2 * mask + current.can_end[rows]
         symbols = self._masks.table
         table = np.column_stack([symbols.repeat(2, axis=0), np.tile([False, True], len(symbols))])
         accepted = (entries == strings.lengths + 1) & (masks[starts + entries - 1] % 2 == 1)
@@ -180,128 +197,142 @@ class Engine:
 
     def initial(self) -> Configurations:
         """Return the configuration before the first symbol."""
-        self._settle(now := self._start(1), np.arange(1))
-        return now
+        current = self._start(1)
+        self._settle(current, np.arange(1))
+        return current
 
-    def advance(self, now: Configurations, symbols: Array) -> None:
+    def advance(self, current: Configurations, symbols: Array) -> None:
         """Let each configuration read a symbol, which it must allow."""
         rows = np.arange(len(symbols))
-        self._apply(now, rows, self._moves.find(now, rows, symbols))
-        self._settle(now, rows)
+        self._apply(current, rows, self._moves.find(current, rows, symbols))
+        self._settle(current, rows)
 
-    def labels_of(self, now: Configurations) -> tuple[Array, Array, Array]:
-        """Return the states and the stacks as `run` does, and what may follow."""
-        rows, automaton = np.arange(len(now.state)), self.automaton
+    def labels_of(self, current: Configurations) -> tuple[Array, Array, Array]:
+        """Return the labels as `run` does: states, stacks and (strings, symbols + 1) masks."""
+        rows, automaton = np.arange(len(current.state)), self.automaton
         if automaton.is_bounded:
-            visible = self._visible(now.stack)
+            visible = self._visible(current.stack)
         else:
-            visible = self._topmost(now, rows, automaton.slots)[0]
-        masks = self._masks.after(now.cells[rows, now.top], now.state)
+            visible = self._topmost(current, rows, automaton.slots)[0]
+        masks = self._masks.after(current.cells[rows, current.top], current.state)
         stacks = self._slot_labels[visible] if automaton.stack_labels else visible
-        allowed = np.column_stack([self._masks.table[masks], now.can_end])
-        return self._labels[now.state], stacks, allowed
+        allowed = np.column_stack([self._masks.table[masks], current.can_end])
+        return self._labels[current.state], stacks, allowed
 
     def _visible(self, stack: Array) -> Array:
+        """Return the labelled slots of bounded stacks, as (strings, slots), without the marker."""
         slots = self.automaton.slots
         marked = stack[:, 1:2] == self.form.marker
         above_marker = stack[:, 2 : slots + 2]
-        return (
-            above_marker
-            if marked.all()
-            else np.where(marked, above_marker, stack[:, 1 : slots + 1])
-        )
+        if marked.all():
+            return above_marker
+        return np.where(marked, above_marker, stack[:, 1 : slots + 1])
 
-    def _topmost(self, now: Configurations, rows: Array, slots: int) -> tuple[Array, Array]:
+    def _topmost(self, current: Configurations, rows: Array, slots: int) -> tuple[Array, Array]:
         """Return up to `slots` symbols from the top of each stack, lowest first; and its depth."""
-        top = now.top[rows]
-        depths = top - (now.stack[rows, 1] == self.form.marker)
+        top = current.top[rows]
+        depths = top - (current.stack[rows, 1] == self.form.marker)
         places = (top + 1 - np.minimum(depths, slots))[:, None] + np.arange(slots)
-        return now.stack[rows[:, None], np.where(places <= top[:, None], places, 0)], depths
+        return current.stack[rows[:, None], np.where(places <= top[:, None], places, 0)], depths
 
     def _steps(self, strings: Strings) -> Iterator[tuple[int, int, Array, Configurations, Array]]:
         """Yield (step, first string of the chunk, its rows that are alive, their state, masks)."""
         for first in range(0, len(strings), _CHUNK):
             columns = np.ascontiguousarray(strings.tokens[first : first + _CHUNK].T)
             rows = np.arange(columns.shape[1])
-            now = self._start(len(rows))
+            current = self._start(len(rows))
             for step in range(strings.width + 1):
-                self._settle(now, rows)
-                mask = self._masks.after(now.cells[rows, now.top[rows]], now.state[rows])
-                yield step, first, rows, now, mask
+                self._settle(current, rows)
+                mask = self._masks.after(
+                    current.cells[rows, current.top[rows]], current.state[rows]
+                )
+                yield step, first, rows, current, mask
                 if step == strings.width:
                     break
                 symbols = columns[step, rows]
-                goes_on = (symbols != NO_SYMBOL) & self._masks.table[mask, symbols]
-                rows, symbols = rows[goes_on], symbols[goes_on]
+                continues = (symbols != NO_SYMBOL) & self._masks.table[mask, symbols]
+                rows, symbols = rows[continues], symbols[continues]
                 if not len(rows):
                     break
-                self._apply(now, rows, self._moves.find(now, rows, symbols))
+                self._apply(current, rows, self._moves.find(current, rows, symbols))
 
     def _start(self, count: int) -> Configurations:
         shape = (count, self.automaton.depth + 2)
         zeros = np.zeros(count, np.int64)
-        now = Configurations(
+        current = Configurations(
             zeros.copy(), zeros, np.zeros(shape, np.int16), np.zeros(shape, np.int32), zeros != 0
         )
-        self._push(now, np.arange(count), np.full(count, self.form.marker))
-        return now
+        self._push(current, np.arange(count), np.full(count, self.form.marker))
+        return current
 
-    def _settle(self, now: Configurations, rows: Array) -> None:
+    def _settle(self, current: Configurations, rows: Array) -> None:
         """Take ε-moves while there are any, and note whether a configuration on the way accepts."""
-        now.can_end[rows] = False
+        current.can_end[rows] = False
         while len(rows):
-            now.can_end[rows] |= self._accepting[now.state[rows], now.stack[rows, now.top[rows]]]
+            current.can_end[rows] |= self._accepting[
+                current.state[rows], current.stack[rows, current.top[rows]]
+            ]
             if not self._moves.has_silent:
                 return
-            moves = self._moves.find(now, rows, np.full(len(rows), NO_SYMBOL))
+            moves = self._moves.find(current, rows, np.full(len(rows), NO_SYMBOL))
             possible = moves >= 0
             if self.automaton.is_bounded:
-                possible &= self._fits(now, rows, moves)
+                possible &= self._fits(current, rows, moves)
             rows = rows[possible]
-            self._apply(now, rows, moves[possible])
+            self._apply(current, rows, moves[possible])
 
-    def _fits(self, now: Configurations, rows: Array, moves: Array) -> Array:
-        kept = now.top[rows] - self._moves.pops[moves]
-        lowest = np.where(kept > 0, now.stack[rows, 1], self._moves.pushes[0, moves])
+    def _fits(self, current: Configurations, rows: Array, moves: Array) -> Array:
+        """Return whether each row's move keeps its stack within the bound."""
+        kept = current.top[rows] - self._moves.pops[moves]
+        lowest = np.where(kept > 0, current.stack[rows, 1], self._moves.pushes[0, moves])
         size = kept + self._moves.push_counts[moves] - (lowest == self.form.marker)
         fits: Array = size <= self.automaton.depth
         return fits
 
-    def _apply(self, now: Configurations, rows: Array, moves: Array) -> None:
-        now.state[rows] = self._moves.targets[moves]
+    def _apply(self, current: Configurations, rows: Array, moves: Array) -> None:
+        """Take one move in each of these rows, in place."""
+        current.state[rows] = self._moves.targets[moves]
         pops = self._moves.pops[moves]
         for level in range(int(pops.max(initial=0))):
             popping = rows[pops > level]
-            now.stack[popping, now.top[popping]] = FLOOR
-            now.top[popping] -= 1
+            current.stack[popping, current.top[popping]] = FLOOR
+            current.top[popping] -= 1
         for pushes in self._moves.pushes:
             symbols = pushes[moves]
-            self._push(now, rows[symbols != FLOOR], symbols[symbols != FLOOR])
+            self._push(current, rows[symbols != FLOOR], symbols[symbols != FLOOR])
 
-    def _push(self, now: Configurations, rows: Array, symbols: Array) -> None:
-        top = now.top[rows]
-        if not self.automaton.is_bounded and top.max(initial=0) + 1 == now.stack.shape[1]:
-            doubled = ((0, 0), (0, now.stack.shape[1]))
-            now.stack, now.cells = np.pad(now.stack, doubled), np.pad(now.cells, doubled)
-        now.cells[rows, top + 1] = self._masks.push(now.cells[rows, top], symbols)
-        now.stack[rows, top + 1] = symbols
-        now.top[rows] = top + 1
+    def _push(self, current: Configurations, rows: Array, symbols: Array) -> None:
+        top = current.top[rows]
+        if not self.automaton.is_bounded and top.max(initial=0) + 1 == current.stack.shape[1]:
+            doubled = ((0, 0), (0, current.stack.shape[1]))
+            current.stack, current.cells = (
+                np.pad(current.stack, doubled),
+                np.pad(current.cells, doubled),
+            )
+        current.cells[rows, top + 1] = self._masks.push(current.cells[rows, top], symbols)
+        current.stack[rows, top + 1] = symbols
+        current.top[rows] = top + 1
 
 
 def why_empty(automaton: Automaton) -> str:
+    """Give the likeliest cause for an automaton accepting no string."""
     if not automaton.final and not automaton.stack_symbols:
         return "no state is final."
-    first = [move for move in automaton.transitions if move.source == automaton.initial]
-    if all(move.pop not in ((), (automaton.bottom,)) for move in first):
-        example = f', but {first[0]} pops "{" ".join(first[0].pop)}"' if first else ""
+    first_moves = [move for move in automaton.transitions if move.source == automaton.initial]
+    if all(move.pop not in ((), (automaton.bottom,)) for move in first_moves):
+        example = (
+            f', but {first_moves[0]} pops "{" ".join(first_moves[0].pop)}"' if first_moves else ""
+        )
         return (
             f"no move applies at the start, in state {automaton.initial}. "
             f'The stack holds only the marker "{automaton.bottom}"{example}.'
         )
-    way = {"final_state": "a final state", "empty_stack": "an empty stack, without the marker"}
+    goals = {"final_state": "a final state", "empty_stack": "an empty stack, without the marker"}
     is_bounded = automaton.slots and automaton.is_bounded
     bound = f" within depth {automaton.depth}. Raise data.m, or" if is_bounded else ". Please"
-    return f"no string reaches {way.get(automaton.accept, 'acceptance')}{bound} check data.accept."
+    return (
+        f"no string reaches {goals.get(automaton.accept, 'acceptance')}{bound} check data.accept."
+    )
 
 
 class _MoveTables:
@@ -333,10 +364,10 @@ class _MoveTables:
         self._trie = np.stack(nodes)
         self._levels = int(self.pops.max(initial=0))
 
-    def find(self, now: Configurations, rows: Array, symbols: Array) -> Array:
+    def find(self, current: Configurations, rows: Array, symbols: Array) -> Array:
         """Return the number of the move that each row takes on its symbol, or -1."""
-        nodes: Array = self._roots[now.state[rows], symbols]
-        top = now.top[rows]
+        nodes: Array = self._roots[current.state[rows], symbols]
+        top = current.top[rows]
         for level in range(self._levels):
-            nodes = self._trie[nodes, now.stack[rows, np.maximum(top - level, 0)]]
+            nodes = self._trie[nodes, current.stack[rows, np.maximum(top - level, 0)]]
         return nodes - 1

@@ -18,9 +18,11 @@ from pdabench.formal.strings import Array, Strings, Trace
 
 
 class Distribution(ABC):
+    """Draws strings of a given length, for a language whose strings are not drawn uniformly."""
+
     @abstractmethod
     def has_strings(self, longest: int) -> Array:
-        """Return a boolean for each length from 0 to `longest`."""
+        """Return whether there are strings of each length from 0 to `longest`."""
 
     @abstractmethod
     def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
@@ -34,8 +36,8 @@ class Distribution(ABC):
         """Refuse `count` strings of these lengths, if labelling them would take too long."""
 
 
-# Given strings may be too long to count; the longer ones get no negative example that is too deep.
-_LONGEST_GIVEN_TOO_DEEP = 200
+# A user's strings may be too long to count. Longer ones get no negative example that is too deep.
+_MAX_LENGTH_FOR_TOO_DEEP = 200
 
 
 class Labels(NamedTuple):
@@ -45,7 +47,7 @@ class Labels(NamedTuple):
     stack_symbols: tuple[str, ...]
     slots: int
     is_bounded: bool = True
-    """Otherwise the slots are the top of a stack of any depth."""
+    """If False, the slots are the top of a stack of any depth."""
 
 
 class Probabilities(Protocol):
@@ -58,10 +60,10 @@ class Probabilities(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Language(ABC):
-    """It samples strings, accepts or rejects them, and gives the valid next symbols.
+    """A language samples strings, accepts or rejects them, and gives the valid next symbols.
 
-    State and stack labels are a further ability. Without them `labels` is None, and a trace has
-    state 0 and no slots throughout.
+    State and stack labels are optional. Without them `labels` is None, and a trace has state 0 and
+    no slots throughout.
     """
 
     name: str
@@ -76,13 +78,14 @@ class Language(ABC):
     padding_state: bool = False
     """Where padding is labelled, it has a state of its own and no end token comes before it."""
     distribution: Distribution | None = None
-    """Without one, or where depths are asked for, strings are counted and drawn uniformly."""
+    """If it is None, or where depths are asked for, strings are counted and drawn uniformly."""
     pcfg: Probabilities | None = None
     automaton: Automaton | None = None
-    """The one that defines it, deterministic or not."""
+    """The automaton that defines the language, deterministic or not."""
     no_labels_because: str = ""
+    """Why the language has no state and stack labels, for messages."""
     is_defined: ClassVar[bool] = True
-    """Otherwise only a user's labels say which strings it has, and nothing what may follow."""
+    """If False, only a user's labels say which strings it has, and the next symbols are unknown."""
 
     @property
     @abstractmethod
@@ -109,7 +112,7 @@ class Language(ABC):
     ) -> tuple[Strings, Array]:
         """Return a rejected string for each accepted one, and its index into KINDS or -1 for none.
 
-        `lengths` are those of the sampling, or None for strings that were given.
+        `lengths` are those of the sampling, or None for a user's strings.
         """
         lengths = lengths or range(accepted.lengths.min(), accepted.lengths.max() + 1)
         return random_or_edited(accepted, len(self.alphabet), lengths, self.accepts, usable, rng)
@@ -124,7 +127,7 @@ class Language(ABC):
 
     @property
     def bound(self) -> int | None:
-        """On the stack's depth."""
+        """The bound on the stack's depth, or None if it has none or is not labelled."""
         return self.slots if self.labels and self.labels.is_bounded else None
 
     @cached_property
@@ -181,14 +184,16 @@ class PDALanguage(Language):
         return self._counted(max_length, None)
 
     def _counted(self, max_length: int, deepest: int | None) -> Sampler:
+        """Return a cached sampler. A failure is cached too, since it takes as long to find."""
         if (key := (max_length, deepest)) not in self._samplers:
             try:
                 self._samplers[key] = Sampler(self.engine.form, max_length, deepest)
             except TooLargeError as error:
                 self._samplers[key] = error
-        if isinstance(found := self._samplers[key], TooLargeError):
-            raise found
-        return found
+        sampler = self._samplers[key]
+        if isinstance(sampler, TooLargeError):
+            raise sampler
+        return sampler
 
     @cached_property
     def _samplers(self) -> dict[tuple[int, int | None], Sampler | TooLargeError]:
@@ -202,7 +207,7 @@ class PDALanguage(Language):
     def negative_examples(
         self, accepted: Strings, lengths: range | None, usable: Filter, rng: np.random.Generator
     ) -> tuple[Strings, Array]:
-        longest = lengths[-1] if lengths else min(accepted.width, _LONGEST_GIVEN_TOO_DEEP)
+        longest = lengths[-1] if lengths else min(accepted.width, _MAX_LENGTH_FOR_TOO_DEEP)
         sampler = None
         with suppress(TooLargeError):
             sampler = self.sampler(longest) if self.automaton.is_bounded else None

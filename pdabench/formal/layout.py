@@ -19,7 +19,7 @@ class Windows:
 
 @dataclass(frozen=True)
 class Layout:
-    """The state comes first, then the slots from the bottom up."""
+    """Divides the hidden vector. The state comes first, then the slots from the bottom up."""
 
     states: int
     slots: int
@@ -30,6 +30,7 @@ class Layout:
 
     @property
     def narrowest(self) -> int:
+        """The least width that gives the state and each slot a dimension."""
         return 1 + max(1, self.slots)
 
     @property
@@ -51,6 +52,7 @@ class Layout:
         return self.state_width + max(1, self.slots) * self.slot_width
 
     def whole(self, count: int = 1) -> Windows:
+        """Return `count` windows, each of which is the whole vector."""
         return Windows(0, self.width, count)
 
     def state_part(self) -> Windows:

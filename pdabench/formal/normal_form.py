@@ -29,10 +29,12 @@ Exits = dict[Head, set[int]]
 
 
 class TooLargeError(InputError):
-    """To count its strings."""
+    """The automaton has too many configurations to count its strings."""
 
 
 class Rule(NamedTuple):
+    """A move from a head: it reads a symbol or NO_SYMBOL, and replaces the top cell."""
+
     read: int
     target: int
     cells: tuple[int, ...]
@@ -42,6 +44,8 @@ class Rule(NamedTuple):
 
 
 class NormalForm:
+    """An automaton's `rules`, listed by head, with its states and symbols as numbers."""
+
     def __init__(self, automaton: Automaton) -> None:
         self.automaton = automaton
         self.marker = automaton.stack_codes[automaton.bottom]
@@ -56,25 +60,32 @@ class NormalForm:
         self._unbounded_exits: Exits | None = None
 
     def state(self, name: str, could_have_ended: bool = False) -> int:
-        """Number a state. A string ends at the first chance in a chain of ε-moves, or not in it."""
+        """Return a state's number.
+
+        A string ends at the first chance in a chain of ε-moves, or not in that chain. So a state
+        has a second number for when that chance has passed.
+        """
         return self._number((name, could_have_ended))
 
     def exits(self, headroom: int | None, most: float = math.inf) -> Exits:
-        """Return the exits of runs that put at most `headroom` cells on the head's own, or any
-        number.
+        """Return the exits of runs that push at most `headroom` cells, or any number for None.
 
-        It gives up on finding more than `most`.
+        Raise `TooLargeError` if there are more than `most` exits.
         """
         if headroom is None:
             if self._unbounded_exits is None:
-                free = {h: [rule._replace(cost=0) for rule in own] for h, own in self.rules.items()}
-                self._unbounded_exits = _close(free, {}, most)
+                free_rules = {
+                    head: [rule._replace(cost=0) for rule in rules]
+                    for head, rules in self.rules.items()
+                }
+                self._unbounded_exits = _close(free_rules, {}, most)
             return self._unbounded_exits
-        known = self._exits
-        while len(known) <= headroom:
-            below, settled = known[-1] if known else {}, len(known) > 1 and known[-1] == known[-2]
-            known.append(below if settled else _close(self.rules, below, most))
-        return known[headroom]
+        by_headroom = self._exits
+        while len(by_headroom) <= headroom:
+            below = by_headroom[-1] if by_headroom else {}
+            has_converged = len(by_headroom) > 1 and below == by_headroom[-2]
+            by_headroom.append(below if has_converged else _close(self.rules, below, most))
+        return by_headroom[headroom]
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
@@ -101,6 +112,7 @@ class NormalForm:
                 self._add_transition(move, could_have_ended=True)
 
     def _add_transition(self, move: Transition, could_have_ended: bool) -> None:
+        """Add a transition as a chain of rules, each of which pops or pushes at most one cell."""
         automaton = self.automaton
         pops = [automaton.stack_codes[symbol] for symbol in move.pop]
         pushes = tuple(automaton.stack_codes[symbol] for symbol in reversed(move.push))
@@ -124,9 +136,7 @@ class NormalForm:
             self._add(state, top, read, self._pushing(cells[1:], target), *cells[:2])
 
     def _pushing(self, cells: tuple[int, ...], target: int) -> int:
-        """Return the state that, with `cells[0]` on top, pushes the other cells and goes to
-        `target`.
-        """
+        """Return a state that, with `cells[0]` on top, pushes the rest and goes to `target`."""
         for index in reversed(range(len(cells) - 1)):
             key = ("push", cells[index], cells[index + 1], target)
             if key not in self._numbers:
@@ -135,6 +145,7 @@ class NormalForm:
         return target
 
     def _pushing_on_any(self, cells: tuple[int, ...], target: int) -> int:
+        """Return a state that pushes `cells` onto whatever is on top, and goes to `target`."""
         if (key := ("push on any", cells, target)) not in self._numbers:
             state, rest = self._number(key), self._pushing(cells, target)
             for top in self._tops:
@@ -142,6 +153,7 @@ class NormalForm:
         return self._numbers[key]
 
     def refuse_silent_loops(self) -> None:
+        """Raise `InputError` if the automaton can take ε-moves for ever."""
         if not self._origins:
             return
         silent = {
@@ -183,19 +195,20 @@ def _close(
 
     while pending:
         head = pending.pop()
-        found: set[int] = set()
+        head_exits: set[int] = set()
         for _, target, cells, cost in rules[head]:
             if not cells:
-                found.add(target)
+                head_exits.add(target)
             elif len(cells) == 1:
-                found |= lookup((target, cells[0]), head)
+                head_exits |= lookup((target, cells[0]), head)
             else:
                 inner = (target, cells[1])
                 for middle in with_less_headroom.get(inner, ()) if cost else lookup(inner, head):
-                    found |= lookup((middle, cells[0]), head)
-        if (new := len(found) - len(exits.get(head, ()))) > 0:
-            if (count := count + new) > most:
+                    head_exits |= lookup((middle, cells[0]), head)
+        if (added := len(head_exits) - len(exits.get(head, ()))) > 0:
+            count += added
+            if count > most:
                 raise TooLargeError(TOO_LARGE.format(f"{most:,} spans"))
-            exits[head] = found
+            exits[head] = head_exits
             pending |= readers[head]
     return exits

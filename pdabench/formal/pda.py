@@ -30,6 +30,7 @@ class Transition:
 
     @property
     def label(self) -> str:
+        """The transition as it is written on an arrow: read,pop;push."""
         gap = " " if any(len(symbol) > 1 for symbol in self.pop + self.push) else ""
         return f"{self.read or 'ε'},{gap.join(self.pop) or 'ε'};{gap.join(self.push) or 'ε'}"
 
@@ -39,14 +40,14 @@ class Transition:
 
 @dataclass(frozen=True, kw_only=True)
 class Automaton:
-    """The table. `Engine` runs it, and `Sampler` draws the strings that it accepts."""
+    """A table of transitions. `Engine` runs it, and `Sampler` draws the strings that it accepts."""
 
     transitions: tuple[Transition, ...]
     initial: str
     depth: int
     """The most symbols that the stack holds after any transition, the bottom marker aside."""
     is_bounded: bool = True
-    """Otherwise the stack may be of any depth, and `depth` is how many of its top are labelled."""
+    """If False, the stack may be of any depth, and its top `depth` slots are labelled."""
     alphabet: tuple[str, ...]
     stack_symbols: tuple[str, ...]
     final: frozenset[str] = frozenset()
@@ -59,7 +60,7 @@ class Automaton:
     labels: Mapping[str, str] = field(default_factory=dict)
     """The name under which a state is labelled, where the table keeps finer states."""
     stack_labels: Mapping[str, str] = field(default_factory=dict)
-    """The same for stack symbols."""
+    """The name under which a stack symbol is labelled, where the table keeps finer symbols."""
 
     @cached_property
     def states(self) -> tuple[str, ...]:
@@ -94,15 +95,17 @@ class Automaton:
         return (None, *self.stack_codes)
 
     def accepts_with(self, state: str, top: int) -> bool:
+        """Return whether a string may end in this state, with the stack symbol of code `top`."""
         if self.accept != "final_state" and top == FLOOR:
             return True
         if (state, None) in self.final_heads or (state, self._top_names[top]) in self.final_heads:
             return True
-        wanted = top if self.final_top is None else self.stack_codes[self.final_top]
-        return self.accept != "empty_stack" and state in self.final and top == wanted
+        required_top = top if self.final_top is None else self.stack_codes[self.final_top]
+        return self.accept != "empty_stack" and state in self.final and top == required_top
 
 
 def unique(items: Iterable[str]) -> tuple[str, ...]:
+    """Return the items without repeats, in the order of their first appearance."""
     return tuple(dict.fromkeys(items))
 
 

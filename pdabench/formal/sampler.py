@@ -14,20 +14,24 @@ _TOKENS_AT_ONCE = 4_000_000
 _LENGTHS_AT_ONCE = 32
 # A span that is still to be expanded is one number: its length, where it starts, and its node.
 _START_BIT, _LENGTH_BIT = 20, 45
-_NODE_BITS, _ONE_SYMBOL_ON = (1 << _START_BIT) - 1, (1 << _START_BIT) - (1 << _LENGTH_BIT)
+_NODE_BITS = (1 << _START_BIT) - 1
+_SKIP_SYMBOL = (1 << _START_BIT) - (1 << _LENGTH_BIT)
+"""Added to a span, it makes it start one symbol later and one symbol shorter."""
 
 _Part = tuple[int, int]
 """A node of the grammar and a length."""
 
 
 class Sampler:
-    """`log_counts` is (depths, lengths). `deepest` may pass the automaton's bound.
+    """Counts and draws an automaton's strings. `log_counts` is (depths, lengths).
 
-    Without `deepest`, strings of all depths are filed under depth 0.
+    Depths go up to `deepest`, which may pass the automaton's bound. Without `deepest`, strings of
+    all depths are filed under depth 0.
     """
 
     def __init__(self, form: NormalForm, max_length: int, deepest: int | None) -> None:
-        self._grammar = grammar = Derivations(form, deepest)
+        grammar = Derivations(form, deepest)
+        self._grammar = grammar
         # Counts pass the range of a float, so probabilities are formed from their logarithms.
         self._logs, self._roots = grammar.log_count(max_length), np.array(grammar.roots)
         self.log_counts: Array = self._logs[self._roots]
@@ -60,21 +64,24 @@ class Sampler:
 
     def enumerate(self, cells: Sequence[tuple[int, int]]) -> list[Strings]:
         """List every string of each (depth, length)."""
-        wanted = [(self._grammar.roots[depth], length) for depth, length in cells]
-        made: dict[_Part, Array] = {(EMPTY, 0): Strings.blank(1, 0).tokens}
-        pending = list(wanted)
+        roots = [(self._grammar.roots[depth], length) for depth, length in cells]
+        tokens_of: dict[_Part, Array] = {(EMPTY, 0): Strings.blank(1, 0).tokens}
+        pending = list(roots)
         while pending:
-            if (part := pending.pop()) in made:
+            if (part := pending.pop()) in tokens_of:
                 continue
             ways = list(self._ways(*part))
-            if missing := [p for _, *halves in ways for p in halves if p not in made]:
+            if missing := [p for _, *halves in ways for p in halves if p not in tokens_of]:
                 pending += [part, *missing]
                 continue
-            blocks = [_product(symbol, made[left], made[right]) for symbol, left, right in ways]
-            made[part] = np.concatenate([Strings.blank(0, part[1]).tokens, *blocks])
-        return [Strings(made[part]) for part in wanted]
+            blocks = [
+                _product(symbol, tokens_of[left], tokens_of[right]) for symbol, left, right in ways
+            ]
+            tokens_of[part] = np.concatenate([Strings.blank(0, part[1]).tokens, *blocks])
+        return [Strings(tokens_of[part]) for part in roots]
 
     def _ways(self, node: int, length: int) -> Iterator[tuple[int, _Part, _Part]]:
+        """Yield each first step of a derivation: a symbol or NO_SYMBOL, and two parts after it."""
         if node in self._grammar.pairs:
             left, right = self._grammar.pairs[node]
             logs = self._logs[left, : length + 1] + self._logs[right, length::-1]
@@ -94,14 +101,14 @@ class Sampler:
             # To look through all spans at each length would be most of the time on long strings.
             if (width - length) % _LENGTHS_AT_ONCE == 0:
                 shortest = max(1, length - _LENGTHS_AT_ONCE + 1)
-                near, far = _parted(np.concatenate(later), shortest)
+                near, far = _split_by_length(np.concatenate(later), shortest)
                 soon, later = [near], [far]
-            spans, rest = _parted(np.concatenate(soon), length)
+            spans, rest = _split_by_length(np.concatenate(soon), length)
             soon = [rest]
             spans.sort()
             while len(spans):
-                spans, rest = _parted(self._expanded(spans, length, flat, rng), length)
-                near, far = _parted(rest, shortest)
+                spans, rest = _split_by_length(self._expanded(spans, length, flat, rng), length)
+                near, far = _split_by_length(rest, shortest)
                 soon.append(near)
                 later.append(far.compress(far >= 1 << _LENGTH_BIT))
 
@@ -112,14 +119,15 @@ class Sampler:
         nodes = pairs & _NODE_BITS
         left, right, cut = self._cut(nodes, length, rng)
         firsts = pairs - nodes + ((cut - length) << _LENGTH_BIT) + left
-        seconds = pairs - nodes + cut * _ONE_SYMBOL_ON + right
+        seconds = pairs - nodes + cut * _SKIP_SYMBOL + right
         nodes = choices & _NODE_BITS
         symbols, rests = self._pick(nodes, length, rng)
         flat[(choices - (length << _LENGTH_BIT)) >> _START_BIT] = symbols
-        rests = choices - nodes + (symbols != NO_SYMBOL) * _ONE_SYMBOL_ON + rests
+        rests = choices - nodes + (symbols != NO_SYMBOL) * _SKIP_SYMBOL + rests
         return np.concatenate([firsts, seconds, rests])
 
     def _cut(self, nodes: Array, length: int, rng: np.random.Generator) -> tuple[Array, ...]:
+        """Draw where each pair is cut. Return its left nodes, right nodes and left lengths."""
         if not len(nodes):
             return nodes, nodes, nodes
         present, rows = _compact(nodes)
@@ -128,6 +136,7 @@ class Sampler:
         return left.take(rows), right.take(rows), choose(weights, rows, rng)
 
     def _pick(self, nodes: Array, length: int, rng: np.random.Generator) -> tuple[Array, ...]:
+        """Draw an option of each choice. Return the symbols, and the nodes that follow them."""
         if not len(nodes):
             return nodes, nodes
         present, rows = _compact(nodes)
@@ -149,10 +158,11 @@ def choose(log_weights: Array, rows: Array, rng: np.random.Generator) -> Array:
 
 
 def _packed(lengths: Array, starts: Array, nodes: Array) -> Array:
+    """Pack each span into one integer, so that sorting orders spans by length and then start."""
     return (lengths.astype(np.int64) << _LENGTH_BIT) + (starts << _START_BIT) + nodes
 
 
-def _parted(spans: Array, length: int) -> tuple[Array, Array]:
+def _split_by_length(spans: Array, length: int) -> tuple[Array, Array]:
     """Return the spans of at least this length, and the others."""
     is_long = spans >= length << _LENGTH_BIT
     return spans.compress(is_long), spans.compress(~is_long)
@@ -165,5 +175,6 @@ def _compact(values: Array) -> tuple[Array, Array]:
 
 
 def _product(symbol: int, left: Array, right: Array) -> Array:
+    """Return `symbol` followed by each row of `left` and each row of `right`."""
     block = np.hstack([left.repeat(len(right), axis=0), np.tile(right, (len(left), 1))])
     return block if symbol == NO_SYMBOL else np.insert(block, 0, symbol, axis=1)

@@ -23,6 +23,7 @@ class Strings:
 
     @classmethod
     def blank(cls, count: int, width: int) -> "Strings":
+        """Return `count` empty strings, with room for `width` symbols in each."""
         return cls(np.full((count, width), NO_SYMBOL, np.int16))
 
     @classmethod
@@ -34,6 +35,7 @@ class Strings:
 
     @classmethod
     def join(cls, parts: Sequence["Strings"]) -> "Strings":
+        """Concatenate sets of strings, padded to the widest."""
         width = max((part.width for part in parts), default=0)
         return cls(
             np.concatenate([part.widened(width).tokens for part in parts or [cls.blank(0, 0)]])
@@ -41,7 +43,7 @@ class Strings:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], name: str) -> "Strings":
-        """Read what `to_arrays` gave."""
+        """Rebuild the strings from the arrays that `to_arrays` returned."""
         lengths = arrays[f"{name}.lengths"]
         tokens = cls.blank(len(lengths), int(lengths.max(initial=0))).tokens
         tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = arrays[f"{name}.symbols"]
@@ -49,8 +51,8 @@ class Strings:
 
     def to_arrays(self, name: str) -> dict[str, Array]:
         """Return the symbols end to end, and the lengths, as arrays whose names begin `name`."""
-        kind = np.int8 if self.tokens.max(initial=0) < 128 else np.int16
-        symbols = self.tokens[self.tokens != NO_SYMBOL].astype(kind)
+        dtype = np.int8 if self.tokens.max(initial=0) < 128 else np.int16
+        symbols = self.tokens[self.tokens != NO_SYMBOL].astype(dtype)
         return {f"{name}.symbols": symbols, f"{name}.lengths": self.lengths.astype(np.int16)}
 
     @cached_property
@@ -59,7 +61,10 @@ class Strings:
 
     @property
     def starts(self) -> Array:
-        """Where each string's positions begin, end to end. It has one more than it has symbols."""
+        """The index of each string's first position in a `Trace`, as (strings,).
+
+        A string has one more position than it has symbols.
+        """
         return np.cumsum(self.lengths + 1) - (self.lengths + 1)
 
     @property
@@ -73,10 +78,12 @@ class Strings:
         return Strings(self.tokens[rows])
 
     def widened(self, width: int) -> "Strings":
+        """Return the same strings, padded to at least `width`."""
         extra = max(0, width - self.width)
         return Strings(np.pad(self.tokens, ((0, 0), (0, extra)), constant_values=NO_SYMBOL))
 
     def spell(self, alphabet: Sequence[str]) -> list[list[str]]:
+        """Return each string as a list of its symbols' names."""
         return [[alphabet[t] for t in row if t != NO_SYMBOL] for row in self.tokens.tolist()]
 
     def hashes(self, alphabet: Sequence[str], seed: int = 0) -> Array:
@@ -126,18 +133,19 @@ class Trace:
     """
 
     accepted: Array
+    """(strings,), as are `starts` and `entries`."""
     starts: Array
     entries: Array
     states: Array
-    """Indices into the automaton's `state_labels`."""
+    """(entries,): indices into the automaton's `state_labels`."""
     stacks: Array
     """(entries, slots), bottom first: 0 is an empty slot and i + 1 is `slot_labels[i]`."""
     masks: Array
-    """Rows of `mask_table`."""
+    """(entries,): rows of `mask_table`."""
     mask_table: Array
     """(distinct masks, symbols + 1): what may follow. The last column is the end of the string."""
     depths: Array | None = None
-    """Of a stack with no bound, of which `stacks` has only the top."""
+    """(entries,): the whole depth of a stack with no bound, of which `stacks` has only the top."""
 
     @property
     def deepest(self) -> Array:
@@ -149,6 +157,7 @@ class Trace:
 
     @classmethod
     def allowing_all(cls, strings: Strings, symbols: int) -> "Trace":
+        """Return a trace in which any symbol, and the end, may follow every prefix."""
         masks = np.zeros((strings.lengths + 1).sum(), np.uint8)
         return cls.without_labels(strings, masks, np.ones((1, symbols + 1), bool))
 

@@ -40,12 +40,12 @@ def test_labels_and_next_symbols_equal_flares(public_data, name):
     )
     records = annotate(flare(name)[0], [text.split() for text in texts])
     assert [str(int(record["accepted"])) for record in records] == labels
-    ours = [
+    computed = [
         [{"s": " ".join(sorted(s)), "e": e} for s, e in zip(r["next"], r["can_end"], strict=True)]
         for r in records
         if r["accepted"]
     ]
-    assert ours == list(map(json.loads, masks))
+    assert computed == list(map(json.loads, masks))
 
 
 def numbers(pattern, text):

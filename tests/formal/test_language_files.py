@@ -308,11 +308,11 @@ def test_conversion_from_automata_lib_keeps_the_language(tmp_path):
         initial_stack_symbol="0",
         final_states=set(),
     )
-    for theirs in (dpda, DFA.from_nfa(NFA.from_regex("(ab|b)*aa?"))):
-        PDA.from_automata_lib(theirs, m=16).save(tmp_path / "saved.yaml")
-        ours = PDA.from_file(tmp_path / "saved.yaml", m=16)
-        verdicts = [theirs.accepts_input("".join(s)) for s in all_strings("ab", 6)]
-        assert any(verdicts) and verdicts == list(map(ours.accepts, all_strings("ab", 6)))
+    for original in (dpda, DFA.from_nfa(NFA.from_regex("(ab|b)*aa?"))):
+        PDA.from_automata_lib(original, m=16).save(tmp_path / "saved.yaml")
+        pda = PDA.from_file(tmp_path / "saved.yaml", m=16)
+        verdicts = [original.accepts_input("".join(s)) for s in all_strings("ab", 6)]
+        assert any(verdicts) and verdicts == list(map(pda.accepts, all_strings("ab", 6)))
 
 
 def test_the_bound_and_the_kind_of_acceptance():

@@ -100,7 +100,7 @@ def test_a_new_language_takes_one_file_and_one_line(tmp_path):
     )
 
     assert finished.returncode == 0, finished.stderr
-    assert '[[], ["X", "X"], ["X"], []]' in finished.stdout
+    assert "a b b: accepted" in finished.stdout and "[X X]" in finished.stdout
     assert list((tmp_path / "strings").glob("train*"))
     assert list(tmp_path.glob("runs/anb2n*/result.json"))
     assert "anb2n" in (tmp_path / "compared/cells.json").read_text()

@@ -147,13 +147,13 @@ def test_a_determinised_nfa_equals_automata_libs(moves):
     table = {state: {} for state in "pqr"}
     for source, symbol, target in [("p", "a", "q"), ("p", "a", "r"), ("q", "b", "p"), *moves]:
         table[source].setdefault(symbol, set()).add(target)
-    theirs = NFA(
+    nfa = NFA(
         states=set("pqr"),
         input_symbols=set("ab"),
         transitions=table,
         initial_state="p",
         final_states={"r"},
     )
-    ours = pdabench.PDA.from_automata_lib(theirs)
-    assert "states" in ours.annotate("a")
-    assert all(ours.accepts(s) == theirs.accepts_input("".join(s)) for s in all_strings("ab", 5))
+    pda = pdabench.PDA.from_automata_lib(nfa)
+    assert "states" in pda.annotate("a")
+    assert all(pda.accepts(s) == nfa.accepts_input("".join(s)) for s in all_strings("ab", 5))

@@ -30,9 +30,11 @@ def arithmetic() -> PDALanguage:
         term = digit if sign == "+" else -digit
         moves.append(Transition(state(total, 0, sign), str(digit), (), state(total, term), ()))
     for total, term in product(_DIGITS, repeat=2):
-        final.add(whole := state(total, term))
+        whole = state(total, term)
+        final.add(whole)
         moves += [Transition(whole, sign, (), state(total + term, 0, sign), ()) for sign in "+-"]
-        moves.append(Transition(whole, "*", (), times := state(total, term, "*"), ()))
+        times = state(total, term, "*")
+        moves.append(Transition(whole, "*", (), times, ()))
         moves += [Transition(times, str(d), (), state(total, term * d), ()) for d in _DIGITS]
     automaton = Automaton(
         transitions=tuple(moves),
@@ -51,14 +53,18 @@ def bracket_arithmetic(m: int, is_bounded: bool = True) -> PDALanguage:
 
     The stack has a symbol for each open bracket: `(`, or its left value and operator, as in `3*`.
     """
-    moves, waiting = [Transition("operand", "(", (), "operand", ("(",))], list[str]()
-    moves.append(Transition("operand", "-", (), "minus", ()))
+    moves = [
+        Transition("operand", "(", (), "operand", ("(",)),
+        Transition("operand", "-", (), "minus", ()),
+    ]
+    waiting = []
     for value in _DIGITS:
         moves.append(Transition("operand", str(value), (), str(value), ()))
         moves.append(Transition("minus", str(value), (), str(-value % MODULUS), ()))
         moves.append(Transition(str(value), ")", ("(",), str(value), ()))
         for sign, operation in _OPERATIONS.items():
-            waiting.append(left := f"{value}{sign}")
+            left = f"{value}{sign}"
+            waiting.append(left)
             moves.append(Transition(str(value), sign, ("(",), "operand", (left,)))
             for right in _DIGITS:
                 result = str(operation(value, right) % MODULUS)

@@ -374,7 +374,7 @@ def _duplicate_followers(text: str) -> Iterator[str]:
 def _draw_duplicate(length: int, rng: np.random.Generator) -> str:
     half, forced = bits(length // 2, rng), rng.integers(length // 2)
     text = 2 * f"{half[:forced]}1{half[forced + 1 :]}"
-    gap = rng.choice([at for at, bit in enumerate(text) if bit == "1"])
+    gap = rng.choice([position for position, bit in enumerate(text) if bit == "1"])
     return f"{text[:gap]}_{text[gap + 1 :]}"
 
 

@@ -31,15 +31,15 @@ def group_name(text: str) -> str:
     return f"{family}{degree}"
 
 
-def checked_generators(name: str, given: int | list[str] | None) -> int | list[str] | None:
+def checked_generators(name: str, generators: int | list[str] | None) -> int | list[str] | None:
     """Return `data.generators` with each element under its usual name, or None for all."""
     elements = _elements(name)
-    if isinstance(given, int) and not 1 <= given <= len(elements):
-        raise InputError(f"data.generators: {name} can have 1 to {len(elements)}, not {given}")
-    if not isinstance(given, list):
-        return None if given == len(elements) else given
+    if isinstance(generators, int) and not 1 <= generators <= len(elements):
+        raise InputError(f"data.generators: {name} can have 1 to {len(elements)}, not {generators}")
+    if not isinstance(generators, list):
+        return None if generators == len(elements) else generators
     # As a number, a permutation has lost its leading 0.
-    named = [element.strip().zfill(len(elements[0])) for element in given]
+    named = [element.strip().zfill(len(elements[0])) for element in generators]
     if unknown := [element for element in named if element not in elements]:
         raise InputError(
             f"data.generators: {unknown[0][:40]!r} is no element of {name}, which has "
@@ -83,11 +83,12 @@ def _elements(name: str) -> list[str]:
     family, degree = name[0], int(name[1:])
     if family == "Z":
         return list(map(str, range(degree)))
-    images = permutations("0123456789"[:degree])
-    return ["".join(own) for own in images if family == "S" or _is_even(own)]
+    orderings = permutations("0123456789"[:degree])
+    return ["".join(images) for images in orderings if family == "S" or _is_even(images)]
 
 
 def _product(name: str, first: str, second: str) -> str:
+    """Return the element that applying `first` and then `second` gives."""
     if name[0] == "Z":
         return str((int(first) + int(second)) % int(name[1:]))
     return "".join(second[int(point)] for point in first)

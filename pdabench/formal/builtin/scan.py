@@ -49,7 +49,7 @@ def scan(scan_annotation: str = "standard") -> PDALanguage:
 
 def _scan_standard() -> PDALanguage:
     automaton = Automaton(
-        transitions=transitions_of(_TABLE),
+        transitions=_transitions_of(_TABLE),
         initial="q0",
         final=frozenset(["q0"]),
         final_top="C",
@@ -68,7 +68,7 @@ def _scan_standard() -> PDALanguage:
     )
 
 
-def transitions_of(table: Table) -> tuple[Transition, ...]:
+def _transitions_of(table: Table) -> tuple[Transition, ...]:
     def top_first(text: str) -> tuple[str, ...]:
         return tuple(reversed(text.replace("[", BOTTOM).split()))
 
@@ -122,12 +122,9 @@ class _Reducer:
         return None
 
 
-_REPEATS_ALONE: Table = ((REPEATS, "[ V", "[ S"),)
-_REPEATS_SECOND: Table = ((REPEATS, "CP V", "CP S"),)
-
 # The rules by the state that they lead to. Unreduced endings are accepted, so the stack alone
 # does not say whether the command may end. All three states are labelled q0.
-_RULES: dict[str, Table] = {
+_PUBLISHED_RULES: dict[str, Table] = {
     "whole": (
         (VERBS, "[", "[ U"),
         (VERBS, "CP", "CP U"),
@@ -135,25 +132,26 @@ _RULES: dict[str, Table] = {
         (DIRECTIONS, "[ VP", "[ V"),
         ((REDUCE,), "CP V", "C"),
         ((REDUCE,), "CP S", "C"),
-        *_REPEATS_ALONE,
+        (REPEATS, "[ V", "[ S"),
     ),
     "open": (
         (DIRECTIONS, "CP VP", "CP V"),
         *((MANNERS, top, "VP") for top in ("U", "D")),
         *((CONJUNCTIONS, f"[ {top}", "[ CP") for top in ("S", "V", "D", "U")),
-        *_REPEATS_SECOND,
+        (REPEATS, "CP V", "CP S"),
     ),
     "before_repeat": (((REDUCE,), "U", "V"), ((REDUCE,), "D", "V")),
 }
 
 
 def scan_published() -> PDALanguage:
+    """Return SCAN as the paper's released code annotates it."""
     standard = _scan_standard()
     transitions = tuple(
         replace(move, source=source, target=target)
-        for target, table in _RULES.items()
-        for move in transitions_of(table)
-        for source in _RULES
+        for target, table in _PUBLISHED_RULES.items()
+        for move in _transitions_of(table)
+        for source in _PUBLISHED_RULES
         if source != "before_repeat" or move.read in REPEATS
     )
     automaton = replace(
@@ -162,7 +160,7 @@ def scan_published() -> PDALanguage:
         initial="open",
         final=frozenset(["whole"]),
         final_top=None,
-        labels=dict.fromkeys(_RULES, "q0"),
+        labels=dict.fromkeys(_PUBLISHED_RULES, "q0"),
     )
     return replace(
         standard,
@@ -173,6 +171,7 @@ def scan_published() -> PDALanguage:
 
 
 def _with_reductions(words: list[str]) -> list[str]:
+    """Insert `<reduce>` where the published annotation has it."""
     if REDUCE in words:
         return words
     symbols: list[str] = []
@@ -180,10 +179,8 @@ def _with_reductions(words: list[str]) -> list[str]:
     for word in words:
         if word in REPEATS and not top_is_reduced:
             symbols.append(REDUCE)
-        top_is_reduced = word in REPEATS or (word in DIRECTIONS and symbols[-1:] in _MANNER_LISTS)
+        follows_manner = bool(symbols) and symbols[-1] in MANNERS
+        top_is_reduced = word in REPEATS or (word in DIRECTIONS and follows_manner)
         symbols.append(word)
     two_clauses = any(word in CONJUNCTIONS for word in words)
     return [*symbols, REDUCE] if two_clauses and top_is_reduced else symbols
-
-
-_MANNER_LISTS = [[manner] for manner in MANNERS]

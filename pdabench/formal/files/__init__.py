@@ -1,1 +1,1 @@
-"""Private. Automata and grammars from users: our YAML, JFLAP, BNF and automata-lib."""
+"""Readers of users' automata and grammars. `loader` picks the reader for a file."""

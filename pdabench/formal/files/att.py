@@ -54,10 +54,10 @@ def machine_from_att(text: str) -> tuple[Machine, list[str]]:
 def _cells(line: str) -> list[str]:
     """Split a line. Between tabs a space is a symbol, and so is # in a move's input or output."""
     cells = re.sub(r"(?<=\t) (?=\t|$)", "␣", line).split()
-    for at, cell in enumerate(cells):
-        is_symbol = at == 2 or (at == 3 and cell == cells[2])
+    for column, cell in enumerate(cells):
+        is_symbol = column == 2 or (column == 3 and cell == cells[2])
         if cell.startswith(("#", "//")) and not is_symbol:
-            return cells[:at]
+            return cells[:column]
     return cells
 
 
@@ -67,6 +67,7 @@ def _has_infinite_weight(cells: list[str]) -> bool:
 
 
 def _symbol(label: str, number: int) -> str | None:
+    """Return the symbol that a label on line `number` stands for, or None for ε."""
     if label in _EPSILONS:
         return None
     if label != _SPACE and re.fullmatch("@.+@", label):

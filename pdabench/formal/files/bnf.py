@@ -32,6 +32,8 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True)
 class Alternative:
+    """One right side of a rule, before its words are told apart into terminals and names."""
+
     left: str
     words: list[Word]
     line: int
@@ -64,7 +66,8 @@ def _rules(text: str) -> Iterator[tuple[str, list[tuple[Word, int]], int]]:
     rule: tuple[str, list[tuple[Word, int]], int] | None = None
     for number, line in rule_lines(text):
         if head := HEAD.match(line[:500]):
-            yield from filter(None, [rule])
+            if rule:
+                yield rule
             rule = (head[1] or head[2], [], number)
         if rule is None:
             raise InputError(f"line {number}: expected a rule, such as <name> ::= ...")
@@ -74,7 +77,8 @@ def _rules(text: str) -> Iterator[tuple[str, list[tuple[Word, int]], int]]:
                 kind = "quoted" if group in ("double", "single", "curly") else group
                 is_attached = match.start() > start and line[match.start() - 1] == ">"
                 rule[1].append((Word(kind, match[group], is_attached), number))  # type: ignore[arg-type]
-    yield from filter(None, [rule])
+    if rule:
+        yield rule
 
 
 def unglued(word: Word, defined: Collection[str]) -> list[Word]:
@@ -95,6 +99,7 @@ _EPSILON_WORDS = ("epsilon", "eps", "lambda", "%empty", "\\epsilon", "\\lambda",
 
 
 def read_productions(text: str, is_gbnf: bool = False) -> list[Production]:
+    """Return the rules of a BNF text, or refuse it if it seems to be in another notation."""
     alternatives = list(islice(alternatives_of(text), MAX_RULES + 1))
     check_limit(len(alternatives), MAX_RULES, "rules or more")
     if not alternatives:
@@ -122,9 +127,12 @@ def _as_meant(alternatives: list[Alternative], is_gbnf: bool) -> list[Alternativ
 
 
 def _productions(alternatives: list[Alternative]) -> list[Production]:
+    """Decide which words are terminals, and refuse a name that has no rule."""
     defined = dict.fromkeys(alternative.left for alternative in alternatives)
     # Where a file marks its symbols, an unmarked one is a slip or EBNF, and no terminal.
-    marks_terminals = any(word.kind == "quoted" for one in alternatives for word in one.words)
+    marks_terminals = any(
+        word.kind == "quoted" for alternative in alternatives for word in alternative.words
+    )
     productions = []
     for alternative in alternatives:
         right, line, words = [], alternative.line, alternative.words
@@ -173,16 +181,18 @@ _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 
 def doubts(alternatives: Sequence[Alternative], text: str) -> Iterator[str]:
     """Yield an error message for each place that seems to be in another notation."""
-    grammar = _NotationChecker(alternatives)
-    yield from grammar.in_lines(text)
+    checker = _NotationChecker(alternatives)
+    yield from checker.in_lines(text)
     for alternative in alternatives:
-        for doubt in grammar.in_alternative(alternative):
+        for doubt in checker.in_alternative(alternative):
             yield f"line {alternative.line}: {doubt}"
-    if not grammar.quotes_terminals:
-        yield from grammar.in_rules()
+    if not checker.quotes_terminals:
+        yield from checker.in_rules()
 
 
 class _NotationChecker:
+    """Looks for signs of another notation. Each `in_…` method yields error messages."""
+
     def __init__(self, alternatives: Sequence[Alternative]) -> None:
         self._alternatives = alternatives
         self._defined = {alternative.left for alternative in alternatives}
@@ -197,12 +207,13 @@ class _NotationChecker:
         return word.kind == "name" or (word.kind == "bare" and word.text in self._defined)
 
     def in_lines(self, text: str) -> Iterator[str]:
+        """Yield doubts about comments that seem to be symbols, and lines that are no rules."""
         is_open = False
         for number, line in rule_lines(text):
             head = HEAD.match(line[:500])
             matches = list(WORD.finditer(line, head.end() if head else 0))
             comment = matches.pop()[0] if matches and matches[-1].lastgroup == "comment" else ""
-            goes_on = head or is_open or line[0].isspace() or line[0] == "|"
+            belongs_to_a_rule = head or is_open or line[0].isspace() or line[0] == "|"
             is_open = not matches or matches[-1].lastgroup == "bar"
             if comment and self._is_symbols(comment, is_open):
                 yield (
@@ -212,13 +223,14 @@ class _NotationChecker:
             if self.quotes_terminals:
                 continue
             has_other_arrow = not head and re.match(r"\s*(<[^<>]+>|\w+)\s*(=|::?|<-|⟶|⇒)", line)
-            if not goes_on or (has_other_arrow and not line[0].isspace()):
+            if not belongs_to_a_rule or (has_other_arrow and not line[0].isspace()):
                 yield (
                     f"line {number}: it is no rule with ::= or ->, and would be read as more of "
                     "the rule above. Indent it if it is, or start a comment with #."
                 )
 
     def _is_symbols(self, comment: str, follows_nothing: bool) -> bool:
+        """Return whether what follows a # looks like the rest of a rule, and not like prose."""
         words = comment[1:].split()
         if not words:
             return follows_nothing or not self.quotes_terminals
@@ -229,6 +241,7 @@ class _NotationChecker:
         )
 
     def in_alternative(self, alternative: Alternative) -> Iterator[str]:
+        """Yield doubts about the words of one alternative."""
         words = alternative.words
         for word in words:
             is_mark = word.text == "λ" or (word.text in ("ε", "ϵ") and word.kind == "quoted")
@@ -302,7 +315,11 @@ class _NotationChecker:
             yield f"{' '.join(ending)} seems to repeat. {_AS_RULES} {_QUOTE}"
 
     def in_rules(self) -> Iterator[str]:
-        rules = [list(own) for _, own in groupby(self._alternatives, lambda one: one.left)]
+        """Yield doubts about brackets around alternatives, and marks at the end of each rule."""
+        rules = [
+            list(group)
+            for _, group in groupby(self._alternatives, lambda alternative: alternative.left)
+        ]
         for rule in rules:
             unclosed: list[str] = []
             for alternative in rule:
@@ -322,9 +339,16 @@ class _NotationChecker:
             yield f"every rule ends in {end}, though a rule needs no mark at its end. {_QUOTE}"
 
     def _leads_to(self, start: str, goal: str) -> bool:
-        reached, new = set[str](), {start}
-        while new:
-            reached |= new
-            own = (one.words for one in self._alternatives if one.left in new)
-            new = {word.text for words in own for word in words if self._is_rule(word)} - reached
+        """Return whether a derivation from the rule `start` can reach the rule `goal`."""
+        reached, frontier = set[str](), {start}
+        while frontier:
+            reached |= frontier
+            right_sides = (
+                alternative.words
+                for alternative in self._alternatives
+                if alternative.left in frontier
+            )
+            frontier = {
+                word.text for words in right_sides for word in words if self._is_rule(word)
+            } - reached
         return goal in reached

@@ -81,6 +81,7 @@ class _Arrow(NamedTuple):
 
 
 def _graph_of(text: str) -> Any:
+    """Parse the text into a pygraphviz graph."""
     try:
         # pygraphviz cannot name the node "", which marks the start in many drawings.
         laid_out = re.sub(r'(?<![=\\])"(?=["%])', '"_', pygraphviz.AGraph(string=text).string())
@@ -90,7 +91,10 @@ def _graph_of(text: str) -> Any:
 
 
 def _refuse_lost_arrows(text: str, graph: Any) -> None:
-    """Graphviz reads the first graph alone, and in a strict one merges the arrows of two states."""
+    """Refuse a text of which Graphviz would silently drop arrows.
+
+    It reads the first graph alone, and in a strict graph it merges the arrows between two states.
+    """
     code = re.sub(r"(?s)/\*.*?\*/", "", text)
     if len(_HEADER.findall(code)) > 1:
         raise InputError("a second digraph follows the first. Keep one in the file.")
@@ -106,10 +110,8 @@ def _refuse_lost_arrows(text: str, graph: Any) -> None:
 
 def _arrows_of(edge: Any) -> list[_Arrow]:
     """Return an edge's arrows as they are drawn, which may be backwards or both ways."""
-    label, direction = (
-        html.unescape(_attribute(edge, "label")),
-        _attribute(edge, "dir") or "forward",
-    )
+    label = html.unescape(_attribute(edge, "label"))
+    direction = _attribute(edge, "dir") or "forward"
     forward = _Arrow(str(edge[0]), str(edge[1]), label, "invis" not in _attribute(edge, "style"))
     arrows = []
     if direction in ("forward", "both") and _attribute(edge, "arrowhead") != "none":
@@ -153,9 +155,8 @@ def _markers(graph: Any, arrows: Sequence[_Arrow]) -> set[str]:
     targets, markers = {arrow.target for arrow in arrows}, set()
     for name, outgoing in grouped_by(arrows, lambda arrow: arrow.source).items():
         node, labels = graph.get_node(name), {arrow.label.lower() for arrow in outgoing}
-        is_hidden = _attribute(node, "shape") in _MARKER_SHAPES or "invis" in _attribute(
-            node, "style"
-        )
+        is_invisible = "invis" in _attribute(node, "style")
+        is_hidden = is_invisible or _attribute(node, "shape") in _MARKER_SHAPES
         reads_nothing = labels <= {"", "start", "init"} and (is_hidden or "" in labels)
         if name not in targets and (reads_nothing or "__start" in name):
             markers.add(name)
@@ -163,6 +164,7 @@ def _markers(graph: Any, arrows: Sequence[_Arrow]) -> set[str]:
 
 
 def _symbols(arrow: _Arrow) -> list[str | None]:
+    """Return the symbols that an arrow's label lists, with None for ε."""
     if not arrow.label:
         raise InputError(
             f"{arrow.place}: the arrow has no label. For a move that reads nothing, write ε."

@@ -1,4 +1,4 @@
-"""What every notation's rules go through before they are a grammar."""
+"""The checks and conversions that the readers of all notations for grammars share."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -12,7 +12,7 @@ from pdabench.formal.grammars.rules import Production, Symbol, starting_with
 from pdabench.formal.pda import Transition
 from pdabench.util.text import MAX_NESTING
 
-_KINDS = ("fa", "fsa", "pda", "grammar")
+_FILE_TYPES = ("fa", "fsa", "pda", "grammar")
 _WRAPPERS = ("editor_panel", "transition_graph")
 _RANGE = re.compile(r"\[(.)-(.)\]")
 # JFLAP reads each of these as a string, but its writer meant a choice, a range, a regular
@@ -40,16 +40,17 @@ class _Labels(NamedTuple):
 
 
 def read_jflap(text: str) -> Machine | list[Production]:
-    root = parse_xml(text)
-    kinds = (node.get("type") for node in root.iter("structure"))
-    kind = (
-        root.findtext("type") or next((k for k in kinds if k not in _WRAPPERS), "") or ""
+    """Return the machine or the rules that a JFLAP file holds."""
+    root = _parse_xml(text)
+    structure_types = (node.get("type") for node in root.iter("structure"))
+    file_type = (
+        root.findtext("type") or next((k for k in structure_types if k not in _WRAPPERS), "") or ""
     ).strip()
-    if kind not in _KINDS:
+    if file_type not in _FILE_TYPES:
         raise InputError(
-            f"its JFLAP type is {kind or 'missing'}, and only fa, pda and grammar can be read"
+            f"its JFLAP type is {file_type or 'missing'}, and only fa, pda and grammar can be read"
         )
-    return _productions(root) if kind == "grammar" else _machine(root)
+    return _productions(root) if file_type == "grammar" else _machine(root)
 
 
 def _part(root: Element, name: str) -> Element | None:
@@ -99,6 +100,7 @@ def _id_of(node: Element) -> str:
 
 
 def _state(node: Element, names: dict[str, str], place: Element | None = None) -> str:
+    """Return the name of the state that a node refers to. An error gives the line of `place`."""
     if (number := _id_of(node)) not in names:
         line = line_of(node if place is None else place)
         raise InputError(f"line {line}: no state has the id {number!r}")
@@ -106,6 +108,7 @@ def _state(node: Element, names: dict[str, str], place: Element | None = None) -
 
 
 def _state_names(nodes: list[Element]) -> dict[str, str]:
+    """Return a distinct name for each state's id."""
     names: dict[str, str] = {}
     taken: set[str] = set()
     for node in nodes:
@@ -189,6 +192,8 @@ def _productions(root: Element) -> list[Production]:
     return starting_with(start, productions)
 
 
+# XML as a tree whose elements know their lines
+
 _LINE = "{pdabench}line"
 
 
@@ -196,7 +201,7 @@ def line_of(element: Element) -> int:
     return int(element.attrib[_LINE])
 
 
-def parse_xml(text: str) -> Element:
+def _parse_xml(text: str) -> Element:
     """Parse with expat, which gives line numbers and stops at a DOCTYPE before its entities."""
     parser, builder = expat.ParserCreate(), TreeBuilder()
     skipped, depth = text[: len(text) - len(text.lstrip())].count("\n"), 0

@@ -20,6 +20,7 @@ from pdabench.util.text import read_document
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
+    """Turn Lark's errors into an `InputError` of one line."""
     try:
         yield
     except (LarkError, OSError, RecursionError) as error:
@@ -51,9 +52,8 @@ def productions_from_lark(text: str, path: Path) -> tuple[list[Production], list
     """Return the rules, and warnings."""
     with _plain_errors():
         grammar, _ = _loaded(text, path)
-        if not (
-            names := [str(name) for name, parameters, *_ in grammar.rule_defs if not parameters]
-        ):
+        names = [str(name) for name, parameters, *_ in grammar.rule_defs if not parameters]
+        if not names:
             raise InputError('no rules. A rule looks like: start: "(" start ")" | "x"')
         start = "start" if "start" in names else names[0]
         for name, _, tree, _ in grammar.rule_defs:
@@ -70,15 +70,16 @@ def productions_from_lark(text: str, path: Path) -> tuple[list[Production], list
         for part in rule.expansion:
             name = texts.get(part.name, str(part.name))
             right += terminal(name) if part.is_term else [Symbol(name, False)]
-            patterns |= {name} if part.is_term and part.name not in literals else set()
+            if part.is_term and part.name not in literals:
+                patterns.add(name)
         productions.append(Production(str(rule.origin.name), tuple(right)))
     warnings = [] if start == "start" else [f"no rule is named start, so the first starts: {start}"]
     if patterns:
         warnings.append(f"each of these tokens is one symbol: {', '.join(sorted(patterns)[:8])}")
     for token in (token for token in tokens if texts.get(token.name, token.name) in patterns):
-        if also := [text for text in literals.values() if _matches(token.pattern, text)]:
+        if matched := [text for text in literals.values() if _matches(token.pattern, text)]:
             warnings.append(
-                f"{texts.get(token.name, token.name)} also matches {', '.join(also[:5])}. "
+                f"{texts.get(token.name, token.name)} also matches {', '.join(matched[:5])}. "
                 "Here each of these is only itself, so the language differs from Lark's."
             )
     return starting_with(start, productions), warnings

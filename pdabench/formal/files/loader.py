@@ -46,8 +46,10 @@ class LanguageFile(NamedTuple):
 
 
 def read_source(path: Path) -> LanguageFile:
-    with _naming(path):
-        source = _source_of(read_document(path), path)
+    """Parse a file in any notation, and issue its warnings."""
+    with _errors_naming(path):
+        text = read_document(path)
+        source = _parsed(text, path, tuple(map(read_document, imported_files(path))))
     for message in source.warnings:
         warn(f"{path.name}: {message}")
     return source
@@ -57,15 +59,13 @@ def read_pcfg(path: Path) -> list[Production]:
     """Return the rules of a PCFG in NLTK's notation, with those of the start symbol first."""
     from pdabench.formal.files.nltk_format import productions_from_nltk
 
-    with _naming(path):
+    with _errors_naming(path):
         productions, _ = without_empty_marks(productions_from_nltk(read_document(path)))
         defined = {production.left for production in productions}
         for production in productions:
             if production.probability is None:
                 raise InputError(f"line {production.line}: each choice must end in a [probability]")
-            if lacking := [
-                s.text for s in production.right if not s.is_terminal and s.text not in defined
-            ]:
+            if lacking := [name for name in production.nonterminals if name not in defined]:
                 raise InputError(
                     f"line {production.line}: {lacking[0]} has no rule. Quote it if it is a word."
                 )
@@ -75,16 +75,17 @@ def read_pcfg(path: Path) -> list[Production]:
 def imported_files(path: Path) -> list[Path]:
     """Return the local files that a grammar imports, directly or through others."""
     text = read_document(path)
-    if "%import" not in text or _kind_of(text, path) != "Lark":
+    if "%import" not in text or _notation_of(text, path) != "Lark":
         return []
     from pdabench.formal.files.lark_format import files_imported_by
 
-    with _naming(path):
+    with _errors_naming(path):
         return files_imported_by(text, path)
 
 
 def is_deterministic(path: Path, machine: Machine, bottom: str | None, accept: Acceptance) -> bool:
-    with _naming(path):
+    """Return whether the machine is deterministic, or can be made so."""
+    with _errors_naming(path):
         return determinised(machine.automaton(1, bottom, accept, True)) is not None
 
 
@@ -98,7 +99,7 @@ def read_language(
     """Return a file's language. `m` bounds its stack, or else counts the labelled slots."""
     path = Path(file)
     source = read_source(path)
-    with _naming(path):
+    with _errors_naming(path):
         if (machine := source.machine) is None:
             return _grammar_language(path, source)
         language = machine.language(path.stem, machine.automaton(m, bottom, accept, is_bounded))
@@ -119,51 +120,47 @@ def _grammar_language(path: Path, source: LanguageFile) -> Language:
     return GrammarLanguage.of(path.stem, grammar, source.no_labels_because)
 
 
-def _source_of(text: str, path: Path) -> LanguageFile:
-    imported = tuple(map(read_document, imported_files(path)))
-    return _parsed(text, path, imported)
-
-
 @lru_cache(maxsize=8)
 def _parsed(text: str, path: Path, imported_texts: tuple[str, ...]) -> LanguageFile:
     """Parse the file. The texts that it imports are given only to keep the cache up to date."""
     warnings: list[str] = []
-    read: Machine | list[Production]
-    match kind := _kind_of(text, path):
+    content: Machine | list[Production]
+    match notation := _notation_of(text, path):
         case "YAML":
-            read = machine_from_yaml(parse_yaml(text, str(path), typed=False))
+            content = machine_from_yaml(parse_yaml(text, str(path), typed=False))
         case "JFLAP":
-            read = read_jflap(text)
+            content = read_jflap(text)
         case "AT&T":
-            read, warnings = machine_from_att(text)
+            content, warnings = machine_from_att(text)
         case "Graphviz":
             from pdabench.formal.files.dot import machine_from_dot
 
-            read = machine_from_dot(text)
+            content = machine_from_dot(text)
         case "PAutomaC":
-            read = productions_from_pautomac(text)
+            content = productions_from_pautomac(text)
         case "weighted rules":
-            read = productions_from_weights(text)
+            content = productions_from_weights(text)
         case "NLTK":
             from pdabench.formal.files.nltk_format import productions_from_nltk
 
-            read = productions_from_nltk(text)
+            content = productions_from_nltk(text)
         case "Lark":
             from pdabench.formal.files.lark_format import productions_from_lark
 
-            read, warnings = productions_from_lark(text, path)
+            content, warnings = productions_from_lark(text, path)
         case _:
-            productions = read_productions(text, is_gbnf=kind == "GBNF")
+            productions = read_productions(text, is_gbnf=notation == "GBNF")
             return _shift_reduce_source(productions)
-    if isinstance(read, Machine):
-        return LanguageFile(read, warnings=(*warnings, *check_shorthand(read)))
-    check_size(read)
-    read, about_marks = without_empty_marks(read)
+    if isinstance(content, Machine):
+        return LanguageFile(content, warnings=(*warnings, *check_shorthand(content)))
+    check_size(content)
+    content, about_marks = without_empty_marks(content)
     warnings += about_marks
-    return LanguageFile(None, tuple(read), warnings=(*warnings, *unused_rules(read)))
+    return LanguageFile(None, tuple(content), warnings=(*warnings, *unused_rules(content)))
 
 
 def _shift_reduce_source(productions: list[Production]) -> LanguageFile:
+    """Return the grammar's shift-reduce machine, or only its rules if it has none."""
     from pdabench.formal.files.shift_reduce import ConflictError, machine_from_grammar
 
     warnings = tuple(unused_rules(productions))
@@ -178,10 +175,16 @@ def _shift_reduce_source(productions: list[Production]) -> LanguageFile:
     return LanguageFile(None, tuple(productions), cause, (*warnings, warning))
 
 
-def _kind_of(text: str, path: Path) -> str:
+def _notation_of(text: str, path: Path) -> str:
+    """Tell a file's notation by its suffix, or else by its text."""
     # Editors add .txt to a name, so any suffix counts.
     suffixes = [suffix.lower() for suffix in reversed(path.suffixes)]
-    named = [kind for suffix in suffixes for kind, own in _SUFFIXES.items() if suffix in own]
+    named = [
+        notation
+        for suffix in suffixes
+        for notation, endings in _SUFFIXES.items()
+        if suffix in endings
+    ]
     # Settings files are named .cfg too, and so are grammars in any notation.
     if named and named[0] != "NLTK":
         return named[0]
@@ -197,12 +200,15 @@ def _kind_of(text: str, path: Path) -> str:
         return "YAML"
     if named or re.search(r"""(->|→)[^'"\n]{0,200}['"]""", text):
         return "NLTK"
-    known = "; ".join(f"{kind} ({', '.join(own)})" for kind, own in _SUFFIXES.items())
+    known = "; ".join(
+        f"{notation} ({', '.join(endings)})" for notation, endings in _SUFFIXES.items()
+    )
     raise InputError(f"its format is not known. Name the file for one of these: {known}.")
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Put the file's path in front of any `InputError` that lacks it."""
     try:
         yield
     except InputError as error:

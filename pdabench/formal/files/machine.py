@@ -29,6 +29,8 @@ def check_limit(count: int, limit: int, what: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
+    """The transitions of a user's automaton, checked against the limits."""
+
     transitions: tuple[Transition, ...]
     initial: str
     final: frozenset[str]
@@ -64,10 +66,12 @@ class Machine:
 
     @property
     def symbols(self) -> tuple[str, ...]:
+        """The input symbols."""
         return self.alphabet or tuple(sorted({move.read for move in self.transitions if move.read}))
 
     @property
     def cells(self) -> tuple[str, ...]:
+        """All stack symbols that the transitions name, including the bottom marker."""
         return unique(symbol for move in self.transitions for symbol in (*move.pop, *move.push))
 
     @property
@@ -102,6 +106,7 @@ class Machine:
     def automaton(
         self, depth: int | None, bottom: str | None, accept: Acceptance | None, is_bounded: bool
     ) -> Automaton:
+        """Return the automaton. `bottom` and `accept`, if given, replace the file's."""
         bottom = bottom or self.bottom
         if bottom != self.bottom and self.cells and bottom not in self.cells:
             raise InputError(
@@ -123,17 +128,18 @@ class Machine:
             stack_labels=self.stack_labels,
         )
 
-    def language(self, name: str, given: Automaton) -> Language:
-        if (automaton := determinised(given)) is None:
+    def language(self, name: str, automaton: Automaton) -> Language:
+        """Return an automaton's language. It has labels only if it can be made deterministic."""
+        if (deterministic := determinised(automaton)) is None:
             # They import SciPy.
             from pdabench.formal.grammars.grammar import GrammarLanguage, grammar_of
 
-            cause = f"it is not deterministic: {first_clash(given.transitions)}"
-            return GrammarLanguage.of(name, grammar_of(given), cause, given)
+            cause = f"it is not deterministic: {first_clash(automaton.transitions)}"
+            return GrammarLanguage.of(name, grammar_of(automaton), cause, automaton)
         language = PDALanguage(
             name=name,
-            automaton=automaton,
-            slot_size=len(automaton.slot_labels) + 2,
+            automaton=deterministic,
+            slot_size=len(deterministic.slot_labels) + 2,
             complete=self.complete,
         )
         language.engine  # noqa: B018  Building it finds loops of ε-moves and an empty language.
@@ -158,7 +164,7 @@ def determinised(automaton: Automaton) -> Automaton | None:
     if not first_clash((simpler := _without_end_checks(automaton)).transitions):
         return simpler
     uses_stack = any(move.pop or move.push for move in automaton.transitions)
-    return None if uses_stack else _of_subsets(automaton)
+    return None if uses_stack else _subset_construction(automaton)
 
 
 def _without_end_checks(automaton: Automaton) -> Automaton:
@@ -182,12 +188,13 @@ def _without_end_checks(automaton: Automaton) -> Automaton:
     )
 
 
-def _of_subsets(automaton: Automaton) -> Automaton:
+def _subset_construction(automaton: Automaton) -> Automaton:
     """Apply the subset construction to a finite automaton."""
     silent = [(move.target, [move.source]) for move in automaton.transitions if move.read is None]
     moves_from: dict[str, list[Transition]] = defaultdict(list)
     for move in automaton.transitions:
-        moves_from[move.source] += [move] if move.read else []
+        if move.read:
+            moves_from[move.source].append(move)
     order = {state: number for number, state in enumerate(automaton.states)}
 
     def closed(states: Iterable[str]) -> tuple[str, ...]:

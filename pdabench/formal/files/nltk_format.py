@@ -14,7 +14,8 @@ _MENDED = re.compile(rf"({_QUOTED})|(#.*)|(→)|\[\s*([\d.]+(?:[eE]-?\d+)?)\s*\]
 
 
 def productions_from_nltk(text: str) -> list[Production]:
-    lines = _as_nltk_takes_them(text)
+    """Return the rules of a CFG or a PCFG, with those of the start symbol first."""
+    lines = _lines_for_nltk(text)
     is_weighted = any(re.search(r"\[[\d.]+\]", re.sub(_QUOTED, "", line)) for line in lines)
     _refuse_what_nltk_misreads(lines, is_weighted)
     try:
@@ -41,6 +42,7 @@ def productions_from_nltk(text: str) -> list[Production]:
 
 
 def _refuse_what_nltk_misreads(lines: list[str], is_weighted: bool) -> None:
+    """Refuse features, and an alternative of a PCFG that has no probability."""
     rule = ""
     for number, line in enumerate(lines, start=1):
         if (rule := f"{rule} {line}").endswith("\\"):
@@ -62,18 +64,18 @@ def _refuse_what_nltk_misreads(lines: list[str], is_weighted: bool) -> None:
         rule = ""
 
 
-def _nonterminal(line: str, at: int) -> tuple[Nonterminal, int]:
+def _nonterminal(line: str, position: int) -> tuple[Nonterminal, int]:
     """Read a name as NLTK does, but also a treebank's tag such as PRP$, -LRB- or a comma."""
-    if tag := _TREEBANK_TAG.match(line, at):
+    if tag := _TREEBANK_TAG.match(line, position):
         return Nonterminal(tag[1]), tag.end()
-    return standard_nonterm_parser(line, at)
+    return standard_nonterm_parser(line, position)
 
 
 def _symbols(part: str | Nonterminal) -> tuple[Symbol, ...]:
     return terminal(part) if isinstance(part, str) else (Symbol(part.symbol(), False),)
 
 
-def _as_nltk_takes_them(text: str) -> list[str]:
+def _lines_for_nltk(text: str) -> list[str]:
     """Rewrite what NLTK refuses: →, 1e-3, trailing comments, and choices on the next line."""
 
     def mended(match: re.Match[str]) -> str:

@@ -26,11 +26,14 @@ class ConflictError(InputError):
 
 @dataclass
 class _State:
+    """A state of the LALR(1) parser."""
+
     label: str
     goes_to: dict[Symbol, int] = field(default_factory=dict)
     reduces_by: dict[Symbol, Production] = field(default_factory=dict)
-    """For each lookahead."""
+    """The rule by which it reduces before each lookahead."""
     tokens: dict[Production, str] = field(default_factory=dict)
+    """The token that stands for each of those reductions."""
 
 
 class _Analyzer(LALR_Analyzer):
@@ -42,6 +45,7 @@ class _Analyzer(LALR_Analyzer):
 
 
 def machine_from_grammar(productions: list[Production]) -> Machine:
+    """Return the grammar's shift-reduce machine, or raise `ConflictError`."""
     terminals = unique(s.text for p in productions for s in p.right if s.is_terminal)
     if reserved := [text for text in terminals if text.startswith(REDUCE[:-1])]:
         raise InputError(f"the terminal {reserved[0]} is the name of a reduction. Rename it.")
@@ -54,13 +58,15 @@ def machine_from_grammar(productions: list[Production]) -> Machine:
             pushed = (names[above], below)
             if symbol.is_terminal:
                 transitions.append(Transition("q0", symbol.text, (below,), "q0", pushed))
-            for production in productions if not symbol.is_terminal else ():
+                continue
+            for production in productions:
+                if production.left != symbol.text:
+                    continue
+                # A reduction pops the states that the rule's right side led through.
                 path = [number]
-                for part in production.right if production.left == symbol.text else ():
+                for part in production.right:
                     path.append(states[path[-1]].goes_to[part])
-                if production.left == symbol.text and (
-                    token := states[path[-1]].tokens.get(production)
-                ):
+                if token := states[path[-1]].tokens.get(production):
                     popped = tuple(names[step] for step in reversed(path))
                     transitions.append(Transition("q0", token, popped, "q0", pushed))
     reductions = sorted(
@@ -79,17 +85,17 @@ def machine_from_grammar(productions: list[Production]) -> Machine:
 
 
 def _parser_states(productions: list[Production]) -> list[_State]:
+    """Return the LALR(1) states, of which the first is the start."""
     # Lark sees numbers, so that no name of the user's can collide with one of its own.
-    symbols = [Symbol(p.left, False) for p in productions] + [
-        s for p in productions for s in p.right
-    ]
-    theirs: dict[Symbol, Any] = {
+    symbols = [Symbol(production.left, False) for production in productions]
+    symbols += [symbol for production in productions for symbol in production.right]
+    to_lark: dict[Symbol, Any] = {
         s: (Terminal if s.is_terminal else NonTerminal)(f"s{n}")
         for n, s in enumerate(dict.fromkeys(symbols))
     }
-    ours = {symbol.name: own for own, symbol in theirs.items()} | {"$END": _END}
+    from_lark = {converted.name: symbol for symbol, converted in to_lark.items()} | {"$END": _END}
     rules = {
-        Rule(theirs[Symbol(p.left, False)], [theirs[s] for s in p.right]): p for p in productions
+        Rule(to_lark[Symbol(p.left, False)], [to_lark[s] for s in p.right]): p for p in productions
     }
     analyzer = _Analyzer(ParserConf(list(rules), {}, ["s0"]))
     analyzer.compute_lr0_states()
@@ -100,11 +106,11 @@ def _parser_states(productions: list[Production]) -> list[_State]:
     # Numbered breadth first in the grammar's own order: Lark's sets have no stable one.
     itemsets, states = [analyzer.lr0_start_states["s0"]], [_State("⊥")]
     for itemset, state in zip(itemsets, states, strict=True):
-        for symbol in theirs:
-            if (following := itemset.transitions.get(theirs[symbol])) is not None:
+        for symbol in to_lark:
+            if (following := itemset.transitions.get(to_lark[symbol])) is not None:
                 if following not in itemsets:
                     itemsets.append(following)
-                    clashes = not symbol.is_terminal and Symbol(symbol.text, True) in theirs
+                    clashes = not symbol.is_terminal and Symbol(symbol.text, True) in to_lark
                     states.append(_State(str(symbol) if clashes else symbol.text))
                 state.goes_to[symbol] = itemsets.index(following)
         for lookahead, candidates in sorted(
@@ -119,10 +125,10 @@ def _parser_states(productions: list[Production]) -> list[_State]:
             )
             if reducing and (reducing[1:] or shifting or accepts):
                 raise _conflict(
-                    ours[lookahead.name], reducing, sorted(shifting, key=productions.index)
+                    from_lark[lookahead.name], reducing, sorted(shifting, key=productions.index)
                 )
             if reducing:
-                state.reduces_by[ours[lookahead.name]] = reducing[0]
+                state.reduces_by[from_lark[lookahead.name]] = reducing[0]
         # Where only the lookahead tells two reductions apart, each needs a token of its own.
         for order, production in enumerate(
             sorted(set(state.reduces_by.values()), key=productions.index)
@@ -134,11 +140,14 @@ def _parser_states(productions: list[Production]) -> list[_State]:
 def _conflict(
     lookahead: Symbol, reducing: list[Production], shifting: list[Production]
 ) -> ConflictError:
-    kind = "shift/reduce" if shifting else "reduce/reduce"
+    conflict_type = "shift/reduce" if shifting else "reduce/reduce"
     choices = [f"reduce by {p}" for p in reducing] + [f"shift in {p}" for p in shifting[:2]]
-    choices += ["accept"] * (len(choices) == 1)
+    if len(choices) == 1:
+        choices.append("accept")
     where = "at the end" if lookahead == _END else f"before {lookahead}"
-    return ConflictError(f"a {kind} conflict: {where}, the parser could {', or '.join(choices)}")
+    return ConflictError(
+        f"a {conflict_type} conflict: {where}, the parser could {', or '.join(choices)}"
+    )
 
 
 def _parse(states: list[_State], words: list[str]) -> list[str]:

@@ -37,7 +37,8 @@ def check_shorthand(machine: Machine) -> list[str]:
     signs = [symbol for symbol in symbols if not any(map(str.isalnum, symbol))]
     has_digits = any(map(str.isdigit, symbols))
     wildcard = signs[0] if len(signs) == 1 and signs[0] in _WILDCARDS else None
-    wildcard = None if wildcard == "." and (has_digits or _has_a_full_stop(machine)) else wildcard
+    if wildcard == "." and (has_digits or _has_a_full_stop(machine)):
+        wildcard = None
     warnings = []
     for symbol in machine.symbols:
         if symbol == wildcard or _PERHAPS_ANY.fullmatch(symbol):

@@ -24,7 +24,8 @@ def productions_from_weights(text: str) -> list[Production]:
             ) from None
         if not 0 <= weight < math.inf:
             raise InputError(f"line {number}: a weight must be at least 0, not {words[0]}")
-        rows.append((number, weight, left, words[2 + (words[2:3] == ["->"]) :]))
+        right = words[3:] if words[2:3] == ["->"] else words[2:]
+        rows.append((number, weight, left, right))
     if not rows:
         raise InputError("no rules. A rule looks like: 1 S NP VP")
     defined = {left for _, _, left, _ in rows}
@@ -67,5 +68,6 @@ def productions_from_pautomac(text: str) -> list[Production]:
     for (source, symbol, target), moving in tables["T"].items():
         chance = (1 - tables["F"].get((source,), 0)) * tables["S"].get((source, symbol), 0) * moving
         right = (Symbol(symbol, True), state(target))
-        productions += [Production(state(source).text, right, 0, chance)] if chance else []
+        if chance:
+            productions.append(Production(state(source).text, right, 0, chance))
     return normalised(productions, are_shares=True)

@@ -19,6 +19,7 @@ _TRANSITION_KEYS = ("from", "read", "pop", "to", "push")
 
 
 def machine_from_yaml(content: Any) -> Machine:
+    """Return the machine of a parsed YAML file, whose texts know their line numbers."""
     if not isinstance(content, dict):
         raise InputError("expected a mapping with `start`, `final` and `transitions`")
     if content.get("format", str(FORMAT)) != str(FORMAT):
@@ -37,10 +38,10 @@ def machine_from_yaml(content: Any) -> Machine:
     for number, row in enumerate(rows, start=1):
         transitions += _transitions(row, number)
         check_limit(len(transitions), MAX_TRANSITIONS, "transitions or more")
-    start, final = _one(content, "start"), _many(content, "final", split=False)
+    start, final = _name_at(content, "start"), _names_at(content, "final", split=False)
     check_states([start], transitions, "start")
     check_states(final, transitions, "final")
-    accept: Any = _one(content, "accept") if "accept" in content else None
+    accept: Any = _name_at(content, "accept") if "accept" in content else None
     if accept not in (None, *ACCEPTANCES):
         raise InputError(
             f"line {accept.line}: accept: {accept!r} is not valid. {suggest(accept, ACCEPTANCES)}"
@@ -49,13 +50,14 @@ def machine_from_yaml(content: Any) -> Machine:
         transitions=tuple(transitions),
         initial=str(start),
         final=frozenset(map(str, final)),
-        alphabet=unique(map(str, _many(content, "alphabet"))) or None,
-        bottom=str(_one(content, "bottom")) if "bottom" in content else "Z",
+        alphabet=unique(map(str, _names_at(content, "alphabet"))) or None,
+        bottom=str(_name_at(content, "bottom")) if "bottom" in content else "Z",
         accept=next((way for way in ACCEPTANCES if way == accept), None),
     )
 
 
 def _transitions(row: Any, number: int) -> list[Transition]:
+    """Return the transitions of one row: one for each symbol that it reads."""
     if not isinstance(row, dict) or not row:
         place = f"line {row.line}" if isinstance(row, str) else f"transition {number}"  # type: ignore[attr-defined]
         raise InputError(f"{place}: a transition is a mapping with {', '.join(_TRANSITION_KEYS)}")
@@ -63,11 +65,13 @@ def _transitions(row: Any, number: int) -> list[Transition]:
     _check_keys(row, _TRANSITION_KEYS)
     if missing := [key for key in ("from", "to") if not row.get(key)]:
         raise InputError(f"{place}: the transition has no `{missing[0]}`")
-    source, target = (str(_one(row, key)) for key in ("from", "to"))
+    source, target = (str(_name_at(row, key)) for key in ("from", "to"))
     pop, push = (
-        tuple(str(s) for s in _many(row, key) if s not in EPSILONS) for key in ("pop", "push")
+        tuple(str(s) for s in _names_at(row, key) if s not in EPSILONS) for key in ("pop", "push")
     )
-    reads = [None if s in EPSILONS else str(s) for s in _many(row, "read", split=False)] or [None]
+    reads = [None if s in EPSILONS else str(s) for s in _names_at(row, "read", split=False)] or [
+        None
+    ]
     return [Transition(source, read, pop, target, push, place) for read in reads]
 
 
@@ -78,19 +82,22 @@ def _check_keys(mapping: dict[Any, Any], known: tuple[str, ...]) -> None:
 
 
 def _line_of(mapping: dict[Any, Any], key: str) -> int:
-    return int(next(own.line for own in mapping if own == key))
+    return int(next(parsed_key.line for parsed_key in mapping if parsed_key == key))
 
 
-def _one(mapping: dict[Any, Any], key: str) -> str:
+def _name_at(mapping: dict[Any, Any], key: str) -> str:
     if not isinstance(value := mapping[key], str) or not value:
         raise InputError(f"line {_line_of(mapping, key)}: `{key}` must be one name")
     return value
 
 
-def _many(mapping: dict[Any, Any], key: str, split: bool = True) -> list[str]:
+def _names_at(mapping: dict[Any, Any], key: str, split: bool = True) -> list[str]:
+    """Return a key's list of names. A text is one name, or with `split` is cut at spaces."""
     value = mapping.get(key, [])
     if isinstance(value, str):
-        return value.split() if split else [value] * bool(value)
+        if split or not value:
+            return value.split()
+        return [value]
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise InputError(
             f"line {_line_of(mapping, key)}: `{key}` must be a name or a list. "
@@ -100,12 +107,15 @@ def _many(mapping: dict[Any, Any], key: str, split: bool = True) -> list[str]:
 
 
 def yaml_of(automaton: Automaton) -> str:
+    """Write an automaton as YAML. Its `final_heads` become ε-moves into a new final state."""
     end = "end" + "_" * max(map(len, automaton.states))
     end_checks = [
         Transition(state, None, (top,) if top else (), end, ())
         for state, top in sorted(automaton.final_heads, key=str)
     ]
-    final = sorted(automaton.final.intersection(automaton.states)) + [end] * bool(end_checks)
+    final = sorted(automaton.final.intersection(automaton.states))
+    if end_checks:
+        final.append(end)
     transitions = [
         {
             "from": move.source,

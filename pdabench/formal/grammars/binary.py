@@ -15,17 +15,17 @@ from pdabench.formal.strings import Array
 
 START = 0
 MAX_RULES = 2_000_000
-"""In normal form."""
+"""The most rules that a grammar may have in normal form."""
 _NEWTON_STEPS, _DOUBLINGS = 200, 64
 # Where a grammar's trees are only just finite, Newton's method stops about 1e-8 short of 1.
-_AS_GOOD_AS_ONE = 1e-6
+_MASS_TOLERANCE = 1e-6
 
 Matrix: TypeAlias = sparse.csr_array
 
 
 @dataclass(frozen=True)
 class BinaryGrammar:
-    """Its rules are A → B C and A → a. A pair is a right side B C, which rules may share."""
+    """The rules A → B C and A → a, with weights. A pair is a right side B C, which rules share."""
 
     pairs: Array
     """(2, pairs)"""
@@ -58,14 +58,18 @@ class _ShortRules:
     """Rules of at most two symbols: A → B C, A → B, A → a and A → ε."""
 
     def __init__(
-        self, productions: Sequence[Production], start: str, codes: Mapping[str, int], weighs: bool
+        self,
+        productions: Sequence[Production],
+        start: str,
+        codes: Mapping[str, int],
+        is_weighted: bool,
     ) -> None:
         self._codes = codes
         self._numbers: dict[Hashable, int] = {Symbol(start, False): START}
         self.rules: list[tuple[int, tuple[int, ...], float]] = []
         self.words: list[tuple[int, int]] = []
         for production in productions:
-            weight = production.probability if weighs else 1
+            weight = production.probability if is_weighted else 1
             assert weight is not None
             self._add(self._number(Symbol(production.left, False)), production.right, weight)
         self.size = len(self._numbers)
@@ -76,6 +80,7 @@ class _ShortRules:
         return self._numbers.setdefault(symbol, len(self._numbers))
 
     def _add(self, left: int, right: tuple[Symbol, ...], weight: float) -> None:
+        """Add a rule. A long one is split into a chain, whose tails other rules may share."""
         while len(right) > 2:
             first, rest = self._number(right[0]), ("rest", right[1:])
             is_known = rest in self._numbers
@@ -105,7 +110,7 @@ class _ShortRules:
             slopes += Matrix((weights * totals[firsts], (lefts, seconds)), shape)
             totals[:-1] += spsolve(identity - slopes[:-1, :-1], residual)
         if with_words:
-            totals[np.abs(totals - 1) < _AS_GOOD_AS_ONE] = 1
+            totals[np.abs(totals - 1) < _MASS_TOLERANCE] = 1
         return totals[:-1]
 
 
@@ -113,7 +118,7 @@ def binary_grammar(
     productions: Sequence[Production], start: str, codes: Mapping[str, int], is_boolean: bool
 ) -> BinaryGrammar:
     """Convert productions, all of which must be useful, to Chomsky normal form."""
-    short = _ShortRules(productions, start, codes, weighs=not is_boolean)
+    short = _ShortRules(productions, start, codes, is_weighted=not is_boolean)
     empty, size = short.totals(False, is_boolean), short.size
     has_words = derivable(
         [(number, ()) for number, _ in short.words]
@@ -149,6 +154,7 @@ def binary_grammar(
 
 
 def _matrix(entries: Sequence[tuple[int, int, float]], *shape: int) -> Matrix:
+    """Return the sparse matrix of the entries (row, column, weight). Repeated entries add up."""
     rows, columns, weights = np.array(entries, float).reshape(-1, 3).T
     return Matrix((weights, (rows.astype(np.int64), columns.astype(np.int64))), shape)
 

@@ -25,8 +25,9 @@ def cells_for(grammar: BinaryGrammar, length: int) -> int:
 
 
 def steps_for(grammar: BinaryGrammar, lengths: Array) -> Array:
-    a_span = grammar.binary.nnz + 4 * grammar.pairs.shape[1] + len(grammar.mass)
-    return lengths**3 / 6 * len(long_pairs(grammar)) + lengths**2 * a_span
+    """Estimate the operations that parsing a string of each length takes."""
+    steps_per_span = grammar.binary.nnz + 4 * grammar.pairs.shape[1] + len(grammar.mass)
+    return lengths**3 / 6 * len(long_pairs(grammar)) + lengths**2 * steps_per_span
 
 
 def string_weights(grammar: BinaryGrammar, tokens: Array, dtype: DTypeLike) -> Array:
@@ -36,10 +37,16 @@ def string_weights(grammar: BinaryGrammar, tokens: Array, dtype: DTypeLike) -> A
 
 
 def next_weights(grammar: BinaryGrammar, tokens: Array, dtype: DTypeLike) -> Array:
-    """Return (strings, positions, symbols + 1): the weight of all that go on so, or end there."""
-    inside, (count, length) = _inside(grammar, tokens, dtype), tokens.shape
-    (lefts, rights), size = grammar.pairs, len(grammar.mass)
-    corners, parents = grammar.left_corners.astype(dtype), grammar.binary.T.tocsr().astype(dtype)
+    """Return the weight of the strings that continue each prefix with each symbol.
+
+    The shape is (strings, positions, symbols + 1). The last column is the end of the string.
+    """
+    inside = _inside(grammar, tokens, dtype)
+    count, length = tokens.shape
+    lefts, rights = grammar.pairs
+    size = len(grammar.mass)
+    corners = grammar.left_corners.astype(dtype)
+    parents = grammar.binary.T.tocsr().astype(dtype)
     places = (rights, np.arange(len(rights)))
     to_right_halves = sparse.csr_array((np.ones(len(rights), dtype), places), (size, len(rights)))
     weights = np.zeros((length + 1, grammar.lexical.shape[1] + 1, count), dtype)
@@ -72,7 +79,8 @@ def _whole_prefixes(grammar: BinaryGrammar, inside: Array) -> Array:
 
 def _inside(grammar: BinaryGrammar, tokens: Array, dtype: DTypeLike) -> Array:
     """Return the inside chart, as (width, nonterminal, start, string)."""
-    (count, length), (lefts, rights) = tokens.shape, grammar.pairs
+    count, length = tokens.shape
+    lefts, rights = grammar.pairs
     inside = np.zeros((length + 1, len(grammar.mass), length + 1, count), dtype)
     if not length:
         return inside
@@ -106,10 +114,13 @@ class LengthTables:
     """The logarithm of the total weight that each nonterminal and each pair has at each length."""
 
     def __init__(self, grammar: BinaryGrammar, longest: int) -> None:
-        self._grammar, binary, (lefts, rights) = grammar, grammar.binary, grammar.pairs
+        self._grammar = grammar
+        binary = grammar.binary
+        lefts, rights = grammar.pairs
         self._of_nonterminals = totals = np.full((max(longest, 1) + 1, len(grammar.mass)), -np.inf)
         self._of_pairs = np.full((len(totals), len(lefts)), -np.inf)
-        totals[1], parents = _log(grammar.lexical.sum(axis=1)), np.flatnonzero(~grammar.is_short)
+        totals[1] = _log(grammar.lexical.sum(axis=1))
+        parents = np.flatnonzero(~grammar.is_short)
         for length in range(2, longest + 1 if len(lefts) else 0):
             cuts = totals[1:length, lefts] + totals[length - 1 : 0 : -1, rights]
             self._of_pairs[length] = np.logaddexp.reduce(cuts, axis=0)
@@ -125,20 +136,21 @@ class LengthTables:
         name_at, length_at = np.zeros((2, strings.tokens.size), np.int32)
         name_at[:: strings.width], length_at[:: strings.width] = START, lengths
         for length in range(strings.width, 1, -1):
-            at = np.flatnonzero(length_at == length)
-            names, rows = np.unique(name_at[at], return_inverse=True)
+            starts = np.flatnonzero(length_at == length)
+            names, rows = np.unique(name_at[starts], return_inverse=True)
             chosen = choose(
                 _log(grammar.binary[names].toarray()) + self._of_pairs[length], rows, rng
             )
             pairs, rows = np.unique(chosen, return_inverse=True)
-            (lefts, rights), totals = grammar.pairs[:, pairs], self._of_nonterminals
+            lefts, rights = grammar.pairs[:, pairs]
+            totals = self._of_nonterminals
             weights = totals[1:length, lefts] + totals[length - 1 : 0 : -1, rights]
             cuts = 1 + choose(weights.T, rows, rng)
-            name_at[at], length_at[at] = lefts[rows], cuts
-            name_at[at + cuts], length_at[at + cuts] = rights[rows], length - cuts
-        at = np.flatnonzero(length_at == 1)
-        names, rows = np.unique(name_at[at], return_inverse=True)
-        strings.tokens.reshape(-1)[at] = choose(_log(grammar.lexical[names]), rows, rng)
+            name_at[starts], length_at[starts] = lefts[rows], cuts
+            name_at[starts + cuts], length_at[starts + cuts] = rights[rows], length - cuts
+        starts = np.flatnonzero(length_at == 1)
+        names, rows = np.unique(name_at[starts], return_inverse=True)
+        strings.tokens.reshape(-1)[starts] = choose(_log(grammar.lexical[names]), rows, rng)
         return strings
 
 

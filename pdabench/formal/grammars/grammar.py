@@ -19,16 +19,21 @@ from pdabench.formal.pda import Automaton, unique
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
 
 MAX_CELLS = 100_000_000
-"""In the chart of one string."""
+"""The most cells in the chart of one string."""
 MAX_STEPS = 1e12
-"""To parse all the strings of a data set."""
+"""The most steps that parsing all the strings of a data set may take."""
+MAX_NODES = 50_000
+"""The most nonterminals in the grammar of a nondeterministic automaton."""
 _CELLS_AT_ONCE = 8_000_000
 
 Pass = Callable[[BinaryGrammar, Array, DTypeLike], Array]
 
 
 class Grammar(Distribution):
-    """A PCFG draws by its probabilities. In another, all derivations of a length are as likely."""
+    """A context-free grammar, which parses strings and draws them.
+
+    A PCFG draws by its probabilities. Without any, all derivations of a length are equally likely.
+    """
 
     def __init__(
         self,
@@ -70,9 +75,9 @@ class Grammar(Distribution):
     def run(self, strings: Strings) -> Trace:
         classes = len(self.alphabet) + 1
         packed = np.zeros(((strings.lengths + 1).sum(), -(-classes // 8)), np.uint8)
-        for at, is_position, tokens in self._positions(strings):
+        for entries, is_position, tokens in self._positions(strings):
             allowed = chart.next_weights(self._possible, tokens, np.float32)[is_position] > 0
-            packed[at] = np.packbits(allowed, axis=1)
+            packed[entries] = np.packbits(allowed, axis=1)
         distinct, masks = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
         bits = distinct.view(np.uint8).reshape(-1, packed.shape[1])
         table = np.unpackbits(bits, axis=1, count=classes).astype(bool)
@@ -93,10 +98,10 @@ class Grammar(Distribution):
     def next_probabilities(self, strings: Strings) -> Array:
         """Return (all positions, symbols + 1). A row after a forbidden symbol is 0."""
         table = np.zeros(((strings.lengths + 1).sum(), len(self.alphabet) + 1))
-        for at, is_position, tokens in self._positions(strings):
+        for entries, is_position, tokens in self._positions(strings):
             weights = self._weights(chart.next_weights, tokens)[is_position]
             totals = weights.sum(axis=1, keepdims=True)
-            table[at] = weights / np.where(totals > 0, totals, 1)
+            table[entries] = weights / np.where(totals > 0, totals, 1)
         return table
 
     def _weights(self, run: Pass, tokens: Array) -> Array:
@@ -169,6 +174,8 @@ class Grammar(Distribution):
 
 @dataclass(frozen=True, kw_only=True)
 class GrammarLanguage(Language):
+    """The language of a grammar. It has no state and stack labels."""
+
     grammar: Grammar
 
     @classmethod
@@ -194,9 +201,6 @@ class GrammarLanguage(Language):
 
     def run(self, strings: Strings) -> Trace:
         return self.grammar.run(strings)
-
-
-MAX_NODES = 50_000
 
 
 def grammar_of(automaton: Automaton) -> Grammar:

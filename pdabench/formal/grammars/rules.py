@@ -18,7 +18,7 @@ class Symbol(NamedTuple):
 
 @dataclass(frozen=True)
 class Production:
-    """The left side of a grammar's first one is its start."""
+    """A rule of a grammar. The left side of a grammar's first rule is its start symbol."""
 
     left: str
     right: tuple[Symbol, ...]
@@ -35,31 +35,32 @@ class Production:
 
 
 def derivable(rules: Iterable[tuple[Name, Collection[Name]]]) -> set[Name]:
-    """Return the least set that holds each rule's left side, if it holds all of that rule's right
-    side.
-    """
+    """Return the least set that holds a rule's left side whenever it holds all of its right."""
     lefts, missing, waiting = list[Name](), list[int](), defaultdict(list)
     for number, (left, right) in enumerate(rules):
         lefts.append(left)
         missing.append(len(set(right)))
         for name in set(right):
             waiting[name].append(number)
-    found: set[Name] = set()
+    derived: set[Name] = set()
     pending = [left for left, count in zip(lefts, missing, strict=True) if not count]
     while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
+        if (name := pending.pop()) not in derived:
+            derived.add(name)
             for number in waiting[name]:
                 missing[number] -= 1
-                pending += [] if missing[number] else [lefts[number]]
-    return found
+                if not missing[number]:
+                    pending.append(lefts[number])
+    return derived
 
 
 def productive_names(productions: Iterable[Production]) -> set[str]:
+    """Return the nonterminals that derive some string of terminals."""
     return derivable((production.left, production.nonterminals) for production in productions)
 
 
 def reached_names(productions: Iterable[Production], start: str) -> set[str]:
+    """Return the nonterminals that a derivation from `start` can reach."""
     steps = [(name, [p.left]) for p in productions for name in p.nonterminals]
     return derivable([(start, []), *steps])
 
@@ -74,4 +75,5 @@ def useful(productions: Sequence[Production]) -> list[Production]:
 
 
 def starting_with(start: str, productions: Iterable[Production]) -> list[Production]:
+    """Move the rules of `start` to the front, which makes it the start symbol."""
     return sorted(productions, key=lambda production: production.left != start)
