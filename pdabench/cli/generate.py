@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
@@ -19,6 +18,9 @@ from pdabench.experiments.suite import SCALES, read_suite
 from pdabench.formal.strings import Strings
 from pdabench.runs.migrations import current_dataset_keys
 from pdabench.util.storage import json_text, read_json, replacing_together
+from pdabench.config.fields import as_list
+from pdabench.config.languages import UNBOUNDED
+from pdabench.experiments.suite_file import SCALES, read_suite
 
 
 def generate_command(arguments: Sequence[str], summary: str) -> None:

@@ -5,11 +5,12 @@ also gets a line in `unstated.json`, with the value under which older runs were 
 """
 
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
-
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
-
 from pdabench.config.backbones import BACKBONES
 from pdabench.config.languages import LANGUAGES, OTHER_NAMES
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pdabench.config.fields import Integer, Number, Section, as_list, key
+from pdabench.config.languages import LANGUAGES, OTHER_SPELLINGS, UNBOUNDED
 
 
 def _no_boolean(value: Any) -> Any:
@@ -89,7 +90,6 @@ Variant = Literal["standard", "published"]
 
 _OTHER_BACKBONES = ("hf:MODEL_TYPE", "package.module:Class", "file.py:Class", "mixer:A+B")
 MAX_LENGTH = 2_000
-UNBOUNDED = "unbounded"
 Bound = Annotated[Integer, Field(ge=1, le=1_000)]
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ else:
 
 
 def _language(value: Any) -> Any:
-    return OTHER_NAMES.get(value, value) if isinstance(value, str) else value
+    return OTHER_SPELLINGS.get(value, value) if isinstance(value, str) else value
 
 
 def _bound(value: Any) -> Any:

@@ -12,12 +12,14 @@ from brute_force import all_strings
 from helpers import annotate
 from rapidfuzz.distance import Levenshtein
 
-from pdabench.config.languages import FLARE
+from pdabench.config.languages import LANGUAGES
 from pdabench.config.resolve import resolve
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.language import language_of
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.strings import Strings
+
+FLARE = [name.removeprefix("flare/") for name in LANGUAGES if name.startswith("flare/")]
 
 
 def flare(name, **data):
@@ -38,12 +40,12 @@ def test_labels_and_next_symbols_equal_flares(public_data, name):
     )
     records = annotate(flare(name)[0], [text.split() for text in texts])
     assert [str(int(record["accepted"])) for record in records] == labels
-    ours = [
+    computed = [
         [{"s": " ".join(sorted(s)), "e": e} for s, e in zip(r["next"], r["can_end"], strict=True)]
         for r in records
         if r["accepted"]
     ]
-    assert ours == list(map(json.loads, masks))
+    assert computed == list(map(json.loads, masks))
 
 
 def numbers(pattern, text):

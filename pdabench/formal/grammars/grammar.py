@@ -7,27 +7,33 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pdabench.errors import InputError
-from pdabench.formal.distribution import Distribution
+from pdabench.formal.derivations import EMPTY, NOTHING, Derivations
+from pdabench.formal.engine import why_empty
 from pdabench.formal.grammars import chart
 from pdabench.formal.grammars.binary import START, BinaryGrammar, binary_grammar
-from pdabench.formal.grammars.lengths import LengthTables
-from pdabench.formal.grammars.rules import Production, useful
-from pdabench.formal.language import Language
+from pdabench.formal.grammars.chart import LengthTables
+from pdabench.formal.grammars.rules import Production, Symbol, starting_with, useful
+from pdabench.formal.language import Distribution, Language
+from pdabench.formal.normal_form import NormalForm
 from pdabench.formal.pda import Automaton, unique
-from pdabench.formal.strings import Array, Strings
-from pdabench.formal.trace import Trace
+from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
 
 MAX_CELLS = 100_000_000
-"""In the chart of one string."""
+"""The most cells in the chart of one string."""
 MAX_STEPS = 1e12
-"""To parse all the strings of a data set."""
+"""The most steps that parsing all the strings of a data set may take."""
+MAX_NODES = 50_000
+"""The most nonterminals in the grammar of a nondeterministic automaton."""
 _CELLS_AT_ONCE = 8_000_000
 
 Pass = Callable[[BinaryGrammar, Array, DTypeLike], Array]
 
 
 class Grammar(Distribution):
-    """A PCFG draws by its probabilities. In another, all derivations of a length are as likely."""
+    """A context-free grammar, which parses strings and draws them.
+
+    A PCFG draws by its probabilities. Without any, all derivations of a length are equally likely.
+    """
 
     def __init__(
         self,
@@ -69,9 +75,9 @@ class Grammar(Distribution):
     def run(self, strings: Strings) -> Trace:
         classes = len(self.alphabet) + 1
         packed = np.zeros(((strings.lengths + 1).sum(), -(-classes // 8)), np.uint8)
-        for at, is_position, tokens in self._positions(strings):
+        for entries, is_position, tokens in self._positions(strings):
             allowed = chart.next_weights(self._possible, tokens, np.float32)[is_position] > 0
-            packed[at] = np.packbits(allowed, axis=1)
+            packed[entries] = np.packbits(allowed, axis=1)
         distinct, masks = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
         bits = distinct.view(np.uint8).reshape(-1, packed.shape[1])
         table = np.unpackbits(bits, axis=1, count=classes).astype(bool)
@@ -92,10 +98,10 @@ class Grammar(Distribution):
     def next_probabilities(self, strings: Strings) -> Array:
         """Return (all positions, symbols + 1). A row after a forbidden symbol is 0."""
         table = np.zeros(((strings.lengths + 1).sum(), len(self.alphabet) + 1))
-        for at, is_position, tokens in self._positions(strings):
+        for entries, is_position, tokens in self._positions(strings):
             weights = self._weights(chart.next_weights, tokens)[is_position]
             totals = weights.sum(axis=1, keepdims=True)
-            table[at] = weights / np.where(totals > 0, totals, 1)
+            table[entries] = weights / np.where(totals > 0, totals, 1)
         return table
 
     def _weights(self, run: Pass, tokens: Array) -> Array:
@@ -168,6 +174,8 @@ class Grammar(Distribution):
 
 @dataclass(frozen=True, kw_only=True)
 class GrammarLanguage(Language):
+    """The language of a grammar. It has no state and stack labels."""
+
     grammar: Grammar
 
     @classmethod
@@ -193,3 +201,20 @@ class GrammarLanguage(Language):
 
     def run(self, strings: Strings) -> Trace:
         return self.grammar.run(strings)
+
+
+def grammar_of(automaton: Automaton) -> Grammar:
+    """Return the grammar of an automaton's language, with no bound on its stack."""
+    spans = Derivations(NormalForm(automaton), None, MAX_NODES)
+    if (root := spans.roots[0]) == NOTHING:
+        raise InputError(f"the language is empty: {why_empty(automaton)}")
+
+    def named(*nodes: int) -> tuple[Symbol, ...]:
+        return tuple(Symbol(str(node), False) for node in nodes if node != EMPTY)
+
+    productions = [Production(str(node), named(*pair)) for node, pair in spans.pairs.items()]
+    for node, options in enumerate(spans.options):
+        for code, rest in options:
+            read = () if code == NO_SYMBOL else (Symbol(automaton.alphabet[code], True),)
+            productions.append(Production(str(node), (*read, *named(rest))))
+    return Grammar(starting_with(str(root), productions), automaton.alphabet)

@@ -1,10 +1,15 @@
-"""SCAN's commands (Lake and Baroni, 2018), and the shift-reduce machine that parses them."""
+"""SCAN's commands (Lake and Baroni, 2018), and the shift-reduce machines that parse them.
+
+The standard machine reads a `<reduce>` token for each reduction. The published one, from the
+paper's released code, makes most reductions without a token.
+"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
 
+from pdabench.formal.builtin.paper import BOTTOM
 from pdabench.formal.language import PDALanguage
-from pdabench.formal.languages import BOTTOM
 from pdabench.formal.pda import Automaton, Transition
 
 REDUCE = "<reduce>"
@@ -37,9 +42,14 @@ _TABLE: Table = (
 )
 
 
-def scan() -> PDALanguage:
+def scan(scan_annotation: str = "standard") -> PDALanguage:
+    """Return SCAN's commands, labelled by the standard machine or by the published one."""
+    return scan_published() if scan_annotation == "published" else _scan_standard()
+
+
+def _scan_standard() -> PDALanguage:
     automaton = Automaton(
-        transitions=transitions_of(_TABLE),
+        transitions=_transitions_of(_TABLE),
         initial="q0",
         final=frozenset(["q0"]),
         final_top="C",
@@ -58,7 +68,7 @@ def scan() -> PDALanguage:
     )
 
 
-def transitions_of(table: Table) -> tuple[Transition, ...]:
+def _transitions_of(table: Table) -> tuple[Transition, ...]:
     def top_first(text: str) -> tuple[str, ...]:
         return tuple(reversed(text.replace("[", BOTTOM).split()))
 
@@ -110,3 +120,67 @@ class _Reducer:
             if (push := self._pushes.get((symbol, stack[:size]))) is not None:
                 return push + stack[size:]
         return None
+
+
+# The rules by the state that they lead to. Unreduced endings are accepted, so the stack alone
+# does not say whether the command may end. All three states are labelled q0.
+_PUBLISHED_RULES: dict[str, Table] = {
+    "whole": (
+        (VERBS, "[", "[ U"),
+        (VERBS, "CP", "CP U"),
+        (DIRECTIONS, "U", "D"),
+        (DIRECTIONS, "[ VP", "[ V"),
+        ((REDUCE,), "CP V", "C"),
+        ((REDUCE,), "CP S", "C"),
+        (REPEATS, "[ V", "[ S"),
+    ),
+    "open": (
+        (DIRECTIONS, "CP VP", "CP V"),
+        *((MANNERS, top, "VP") for top in ("U", "D")),
+        *((CONJUNCTIONS, f"[ {top}", "[ CP") for top in ("S", "V", "D", "U")),
+        (REPEATS, "CP V", "CP S"),
+    ),
+    "before_repeat": (((REDUCE,), "U", "V"), ((REDUCE,), "D", "V")),
+}
+
+
+def scan_published() -> PDALanguage:
+    """Return SCAN as the paper's released code annotates it."""
+    standard = _scan_standard()
+    transitions = tuple(
+        replace(move, source=source, target=target)
+        for target, table in _PUBLISHED_RULES.items()
+        for move in _transitions_of(table)
+        for source in _PUBLISHED_RULES
+        if source != "before_repeat" or move.read in REPEATS
+    )
+    automaton = replace(
+        standard.automaton,
+        transitions=transitions,
+        initial="open",
+        final=frozenset(["whole"]),
+        final_top=None,
+        labels=dict.fromkeys(_PUBLISHED_RULES, "q0"),
+    )
+    return replace(
+        standard,
+        automaton=automaton,
+        corpus=lambda: [_with_reductions(command) for command in commands()],
+        complete=_with_reductions,
+    )
+
+
+def _with_reductions(words: list[str]) -> list[str]:
+    """Insert `<reduce>` where the published annotation has it."""
+    if REDUCE in words:
+        return words
+    symbols: list[str] = []
+    top_is_reduced = False
+    for word in words:
+        if word in REPEATS and not top_is_reduced:
+            symbols.append(REDUCE)
+        follows_manner = bool(symbols) and symbols[-1] in MANNERS
+        top_is_reduced = word in REPEATS or (word in DIRECTIONS and follows_manner)
+        symbols.append(word)
+    two_clauses = any(word in CONJUNCTIONS for word in words)
+    return [*symbols, REDUCE] if two_clauses and top_is_reduced else symbols

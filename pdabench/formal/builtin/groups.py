@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import combinations, permutations
 
 from pdabench.errors import InputError
+from pdabench.formal.builtin.paper import canonical
 from pdabench.formal.language import PDALanguage
 from pdabench.formal.pda import Automaton, Transition, unique
 from pdabench.util.wording import first_few
@@ -30,15 +31,15 @@ def group_name(text: str) -> str:
     return f"{family}{degree}"
 
 
-def checked_generators(name: str, given: int | list[str] | None) -> int | list[str] | None:
+def checked_generators(name: str, generators: int | list[str] | None) -> int | list[str] | None:
     """Return `data.generators` with each element under its usual name, or None for all."""
     elements = _elements(name)
-    if isinstance(given, int) and not 1 <= given <= len(elements):
-        raise InputError(f"data.generators: {name} can have 1 to {len(elements)}, not {given}")
-    if not isinstance(given, list):
-        return None if given == len(elements) else given
+    if isinstance(generators, int) and not 1 <= generators <= len(elements):
+        raise InputError(f"data.generators: {name} can have 1 to {len(elements)}, not {generators}")
+    if not isinstance(generators, list):
+        return None if generators == len(elements) else generators
     # As a number, a permutation has lost its leading 0.
-    named = [element.strip().zfill(len(elements[0])) for element in given]
+    named = [element.strip().zfill(len(elements[0])) for element in generators]
     if unknown := [element for element in named if element not in elements]:
         raise InputError(
             f"data.generators: {unknown[0][:40]!r} is no element of {name}, which has "
@@ -49,21 +50,21 @@ def checked_generators(name: str, given: int | list[str] | None) -> int | list[s
     return named
 
 
-def group(name: str, generators: int | Sequence[str] | None = None) -> PDALanguage:
+def word_problem(group: str, generators: int | Sequence[str] | None = None) -> PDALanguage:
     """Return a group's word problem, over all its elements or over some `generators`.
 
     A permutation lists the images of 0, 1, …, and acts in turn. The states are the elements that
     the symbols generate.
     """
-    elements = _elements(name)
+    elements = _elements(group)
     if isinstance(generators, int):
-        generators = unique([*_usual_generators(name), *elements[1:], elements[0]])[:generators]
+        generators = unique([*_usual_generators(group), *elements[1:], elements[0]])[:generators]
     alphabet, reached = tuple(generators or elements), [elements[0]]
     for element in reached:
-        reached += sorted({_product(name, element, symbol) for symbol in alphabet} - {*reached})
+        reached += sorted({_product(group, element, symbol) for symbol in alphabet} - {*reached})
     automaton = Automaton(
         transitions=tuple(
-            Transition(state, symbol, (), _product(name, state, symbol), ())
+            Transition(state, symbol, (), _product(group, state, symbol), ())
             for state in elements
             if state in reached
             for symbol in alphabet
@@ -74,7 +75,7 @@ def group(name: str, generators: int | Sequence[str] | None = None) -> PDALangua
         alphabet=alphabet,
         stack_symbols=(),
     )
-    return PDALanguage(name=name, automaton=automaton, slot_size=len(alphabet) + 2)
+    return canonical(group, automaton)
 
 
 def _elements(name: str) -> list[str]:
@@ -82,11 +83,12 @@ def _elements(name: str) -> list[str]:
     family, degree = name[0], int(name[1:])
     if family == "Z":
         return list(map(str, range(degree)))
-    images = permutations("0123456789"[:degree])
-    return ["".join(own) for own in images if family == "S" or _is_even(own)]
+    orderings = permutations("0123456789"[:degree])
+    return ["".join(images) for images in orderings if family == "S" or _is_even(images)]
 
 
 def _product(name: str, first: str, second: str) -> str:
+    """Return the element that applying `first` and then `second` gives."""
     if name[0] == "Z":
         return str((int(first) + int(second)) % int(name[1:]))
     return "".join(second[int(point)] for point in first)
