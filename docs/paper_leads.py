@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pdabench.analysis.cells import TESTS
-from pdabench.analysis.significance import is_significant, rank_test
+from pdabench.analysis.statistics import is_significant, rank_test
 from pdabench.experiments.cell_files import read_cells
 
 QUESTIONS = (

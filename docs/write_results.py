@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pdabench.analysis.variants import with_variants
+from pdabench.analysis.suite_rows import with_variants
 from pdabench.experiments.suite_file import read_suite
 from pdabench.pages.suite.leaderboard import shipped_cells
 from pdabench.pages.suite.table import suite_table

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.ranking import LEARNED, TOO_FEW_SEEDS, Ranking
+from pdabench.analysis.settings import qualified
 from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
 from pdabench.config.registry import TASKS
@@ -25,6 +26,7 @@ Curve = list[tuple[float, float]]
 
 
 def metric_meaning(metric: str) -> Meaning:
+    """Return what a metric of the language task measures, and which way is better."""
     return next(task for task in TASKS.values() if task.has_language).meaning(metric)
 
 
@@ -38,7 +40,7 @@ class SearchRun(Stored):
     """The validation score, or None if it diverged."""
     long_val: float | None = None
     steps: PositiveInt | None = None
-    """To the target, if it got there."""
+    """The steps that it took to reach the target, if it did."""
 
 
 class SeedResult(Stored):
@@ -49,7 +51,7 @@ class SeedResult(Stored):
     """Its score on each test that it has."""
     baselines: dict[str, float]
     steps: PositiveInt | None = None
-    """To the target, if it got there."""
+    """The steps that it took to reach the target, if it did."""
     is_rising: bool = False
     """Whether it missed the target, and its validation had not levelled off."""
     has_diverged: bool = False
@@ -114,8 +116,7 @@ class Cell(Stored):
     @property
     def name(self) -> str:
         """The name of its row."""
-        details = ", ".join(filter(None, [self.variant, self.source and f"from {self.source}"]))
-        return f"{self.backbone} ({details})" if details else self.backbone
+        return qualified(self.backbone, self.variant, self.source and f"from {self.source}")
 
     @property
     def meaning(self) -> Meaning:
@@ -123,11 +124,15 @@ class Cell(Stored):
 
     @property
     def solved(self) -> int:
+        """The number of its seeds that reached the target."""
         return sum(seed.steps is not None for seed in self.seeds)
 
     @property
     def median_steps(self) -> float | None:
-        """To the target. A miss counts as infinite, so it is None unless most seeds got there."""
+        """The median steps to the target, or None unless most seeds reached it.
+
+        A seed that missed the target counts as infinite.
+        """
         steps = median([seed.steps or math.inf for seed in self.seeds] or [math.inf])
         return None if math.isinf(steps) else steps
 
@@ -144,9 +149,9 @@ class Cell(Stored):
 
     @property
     def counterexample(self) -> Mistake | None:
-        """The shortest that was found for any of its seeds."""
-        found = (seed.counterexample for seed in self.seeds if seed.counterexample)
-        return min(found, key=lambda mistake: mistake.length, default=None)
+        """The shortest counterexample that was found for any of its seeds."""
+        mistakes = (seed.counterexample for seed in self.seeds if seed.counterexample)
+        return min(mistakes, key=lambda mistake: mistake.length, default=None)
 
     @property
     def search_outcomes(self) -> list[SearchOutcome]:
@@ -179,10 +184,11 @@ class Cell(Stored):
             return None
         return ModelScores(
             self.label or self.name,
+            self.metric,
             self.meaning,
             {seed.seed: seed.scores[test] for seed in self.seeds},
             baseline=fmean(seed.baselines[test] for seed in self.seeds),
-            converged=self.solved == len(self.seeds),
+            converged_seeds=self.solved,
             step_limit=self.step_limit,
             steps_trained=self.steps_trained,
             solved=[seed.seed for seed in self.seeds if seed.steps] if test == "same" else None,
@@ -199,12 +205,20 @@ class Cell(Stored):
 
 
 def ranked(cells: Sequence[Cell]) -> list[Cell]:
+    """Return the cells that take part in rankings."""
     return [cell for cell in cells if not cell.is_unranked]
 
 
 def described(cells: Sequence[Cell]) -> list[Cell]:
     """Return the cells that a caption is about: the ranked ones, or all if none has a result."""
     return ranked(cells) if any(cell.seeds for cell in ranked(cells)) else list(cells)
+
+
+def featured_labels(cells: Sequence[Cell]) -> list[str]:
+    """Return the labels of the rows that a page is about: those trained here, or else all named."""
+    asked = [cell for cell in cells if cell.is_asked]
+    trained = [cell for cell in asked if not cell.is_stored]
+    return list(dict.fromkeys(cell.label for cell in trained or asked))
 
 
 class LanguageResults:
@@ -221,7 +235,10 @@ class LanguageResults:
 
     @property
     def hardest_test(self) -> str:
-        """It is `long` even if that failed for every row, so that `same` never stands for it."""
+        """The test that the main table shows.
+
+        It is `long` even if that failed for every row, so that `same` never stands for it.
+        """
         deciding = described(self.cells)
         has_long = (cell.scores("long") or "long" in cell.failed_tests for cell in deciding)
         return "long" if any(has_long) else "same"
@@ -231,7 +248,7 @@ class LanguageResults:
 
     def summary(self, cell: Cell) -> dict[str, Any]:
         """Return a cell as `compare.json` has it."""
-        plain = (
+        copied_fields = (
             "language",
             "metric",
             "parameters",
@@ -243,12 +260,14 @@ class LanguageResults:
         )
         return {
             "backbone": cell.name,
-            **{name: getattr(cell, name) for name in plain},
+            **{name: getattr(cell, name) for name in copied_fields},
             "changed": cell.changed,
             "converged": 0 < cell.solved == len(cell.seeds),
             "solved": cell.solved,
             "steps": [seed.steps for seed in cell.seeds],
-            "counterexamples": [s.counterexample and s.counterexample.length for s in cell.seeds],
+            "counterexamples": [
+                seed.counterexample and seed.counterexample.length for seed in cell.seeds
+            ],
             "counterexample_search": cell.search_outcomes,
             "non_finite_from": [seed.non_finite_from for seed in cell.seeds],
             "stored": cell.is_stored,
@@ -281,5 +300,6 @@ class LanguageResults:
 
 
 def by_language(cells: Sequence[Cell]) -> dict[str, LanguageResults]:
+    """Group cells by their language, and rank each group."""
     languages = grouped_by(cells, lambda cell: cell.language)
-    return {language: LanguageResults(own) for language, own in languages.items()}
+    return {language: LanguageResults(rows) for language, rows in languages.items()}

@@ -32,8 +32,8 @@ class Point(NamedTuple):
     """A run's state at the end of an epoch."""
 
     steps: int
-    """The optimizer steps since the phase began."""
-    rate: float
+    """The number of optimizer steps since the phase began."""
+    learning_rate: float
     score: float
     loss: float
     training_loss: float
@@ -68,8 +68,13 @@ def why_not_levelled(curve: Sequence[Point]) -> str:
     if len(curve) > 1 and all(point.score >= _NEARLY_PERFECT for point in curve[-2:]):
         return ""
     starts = [0, *(point.steps for point in curve)]
-    sums = list(accumulate(p.rate * (p.steps - at) for p, at in zip(curve, starts, strict=False)))
-    early = curve[: sum(done <= (1 - _LAST_PART) * sums[-1] for done in sums)]
+    summed_rates = list(
+        accumulate(
+            point.learning_rate * (point.steps - first_step)
+            for point, first_step in zip(curve, starts[:-1], strict=True)
+        )
+    )
+    early = curve[: sum(done <= (1 - _LAST_PART) * summed_rates[-1] for done in summed_rates)]
     validations = min(len(early), len(curve) - len(early))
     if curve[-1].steps < _FEWEST_STEPS or validations < _FEWEST_VALIDATIONS:
         return "it is too short to tell"

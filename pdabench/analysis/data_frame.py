@@ -18,8 +18,10 @@ _COLUMNS = ("run", "language", "backbone", "seed", "test", "metric", "value", "b
 def results_table(runs: Sequence[FinishedRun]) -> pd.DataFrame:
     """Return a row for each run, test and metric, and a column for each config key that varies."""
     settings = [_settings_of(run) for run in runs]
-    keys = dict.fromkeys(key for own in settings for key in own)
-    varying = [key for key in keys if len({repr(own.get(key)) for own in settings}) > 1]
+    keys = dict.fromkeys(key for run_settings in settings for key in run_settings)
+    varying = [
+        key for key in keys if len({repr(run_settings.get(key)) for run_settings in settings}) > 1
+    ]
     passed_over = _passed_over(runs)
     rows = [
         {
@@ -27,11 +29,11 @@ def results_table(runs: Sequence[FinishedRun]) -> pd.DataFrame:
             "language": run.config.definition.data_name(run.config),
             "backbone": run.name,
             "seed": run.config.seed,
-            **{key: own.get(key) for key in varying},
+            **{key: run_settings.get(key) for key in varying},
             **row,
             "picked": run.trial.get("picked", run.folder not in passed_over),
         }
-        for run, own in zip(runs, settings, strict=True)
+        for run, run_settings in zip(runs, settings, strict=True)
         for row in _rows_of(run)
     ]
     table = pd.DataFrame(rows, columns=[*_COLUMNS, *varying, "picked", "sees_future", "notes"])
@@ -40,28 +42,35 @@ def results_table(runs: Sequence[FinishedRun]) -> pd.DataFrame:
 
 def _passed_over(runs: Sequence[FinishedRun]) -> set[RunFolder]:
     """Return the runs at whose hyperparameters `report` shows no model."""
-    groups = [g for comparison in comparisons_of(runs, (), SEARCHED) for g in comparison.groups]
-    tried = {run.folder for g in groups for candidate in g.candidates for run in candidate.runs}
-    return tried - {run.folder for group in groups for run in group.runs}
+    comparisons = comparisons_of(runs, (), SEARCHED)
+    models = [model for comparison in comparisons for model in comparison.models]
+    candidates = [candidate for model in models for candidate in model.search.candidates]
+    tried = {run.folder for candidate in candidates for run in candidate.runs}
+    return tried - {run.folder for model in models for run in model.runs}
 
 
 def _settings_of(run: FinishedRun) -> Settings:
     """Return the keys that a run's task takes, with values that pandas can group by."""
-    given = spread_arguments(flatten(run.config.stored()))
+    settings = spread_arguments(flatten(run.config.stored()))
     return {
-        key: _cell(value) for key, value in given.items() if affects_result(key) and key != "seed"
+        key: _hashable(value)
+        for key, value in settings.items()
+        if affects_result(key) and key != "seed"
     }
 
 
-def _cell(value: Any) -> Any:
+def _hashable(value: Any) -> Any:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return ",".join(value)
     return repr(value) if isinstance(value, list | dict) else value
 
 
 def _rows_of(run: FinishedRun) -> Iterator[Record]:
+    """Yield a run's rows for validation, for its test split and for each further test."""
     kept = kept_values(run.result.kept_epochs)
-    validation = {name[4:]: value for name, value in kept.items() if name.startswith("val/")}
+    validation = {
+        name.removeprefix("val/"): value for name, value in kept.items() if name.startswith("val/")
+    }
     yield from _rows("val", validation, {}, run.result)
     yield from _rows("test", run.result.test, run.result.baseline, run.result)
     for other in run.other_tests:

@@ -36,16 +36,17 @@ class OtherTest:
     tested: list[tuple[FinishedRun, Retest]]
 
     def _mean(self, scores: Iterator[dict[str, float]]) -> Estimate:
-        found = mean_of(scores, self.metric)
-        assert found is not None
-        return found
+        mean = mean_of(scores, self.metric)
+        assert mean is not None
+        return mean
 
     @property
-    def own(self) -> Estimate:
+    def in_distribution(self) -> Estimate:
+        """The same runs' mean score on their test split."""
         return self._mean(run.result.test for run, _ in self.tested)
 
     @property
-    def other(self) -> Estimate:
+    def score(self) -> Estimate:
         return self._mean(test.test for _, test in self.tested)
 
     @property
@@ -68,6 +69,7 @@ class OtherTest:
 
 
 def longest_string(scores: Scores, split: str = "test") -> int:
+    """Return the length of the longest string in a split, or 0 if none is recorded."""
     return max(map(int, scores.data.get(split, {}).get("lengths", ())), default=0)
 
 
@@ -85,7 +87,9 @@ def metrics_over_length(run: FinishedRun) -> list[str]:
 def grouped_by_test(runs: Sequence[FinishedRun]) -> list[list[tuple[FinishedRun, Retest]]]:
     """Return a list for each test on other data, of the runs that had it and their scores."""
     tested = ((run, test) for run in runs for test in run.other_tests)
-    return sorted(grouped_by(tested, lambda t: t[1].key).values(), key=lambda own: own[0][1].label)
+    return sorted(
+        grouped_by(tested, lambda pair: pair[1].key).values(), key=lambda pairs: pairs[0][1].label
+    )
 
 
 def longest_test(runs: Sequence[FinishedRun], metric: str) -> OtherTest | None:
@@ -103,7 +107,7 @@ def longest_test(runs: Sequence[FinishedRun], metric: str) -> OtherTest | None:
     return max(longer, key=lambda test: (test.longest, len(test.tested)), default=None)
 
 
-def curves_of(run: FinishedRun, metric: str, of: str = "test") -> dict[CurveKind, LengthCurve]:
+def curves_of(run: FinishedRun, metric: str, scorer: str = "test") -> dict[CurveKind, LengthCurve]:
     """Return a run's curves for a metric.
 
     A string's length settles what its score means, so tests at other lengths extend one curve if
@@ -112,11 +116,18 @@ def curves_of(run: FinishedRun, metric: str, of: str = "test") -> dict[CurveKind
     """
     tests: list[tuple[Settings, Scores]] = [({}, run.result)]
     tests += [(test.settings, test) for test in run.other_tests if test.changes_length_alone]
-    kinds = collected((_kind_of(run, settings, test, metric), test) for settings, test in tests)
-    return {kind: curve for kind, alike in kinds.items() if (curve := curve_of(alike, metric, of))}
+    tests_by_kind = collected(
+        (_kind_of(run, settings, test, metric), test) for settings, test in tests
+    )
+    return {
+        curve_kind: curve
+        for curve_kind, alike in tests_by_kind.items()
+        if (curve := curve_of(alike, metric, scorer))
+    }
 
 
 def _kind_of(run: FinishedRun, settings: Settings, test: Scores, metric: str) -> CurveKind:
+    """Return the panel that a test's curve belongs in."""
     after = _scored_after(run, settings)
     positions = "" if after is None else f"scored past position {after}"
     if metric != "closing_memory" and not _is_by_position(test, metric):
@@ -134,29 +145,32 @@ def _scored_after(run: FinishedRun, settings: Settings) -> int | None:
 
 
 def are_of_one_length(lengths: Collection[int]) -> bool:
-    """Some languages have only odd lengths or only even ones, so two neighbours count as one."""
+    """Return whether strings all have one length.
+
+    Some languages have only odd lengths or only even ones, so two neighbours count as one.
+    """
     return max(lengths, default=0) - min(lengths, default=0) <= 1
 
 
 def _is_by_position(test: Scores, metric: str) -> bool:
-    """Strings of one length give no curve over length, but their prefixes give one."""
+    """Return whether a curve runs over positions, as it does where all strings have one length."""
     tables = test.breakdown.get("test", {})
     lengths = list(map(int, test.data.get("test", {}).get("lengths", ())))
     return metric in tables.get("by_position", {}) and are_of_one_length(lengths)
 
 
 def bin_of(length: int) -> int:
-    """Bins widen with the length, since long strings are spread thinly."""
+    """Return a length's bin. Bins widen with the length, since long strings are spread thinly."""
     return int(log(length + 8) * 12)
 
 
-def curve_of(tests: Sequence[Scores], metric: str, of: str = "test") -> LengthCurve:
-    """Return the scores of these tests by length. `of` is `test` for the model, or `baseline`."""
+def curve_of(tests: Sequence[Scores], metric: str, scorer: str = "test") -> LengthCurve:
+    """Return the scores of these tests by length. `scorer` is `test` (the model) or `baseline`."""
     grouping = "by_distance" if metric == "closing_memory" else "by_length"
     counted = {"closing_memory": "closings", "classification_accuracy": "strings"}
     points = []
     for test in tests:
-        tables_of_test = test.breakdown.get(of, {})
+        tables_of_test = test.breakdown.get(scorer, {})
         table = tables_of_test.get(grouping, {})
         if grouping == "by_length" and _is_by_position(test, metric):
             table = tables_of_test.get("by_position", {})

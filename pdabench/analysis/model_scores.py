@@ -1,66 +1,278 @@
-"""One model's test scores over its seeds: what every ranking and verdict is made from."""
+"""One model's test scores over its seeds: the row that every table, ranking and verdict uses.
+
+A row is made from finished runs by `scores_at_best_setting` (for `report`) or `scores_at_best_rate`
+(for `reproduce`), and from a stored cell by `Cell.scores` (for `compare`).
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from statistics import fmean, median
 
-from pdabench.analysis.run_scores import NEAR_THE_BASELINE
+from pdabench.analysis.convergence import has_converged, solved_at, step_limit_of, validation_curve
+from pdabench.analysis.run_scores import (
+    NEAR_THE_BASELINE,
+    reference,
+    scores_by_seed,
+    system_of,
+    validated,
+)
+from pdabench.analysis.selection import Validation, pick, validation_of
+from pdabench.analysis.settings import in_reading_order
 from pdabench.analysis.statistics import Estimate, estimate
+from pdabench.config.identity import digest, model_label
+from pdabench.config.keys import Settings
 from pdabench.config.meaning import Meaning
+from pdabench.errors import InputError
 from pdabench.runs.finished import FinishedRun
+from pdabench.util.grouping import grouped_by
 
 
-class Search(NamedTuple):
-    """The hyperparameters that were tried for a model."""
+@dataclass
+class Candidate:
+    """One setting of the searched hyperparameters, with its run for each seed."""
 
-    tried: frozenset[str] = frozenset()
-    """A digest of each setting."""
-    bracketed: str = ""
-    """If only the rate was searched and the best lies inside its range, the other settings."""
+    values: Settings = field(default_factory=dict)
+    runs: list[FinishedRun] = field(default_factory=list)
+    has_diverged: bool = False
+
+    def mean_validation(
+        self, seeds: Collection[int], metric: str, name: str | None = None
+    ) -> float | None:
+        """Return the mean validation score over `seeds`, or another validation value by `name`."""
+        values = [validated(run, metric, name) for run in self.runs if run.config.seed in seeds]
+        known = [value for value in values if value is not None]
+        return fmean(known) if known else None
+
+
+@dataclass(frozen=True)
+class Search:
+    """The hyperparameters that were tried for a model, and those that validation selected."""
+
+    candidates: Sequence[Candidate] = ()
+    picked: Candidate = field(default_factory=Candidate)
+    shared_seeds: Collection[int] = ()
+    """The seeds that candidates are judged on, so that none wins by having luckier ones."""
+
+    @cached_property
+    def varied_keys(self) -> list[str]:
+        """The config keys in which the candidates differ."""
+        return [
+            key
+            for key, value in self.picked.values.items()
+            if any(candidate.values[key] != value for candidate in self.candidates)
+        ]
+
+    @cached_property
+    def _searches_of_compare(self) -> frozenset[str]:
+        """The searches that selected the setting, on runs that are not among the candidates."""
+        return frozenset(filter(None, (run.trial.get("search") for run in self.picked.runs)))
+
+    @cached_property
+    def _tried(self) -> frozenset[str]:
+        """A digest of each setting that was tried."""
+        settings = frozenset(digest(candidate.values) for candidate in self.candidates)
+        return self._searches_of_compare or settings
+
+    @property
+    def has_alternatives(self) -> bool:
+        """Whether more than one setting was tried."""
+        return bool(self.varied_keys or self._searches_of_compare)
+
+    @property
+    def is_bracketed(self) -> bool:
+        """Whether only the learning rate was searched, and the best lies inside its range."""
+        return _is_bracketed(self.picked, self.candidates)
 
     def is_as_good_as(self, other: "Search") -> bool:
         """Return whether neither search gave its model an advantage."""
-        return self.tried == other.tried or "" != self.bracketed == other.bracketed
+        if self._tried == other._tried:
+            return True
+        are_alike = _without_rate(self.picked) == _without_rate(other.picked)
+        return are_alike and self.is_bracketed and other.is_bracketed
+
+
+def _without_rate(candidate: Candidate) -> Settings:
+    return candidate.values | {"model.lr": None}
+
+
+def _is_bracketed(candidate: Candidate, candidates: Sequence[Candidate]) -> bool:
+    """Return whether only the learning rate was searched, both below and above this one's."""
+    if "model.lr" not in candidate.values:
+        return False
+    if any(_without_rate(other) != _without_rate(candidate) for other in candidates):
+        return False
+    rates = [other.values["model.lr"] for other in candidates]
+    return min(rates) < candidate.values["model.lr"] < max(rates)
+
+
+def select_setting(candidates: Sequence[Candidate], metric: str) -> Search:
+    """Select the candidate that does best on validation. One that diverged is a last resort."""
+    finished = [candidate for candidate in candidates if candidate.runs]
+    eligible = [candidate for candidate in finished if not candidate.has_diverged] or finished
+    seeds = [{run.config.seed for run in candidate.runs} for candidate in eligible]
+    shared_seeds = set.intersection(*seeds) or set.union(*seeds)
+    validations = {
+        index: _validation_over_seeds(candidate, shared_seeds, metric)
+        for index, candidate in enumerate(eligible)
+    }
+    bracketed = [index for index in validations if _is_bracketed(eligible[index], candidates)]
+    return Search(candidates, eligible[pick(validations, bracketed) or 0], shared_seeds)
+
+
+def _validation_over_seeds(candidate: Candidate, seeds: Collection[int], metric: str) -> Validation:
+    sign = candidate.runs[0].config.definition.meaning(metric).sign
+    score = candidate.mean_validation(seeds, metric)
+    loss = candidate.mean_validation(seeds, metric, "loss")
+    runs = [run for run in candidate.runs if run.config.seed in seeds]
+    by_seed = [validation_of(run, metric) for run in runs] or [Validation(None, 0)]
+    long_scores = [seed.long_score for seed in by_seed if seed.long_score is not None]
+    return Validation(
+        score=score and sign * score,
+        loss=math.inf if loss is None else loss,
+        seeds=len(candidate.runs),
+        solved=fmean(seed.solved for seed in by_seed),
+        steps=median(seed.steps for seed in by_seed),
+        long_score=fmean(long_scores) if long_scores else None,
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class ModelScores:
-    """One metric of one model on one test, at the hyperparameters that validation picked."""
+    """One metric of one model on one test, at the hyperparameters that validation selected."""
 
     name: str
+    metric: str
     meaning: Meaning
     by_seed: Mapping[int, float]
     baseline: float | None = None
-    converged: bool = True
+    converged_seeds: int = 0
     step_limit: int | None = None
     """Models that have not converged are ranked only at the same limit."""
     steps_trained: int = 0
     """The most steps that a seed took. A decay and a solved run both go past the limit."""
     solved: Collection[int] | None = None
-    """The seeds that reached the target, if there is one and this test is of its lengths."""
+    """The seeds that reached the target, if there is one and this test is in distribution."""
     sees_future: bool = False
     """Whether the model is not causal, so that this metric is no prediction."""
     conditions: str = ""
     """Equal for models with the same budget, recipe and data. No others are ranked together."""
     search: Search = field(default_factory=Search)
     runs: Sequence[FinishedRun] = ()
-    """The runs behind the scores, where they are at hand."""
+    """The runs behind the scores. A row that comes from a stored cell has none."""
+    pair_name: str = ""
+    """The name that the model's forced and latent versions share."""
 
     @cached_property
     def estimate(self) -> Estimate:
-        found = estimate(list(self.by_seed.values()))
-        assert found is not None
-        return found
+        mean = estimate(list(self.by_seed.values()))
+        assert mean is not None
+        return mean
 
-    def ranked_values(self, by_solving: bool) -> list[float]:
-        """Return the seeds' scores, with higher as better. `by_solving`, those that solved tie."""
-        solved, sign = (self.solved or ()) if by_solving else (), self.meaning.sign
-        return [math.inf if seed in solved else sign * y for seed, y in self.by_seed.items()]
+    @property
+    def converged(self) -> bool:
+        return self.converged_seeds == len(self.by_seed)
 
     @property
     def is_at_the_baseline(self) -> bool:
         if self.baseline is None:
             return False
         return self.meaning.sign * (self.estimate.mean - self.baseline) < NEAR_THE_BASELINE
+
+    @property
+    def side(self) -> str:
+        """The decomposition of its runs: `forced` or `latent`."""
+        return self.runs[0].config.model.decomposition
+
+    @property
+    def backbone(self) -> str:
+        """The name of its runs' backbone, or of their system in a task that trains several."""
+        return system_of(self.runs[0], self.metric) or self.runs[0].name
+
+    def ranked_values(self, by_solving: bool) -> list[float]:
+        """Return the seeds' scores, with higher as better. `by_solving`, those that solved tie."""
+        solved = (self.solved or ()) if by_solving else ()
+        return [
+            math.inf if seed in solved else self.meaning.sign * score
+            for seed, score in self.by_seed.items()
+        ]
+
+
+def scores_at_best_setting(candidates: Sequence[Candidate], metric: str) -> ModelScores:
+    """Return a model's test scores at the candidate that validation selects."""
+    search = select_setting(candidates, metric)
+    runs = search.picked.runs
+    config = runs[0].config
+    limits = {step_limit_of(run, metric) for run in runs}
+    solved = [run.config.seed for run in runs if solved_at(run, metric)]
+    curves = (validation_curve(run, metric) for run in runs)
+    return ModelScores(
+        runs[0].name,
+        metric,
+        config.definition.meaning(metric),
+        scores_by_seed(runs, metric),
+        baseline=reference(runs, metric),
+        converged_seeds=sum(has_converged(run, metric) for run in runs),
+        step_limit=limits.pop() if len(limits) == 1 else None,
+        steps_trained=max((curve[-1].steps for curve in curves if curve), default=0),
+        solved=None if config.model.stop_at is None else solved,
+        sees_future=metric in runs[0].result.sees_future,
+        search=search,
+        runs=runs,
+    )
+
+
+_SEED_AND_RATE = ("seed", "model.lr")
+
+
+def _runs_at_best_rate(runs: Sequence[FinishedRun], phase: int) -> list[FinishedRun]:
+    """Return the runs at the learning rate with the lowest held-out loss in `phase`.
+
+    This is the paper's rule. The runs must differ only in their seed and their learning rate.
+    """
+    runs = in_reading_order(runs)
+    if unlike := [run for run in runs if run.key(*_SEED_AND_RATE) != runs[0].key(*_SEED_AND_RATE)]:
+        raise InputError(
+            f"the changed keys put unlike runs at one place in the figure, such as "
+            f"{runs[0].folder.path} and {unlike[0].folder.path}. Use `pdabench report`."
+        )
+    by_rate = grouped_by(runs, lambda run: run.config.model.lr)
+    seeds = max(map(len, by_rate.values()))
+    # A rate with fewer runs than another is one at which some seeds diverged.
+    losses = {
+        rate: Validation(None, fmean(_held_out_loss(run, phase) for run in rate_runs))
+        for rate, rate_runs in by_rate.items()
+        if len(rate_runs) == seeds
+    }
+    return by_rate[pick(losses) or 0]
+
+
+def _held_out_loss(run: FinishedRun, phase: int) -> float:
+    kept = (row.held_out("loss") for row in run.result.kept_epochs if row.phase == phase)
+    if (loss := next(kept, None)) is None:
+        raise InputError(f"{run.folder.metrics_path} is damaged, and picks the learning rate")
+    return loss
+
+
+def scores_at_best_rate(
+    runs: Sequence[FinishedRun], metric: str, first_phase: bool = False
+) -> ModelScores | None:
+    """Return a metric over the seeds, or None if the runs do not have it.
+
+    It is read after the last phase that trained its head, or with `first_phase` after phase 0.
+    """
+    if not runs:
+        return None
+    phase = 0 if first_phase else runs[0].result.from_phase.get(metric)
+    if phase is None or metric not in runs[0].result.phases[phase].test:
+        return None
+    best = _runs_at_best_rate(runs, phase)
+    return ModelScores(
+        model_label(best[0].config),
+        metric,
+        best[0].config.definition.meaning(metric),
+        {run.config.seed: run.result.phases[phase].test[metric] for run in best},
+        baseline=best[0].result.baseline.get(metric),
+        runs=best,
+    )

@@ -64,46 +64,58 @@ def probings_of(runs: Iterable[FinishedRun]) -> dict[tuple[int, int], list[Probi
 
 
 def holds_a_stack(findings: Sequence[Probing]) -> Verdict:
-    """Judge the probes. The margin counts strings, since their positions are not independent."""
+    """Judge whether probes can read the stack.
+
+    The margin counts strings, since their positions are not independent.
+    """
     sites = collected(
-        (f"{site}, {probe}", Share(own["accuracy"], {c: own[c] for c in COLUMNS[1:]}, strings))
+        (
+            f"{site}, {probe}",
+            Share(means["accuracy"], {name: means[name] for name in COLUMNS[1:]}, strings),
+        )
         for finding in findings
         for strings in [finding.strings.get("test", min(finding.strings.values()))]
-        for (site, probe, target), own in slot_means(finding.probes).items()
+        for (site, probe, target), means in slot_means(finding.probes).items()
         if target == "slots from the top" and site != INPUT_SITE
     )
     return _best_of(sites)
 
 
 def uses_a_stack(findings: Sequence[Probing]) -> Verdict:
-    return _best_of(collected(share for one in findings for share in _swap_shares(one, {})))
+    """Judge whether a swap of one slot changes the model's predictions as it should."""
+    return _best_of(collected(_swap_shares(findings, {})))
 
 
 def uses_the_state(findings: Sequence[Probing]) -> Verdict:
-    return _best_of(
-        collected(share for one in findings for share in _swap_shares(one, STATE_SWAPS))
-    )
+    """Judge whether a swap of the state changes the model's predictions as it should."""
+    return _best_of(collected(_swap_shares(findings, STATE_SWAPS)))
 
 
-def _swap_shares(finding: Probing, names: Mapping[str, str]) -> Iterator[tuple[str, Share]]:
-    """Yield each site's success. `names` has the stored name of each swap, if it differs."""
-    rows = {(row["site"], row["swap"]): row for row in finding.interventions}
-    for site in dict.fromkeys(site for site, _ in rows if site != INPUT_SITE):
-        for swap, (label, controls) in _METHODS.items():
-            if row := rows.get((site, names.get(swap, swap))):
-                found = {
-                    control: rows.get((site, names.get(control, control))) for control in controls
-                }
-                scores = {control: own["success"] for control, own in found.items() if own}
-                yield site + label, Share(row["success"], scores, row["trials"])
+def _swap_shares(
+    findings: Sequence[Probing], names: Mapping[str, str]
+) -> Iterator[tuple[str, Share]]:
+    """Yield each seed's success at each site. `names` has a swap's stored name, if it differs."""
+    for finding in findings:
+        rows = {(row["site"], row["swap"]): row for row in finding.interventions}
+        for site in dict.fromkeys(site for site, _ in rows if site != INPUT_SITE):
+            for swap, (label, controls) in _METHODS.items():
+                if row := rows.get((site, names.get(swap, swap))):
+                    control_scores = {
+                        control: control_row["success"]
+                        for control in controls
+                        if (control_row := rows.get((site, names.get(control, control))))
+                    }
+                    yield site + label, Share(row["success"], control_scores, row["trials"])
 
 
 def _best_of(sites: Mapping[str, Sequence[Share]]) -> Verdict:
+    """Return the verdict of the site with the largest gain on its control."""
     verdicts = (_verdict(site, shares) for site, shares in sites.items())
     return max(verdicts, key=lambda v: v.gain.mean if v.gain else 0, default=Verdict("not tested"))
 
 
 def _verdict(site: str, shares: Sequence[Share]) -> Verdict:
+    """Judge one site against its strongest control, by `PROBE_RULE`."""
     controls = collected(control for share in shares for control in share.controls.items())
     control = max(controls, key=lambda name: fmean(controls[name]))
     score, control_score = fmean(share.score for share in shares), fmean(controls[control])

@@ -6,8 +6,14 @@ from typing import Literal
 from pdabench.analysis.convergence import TOLERANCE
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.run_scores import NEAR_THE_BASELINE, is_all_but_perfect
-from pdabench.analysis.significance import LEVEL, is_significant, least_p, rank_test
-from pdabench.analysis.statistics import Estimate, paired_difference
+from pdabench.analysis.statistics import (
+    LEVEL,
+    Estimate,
+    is_significant,
+    least_p,
+    paired_difference,
+    rank_test,
+)
 from pdabench.util.grouping import grouped_by
 
 LEARNED = 0.99
@@ -44,7 +50,11 @@ class Ranking:
         self.models = sorted(models, key=lambda model: -model.meaning.sign * model.estimate.mean)
         """The best mean comes first."""
         self._rivals = {
-            model: [o for o in self.models if o is not model and not why_not_decided(model, o)]
+            model: [
+                other
+                for other in self.models
+                if other is not model and not why_not_decided(model, other)
+            ]
             for model in self.models
         }
         self.ahead_of = {
@@ -80,7 +90,7 @@ class Ranking:
         )
 
     def places_of(self, model: ModelScores) -> tuple[int, int, int]:
-        """Return the best and the worst place that the leads leave it, and among how many."""
+        """Return a model's best and worst possible place, and the number of models compared."""
         count = 1 + len(self.rivals_of(model))
         return 1 + len(self.behind(model)), count - len(self.ahead_of[model]), count
 
@@ -97,6 +107,7 @@ class Ranking:
         ]
 
     def _trails_a_loser(self, model: ModelScores) -> bool:
+        """Return whether a rival with a better mean is itself significantly behind a third."""
         return any(_gain(other, model) > 0 and self.behind(other) for other in self._rivals[model])
 
     def seeds_needed(self, extended: Collection[ModelScores]) -> int | None:
@@ -116,6 +127,7 @@ class Ranking:
     def _fewest_seeds(
         self, model: ModelScores, other: ModelScores, extended: Collection[ModelScores]
     ) -> int | None:
+        """Return the fewest seeds with which these two models could differ significantly."""
         for seeds in range(len(model.by_seed) + 1, _MOST_SEEDS + 1):
             others = max(len(other.by_seed), seeds if other in extended else 0)
             if self._is_significant(least_p(seeds, others), model, other):
@@ -151,6 +163,7 @@ def lead_of(model: ModelScores, other: ModelScores) -> Estimate | None:
 
 
 def _gain(model: ModelScores, other: ModelScores) -> float:
+    """Return how much better the mean of `model` is than that of `other`."""
     return model.meaning.sign * (model.estimate.mean - other.estimate.mean)
 
 
@@ -159,8 +172,11 @@ def _is_clearly_better(model: ModelScores, other: ModelScores) -> bool:
 
 
 def _solves_more(model: ModelScores, other: ModelScores) -> bool:
-    ours, theirs = (len(one.solved or ()) / len(one.by_seed) for one in (model, other))
-    return _both_have_targets(model, other) and ours > theirs
+    return _both_have_targets(model, other) and _share_solved(model) > _share_solved(other)
+
+
+def _share_solved(model: ModelScores) -> float:
+    return len(model.solved or ()) / len(model.by_seed)
 
 
 def _both_have_targets(model: ModelScores, other: ModelScores) -> bool:
@@ -168,6 +184,7 @@ def _both_have_targets(model: ModelScores, other: ModelScores) -> bool:
 
 
 def having_learned(models: Sequence[ModelScores]) -> list[ModelScores]:
+    """Return the models whose mean is high enough for a "Yes"."""
     return [model for model in models if model.estimate.mean >= LEARNED]
 
 

@@ -1,11 +1,15 @@
-"""Reads from finished runs what findings need: headline metrics, validation and baselines."""
+"""Reads from finished runs what findings need: metrics, validation scores, baselines and notes."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean
 
 from pdabench.config.meaning import Meaning, headline_metric
+from pdabench.config.schema import Config
+from pdabench.errors import Notes
 from pdabench.runs.finished import FinishedRun
-from pdabench.util.grouping import grouped_by
+from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.wording import listed
 
 NEAR_THE_BASELINE = 0.02
 
@@ -21,11 +25,12 @@ def headline_metrics(run: FinishedRun) -> list[str]:
     if run.config.definition.has_language:
         return [headline_metric(names)] if names else []
     systems = grouped_by(names, lambda name: system_of(run, name))
-    firsts = {metric_without_system(run, own[0]) for own in systems.values()}
+    firsts = {metric_without_system(run, metrics[0]) for metrics in systems.values()}
     return [name for name in names if metric_without_system(run, name) in firsts]
 
 
 def metric_without_system(run: FinishedRun, metric: str) -> str:
+    """Return a metric's name without the prefix that names its system."""
     return metric.removeprefix(f"{system_of(run, metric)}_")
 
 
@@ -40,6 +45,7 @@ def validated(run: FinishedRun, metric: str, name: str | None = None) -> float |
 
 
 def was_trained(run: FinishedRun, metric: str) -> bool:
+    """Return whether the phase that is scored on `metric` ran for at least one epoch."""
     return run.result.phases[run.result.from_phase[metric]].epochs > 0
 
 
@@ -61,8 +67,56 @@ def system_of(run: FinishedRun, metric: str) -> str:
 
 
 def parameter_count(run: FinishedRun, metric: str) -> int:
+    """Return the size of the system that `metric` belongs to."""
     return run.result.system_parameters.get(system_of(run, metric), run.result.parameters)
 
 
 def scores_by_seed(runs: Iterable[FinishedRun], metric: str) -> dict[int, float]:
+    """Return the test score of each seed that has `metric`."""
     return {run.config.seed: run.result.test[metric] for run in runs if metric in run.result.test}
+
+
+_WIDTH_NOTE = "width_arguments"
+# These names mean nothing but the model's width. `width`, `d` and `channels` can mean other sizes.
+_USUAL_WIDTH_NOTE = re.compile(
+    r"(\w+ gets the width as its (argument|config's field) "
+    r"(d_model|hidden_size|embed_dim|embedding_dim|n_embd|model_dim|dim)\. ?)+"
+)
+
+
+def notable(notes: Notes, config: Config) -> Notes:
+    """Leave out the note on a mixer's width, if it went unasked to an argument of a usual name."""
+    was_chosen = isinstance(config.model.width_arguments, list)
+    if was_chosen or not _USUAL_WIDTH_NOTE.fullmatch(notes.get(_WIDTH_NOTE, "")):
+        return notes
+    return {key: text for key, text in notes.items() if key != _WIDTH_NOTE}
+
+
+def attributed_notes(
+    notes_by_run: Sequence[tuple[str, Iterable[str]]], omitted: Collection[str] = ()
+) -> list[str]:
+    """Return each distinct note once. A note that only some runs have begins with their names.
+
+    Each run comes as a name, such as "seed 2", and its notes.
+    """
+    names_by_note = collected(
+        (note, name) for name, notes in notes_by_run for note in dict.fromkeys(notes)
+    )
+    return [
+        note if len(names) == len(notes_by_run) else f"For {listed(names)}: {note}"
+        for note, names in names_by_note.items()
+        if note not in omitted
+    ]
+
+
+def notes_of_runs(runs: Sequence[FinishedRun]) -> list[str]:
+    """Return the notes of one model's runs, but for the note that tables show as a †."""
+    has_both_sides = len({run.config.model.decomposition for run in runs}) > 1
+    notes_by_run = []
+    for run in runs:
+        name = f"seed {run.config.seed}"
+        if has_both_sides:
+            name = f"{run.config.model.decomposition} {name}"
+        notes = notable(run.result.notes, run.config)
+        notes_by_run.append((name, [text for key, text in notes.items() if key != "sees_future"]))
+    return attributed_notes(notes_by_run)

@@ -51,14 +51,13 @@ def contenders(tried: Mapping[Key, Validation | None], tolerance: float = 0) -> 
     Solving comes first. The longer strings decide among those that solved. If none did, the score
     decides, and ties within the `tolerance`.
     """
-    ended = {key: found for key, found in tried.items() if found is not None}
-    solved = max((found.solved for found in ended.values()), default=0)
-    scores = {
-        key: -math.inf if score is None else score
-        for key, found in ended.items()
-        if found.solved == solved
-        for score in [found.long_score if solved else found.score]
-    }
+    ended = {key: validation for key, validation in tried.items() if validation is not None}
+    solved = max((validation.solved for validation in ended.values()), default=0)
+    scores = {}
+    for key, validation in ended.items():
+        if validation.solved == solved:
+            score = validation.long_score if solved else validation.score
+            scores[key] = -math.inf if score is None else score
     least = max(scores.values(), default=0) - (_TIE_ON_LONGER_STRINGS if solved else tolerance)
     return [key for key, score in scores.items() if score >= least]
 
@@ -73,10 +72,16 @@ def pick(
     """
 
     def rank(key: Key) -> tuple[float, ...]:
-        found = tried[key]
-        assert found is not None
-        if found.score is None:
-            return (-found.loss,)
-        return found.seeds, key in preferred, -found.steps, found.score, -found.loss
+        validation = tried[key]
+        assert validation is not None
+        if validation.score is None:
+            return (-validation.loss,)
+        return (
+            validation.seeds,
+            key in preferred,
+            -validation.steps,
+            validation.score,
+            -validation.loss,
+        )
 
     return max(contenders(tried, tolerance), key=rank, default=None)

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pdabench.analysis.run_scores import scores_by_seed
+from pdabench.analysis.statistics import Estimate, estimate, paired_difference
 from pdabench.config.identity import UNSTATED, data_label, decomposition_label
 from pdabench.config.keys import DEFAULTS, Settings
 from pdabench.runs.finished import FinishedRun
@@ -16,9 +18,9 @@ _SET_BY_THE_PHASES = {"model.outputs", "model.stop_metric"}
 
 @dataclass
 class Setting:
-    """The runs of one config over its seeds, as a `forced` and a `latent` side.
+    """The runs of one config over its seeds, sorted into a `forced` and a `latent` side.
 
-    One may be empty.
+    Either side may be empty.
     """
 
     sides: dict[str, list[FinishedRun]]
@@ -50,8 +52,24 @@ class Setting:
     def side_label(self, side: str) -> str:
         return ", ".join(filter(None, [self.label, side_name(self.sides[side][0])]))
 
+    def estimate(self, side: str, metric: str) -> Estimate | None:
+        """Return one side's mean test score, or None if that side lacks the metric."""
+        return estimate(list(scores_by_seed(self.sides[side], metric).values()))
+
+    def difference(self, metric: str) -> Estimate | None:
+        """Return the latent test score minus the forced, paired by seed."""
+        forced, latent = (scores_by_seed(self.sides[side], metric) for side in DECOMPOSITIONS)
+        return paired_difference(forced, latent)
+
+
+def qualified(name: str, *details: str) -> str:
+    """Return a name with its non-empty details in brackets, such as `lstm (layers=2, forced)`."""
+    text = ", ".join(filter(None, details))
+    return f"{name} ({text})" if text else name
+
 
 def sides_with_runs(settings: Iterable[Setting]) -> list[tuple[Setting, str]]:
+    """Return each setting with the name of each of its sides that has runs."""
     return [(setting, side) for setting in settings for side, runs in setting.sides.items() if runs]
 
 
@@ -62,15 +80,21 @@ def side_name(run: FinishedRun) -> str:
 
 
 def settings_among(runs: Iterable[FinishedRun]) -> list[Setting]:
+    """Group runs into settings, each labelled by what tells it from the others."""
     groups = grouped_by(in_reading_order(runs), lambda run: run.key("seed", "model.decomposition"))
     settings = [
         Setting(
-            {d: [r for r in group if r.config.model.decomposition == d] for d in DECOMPOSITIONS}
+            {
+                side: [run for run in group if run.config.model.decomposition == side]
+                for side in DECOMPOSITIONS
+            }
         )
         for group in groups.values()
     ]
     for alike in grouped_by(settings, lambda setting: setting.names).values():
-        for setting, details in zip(alike, distinguishing([p.first for p in alike]), strict=True):
+        for setting, details in zip(
+            alike, distinguishing([peer.first for peer in alike]), strict=True
+        ):
             setting.details = details
     return settings
 
@@ -101,13 +125,16 @@ def distinguishing(runs: Sequence[FinishedRun], ignored: Collection[str] = ()) -
 
 
 def _count_settings(runs: Sequence[FinishedRun], keys: Collection[str]) -> int:
+    """Count the distinct combinations of values that the runs have for these keys."""
     return len({repr([run.identity.get(key) for key in keys]) for run in runs})
 
 
 def settings_text(identity: Settings, keys: Iterable[str]) -> str:
     """Return the values of these keys as text, such as `layers=2, lr=0.01`."""
     values = {key: identity.get(key, UNSTATED.get(key)) for key in sorted(keys)}
-    return ", ".join(w for key, v in values.items() for w in _words(key.rpartition(".")[2], v))
+    return ", ".join(
+        word for key, value in values.items() for word in _words(key.rpartition(".")[2], value)
+    )
 
 
 def _words(name: str, value: Any) -> list[str]:
@@ -119,6 +146,7 @@ def _words(name: str, value: Any) -> list[str]:
 
 
 def in_reading_order(runs: Iterable[FinishedRun]) -> list[FinishedRun]:
+    """Sort runs by task, data, model and seed."""
     return sorted(runs, key=_reading_order)
 
 

@@ -7,6 +7,8 @@ from pdabench.analysis.cells import LanguageResults
 
 
 class NextSteps(NamedTuple):
+    """What a further call of `compare` would need, to settle what this one leaves open."""
+
     seeds: int | None
     """The fewest seeds with which a difference could be significant, where none can be now."""
     too_few_seeds: list[str]
@@ -14,9 +16,11 @@ class NextSteps(NamedTuple):
     steps: int | None
     """The next step limit, if some seeds had not levelled off."""
     rising: list[str]
+    """The languages that have such seeds."""
 
 
 def next_steps(languages: Mapping[str, LanguageResults]) -> NextSteps:
+    """Return the seeds and the step limit that the requested rows still need."""
     needed = {language: _seeds_needed(results) for language, results in languages.items()}
     limits = [
         (language, cell.step_limit)
@@ -34,9 +38,10 @@ def next_steps(languages: Mapping[str, LanguageResults]) -> NextSteps:
 
 
 def _seeds_needed(results: LanguageResults) -> int:
-    """`--seeds` adds seeds only to the rows that the call names."""
+    """Return the seeds that the requested rows need, or 0. `--seeds` extends no other rows."""
     asked = [cell for cell in results.cells if cell.is_asked]
     return max(
-        ranking.seeds_needed([s for cell in asked if (s := results.scores(cell, test))]) or 0
+        ranking.seeds_needed([scores for cell in asked if (scores := results.scores(cell, test))])
+        or 0
         for test, ranking in results.rankings.items()
     )

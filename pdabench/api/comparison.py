@@ -96,7 +96,7 @@ def compare(
         jobs: How many runs train at once. The default is 1, and on a GPU up to 16.
     """
     from pdabench.experiments.comparison import SuiteComparison
-    from pdabench.pages.suite.files import write_comparison
+    from pdabench.pages.suite.page import write_comparison
 
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: must be at least 1, not {jobs}")

@@ -75,7 +75,7 @@ def run(arguments: Sequence[str], summary: str) -> int:
         with heavy_imports():
             from pdabench.experiments.cell_files import refuse_to_overwrite, store
             from pdabench.experiments.comparison import SuiteComparison
-            from pdabench.pages.suite.files import write_comparison
+            from pdabench.pages.suite.page import write_comparison
 
         if stored := options.store and Path(options.store).expanduser():
             refuse_to_overwrite(stored)

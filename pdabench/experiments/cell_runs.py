@@ -11,7 +11,7 @@ from pdabench.analysis.convergence import (
     why_not_levelled,
 )
 from pdabench.analysis.lengths import curve_of
-from pdabench.analysis.notes import notable
+from pdabench.analysis.run_scores import notable
 from pdabench.analysis.selection import Validation, validation_of
 from pdabench.config.identity import digest
 from pdabench.config.keys import settings_of

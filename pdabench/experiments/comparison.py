@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pdabench.analysis.cells import FORMAT, Cell, by_language, ranked
-from pdabench.analysis.suite_summary import summaries_of
-from pdabench.analysis.variants import with_variants
+from pdabench.analysis.suite_rows import summaries_of, with_variants
 from pdabench.errors import InputError, warn
 from pdabench.experiments.cell_cost import Cost, costs_of
 from pdabench.experiments.cell_files import code_change_since, others_cells

@@ -1,18 +1,26 @@
 """A chart as plain data. The page draws it to fit the screen, and its PDF to fit a paper."""
 
-from collections.abc import Sequence
+import colorsys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from itertools import count
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pdabench.analysis.statistics import Estimate, Interval
+from pdabench.config.meaning import Meaning
 
 # From Okabe and Ito's palette, safe for colour-blind readers. Shapes and dashes differ too.
 BLUE, ORANGE, GREEN, PINK, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9"
-BLACK, GREY = "#000000", "#666666"
+GREY = "#666666"
 SHARES = (-0.02, 1.04)
 """The range of every axis that runs from 0 to 1."""
+
+
+def axis_range(meaning: Meaning) -> tuple[float, float] | None:
+    """Return the range of a metric's axis, or None if it should fit the data."""
+    return SHARES if meaning.is_share else None
 
 
 class Look(NamedTuple):
@@ -60,6 +68,20 @@ class Series:
         band = (by_seed.min(0), by_seed.max(0)) if len(by_seed) > 1 else None
         return cls(label, x, by_seed.mean(0), look, [0] if len(x) == 1 else [], band=band)
 
+    @classmethod
+    def over_length(
+        cls, label: str, curves: Collection[Mapping[int, Any]], look: Look
+    ) -> "Series | None":
+        """Return the mean of the seeds' curves, in the bins of lengths that they all have.
+
+        A curve gives each bin's mean length and its score. Return None if no bin is shared.
+        """
+        bins = sorted(set.intersection(*map(set, curves))) if curves else []
+        if not bins:
+            return None
+        points = np.array([[curve[number] for number in bins] for curve in curves])
+        return cls.over_seeds(label, points[..., 0].mean(0), points[..., 1], look)
+
 
 @dataclass
 class Lines:
@@ -95,7 +117,9 @@ class Dots:
 
     def shift(self, dot: Dot) -> float:
         """Return how far a dot is moved off its row, so that equal ones do not hide each other."""
-        labels = [d.label for d in self.dots if d.row == dot.row and d.look != BASELINE]
+        labels = [
+            other.label for other in self.dots if other.row == dot.row and other.look != BASELINE
+        ]
         is_apart = dot.label in labels
         return 0.24 * (labels.index(dot.label) - (len(labels) - 1) / 2) if is_apart else 0
 
@@ -144,3 +168,49 @@ class Chart:
             elif isinstance(panel, Dots):
                 entries |= {dot.label: dot.look._replace(dashes="") for dot in panel.dots}
         return dict(sorted(entries.items(), key=lambda entry: entry[0] == "baseline"))
+
+
+# Each colour can be read on white and on the dark theme. In grey, the markers tell them apart.
+_BUILT_IN_LOOKS = {
+    "lstm": Look("#1F77C8", "-", "o"),
+    "gru": Look("#12A5B8", "--", "s"),
+    "rnn": Look("#7C8FA6", "-.", "v"),
+    "stack_rnn": Look("#1B9E55", "-", "^"),
+    "transformer": Look("#E57A12", "-", "D"),
+    "transformer_decoder": Look("#A9703F", "--", "x"),
+    "stack_attention": Look("#B5A200", "-.", "P"),
+    "deltanet": Look("#9259D6", "--", "<"),
+    "deltanet_positive": Look("#B79BE0", ":", "+"),
+    "deltaproduct": Look("#5A5FE8", "-.", ">"),
+    "mamba2": Look("#E577B5", "-", "X"),
+    "slstm": Look("#76B52B", "--", "p"),
+    "mlstm": Look("#4F8A7B", ":", "d"),
+}
+_FIRST_COLOURS = ("#E01E37", "#000000", "#C000C8")
+_MARKERS, _DASHES = "*hosD^vPX", ("-", "--", "-.")
+_HUE_STEP = 0.381966
+
+
+def looks_of(labels: Iterable[str], prominent: Collection[str] = ()) -> dict[str, Look]:
+    """Return a look for each label. No two share a colour, and the `prominent` stand out.
+
+    A built-in backbone has the same look in every chart.
+    """
+    labels, further = list(dict.fromkeys(labels)), _further_looks()
+    in_order = sorted(labels, key=lambda label: label not in prominent)
+    looks = {label: _BUILT_IN_LOOKS.get(label) or next(further) for label in in_order}
+    if len(prominent) in (0, len(labels)):
+        return looks
+    return {
+        label: look._replace(weight="bold" if label in prominent else "faint")
+        for label, look in looks.items()
+    }
+
+
+def _further_looks() -> Iterator[Look]:
+    """Yield looks without end, for labels that are not built-in backbones."""
+    for number in count():
+        channels = colorsys.hls_to_rgb(number * _HUE_STEP % 1, 0.38 + 0.1 * (number % 3), 0.7)
+        mixed = "#" + "".join(f"{round(255 * channel):02X}" for channel in channels)
+        colour = _FIRST_COLOURS[number] if number < len(_FIRST_COLOURS) else mixed
+        yield Look(colour, _DASHES[number // 2 % len(_DASHES)], _MARKERS[number % len(_MARKERS)])

@@ -1,6 +1,7 @@
 """Draws a chart with matplotlib, at the width of a paper's text or of one of its columns."""
 
 import io
+import math
 import textwrap
 import warnings
 from typing import Any
@@ -47,10 +48,12 @@ STYLE: dict[Any, Any] = {
 
 
 def styled() -> Any:
+    """Return a context in which matplotlib uses the style of pdabench's figures."""
     return matplotlib.rc_context(STYLE)
 
 
 def rendered(figure: Figure, suffix: str) -> bytes:
+    """Return a figure as the contents of an svg, pdf or png file, with no date in it."""
     content = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(suffix)
     with styled(), warnings.catch_warnings():
@@ -71,19 +74,27 @@ def figure_of(chart: Chart) -> Figure:
     is_narrow &= not any(isinstance(p, Lines) and len(p.x_ticks) > 8 for p in chart.panels)
     width = COLUMN_WIDTH if is_narrow else TEXT_WIDTH
     columns = min(2 if is_narrow else chart.columns, len(chart.panels))
-    rows, title = -(-len(chart.panels) // columns), _wrapped(chart.title, width - 0.2)
+    rows = math.ceil(len(chart.panels) / columns)
+    title = _wrapped(chart.title, width - 0.2)
     labels = [_wrapped(label, width - 0.6) for label in entries]
-    across = _columns_of_the_legend(labels, width)
+    legend_columns = _columns_of_the_legend(labels, width)
     caption = textwrap.fill(without_paths(chart.caption), int(width * 1.25 * _CHARACTERS_AN_INCH))
 
-    lines = title.count("\n") + 1 + -(-len(entries) // across) + "".join(labels).count("\n")
-    below = 0.105 * (caption.count("\n") + 1.5) * bool(caption)
-    tall = _height_of(first, rows) if columns == 1 or not is_narrow else 1.45
-    height = rows * tall + _LINE_HEIGHT * (lines + 1) + below
+    text_lines = (
+        title.count("\n")
+        + 1
+        + math.ceil(len(entries) / legend_columns)
+        + "".join(labels).count("\n")
+    )
+    caption_height = 0.105 * (caption.count("\n") + 1.5) if caption else 0
+    panel_height = _height_of(first, rows) if columns == 1 or not is_narrow else 1.45
+    height = rows * panel_height + _LINE_HEIGHT * (text_lines + 1) + caption_height
     whole = Figure((width, height), layout="constrained")
     figure: Any = whole
     if caption:
-        parts = whole.subfigures(2, squeeze=False, height_ratios=[height - below, below], hspace=0)
+        parts = whole.subfigures(
+            2, squeeze=False, height_ratios=[height - caption_height, caption_height], hspace=0
+        )
         figure, footer = parts[:, 0]
         footer.text(0.01, 0.95, caption, fontsize=6, va="top")
     figure.suptitle(title, fontsize="medium", fontweight="bold")
@@ -101,7 +112,9 @@ def figure_of(chart: Chart) -> Figure:
         figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=first.scale_label)
     if entries:
         handles = [Line2D([], [], **_style(look, look != BASELINE)) for look in entries.values()]
-        figure.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1)
+        figure.legend(
+            handles, labels, loc="outside lower center", ncols=legend_columns, columnspacing=1
+        )
     return whole
 
 
@@ -123,6 +136,7 @@ def _wrapped(text: str, inches: float) -> str:
 
 
 def _height_of(panel: Panel, rows: int) -> float:
+    """Return a panel's height in inches, in a chart with this many rows."""
     if isinstance(panel, Dots):
         lines = max(_wrapped(name, 3).count("\n") + 1 for name in panel.names)
         return 0.5 + len(panel.names) * (0.08 + 0.13 * lines)

@@ -39,6 +39,7 @@ _CHARACTERS_ON_A_PHONE = 48
 
 
 def panel_json(panel: Panel) -> str:
+    """Return a panel's traces and layout, as the JSON that plotly.js draws."""
     match panel:
         case Lines():
             traces, layout = _lines(panel)
@@ -55,6 +56,7 @@ def _text(text: str) -> str:
 
 
 def _numbers(values: Iterable[Any]) -> list[float | None]:
+    """Round values to four digits, to keep the page small. What is not finite becomes a gap."""
     return [None if v is None or not math.isfinite(v) else float(f"{v:.4g}") for v in values]
 
 
@@ -83,22 +85,23 @@ def _error_bars(means: Iterable[Any], bars: Iterable[Interval | None]) -> Part:
 
 
 def _line_traces(line: Series) -> Iterator[Part]:
+    """Yield the traces of one line: its band, the line itself and its markers."""
     x, y, name = _numbers(line.x), _numbers(line.y), f"{line.label} {line.detail}".strip()
-    own = {"meta": line.label}
+    legend_key = {"meta": line.label}
     if line.band and line.look.weight != "faint":
         outline = {"x": x + x[::-1], "y": _numbers([*line.band[0], *line.band[1][::-1]])}
         fill = {"fill": "toself", "fillcolor": line.look.colour, "opacity": 0.16}
-        yield outline | fill | own | {"mode": "none", "hoverinfo": "skip"}
+        yield outline | fill | legend_key | {"mode": "none", "hoverinfo": "skip"}
     bars = {"error_y": _error_bars(line.y, line.bars)} if line.bars else {}
     trace = _trace(name, line.look, "lines")
     if line.is_stepped:
         # Only a point can be hovered, so the flat stretches get some too.
         trace["line"]["shape"], places = "hv", np.union1d(line.x, np.linspace(0, max(line.x), 25))
         x, y = _numbers(places), [y[at - 1] for at in np.searchsorted(line.x, places, "right")]
-    yield trace | own | {"x": x, "y": y} | bars
+    yield trace | legend_key | {"x": x, "y": y} | bars
     if line.marked:
         points = {"x": [x[i] for i in line.marked], "y": [y[i] for i in line.marked]}
-        yield _trace(name, line.look, "markers") | own | points
+        yield _trace(name, line.look, "markers") | legend_key | points
 
 
 def _lines(panel: Lines) -> tuple[list[Part], Part]:
@@ -114,7 +117,7 @@ def _lines(panel: Lines) -> tuple[list[Part], Part]:
         x_axis["dtick"] = 1
     is_crowded = sum(map(len, panel.x_ticks.values())) > 30
     layout: Part = {"xaxis": x_axis, "yaxis": _axis(panel.y_label, panel.y_range)}
-    layout["height"] = _HEIGHT + 40 * is_crowded
+    layout["height"] = _HEIGHT + 40 if is_crowded else _HEIGHT
     if panel.shaded:
         span = {"x0": panel.shaded[0], "x1": panel.shaded[1], "y0": 0, "y1": 1, "yref": "paper"}
         layout["shapes"] = [span | {"fillcolor": GREY, "opacity": 0.14, "line": {"width": 0}}]
@@ -150,16 +153,16 @@ def _dots(panel: Dots) -> tuple[list[Part], Part]:
     }
 
 
+def _image_axis(label: str, size: int) -> Part:
+    ticks = {"showticklabels": bool(label), "ticks": "", "dtick": max(1, size // 5)}
+    return _axis(label) | {"showgrid": False} | ticks
+
+
 def _image(panel: Heatmap) -> tuple[list[Part], Part]:
     trace: Part = {"type": "heatmap", "z": list(map(_numbers, panel.values)), "name": ""}
     trace |= {"zmin": panel.lowest, "zmax": 1, "showscale": False, "colorscale": "Greys"}
-    x_axis, y_axis = (
-        _axis(label) | {"showgrid": False, "showticklabels": bool(label), "ticks": ""} | steps
-        for label, size in zip(
-            (panel.x_label, panel.y_label), panel.values.shape[::-1], strict=True
-        )
-        for steps in [{"dtick": max(1, size // 5)}]
-    )
+    x_axis = _image_axis(panel.x_label, panel.values.shape[1])
+    y_axis = _image_axis(panel.y_label, panel.values.shape[0])
     if panel.scale_label:
         scale = {"thickness": 10, "title": {"text": _text(panel.scale_label), "side": "right"}}
         trace |= {"colorscale": "Cividis", "showscale": True, "colorbar": scale}

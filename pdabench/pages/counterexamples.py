@@ -19,9 +19,11 @@ _SUBJECTS = {
 def verdicts(finding: Falsification) -> Iterator[str]:
     """Yield a sentence for each metric that was judged, and one on how far the search went."""
     for metric, exact in finding.exact_by_metric.items():
-        first = next((own for own in finding.counterexamples if own.metric == metric), None)
-        kind = "strings" if metric == "classification_accuracy" else "valid prefixes"
-        right = f"right on all {kind} of up to {counted(exact, 'symbol')}" if exact >= 0 else ""
+        first = next(
+            (mistake for mistake in finding.counterexamples if mistake.metric == metric), None
+        )
+        inputs = "strings" if metric == "classification_accuracy" else "valid prefixes"
+        right = f"right on all {inputs} of up to {counted(exact, 'symbol')}" if exact >= 0 else ""
         if first is None:
             wrong = "no mistake was found"
             if right and finding.searched_up_to > exact:
@@ -42,6 +44,7 @@ def verdicts(finding: Falsification) -> Iterator[str]:
 
 
 def heading_of(example: Mistake) -> str:
+    """Say what a counterexample gets wrong, and whether the model was trained on it."""
     whole = "It is" if example.head == "recognize" else "It begins"
     trained = (
         f"{whole} a training string." if example.in_training else "It is not in the training set."
@@ -52,10 +55,12 @@ def heading_of(example: Mistake) -> str:
 
 def compared(example: Mistake) -> list[tuple[str, str, bool]]:
     """Return the right and the given answer side by side, and whether each part differs."""
-    right, given = example.expected, example.got
-    if example.head == "stack" and isinstance(right, list) and isinstance(given, list):
-        return [(a or "·", b or "·", a != b) for a, b in zip_longest(right, given, fillvalue="")]
-    return [(_expected_text(example), answer_text(given), True)]
+    expected, predicted = example.expected, example.got
+    if example.head == "stack" and isinstance(expected, list) and isinstance(predicted, list):
+        return [
+            (a or "·", b or "·", a != b) for a, b in zip_longest(expected, predicted, fillvalue="")
+        ]
+    return [(_expected_text(example), answer_text(predicted), True)]
 
 
 def _expected_text(mistake: Mistake) -> str:
@@ -63,6 +68,7 @@ def _expected_text(mistake: Mistake) -> str:
 
 
 def answer_text(answer: Answer, between: str = " ") -> str:
+    """Return a model's or the automaton's answer as text, with `between` parting its symbols."""
     if isinstance(answer, bool):
         return "accepted" if answer else "rejected"
     return answer if isinstance(answer, str) else between.join(s or "·" for s in answer) or "empty"

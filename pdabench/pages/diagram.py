@@ -22,7 +22,7 @@ def draw_automaton(automaton: Automaton, suffix: str) -> bytes:
     numbers = {state: number for number, state in enumerate(automaton.states)}
     for state, number in numbers.items():
         accepts = state in automaton.final and automaton.accept != "empty_stack"
-        accepts |= any(state == own for own, _ in automaton.final_heads)
+        accepts |= any(state == final_state for final_state, _ in automaton.final_heads)
         shape = "doublecircle" if accepts else "circle"
         graph.add_node(number, label=_as_text([state[:24]]), shape=shape, **_LOOK)
     graph.add_node("start", shape="point")
@@ -36,6 +36,8 @@ def draw_automaton(automaton: Automaton, suffix: str) -> bytes:
 
 
 def _lines(moves: list[Transition], automaton: Automaton) -> list[str]:
+    """Return the lines of an arrow's label. Moves with the same effect on the stack share one."""
+
     def names(cells: tuple[str, ...]) -> str:
         return " ".join(automaton.stack_labels.get(cell, cell) for cell in cells) or "ε"
 
@@ -44,7 +46,9 @@ def _lines(moves: list[Transition], automaton: Automaton) -> list[str]:
         uses_stack = automaton.slots or move.pop or move.push
         effect = f", {names(move.pop)}; {names(move.push)}" if uses_stack else ""
         reads[effect].append(move.read or "ε")
-    lines = [(" | ".join(dict.fromkeys(own)) + effect)[:70] for effect, own in reads.items()]
+    lines = [
+        (" | ".join(dict.fromkeys(symbols)) + effect)[:70] for effect, symbols in reads.items()
+    ]
     if len(lines) > _MOST_LINES:
         return [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
     return lines

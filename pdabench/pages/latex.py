@@ -76,12 +76,12 @@ def latex_table(
     )
     if caption:
         width = sum(
-            min(_LONGEST_UNWRAPPED, max(map(len, own))) + 2
-            for own in zip(columns, *rows, strict=True)
+            min(_LONGEST_UNWRAPPED, max(map(len, texts))) + 2
+            for texts in zip(columns, *rows, strict=True)
         )
-        kind = "table*" if width > _WIDEST_IN_ONE_COLUMN else "table"
-        headings = [f"\\caption{{{_breakable(caption)}}}\\smallskip", *[""] * (len(pieces) - 1)]
-        pieces = [_floating(piece, kind, own) for piece, own in zip(pieces, headings, strict=True)]
+        environment = "table*" if width > _WIDEST_IN_ONE_COLUMN else "table"
+        first = _floating(pieces[0], environment, f"\\caption{{{_breakable(caption)}}}\\smallskip")
+        pieces = [first, *(_floating(piece, environment, "") for piece in pieces[1:])]
     # A line break in a comment would end it, and what follows would be run.
     lines = [
         " ".join(text.split()) for text in (r"Needs \usepackage{booktabs,graphicx}", *comments)
@@ -90,10 +90,10 @@ def latex_table(
     return heading + "\\medskip\n".join(pieces)
 
 
-def _floating(tabular: str, kind: str, caption: str) -> str:
+def _floating(tabular: str, environment: str, caption: str) -> str:
     """Put a tabular in a float with its caption, unless it is read inside the user's own."""
     outside = r"\ifcsname @captype\endcsname\def\pdabenchend{}\else"
-    opening = rf"\def\pdabenchend{{\end{{{kind}}}}}\begin{{{kind}}}[tp]\centering"
+    opening = rf"\def\pdabenchend{{\end{{{environment}}}}}\begin{{{environment}}}[tp]\centering"
     return f"{outside}{opening}\n{caption}\\fi\n{tabular}\\pdabenchend\n"
 
 
@@ -110,6 +110,7 @@ def _pages_of(rows: Sequence[Sequence[str]]) -> Iterator[range]:
 
 
 def _heading(text: str, alignment: str) -> str:
+    """Escape a column's heading, and break a long one into two lines."""
     words = text.split()
     if len(text) <= _LONGEST_UNBROKEN_HEADING or len(words) < 2:
         return escaped(text)
@@ -118,6 +119,7 @@ def _heading(text: str, alignment: str) -> str:
 
 
 def _wrapped(text: str) -> str:
+    """Escape a cell's text, and put a long one in a box that wraps."""
     if len(text) <= _LONGEST_UNWRAPPED:
         return escaped(text)
     return rf"\parbox[t]{{16em}}{{\raggedright\strut {_breakable(text)}\strut}}"

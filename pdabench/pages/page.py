@@ -72,7 +72,9 @@ class StackExample:
 
     @property
     def mistakes(self) -> int:
-        return sum(ours != theirs for ours, theirs in zip(self.true, self.predicted, strict=False))
+        return sum(
+            true != predicted for true, predicted in zip(self.true, self.predicted, strict=False)
+        )
 
 
 @dataclass
@@ -109,6 +111,7 @@ class PageSection:
     kind = "section"
 
     def walk(self) -> Iterator["Block"]:
+        """Yield every block that is not a section, at any depth."""
         for block in self.blocks:
             yield from block.walk() if isinstance(block, PageSection) else [block]
 
@@ -121,11 +124,11 @@ def folded_charts(charts: Iterable[Chart], about: str) -> list[PageSection]:
 
     Drawing PDFs is most of a page's cost, so only the first few carry theirs.
     """
-    return [
-        PageSection(chart.title, [own, about], folded=True, open=number == 0)
-        for number, chart in enumerate(chart for chart in charts if chart.panels)
-        for own in [replace(chart, carries_its_pdf=number < _MOST_PDFS_OF_A_KIND)]
-    ]
+    sections = []
+    for number, chart in enumerate(chart for chart in charts if chart.panels):
+        shown = replace(chart, carries_its_pdf=number < _MOST_PDFS_OF_A_KIND)
+        sections.append(PageSection(chart.title, [shown, about], folded=True, open=number == 0))
+    return sections
 
 
 @dataclass
@@ -137,23 +140,24 @@ class Page(PageSection):
     """Gives the charts that are exported but not shown."""
 
     def write(self, path: Path, export: Path | None = None) -> None:
-        if path.is_dir() or (path.exists() and path.stat().st_size and not _is_ours(path)):
+        """Write the page, and into `export` the files of all its tables and charts."""
+        if path.is_dir() or (path.exists() and path.stat().st_size and not _is_pdabench_page(path)):
             raise InputError(
                 f"--out: {path} exists and is not a pdabench page. Choose another name."
             )
-        shelf = _Shelf()
-        contents = {path: self._html(shelf).encode(errors="replace")}
+        exported = _ExportedFiles()
+        contents = {path: self._html(exported).encode(errors="replace")}
         if export:
             shown = (block for block in self.walk() if isinstance(block, Chart))
             for chart in (*shown, *self.further_charts()):
-                shelf.add(chart)
-            contents |= {export / name: content for name, content in shelf.files.items()}
+                exported.add(chart)
+            contents |= {export / name: content for name, content in exported.files.items()}
         with replacing_together() as replacing:
             for target, content in contents.items():
                 with replacing(target) as file:
                     file.write(content)
 
-    def _html(self, shelf: "_Shelf") -> str:
+    def _html(self, exported: "_ExportedFiles") -> str:
         environment = Environment(
             loader=PackageLoader("pdabench.pages", "web"),
             autoescape=True,
@@ -162,21 +166,24 @@ class Page(PageSection):
             lstrip_blocks=True,
             finalize=_shown,
         )
-        environment.globals |= {"files": shelf.add, "address": _address, "plot": panel_json}
-        view = environment.get_template("view.html")
+        environment.globals |= {"files": exported.add, "address": _address, "plot": panel_json}
+        view_template = environment.get_template("view.html")
         web = files("pdabench.pages") / "web"
         has_charts = self.views or any(isinstance(block, Chart) for block in self.walk())
         scripts = [get_plotlyjs()] if has_charts else []
         scripts.append((web / "page.js").read_text(encoding="utf-8"))
         return environment.get_template("page.html").render(
             page=self,
-            views={target: _packed(view.render(view=own)) for target, own in self.views.items()},
+            views={
+                target: _packed(view_template.render(view=section))
+                for target, section in self.views.items()
+            },
             style=(web / "page.css").read_text(encoding="utf-8"),
             scripts={_checksum(script): script for script in scripts},
         )
 
 
-class _Shelf:
+class _ExportedFiles:
     """Collects a page's files. No two get one name, and equal charts are drawn once."""
 
     def __init__(self) -> None:
@@ -184,11 +191,13 @@ class _Shelf:
         self._drawn: dict[tuple[str, ...], bytes] = {}
 
     def add(self, block: Table | Chart | Picture | Verbatim) -> Files:
+        """Register a block's files, and return them under the names that they were given."""
         if not block.name:
             return {}
         added = {}
         for name, content in self._files_of(block).items():
-            (stem, _, suffix), number = name.rpartition("."), 1
+            stem, _, suffix = name.rpartition(".")
+            number = 1
             while self.files.setdefault(name, content) != content:
                 number += 1
                 name = f"{stem}-{number}.{suffix}"
@@ -203,7 +212,7 @@ class _Shelf:
         return {f"{block.name}.pdf": self._drawn[key]}
 
 
-def _is_ours(path: Path) -> bool:
+def _is_pdabench_page(path: Path) -> bool:
     with path.open("rb") as file:
         return _SIGNATURE in file.read(1000)
 
@@ -220,6 +229,7 @@ def _base64(content: bytes) -> str:
 
 
 def _address(name: str, content: bytes) -> str:
+    """Return a data URL that holds a file."""
     media = _MEDIA.get(name.rpartition(".")[2], "application/octet-stream")
     return Markup(f"data:{media};base64,{_base64(content)}")
 

@@ -1,13 +1,16 @@
 """Puts verdicts into words, for both the report and the page of a comparison."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pdabench.analysis import ranking
 from pdabench.analysis.model_scores import ModelScores
+from pdabench.runs.finished import FinishedRun
+from pdabench.runs.result import SEES_FUTURE
 from pdabench.util.grouping import grouped_by
-from pdabench.util.wording import listed
+from pdabench.util.wording import counted, listed
 
 Names = Callable[[Sequence[ModelScores]], list[str]]
+"""Gives the names by which a sentence lists some models."""
 
 NOT_CONVERGED = "*"
 ONLY_IN_DISTRIBUTION = "Only at the lengths of training."
@@ -23,7 +26,39 @@ _ANSWERS = {
 
 def marked_name(model: ModelScores) -> str:
     """Return a model's name, with * if it has not converged and † if it is not causal."""
-    return model.name + f" {NOT_CONVERGED}" * (not model.converged) + " †" * model.sees_future
+    name = model.name if model.converged else f"{model.name} {NOT_CONVERGED}"
+    return with_dagger(name, model.sees_future)
+
+
+def with_dagger(text: str, sees_future: bool) -> str:
+    """Add the † that marks the figures of a model which sees later symbols."""
+    return f"{text} †" if sees_future else text
+
+
+def marked(run: FinishedRun, metric: str) -> str:
+    """Return a metric's name, with a † if the run's model sees the symbols that it predicts."""
+    return with_dagger(metric, metric in run.result.sees_future)
+
+
+def terms_of(scored: Iterable[tuple[FinishedRun, str]]) -> dict[str, str]:
+    """Return the explanation of each metric, under the name that the tables give it."""
+    return {
+        marked(run, metric): SEES_FUTURE
+        if metric in run.result.sees_future
+        else run.config.definition.meaning(metric).explanation
+        for run, metric in scored
+    }
+
+
+def paragraph(*sentences: str) -> str:
+    """Join the sentences that are not empty."""
+    return " ".join(filter(None, sentences))
+
+
+def seed_counts_in_words(counts: Iterable[int]) -> str:
+    """Return a text such as "3 or 5 seeds", for rows with these numbers of seeds."""
+    *fewer, most = sorted(set(counts)) or [0]
+    return " or ".join([*map(str, fewer), counted(most, "seed")])
 
 
 def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tuple[str, str]:
@@ -34,36 +69,38 @@ def answer_of(metric: str, models: Sequence[ModelScores], names_of: Names) -> tu
     best, score = models[0], models[0].estimate
     seeds = _on_one_seed([best])
     baseline = "" if best.baseline is None else f", against a baseline of {best.baseline:.3f}"
-    who = best.name
+    subject = best.name
     if worse := [model for model in models if model.estimate.mean != score.mean]:
-        who += (
+        subject += (
             f", whose mean is better than that of {all_or_each(worse, len(models) - 1, names_of)},"
         )
-    if (what := ranking.ANSWERING_METRICS.get(metric)) is None:
-        return "", f"{who} has {metric} {score.text(3)}{seeds}{baseline}."
+    if (memory := ranking.ANSWERING_METRICS.get(metric)) is None:
+        return "", f"{subject} has {metric} {score.text(3)}{seeds}{baseline}."
     word, remark = _ANSWERS[verdict := ranking.does_any_learn(models)]
     if verdict == "yes" and len(models) > 1:
         learned = ranking.having_learned(models)
         others = [model for model in models if model not in learned]
         sentence = (
-            f"{_with_verb(names_of(learned), 'gets', 'get')} {what} right at "
+            f"{_with_verb(names_of(learned), 'gets', 'get')} {memory} right at "
             f"{ranking.LEARNED} of positions or more{_on_one_seed(learned)}{baseline}."
         )
         if others:
             sentence += f" {_with_verb(names_of(others), 'does', 'do')} not{within(others)}."
         return word, sentence
-    share = f"{what} right at {score.text(3)} of positions"
+    share = f"{memory} right at {score.text(3)} of positions"
     limit = within(models) if verdict != "yes" else ""
-    return word, f"{who} gets {share}{limit}{seeds}{baseline}.{remark}"
+    return word, f"{subject} gets {share}{limit}{seeds}{baseline}.{remark}"
 
 
 def _on_one_seed(models: Sequence[ModelScores]) -> str:
     return " on one seed" if all(model.estimate.seeds == 1 for model in models) else ""
 
 
-def all_or_each(some: Sequence[ModelScores], others: int, names_of: Names) -> str:
-    """Name some of a model's `others`, or say that they are all of them if that is shorter."""
-    return f"all {others} others" if len(some) == others > _MOST_LISTED else listed(names_of(some))
+def all_or_each(models: Sequence[ModelScores], rivals: int, names_of: Names) -> str:
+    """Name some of a model's `rivals`, or say that they are all of them if that is shorter."""
+    return (
+        f"all {rivals} others" if len(models) == rivals > _MOST_LISTED else listed(names_of(models))
+    )
 
 
 def within(models: Sequence[ModelScores]) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pdabench.analysis.statistics import DEVIATION_RULE, Estimate
 from pdabench.pages.latex import latex_table
+from pdabench.runs.finished import FinishedRun
 from pdabench.util.wording import with_texts, without_paths
 
 _FIGURE = re.compile(r"([+-]?\d+(?:\.\d+)?)(?: ± (\d+(?:\.\d+)?))?( †)?")
@@ -24,6 +25,11 @@ class Link(str):
         link = super().__new__(cls, text)
         link.target = target
         return link
+
+
+def view_link(run: FinishedRun, text: str) -> Link:
+    """Return a link that opens a run's view."""
+    return Link(text, f"run-{run.key()[:12]}")
 
 
 class Linked(str):
@@ -78,10 +84,22 @@ class Table:
         Only the CSV has empty columns.
         """
         names = dict.fromkeys(key for record in records for key in record)
-        columns = [c for c in names if any(r.get(c) not in (None, "") for r in records)]
+        columns = [
+            column
+            for column in names
+            if any(record.get(column) not in (None, "") for record in records)
+        ]
         rows = [[_text(record.get(column), digits) for column in columns] for record in records]
-        words = [c for c in columns if any(isinstance(r.get(c), str | bool) for r in records)]
-        means = [c for c in columns if any(isinstance(r.get(c), Estimate) for r in records)]
+        words = [
+            column
+            for column in columns
+            if any(isinstance(record.get(column), str | bool) for record in records)
+        ]
+        means = [
+            column
+            for column in columns
+            if any(isinstance(record.get(column), Estimate) for record in records)
+        ]
         plain = [_plain(record, names, means) for record in records]
         return cls(name, columns, rows, 0, plain, word_columns=words, **options)
 
@@ -90,26 +108,28 @@ class Table:
 
     @property
     def shown_columns(self) -> list[int]:
+        """The indices of the columns, in the order of the page."""
         first = [self.columns.index(name) for name in self.page_order if name in self.columns]
         return list(dict.fromkeys([*first, *range(len(self.columns))]))
 
     def files(self) -> dict[str, bytes]:
-        words = list(map(self.holds_words, range(len(self.columns))))
+        """Return the CSV and the LaTeX file, by their names."""
+        holds_words = list(map(self.holds_words, range(len(self.columns))))
         comments = list(self.comments)
         if any(" ± " in text for row in self.rows for text in row):
             comments.append(DEVIATION_RULE.replace("±", "+/-"))
         texts = [self.columns, self.rows, self.caption, self.footnotes, comments]
         columns, rows, *about = with_texts(texts, without_paths)
-        latex = latex_table(columns, rows, words, self.bold, *about)
+        latex = latex_table(columns, rows, holds_words, self.bold, *about)
         return {
             f"{self.name}.csv": self._csv().encode("utf-8-sig", errors="replace"),
             f"{self.name}.tex": latex.encode(errors="replace"),
         }
 
     def _csv(self) -> str:
-        own = self.records or self._records_of_rows()
+        rows = self.records or self._records_of_rows()
         records = with_texts(
-            [{**record, **self.constants, **record} for record in own], without_paths
+            [{**record, **self.constants, **record} for record in rows], without_paths
         )
         names = dict.fromkeys(key for record in records for key in record) or self.columns
         text = io.StringIO()

@@ -11,9 +11,8 @@ from scipy import stats
 
 from pdabench.analysis.cells import LanguageResults, by_language
 from pdabench.analysis.settling import next_steps
-from pdabench.analysis.significance import LEVEL, rank_test
-from pdabench.analysis.statistics import estimate
-from pdabench.analysis.suite_summary import summaries_of
+from pdabench.analysis.statistics import LEVEL, estimate, rank_test
+from pdabench.analysis.suite_rows import summaries_of
 from pdabench.experiments.comparison import summary_of
 from pdabench.experiments.suite import Suite
 from pdabench.experiments.suite_file import read_suite
@@ -191,8 +190,8 @@ def test_seeds_that_scatter_are_not_bold_below_a_better_mean_that_is_behind():
 
 def test_the_summary_scales_each_language_and_its_spread_is_that_of_the_seeds():
     scores = {"dyck": [1, 1, 0.3, 1, 0.4, 1], "anbn": [0.6, 0.7, 0.5, 0.8, 0.9, 0.6]}
-    (row,) = summaries_of([cell("a", own, language=name) for name, own in scores.items()])
-    scaled = [(0.9 * np.array(own) - 0.2) / 0.8 for own in scores.values()]
+    (row,) = summaries_of([cell("a", values, language=name) for name, values in scores.items()])
+    scaled = [(0.9 * np.array(values) - 0.2) / 0.8 for values in scores.values()]
     assert (row.languages, row.solved) == (2, pytest.approx(1 / 3))
     assert row.score == pytest.approx(np.mean(scaled))
     assert row.std == pytest.approx(np.mean(scaled, axis=0).std(ddof=1))

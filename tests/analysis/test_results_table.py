@@ -16,7 +16,7 @@ from pdabench.errors import PdabenchWarning
 def made(tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
     settings = {"a": {}, "b": {"seed": 1}, "c": {"model__lr": 0.3, "model__backbone": "gru"}}
-    return root, {name: fit_tiny(root / name, **own) for name, own in settings.items()}
+    return root, {name: fit_tiny(root / name, **changes) for name, changes in settings.items()}
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import ROOT, built, fit_tiny, tiny, weights
 
-from pdabench.analysis.paper import scores_at_best_rate
+from pdabench.analysis.model_scores import scores_at_best_rate
 from pdabench.config.identity import identity_of
 from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
 from pdabench.config.resolve import resolve

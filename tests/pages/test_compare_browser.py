@@ -35,8 +35,8 @@ SUITE = {
 def made_up_rivals(shipped, suite, shown):
     return [
         cell(name, [1 - n / 50 - seed / 9999 for seed in range(8)], is_stored=True, **alike)
-        for own in shown
-        for alike in [own.model_dump(include={"language", "metric", "conditions", "step_limit"})]
+        for row in shown
+        for alike in [row.model_dump(include={"language", "metric", "conditions", "step_limit"})]
         for n, name in enumerate(RIVALS)
     ]
 
@@ -95,12 +95,12 @@ def drawn(page, title):
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
-def test_hers_stands_out_and_can_be_hovered_and_each_row_keeps_its_own_colour(visit, theme):
+def test_the_users_row_stands_out_and_can_be_hovered_and_each_row_keeps_its_colour(visit, theme):
     page, colours = visit(theme=theme), set()
     for title in ("Seeds solved", "over training", "over length"):
-        *others, hers = lines_of(plot := drawn(page, title))
-        assert hers[0] == "mine" and hers[2] > 2 * max(width for _, _, width in others[1:])
-        colours |= {(name, colour) for name, colour, _ in [*others, hers]}
+        *others, featured = lines_of(plot := drawn(page, title))
+        assert featured[0] == "mine" and featured[2] > 2 * max(width for _, _, width in others[1:])
+        colours |= {(name, colour) for name, colour, _ in [*others, featured]}
     assert len(colours) == len({colour for _, colour in colours}) == len(RIVALS) + 2
     x, y = plot.evaluate(
         """plot => { const { xaxis, yaxis } = plot._fullLayout, line = plot._fullData.at(-1);

@@ -83,8 +83,8 @@ def test_a_run_has_a_view_and_a_link_of_its_own(visit):
     page = visit(390)
     page.locator("#section-runs").get_by_role("searchbox").fill("lstm latent lr=0.01 seed=2")
     page.locator("#runs tbody tr:visible a").click()
-    for own in (page, visit(place=f"#{page.url.partition('#')[2]}")):
-        view = own.get_by_role("dialog")
+    for opened in (page, visit(place=f"#{page.url.partition('#')[2]}")):
+        view = opened.get_by_role("dialog")
         expect(view.locator("h2")).to_have_text("dyck k=2 m=3, lstm, lr=0.01, latent, seed 2")
         expect(view.locator("tr", has_text="stack_exact")).to_contain_text("0.6400")
         expect(view.locator("tr", has_text="model.lr")).to_contain_text("0.01")

@@ -59,7 +59,7 @@ EDITS = {
     ),
     "pick": (
         *("selection", "analysis/selection.py"),
-        *("found.long_score if solved else found.score", "-found.steps if solved else found.score"),
+        *("validation.long_score if solved", "-validation.steps if solved"),
     ),
     "probes": ("probes", "interpret/probing/run.py", "_PROBING_STREAM = 3", "_PROBING_STREAM = 4"),
     "backbone": (

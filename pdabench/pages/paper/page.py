@@ -10,9 +10,15 @@ from pdabench.analysis.statistics import BAR_RULE, DEVIATION_RULE
 from pdabench.experiments.executors.trials import Trial
 from pdabench.pages.chart_pdf import styled
 from pdabench.pages.page import Page, Picture
-from pdabench.pages.paper.grids import BEFORE_AND_AFTER, FORCED_ALONE, FORCED_AND_LATENT, MetricGrid
-from pdabench.pages.paper.plotting import footnote
-from pdabench.pages.paper.scan_tables import audit, table3
+from pdabench.pages.paper.figures import (
+    BEFORE_AND_AFTER,
+    FORCED_ALONE,
+    FORCED_AND_LATENT,
+    MetricGrid,
+    audit,
+    footnote,
+    table3,
+)
 from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun, load_run
 

@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from pdabench.analysis.paper import scores_at_best_rate
+from pdabench.analysis.model_scores import scores_at_best_rate
 from pdabench.analysis.statistics import estimate
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.interpret.probing.run import open_oracle
 from pdabench.interpret.probing.separation import separation
 from pdabench.pages.chart import BLUE, GREEN, ORANGE, PINK, SKY
-from pdabench.pages.paper.plotting import grid, legend
+from pdabench.pages.paper.figures import grid, legend
 from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun
 from pdabench.training.inspection import Inspector
@@ -24,12 +24,13 @@ _LOOKS = [(colour, marker) for marker in "o^s" for colour in (BLUE, ORANGE, GREE
 
 
 def tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+    """Plot the first seed's hidden vectors for each decomposition, coloured by their stack."""
     sides = grouped_by(runs, lambda run: run.config.model.decomposition)
     figure, (panels,) = grid(1, len(sides), 4.6, 4.4)
     rows = []
     commonest: list[str] = []
-    for axes, (side, own) in zip(panels, sides.items(), strict=True):
-        if (scores := scores_at_best_rate(own, "stack_accuracy")) is None:
+    for axes, (side, side_runs) in zip(panels, sides.items(), strict=True):
+        if (scores := scores_at_best_rate(side_runs, "stack_accuracy")) is None:
             raise InputError("model.phases: tsne needs a phase that trains the stack heads")
         samples = [_hidden_vectors(run) for run in scores.runs]
         measured = [

@@ -1,21 +1,31 @@
 """The report's charts of scores, learning curves, slots and example predictions."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pdabench.analysis.comparisons import Comparison
+from pdabench.analysis.run_scores import reference
 from pdabench.analysis.settings import Setting, distinguishing, side_name
 from pdabench.analysis.statistics import BAR_RULE, Estimate
 from pdabench.config.identity import data_label
-from pdabench.config.meaning import Meaning, headline_metric
+from pdabench.config.meaning import headline_metric
 from pdabench.config.oracle import default_max_length
 from pdabench.config.sections import UNBOUNDED
-from pdabench.pages.chart import BASELINE, SHARES, SIDES, Chart, Dot, Dots, Heatmap, Lines, Series
-from pdabench.pages.report.all_scores import SettingScores, marked
-from pdabench.pages.sentences import marked_name
+from pdabench.pages.chart import (
+    BASELINE,
+    SHARES,
+    SIDES,
+    Chart,
+    Dot,
+    Dots,
+    Heatmap,
+    Lines,
+    Series,
+    axis_range,
+)
+from pdabench.pages.sentences import marked, marked_name
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Example
 from pdabench.util.grouping import collected, grouped_by
@@ -29,39 +39,38 @@ LossRanges = Mapping[tuple[str, str], tuple[float, float]]
 """The range of the loss axis for each data set and phase, which all its charts share."""
 
 
-def _range_of(meaning: Meaning) -> tuple[float, float] | None:
-    return SHARES if meaning.is_share else None
-
-
 def _baseline_dot(row: int, value: float | None) -> list[Dot]:
     return [] if value is None else [Dot("baseline", row, Estimate(value), BASELINE)]
 
 
 def score_chart(comparison: Comparison) -> Chart:
-    models = list(grouped_by(comparison.groups, lambda e: e.model).values())[:MOST_ROWS]
+    """Return a chart of dots, in which a model's forced and latent versions share a row."""
+    pairs = grouped_by(comparison.models, lambda model: model.pair_name)
     names, dots = [], []
-    for row, own in enumerate(models):
-        converged = all(group.scores.converged for group in own)
-        names.append(marked_name(replace(own[0].scores, name=own[0].model, converged=converged)))
-        for group in sorted(own, key=lambda group: group.side):
-            label = side_name(group.first) or "mean over seeds"
-            dots.append(Dot(label, row, group.scores.estimate, SIDES[group.side]))
-        dots += _baseline_dot(row, own[0].scores.baseline)
-    panel = Dots(names, f"test {comparison.metric}", dots, _range_of(comparison.meaning))
+    for row, versions in enumerate(list(pairs.values())[:MOST_ROWS]):
+        # The row is marked if either version has not converged.
+        least_converged = min(versions, key=lambda model: model.converged)
+        names.append(marked_name(replace(least_converged, name=least_converged.pair_name)))
+        for model in sorted(versions, key=lambda model: model.side):
+            label = side_name(model.runs[0]) or "mean over seeds"
+            dots.append(Dot(label, row, model.estimate, SIDES[model.side]))
+        dots += _baseline_dot(row, versions[0].baseline)
+    panel = Dots(names, f"test {comparison.metric}", dots, axis_range(comparison.meaning))
     name = file_name("scores", comparison.subject, comparison.metric)
     return Chart(name, f"Test scores on {comparison.subject}", [panel])
 
 
-def overview(all_scores: Sequence[SettingScores]) -> Chart:
-    """Return a chart with a row for every setting."""
+def overview(scored: Sequence[tuple[Setting, str]]) -> Chart:
+    """Return a chart with a row for each setting and metric."""
     dots = []
-    for row, scores in enumerate(all_scores):
-        sides = {name: scores.side(name) for name in SIDES}
-        dots += [Dot(name, row, side, SIDES[name]) for name, side in sides.items() if side]
-        dots += _baseline_dot(row, scores.reference("baseline"))
-    names = [f"{c.setting.label}: {c.marked_metric}" for c in all_scores]
+    for row, (setting, metric) in enumerate(scored):
+        for side, look in SIDES.items():
+            if mean := setting.estimate(side, metric):
+                dots.append(Dot(side, row, mean, look))
+        dots += _baseline_dot(row, reference(setting.runs, metric))
+    names = [f"{setting.label}: {marked(setting.first, metric)}" for setting, metric in scored]
     are_shares = all(
-        c.setting.first.config.definition.meaning(c.metric).is_share for c in all_scores
+        setting.first.config.definition.meaning(metric).is_share for setting, metric in scored
     )
     panel = Dots(names, "test score", dots, SHARES if are_shares else None)
     return Chart("comparison", "Every setting", [panel], caption=BAR_RULE)
@@ -74,7 +83,7 @@ def loss_ranges(runs: Iterable[FinishedRun]) -> LossRanges:
         for data in [data_label(run.config)]
         for row in run.history
     )
-    return {key: (min(0, *own), 1.05 * max(own)) for key, own in losses.items()}
+    return {key: (min(0, *values), 1.05 * max(values)) for key, values in losses.items()}
 
 
 def learning_curves(label: str, runs: Sequence[FinishedRun], ranges: LossRanges) -> Chart:
@@ -84,14 +93,14 @@ def learning_curves(label: str, runs: Sequence[FinishedRun], ranges: LossRanges)
         histories = [[row for row in run.history if row.phase == index] for run in runs]
         logged = next((rows[0].logged for rows in histories if rows), {})
         metric = headline_metric(key.rpartition("/")[2] for key in logged if key != "train/lr")
-        limits = {metric: _range_of(config.definition.meaning(metric))}
+        limits = {metric: axis_range(config.definition.meaning(metric))}
         limits["loss"] = ranges.get((data_label(config), phase))
         for name in dict.fromkeys((metric, "loss") if logged else ()):
             y_label = f"{config.model.select_on} {marked(runs[0], name)}"
             panel = Lines(f"phase {index}: {phase}", "epoch", y_label, y_range=limits[name])
             for run, rows in zip(runs, histories, strict=True):
                 side = run.config.model.decomposition
-                kept = [own.best_epoch for own in run.result.phases[index : index + 1]]
+                kept = [result.best_epoch for result in run.result.phases[index : index + 1]]
                 line = Series(
                     side_name(run) or "validation",
                     [row.epoch + 1 for row in rows],
@@ -107,48 +116,49 @@ def learning_curves(label: str, runs: Sequence[FinishedRun], ranges: LossRanges)
 
 def size_families(settings: Sequence[Setting], size: str) -> list[list[Setting]]:
     """Return the groups of settings that differ only in `size`, which is `m` or `k`."""
-    families = defaultdict(list)
-    for setting in (
-        setting for setting in settings if size != "m" or setting.first.config.data.bound
-    ):
-        families[
-            setting.first.key("seed", "model.decomposition", *_follows(setting.first, size))
-        ].append(setting)
+
+    def size_of(setting: Setting) -> int:
+        return getattr(setting.first.config.data, size)
+
+    sized = [setting for setting in settings if size != "m" or setting.first.config.data.bound]
+    families = grouped_by(sized, lambda setting: _key_without_size(setting.first, size))
     return [
-        sorted(family, key=lambda setting: getattr(setting.first.config.data, size))
+        sorted(family, key=size_of)
         for family in families.values()
-        if len({getattr(setting.first.config.data, size) for setting in family}) == len(family) > 1
+        if len(set(map(size_of, family))) == len(family) > 1
     ]
 
 
-def _follows(run: FinishedRun, size: str) -> list[str]:
-    data = run.config.data
-    by_default = size == "m" and data.max_length == default_max_length(data.bound)
-    return [f"data.{size}", *["data.max_length"] * by_default]
+def _key_without_size(run: FinishedRun, size: str) -> str:
+    """Return a run's key without `size`, and without a length that only follows from it."""
+    ignored = ["seed", "model.decomposition", f"data.{size}"]
+    if size == "m" and run.config.data.max_length == default_max_length(run.config.data.bound):
+        ignored.append("data.max_length")
+    return run.key(*ignored)
 
 
 def against_size(families: Sequence[Sequence[Setting]], size: str) -> Chart:
+    """Return a chart of test scores against `size`, with a panel for each family of settings."""
     panels = []
-    for (language, backbone), alike in grouped_by(families, lambda own: own[0].names).items():
+    for (language, backbone), alike in grouped_by(families, lambda family: family[0].names).items():
         language = " ".join(word for word in language.split() if not word.startswith(f"{size}="))
-        for family, own in zip(alike, distinguishing([f[0].first for f in alike]), strict=True):
-            title = ", ".join(filter(None, [language, backbone, own]))
+        for family, details in zip(alike, distinguishing([f[0].first for f in alike]), strict=True):
+            title = ", ".join(filter(None, [language, backbone, details]))
             panels.append(_size_panel(title, family, size))
     return Chart(f"against_{size}", f"Test scores against {size}", panels, caption=BAR_RULE)
 
 
 def _size_panel(title: str, family: Sequence[Setting], size: str) -> Lines:
     metric = headline_metric(family[0].first.result.test)
-    points = {
-        getattr(setting.first.config.data, size): SettingScores(setting, metric)
-        for setting in family
-    }
+    points = {getattr(setting.first.config.data, size): setting for setting in family}
     panel = Lines(title, size, marked(family[0].first, metric), y_range=SHARES)
     panel.x_ticks = {x: str(x) for x in points}
     for name, look in SIDES.items():
-        if sides := {x: side for x, point in points.items() if (side := point.side(name))}:
+        if sides := {
+            x: side for x, point in points.items() if (side := point.estimate(name, metric))
+        }:
             panel.lines.append(Series.of_estimates(name, list(sides.items()), look))
-    baselines = [point.reference("baseline") for point in points.values()]
+    baselines = [reference(point.runs, metric) for point in points.values()]
     panel.lines.append(Series("baseline", list(points), baselines, BASELINE))
     return panel
 
@@ -181,9 +191,10 @@ def _slot_by_depth(runs: Sequence[FinishedRun]) -> np.ndarray:
 def example_charts(label: str, run: FinishedRun, examples: Sequence[Example]) -> Iterator[Chart]:
     """Yield a chart for each example that has pictures."""
     over_time = run.config.definition.pictures_run_over_time
+    x_label = "time" if over_time else ""
     for example in examples:
         panels = [
-            Heatmap(name, np.array(values), "time" * over_time, "location" * (" head " in name))
+            Heatmap(name, np.array(values), x_label, "location" if " head " in name else "")
             for name, values in example.pictures.items()
         ]
         if panels:

@@ -8,6 +8,7 @@ from functools import partial
 from pdabench.analysis.comparisons import SEARCHED, Comparison, comparisons_of, defines_the_test
 from pdabench.analysis.convergence import CONVERGENCE_RULE
 from pdabench.analysis.ranking import ANSWER_RULE, LEAD_RULE
+from pdabench.analysis.run_scores import notes_of_runs
 from pdabench.analysis.settings import Setting, settings_among, sides_with_runs
 from pdabench.analysis.statistics import BAR_RULE, DEVIATION_RULE
 from pdabench.config.meaning import headline_metric
@@ -15,9 +16,7 @@ from pdabench.errors import InputError
 from pdabench.pages.chart import Chart
 from pdabench.pages.page import Block, Page, PageSection, folded_charts
 from pdabench.pages.report import figures, lengths, probes, scores
-from pdabench.pages.report.all_scores import SettingScores, sides_by_setting, task_table
-from pdabench.pages.report.answer import answer_for, notes_of
-from pdabench.pages.report.other_tests import other_tests_by_run, other_tests_table
+from pdabench.pages.report.answer import answer_for
 from pdabench.pages.report.run_views import run_views, runs_table
 from pdabench.pages.table import Table
 from pdabench.runs.finished import Found
@@ -32,35 +31,43 @@ _RANKED_TOGETHER = (
 )
 
 
-def build_report(found: Found, details: int, searched: Collection[str] = SEARCHED) -> Page:
+def build_report(finished: Found, details: int, searched: Collection[str] = SEARCHED) -> Page:
     """Return the page for the runs that were found.
 
     `details` limits how many settings get charts of their own. `searched` are the keys whose values
     validation picks.
     """
     for key in searched:
-        if key == "seed" or any(defines_the_test(run, key) for run in found.runs):
+        if key == "seed" or any(defines_the_test(run, key) for run in finished.runs):
             raise InputError(f"--searched: validation cannot pick {key}, which changes the test")
     # The seed of a comparison's search is never scored.
     scored = [
-        run for run in found.runs if run.trial.get("picked", True) or "search" not in run.trial
+        run for run in finished.runs if run.trial.get("picked", True) or "search" not in run.trial
     ]
-    of_searches, found = len(found.runs) - len(scored), replace(found, runs=scored or found.runs)
-    settings = settings_among(found.runs)
-    comparisons = comparisons_of(found.runs, found.diverged, searched)
-    picked = {run.key() for comparison in comparisons for e in comparison.groups for run in e.runs}
+    search_runs = len(finished.runs) - len(scored)
+    finished = replace(finished, runs=scored or finished.runs)
+    settings = settings_among(finished.runs)
+    comparisons = comparisons_of(finished.runs, finished.diverged, searched)
+    picked = {
+        run.key() for comparison in comparisons for model in comparison.models for run in model.runs
+    }
     is_language = not settings or any(
         setting.first.config.definition.has_language for setting in settings
     )
     page = Page("Does the model learn a stack?" if is_language else "Which model does best?")
-    page.subtitle = _tally(found, len(settings))
-    if scored and of_searches:
-        page.subtitle += f" A comparison's search made {of_searches:,} more, which are not scored."
+    page.subtitle = _tally(finished, len(settings))
+    if scored and search_runs:
+        page.subtitle += f" A comparison's search made {search_runs:,} more, which are not scored."
     if settings:
-        sides = grouped_by(sides_with_runs(settings), lambda s: s[0].sides[s[1]][0].key() in picked)
-        picks, others = sides.get(True, []), sides.get(False, [])
+        sides = sides_with_runs(settings)
+        picks = [
+            (setting, side) for setting, side in sides if setting.sides[side][0].key() in picked
+        ]
+        others = [
+            (setting, side) for setting, side in sides if setting.sides[side][0].key() not in picked
+        ]
         probed = probes.probed_settings([*picks, *others])
-        ranges = figures.loss_ranges(found.runs)
+        ranges = figures.loss_ranges(finished.runs)
         pictured = list({id(setting): setting for setting, _ in picks}.values())[:details]
         sections = [
             _answers(comparisons),
@@ -76,7 +83,7 @@ def build_report(found: Found, details: int, searched: Collection[str] = SEARCHE
         page.blocks += filter(None, sections)
         page.views = run_views(settings)
         page.further_charts = partial(_numbered_charts, settings, details, ranges)
-    page.blocks += filter(None, [_missing(found)])
+    page.blocks += filter(None, [_missing(finished)])
     if settings:
         rules = [
             ANSWER_RULE,
@@ -89,12 +96,13 @@ def build_report(found: Found, details: int, searched: Collection[str] = SEARCHE
     return page
 
 
-def _tally(found: Found, settings: int) -> str:
-    shown = f"{counted(len(found.runs), 'run')} of {counted(settings, 'setting')} shown"
-    if not found.problems:
+def _tally(finished: Found, settings: int) -> str:
+    """Say how many runs are shown, and how many are missing."""
+    shown = f"{counted(len(finished.runs), 'run')} of {counted(settings, 'setting')} shown"
+    if not finished.problems:
         return f"{shown}."
-    total = len(found.runs) + len(found.problems)
-    return f"{shown}, and {len(found.problems):,} listed as missing: {total:,} in all."
+    total = len(finished.runs) + len(finished.problems)
+    return f"{shown}, and {len(finished.problems):,} listed as missing: {total:,} in all."
 
 
 def _answers(comparisons: Sequence[Comparison]) -> PageSection:
@@ -112,19 +120,22 @@ def _scores(
 ) -> PageSection:
     section = PageSection("Scores")
     for number, comparison in enumerate(comparisons):
-        own = scores.comparison_section(comparison, has_chart=number < details)
-        section.blocks.append(replace(own, folded=number >= _MOST_OPEN))
+        part = scores.comparison_section(comparison, has_chart=number < details)
+        section.blocks.append(replace(part, folded=number >= _MOST_OPEN))
     tasks = grouped_by(
         settings, lambda setting: "" if setting.has_sides else setting.first.config.task
     )
     everything: list[Block] = []
-    for task, own_settings in tasks.items():
-        if notes := [[p.label, " ".join(n)] for p in own_settings if (n := notes_of(p.runs))]:
+    for task, task_settings in tasks.items():
+        notes = [
+            [setting.label, " ".join(notes_of_runs(setting.runs))] for setting in task_settings
+        ]
+        if rows := [[label, text] for label, text in notes if text]:
             name = f"{task}_notes" if task else "notes"
-            section.blocks.append(
-                Table(name, ["setting", "read its scores knowing that"], notes, 2)
-            )
-        everything += [task_table(task, own_settings)] if task else _every_comparison(own_settings)
+            section.blocks.append(Table(name, ["setting", "read its scores knowing that"], rows, 2))
+        everything += (
+            [scores.task_table(task, task_settings)] if task else _every_comparison(task_settings)
+        )
     about = (
         "Test scores of all settings, picked or not. To choose among them here is to tune on test."
     )
@@ -135,19 +146,12 @@ def _scores(
 
 
 def _every_comparison(settings: Sequence[Setting]) -> list[Block]:
-    headlines = [
-        SettingScores(setting, headline_metric(setting.first.result.test)) for setting in settings
-    ]
-    metrics = [
-        SettingScores(setting, metric)
-        for setting in settings
-        for metric in setting.first.result.test
-    ]
+    headlines = [(setting, headline_metric(setting.first.result.test)) for setting in settings]
     charts = [figures.overview(headlines)] if len(settings) <= figures.MOST_ROWS else []
     return [
-        sides_by_setting("comparison", headlines),
+        scores.sides_by_setting("comparison", headlines),
         *charts,
-        sides_by_setting("metrics", metrics),
+        scores.sides_by_setting("metrics", scores.with_every_metric(settings)),
     ]
 
 
@@ -160,8 +164,8 @@ def _longer_strings(
     settings: Sequence[Setting], picks: Sequence[tuple[Setting, str]], details: int
 ) -> PageSection | None:
     section = PageSection("Longer strings")
-    if (by_run := other_tests_by_run(settings)).rows:
-        means = PageSection("Means over seeds", [other_tests_table(settings)], folded=True)
+    if (by_run := lengths.other_tests_by_run(settings)).rows:
+        means = PageSection("Means over seeds", [lengths.other_tests_table(settings)], folded=True)
         section.blocks += [by_run, means]
     elif any(setting.first.config.definition.has_language for setting in settings):
         command = "pdabench test RUN --data.min_length 200 --data.max_length 400"
@@ -184,9 +188,10 @@ def _training(
     decomposed = [setting for setting in settings if setting.has_sides]
     families = {size: figures.size_families(decomposed, size) for size in ("m", "k")}
     sizes = (
-        figures.against_size(own[: figures.MOST_PANELS], size) for size, own in families.items()
+        figures.against_size(family[: figures.MOST_PANELS], size)
+        for size, family in families.items()
     )
-    kinds = {
+    subsections = {
         "Learning curves": (curves, "A line is one seed, and its marker the kept epoch."),
         "Slots and depths": (
             slots,
@@ -194,7 +199,7 @@ def _training(
         ),
         "Sizes of the language": (sizes, f"Means over seeds. {BAR_RULE}"),
     }
-    for title, (charts, about) in kinds.items():
+    for title, (charts, about) in subsections.items():
         if folded := folded_charts(charts, about):
             section.blocks.append(PageSection(title, [*folded]))
     section.blocks.append(
@@ -204,11 +209,12 @@ def _training(
     return section
 
 
-def _missing(found: Found) -> PageSection | None:
+def _missing(finished: Found) -> PageSection | None:
+    """Return the section on runs and files that are left out, if there are any."""
     section = PageSection("Missing")
-    if rows := [[str(path), cause] for path, cause in sorted(found.problems.items())]:
+    if rows := [[str(path), cause] for path, cause in sorted(finished.problems.items())]:
         section.blocks += ["Runs that are left out:", Table("left_out", ["folder", "why"], rows, 2)]
-    if rows := [[str(path), why] for run in found.runs for path, why in run.left_out.items()]:
+    if rows := [[str(path), why] for run in finished.runs for path, why in run.left_out.items()]:
         about = "Files that are left out. The rest of each run is shown."
         section.blocks += [about, Table("files_left_out", ["file", "why"], rows, 2)]
     return section if section.blocks else None
@@ -220,17 +226,16 @@ def _numbered_charts(
     """Yield the first settings' charts again, under numbered names that a script can rely on."""
     for number, setting in enumerate(settings[:details], start=1):
         curves = figures.learning_curves(setting.label, setting.runs, ranges)
-        for kind, chart in (("curves", curves), ("slots", figures.heat_maps(setting))):
-            yield from [replace(chart, name=f"{kind}_{number}")] if chart.panels else []
+        for stem, chart in (("curves", curves), ("slots", figures.heat_maps(setting))):
+            if chart.panels:
+                yield replace(chart, name=f"{stem}_{number}")
         examples = setting.first.result.examples[:_EXPORTED_EXAMPLES]
         for index, chart in enumerate(
             figures.example_charts(setting.label, setting.first, examples)
         ):
             yield replace(chart, name=f"example_{number}_{index}")
-    sides, probed = (
-        sides_with_runs(settings[:details]),
-        probes.probed_settings(sides_with_runs(settings)),
-    )
-    probe_charts = (probes.probe_chart(*own) for own in probed[:details])
-    for kind, charts in (("lengths", lengths.length_charts(sides)), ("probes", probe_charts)):
-        yield from (replace(c, name=f"{kind}_{number}") for number, c in enumerate(charts, start=1))
+    sides = sides_with_runs(settings[:details])
+    probed = probes.probed_settings(sides_with_runs(settings))
+    probe_charts = (probes.probe_chart(label, findings) for label, findings in probed[:details])
+    for stem, charts in (("lengths", lengths.length_charts(sides)), ("probes", probe_charts)):
+        yield from (replace(c, name=f"{stem}_{number}") for number, c in enumerate(charts, start=1))

@@ -14,13 +14,12 @@ from pdabench.analysis.probes import (
     uses_a_stack,
     uses_the_state,
 )
+from pdabench.analysis.run_scores import attributed_notes
 from pdabench.analysis.settings import Setting
 from pdabench.analysis.statistics import mean_of
 from pdabench.pages.chart import BLUE, GREEN, GREY, ORANGE, SHARES, Chart, Lines, Look, Series
 from pdabench.pages.page import PageSection, folded_charts
-from pdabench.pages.report.other_tests import view_link
-from pdabench.pages.table import Link, Linked, Table
-from pdabench.runs.finished import FinishedRun
+from pdabench.pages.table import Linked, Table, view_link
 from pdabench.runs.probing import (
     COLUMNS,
     INPUT_SITE,
@@ -61,33 +60,46 @@ _SWAP_TERMS = {
 }
 
 
-def probed_settings(sides: Sequence[tuple[Setting, str]]) -> Probed:
+def probed_settings(sides: Sequence[tuple[Setting, str]]) -> list[tuple[Linked, list[Probing]]]:
+    """Return each group of like findings, under a label that links to the run of each."""
+    probed = []
+    for setting, side in sides:
+        runs = setting.sides[side]
+        run_of = {id(finding): run for run in runs for finding in run.probings}
+        for (phase, strings), findings in probings_of(runs).items():
+            label = (
+                f"{setting.side_label(side)}, after phase {phase} "
+                f"({setting.first.config.phases[phase]}), on at most {strings:,} strings"
+            )
+            probed_runs = [run_of[id(finding)] for finding in findings]
+            links = [view_link(run, f"seed\xa0{run.config.seed}") for run in probed_runs]
+            probed.append((Linked(label, links), findings))
+    return probed
+
+
+def _notes(probed: Sequence[tuple[Linked, Sequence[Probing]]]) -> list[str]:
+    """Return the findings' notes, each with the settings and seeds that it is about."""
+    labels_by_note = defaultdict(list)
+    for label, findings in probed:
+        seed_notes = [finding.notes.values() for finding in findings]
+        for note in attributed_notes(list(zip(label.links, seed_notes, strict=True))):
+            labels_by_note[note].append(label)
     return [
-        (
-            Linked(
-                f"{setting.side_label(side)}, after phase {phase} ({name}), "
-                f"on at most {asked:,} strings",
-                links_to_probed(setting.sides[side], findings),
-            ),
-            findings,
-        )
-        for setting, side in sides
-        for (phase, asked), findings in probings_of(setting.sides[side]).items()
-        for name in [setting.first.config.phases[phase]]
+        note if len(labels) == len(probed) else f"{listed(labels)}: {note}"
+        for note, labels in labels_by_note.items()
     ]
 
 
-def links_to_probed(runs: Sequence[FinishedRun], findings: Sequence[Probing]) -> list[Link]:
-    """Return a link to each of the runs that these findings are of."""
-    probed = (run for run in runs if any(own is one for own in run.probings for one in findings))
-    return [view_link(run, f"seed\xa0{run.config.seed}") for run in probed]
-
-
-def probe_section(probed: Probed, details: int) -> PageSection:
+def probe_section(probed: Sequence[tuple[Linked, Sequence[Probing]]], details: int) -> PageSection:
     holding, using = verdict_tables(probed)
     section = PageSection("Probes", [PROBE_RULE, PageSection("Does it hold a stack?", [holding])])
     tables = [_probe_table(probed)]
-    swaps = {row["swap"] for _, findings in probed for f in findings for row in f.interventions}
+    swaps = {
+        row["swap"]
+        for _, findings in probed
+        for finding in findings
+        for row in finding.interventions
+    }
     if "slot" in swaps:
         section.blocks.append(PageSection("Does it act on it?", [using]))
         tables.append(_swap_table("interventions", probed, _SWAP_NAMES, SWAPS))
@@ -98,21 +110,14 @@ def probe_section(probed: Probed, details: int) -> PageSection:
         names = ("state's subspace", *_SWAP_NAMES[1:])
         tables.append(_swap_table("state_interventions", probed, names, [*STATE_SWAPS.values()]))
     section.blocks.append(PageSection("Every site, probe and swap", [*tables], folded=True))
-    noted = collected(
-        (note, label)
-        for label, findings in probed
-        for one in findings
-        for note in one.notes.values()
-    )
-    for note, labels in noted.items():
-        own = list(dict.fromkeys(labels))
-        section.blocks.append(note if len(own) == len(probed) else f"{listed(own)}: {note}")
-    charts = (probe_chart(*own) for own in probed[:details])
+    section.blocks += _notes(probed)
+    charts = (probe_chart(label, findings) for label, findings in probed[:details])
     section.blocks += folded_charts(charts, "Means over seeds, for each target and control.")
     return section
 
 
 def verdict_tables(probed: Probed) -> tuple[Table, Table]:
+    """Return the tables that say whether each setting holds a stack, and whether it acts on it."""
     holding = _verdicts(probed, holds_a_stack, "accuracy", "strings")
     using = _verdicts(probed, uses_a_stack, "success", "trials")
     return (
@@ -124,19 +129,19 @@ def verdict_tables(probed: Probed) -> tuple[Table, Table]:
 def _verdicts(
     probed: Probed,
     judge: Callable[[Sequence[Probing]], Verdict],
-    score: str,
-    counted: str,
+    score_column: str,
+    count_column: str,
 ) -> list[dict[str, Any]]:
     return [
         {
             "setting": label,
             "verdict": verdict.word,
-            score: verdict.score,
+            score_column: verdict.score,
             "control": verdict.control_score,
             "gain": verdict.gain,
             "strongest control": verdict.control,
             "site": verdict.site,
-            counted: verdict.trials,
+            count_column: verdict.trials,
             "seeds": len(findings),
             "margin": verdict.margin,
         }
@@ -146,19 +151,22 @@ def _verdicts(
 
 
 def _probe_table(probed: Probed) -> Table:
+    """Return the mean accuracy of each site, probe and target, with its controls."""
     records = [
         dict(zip(("setting", "site", "probe", "target"), (label, *key), strict=True))
         | {column: mean_of(rows, column) for column in COLUMNS}
         | {"seeds": len(rows)}
         for label, findings in probed
         for key, rows in collected(
-            row for f in findings for row in slot_means(f.probes).items()
+            row for finding in findings for row in slot_means(finding.probes).items()
         ).items()
     ]
     return Table.of("probes", records, terms=_PROBE_TERMS)
 
 
 def _swap_table(name: str, probed: Probed, headings: Sequence[str], swaps: Sequence[str]) -> Table:
+    """Return the mean success at each site of `swaps`, under their `headings`."""
+
     def means(rows: Sequence[dict[str, float]], names: Sequence[str], first: int) -> dict[str, Any]:
         return {name: mean_of(rows, swap) for name, swap in zip(names, swaps[first:], strict=False)}
 
@@ -169,7 +177,7 @@ def _swap_table(name: str, probed: Probed, headings: Sequence[str], swaps: Seque
         | means(rows, _TRAINED_NAMES, len(headings))
         for label, findings in probed
         for site, rows in collected(
-            row for f in findings for row in _successes(f, swaps).items()
+            row for finding in findings for row in _successes(finding, swaps).items()
         ).items()
     ]
     the_input = {INPUT_SITE: "The input. A swap there only changes the string, and shows no stack."}
@@ -177,6 +185,7 @@ def _swap_table(name: str, probed: Probed, headings: Sequence[str], swaps: Seque
 
 
 def _successes(finding: Probing, swaps: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Return one seed's success, by site and then by swap."""
     sites: dict[str, dict[str, float]] = defaultdict(dict)
     for row in finding.interventions:
         if row["swap"] in swaps:
@@ -185,24 +194,29 @@ def _successes(finding: Probing, swaps: Sequence[str]) -> dict[str, dict[str, fl
 
 
 def probe_chart(label: str, findings: Sequence[Probing]) -> Chart:
+    """Return a panel for each site and probe, of accuracy by target beside the controls."""
     records = collected(
-        ((r["site"], r["probe"], r["target"]), r) for f in findings for r in f.probes
+        ((row["site"], row["probe"], row["target"]), row)
+        for finding in findings
+        for row in finding.probes
     )
     sites, _, targets = (list(dict.fromkeys(column)) for column in zip(*records, strict=True))
     # A gap between the kinds of target, so that a line joins slots alone.
-    kinds = [target.split()[0] for target in targets]
-    places = np.arange(len(targets)) + np.cumsum([0, *map(str.__ne__, kinds, kinds[1:])])
+    target_types = [target.split()[0] for target in targets]
+    places = np.arange(len(targets)) + np.cumsum(
+        [0, *map(str.__ne__, target_types, target_types[1:])]
+    )
     ticks = dict(list(zip(places, targets, strict=True))[:: -(-len(targets) // _MOST_TICKS)])
     panels = []
     for site in sites:
-        for kind in KINDS:
+        for probe in KINDS:
             panel = Lines(
-                f"{site}, {kind} probe", "target", "test accuracy", [], SHARES, None, ticks
+                f"{site}, {probe} probe", "target", "test accuracy", [], SHARES, None, ticks
             )
             for column, (name, look) in _LOOKS.items():
                 line = np.full(places[-1] + 1, np.nan)
                 for place, target in zip(places, targets, strict=True):
-                    if mean := mean_of(records.get((site, kind, target), ()), column):
+                    if mean := mean_of(records.get((site, probe, target), ()), column):
                         line[place] = mean.mean
                 panel.lines.append(Series(name, np.arange(len(line)), line, look, places.tolist()))
             panels.append(panel)

@@ -15,9 +15,8 @@ from pdabench.pages.chart import Chart
 from pdabench.pages.counterexamples import mistake_record, verdicts
 from pdabench.pages.page import Block, PageSection, StackExample
 from pdabench.pages.report import figures, lengths, probes
-from pdabench.pages.report.all_scores import marked, terms_of
-from pdabench.pages.report.other_tests import view_link
-from pdabench.pages.table import Table
+from pdabench.pages.sentences import marked, terms_of
+from pdabench.pages.table import Table, view_link
 from pdabench.runs.counterexamples import Falsification
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import kept_values
@@ -57,6 +56,7 @@ def runs_table(settings: Sequence[Setting], picked: Collection[str] | None = Non
 
 
 def _keywords(run: FinishedRun) -> str:
+    """Return the words, besides those in its row, by which the filter finds a run."""
     settings = flatten(run.result.config)
     usual = ("model.lr", "model.layers", "model.backbone")
     words = settings_text(settings, {*run.identity, *usual} & settings.keys())
@@ -73,20 +73,22 @@ def _run_record(
         "seed": run.config.seed,
     }
     for metric in headline_metrics(run)[:1]:
-        phase, longer = (
-            run.result.phases[run.result.from_phase[metric]],
-            longest_test([run], metric),
-        )
+        phase = run.result.phases[run.result.from_phase[metric]]
+        longer = longest_test([run], metric)
         record |= {
             "metric": marked(run, metric),
             "test": run.result.test[metric],
-            "longer": longer.other.mean if longer else None,
+            "longer": longer.score.mean if longer else None,
             "validation": validated(run, metric),
             "baseline": run.result.baseline.get(metric),
             "picked": None if picked is None else run.key() in picked,
             "converged": has_converged(run, metric),
             "shortest mistake": min(
-                (own.length for found in run.falsifications for own in found.counterexamples),
+                (
+                    mistake.length
+                    for falsification in run.falsifications
+                    for mistake in falsification.counterexamples
+                ),
                 default=None,
             ),
             "kept epoch": phase.best_epoch + 1,
@@ -106,6 +108,7 @@ def run_views(settings: Sequence[Setting]) -> dict[str, PageSection]:
 
 
 def _view(title: str, run: FinishedRun) -> PageSection:
+    """Return all that is known of one run."""
     view = PageSection(title, [f"In {run.folder.path}, with {run.result.parameters:,} parameters."])
     for metric in (metric for metric in headline_metrics(run) if was_trained(run, metric)):
         cause, steps = why_not_converged(run, metric), solved_at(run, metric)
@@ -123,7 +126,9 @@ def _view(title: str, run: FinishedRun) -> PageSection:
         "Curves": [chart for chart in charts if chart.panels],
         "Probes": _probes(run),
         "Counterexamples": [
-            block for found in run.falsifications for block in _counterexamples(found)
+            block
+            for falsification in run.falsifications
+            for block in _counterexamples(falsification)
         ],
         "Predictions on the test split": _examples(title, run),
         **{
@@ -132,7 +137,9 @@ def _view(title: str, run: FinishedRun) -> PageSection:
         },
         "Settings": [_settings(run)],
     }
-    view.blocks += [PageSection(name, [*map(_unsaved, own)]) for name, own in parts.items() if own]
+    view.blocks += [
+        PageSection(name, [*map(_unsaved, blocks)]) for name, blocks in parts.items() if blocks
+    ]
     return view
 
 
@@ -163,21 +170,24 @@ def _probes(run: FinishedRun) -> list[Block]:
     return [*probes.verdict_tables(probed), *charts] if probed else []
 
 
-def _counterexamples(found: Falsification) -> list[Block]:
-    records = [mistake_record(example) for example in found.counterexamples]
+def _counterexamples(falsification: Falsification) -> list[Block]:
+    records = [mistake_record(example) for example in falsification.counterexamples]
     tables = [Table.of("", records, is_sortable=False)] if records else []
-    in_common = map(SymbolText, found.in_common)
-    return [" ".join([*verdicts(found), *found.notes.values()]), *tables, *in_common]
+    in_common = map(SymbolText, falsification.in_common)
+    return [
+        " ".join([*verdicts(falsification), *falsification.notes.values()]),
+        *tables,
+        *in_common,
+    ]
 
 
 def _examples(title: str, run: FinishedRun) -> list[Block]:
     examples = run.result.examples
-    if stacks := [StackExample.of(e) for e in examples if not e.pictures]:
-        return [
-            "Mistakes are marked."
-            + " Stacks read bottom first, and · is an empty slot." * (stacks[0].subject == "stack"),
-            *stacks,
-        ]
+    if stacks := [StackExample.of(example) for example in examples if not example.pictures]:
+        legend = "Mistakes are marked."
+        if stacks[0].subject == "stack":
+            legend += " Stacks read bottom first, and · is an empty slot."
+        return [legend, *stacks]
     pictures = list(figures.example_charts(title, run, examples))
     return ["Black is 0 and white is 1.", *pictures] if pictures else []
 

@@ -10,8 +10,9 @@ from pdabench.config.shipped import shipped
 from pdabench.experiments.executors.trials import settings_in_words
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite import Suite
+from pdabench.pages.sentences import seed_counts_in_words
 from pdabench.util.grouping import collected, grouped_by
-from pdabench.util.wording import counted, listed
+from pdabench.util.wording import listed
 
 OF_WHOLE_STRINGS = {"classification_accuracy", "excess_cross_entropy"}
 """The metrics that no `long` test can score at later positions alone."""
@@ -54,6 +55,7 @@ def languages_of(cells: Sequence[Cell]) -> list[str]:
 
 
 def is_partial(suite: Suite, cells: Sequence[Cell]) -> bool:
+    """Return whether any language of the suite has no cell."""
     return not set(suite.languages) <= set(languages_of(cells))
 
 
@@ -66,13 +68,17 @@ def part_of(suite: Suite, cells: Sequence[Cell]) -> str:
 
 
 def suite_in_words(suite: Suite, cells: Sequence[Cell]) -> str:
+    """Name the suite, with its version and scale, and the part of it that these cells cover."""
     version = "" if suite.version is None else f", version {suite.version}"
-    whose = "(a custom suite file for pdabench)" if _is_custom(suite) else "of pdabench"
-    return f"{part_of(suite, cells)} {whose}{version}, at the scale {suite.scale}"
+    origin = "(a custom suite file for pdabench)" if _is_custom(suite) else "of pdabench"
+    return f"{part_of(suite, cells)} {origin}{version}, at the scale {suite.scale}"
 
 
 def _is_custom(suite: Suite) -> bool:
-    """A user's file may have a shipped suite's name, and takes the version of one it extends."""
+    """Return whether a suite comes from a user's file.
+
+    Such a file may have a shipped suite's name, and takes the version of one that it extends.
+    """
     path = Path(suite.source)
     return path.is_file() and path.resolve().parent != shipped("suites").resolve()
 
@@ -108,6 +114,7 @@ def targets_in_words(cells: Sequence[Cell]) -> str:
 
 
 def lengths_in_words(cells: Sequence[Cell], test: str) -> str:
+    """Say how long the strings of a test were, such as "up to 400 symbols"."""
     tested = [cell for cell in cells if test in cell.lengths]
     # Rows with the same data differ a little in the lengths that their seeds happened to draw.
     spans = collected(((c.language, c.conditions), n) for c in tested for n in c.lengths[test])
@@ -140,12 +147,15 @@ def changes_in_words(cells: Sequence[Cell]) -> str:
 
 
 def _in_common(cells: Sequence[Cell]) -> Settings:
+    """Return the changed settings that all these cells share."""
     first, *others = [cell.changed for cell in cells] or [{}]
     return {k: v for k, v in first.items() if all((k, v) in other.items() for other in others)}
 
 
 def notes_of(cell: Cell) -> Iterator[str]:
-    yield from [f"No result: {cell.error}"] if cell.error else []
+    """Yield a cell's errors and notes, as sentences."""
+    if cell.error:
+        yield f"No result: {cell.error}"
     yield from (cause.rstrip(".") + "." for cause in cell.failed_tests.values())
     if diverged := sum(seed.has_diverged for seed in cell.seeds):
         yield f"{diverged} of its seeds diverged. Such a seed counts at the baseline."
@@ -184,7 +194,7 @@ def _named(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
         languages, lambda row: () if languages[row] == everywhere[row] else tuple(languages[row])
     )
     return "; ".join(
-        listed(rows) + (f" on {listed(own)}" if own else "") for own, rows in groups.items()
+        listed(rows) + (f" on {listed(names)}" if names else "") for names, rows in groups.items()
     )
 
 
@@ -200,8 +210,7 @@ def training_in_words(cells: Sequence[Cell]) -> str:
 
 
 def seeds_in_words(cells: Sequence[Cell]) -> str:
-    *fewer, most = sorted({len(cell.seeds) for cell in cells if cell.seeds}) or [0]
-    return " or ".join([*map(str, fewer), counted(most, "seed")])
+    return seed_counts_in_words(len(cell.seeds) for cell in cells if cell.seeds)
 
 
 def why_alone(request: Request, cells: Sequence[Cell]) -> str:

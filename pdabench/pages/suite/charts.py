@@ -2,23 +2,31 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 
-from pdabench.analysis.cells import Cell
+from pdabench.analysis.cells import TESTS, Cell, SeedResult
 from pdabench.analysis.lengths import are_of_one_length, bin_of
-from pdabench.analysis.variants import variant_text
-from pdabench.pages.chart import BASELINE, SHARES, Chart, Lines, Look, Series
+from pdabench.analysis.settings import qualified
+from pdabench.analysis.statistics import BAR_RULE
+from pdabench.analysis.suite_rows import variant_text, varied_numbers
+from pdabench.config.identity import digest
+from pdabench.pages.chart import BASELINE, SHARES, Chart, Lines, Look, Series, axis_range
+from pdabench.pages.sentences import paragraph
 from pdabench.pages.suite import captions
 from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.wording import file_name, without_paths
 
 Draw = Callable[[Lines, Cell, Look], None]
+"""Adds one cell's line to a panel, and labels the axes."""
 
 # Rows that differ in such a setting have other baselines, and may have other axes.
 _OF_THE_TEST = ("data.", "long.", "metric")
 
 
 def suite_charts(cells: Sequence[Cell], looks: Mapping[str, Look]) -> list[Chart]:
+    """Return the charts that every comparison has, but for any that would be empty."""
     limit, target = captions.limit_in_words(cells), captions.targets_in_words(cells)
     seeds, metrics = captions.seeds_in_words(cells), captions.metrics_in_words(cells)
     means = (
@@ -87,6 +95,8 @@ def _is_by_position(cell: Cell) -> bool:
 
 
 def _panels(cells: Sequence[Cell], draw: Draw, looks: Mapping[str, Look]) -> list[Lines]:
+    """Draw each cell in the panel of its language. Rows with other tests get panels apart."""
+
     def test_of(cell: Cell) -> str:
         return variant_text(
             cell.changed, sorted(k for k in cell.changed if k.startswith(_OF_THE_TEST))
@@ -99,8 +109,7 @@ def _panels(cells: Sequence[Cell], draw: Draw, looks: Mapping[str, Look]) -> lis
         tests = collected((settings[cell.conditions], cell) for cell in rows)
         for test, alike in tests.items():
             title = f"{language}, {test}" if test and len(tests) > 1 else language
-            y_range = SHARES if alike[0].meaning.is_share else None
-            panel = Lines(title, "", alike[0].metric, y_range=y_range)
+            panel = Lines(title, "", alike[0].metric, y_range=axis_range(alike[0].meaning))
             for cell in alike:
                 draw(panel, cell, looks[cell.label])
             panels.append(panel)
@@ -116,26 +125,36 @@ def _solved(panel: Lines, cell: Cell, look: Look) -> None:
 
 
 def _over_length(test: str, panel: Lines, cell: Cell, look: Look) -> None:
-    curves = [seed.by_length for seed in cell.seeds if not seed.has_diverged]
+    curves = [_curve_in(test, cell, seed) for seed in cell.seeds if not seed.has_diverged]
     if not curves or not cell.scores(test):
         return
     panel.x_label = "position" if test == "long" and _is_by_position(cell) else "length"
-    # A stored curve pools both tests in the bin where they meet, so that bin belongs to neither.
-    longest, shared = cell.lengths["same"][1], sorted(set.intersection(*map(set, curves)))
-    places = {n: bin_of(round(curves[0][n][0])) for n in shared}
-    if test == "long":
-        bins = [n for n in shared if places[n] > bin_of(longest)]
-    else:
-        bins = [n for n in shared if places[n] < bin_of(longest + 1) or "long" not in cell.lengths]
+    bins = sorted(set.intersection(*map(set, curves)))
     if not bins:
         return
-    points = np.array([[curve[n] for n in bins] for curve in curves])
-    x, _, baseline = points.mean(0).T
+    x, _, baseline = np.mean([[curve[number] for number in bins] for curve in curves], axis=0).T
     if not panel.lines:
         panel.lines.append(Series("baseline", x, baseline, BASELINE))
     # As in the table, a seed that diverged counts at the baseline.
-    scores = np.vstack([points[..., 1], *[baseline] * (len(cell.seeds) - len(curves))])
-    panel.lines.append(Series.over_seeds(cell.label, x, scores, look))
+    at_the_baseline = dict(zip(bins, zip(x, baseline, baseline, strict=True), strict=True))
+    curves += [at_the_baseline for seed in cell.seeds if seed.has_diverged]
+    if line := Series.over_length(cell.label, curves, look):
+        panel.lines.append(line)
+
+
+def _curve_in(test: str, cell: Cell, seed: SeedResult) -> dict[int, tuple[float, float, float]]:
+    """Return the bins of a seed's curve that belong to one test.
+
+    A stored curve pools both tests in the bin where they meet, so that bin belongs to neither.
+    """
+
+    def belongs(length: float) -> bool:
+        longest = cell.lengths["same"][1]
+        if test == "long":
+            return bin_of(round(length)) > bin_of(longest)
+        return bin_of(round(length)) < bin_of(longest + 1) or "long" not in cell.lengths
+
+    return {number: point for number, point in seed.by_length.items() if belongs(point[0])}
 
 
 def _over_steps(panel: Lines, cell: Cell, look: Look) -> None:
@@ -155,3 +174,57 @@ def _over_rates(panel: Lines, cell: Cell, look: Look) -> None:
     panel.lines.append(Series(cell.label, rates, [run.val for run in searched], look, picked))
     panel.x_label, panel.is_logarithmic = "learning rate", True
     panel.x_ticks |= {rate: f"{rate:g}" for rate in rates}
+
+
+# Values whose range is at least this many times their least one get a logarithmic axis.
+_WIDE_RANGE = 4
+
+
+def scaling_charts(cells: Sequence[Cell], looks: Mapping[str, Look]) -> list[Chart]:
+    """Return a chart for each varied number, with a panel for each language and test."""
+    return [
+        _scaling_chart(key, [c for c in cells if key in c.changed], looks)
+        for key in varied_numbers(cells)
+    ]
+
+
+def _scaling_chart(key: str, cells: Sequence[Cell], row_looks: Mapping[str, Look]) -> Chart:
+    keys = dict.fromkeys(other for cell in cells for other in cell.changed if other != key)
+    other_keys = [k for k in keys if len({digest(cell.changed.get(k)) for cell in cells}) > 1]
+
+    def label(cell: Cell) -> str:
+        source = cell.source and f"from {cell.source}"
+        return without_paths(
+            qualified(cell.backbone, variant_text(cell.changed, other_keys), source)
+        )
+
+    # A line joins several rows, and has the look of the first.
+    looks = {label(c): row_looks[c.label] for c in reversed(cells)}
+    name = key.rpartition(".")[2]
+    panels = []
+    for (language, rows), test in product(grouped_by(cells, lambda c: c.language).items(), TESTS):
+        drawn = [c for c in rows if c.scores(test) and isinstance(c.changed[key], int | float)]
+        if not (values := sorted({cell.changed[key] for cell in drawn})):
+            continue
+        panel = Lines(f"{language}, {test}", name, rows[0].metric)
+        panel.x_ticks = {value: f"{value:,}" for value in values}
+        panel.is_logarithmic = 0 < _WIDE_RANGE * values[0] <= values[-1]
+        panel.y_range = axis_range(rows[0].meaning)
+        for line, points in grouped_by(sorted(drawn, key=lambda c: c.changed[key]), label).items():
+            means = [
+                (c.changed[key], scores.estimate) for c in points if (scores := c.scores(test))
+            ]
+            panel.lines.append(Series.of_estimates(line, means, looks[line]))
+        panels.append(panel)
+    longer = captions.on_longer_strings(cells)
+    sentences = [
+        f"The mean over {captions.seeds_in_words(cells)}, {captions.training_in_words(cells)}.",
+        BAR_RULE,
+        f"same is on strings of {captions.lengths_in_words(cells, 'same')}.",
+        f"long is {longer}." if longer else "",
+        captions.changes_in_words(cells),
+    ]
+    about = paragraph(*sentences)
+    return Chart(
+        file_name("compare", name), f"Test scores against {name}", panels, 2, caption=about
+    )

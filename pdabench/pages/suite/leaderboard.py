@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pdabench.analysis.cells import Cell, by_language, ranked
 from pdabench.analysis.ranking import LEAD_RULE
-from pdabench.analysis.variants import with_variants
+from pdabench.analysis.suite_rows import with_variants
 from pdabench.config.shipped import shipped
 from pdabench.experiments.cell_files import code_change_since, others_cells, read_cells
 from pdabench.experiments.suite import Suite
 from pdabench.experiments.suite_file import read_suite
-from pdabench.pages.looks import looks_of
+from pdabench.pages.chart import looks_of
 from pdabench.pages.page import Block, Page, PageSection, Verbatim
 from pdabench.pages.suite.charts import suite_charts
 from pdabench.pages.suite.method import method_paragraph
@@ -24,6 +24,7 @@ _CHARTS = ("compare_solved", "compare_lengths")
 
 
 def leaderboard() -> Page:
+    """Return a page with a section for each suite that has shipped results."""
     names = sorted(path.stem for path in shipped("suites").glob("*.yaml"))
     suites = map(read_suite, dict.fromkeys([*_FIRST, *names]))
     sections = [_section(suite, cells) for suite in suites if (cells := shipped_cells(suite))]
@@ -37,6 +38,7 @@ def leaderboard() -> Page:
 
 
 def shipped_cells(suite: Suite) -> list[Cell]:
+    """Return a suite's shipped results. Any that other code made are unranked."""
     paths = sorted(shipped("suites").glob(f"results/{suite.name}-{suite.scale}-*.json"))
     cells = [
         cell.model_copy(update={"is_stored": True}) for path in paths for cell in read_cells(path)
@@ -57,7 +59,9 @@ def _section(suite: Suite, cells: list[Cell]) -> PageSection:
     charts = suite_charts(ranked(cells), looks_of(cell.label for cell in cells))
     charts = [chart for chart in charts if chart.name in _CHARTS]
     folded: dict[str, list[Block]] = {
-        "Who is ahead": [answer_on(*own) for own in by_language(cells).items()],
+        "Who is ahead": [
+            answer_on(language, results) for language, results in by_language(cells).items()
+        ],
         "Every cell": [cells_table(suite, cells, f"{suite.name}_cells")],
         **{chart.title: [chart.caption, replace(chart, name="")] for chart in charts},
         "How it was trained": [method_paragraph(suite, plans, cells)],

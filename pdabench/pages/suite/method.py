@@ -8,7 +8,7 @@ from typing import Any
 
 from pdabench.analysis.cells import Cell, ranked
 from pdabench.analysis.ranking import LEAD_RULE
-from pdabench.analysis.variants import shared_settings
+from pdabench.analysis.suite_rows import shared_settings
 from pdabench.config.backbones import mixers_in
 from pdabench.config.schema import Config
 from pdabench.errors import PdabenchWarning
@@ -73,14 +73,16 @@ def _recipes(suite: Suite, plans: Sequence[CellPlan], cells: Sequence[Cell]) -> 
 
 
 def _training(cells: Sequence[Cell], recipe_of: Recipes) -> Iterator[str]:
-    def each(read: Callable[[Config], str]) -> str:
+    """Yield the sentences on the models' size, optimizer, batches and schedule."""
+
+    def setting_in_words(read: Callable[[Config], str]) -> str:
         return captions.with_exceptions(cells, lambda cell: read(recipe_of(cell).config))
 
     sizes = sorted(cell.parameters or 0 for cell in cells)
     size = " to ".join(dict.fromkeys(f"{count:,}" for count in (sizes[0], sizes[-1])))
-    optimizer = each(lambda config: _OPTIMIZERS[config.model.optimizer])
-    batch = each(lambda config: counted(config.data.batch_size, "string"))
-    lengths = each(
+    optimizer = setting_in_words(lambda config: _OPTIMIZERS[config.model.optimizer])
+    batch = setting_in_words(lambda config: counted(config.data.batch_size, "string"))
+    lengths = setting_in_words(
         lambda c: f"up to {c.data.max_length:,} symbols" if c.data.max_length else "any length"
     )
     yield (
@@ -94,11 +96,12 @@ def _training(cells: Sequence[Cell], recipe_of: Recipes) -> Iterator[str]:
     if steps := max(cell.steps_trained for cell in cells):
         yield f"The longest scored run took {steps:,} steps in all."
     if any(len(recipe_of(cell).config.phases) > 1 for cell in cells):
-        phases = each(lambda config: " and then ".join(config.phases))
+        phases = setting_in_words(lambda config: " and then ".join(config.phases))
         yield f"The phases were {phases}, and steps are those of the phase that is scored."
 
 
 def _schedule_of(config: Config) -> tuple[str, bool, bool]:
+    """Return a run's schedule, whether it has a target, and whether it trains on past that."""
     model = config.model
     has_target = model.stop_at is not None
     return model.schedule, has_target, has_target and bool(model.long_patience)
@@ -122,6 +125,7 @@ def _schedule_in_words(config: Config, cells: Sequence[Cell]) -> str:
 
 
 def _search(cells: Sequence[Cell], recipe_of: Recipes) -> Iterator[str]:
+    """Yield the sentences on the search for a depth and a learning rate."""
     if not (searched := [cell for cell in cells if cell.search]):
         return
     depths = captions.with_exceptions(searched, _depths_in_words)
@@ -171,6 +175,7 @@ def bibliography(suite: Suite, plans: Sequence[CellPlan], cells: Sequence[Cell])
 
 
 def _names_used(suite: Suite, plans: Sequence[CellPlan], cells: Sequence[Cell]) -> Iterator[str]:
+    """Yield the names of the languages, backbones and mixers that may have a source to cite."""
     for plan in plans:
         yield from (plan.config.data.language, plan.config.data.language.partition("/")[0])
     for cell in cells:

@@ -1,27 +1,33 @@
-"""The page of a comparison: her rows first, then the table, and the curves and runs behind it."""
+"""What `pdabench compare` writes: its page, with the user's rows first, and `compare.json`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pdabench.analysis.cells import Cell, by_language, ranked
-from pdabench.analysis.settings import settings_among
-from pdabench.experiments.comparison import SuiteComparison
+from pdabench.analysis.cells import FORMAT, Cell, SeedResult, by_language, featured_labels, ranked
+from pdabench.analysis.settings import Setting, settings_among
+from pdabench.errors import InputError, warn
+from pdabench.experiments.comparison import SuiteComparison, summary_of
 from pdabench.experiments.suite import Suite
+from pdabench.pages.chart import looks_of
+from pdabench.pages.counterexamples import mistake_record
 from pdabench.pages.latex import escaped
-from pdabench.pages.looks import looks_of
-from pdabench.pages.page import Block, Page, PageSection, Verbatim
+from pdabench.pages.page import Block, Page, PageSection, StackExample, Verbatim
 from pdabench.pages.report.run_views import run_views, runs_table
+from pdabench.pages.sentences import paragraph
 from pdabench.pages.suite import captions, method
-from pdabench.pages.suite.charts import suite_charts
-from pdabench.pages.suite.commands import call_of, what_would_settle
-from pdabench.pages.suite.failures import failures_section
-from pdabench.pages.suite.scaling import scaling_charts
-from pdabench.pages.suite.sentences import answer_about, answer_on, hers
+from pdabench.pages.suite.charts import scaling_charts, suite_charts
+from pdabench.pages.suite.sentences import answer_about, answer_on
 from pdabench.pages.suite.table import cells_table, suite_table
-from pdabench.runs.finished import load_run
+from pdabench.pages.suite.terminal import call_of, what_would_settle
+from pdabench.pages.table import Table
+from pdabench.runs.counterexamples import SearchOutcome
+from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.folder import RunFolder
-from pdabench.util.wording import listed
+from pdabench.runs.result import Retest
+from pdabench.util.storage import copy_file, read_json, write_json
+from pdabench.util.wording import counted, listed, with_texts, without_paths
 
 _MOST_NAMED = 3
 _PLACES = "A place is a range, since rows that no test tells apart may come in any order."
@@ -37,62 +43,182 @@ def _what_is_asked(suite: Suite, cells: Sequence[Cell]) -> str:
 def suite_page(
     comparison: SuiteComparison, cells: Sequence[Cell], provenance: Mapping[str, Any]
 ) -> Page:
-    request, out, plans = comparison.request, comparison.out, comparison.plans
-    suite, own, languages = request.suite, hers(cells), by_language(cells)
-    who = listed(own) if len(own) <= _MOST_NAMED else f"{len(own)} backbones"
-    part = _what_is_asked(suite, [cell for cell in cells if cell.label in own])
-    title = f"{'Does' if len(own) == 1 else 'Do'} {who} solve {part}?"
+    """Return the page of a comparison."""
+    request, suite = comparison.request, comparison.request.suite
+    labels = featured_labels(cells)
+    featured = [cell for cell in cells if cell.label in labels]
+    subject = listed(labels) if len(labels) <= _MOST_NAMED else f"{len(labels)} backbones"
+    verb = "Does" if len(labels) == 1 else "Do"
+    page = Page(f"{verb} {subject} solve {_what_is_asked(suite, featured)}?")
     changes = captions.changes_in_words(ranked(cells))
-    about = [captions.heading(suite, cells), changes, captions.why_alone(request, cells)]
-    page = Page(title, subtitle=" ".join(filter(None, about)))
+    page.subtitle = paragraph(
+        captions.heading(suite, cells), changes, captions.why_alone(request, cells)
+    )
 
-    answers = [answer_about(label, list(languages.values()), suite) for label in own]
-    for answer in answers[1:]:
-        answer.is_open = False
-    page.blocks.append(opening := PageSection("Answer", [*answers]))
-    for sentence, call in what_would_settle(request, cells, out):
-        opening.blocks += [sentence, Verbatim(call)]
-
-    call = call_of(request, out)
+    call = call_of(request, comparison.out)
     has_earlier_rows = any(not (cell.is_asked or cell.is_stored) for cell in cells)
     to_repeat = "Several commands made it. The last was:" if has_earlier_rows else "To repeat it:"
-    paragraph, made_by = (
-        method.method_paragraph(suite, plans, cells),
-        method.provenance_in_words(provenance, cells),
-    )
-    table = suite_table(suite, cells)
-    table.terms = {cell.metric: cell.meaning.explanation for cell in cells}
-    table.comments = [made_by, f"{to_repeat} {call}", "The method:", escaped(paragraph)]
-    details = PageSection(
-        "Every cell: both tests, steps, depth and rate", [cells_table(suite, cells)], folded=True
-    )
-    page.blocks.append(PageSection("Scores", [table, *table.footnotes, details]))
+    method_text = method.method_paragraph(suite, comparison.plans, cells)
+    made_by = method.provenance_in_words(provenance, cells)
+    comments = [made_by, f"{to_repeat} {call}", "The method:", escaped(method_text)]
+    method_blocks: list[Block] = [method_text, _PLACES, f"{made_by} {to_repeat}", Verbatim(call)]
+    if suite.description:
+        preface = "The suite, before any setting was changed: " if changes else ""
+        method_blocks.insert(0, preface + suite.description)
+    sources = Verbatim(method.bibliography(suite, comparison.plans, cells), "compare.bib")
+    method_blocks.append(PageSection("BibTeX", [sources], folded=True))
 
     folders = (folder for cell in cells for folder in cell.runs)
     runs = {folder: run for folder in folders if (run := load_run(RunFolder(Path(folder))))}
-    page.blocks += filter(None, [failures_section([c for c in cells if c.label in own], runs)])
-    if drawn := [cell for cell in ranked(cells) if cell.seeds]:
-        looks = looks_of((cell.label for cell in cells), own)
-        charts = (*scaling_charts(drawn, looks), *suite_charts(drawn, looks))
-        blocks: list[Block] = [PageSection(c.title, [c.caption, c]) for c in charts]
-        if any(cell.is_unranked for cell in cells):
-            blocks.insert(0, "Unranked rows are not drawn.")
-        page.blocks.append(PageSection("Charts", blocks))
-    page.blocks.append(PageSection("Each language", [answer_on(*own) for own in languages.items()]))
-    if settings := settings_among(runs.values()):
-        table_of_runs: list[Block] = ["A click on a setting opens its run.", runs_table(settings)]
-        trained = PageSection("The scored runs that were trained here", table_of_runs, folded=True)
-        page.blocks.append(PageSection("Runs", [trained]))
-        page.views = run_views(settings)
-    described: list[Block] = [paragraph, _PLACES]
-    if suite.description:
-        preface = "The suite, before any setting was changed: " if changes else ""
-        described.insert(0, preface + suite.description)
-    sources = Verbatim(method.bibliography(suite, plans, cells), "compare.bib")
-    described += [
-        f"{made_by} {to_repeat}",
-        Verbatim(call),
-        PageSection("BibTeX", [sources], folded=True),
+    settings = settings_among(runs.values())
+    answers = [answer_on(language, results) for language, results in by_language(cells).items()]
+    sections = [
+        _answer_section(comparison, cells),
+        _scores_section(suite, cells, comments),
+        failures_section(featured, runs),
+        _charts_section(cells),
+        PageSection("Each language", [*answers]),
+        _runs_section(settings) if settings else None,
+        PageSection("Method", method_blocks),
     ]
-    page.blocks.append(PageSection("Method", described))
+    page.blocks += filter(None, sections)
+    page.views = run_views(settings)
     return page
+
+
+def _answer_section(comparison: SuiteComparison, cells: Sequence[Cell]) -> PageSection:
+    """Return the answer for each featured row, and the calls that would settle what is open."""
+    languages = list(by_language(cells).values())
+    section = PageSection("Answer")
+    for number, label in enumerate(featured_labels(cells)):
+        answer = answer_about(label, languages, comparison.request.suite)
+        answer.is_open = number == 0
+        section.blocks.append(answer)
+    for sentence, call in what_would_settle(comparison.request, cells, comparison.out):
+        section.blocks += [sentence, Verbatim(call)]
+    return section
+
+
+def _scores_section(
+    suite: Suite, cells: Sequence[Cell], latex_comments: Sequence[str]
+) -> PageSection:
+    table = suite_table(suite, cells)
+    table.terms = {cell.metric: cell.meaning.explanation for cell in cells}
+    table.comments = latex_comments
+    title = "Every cell: both tests, steps, depth and rate"
+    details = PageSection(title, [cells_table(suite, cells)], folded=True)
+    return PageSection("Scores", [table, *table.footnotes, details])
+
+
+def _charts_section(cells: Sequence[Cell]) -> PageSection | None:
+    drawn = [cell for cell in ranked(cells) if cell.seeds]
+    if not drawn:
+        return None
+    section = PageSection("Charts")
+    if any(cell.is_unranked for cell in cells):
+        section.blocks.append("Unranked rows are not drawn.")
+    looks = looks_of((cell.label for cell in cells), featured_labels(cells))
+    for chart in (*scaling_charts(drawn, looks), *suite_charts(drawn, looks)):
+        section.blocks.append(PageSection(chart.title, [chart.caption, chart]))
+    return section
+
+
+def _runs_section(settings: Sequence[Setting]) -> PageSection:
+    blocks: list[Block] = ["A click on a setting opens its run.", runs_table(settings)]
+    trained = PageSection("The scored runs that were trained here", blocks, folded=True)
+    return PageSection("Runs", [trained])
+
+
+_TERMS = {
+    "string": "The shortest prefix found, over all seeds, at whose end the model is wrong. "
+    "[x]×n is x repeated n times.",
+    "proved shortest": "Whether that seed is proved right on every shorter prefix, about what it "
+    "gets wrong here.",
+    "length by seed": "Each seed's shortest. With none found, a longer mistake may still exist. "
+    "A search is not possible if the model sees later symbols or no prefix has a right answer, "
+    "and is not run after a seed diverges or its test fails.",
+}
+
+
+def failures_section(cells: Sequence[Cell], runs: dict[str, FinishedRun]) -> PageSection | None:
+    """Return the section on where these cells fail. `runs` has their runs, by folder."""
+    records = [
+        {"backbone": cell.label, "language": cell.language}
+        | (mistake_record(cell.counterexample) if cell.counterexample else _no_mistake(cell))
+        | {"length by seed": ", ".join(map(_length_of, cell.seeds, cell.search_outcomes))}
+        for cell in cells
+        if cell.seeds and not cell.sees_future
+    ]
+    if not records:
+        return None
+    table = Table.of("compare_counterexamples", records, terms=_TERMS, is_sortable=False)
+    table.caption = (
+        "The shortest counterexamples that pdabench falsify found. Stacks read bottom first."
+    )
+    section = PageSection("Where it fails", [table])
+    for cell in cells:
+        if blocks := list(_on_long_strings(cell, runs)):
+            title = f"Mistakes of {cell.label} on long strings of {cell.language}"
+            section.blocks.append(
+                PageSection(title, blocks, folded=True, open=len(section.blocks) == 1)
+            )
+    return section
+
+
+def _no_mistake(cell: Cell) -> dict[str, str]:
+    """Return the table's entry for a cell with no counterexample, which says why it has none."""
+    outcomes = set(cell.search_outcomes)
+    if outcomes == {"none found"}:
+        return {"string": "none found"}
+    texts = [f"search {outcome}" for outcome in sorted(outcomes - {"none found"})]
+    return {"string": listed(texts, "or") + (" on some seeds" if "none found" in outcomes else "")}
+
+
+def _length_of(seed: SeedResult, outcome: SearchOutcome) -> str:
+    if seed.counterexample:
+        return str(seed.counterexample.length)
+    return "none" if outcome == "none found" else outcome
+
+
+def _on_long_strings(cell: Cell, runs: dict[str, FinishedRun]) -> Iterator[Block]:
+    """Yield the mistakes of the first seed that has any."""
+    for run in (runs[folder] for folder in cell.runs if folder in runs):
+        longer = (test for test in run.other_tests if "data.score_after" in test.settings)
+        for test in (test for test in longer if test.examples):
+            yield f"Seed {run.config.seed}: {_what_is_shown(test)}"
+            yield from map(StackExample.of, test.examples)
+            return
+
+
+def _what_is_shown(test: Retest) -> str:
+    earliest = test.examples[0]
+    if earliest.first_mistake is None:
+        return "some of its mistakes past the length of training."
+    strings = counted(test.data["test"]["accepted"], "long string")
+    return (
+        f"the earliest mistakes about the {earliest.head} in {strings}. Each is the first in its "
+        f"string, and the earliest comes after {counted(earliest.first_mistake, 'symbol')}."
+    )
+
+
+def write_comparison(comparison: SuiteComparison, cells: Sequence[Cell]) -> dict[str, Any]:
+    """Write the files, and return what `compare.json` holds."""
+    request, out = comparison.request, comparison.out
+    summary = summary_of(request.suite, cells, comparison.steps_trained)
+    summary["changed"] = with_texts(request.changed, without_paths)
+    _keep_a_table_of_another_protocol(out)
+    suite_page(comparison, cells, summary["provenance"]).write(out / "compare.html", out)
+    write_json(out / "compare.json", summary)
+    return summary
+
+
+def _keep_a_table_of_another_protocol(out: Path) -> None:
+    """Copy aside what format 1 wrote, since today's protocol could not write it again."""
+    earlier = FORMAT
+    with suppress(InputError):
+        earlier = read_json(out / "compare.json", FORMAT)["format"]
+    if earlier == 1:
+        kept = out / f"format-{earlier}"
+        for path in filter(Path.is_file, out.glob("compare*")):
+            copy_file(path, kept / path.name)
+        warn(f"the table in {out} was made under an earlier protocol. It is now in {kept}.")

@@ -17,19 +17,12 @@ from pdabench.pages.suite.captions import languages_of, limit_in_words, notes_of
 from pdabench.util.grouping import grouped_by
 from pdabench.util.wording import counted, listed
 
-_WHERE = {"same": "At the lengths of training", "long": "On longer strings"}
+_PLACE_OF_TEST = {"same": "At the lengths of training", "long": "On longer strings"}
 _SOLVES = {
     "all": "solves {} on every seed",
     "some": "solves {} on some seeds",
     "none": "does not solve {}",
 }
-
-
-def hers(cells: Sequence[Cell]) -> list[str]:
-    """Return the labels of the rows that a page is about: those trained here, or else all named."""
-    asked = [cell for cell in cells if cell.is_asked]
-    trained = [cell for cell in asked if not cell.is_stored]
-    return list(dict.fromkeys(cell.label for cell in trained or asked))
 
 
 def answer_about(label: str, languages: Sequence[LanguageResults], suite: Suite) -> Answer:
@@ -40,13 +33,13 @@ def answer_about(label: str, languages: Sequence[LanguageResults], suite: Suite)
     trained = [c for c in cells if c.seeds and not (c.sees_future or c.is_unranked)]
     if not trained:
         return Answer(label, "No result.", " ".join(_gaps(cells, suite)), points)
-    kinds = grouped_by(
-        trained, lambda c: "all" if c.solved == len(c.seeds) else "some" if c.solved else "none"
-    )
+    by_outcome = grouped_by(trained, _seeds_that_solved)
     clauses = [
-        clause.format(listed(languages_of(kinds[kind]), "or" if kind == "none" else "and"))
-        for kind, clause in _SOLVES.items()
-        if kind in kinds
+        clause.format(
+            listed(languages_of(by_outcome[outcome]), "or" if outcome == "none" else "and")
+        )
+        for outcome, clause in _SOLVES.items()
+        if outcome in by_outcome
     ]
     word = _verdict(trained, is_complete=trained == cells)
     if not set(suite.languages) <= set(points):
@@ -56,8 +49,18 @@ def answer_about(label: str, languages: Sequence[LanguageResults], suite: Suite)
     return Answer(label, word, " ".join(sentences), points)
 
 
+def _seeds_that_solved(cell: Cell) -> str:
+    """Return `all`, `some` or `none`."""
+    if cell.solved == len(cell.seeds):
+        return "all"
+    return "some" if cell.solved else "none"
+
+
 def _verdict(trained: Sequence[Cell], is_complete: bool) -> str:
-    """Solving is decided on validation, so a "Yes" also needs both tests to bear it out."""
+    """Return a row's short answer.
+
+    Solving is decided on validation, so a "Yes" also needs both tests to bear it out.
+    """
     if not any(cell.solved for cell in trained):
         return "No."
     if any(cell.solved < len(cell.seeds) or cell.falls_short("same") for cell in trained):
@@ -86,7 +89,7 @@ def _shortfalls(cells: Sequence[Cell]) -> Iterator[str]:
     """Name the languages that it solves on validation and then fails on, and any NaN."""
     for test, place in (
         ("same", "In the test at the lengths of training"),
-        ("long", _WHERE["long"]),
+        ("long", _PLACE_OF_TEST["long"]),
     ):
         lost = [
             f"{cell.language} ({scores.estimate.mean:.3f})"
@@ -105,6 +108,7 @@ def _shortfalls(cells: Sequence[Cell]) -> Iterator[str]:
 
 
 def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
+    """Yield whether a cell solved its language, and its place among the others on each test."""
     if not cell.seeds:
         yield f"No result: {cell.error}"
         return
@@ -115,13 +119,13 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
     for test in TESTS:
         if (scores := results.scores(cell, test)) is None:
             if test in cell.failed_tests:
-                yield f"{_WHERE[test]}: the test failed."
+                yield f"{_PLACE_OF_TEST[test]}: the test failed."
             continue
         ranking = results.rankings[test]
         best, worst, count = ranking.places_of(scores)
         places = f"{best} to {worst}" if worst > best else str(best)
         place = f", place {places} of {count}" if count > 1 else ""
-        sentences = [f"{_WHERE[test]}: {scores.estimate.mean:.3f}{place}."]
+        sentences = [f"{_PLACE_OF_TEST[test]}: {scores.estimate.mean:.3f}{place}."]
         undecided = ranking.undecided(scores)
         relations = {
             "Behind": ranking.behind(scores),
@@ -136,6 +140,7 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
 
 
 def solving_in_words(cell: Cell) -> str:
+    """Say how many of a cell's seeds reached the target, and how soon."""
     limit, seeds = limit_in_words([cell]), counted(len(cell.seeds), "seed")
     if not cell.solved:
         return f"Not solved in {limit}, on any of {seeds}."
@@ -151,20 +156,23 @@ def answer_on(language: str, results: LanguageResults) -> Answer:
     solvers = [cell.label for cell in trained if cell.solved == len(cell.seeds)]
     verb = "solve" if len(solvers) > 1 else "solves"
     points = {
-        _WHERE[test] + within(ranking.models): "\n".join(f"{c}." for c in _claims_of(ranking))
+        _PLACE_OF_TEST[test] + within(ranking.models): "\n".join(
+            f"{c}." for c in _claims_of(ranking)
+        )
         for test, ranking in results.rankings.items()
         if any(map(ranking.rivals_of, ranking.models))
     }
     if unranked := [cell.label for cell in results.cells if cell.is_unranked]:
         points["Unranked"] = f"{listed(unranked)}."
-    who = listed(solvers or ["No ranked row"])
-    sentence = f"{who} {verb} it on every seed within {limit_in_words(trained)}."
+    subject = listed(solvers or ["No ranked row"])
+    sentence = f"{subject} {verb} it on every seed within {limit_in_words(trained)}."
     if not trained:
         sentence = "No ranked result." if any(c.seeds for c in results.cells) else "No result."
     return Answer(language, "", sentence, points, is_open=False)
 
 
 def _claims_of(ranking: Ranking) -> list[str]:
+    """Say who is ahead of whom, or else why nobody is."""
     claims = leads_in_words(ranking, plain_names)
     verdicts = {verdict for model in ranking.models for verdict in ranking.undecided(model)}
     if not claims and len(verdicts) == 1:

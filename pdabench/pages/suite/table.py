@@ -4,9 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from pdabench.analysis.cells import TESTS, Cell, LanguageResults, by_language, described, ranked
+from pdabench.analysis.cells import (
+    TESTS,
+    Cell,
+    LanguageResults,
+    by_language,
+    described,
+    featured_labels,
+    ranked,
+)
 from pdabench.analysis.ranking import TOO_FEW_SEEDS
-from pdabench.analysis.suite_summary import (
+from pdabench.analysis.suite_rows import (
     CHANCE,
     RowSummary,
     score_of_the_baseline,
@@ -15,9 +23,9 @@ from pdabench.analysis.suite_summary import (
 )
 from pdabench.experiments.executors.trials import settings_in_words
 from pdabench.experiments.suite import Suite
+from pdabench.pages.sentences import paragraph
 from pdabench.pages.suite import captions
 from pdabench.pages.suite.captions import UNRANKED, footnotes, notes_of
-from pdabench.pages.suite.sentences import hers
 from pdabench.pages.table import Table
 from pdabench.util.grouping import grouped_by
 from pdabench.util.wording import listed
@@ -30,10 +38,15 @@ _BOLD = (
 
 def suite_table(suite: Suite, cells: Sequence[Cell]) -> Table:
     """Return a row for each backbone and a column for each language, with the summary last."""
-    languages, own = by_language(cells), hers(cells)
+    languages = by_language(cells)
+    featured = featured_labels(cells)
     labels = {cell.name: cell.label for cell in cells}
-    summaries = sorted(summaries_of(cells), key=lambda row: labels[row.backbone] not in own)
-    leaders = [m for r in languages.values() for m in r.rankings[r.hardest_test].leaders]
+    summaries = sorted(summaries_of(cells), key=lambda row: labels[row.backbone] not in featured)
+    leaders = [
+        model
+        for results in languages.values()
+        for model in results.rankings[results.hardest_test].leaders
+    ]
     rows, bold = [], set()
     for number, summary in enumerate(summaries):
         row = [labels[summary.backbone]]
@@ -53,16 +66,22 @@ def suite_table(suite: Suite, cells: Sequence[Cell]) -> Table:
         *_score_rule(suite, ranked(cells), summaries),
         *_ranking_rule(list(languages.values()), has_bold=bool(bold)),
     ]
-    records, caption = _records(suite, languages, summaries), " ".join(filter(None, sentences))
-    table = Table("compare", columns, rows, 1, records, bold, caption)
-    table.is_sortable, table.footnotes = False, footnotes(cells)
-    table.highlighted = [
-        n for n, row in enumerate(rows) if row[0] in own and len(own) < len(summaries)
-    ]
-    return table
+    highlighted = [number for number, row in enumerate(rows) if row[0] in featured]
+    return Table(
+        "compare",
+        columns,
+        rows,
+        records=_records(suite, languages, summaries),
+        bold=bold,
+        caption=paragraph(*sentences),
+        is_sortable=False,
+        footnotes=footnotes(cells),
+        highlighted=highlighted if len(featured) < len(summaries) else [],
+    )
 
 
 def _entry(cell: Cell, test: str) -> str:
+    """Return a cell's text in the main table, such as "0.987 (4/5)"."""
     if not cell.seeds:
         return "no result"
     if scores := cell.scores(test):
@@ -79,6 +98,7 @@ def _solved(cell: Cell) -> str:
 
 
 def _summary_entries(summary: RowSummary, languages: int) -> list[str]:
+    """Return a row's texts in the columns `solved` and `score`."""
     if summary.solved is None:
         return ["", "unranked" if summary.unranked else ""]
     part = f" (on {summary.languages})" if summary.languages < languages else ""
@@ -90,11 +110,12 @@ def _summary_entries(summary: RowSummary, languages: int) -> list[str]:
 def _baseline(results: LanguageResults) -> str:
     """Return one baseline, or their range where the rows differ in their data."""
     models = grouped_by(results.rankings[results.hardest_test].models, lambda m: m.conditions)
-    means = sorted(fmean(model.baseline or 0 for model in own) for own in models.values())
+    means = sorted(fmean(model.baseline or 0 for model in alike) for alike in models.values())
     return " to ".join(dict.fromkeys(f"{mean:.3f}" for mean in [*means[:1], *means[-1:]]))
 
 
 def _what_is_scored(suite: Suite, cells: Sequence[Cell]) -> Iterator[str]:
+    """Yield the caption's sentences on what an entry is."""
     yield captions.heading(suite, cells)
     if any(cell.seeds for cell in cells):
         yield f"An entry is {captions.entries_in_words(cells)}."
@@ -108,6 +129,7 @@ def _what_is_scored(suite: Suite, cells: Sequence[Cell]) -> Iterator[str]:
 def _score_rule(
     suite: Suite, cells: Sequence[Cell], summaries: Sequence[RowSummary]
 ) -> Iterator[str]:
+    """Yield the caption's sentences on the column `score`."""
     tested = [cell for cell in cells if cell.scores("long")]
     if any(summary.score is not None for summary in summaries):
         zeros = {"chance" if cell.metric in CHANCE else "the baseline" for cell in tested}
@@ -129,6 +151,7 @@ def _score_rule(
 
 
 def _ranking_rule(languages: Sequence[LanguageResults], has_bold: bool) -> Iterator[str]:
+    """Yield the caption's sentences on which rows are ahead."""
     rankings = [results.rankings[results.hardest_test] for results in languages]
     verdicts = [
         (results.cells[0].language, verdict)
@@ -169,7 +192,7 @@ def cells_table(suite: Suite, cells: Sequence[Cell], name: str = "compare_cells"
         "The shortest mistake is the length of the shortest counterexample found for any seed.",
         captions.changes_in_words(about),
     ]
-    table.caption = " ".join(filter(None, sentences))
+    table.caption = paragraph(*sentences)
     return table
 
 
@@ -215,8 +238,8 @@ def _records(
 
 
 def _record(cell: Cell, summary: dict[str, Any]) -> dict[str, Any]:
-    plain = ("language", "backbone", "metric", "parameters", "lr", "converged", "stored")
-    record = {name: summary[name] for name in plain} | {
+    copied_fields = ("language", "backbone", "metric", "parameters", "lr", "converged", "stored")
+    record = {name: summary[name] for name in copied_fields} | {
         "backbone": cell.label,
         "seeds": len(cell.seeds),
     }

@@ -1,30 +1,36 @@
-"""What `pdabench compare` prints at its end."""
+"""What `pdabench compare` prints at its end, and the commands that repeat or extend it."""
 
+import json
+import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pdabench.analysis.cells import Cell, by_language
+from pdabench.analysis.cells import Cell, by_language, featured_labels
+from pdabench.analysis.settling import next_steps
 from pdabench.experiments.request import Request
 from pdabench.pages.page import Answer
 from pdabench.pages.suite.captions import why_alone
-from pdabench.pages.suite.commands import what_would_settle
-from pdabench.pages.suite.sentences import answer_about, hers
+from pdabench.pages.suite.sentences import answer_about
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.pages.table import Table
+from pdabench.util.wording import listed
 
 _MOST_ROWS_IN_WORDS = 4
 
 
 def terminal_report(request: Request, cells: Sequence[Cell], out: Path) -> Iterator[str | Table]:
-    """Yield the tables and the paragraphs."""
-    table, own = suite_table(request.suite, cells), hers(cells)
+    """Yield the tables and the paragraphs that `pdabench compare` prints at its end."""
+    table = suite_table(request.suite, cells)
+    labels = featured_labels(cells)
     yield table
     yield "\n".join(filter(None, [table.caption, why_alone(request, cells), *table.footnotes]))
     yield cells_table(request.suite, [cell for cell in cells if cell.is_asked])
     languages = list(by_language(cells).values())
-    for label in own:
+    for label in labels:
         yield _text_of(
-            answer_about(label, languages, request.suite), len(own) <= _MOST_ROWS_IN_WORDS
+            answer_about(label, languages, request.suite), len(labels) <= _MOST_ROWS_IN_WORDS
         )
     yield f"The page is {out / 'compare.html'}, beside the table as JSON, CSV and LaTeX."
     for sentence, call in what_would_settle(request, cells, out):
@@ -36,3 +42,77 @@ def _text_of(answer: Answer, with_points: bool) -> str:
     for language, text in answer.points.items() if with_points else ():
         lines.append(f"  {language}: " + str(text).replace("\n", "\n    "))
     return "\n".join(lines)
+
+
+def call_of(request: Request, out: Path) -> str:
+    """Return the command, or the Python call, that makes this request."""
+    suite = request.suite
+    settings = dict(request.given)
+    options: dict[str, Any] = {
+        "languages": list(request.languages),
+        "seeds": settings.pop("seeds", None),
+        "steps": settings.pop("steps") if settings.get("steps") else None,
+        "scale": None if suite.scale == "quick" else suite.scale,
+        "only": request.only,
+        "retrain": request.retrain,
+        "out": str(out),
+    }
+    results = list(map(str, request.results))
+    if request.in_python:
+        options |= {"settings": settings, "vary": dict(request.varied), "results": results}
+        named = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+        return f"pdabench.compare({suite.source!r}, {_in_python(request)}{named})"
+    words = [
+        "pdabench",
+        "compare",
+        "--suite",
+        suite.source,
+        "--backbones",
+        ",".join(request.backbones),
+    ]
+    for key, value in settings.items():
+        words += [f"--{key}", _as_typed(value)]
+    for key, values in request.varied.items():
+        words += ["--vary", f"{key}={','.join(map(_as_typed, values))}"]
+    words += [word for path in results for word in ("--results", path)]
+    for name, value in options.items():
+        if value is True:
+            words.append(f"--{name}")
+        elif value:
+            words += [f"--{name}", ",".join(value) if isinstance(value, list) else str(value)]
+    return shlex.join(words)
+
+
+def _in_python(request: Request) -> str:
+    """Return the argument `backbones`: a list of names, or a dict if any has settings."""
+    named = {name: request.suite.backbones.get(name) or name for name in request.backbones}
+    return repr(list(named) if list(named) == list(named.values()) else named)
+
+
+def _as_typed(value: Any) -> str:
+    """Return a value as it is typed on the command line."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(", ", ": "))
+
+
+def what_would_settle(
+    request: Request, cells: Sequence[Cell], out: Path
+) -> Iterator[tuple[str, str]]:
+    """Yield each thing that is still open, as a sentence, with the call that takes it up."""
+    seeds, too_few_seeds, steps, rising = next_steps(by_language(cells))
+    if seeds:
+        yield (
+            f"On {listed(too_few_seeds)}, some rows have too few seeds for any outcome to be "
+            f"significant. That takes at least {seeds} seeds, and only the new ones are trained:",
+            call_of(replace(request, given=request.given | {"seeds": seeds}), out),
+        )
+    if steps and "steps" not in request.varied:
+        others = {
+            k: v
+            for k, v in request.given.items()
+            if k not in ("trainer.max_epochs", "trainer.max_steps")
+        }
+        yield (
+            f"On {listed(rising)}, some seeds that missed the target had not levelled off. This "
+            "raises the limit, and its rows are ranked only with others that have the same:",
+            call_of(replace(request, given=others | {"steps": steps}, results=()), out),
+        )

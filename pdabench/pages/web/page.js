@@ -119,10 +119,10 @@ function filterBy(input) {
   const words = termsOf(input.value, names, rows);
   for (const row of rows) {
     const cells = [...row.cells].map((cell, i) => `${cell.textContent} ${names[i].replaceAll(" ", "_")}=${cell.textContent}`);
-    const own = wordsIn(`${cells.join(" ")} ${row.dataset.keywords ?? ""}`);
-    const values = own.map((word) => word.slice(word.indexOf("=") + 1)).join(" ");
+    const rowWords = wordsIn(`${cells.join(" ")} ${row.dataset.keywords ?? ""}`);
+    const values = rowWords.map((word) => word.slice(word.indexOf("=") + 1)).join(" ");
     const has = (word) => /.=./.test(word)
-      ? own.some((mine) => mine === word || mine.endsWith(`.${word}`) || word.endsWith(`.${mine}`))
+      ? rowWords.some((known) => known === word || known.endsWith(`.${word}`) || word.endsWith(`.${known}`))
       : word.endsWith("=") || values.includes(word) || row.textContent.toLowerCase().includes(word);
     row.hidden = !words.every(has);
   }

@@ -1,13 +1,77 @@
-"""One number for each row, over the languages that it ran on."""
+"""Names the rows of a suite's table, and sums each up over the languages that it ran on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from numbers import Real
 from statistics import fmean
 from typing import NamedTuple
 
 from pdabench.analysis.cells import Cell
 from pdabench.analysis.run_scores import is_all_but_perfect
 from pdabench.analysis.statistics import Interval, estimate
+from pdabench.config.identity import digest
+from pdabench.config.keys import ARGUMENTS, Settings
 from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.wording import without_paths
+
+
+def with_variants(cells: Sequence[Cell], varied: Collection[str] = ()) -> list[Cell]:
+    """Return the cells, each with those of its changed settings that not all rows share.
+
+    A backbone's argument only has to tell it from other rows of that backbone. Each cell also
+    gets its label.
+    """
+    same_backbone = grouped_by(cells, lambda cell: cell.backbone)
+
+    def differs(key: str, cell: Cell) -> bool:
+        rivals = same_backbone[cell.backbone] if key.startswith(ARGUMENTS) else cells
+        return key in varied or len({digest(other.changed.get(key)) for other in rivals}) > 1
+
+    shown = [{k: v for k, v in cell.changed.items() if differs(k, cell)} for cell in cells]
+    keys = list(dict.fromkeys([*varied, *(key for settings in shown for key in settings)]))
+    named = [
+        cell.model_copy(update={"variant": variant_text(settings, keys)})
+        for cell, settings in zip(cells, shown, strict=True)
+    ]
+    labels = {
+        name: f"{label} #{number}" if len(names) > 1 else label
+        for label, names in grouped_by(dict.fromkeys(c.name for c in named), without_paths).items()
+        for number, name in enumerate(names, start=1)
+    }
+    return [cell.model_copy(update={"label": labels[cell.name]}) for cell in named]
+
+
+def shared_settings(cell: Cell) -> Settings:
+    """Return those of a cell's changed settings that any backbone would take."""
+    backbone_keys = (ARGUMENTS, "model.layers")
+    return {key: value for key, value in cell.changed.items() if not key.startswith(backbone_keys)}
+
+
+def variant_text(settings: Settings, keys: Sequence[str]) -> str:
+    """Return a text such as `depth=2, parameters=8000`, in the order of `keys`."""
+    short_names = [key.rpartition(".")[2] for key in keys]
+    names = (
+        short_name if short_names.count(short_name) == 1 else key
+        for key, short_name in zip(keys, short_names, strict=True)
+    )
+    pairs = zip(keys, names, strict=True)
+    return ", ".join(f"{name}={_text(settings[key])}" for key, name in pairs if key in settings)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        return "+".join(map(_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def varied_numbers(cells: Sequence[Cell]) -> list[str]:
+    """Return the keys, such as a size or a depth, that one backbone has two numbers for."""
+    values: dict[tuple[str, str], set[object]] = {}
+    for cell in cells:
+        for key, value in cell.changed.items():
+            if isinstance(value, Real) and not isinstance(value, bool):
+                values.setdefault((key, cell.backbone), set()).add(value)
+    return list(dict.fromkeys(key for (key, _), numbers in values.items() if len(numbers) > 1))
+
 
 # Rules on n-grams and counts recognise some languages almost perfectly. Scaled from such a
 # baseline, one language's last digit would outweigh all the others. Half the strings are accepted.
@@ -15,16 +79,18 @@ CHANCE = {"classification_accuracy": 0.5}
 
 
 class RowSummary(NamedTuple):
+    """One row of a suite's table, over all its languages."""
+
     backbone: str
     languages: int
-    """On how many it has a result."""
+    """The number of languages on which it has a result."""
     solved: float | None = None
     """The mean share of its seeds that reached the target."""
     score: float | None = None
     """None if a language failed, since a mean without it would flatter the backbone."""
     interval: Interval | None = None
     std: float | None = None
-    """Of each seed's own score. It is None unless all languages have the same seeds."""
+    """The standard deviation of the seeds' scores, if all languages have the same seeds."""
     unranked: bool = False
 
 
@@ -72,6 +138,7 @@ def _summary_of(cells: Sequence[Cell]) -> RowSummary:
 
 
 def _scaled(cell: Cell, score: float, zero: float) -> float:
+    """Scale a score so that `zero` becomes 0 and a perfect score 1."""
     return (score - zero) / (cell.meaning.perfect - zero)
 
 
