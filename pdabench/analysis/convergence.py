@@ -102,6 +102,7 @@ def why_not_converged(run: FinishedRun, metric: str) -> str:
 
 
 def has_converged(run: FinishedRun, metric: str) -> bool:
+    """Return whether a run has converged, by `CONVERGENCE_RULE`."""
     return not why_not_converged(run, metric)
 
 

@@ -80,7 +80,7 @@ class Search:
         """Whether more than one setting was tried."""
         return bool(self.varied_keys or self._searches_of_compare)
 
-    @property
+    @cached_property
     def is_bracketed(self) -> bool:
         """Whether only the learning rate was searched, and the best lies inside its range."""
         return _is_bracketed(self.picked, self.candidates)
@@ -122,6 +122,7 @@ def select_setting(candidates: Sequence[Candidate], metric: str) -> Search:
 
 
 def _validation_over_seeds(candidate: Candidate, seeds: Collection[int], metric: str) -> Validation:
+    """Return what a candidate reached on validation, averaged over `seeds`."""
     sign = candidate.runs[0].config.definition.meaning(metric).sign
     score = candidate.mean_validation(seeds, metric)
     loss = candidate.mean_validation(seeds, metric, "loss")

@@ -1,5 +1,6 @@
 """Decides whether a model holds a stack and acts on it, from its probes and swaps."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import hypot
 from statistics import fmean
@@ -68,16 +69,13 @@ def holds_a_stack(findings: Sequence[Probing]) -> Verdict:
 
     The margin counts strings, since their positions are not independent.
     """
-    sites = collected(
-        (
-            f"{site}, {probe}",
-            Share(means["accuracy"], {name: means[name] for name in COLUMNS[1:]}, strings),
-        )
-        for finding in findings
-        for strings in [finding.strings.get("test", min(finding.strings.values()))]
-        for (site, probe, target), means in slot_means(finding.probes).items()
-        if target == "slots from the top" and site != INPUT_SITE
-    )
+    sites = defaultdict(list)
+    for finding in findings:
+        strings = finding.strings.get("test", min(finding.strings.values()))
+        for (site, probe, target), means in slot_means(finding.probes).items():
+            if target == "slots from the top" and site != INPUT_SITE:
+                controls = {name: means[name] for name in COLUMNS[1:]}
+                sites[f"{site}, {probe}"].append(Share(means["accuracy"], controls, strings))
     return _best_of(sites)
 
 

@@ -1,8 +1,9 @@
 """Reads from finished runs what findings need: metrics, validation scores, baselines and notes."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
+from typing import TypeVar
 
 from pdabench.config.meaning import Meaning, headline_metric
 from pdabench.config.schema import Config
@@ -10,6 +11,8 @@ from pdabench.errors import Notes
 from pdabench.runs.finished import FinishedRun
 from pdabench.util.grouping import collected, grouped_by
 from pdabench.util.wording import listed
+
+Subject = TypeVar("Subject")
 
 NEAR_THE_BASELINE = 0.02
 
@@ -93,20 +96,25 @@ def notable(notes: Notes, config: Config) -> Notes:
 
 
 def attributed_notes(
-    notes_by_run: Sequence[tuple[str, Iterable[str]]], omitted: Collection[str] = ()
+    notes_by_subject: Sequence[tuple[Subject, Iterable[str]]],
+    name_of: Callable[[list[Subject]], str],
 ) -> list[str]:
-    """Return each distinct note once. A note that only some runs have begins with their names.
+    """Return each distinct note once. A note that only some subjects have begins with their name.
 
-    Each run comes as a name, such as "seed 2", and its notes.
+    The subjects may be seeds, models or settings. `name_of` names several of them at once.
     """
-    names_by_note = collected(
-        (note, name) for name, notes in notes_by_run for note in dict.fromkeys(notes)
+    subjects_by_note = collected(
+        (note, subject) for subject, notes in notes_by_subject for note in dict.fromkeys(notes)
     )
     return [
-        note if len(names) == len(notes_by_run) else f"For {listed(names)}: {note}"
-        for note, names in names_by_note.items()
-        if note not in omitted
+        note if len(subjects) == len(notes_by_subject) else f"{name_of(subjects)}: {note}"
+        for note, subjects in subjects_by_note.items()
     ]
+
+
+def seed_notes(notes_by_seed: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
+    """Return the notes of one model's seeds, which have names such as "seed 2"."""
+    return attributed_notes(notes_by_seed, lambda names: f"For {listed(names)}")
 
 
 def notes_of_runs(runs: Sequence[FinishedRun]) -> list[str]:
@@ -119,4 +127,4 @@ def notes_of_runs(runs: Sequence[FinishedRun]) -> list[str]:
             name = f"{run.config.model.decomposition} {name}"
         notes = notable(run.result.notes, run.config)
         notes_by_run.append((name, [text for key, text in notes.items() if key != "sees_future"]))
-    return attributed_notes(notes_by_run)
+    return seed_notes(notes_by_run)

@@ -66,6 +66,8 @@ _SLACK = 1 + 1e-9
 
 
 class RankTest(NamedTuple):
+    """The outcome of a rank-sum test between two samples."""
+
     p: float
     """The two-sided p-value."""
     first_is_higher: bool

@@ -117,6 +117,7 @@ def summaries_of(cells: Sequence[Cell]) -> list[RowSummary]:
 
 
 def _summary_of(cells: Sequence[Cell]) -> RowSummary:
+    """Sum up one row's cells. A figure that they cannot give fairly is left as None."""
     trained = [cell for cell in cells if cell.seeds]
     summary = RowSummary(cells[0].name, len(trained), unranked=any(c.is_unranked for c in cells))
     if summary.unranked or not trained:

@@ -99,6 +99,8 @@ class Lines:
 
 
 class Dot(NamedTuple):
+    """One mean with its error bar, in a row of a `Dots` panel."""
+
     label: str
     row: int
     value: Estimate
@@ -146,6 +148,8 @@ Panel = Lines | Dots | Heatmap
 
 @dataclass
 class Chart:
+    """Some panels that share a title and a legend."""
+
     name: str
     """The name of its PDF. A chart with no name cannot be saved."""
     title: str
@@ -156,7 +160,7 @@ class Chart:
     """Whether the page holds its PDF. If not, only `--export` draws it."""
     caption: str = ""
     """What its PDF says under it, so that it stands alone."""
-    kind = "chart"
+    block_type = "chart"
 
     @property
     def legend(self) -> dict[str, Look]:

@@ -63,6 +63,7 @@ def rendered(figure: Figure, suffix: str) -> bytes:
 
 
 def chart_pdf(chart: Chart) -> bytes:
+    """Return a chart as the contents of a PDF file."""
     with styled():
         return rendered(figure_of(chart), "pdf")
 

@@ -42,7 +42,7 @@ class Picture:
     name: str
     description: str
     formats: dict[str, bytes]
-    kind = "picture"
+    block_type = "picture"
 
     @classmethod
     def of(cls, figure: Figure, name: str, description: str) -> "Picture":
@@ -64,7 +64,7 @@ class StackExample:
     """Or `state`, which is then each step's one slot."""
     skipped: int = 0
     """How many symbols of the string come before these."""
-    kind = "stacks"
+    block_type = "stacks"
 
     @classmethod
     def of(cls, example: Example) -> "StackExample":
@@ -83,7 +83,7 @@ class Verbatim:
 
     text: str
     name: str = ""
-    kind = "verbatim"
+    block_type = "verbatim"
 
     def files(self) -> Files:
         return {self.name: self.text.encode()}
@@ -98,17 +98,19 @@ class Answer:
     sentence: str
     points: Mapping[str, str]
     is_open: bool = True
-    kind = "answer"
+    block_type = "answer"
 
 
 @dataclass
 class PageSection:
+    """A titled list of blocks, which may include further sections."""
+
     title: str
     blocks: list["Block"] = field(default_factory=list)
     folded: bool = False
     open: bool = False
     """Whether a folded section starts unfolded."""
-    kind = "section"
+    block_type = "section"
 
     def walk(self) -> Iterator["Block"]:
         """Yield every block that is not a section, at any depth."""
@@ -133,6 +135,8 @@ def folded_charts(charts: Iterable[Chart], about: str) -> list[PageSection]:
 
 @dataclass
 class Page(PageSection):
+    """A whole page. `report`, `compare`, `reproduce` and the leaderboard each build one."""
+
     subtitle: str = ""
     views: dict[str, PageSection] = field(default_factory=dict)
     """Each run's own view, under the target of the links that open it."""

@@ -14,6 +14,11 @@ Names = Callable[[Sequence[ModelScores]], list[str]]
 
 NOT_CONVERGED = "*"
 ONLY_IN_DISTRIBUTION = "Only at the lengths of training."
+UNDECIDED = {
+    ranking.NO_CLEAR_DIFFERENCE: "No clear difference from",
+    ranking.TOO_FEW_SEEDS: "Too few seeds to compare with",
+}
+"""How a sentence relates a model to a rival that it is neither ahead of nor behind."""
 _MOST_LISTED = 3
 _ANSWERS = {
     "yes": ("Yes.", ""),

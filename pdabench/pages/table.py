@@ -73,7 +73,7 @@ class Table:
     """The rows that the page is about."""
     constants: Mapping[str, Any] = field(default_factory=dict)
     """Further columns of the CSV file, which say what all of its rows are of."""
-    kind = "table"
+    block_type = "table"
 
     @classmethod
     def of(

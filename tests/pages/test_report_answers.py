@@ -84,6 +84,21 @@ def test_a_backbone_is_named_as_a_whole_only_if_all_of_it_is_meant(add, report):
     assert claim.startswith("gru (layers=2, forced) and every lstm are ahead of gru (layers=1) ")
 
 
+def test_a_note_that_only_some_seeds_have_names_them(add, report):
+    for folder, position in zip(add("lstm", HIGH[:4]), (5, 9, 9, None), strict=True):
+        result = json.loads((folder / "result.json").read_text())
+        result["notes"] = {"init_from": "It began elsewhere."}
+        if position:
+            result["notes"]["non_finite"] = f"NaN after {position}."
+        (folder / "result.json").write_text(json.dumps(result))
+    (answer,), _ = report()
+    assert answer.points["Read with care"].splitlines() == [
+        "It began elsewhere.",
+        "For seed 0: NaN after 5.",
+        "For seed 1 and seed 2: NaN after 9.",
+    ]
+
+
 def test_a_tie(add, report):
     add("lstm", (0.9, 0.7, 0.85, 0.75, 0.9)), add("gru", LOW)
     (answer,), _ = report()

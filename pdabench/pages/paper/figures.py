@@ -272,6 +272,7 @@ def table3(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
 def _table3_entries(
     runs: Sequence[FinishedRun], published: tuple[float, float] | None
 ) -> list[str]:
+    """Return a row's figures. `published` has the paper's perplexity and stack accuracy."""
     stack = scores_at_best_rate(runs, _STACK)
     perplexity = scores_at_best_rate(runs, "perplexity")
     sees_future = bool(runs[0].result.sees_future)
@@ -334,6 +335,7 @@ def _shift(side: str) -> float:
 
 
 def _dot_plot(rows: dict[str, dict[str, ModelScores]]) -> Figure:
+    """Plot stack accuracies, which are given by the row's name and then by the decomposition."""
     figure, ((axes,),) = grid(1, 1, 8, 0.6 + (0.42 if len(rows) < 10 else 0.26) * len(rows))
     for row, sides in enumerate(rows.values()):
         for side, scores in sides.items():

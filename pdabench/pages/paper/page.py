@@ -24,6 +24,8 @@ from pdabench.runs.finished import FinishedRun, load_run
 
 
 class PaperFigure(NamedTuple):
+    """One of the paper's tables or figures, and the function that draws it from runs."""
+
     title: str
     draw: Callable[[Sequence[FinishedRun]], tuple[Figure, Table]]
 

@@ -9,7 +9,6 @@ from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.probes import holds_a_stack, probings_of, uses_a_stack
 from pdabench.analysis.ranking import (
     LEARNED,
-    TOO_FEW_SEEDS,
     UNEQUAL_LIMITS,
     UNEQUAL_SEARCH,
     Ranking,
@@ -17,10 +16,11 @@ from pdabench.analysis.ranking import (
     lead_of,
     why_not_decided,
 )
-from pdabench.analysis.run_scores import notes_of_runs, parameter_count
+from pdabench.analysis.run_scores import attributed_notes, notes_of_runs, parameter_count
 from pdabench.pages.page import Answer
 from pdabench.pages.sentences import (
     ONLY_IN_DISTRIBUTION,
+    UNDECIDED,
     all_or_each,
     answer_of,
     leads_in_words,
@@ -28,7 +28,7 @@ from pdabench.pages.sentences import (
 )
 from pdabench.pages.table import Linked, view_link
 from pdabench.runs.result import SEES_FUTURE
-from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.grouping import grouped_by
 from pdabench.util.wording import counted, first_few, listed
 
 _MOST_SENTENCES, _MOST_NAMES = 3, 4
@@ -74,11 +74,8 @@ def _borne_out(
 
 def named_notes(models: Sequence[ModelScores]) -> list[str]:
     """Return the models' notes. One that only some of them have begins with their names."""
-    noted = collected((note, model) for model in models for note in notes_of_runs(model.runs))
-    return [
-        note if len(some) == len(models) else f"{_names(some, models)}: {note}"
-        for note, some in noted.items()
-    ]
+    notes_by_model = [(model, notes_of_runs(model.runs)) for model in models]
+    return attributed_notes(notes_by_model, partial(_names, everyone=models))
 
 
 def _short_names(some: Sequence[ModelScores], everyone: Sequence[ModelScores]) -> list[str]:
@@ -114,6 +111,7 @@ def _names(some: Sequence[ModelScores], everyone: Sequence[ModelScores]) -> str:
 
 
 def _who_is_ahead(ranking: Ranking) -> str:
+    """Give the significant differences, and name the rivals that the best mean has not beaten."""
     names = partial(_short_names, everyone=ranking.models)
     if (top := next(filter(ranking.rivals_of, ranking.models), None)) is None:
         return "No two models can be compared yet." if len(ranking.models) > 1 else ""
@@ -126,8 +124,7 @@ def _who_is_ahead(ranking: Ranking) -> str:
         )
     for verdict, rivals in ranking.undecided(top).items():
         named = all_or_each(rivals, len(ranking.models) - 1, names)
-        relation = "to compare with" if verdict == TOO_FEW_SEEDS else "from"
-        claims.append(f"{verdict.capitalize()} {relation} {top.name}: {named}")
+        claims.append(f"{UNDECIDED[verdict]} {top.name}: {named}")
     if needed := ranking.seeds_needed(ranking.models):
         claims.append(
             "Some models have too few seeds for any outcome to be significant. That takes at "

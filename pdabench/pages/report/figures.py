@@ -1,5 +1,6 @@
 """The report's charts of scores, learning curves, slots and example predictions."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -28,7 +29,7 @@ from pdabench.pages.chart import (
 from pdabench.pages.sentences import marked, marked_name
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import Example
-from pdabench.util.grouping import collected, grouped_by
+from pdabench.util.grouping import grouped_by
 from pdabench.util.wording import file_name
 
 MOST_ROWS = 60
@@ -77,12 +78,12 @@ def overview(scored: Sequence[tuple[Setting, str]]) -> Chart:
 
 
 def loss_ranges(runs: Iterable[FinishedRun]) -> LossRanges:
-    losses = collected(
-        ((data, row.phase_name), row.held_out("loss") or 0)
-        for run in runs
-        for data in [data_label(run.config)]
-        for row in run.history
-    )
+    """Return one range of the loss axis for each data set and phase."""
+    losses = defaultdict(list)
+    for run in runs:
+        data = data_label(run.config)
+        for row in run.history:
+            losses[data, row.phase_name].append(row.held_out("loss") or 0)
     return {key: (min(0, *values), 1.05 * max(values)) for key, values in losses.items()}
 
 
@@ -149,6 +150,7 @@ def against_size(families: Sequence[Sequence[Setting]], size: str) -> Chart:
 
 
 def _size_panel(title: str, family: Sequence[Setting], size: str) -> Lines:
+    """Return the headline metric of a family of settings against `size`."""
     metric = headline_metric(family[0].first.result.test)
     points = {getattr(setting.first.config.data, size): setting for setting in family}
     panel = Lines(title, size, marked(family[0].first, metric), y_range=SHARES)

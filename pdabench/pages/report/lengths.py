@@ -13,7 +13,7 @@ from pdabench.analysis.lengths import (
     grouped_by_test,
     metrics_over_length,
 )
-from pdabench.analysis.run_scores import attributed_notes
+from pdabench.analysis.run_scores import seed_notes
 from pdabench.analysis.settings import Setting
 from pdabench.analysis.statistics import mean_of
 from pdabench.config.identity import digest
@@ -139,9 +139,14 @@ def other_tests_table(settings: Sequence[Setting]) -> Table:
             known = {note for run in runs for note in run.result.notes.values()}
             for tested in grouped_by_test(runs):
                 tests = [test for _, test in tested]
-                notes = attributed_notes(
-                    [(f"seed {run.config.seed}", test.notes.values()) for run, test in tested],
-                    known,
+                notes = seed_notes(
+                    [
+                        (
+                            f"seed {run.config.seed}",
+                            [n for n in test.notes.values() if n not in known],
+                        )
+                        for run, test in tested
+                    ]
                 )
                 records += [
                     {

@@ -118,6 +118,7 @@ def _answers(comparisons: Sequence[Comparison]) -> PageSection:
 def _scores(
     comparisons: Sequence[Comparison], settings: Sequence[Setting], details: int
 ) -> PageSection:
+    """Return each comparison's scores, the runs' notes, and the folded tables of all settings."""
     section = PageSection("Scores")
     for number, comparison in enumerate(comparisons):
         part = scores.comparison_section(comparison, has_chart=number < details)
@@ -180,6 +181,7 @@ def _training(
     pictured: Sequence[Setting],
     ranges: figures.LossRanges,
 ) -> PageSection:
+    """Return what validation selected, and the charts of the `pictured` settings."""
     section = PageSection("Training")
     if (search := scores.search_table(comparisons)).rows:
         section.blocks.append(PageSection("What validation picked", [search]))

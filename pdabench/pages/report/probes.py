@@ -14,7 +14,7 @@ from pdabench.analysis.probes import (
     uses_a_stack,
     uses_the_state,
 )
-from pdabench.analysis.run_scores import attributed_notes
+from pdabench.analysis.run_scores import attributed_notes, seed_notes
 from pdabench.analysis.settings import Setting
 from pdabench.analysis.statistics import mean_of
 from pdabench.pages.chart import BLUE, GREEN, GREY, ORANGE, SHARES, Chart, Lines, Look, Series
@@ -79,18 +79,15 @@ def probed_settings(sides: Sequence[tuple[Setting, str]]) -> list[tuple[Linked, 
 
 def _notes(probed: Sequence[tuple[Linked, Sequence[Probing]]]) -> list[str]:
     """Return the findings' notes, each with the settings and seeds that it is about."""
-    labels_by_note = defaultdict(list)
+    notes_by_label = []
     for label, findings in probed:
-        seed_notes = [finding.notes.values() for finding in findings]
-        for note in attributed_notes(list(zip(label.links, seed_notes, strict=True))):
-            labels_by_note[note].append(label)
-    return [
-        note if len(labels) == len(probed) else f"{listed(labels)}: {note}"
-        for note, labels in labels_by_note.items()
-    ]
+        notes = [finding.notes.values() for finding in findings]
+        notes_by_label.append((label, seed_notes(list(zip(label.links, notes, strict=True)))))
+    return attributed_notes(notes_by_label, listed)
 
 
 def probe_section(probed: Sequence[tuple[Linked, Sequence[Probing]]], details: int) -> PageSection:
+    """Return the verdicts, the tables behind them, and charts of the first `details` settings."""
     holding, using = verdict_tables(probed)
     section = PageSection("Probes", [PROBE_RULE, PageSection("Does it hold a stack?", [holding])])
     tables = [_probe_table(probed)]
@@ -132,22 +129,25 @@ def _verdicts(
     score_column: str,
     count_column: str,
 ) -> list[dict[str, Any]]:
-    return [
-        {
-            "setting": label,
-            "verdict": verdict.word,
-            score_column: verdict.score,
-            "control": verdict.control_score,
-            "gain": verdict.gain,
-            "strongest control": verdict.control,
-            "site": verdict.site,
-            count_column: verdict.trials,
-            "seeds": len(findings),
-            "margin": verdict.margin,
-        }
-        for label, findings in probed
-        for verdict in [judge(findings)]
-    ]
+    """Return a table's row for each probed setting, with the verdict that `judge` gives it."""
+    records = []
+    for label, findings in probed:
+        verdict = judge(findings)
+        records.append(
+            {
+                "setting": label,
+                "verdict": verdict.word,
+                score_column: verdict.score,
+                "control": verdict.control_score,
+                "gain": verdict.gain,
+                "strongest control": verdict.control,
+                "site": verdict.site,
+                count_column: verdict.trials,
+                "seeds": len(findings),
+                "margin": verdict.margin,
+            }
+        )
+    return records
 
 
 def _probe_table(probed: Probed) -> Table:

@@ -66,6 +66,7 @@ def _keywords(run: FinishedRun) -> str:
 def _run_record(
     setting: Setting, run: FinishedRun, picked: Collection[str] | None
 ) -> dict[str, Any]:
+    """Return a run's row in the table of runs, with its first headline metric."""
     record: dict[str, Any] = {
         "setting": view_link(run, setting.label),
         "decomposition": decomposition_label(run.config),
@@ -149,6 +150,7 @@ def _unsaved(block: Block) -> Block:
 
 
 def _scores(run: FinishedRun) -> Table:
+    """Return a run's every metric, on its test split and on each further test."""
     result = run.result
     records = [
         {

@@ -81,6 +81,7 @@ def _means_of(models: Sequence[ModelScores]) -> str:
 
 
 def _score_record(model: ModelScores) -> dict[str, Any]:
+    """Return a model's row in the table of a comparison."""
     validations = (validated(run, model.metric) for run in model.runs)
     validation = estimate([value for value in validations if value is not None])
     longer = longest_test(model.runs, model.metric)

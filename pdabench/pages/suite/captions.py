@@ -84,6 +84,7 @@ def _is_custom(suite: Suite) -> bool:
 
 
 def heading(suite: Suite, cells: Sequence[Cell]) -> str:
+    """Return the first sentence of a caption, which names the suite."""
     return f"Results on {suite_in_words(suite, cells)}."
 
 
@@ -199,6 +200,7 @@ def _named(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
 
 
 def limit_in_words(cells: Sequence[Cell]) -> str:
+    """Return the cells' step limits, such as "3,000 or 6,000 steps"."""
     limits = sorted({cell.step_limit for cell in cells if cell.step_limit})
     return f"{' or '.join(f'{limit:,}' for limit in limits)} steps" if limits else "the limit"
 

@@ -117,6 +117,7 @@ def _panels(cells: Sequence[Cell], draw: Draw, looks: Mapping[str, Look]) -> lis
 
 
 def _solved(panel: Lines, cell: Cell, look: Look) -> None:
+    """Add the share of a cell's seeds that had reached the target, against the step."""
     panel.x_label, panel.y_label, panel.y_range = "step", "share of seeds solved", SHARES
     reached = sorted(seed.steps for seed in cell.seeds if seed.steps)
     steps = sorted({0, *reached, max([cell.step_limit or 0, *reached])})
@@ -125,9 +126,11 @@ def _solved(panel: Lines, cell: Cell, look: Look) -> None:
 
 
 def _over_length(test: str, panel: Lines, cell: Cell, look: Look) -> None:
-    curves = [_curve_in(test, cell, seed) for seed in cell.seeds if not seed.has_diverged]
-    if not curves or not cell.scores(test):
+    """Add a cell's scores against length on one test, and the baseline if it is the first."""
+    seeds = [seed for seed in cell.seeds if not seed.has_diverged]
+    if not seeds or not cell.scores(test):
         return
+    curves = [_curve_in(test, cell, seed) for seed in seeds]
     panel.x_label = "position" if test == "long" and _is_by_position(cell) else "length"
     bins = sorted(set.intersection(*map(set, curves)))
     if not bins:
@@ -158,6 +161,7 @@ def _curve_in(test: str, cell: Cell, seed: SeedResult) -> dict[int, tuple[float,
 
 
 def _over_steps(panel: Lines, cell: Cell, look: Look) -> None:
+    """Add a cell's median validation score against the step."""
     panel.x_label = "step"
     if curves := [np.array(seed.by_step).T for seed in cell.seeds if seed.by_step]:
         steps = max(curves, key=lambda curve: curve[0, -1])[0]
@@ -168,6 +172,7 @@ def _over_steps(panel: Lines, cell: Cell, look: Look) -> None:
 
 
 def _over_rates(panel: Lines, cell: Cell, look: Look) -> None:
+    """Add the validation scores of a cell's search against the learning rate."""
     searched = [run for run in cell.search if run.layers == cell.layers]
     rates = [run.lr for run in searched]
     picked = [number for number, rate in enumerate(rates) if rate == cell.lr]
@@ -189,6 +194,7 @@ def scaling_charts(cells: Sequence[Cell], looks: Mapping[str, Look]) -> list[Cha
 
 
 def _scaling_chart(key: str, cells: Sequence[Cell], row_looks: Mapping[str, Look]) -> Chart:
+    """Return the test scores against the values of one config key."""
     keys = dict.fromkeys(other for cell in cells for other in cell.changed if other != key)
     other_keys = [k for k in keys if len({digest(cell.changed.get(k)) for cell in cells}) > 1]
 

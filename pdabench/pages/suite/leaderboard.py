@@ -51,6 +51,7 @@ def shipped_cells(suite: Suite) -> list[Cell]:
 
 
 def _section(suite: Suite, cells: list[Cell]) -> PageSection:
+    """Return one suite's table, with its contributed rows, and the folded details under it."""
     plans = [suite.plan(language, "lstm", {}) for language in by_language(cells)]
     for path in sorted(shipped("suites").glob(f"contributed/{suite.name}-*.json")):
         cells += others_cells(path, suite, plans)

@@ -108,6 +108,7 @@ def _schedule_of(config: Config) -> tuple[str, bool, bool]:
 
 
 def _schedule_in_words(config: Config, cells: Sequence[Cell]) -> str:
+    """Say how long a run trained, and how its learning rate changed."""
     schedule, has_target, is_patient = _schedule_of(config)
     limit = captions.with_exceptions(cells, lambda cell: captions.limit_in_words([cell]))
     if not has_target:

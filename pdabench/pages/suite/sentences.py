@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from pdabench.analysis.cells import TESTS, Cell, LanguageResults
-from pdabench.analysis.ranking import NO_CLEAR_DIFFERENCE, TOO_FEW_SEEDS, Ranking
+from pdabench.analysis.ranking import TOO_FEW_SEEDS, Ranking
 from pdabench.experiments.suite import Suite
 from pdabench.pages.page import Answer
 from pdabench.pages.sentences import (
     ONLY_IN_DISTRIBUTION,
+    UNDECIDED,
     all_or_each,
     leads_in_words,
     plain_names,
@@ -130,8 +131,7 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
         relations = {
             "Behind": ranking.behind(scores),
             "Ahead of": ranking.ahead_of[scores],
-            "No clear difference from": undecided.get(NO_CLEAR_DIFFERENCE),
-            "Too few seeds to compare with": undecided.get(TOO_FEW_SEEDS),
+            **{relation: undecided.get(verdict) for verdict, relation in UNDECIDED.items()},
         }
         for relation, others in relations.items():
             if others:

@@ -197,6 +197,7 @@ def cells_table(suite: Suite, cells: Sequence[Cell], name: str = "compare_cells"
 
 
 def _details(cell: Cell) -> dict[str, Any]:
+    """Return a cell's row in the table of every cell."""
     tests = {test: scores.estimate for test in TESTS if (scores := cell.scores(test))}
     return {
         "language": cell.language,
@@ -238,6 +239,7 @@ def _records(
 
 
 def _record(cell: Cell, summary: dict[str, Any]) -> dict[str, Any]:
+    """Return a cell's columns in the CSV file. `summary` is the cell as `compare.json` has it."""
     copied_fields = ("language", "backbone", "metric", "parameters", "lr", "converged", "stored")
     record = {name: summary[name] for name in copied_fields} | {
         "backbone": cell.label,
