@@ -253,7 +253,12 @@ def table3(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
             published = PAPER.get((backbone, alpha, side))
             rows.append([names[row], side, *_table3_entries(side_runs, published)])
             if published:
-                look = SIDES[side] | {"linestyle": "", "markersize": 9, "markerfacecolor": "none"}
+                look: dict[str, Any] = {
+                    **SIDES[side],
+                    "linestyle": "",
+                    "markersize": 9,
+                    "markerfacecolor": "none",
+                }
                 figure.axes[0].plot(
                     published[1], row + _shift(side), label=f"{side}, in the paper", **look
                 )
