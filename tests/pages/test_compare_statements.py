@@ -142,7 +142,8 @@ def test_the_leaderboard_ranks_no_row_of_other_code(mark_as_edited):
         assert (on_dyck, score) == (before[name][1].split()[0] + "‡", "unranked")
 
 
-def test_a_users_file_is_not_called_a_suite_of_pdabench():
+def test_a_users_file_is_not_called_a_suite_of_pdabench(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     Path("stack.yaml").write_text("{extends: stack, steps: 10}")
     cells = [cell("mine", [1])]
     assert "stack of pdabench, version" in suite_table(STACK, cells).caption
