@@ -22,6 +22,7 @@ from pdabench.training.weights import weights_of
 from pdabench.interpret.probing.separation import separation
 from pdabench.models.network import LossWeights
 from pdabench.training.schedules import Validated
+from pdabench.analysis.model_scores import scores_at_best_rate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 SCAN = {"protocol": "published", "data.language": "scan"}

@@ -3,11 +3,9 @@
 import json
 import re
 from pathlib import Path
-
 import pytest
 from helpers import csv_rows, tiny
 from made_up_cells import cell
-
 from pdabench.analysis.cells import by_language
 from pdabench.analysis.notes import notable
 from pdabench.analysis.variants import with_variants
@@ -21,6 +19,10 @@ from pdabench.pages.suite.method import method_paragraph
 from pdabench.pages.suite.sentences import answer_about, answer_on
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.pages.table import Table
+from pdabench.analysis.run_scores import notable
+from pdabench.analysis.suite_rows import with_variants
+from pdabench.experiments.suite_file import read_suite
+from pdabench.pages.chart import looks_of
 
 STACK = read_suite("stack")
 SMALL = {
@@ -142,7 +144,8 @@ def test_the_leaderboard_ranks_no_row_of_other_code(mark_as_edited):
         assert (on_dyck, score) == (before[name][1].split()[0] + "‡", "unranked")
 
 
-def test_a_users_file_is_not_called_a_suite_of_pdabench():
+def test_a_users_file_is_not_called_a_suite_of_pdabench(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     Path("stack.yaml").write_text("{extends: stack, steps: 10}")
     cells = [cell("mine", [1])]
     assert "stack of pdabench, version" in suite_table(STACK, cells).caption

@@ -3,7 +3,6 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-
 from pdabench.analysis.cells import Cell, by_language, ranked
 from pdabench.analysis.ranking import LEAD_RULE
 from pdabench.analysis.variants import with_variants
@@ -17,12 +16,17 @@ from pdabench.pages.suite.method import method_paragraph
 from pdabench.pages.suite.sentences import answer_on
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.version import __version__
+from pdabench.analysis.suite_rows import with_variants
+from pdabench.experiments.suite import Suite
+from pdabench.experiments.suite_file import read_suite
+from pdabench.pages.chart import looks_of
 
 _FIRST = ("stack", "state-tracking")
 _CHARTS = ("compare_solved", "compare_lengths")
 
 
 def leaderboard() -> Page:
+    """Return a page with a section for each suite that has shipped results."""
     names = sorted(path.stem for path in shipped("suites").glob("*.yaml"))
     suites = map(read_suite, dict.fromkeys([*_FIRST, *names]))
     sections = [_section(suite, cells) for suite in suites if (cells := shipped_cells(suite))]
@@ -36,6 +40,7 @@ def leaderboard() -> Page:
 
 
 def shipped_cells(suite: Suite) -> list[Cell]:
+    """Return a suite's shipped results. Any that other code made are unranked."""
     paths = sorted(shipped("suites").glob(f"results/{suite.name}-{suite.scale}-*.json"))
     cells = [
         cell.model_copy(update={"is_stored": True}) for path in paths for cell in read_cells(path)
@@ -48,6 +53,7 @@ def shipped_cells(suite: Suite) -> list[Cell]:
 
 
 def _section(suite: Suite, cells: list[Cell]) -> PageSection:
+    """Return one suite's table, with its contributed rows, and the folded details under it."""
     plans = [suite.plan(language, "lstm", {}) for language in by_language(cells)]
     for path in sorted(shipped("suites").glob(f"contributed/{suite.name}-*.json")):
         cells += others_cells(path, suite, plans)
@@ -56,7 +62,9 @@ def _section(suite: Suite, cells: list[Cell]) -> PageSection:
     charts = suite_charts(ranked(cells), looks_of(cell.label for cell in cells))
     charts = [chart for chart in charts if chart.name in _CHARTS]
     folded: dict[str, list[Block]] = {
-        "Who is ahead": [answer_on(*own) for own in by_language(cells).items()],
+        "Who is ahead": [
+            answer_on(language, results) for language, results in by_language(cells).items()
+        ],
         "Every cell": [cells_table(suite, cells, f"{suite.name}_cells")],
         **{chart.title: [chart.caption, replace(chart, name="")] for chart in charts},
         "How it was trained": [method_paragraph(suite, plans, cells)],
