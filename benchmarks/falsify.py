@@ -7,21 +7,19 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
+
 import numpy as np
 import torch
 from measure import scratch
+
 import pdabench
 from pdabench.data.datamodule import PDADataModule
-from pdabench.data.drawn import population_of
+from pdabench.data.sampling import population_of
 from pdabench.experiments.suite import read_suite
-from pdabench.interpret.falsifying.judge import Judge
+from pdabench.interpret.falsifying.judge import Judge, steps_of, truth_of
 from pdabench.interpret.falsifying.run import judge_of
-from pdabench.interpret.falsifying.truth import steps_of, truth_of
 from pdabench.runs.folder import RunFolder
 from pdabench.training.stored import open_data
-from pdabench.data.sampling import population_of
-from pdabench.experiments.suite_file import read_suite
-from pdabench.interpret.falsifying.judge import Judge, steps_of, truth_of
 
 TRAINED = [
     *product(["stack"], ["dyck", "wcwr"], ["lstm", "gru", "stack_rnn"]),

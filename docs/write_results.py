@@ -2,12 +2,11 @@
 
 import re
 from pathlib import Path
-from pdabench.analysis.variants import with_variants
+
+from pdabench.analysis.suite_rows import with_variants
 from pdabench.experiments.suite import read_suite
 from pdabench.pages.suite.leaderboard import shipped_cells
 from pdabench.pages.suite.table import suite_table
-from pdabench.analysis.suite_rows import with_variants
-from pdabench.experiments.suite_file import read_suite
 
 PAGES = [Path(__file__).with_name(name) for name in ("compare.md", "field-languages.md")]
 MARKED = re.compile(r"(<!-- results of (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from pdabench.config.fields import Integer, as_list, key
+from pdabench.config.sections import Integer, as_list, key
 
 Units = Literal["words", "characters"]
 Columns = Annotated[

@@ -3,25 +3,25 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import torch
+
+from pdabench.beyond_rnn.fields import Units
+from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.corpus import lines_in
-from pdabench.config.sections import MAX_LENGTH
+from pdabench.beyond_rnn.items.data import ItemDataModule
+from pdabench.beyond_rnn.words import read_input_lines
+from pdabench.config.sections import MAX_LENGTH, DataConfig
 from pdabench.data import tables
 from pdabench.data.files import refuse_names_of_files
 from pdabench.data.tables import PlacedLine, Row
 from pdabench.errors import InputError, warn
-from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any, Protocol
-import numpy as np
-import torch
-from pdabench.beyond_rnn.fields import Units
-from pdabench.beyond_rnn.items import splitting
-from pdabench.beyond_rnn.items.data import ItemDataModule
-from pdabench.beyond_rnn.words import read_input_lines
-from pdabench.config.sections import MAX_LENGTH, DataConfig
-from pdabench.formal import scan
-from pdabench.models.memory import available_memory
+from pdabench.formal.builtin import scan
+from pdabench.models.budget import available_memory
 
 if TYPE_CHECKING:
     _TokensOrArray = Any

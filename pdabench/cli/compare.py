@@ -4,21 +4,18 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
 from pdabench.cli import tables
 from pdabench.cli.parsing import CommandParser, positive
 from pdabench.cli.sweeps import add_executor_options, executor_of
 from pdabench.cli.tables import prints_to_stderr
-from pdabench.config.fields import as_list
+from pdabench.config.sections import as_list
 from pdabench.errors import InputError
 from pdabench.experiments.request import Request
 from pdabench.experiments.suite import SCALES, read_suite
 from pdabench.util.start_up import heavy_imports
 from pdabench.util.wording import counted, listed
 from pdabench.util.yaml_text import parse_yaml
-from pdabench.cli.output import prints_to_stderr
-from pdabench.cli.trials import add_executor_options, executor_of
-from pdabench.config.sections import as_list
-from pdabench.experiments.suite_file import SCALES, read_suite
 
 if TYPE_CHECKING:
     from pdabench.analysis.cells import Cell

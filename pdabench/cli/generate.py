@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser, data_keys
 from pdabench.config.keys import Settings
+from pdabench.config.languages import UNBOUNDED
 from pdabench.config.schema import Config
-from pdabench.config.sections import UNBOUNDED, as_list
+from pdabench.config.sections import as_list
 from pdabench.data import export
 from pdabench.data.cache import load_splits
 from pdabench.data.language import language_of
@@ -18,9 +20,6 @@ from pdabench.experiments.suite import SCALES, read_suite
 from pdabench.formal.strings import Strings
 from pdabench.runs.migrations import current_dataset_keys
 from pdabench.util.storage import json_text, read_json, replacing_together
-from pdabench.config.fields import as_list
-from pdabench.config.languages import UNBOUNDED
-from pdabench.experiments.suite_file import SCALES, read_suite
 
 
 def generate_command(arguments: Sequence[str], summary: str) -> None:

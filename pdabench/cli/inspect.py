@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
+
 import numpy as np
+
 from pdabench.cli import tables
 from pdabench.cli.parsing import LANGUAGE_KEYS, CommandParser
+from pdabench.config.languages import UNBOUNDED
 from pdabench.config.oracle import SHAPING_KEYS, default_max_length
 from pdabench.config.schema import Config
-from pdabench.config.sections import UNBOUNDED
 from pdabench.data.language import language_of
 from pdabench.data.sampling import Population, population_of
 from pdabench.data.spec import LanguageSpec
@@ -20,9 +22,6 @@ from pdabench.errors import InputError
 from pdabench.formal.language import Language
 from pdabench.formal.pda import Automaton
 from pdabench.util.storage import replacing
-from pdabench.config.languages import UNBOUNDED
-from pdabench.data.drawn import population_of
-from pdabench.data.sampling import Population
 
 _EXAMPLES = 6
 _MOST_TRANSITIONS_SHOWN = 30

@@ -4,20 +4,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from pdabench.config.languages import WITH_A_STACK
-from pdabench.config.sections import MAX_LENGTH, UNBOUNDED
-from pdabench.config.shipped import language_file
-from pdabench.config.task import Draft, SharedConfig, Task
-from pdabench.errors import InputError, suggest, warn
-from pdabench.formal.files.loader import is_deterministic, read_source
-from pdabench.formal.groups import checked_generators, group_name
-from pdabench.metrics.table import MEANINGS
+
 from pdabench.config.languages import LANGUAGES, OTHER_SPELLINGS, UNBOUNDED
-from pdabench.config.oracle_meanings import MEANINGS
 from pdabench.config.sections import MAX_LENGTH, DataConfig
-from pdabench.config.shared import SharedConfig
-from pdabench.config.task import Draft, Task
+from pdabench.config.task import Draft, SharedConfig, Task
 from pdabench.errors import InputError, suggest
+from pdabench.metrics.table import MEANINGS
 
 AS_IS = "as_is"
 """The one phase of a run whose `model.phases` is empty."""

@@ -5,12 +5,12 @@ also gets a line in `unstated.json`, with the value under which older runs were 
 """
 
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
+
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+
 from pdabench.config.backbones import BACKBONES
-from pdabench.config.languages import LANGUAGES, OTHER_NAMES
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
-from pdabench.config.fields import Integer, Number, Section, as_list, key
 from pdabench.config.languages import LANGUAGES, OTHER_SPELLINGS, UNBOUNDED
+from pdabench.config.sections import Integer, Number, Section, as_list, key
 
 
 def _no_boolean(value: Any) -> Any:

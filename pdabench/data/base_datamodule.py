@@ -10,23 +10,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, Self
+
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
+
 from pdabench.config.identity import digest
 from pdabench.config.schema import Config
-from pdabench.data.batching import BatchPlan, Request
-from pdabench.data.leaks import leaked
-from pdabench.data.loader import Loader
-from pdabench.data.splits import NAMES, overlap_note
-from pdabench.errors import Notes, warn
-from pdabench.formal.strings import Array
-from typing import IO, Any, Self
 from pdabench.data.batching import BatchPlan, Loader, Request
-from pdabench.data.split_names import NAMES
-from pdabench.data.splitting import overlap_note
+from pdabench.data.splits import NAMES, overlap_note
 from pdabench.errors import InputError, Notes, warn
+from pdabench.formal.strings import Array
 
 TRAINING_STREAM = 1
 """Keeps the random numbers of training apart from the others that a seed gives."""
@@ -134,7 +129,7 @@ class TaskDataModule(LightningDataModule, ABC):
 
     def _shared_properties(self) -> tuple[str, ...]:
         """Name the cached properties that depend on the source alone, which a `variant` shares."""
-        return ("own_splits", "spec")
+        return ("source_splits", "spec")
 
     def check_source(self) -> None:
         """Refuse data that cannot be made, if possible at less cost than making it."""

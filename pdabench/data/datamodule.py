@@ -3,45 +3,34 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
+
 from pdabench.config.identity import digest
 from pdabench.config.resolve import resolve
 from pdabench.config.schema import Config
 from pdabench.config.sections import DataConfig
-from pdabench.data.base_datamodule import TaskDataModule
+from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
 from pdabench.data.batching import Request
 from pdabench.data.builder import SplitBuilder
 from pdabench.data.cache import file_contents, load_splits
-from pdabench.data.dataset import LabelledStrings
-from pdabench.data.examples import Examples, StringBatches
+from pdabench.data.examples import Examples, LabelledStrings, StringBatches
 from pdabench.data.labelled import labelled_language
 from pdabench.data.language import language_of
-from pdabench.data.leaks import unseen_rows
 from pdabench.data.readers import typed_lines
 from pdabench.data.sampling import Draws, population_of
-from pdabench.data.sharing import Made, made_of
+from pdabench.data.sharing import DatasetCache, cache_for
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.splits import LONG_VAL, NAMES, Split, Splits, describe
 from pdabench.data.vocabulary import Tokenizer, refuse_reserved_symbol
 from pdabench.errors import InputError, Notes, suggest, warn
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array, Strings
-from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
-from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
-from pdabench.data.drawn import population_of
-from pdabench.data.draws import Draws
-from pdabench.data.examples import Examples, LabelledStrings, StringBatches
-from pdabench.data.lines import typed_lines
-from pdabench.data.sharing import DatasetCache, cache_for
-from pdabench.data.split_names import LONG_VAL, NAMES
-from pdabench.data.splits import Split, Splits, describe
-from pdabench.data.tokenizer import Tokenizer
-from pdabench.data.vocabulary import refuse_reserved_symbol
 
 DRAWS = "draws"
 """A fourth split, of strings that no hash has filtered, for `excess_cross_entropy`."""
@@ -183,13 +172,13 @@ class PDADataModule(TaskDataModule):
     # The splits
 
     @cached_property
-    def own_splits(self) -> Splits:
+    def source_splits(self) -> Splits:
         """The splits as their source gives them, before another test split or any limit."""
         return self._load_splits(self._has_negatives)
 
     @cached_property
     def labelled(self) -> LabelledSplits:
-        return self._serve(self.own_splits, self._has_negatives)
+        return self._serve(self.source_splits, self._has_negatives)
 
     @property
     def splits(self) -> Splits:
@@ -315,7 +304,7 @@ class PDADataModule(TaskDataModule):
             # Rejected strings take time, so splits with them are made only once a phase asks.
             source = self._load_splits(negatives=True)
             self.labelled = self._serve(source, negatives=True)
-            self.own_splits, self._has_negatives = source, True
+            self.source_splits, self._has_negatives = source, True
         examples = self.examples(request.split, with_masks)
         count = examples.total if recognizes else examples.accepted
         draws = self.draws if request.split == DRAWS else None
@@ -375,10 +364,10 @@ class PDADataModule(TaskDataModule):
     def to_arrays(self) -> dict[str, Array]:
         scores_symbols = "symbol" in self.config.definition.tested_objectives(self.config.phases)
         draws = self._source_draws() if scores_symbols else None
-        return self.own_splits.to_arrays() | (draws.to_arrays() if draws else {})
+        return self.source_splits.to_arrays() | (draws.to_arrays() if draws else {})
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
-        self.own_splits = Splits.from_arrays(arrays)
+        self.source_splits = Splits.from_arrays(arrays)
         self._stored_draws, self._is_restored = Draws.from_arrays(arrays), True
         # A shared cache is found by the files' contents, and a stored run's files may be gone.
         if self.config.data.path is not None:
@@ -399,10 +388,10 @@ class PDADataModule(TaskDataModule):
     def contents_digest(self) -> str:
         """A digest of all strings, and of the validation labels, which stand for the others."""
         language, digest = self.language, hashlib.sha256()
-        for part in self.own_splits.parts.values():
+        for part in self.source_splits.parts.values():
             digest.update(part.hashes(language.alphabet).tobytes())
         if language.labels:
-            trace = language.run(self.own_splits["val"].accepted)
+            trace = language.run(self.source_splits["val"].accepted)
             digest.update(np.column_stack([trace.states, trace.stacks]).astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 

@@ -12,8 +12,7 @@ from pdabench.data.splits import LONG_VAL, Split, Splits
 from pdabench.formal.corruption import KINDS
 from pdabench.formal.files.loader import imported_files
 from pdabench.formal.language import Labels, Language
-from pdabench.formal.strings import Array, Strings
-from pdabench.formal.trace import Trace
+from pdabench.formal.strings import Array, Strings, Trace
 from pdabench.util.storage import Opener
 from pdabench.util.text import read_document
 

@@ -10,8 +10,7 @@ import numpy as np
 from pdabench.config.sections import DataConfig
 from pdabench.errors import InputError
 from pdabench.formal.corruption import Filter
-from pdabench.formal.distribution import Distribution
-from pdabench.formal.language import Language, PDALanguage
+from pdabench.formal.language import Distribution, Language, PDALanguage
 from pdabench.formal.normal_form import TooLargeError
 from pdabench.formal.sampler import Sampler, choose
 from pdabench.formal.strings import Array, Strings

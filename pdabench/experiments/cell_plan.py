@@ -4,17 +4,17 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
+
 from pydantic import AfterValidator, BeforeValidator, Field
+
 from pdabench.config.identity import digest
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH, Integer, Number, Section, as_list
+from pdabench.metrics.table import MEANINGS, SUITE_METRICS
 from pdabench.runs.code_versions.parts import FALSIFY, SELECTION, parts_that_train
 from pdabench.util.start_up import heavy_imports
-from pdabench.config.fields import Integer, Number, Section, as_list
-from pdabench.config.sections import MAX_LENGTH
-from pdabench.metrics.table import MEANINGS, SUITE_METRICS
 
 MOST_SEEDS = 100
 _SEARCH_SEED = 1_000

@@ -23,7 +23,7 @@ from pdabench.experiments.executors.worker import FILE_CHANGED, TEST_FAILED
 from pdabench.experiments.search import Choice, SearchState, search
 from pdabench.runs.code_versions.stamp import versions_of
 from pdabench.runs.counterexamples import Falsification, SearchOutcome
-from pdabench.runs.findings import is_of_todays_code
+from pdabench.runs.findings import is_from_current_code
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.identity import identify
 from pdabench.runs.result import Retest, Scores, are_other_models
@@ -261,7 +261,7 @@ class CellRuns:
         """Return the run's stored long test, if today's code made it."""
         trained = settings_of(run.config)
         changed = {key: value for key, value in self.long_test.items() if value != trained[key]}
-        tests = (test for test in run.other_tests if is_of_todays_code(test.source, "tests"))
+        tests = (test for test in run.other_tests if is_from_current_code(test.source, "tests"))
         return next((test for test in tests if test.settings == changed), None)
 
     def _tests_of(self, run: FinishedRun) -> dict[str, Scores]:
@@ -314,7 +314,7 @@ def _at_the_baseline(seed: int, others: list[SeedResult]) -> SeedResult:
 def _default_search_of(run: FinishedRun) -> Falsification | None:
     """Return the run's counterexamples at the default limits, if today's code found them."""
     searches = (search for search in run.falsifications if not search.source.settings)
-    return next((s for s in searches if is_of_todays_code(s.source, "counterexamples")), None)
+    return next((s for s in searches if is_from_current_code(s.source, "counterexamples")), None)
 
 
 def _has_diverged(trial: Trial) -> bool:

@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
 from pydantic import ValidationError
+
 from pdabench.config.backbones import BACKBONES, mixers_in
 from pdabench.config.identity import affects_result
-from pdabench.config.keys import Settings, nest
+from pdabench.config.keys import Settings, nest, settings_from
 from pdabench.config.resolve import describe_error, resolve, validate
 from pdabench.config.schema import Config
 from pdabench.config.shipped import find_file, shipped
-from pdabench.config.sources import settings_from
 from pdabench.errors import InputError, PdabenchWarning, suggest
 from pdabench.experiments.cell_plan import OF_A_BACKBONE, CellPlan, Method, rates_around
+from pdabench.metrics.table import MEANINGS
 from pdabench.util.text import read_document
 from pdabench.util.yaml_text import parse_yaml
-from pdabench.metrics.table import MEANINGS
 
 _SET_BY_COMPARE = {
     "run_dir": "runs go under --out",

@@ -9,20 +9,17 @@ from decimal import Decimal
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
+
 import numpy as np
 from numpy.random import Generator
-from pdabench.config.keys import FIELDS, Settings
+
+from pdabench.config.keys import FIELDS, Settings, flag_settings, settings_from
 from pdabench.config.shipped import find_file, shipped
-from pdabench.config.sources import flag_settings, settings_from
 from pdabench.errors import InputError, suggest
 from pdabench.experiments.executors.trials import Trial, plan_trials
 from pdabench.runs.config_files import read_settings
 from pdabench.util.text import read_document
 from pdabench.util.yaml_text import parse_yaml
-from collections.abc import Iterator, Mapping
-from pdabench.config.keys import FIELDS, Settings, flag_settings, settings_from
-from pdabench.config.shipped import find_file
-from pdabench.experiments.distributions import Parameter
 
 _MOST_VALUES = 100_000
 _Draw = Callable[[Generator, float, float], float]

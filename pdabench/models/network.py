@@ -12,7 +12,7 @@ from pdabench.formal.layout import Layout, Windows
 from pdabench.models.building import is_published_transformer
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.models.heads import Heads, LinearHeads, NoHead, TwoLayerHeads
-from pdabench.models.pretrained import OwnProbabilities, PretrainedEncoder, default_texts
+from pdabench.models.pretrained import PretrainedEncoder, PretrainedProbabilities, default_texts
 
 LOG_SIGMA_BOUND = 3.0
 _PUBLISHED_OFFSET = 0.1
@@ -68,7 +68,7 @@ def embedding_size(spec: LanguageSpec, config: ModelConfig, width: int) -> int:
 
 def _encoder(spec: LanguageSpec, width: int, config: ModelConfig, as_is: bool) -> Encoder:
     if config.pretrained:
-        encoder_class = OwnProbabilities if as_is else PretrainedEncoder
+        encoder_class = PretrainedProbabilities if as_is else PretrainedEncoder
         return encoder_class.of(config, default_texts(spec.symbols, spec.brackets))
     embedding = embedding_size(spec, config, width)
     return BackboneEncoder.of(config, spec.vocabulary.tokens, embedding, width)

@@ -246,7 +246,7 @@ class PretrainedEncoder(Encoder):
         return ids.masked_scatter(is_real, self._table[tokens][is_used]), counts.cumsum(1) - 1
 
 
-class OwnProbabilities(PretrainedEncoder):
+class PretrainedProbabilities(PretrainedEncoder):
     """An encoder whose vectors are the model's log-probabilities of each symbol and the end."""
 
     @property

@@ -42,7 +42,7 @@ def source_of(
     )
 
 
-def is_of_todays_code(source: Source, subfolder: str) -> bool:
+def is_from_current_code(source: Source, subfolder: str) -> bool:
     """Return whether a finding was made by the versions of the code that are running."""
     return not change_since(source.code, [*source.code, *PARTS_BY_SUBFOLDER[subfolder]])
 

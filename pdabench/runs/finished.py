@@ -19,7 +19,7 @@ from pdabench.runs.findings import (
     PARTS_BY_SUBFOLDER,
     Finding,
     finding_paths,
-    is_of_todays_code,
+    is_from_current_code,
     read_finding,
 )
 from pdabench.runs.folder import RunFolder
@@ -300,7 +300,7 @@ def _leave_out_findings_of_other_code(runs: Sequence[FinishedRun]) -> None:
         for run in family:
             findings = getattr(run, attribute)
             current = [
-                finding for finding in findings if is_of_todays_code(finding.source, subfolder)
+                finding for finding in findings if is_from_current_code(finding.source, subfolder)
             ]
             if len(current) < len(findings):
                 run.left_out[run.folder.path / subfolder] = (

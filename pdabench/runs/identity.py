@@ -35,10 +35,10 @@ def input_file_digests(config: Config) -> Settings:
     contents: Settings = file_contents(config.data, config.definition.file_kind)
     if config.model.init_from is not None:
         contents["model.init_from"] = contents_digest([starting_checkpoint(config.model.init_from)])
-    return contents | own_file_contents(config)
+    return contents | task_file_digests(config)
 
 
-def own_file_contents(config: Config) -> Settings:
+def task_file_digests(config: Config) -> Settings:
     """Return a digest for each file that a key of the config's task names."""
     paths = {key: settings_of(config)[key] for key in config.definition.file_keys}
     return {key: contents_digest([Path(path)]) for key, path in paths.items() if path}

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pdabench.config.identity import digest
-from pdabench.data.split_names import NAMES
+from pdabench.data.splits import NAMES
 from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.runs.folder import RunFolder

@@ -10,27 +10,29 @@ from functools import reduce
 from operator import or_
 from pathlib import Path
 from typing import Any, Self
+
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
+
 from pdabench.config.keys import FIELDS
 from pdabench.config.resolve import validate
 from pdabench.config.schema import Config
 from pdabench.config.sections import ModelConfig
 from pdabench.config.task import Task
-from pdabench.config.user_class import classes_in
 from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import BatchPlan, Origin
 from pdabench.data.splits import LONG_VAL
 from pdabench.errors import InputError, Notes
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Ratios
+from pdabench.models.budget import check_model_fits
+from pdabench.models.building import has_users_code
 from pdabench.models.checks import Checked
 from pdabench.models.conventions import autocast_users_layers, auxiliary_losses
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.models.importing import blamed_on_backbone, name_of
-from pdabench.models.memory import check_model_fits
 from pdabench.models.user_backbone import (
     check_user_backbone,
 )
@@ -38,25 +40,12 @@ from pdabench.runs import trust
 from pdabench.runs.checkpoints import phase_of_checkpoint, read_weights
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations import missing_hyperparameters
-from pdabench.runs.opening import stored_settings
 from pdabench.runs.result import Example, Record
 from pdabench.runs.run_data import trained_on
+from pdabench.runs.trust import stored_settings
 from pdabench.training.checks import ModuleChecks
 from pdabench.training.optimizer import Validated, optimizer_for, schedule_of, summarize_validation
 from pdabench.training.weights import load_starting_weights, load_weights
-from pdabench.config.meaning import headline_metric
-from pdabench.data.split_names import LONG_VAL
-from pdabench.models.user_backbone import (
-    check_user_backbone,
-    check_user_backbone_at,
-    check_user_backbone_repeats,
-)
-from pdabench.runs.trust import stored_settings
-from pdabench.training.batch_checks import BatchChecks
-from pdabench.training.optimizer import optimizer_for
-from pdabench.training.schedules import Validated, schedule_of
-from pdabench.models.budget import check_model_fits
-from pdabench.models.building import has_users_code
 
 _AUXILIARY = "auxiliary"
 

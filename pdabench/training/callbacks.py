@@ -29,7 +29,7 @@ from pdabench.training.base_module import TaskModule, named_values
 from pdabench.training.optimizer import schedule_of
 from pdabench.training.progress import Progress
 from pdabench.training.weights import weights_of
-from pdabench.user_code.opened_files import noting_opened_files
+from pdabench.user_code.namespace import noting_opened_files
 from pdabench.util.randomness import seed_generators
 
 _TESTING_STREAM = 2

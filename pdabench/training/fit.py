@@ -11,9 +11,11 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import RichModelSummary
 from lightning.pytorch.loggers import Logger
+
 from pdabench.config.identity import differences
 from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule
@@ -32,23 +34,18 @@ from pdabench.runs.run_data import file_to_keep
 from pdabench.training import callbacks
 from pdabench.training.base_module import TaskModule, module_of, start_from
 from pdabench.training.display import Display
-from pdabench.training.going_on import go_on_from_a_forerunner
 from pdabench.training.phase import Phases, enter_phase
 from pdabench.training.progress import Progress
 from pdabench.training.ranks import Ranks
 from pdabench.training.result import result_of, starting_notes
 from pdabench.training.reuse import PlannedRun
+from pdabench.training.shorter_run import resume_from_shorter_run
 from pdabench.training.tracking import Tracker, logged_summary, under_sweep_agent
 from pdabench.training.weights import weights_of
 from pdabench.user_code.namespace import edits_ignored
 from pdabench.user_code.notebook import describing_once
 from pdabench.util.randomness import seed_generators
 from pdabench.util.storage import json_text, write_json
-from pdabench.data.split_names import NAMES
-from pdabench.training import user_objects
-from pdabench.training.memory import keep_freed_memory
-from pdabench.training.phase import Phases, steps_in_an_epoch
-from pdabench.training.shorter_run import go_on_from_a_forerunner
 
 
 @dataclass(frozen=True)
@@ -233,7 +230,7 @@ def _begin_folder(run: _Run) -> None:
     }
     folder.begin(run.config, record, files)
     trust.record(folder)
-    if shorter_run := go_on_from_a_forerunner(run.planned, folder):
+    if shorter_run := resume_from_shorter_run(run.planned, folder):
         run.display.say(f"{folder.path} goes on from {shorter_run.path.name}")
 
 

@@ -7,8 +7,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
+
 import torch
 from torch import Tensor, nn
+
 from pdabench.config.oracle import AS_IS, PHASE_HEADS
 from pdabench.config.registry import TASKS
 from pdabench.config.resolve import resolve_model
@@ -21,15 +23,12 @@ from pdabench.data.spec import LanguageSpec
 from pdabench.data.splits import LONG_VAL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.layout import Layout
-from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Sums
+from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation
 from pdabench.metrics.scoring import (
-    HEAD_METRICS,
     OracleMetrics,
     part_of,
-    stack_sums,
-    symbol_sums,
-    with_mistakes_at,
 )
+from pdabench.metrics.table import HEAD_METRICS
 from pdabench.models.budget import parameters_of, width_for
 from pdabench.models.building import has_users_code, trainable
 from pdabench.models.compiling import CompiledBackbone
@@ -48,15 +47,6 @@ from pdabench.runs.result import Example, Record
 from pdabench.training.base_module import References, TaskModule, start_from
 from pdabench.training.inspection import Inspector
 from pdabench.training.references import references_of
-from pdabench.config.user_class import classes_in
-from pdabench.data.split_names import LONG_VAL
-from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation
-from pdabench.metrics.scoring import OracleMetrics, part_of
-from pdabench.metrics.table import HEAD_METRICS
-from pdabench.models.building import trainable
-from pdabench.models.encoder import BackboneEncoder, Encoder
-from pdabench.models.non_finite import encode_while_finite, unanswered_by_head
-from pdabench.models.user_backbone import check_trained_user_backbone, runs_at
 
 # These keys steer a whole run of `pdabench fit`. Under a user's Trainer, its callbacks do that.
 _KEYS_OF_FIT = {"phases", "patience", "pda_patience", "stopping", "select_on", "continuous_phases"}

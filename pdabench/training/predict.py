@@ -18,7 +18,7 @@ from pdabench.runs.trust import stored_settings
 from pdabench.training.base_module import merged_predictions, module_of
 from pdabench.training.result import source_phases
 from pdabench.training.stored import check_further_files, trained_module
-from pdabench.training.stored_scores import refuse_other_scores
+from pdabench.training.stored_scores import refuse_changed_scores
 from pdabench.util.randomness import seed_generators
 from pdabench.util.wording import counted
 
@@ -38,7 +38,7 @@ def predict(
             raise InputError(f"{key}: the task of this run is {stored['task']}")
     check_further_files(folder, validate(stored))
     if keeps_its_splits(kept_arrays(folder)):
-        refuse_other_scores(folder, data_of_run(folder, validate(stored)))
+        refuse_changed_scores(folder, data_of_run(folder, validate(stored)))
     data = data_module_of(validate({**stored, **overrides, "trainer.precision": "32-true"}))
     if (spec := folder.spec()) is not None:
         data.restore_spec(spec)

@@ -28,7 +28,7 @@ from pdabench.runs.run_data import data_for_new_run
 from pdabench.sources import SOURCE
 from pdabench.training.base_module import TaskModule, module_of
 from pdabench.training.ranks import Ranks
-from pdabench.training.stored_scores import other_scores
+from pdabench.training.stored_scores import score_change_since
 from pdabench.user_code.code import code_of
 from pdabench.user_code.namespace import noting_opened_files
 from pdabench.util import provenance
@@ -192,7 +192,7 @@ class PlannedRun:
             return ""
         # A login node has no GPU, and must still tell which runs have finished.
         accelerator = "cpu" if self.config.trainer.accelerator == "cpu" else "auto"
-        return other_scores(folder, self.data, accelerator)
+        return score_change_since(folder, self.data, accelerator)
 
     def _folders_with_this_identity(self, parent: Path, name: str) -> Iterator[RunFolder]:
         """Yield the runs in `parent` with this identity, the one called `name` first.

@@ -13,7 +13,7 @@ from pdabench.config.schema import Config
 from pdabench.data.batching import Request
 from pdabench.data.datamodule import DRAWS, PDADataModule
 from pdabench.data.examples import Batch
-from pdabench.data.lines import Line
+from pdabench.data.readers import Line
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.tables import json_object
 from pdabench.errors import InputError, suggest, warn

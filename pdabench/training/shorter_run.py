@@ -28,7 +28,7 @@ class _ShorterRun(NamedTuple):
     limit: int
 
 
-def go_on_from_a_forerunner(planned: PlannedRun, folder: RunFolder) -> RunFolder | None:
+def resume_from_shorter_run(planned: PlannedRun, folder: RunFolder) -> RunFolder | None:
     """Copy into a new run's `folder` the checkpoints of the furthest shorter run beside it.
 
     Return that run's folder, or None if there is no such run.

@@ -16,14 +16,14 @@ from pdabench.data.files import list_files
 from pdabench.errors import InputError
 from pdabench.runs.checkpoints import Checkpoints, Weights
 from pdabench.runs.folder import RunFolder
-from pdabench.runs.identity import own_file_contents
+from pdabench.runs.identity import task_file_digests
 from pdabench.runs.kept_data import kept_arrays
 from pdabench.runs.migrations.misreading import misread_message
 from pdabench.runs.run_data import data_of_run, keeps_its_splits
 from pdabench.runs.trust import stored_settings
 from pdabench.training.base_module import TaskModule, module_of
 from pdabench.training.phase import enter_phase
-from pdabench.training.stored_scores import refuse_other_scores
+from pdabench.training.stored_scores import refuse_changed_scores
 from pdabench.training.weights import load_weights
 
 _FREE_KEYS = ("data.batch_size", "trainer.precision", "trainer.limit_test_batches", *DECODING_KEYS)
@@ -93,7 +93,7 @@ def open_data(
     if other or not is_kept:
         check_further_files(folder, validate(stored))
     run_data = data_of_run(folder, validate(stored))
-    refuse_other_scores(folder, run_data, changed)
+    refuse_changed_scores(folder, run_data, changed)
     config = validate(stored | changed)
     other_test = _other_data(stored | changed, other) if other else None
     data = run_data.variant(config, other_test=other_test)
@@ -123,7 +123,7 @@ def _refuse_fixed_keys(changed: Settings, task: Task) -> None:
 
 def check_further_files(folder: RunFolder, config: Config) -> None:
     """Refuse a run if a file that its task names, such as its word vectors, has changed."""
-    for key, contents in own_file_contents(config).items():
+    for key, contents in task_file_digests(config).items():
         if contents != folder.record()["identity"][key]:
             path = settings_of(config)[key]
             raise InputError(f"{key}: {path} has changed since this run trained on it")

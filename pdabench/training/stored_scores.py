@@ -25,7 +25,7 @@ from pdabench.util.randomness import keeping_random_state
 _TIGHT_TOLERANCE, _LOOSE_TOLERANCE = 1e-3, 0.1
 
 
-def refuse_other_scores(
+def refuse_changed_scores(
     folder: RunFolder, data: TaskDataModule, overrides: Mapping[str, Any] | None = None
 ) -> None:
     """Refuse to score old weights under code that computes something else with them.
@@ -36,7 +36,9 @@ def refuse_other_scores(
     is_same_code = record["source"] == SOURCE and not is_foreign(data.config.model)
     if is_same_code or data.is_redrawn:
         return
-    if change := other_scores(folder, data, (overrides or {}).get("trainer.accelerator", "auto")):
+    if change := score_change_since(
+        folder, data, (overrides or {}).get("trainer.accelerator", "auto")
+    ):
         if record["source"] == SOURCE:
             raise InputError(
                 f"{folder.path} is no longer the model that was trained: {change}. Its class may "
@@ -50,7 +52,7 @@ def refuse_other_scores(
         )
 
 
-def other_scores(folder: RunFolder, data: TaskDataModule, accelerator: str) -> str:
+def score_change_since(folder: RunFolder, data: TaskDataModule, accelerator: str) -> str:
     """Name a stored score that the run's weights no longer get, or return "" if there is none."""
     overrides = {"trainer.callbacks": [], "trainer.logger": [], "trainer.accelerator": accelerator}
     config = validate(settings_of(data.config) | overrides)

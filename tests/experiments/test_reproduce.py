@@ -1,11 +1,13 @@
 import csv
 import json
 import math
+
 import numpy as np
 import pytest
 import torch
 from helpers import ROOT, built, fit_tiny, tiny, weights
-from pdabench.analysis.paper import scores_at_best_rate
+
+from pdabench.analysis.model_scores import scores_at_best_rate
 from pdabench.config.identity import identity_of
 from pdabench.config.protocols import PUBLISHED_SWITCHES, modified_switches
 from pdabench.config.resolve import resolve
@@ -13,16 +15,12 @@ from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import Request
 from pdabench.experiments.sweep import read_sweep
 from pdabench.interpret.probing.probes import separation
-from pdabench.models.loss_weights import LossWeights
+from pdabench.models.network import LossWeights
 from pdabench.pages.paper.page import FIGURES
 from pdabench.runs.finished import find_runs
 from pdabench.training.optimizer import Validated
 from pdabench.training.progress import Progress
 from pdabench.training.weights import weights_of
-from pdabench.interpret.probing.separation import separation
-from pdabench.models.network import LossWeights
-from pdabench.training.schedules import Validated
-from pdabench.analysis.model_scores import scores_at_best_rate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdabench.errors.PdabenchWarning")
 SCAN = {"protocol": "published", "data.language": "scan"}

@@ -3,15 +3,17 @@
 import json
 import re
 from pathlib import Path
+
 import pytest
 from helpers import csv_rows, tiny
 from made_up_cells import cell
+
 from pdabench.analysis.cells import by_language
-from pdabench.analysis.notes import notable
-from pdabench.analysis.variants import with_variants
+from pdabench.analysis.run_scores import notable
+from pdabench.analysis.suite_rows import with_variants
 from pdabench.experiments.comparison import summary_of
 from pdabench.experiments.suite import read_suite
-from pdabench.pages.looks import looks_of
+from pdabench.pages.chart import looks_of
 from pdabench.pages.suite.captions import changes_in_words
 from pdabench.pages.suite.charts import suite_charts
 from pdabench.pages.suite.leaderboard import leaderboard, shipped_cells
@@ -19,10 +21,6 @@ from pdabench.pages.suite.method import method_paragraph
 from pdabench.pages.suite.sentences import answer_about, answer_on
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.pages.table import Table
-from pdabench.analysis.run_scores import notable
-from pdabench.analysis.suite_rows import with_variants
-from pdabench.experiments.suite_file import read_suite
-from pdabench.pages.chart import looks_of
 
 STACK = read_suite("stack")
 SMALL = {

@@ -61,7 +61,7 @@ class AlgorithmicTask(ItemTask):
     test_data_keys = ("algorithmic.max_repeats", "algorithmic.nesting")
     pictures_run_over_time = True
 
-    def fill_own(self, settings: Draft) -> None:
+    def fill_task_keys(self, settings: Draft) -> None:
         problem = settings["algorithmic.problem"]
         min_length, max_length, _, defaults = _PROBLEMS[problem]
         for name in ("bits", "symbols", "max_repeats", "nesting"):

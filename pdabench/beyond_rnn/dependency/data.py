@@ -195,7 +195,7 @@ class DependencyDataModule(CorpusDataModule):
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        train, column = self.own_splits["train"], self.config.dependency.tags
+        train, column = self.source_splits["train"], self.config.dependency.tags
         arcs = {
             (head == 0, relation)
             for sentence in train

@@ -1,11 +1,10 @@
 """The keys of `task: entities`."""
 
 from typing import Annotated, Literal
+
 from pdabench.beyond_rnn.fields import WORD_DROPOUT, Columns
 from pdabench.beyond_rnn.items.config import CorpusTask
-from pdabench.config.fields import SYSTEMS, Number, Section, key
 from pdabench.config.meaning import Meaning
-from pdabench.beyond_rnn.transduce.config import Columns
 from pdabench.config.sections import SYSTEMS, Number, Section, key
 
 

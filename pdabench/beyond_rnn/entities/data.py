@@ -233,7 +233,7 @@ class EntitiesDataModule(CorpusDataModule):
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        train = self.own_splits["train"]
+        train = self.source_splits["train"]
         return word_spec(sentence.words for sentence in train) | {
             "types": sorted({entity.type for sentence in train for entity in sentence.entities}),
             "vector_size": 0 if train[0].vectors is None else train[0].vectors.shape[1],

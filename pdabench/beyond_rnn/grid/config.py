@@ -44,7 +44,7 @@ class GridTask(ItemTask):
     source_keys = ("grid.source", "grid.size")
     file_kind = "arrays"
 
-    def fill_own(self, settings: Draft) -> None:
+    def fill_task_keys(self, settings: Draft) -> None:
         if "cnn" in settings["grid.systems"] and settings["grid.dimensions"] > 3:
             raise InputError("grid.systems: the cnn takes at most 3 dimensions. Leave it out.")
         from_files = settings["data.path"] is not None

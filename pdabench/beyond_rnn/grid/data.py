@@ -75,7 +75,7 @@ class GridDataModule(ItemDataModule):
     def make_other_test(self, other: Config) -> list[Image]:
         if other.data.path == self.config.data.path:
             is_drawn = other.data.path is None and other.grid.source == "shapes"
-            return images.draw_shapes(other, "test") if is_drawn else self.own_splits["test"]
+            return images.draw_shapes(other, "test") if is_drawn else self.source_splits["test"]
         examples = held_out_part(self._read(other))
         self._check_channels(examples[0], "data.path")
         if new := set(_classes_of(examples)) - set(self.spec["classes"]):
@@ -116,7 +116,7 @@ class GridDataModule(ItemDataModule):
     @cached_property
     def spec(self) -> dict[str, Any]:
         """The classes, the images' shape, and the training statistics that standardise pixels."""
-        splits = self.own_splits
+        splits = self.source_splits
         classes = _classes_of([image for part in splits.values() for image in part])
         if not 2 <= len(classes) <= _MOST_CLASSES:
             raise InputError(f"data.path: {len(classes):,} classes, not 2 to {_MOST_CLASSES:,}")

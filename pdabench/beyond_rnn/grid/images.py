@@ -16,8 +16,15 @@ from pdabench.beyond_rnn.grid.config import GridConfig
 from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import hash_of
 from pdabench.config.schema import Config
-from pdabench.data.files import FilesBySplit, refuse_rivals
-from pdabench.data.split_names import HELD_OUT, POOL, held_out_as, split_named_in, words_of
+from pdabench.data.files import (
+    HELD_OUT,
+    FilesBySplit,
+    held_out_as,
+    refuse_rivals,
+    split_named_in,
+    words_of,
+)
+from pdabench.data.splits import POOL
 from pdabench.errors import InputError, suggest, warn
 from pdabench.formal.strings import Array
 from pdabench.util.text import decode, open_bytes

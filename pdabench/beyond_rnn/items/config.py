@@ -28,11 +28,11 @@ class ItemTask(Task):
     def fill(self, settings: Draft) -> None:
         if not settings["model.parameters"]:
             settings["model.hidden_size"] = settings["model.hidden_size"] or _WIDTH
-        self.fill_own(settings)
+        self.fill_task_keys(settings)
         if not self.is_generated(settings):
             settings.ignore(*SIZE_KEYS, because="all of the data is used")
 
-    def fill_own(self, settings: Draft) -> None:
+    def fill_task_keys(self, settings: Draft) -> None:
         """Fill in and check the task's own keys."""
 
     def is_generated(self, settings: Draft) -> bool:

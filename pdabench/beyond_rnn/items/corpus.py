@@ -38,7 +38,7 @@ class CorpusDataModule(ItemDataModule):
 
     def make_other_test(self, other: Config) -> list[Any]:
         items = splitting.within_lengths(self.read(self.tested_files(other)), other.data)
-        return self.without_own_training(items, other)
+        return self.without_seen_items(items, other)
 
 
 def lines_in(file: Path) -> Iterator[PlacedLine]:

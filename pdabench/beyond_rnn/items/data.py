@@ -9,24 +9,21 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, compress
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, NamedTuple
+
 import numpy as np
 import torch
+
 from pdabench.beyond_rnn.items.batches import Item, ItemBatch, ItemBatches, hash_of
 from pdabench.beyond_rnn.items.columns import from_columns, to_columns
 from pdabench.config.schema import Config
-from pdabench.data.base_datamodule import TaskDataModule
+from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
 from pdabench.data.batching import BatchPlan, Request
 from pdabench.data.files import FilesBySplit, find_files, held_out_part
-from pdabench.data.leaks import unseen_rows
 from pdabench.data.splits import NAMES, NO_TEST_FILE, POOL, lacks_its_test_split
 from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.strings import Array
 from pdabench.metrics.ratios import Sums
-from typing import IO, Any, ClassVar, NamedTuple
-from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
-from pdabench.data.split_names import NAMES, POOL
-from pdabench.data.splitting import NO_TEST_FILE, lacks_its_test_split
 
 
 class _ServedSplits(NamedTuple):
@@ -111,7 +108,7 @@ class ItemDataModule(TaskDataModule):
         """The fields of the source's items, as an array for each split and field."""
         return {
             f"{split}.{name}": column
-            for split, items in self.own_splits.items()
+            for split, items in self.source_splits.items()
             for name, column in to_columns(self.item_type, items).items()
         }
 
@@ -119,7 +116,9 @@ class ItemDataModule(TaskDataModule):
         facts = json.loads(arrays["facts"].tobytes())
         for name in self.kept_properties:
             setattr(self, name, facts[name])
-        self.own_splits = {name: from_columns(self.item_type, arrays, f"{name}.") for name in NAMES}
+        self.source_splits = {
+            name: from_columns(self.item_type, arrays, f"{name}.") for name in NAMES
+        }
 
     @property
     def contents_digest(self) -> str:
@@ -133,7 +132,7 @@ class ItemDataModule(TaskDataModule):
         return (*super()._shared_properties(), *self.kept_properties)
 
     @cached_property
-    def own_splits(self) -> dict[str, list[Any]]:
+    def source_splits(self) -> dict[str, list[Any]]:
         """The splits as their source gives them, before another test split or any limit."""
         splits = self.make_splits()
         for name, items in splits.items():
@@ -149,7 +148,7 @@ class ItemDataModule(TaskDataModule):
     @cached_property
     def _served(self) -> _ServedSplits:
         """Apply `other_test`, `seen_elsewhere` and the Trainer's limits to the source's splits."""
-        splits, trainer = dict(self.own_splits), self.config.trainer
+        splits, trainer = dict(self.source_splits), self.config.trainer
         if self.other_test is not None:
             splits["test"] = self.make_other_test(self.other_test)
             if not splits["test"]:
@@ -189,12 +188,14 @@ class ItemDataModule(TaskDataModule):
             return files.get(POOL) or files["train"]
         return held_out_part(files)
 
-    def without_own_training(self, items: list[Any], other: Config) -> list[Any]:
+    def without_seen_items(self, items: list[Any], other: Config) -> list[Any]:
         """Drop the items that the run trained or validated on, unless they are from other files."""
         path = self.config.data.path
         if other.data.path != path or (path is not None and "test" in self.given_splits):
             return items
-        seen = {self.input_of(item) for name in ("train", "val") for item in self.own_splits[name]}
+        seen = {
+            self.input_of(item) for name in ("train", "val") for item in self.source_splits[name]
+        }
         return [item for item in items if self.input_of(item) not in seen]
 
     @cached_property

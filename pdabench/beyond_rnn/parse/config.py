@@ -52,7 +52,7 @@ class ParseTask(ItemTask):
     decoding_keys = ("parse.samples", "parse.flattening", "parse.beam")
     source_keys = ("data.file",)
 
-    def fill_own(self, settings: Draft) -> None:
+    def fill_task_keys(self, settings: Draft) -> None:
         systems = settings["parse.systems"]
         if (
             "generative" in systems

@@ -26,7 +26,7 @@ from pdabench.config.sections import MAX_LENGTH
 from pdabench.data.files import MAX_TEXT_BYTES
 from pdabench.data.splits import NAMES
 from pdabench.errors import InputError, Notes, warn
-from pdabench.formal import scan
+from pdabench.formal.builtin import scan
 from pdabench.formal.files.loader import read_pcfg
 from pdabench.formal.grammars.rules import Symbol
 from pdabench.formal.strings import Array
@@ -305,7 +305,7 @@ class ParseDataModule(ItemDataModule):
             sentences = splitting.within_lengths(
                 list(map(TreeExample.of, scan_trees())), other.data
             )
-        return self.without_own_training(self._encoded(sentences), other)
+        return self.without_seen_items(self._encoded(sentences), other)
 
     def notes(self) -> Notes:
         words = np.concatenate([sentence.words for sentence in self.splits["test"]])

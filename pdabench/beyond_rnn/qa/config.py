@@ -24,6 +24,6 @@ class QATask(CorpusTask):
     model_keys = ("qa.systems", "qa.supporting_facts", "qa.hops")
     meanings = {"accuracy": Meaning("The share of questions that get the right answer.")}
 
-    def fill_own(self, settings: Draft) -> None:
+    def fill_task_keys(self, settings: Draft) -> None:
         if settings["qa.supporting_facts"]:
             settings.ignore("qa.hops", because="the supporting facts say how many there are")

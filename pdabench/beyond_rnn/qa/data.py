@@ -142,7 +142,7 @@ class QADataModule(CorpusDataModule):
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        train = self.own_splits["train"]
+        train = self.source_splits["train"]
         return {
             "words": sorted({word for question in train for word in question.words}),
             "answers": sorted({question.answer for question in train}),

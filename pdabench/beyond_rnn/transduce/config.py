@@ -1,14 +1,11 @@
 """The keys of `task: transduce`."""
 
 from typing import Annotated, Literal
+
 from pdabench.beyond_rnn.fields import BEAM, INPUT_UNITS, OUTPUT_UNITS, PAIR_COLUMNS, Columns, Units
 from pdabench.beyond_rnn.items.config import BACKBONE_KEYS, COMMON_KEYS, LENGTH_KEYS, ItemTask
-from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
-from pdabench.config.task import Draft
-from pydantic import BeforeValidator, Field
-from pdabench.config.sections import SYSTEMS, Integer, Number, Section, as_list, key
+from pdabench.config.sections import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.task import Draft, SharedConfig
 
 
@@ -49,7 +46,7 @@ class TransduceTask(ItemTask):
     decoding_keys = ("transduce.beam",)
     source_keys = ("transduce.source", "transduce.symbols")
 
-    def fill_own(self, settings: Draft) -> None:
+    def fill_task_keys(self, settings: Draft) -> None:
         if settings["data.path"] is not None:
             settings.ignore("transduce.source", because="the pairs come from data.path")
         else:

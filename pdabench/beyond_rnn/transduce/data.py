@@ -3,22 +3,19 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import IO, Any
+
 import numpy as np
+
 from pdabench.beyond_rnn.arrays import check_numbers, read_arrays
 from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import ItemBatch
 from pdabench.beyond_rnn.items.data import ItemDataModule
-from pdabench.beyond_rnn.transduce import files, pairs
-from pdabench.beyond_rnn.transduce.pairs import Pair
-from pdabench.config.schema import Config
-from pdabench.config.sections import MAX_LENGTH
-from pdabench.data.files import MAX_TEXT_BYTES
-from pdabench.data.splits import NAMES
-from pdabench.errors import InputError, Notes, warn
-from pdabench.util.text import corpus_lines
 from pdabench.beyond_rnn.pairs import Pair, read_pair_inputs, read_pairs, scan_pairs_within
 from pdabench.beyond_rnn.words import Vocabulary
-from pdabench.data.split_names import NAMES
+from pdabench.config.schema import Config
+from pdabench.config.sections import MAX_LENGTH
+from pdabench.data.splits import NAMES
+from pdabench.errors import InputError, Notes, warn
 
 FRAME_SIZE = 16
 _LONGEST_SOUND, _PAUSE_PROBABILITY = 4, 0.3
@@ -120,7 +117,7 @@ class TransduceDataModule(ItemDataModule):
             read = read_pairs(self.tested_files(other), other.transduce)
             pairs = splitting.within_lengths(read, other.data)
             _refuse_without_outputs(pairs, "test")
-        return self.without_own_training(self._encoded(pairs), other)
+        return self.without_seen_items(self._encoded(pairs), other)
 
     def prepare(self) -> None:
         super().prepare()

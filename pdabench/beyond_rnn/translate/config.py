@@ -1,6 +1,7 @@
 """The keys of `task: translate`."""
 
 from typing import Annotated, Literal
+
 from pdabench.beyond_rnn.fields import (
     BEAM,
     INPUT_UNITS,
@@ -11,10 +12,7 @@ from pdabench.beyond_rnn.fields import (
     Units,
 )
 from pdabench.beyond_rnn.items.config import CorpusTask
-from pdabench.config.fields import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.meaning import Meaning
-from pdabench.config.shared import SharedConfig
-from pdabench.beyond_rnn.transduce.config import Columns, Units
 from pdabench.config.sections import SYSTEMS, Integer, Number, Section, key
 from pdabench.config.task import SharedConfig
 

@@ -1,30 +1,17 @@
 """Pairs of sentences: parallel files, the two vocabularies, BLEU, and the baseline."""
 
 import math
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
+
 import numpy as np
-from pdabench.beyond_rnn.items import splitting
-from pdabench.beyond_rnn.items.batches import ItemBatch, hash_of
-from pdabench.beyond_rnn.items.corpus import CorpusDataModule, commonest
-from pdabench.beyond_rnn.transduce import pairs
-from pdabench.beyond_rnn.transduce.files import input_of_cell, rows_of
-from pdabench.beyond_rnn.transduce.pairs import Pair
-from pdabench.beyond_rnn.translate import files
-from pdabench.beyond_rnn.translate.scoring import Scorer
-from pdabench.config.schema import Config
-from pdabench.data.files import MAX_TEXT_BYTES, refuse_rivals
-from pdabench.data.splits import rarest_tenth
-from pdabench.errors import Notes
-from pdabench.metrics.ratios import Sums
-from pdabench.util.text import corpus_lines
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
 from sacrebleu.metrics.bleu import BLEU
+
 from pdabench.beyond_rnn.items.batches import ITEMS, ItemBatch, hash_of
 from pdabench.beyond_rnn.items.corpus import CorpusDataModule, commonest, lines_in
 from pdabench.beyond_rnn.pairs import (
@@ -38,9 +25,9 @@ from pdabench.beyond_rnn.pairs import (
     units_of,
 )
 from pdabench.beyond_rnn.translate.config import TranslateConfig
-from pdabench.data.files import refuse_names_of_files, refuse_rivals
-from pdabench.data.split_names import words_of
-from pdabench.data.splitting import rarest_tenth
+from pdabench.config.schema import Config
+from pdabench.data.files import refuse_names_of_files, refuse_rivals, words_of
+from pdabench.data.splits import rarest_tenth
 from pdabench.errors import InputError, Notes, warn
 from pdabench.metrics.ratios import Formula, Ratio, Score, Sums
 
@@ -223,11 +210,11 @@ class TranslateDataModule(CorpusDataModule):
     def make_other_test(self, other: Config) -> list[Pair]:
         if other.data.path is not None:
             return super().make_other_test(other)
-        return self.without_own_training(scan_pairs_within(other.data), other)
+        return self.without_seen_items(scan_pairs_within(other.data), other)
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        train = self.own_splits["train"]
+        train = self.source_splits["train"]
         return {
             "inputs": self._vocabulary(pair.source for pair in train),
             "outputs": self._vocabulary(pair.target for pair in train),

@@ -5,20 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
+
 from pdabench.data.spec import LanguageSpec
 from pdabench.errors import InputError
 from pdabench.formal.engine import Configurations
 from pdabench.formal.language import Language, PDALanguage
 from pdabench.formal.strings import Array, Strings
-from pdabench.models.encoder import BackboneEncoder, Encoder
-from pdabench.models.non_finite import encode_while_finite, unanswered
-from pdabench.runs.counterexamples import HEAD_OF_METRIC
-from pdabench.formal.language import Language
-from pdabench.interpret.falsifying.truth import Truth, truth_of
 from pdabench.models.encoder import BackboneEncoder, Encoder, encode_while_finite, unanswered
+from pdabench.runs.counterexamples import HEAD_OF_METRIC
 
 Head = Callable[[Tensor], Tensor]
 """Maps (prefixes, width) to logits of the shape (classifiers, classes, prefixes)."""

@@ -20,7 +20,7 @@ from pdabench.interpret.probing.interventions import (
 )
 from pdabench.interpret.probing.probed_model import Labelled, ProbedModel, Read
 from pdabench.models.building import backbone_maker
-from pdabench.models.pretrained import OwnProbabilities
+from pdabench.models.pretrained import PretrainedProbabilities
 from pdabench.runs.checkpoints import Checkpoints
 from pdabench.runs.findings import add_finding, source_of
 from pdabench.runs.folder import RunFolder
@@ -173,7 +173,10 @@ def _labelled(data: PDADataModule, split: str, count: int, model: ProbedModel) -
 
 def _obstacle(module: OracleModule, model: ProbedModel) -> str | None:
     """Return why there can be no interventions, or None."""
-    if isinstance(module.encoder, OwnProbabilities) and not module.encoder.has_one_token_a_symbol:
+    if (
+        isinstance(module.encoder, PretrainedProbabilities)
+        and not module.encoder.has_one_token_a_symbol
+    ):
         return (
             "a model that is scored as it is needs a model.spelling with one token for each symbol"
         )

@@ -3,24 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+
 import numpy as np
+
 from pdabench.analysis.comparisons import Comparison
+from pdabench.analysis.run_scores import reference
 from pdabench.analysis.settings import Setting, distinguishing, side_name
 from pdabench.analysis.statistics import BAR_RULE, Estimate
 from pdabench.config.identity import data_label
 from pdabench.config.languages import UNBOUNDED
-from pdabench.config.meaning import Meaning, headline_metric
-from pdabench.config.oracle import default_max_length
-from pdabench.pages.chart import BASELINE, SHARES, SIDES, Chart, Dot, Dots, Heatmap, Lines, Series
-from pdabench.pages.report.all_scores import SettingScores, marked
-from pdabench.pages.sentences import marked_name
-from pdabench.runs.finished import FinishedRun
-from pdabench.runs.result import Example
-from pdabench.util.grouping import collected, grouped_by
-from pdabench.util.wording import file_name
-from pdabench.analysis.run_scores import reference
 from pdabench.config.meaning import headline_metric
-from pdabench.config.sections import UNBOUNDED
+from pdabench.config.oracle import default_max_length
 from pdabench.pages.chart import (
     BASELINE,
     SHARES,
@@ -34,7 +27,10 @@ from pdabench.pages.chart import (
     axis_range,
 )
 from pdabench.pages.sentences import marked, marked_name
+from pdabench.runs.finished import FinishedRun
+from pdabench.runs.result import Example
 from pdabench.util.grouping import grouped_by
+from pdabench.util.wording import file_name
 
 MOST_ROWS = 60
 """The most rows in a chart of dots."""

@@ -3,23 +3,20 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
+
 from pdabench.analysis.cells import Cell, by_language, ranked
 from pdabench.analysis.ranking import LEAD_RULE
-from pdabench.analysis.variants import with_variants
+from pdabench.analysis.suite_rows import with_variants
 from pdabench.config.shipped import shipped
 from pdabench.experiments.cell_files import code_change_since, others_cells, read_cells
 from pdabench.experiments.suite import Suite, read_suite
-from pdabench.pages.looks import looks_of
+from pdabench.pages.chart import looks_of
 from pdabench.pages.page import Block, Page, PageSection, Verbatim
 from pdabench.pages.suite.charts import suite_charts
 from pdabench.pages.suite.method import method_paragraph
 from pdabench.pages.suite.sentences import answer_on
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.version import __version__
-from pdabench.analysis.suite_rows import with_variants
-from pdabench.experiments.suite import Suite
-from pdabench.experiments.suite_file import read_suite
-from pdabench.pages.chart import looks_of
 
 _FIRST = ("stack", "state-tracking")
 _CHARTS = ("compare_solved", "compare_lengths")
