@@ -43,10 +43,10 @@ def training(name: str) -> dict[str, float]:
     import pdabench
 
     # Releases differ in whether DeltaNet has a convolution by default.
-    own = {"model.backbone": BACKBONES[name], "trainer.max_epochs": 2, "data.test_size": 100}
-    own |= {"model.arguments.convolution": 1} if name == "deltanet" else {}
+    overrides = {"model.backbone": BACKBONES[name], "trainer.max_epochs": 2, "data.test_size": 100}
+    overrides |= {"model.arguments.convolution": 1} if name == "deltanet" else {}
     with tempfile.TemporaryDirectory() as folder:
-        result = pdabench.fit(SETTING, own, {"run_dir": folder}).result
+        result = pdabench.fit(SETTING, overrides, {"run_dir": folder}).result
         timing = torch.load(f"{folder}/checkpoints/last.ckpt")["progress"]["timings"][1]
     return {
         "speed": timing["tokens"] / timing["seconds"],

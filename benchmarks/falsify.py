@@ -48,7 +48,9 @@ def random_test(judge: Judge, data: PDADataModule, seconds: float) -> int | None
     )
     population, rng, found = population_of(data.language, longer), np.random.default_rng(0), []
     while seconds > 0:
-        drawn = population.draw(16 * STRINGS_AT_ONCE, lambda own: np.ones(len(own), bool), rng)
+        drawn = population.draw(
+            16 * STRINGS_AT_ONCE, lambda strings: np.ones(len(strings), bool), rng
+        )
         assert drawn is not None
         for rows in rng.permutation(np.argsort(drawn.lengths).reshape(-1, STRINGS_AT_ONCE)):
             start, strings = time.perf_counter(), drawn[rows]
@@ -68,10 +70,10 @@ def against_random_tests(folder: Path) -> Iterator[float]:
     print("| model | test score | seconds | `falsify` | proved shortest | a random test |")
     print("|---|---|---|---|---|---|")
     for suite, language, backbone in TRAINED:
-        own = {"model.layers": 1 + (backbone == "transformer"), "model.lr": 0.01}
+        overrides = {"model.layers": 1 + (backbone == "transformer"), "model.lr": 0.01}
         plan = read_suite(suite).plan(language, backbone, {})
         run = pdabench.fit(
-            plan.settings | own | QUIET | {"run_dir": str(folder / f"{language}-{backbone}")}
+            plan.settings | overrides | QUIET | {"run_dir": str(folder / f"{language}-{backbone}")}
         )
         found, seconds = searched(run)
         data, _ = open_data(RunFolder(run.path), {})

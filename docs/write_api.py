@@ -31,8 +31,10 @@ def reference() -> str:
 
 def _entries(name: str, public: Any) -> Iterator[str]:
     yield f"### {name}\n\n{_described(name, public)}"
-    own = [member for member in vars(public) if inspect.isclass(public) and member[0] != "_"]
-    for member in _MEMBERS.get(name, own):
+    public_members = [
+        member for member in vars(public) if inspect.isclass(public) and member[0] != "_"
+    ]
+    for member in _MEMBERS.get(name, public_members):
         yield f"#### {name}.{member}\n\n{_described(member, getattr(public, member))}"
 
 

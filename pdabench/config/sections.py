@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from pdabench.config.backbones import BACKBONES
 from pdabench.config.languages import LANGUAGES, OTHER_SPELLINGS, UNBOUNDED
-from pdabench.config.sections import Integer, Number, Section, as_list, key
 
 
 def _no_boolean(value: Any) -> Any:

@@ -33,7 +33,7 @@ SUITE = {
 
 
 @pytest.fixture(scope="module")
-def hers(tmp_path_factory):
+def exported(tmp_path_factory):
     """A comparison that was made with absolute paths, in a folder that names its author."""
     home = tmp_path_factory.mktemp("Ada King")
     shutil.copy(ROOT / "benchmarks/plain_cells.py", home / "model.py")
@@ -52,15 +52,15 @@ def texts_of(path):
         yield base64.b64decode(packed).decode()
 
 
-def test_no_page_or_export_has_an_absolute_path(cli, hers):
-    assert cli("report", hers / "out", "--out", "report.html", "--export", "files").status == 0
-    summary = json.loads((hers / "out/compare.json").read_text())
+def test_no_page_or_export_has_an_absolute_path(cli, exported):
+    assert cli("report", exported / "out", "--out", "report.html", "--export", "files").status == 0
+    summary = json.loads((exported / "out/compare.json").read_text())
     assert Path(summary["cells"][0]["runs"][0]).is_absolute() and "Ada" not in str(
         summary["provenance"]
     )
     files = [
-        *hers.glob("out/[crs]*.*"),
-        hers / "ada.json",
+        *exported.glob("out/[crs]*.*"),
+        exported / "ada.json",
         Path("report.html"),
         *Path("files").iterdir(),
     ]
@@ -68,7 +68,7 @@ def test_no_page_or_export_has_an_absolute_path(cli, hers):
         assert not any(
             "Ada" in text and "King" in text.partition("Ada")[2][:8] for text in texts_of(path)
         ), path
-        assert not any(hers.parent.name in text for text in (*texts_of(path), path.name)), path
+        assert not any(exported.parent.name in text for text in (*texts_of(path), path.name)), path
 
 
 @pytest.mark.parametrize(
@@ -86,24 +86,29 @@ def test_only_absolute_paths_are_cut(text, shown):
 
 
 @pytest.fixture
-def ranked(cli, hers):
+def ranked(cli, exported):
     """Rank an edited copy of her file beside a row that is not yet trained."""
 
     def run(edit=lambda content: None, *flags):
-        content = json.loads((hers / "ada.json").read_text())
+        content = json.loads((exported / "ada.json").read_text())
         Path("ada.json").write_text(edit(content) or json.dumps(content))
-        options = ("--suite", hers / "s.yaml", "--backbones", "rnn", "--out", "out")
+        options = ("--suite", exported / "s.yaml", "--backbones", "rnn", "--out", "out")
         return cli("compare", *options, "--results", "ada.json", *flags)
 
     return run
 
 
-def test_anothers_row_is_ranked_and_marked_and_its_text_stays_text(ranked, hers, trials_run_here):
+def test_anothers_row_is_ranked_and_marked_and_its_text_stays_text(
+    ranked, exported, trials_run_here
+):
     def hostile(content):
-        own = content["cells"][0]
-        own["backbone"] = "=<script>x</script>\\input{/etc/passwd}\x1b[2J.py:Evil"
-        own["changed"] = {"trainer.callbacks": ["evil.py:Evil"], "model.backbone": "evil.py:Evil"}
-        own["runs"] = [str(hers)]
+        shared_cell = content["cells"][0]
+        shared_cell["backbone"] = "=<script>x</script>\\input{/etc/passwd}\x1b[2J.py:Evil"
+        shared_cell["changed"] = {
+            "trainer.callbacks": ["evil.py:Evil"],
+            "model.backbone": "evil.py:Evil",
+        }
+        shared_cell["runs"] = [str(exported)]
 
     Path("evil.py").write_text("open('ran', 'w')")
     done = ranked(hostile)
@@ -113,7 +118,7 @@ def test_anothers_row_is_ranked_and_marked_and_its_text_stays_text(ranked, hers,
     assert not re.search(r"(?m)^[^%]*\\input", Path("out/compare.tex").read_text())
     assert csv_rows("out/compare.csv")[1]["backbone"].startswith("'=")
     _, theirs = json.loads(Path("out/compare.json").read_text())["cells"]
-    original = json.loads((hers / "out/compare.json").read_text())["cells"][0]
+    original = json.loads((exported / "out/compare.json").read_text())["cells"][0]
     assert (theirs["source"], theirs["runs"], theirs["tests"]) == (
         "ada.json",
         [],
@@ -149,8 +154,8 @@ def test_a_damaged_or_mismatched_file_is_refused_with_the_cause(ranked, edit, fl
     assert not Path("out").exists()
 
 
-def test_the_latex_and_the_csv_stand_alone(hers):
-    latex = (hers / "out/compare.tex").read_text()
+def test_the_latex_and_the_csv_stand_alone(exported):
+    latex = (exported / "out/compare.tex").read_text()
     caption = latex.partition("\\caption{")[2].partition("\n")[0]
     for fact in ("stack\\_exact", "2 seeds", "up to 24 symbols", "within 4 steps", "version 3"):
         assert fact in caption
@@ -160,9 +165,9 @@ def test_the_latex_and_the_csv_stand_alone(hers):
         "We used the suite",
     ):
         assert re.search(f"(?m)^% .*{comment}", latex)
-    (row,) = csv_rows(hers / "out/compare.csv")
+    (row,) = csv_rows(exported / "out/compare.csv")
     assert (row["metric"], row["long_max_length"], row["step_limit"]) == ("stack_exact", "24", "4")
-    assert re.findall(r"@\w+\{(\w+)", (hers / "out/compare.bib").read_text()) == [
+    assert re.findall(r"@\w+\{(\w+)", (exported / "out/compare.bib").read_text()) == [
         "pdabench",
         "shi2022",
     ]
@@ -178,9 +183,13 @@ def test_the_latex_and_the_bibtex_compile_with_nothing_overflowing(tmp_path, col
     names = ["μ_rule Δ Ω", "a_very_long_module_name.py:" + "Long" * 9, "50% & more^2 [x]"]
     names += [f"backbone {n}" for n in range(9)]
     languages = ["dyck", "anbn", "wcwr", "parity", "scan", "bracket_arithmetic"]
-    own = {"changed": {"model.weight_decay": 1e-05}, "is_asked": True, "notes": ["A note on β_2."]}
+    fields = {
+        "changed": {"model.weight_decay": 1e-05},
+        "is_asked": True,
+        "notes": ["A note on β_2."],
+    }
     cells = [
-        cell(name, [1 - n / 20 - seed / 999 for seed in range(8)], language=language, **own)
+        cell(name, [1 - n / 20 - seed / 999 for seed in range(8)], language=language, **fields)
         for language in languages
         for n, name in enumerate(names)
     ]

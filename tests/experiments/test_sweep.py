@@ -182,8 +182,8 @@ def test_runs_that_share_a_workers_data_equal_those_that_do_not(tmp_path):
     longer = {"data.min_length": 15, "data.max_length": 20}
 
     def long_tests(name):
-        for number, own in enumerate(changes):
-            fit_tiny(folder := tmp_path / f"{name}{number}", trainer__max_epochs=1, **own)
+        for number, overrides in enumerate(changes):
+            fit_tiny(folder := tmp_path / f"{name}{number}", trainer__max_epochs=1, **overrides)
             yield pdabench.load(folder).test(longer)
 
     with sharing_data(), sharing_verdicts():

@@ -203,6 +203,6 @@ def test_a_table_wider_than_the_terminal_comes_in_parts_with_nothing_folded(monk
     tables.print_table(Table("scores", ["backbone", *languages], rows))
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 80
-    own = [line.removeprefix(rows[0][0]) for line in lines if line.startswith(rows[0][0])]
-    assert len(own) == 2 and "".join(own).split() == " ".join(rows[0][1:]).split()
+    wrapped = [line.removeprefix(rows[0][0]) for line in lines if line.startswith(rows[0][0])]
+    assert len(wrapped) == 2 and "".join(wrapped).split() == " ".join(rows[0][1:]).split()
     assert [word for line in lines for word in line.split() if word in languages] == languages

@@ -16,7 +16,9 @@ def test_every_pinned_library_runs_on_the_oldest_python_that_is_promised():
         for installed in metadata.distributions()
         if f"{installed.name}=={installed.version}".lower().replace("_", "-") in pins
     ]
-    needs = {own.name: SpecifierSet(own.metadata["Requires-Python"] or "") for own in pinned}
+    needs = {
+        package.name: SpecifierSet(package.metadata["Requires-Python"] or "") for package in pinned
+    }
     assert needs and [name for name, versions in needs.items() if oldest not in versions] == []
 
 

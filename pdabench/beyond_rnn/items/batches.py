@@ -1,7 +1,7 @@
 """Examples as plain objects, and batches of them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -82,14 +82,6 @@ class ItemBatch:
     def padded(self, name: str, value: int = 0) -> Tensor:
         """Return an array field of each item, padded with `value` to (items, longest, ...)."""
         return self.joined([getattr(item, name) for item in self.items], value)
-
-    def coded(
-        self, rows: Iterable[Iterable[str]], codes: Mapping[str, int], unknown: int
-    ) -> Tensor:
-        """Return rows of words as their codes, padded with 0 to (rows, longest)."""
-        return self.joined(
-            [np.array([codes.get(w, unknown) for w in row], np.int64) for row in rows]
-        )
 
     def joined(self, arrays: Sequence[Array], value: int = 0) -> Tensor:
         """Return arrays as one tensor, padded with `value` to (arrays, longest, ...)."""
