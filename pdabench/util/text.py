@@ -1,8 +1,8 @@
 """Reads text as people save it: in several encodings, with any line endings, or gzipped."""
 
-import codecs
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,6 @@ MAX_LINE_CHARACTERS = 1_000_000
 MAX_NESTING = 32
 
 _PIECE_BYTES = 1 << 20
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
@@ -25,12 +24,12 @@ def decode(content: bytes, name: str) -> str:
     """Return the text of a file's bytes, with a warning if they are not Unicode."""
     from bs4 import UnicodeDammit
 
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
     if "\0" in text:
         raise InputError(
-            f"{name} is not text: it has NUL bytes. Feature files, archives, spreadsheets and "
-            "UTF-16 with no byte order mark are not read here. Save its contents as text, in UTF-8."
+            f"{name} is not text: it has NUL bytes. Feature files, archives and spreadsheets are "
+            "not read here. Save its contents as text, in UTF-8."
         )
     if text and not encoding.startswith("utf"):
         warn(
@@ -56,7 +55,7 @@ def read_lines(stream: IO[bytes], name: str) -> Iterator[str]:
 def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
     """Yield a stream's bytes as they arrive, in pieces that end where a line does."""
     while piece := stream.read1(_PIECE_BYTES):  # type: ignore[attr-defined]
-        if piece.startswith(_WIDE_MARKS):
+        if json.detect_encoding(piece).startswith(("utf-16", "utf-32")):
             # In UTF-16 and UTF-32 no single byte ends a line, so there is no safe place to cut.
             piece += stream.read()
         elif not piece.endswith((b"\n", b"\r")):

@@ -44,9 +44,13 @@ def test_a_pipe_in_windows_1252_is_read_with_a_warning():
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_with_no_mark_is_refused(encoding):
-    with pytest.raises(InputError, match=r"no byte order mark .* in UTF-8"):
-        piped("a b\n".encode(encoding))
+def test_utf_16_needs_no_byte_order_mark(encoding):
+    assert piped("a b\nc\n".encode(encoding)) == ["a b", "c"]
+
+
+def test_binary_content_is_refused():
+    with pytest.raises(InputError, match="NUL bytes"):
+        piped(b"PK\x03\x04\x14\x00\x00\x00")
 
 
 def test_rows_keep_their_lines_past_a_cell_of_two_lines():

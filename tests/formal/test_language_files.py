@@ -217,7 +217,7 @@ def test_a_file_with_no_single_run_says_why_it_has_no_labels(cli, tmp_path, name
 SAVED_AS = {
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "big-endian utf-16": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
     "tabs and old mac lines": lambda text: re.sub(" +", "\t", text).replace("\n", "\r").encode(),
 }
 
