@@ -17,7 +17,7 @@ from pdabench.experiments.suite import Suite
 from pdabench.models.budget import NEAR_ENOUGH
 from pdabench.runs.code_versions.parts import FALSIFY, SELECTION, TRAINING, parts_of_backbone
 from pdabench.runs.code_versions.stamp import change_since
-from pdabench.runs.migrations import SOURCE_OF_0_2
+from pdabench.runs.migrations import SOURCE_OF_0_2, earlier_protocol
 from pdabench.util.provenance import provenance
 from pdabench.util.storage import DamagedFileError, check_format, read_json, write_text
 from pdabench.util.text import read_text
@@ -25,10 +25,6 @@ from pdabench.util.wording import with_texts, without_paths
 from pdabench.version import __version__
 
 _MOST_BYTES, _MOST_ROWS, _LONGEST_NAME = 20_000_000, 200, 400
-_EARLIER_PROTOCOL = (
-    "it comes from pdabench 0.1.0, which trained otherwise and scored all positions of the longer "
-    "strings"
-)
 _SHARED_CODE = (TRAINING, SELECTION, FALSIFY)
 
 
@@ -89,7 +85,8 @@ def others_cells(path: Path, suite: Suite, plans: Sequence[CellPlan]) -> list[Ce
     cells = [cell.model_copy(update=marks) for cell in _cells_in(content, path)]
     if problem := next(_problems_of(cells), ""):
         raise DamagedFileError(f"{path} is damaged: {problem}")
-    if content["format"] > 1 and (version := content.get("suite_version")) != suite.version:
+    outdated = earlier_protocol(content)
+    if not outdated and (version := content.get("suite_version")) != suite.version:
         raise InputError(
             f"{path} is of version {version} of the suite {content.get('suite')}, and this is "
             f"version {suite.version} of {suite.name}. Rows of two versions are never ranked."
@@ -97,9 +94,9 @@ def others_cells(path: Path, suite: Suite, plans: Sequence[CellPlan]) -> list[Ce
     metrics = {plan.language: plan.method.metric for plan in plans}
     if not (cells := [cell for cell in cells if cell.language in metrics]):
         raise InputError(f"{path} has no row on any of these languages: {', '.join(metrics)}")
-    if content["format"] == 1:
+    if outdated:
         cells = [cell for cell in cells if cell.metric == metrics[cell.language]]
-        return [cell.unranked_because(_EARLIER_PROTOCOL) for cell in cells]
+        return [cell.unranked_because(outdated) for cell in cells]
     causes = [_mismatch(cell, plans) for cell in cells]
     if all(causes):
         raise InputError(f"{path}: {causes[0]}")

@@ -118,10 +118,10 @@ class CellRuns:
             self.reused += 1
         elif trial.status == "waiting":
             self._untrained.append(trial)
-        # The folder is of today's code, which would diverge again. For format 1 that is not known.
+        # A folder that names its source is of today's code, which would diverge again.
         cause = self._causes.get(trial.folder.path.name, "")
         has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()
-        if trial.status == "waiting" and has_diverged and trial.folder.record()["format"] > 1:
+        if trial.status == "waiting" and has_diverged and trial.folder.record()["source"]:
             trial.status, trial.cause = "failed", cause
         if trial.is_picked:
             self._ask_for_findings(trial)

@@ -1,13 +1,11 @@
 """What `pdabench compare` writes: its page, with the user's rows first, and `compare.json`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pdabench.analysis.cells import FORMAT, Cell, SeedResult, by_language, featured_labels, ranked
 from pdabench.analysis.settings import Setting, settings_among
-from pdabench.errors import InputError, warn
 from pdabench.experiments.comparison import SuiteComparison, summary_of
 from pdabench.experiments.suite import Suite
 from pdabench.pages.chart import looks_of
@@ -25,8 +23,9 @@ from pdabench.pages.table import Table
 from pdabench.runs.counterexamples import SearchOutcome
 from pdabench.runs.finished import FinishedRun, load_run
 from pdabench.runs.folder import RunFolder
+from pdabench.runs.migrations import keep_table_of_earlier_protocol
 from pdabench.runs.result import Retest
-from pdabench.util.storage import copy_file, read_json, write_json
+from pdabench.util.storage import write_json
 from pdabench.util.wording import counted, listed, with_texts, without_paths
 
 _MOST_NAMED = 3
@@ -206,19 +205,7 @@ def write_comparison(comparison: SuiteComparison, cells: Sequence[Cell]) -> dict
     request, out = comparison.request, comparison.out
     summary = summary_of(request.suite, cells, comparison.steps_trained)
     summary["changed"] = with_texts(request.changed, without_paths)
-    _keep_a_table_of_another_protocol(out)
+    keep_table_of_earlier_protocol(out, FORMAT)
     suite_page(comparison, cells, summary["provenance"]).write(out / "compare.html", out)
     write_json(out / "compare.json", summary)
     return summary
-
-
-def _keep_a_table_of_another_protocol(out: Path) -> None:
-    """Copy aside what format 1 wrote, since today's protocol could not write it again."""
-    earlier = FORMAT
-    with suppress(InputError):
-        earlier = read_json(out / "compare.json", FORMAT)["format"]
-    if earlier == 1:
-        kept = out / f"format-{earlier}"
-        for path in filter(Path.is_file, out.glob("compare*")):
-            copy_file(path, kept / path.name)
-        warn(f"the table in {out} was made under an earlier protocol. It is now in {kept}.")

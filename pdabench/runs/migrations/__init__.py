@@ -1,6 +1,6 @@
 """Brings what an earlier release stored into today's shape, as it is loaded. No file is rewritten.
 
-This package is the only place that knows the old formats of a run.
+This package is the only place that knows the old formats of runs and of `compare`'s tables.
 
 | format | release | what it lacks |
 |---|---|---|
@@ -24,9 +24,10 @@ from pdabench.config.identity import UNSTATED, digest
 from pdabench.config.keys import DEFAULTS, Settings, flatten
 from pdabench.config.sections import AS_IN_0_2, ModelConfig
 from pdabench.config.user_class import UserClass, has_users_mixer
-from pdabench.errors import InputError
+from pdabench.errors import InputError, warn
 from pdabench.runs.result import SEES_FUTURE, Record, kept_rows
 from pdabench.user_code.code import Code
+from pdabench.util.storage import copy_file, read_json
 
 SOURCE_OF_0_2 = "eba8ff7af8169136"
 """The digest of the package in release 0.2.0, which computed the first version of every part."""
@@ -258,3 +259,29 @@ def _with_note_keys(stored: Record) -> Record:
         for note in notes
     ]
     return stored | {"notes": notes, "note_keys": keys}
+
+
+# compare.json, and the files that `compare --store` writes
+
+
+def earlier_protocol(table: Record) -> str:
+    """Say why a stored table's cells cannot be ranked with today's, or return ""."""
+    if table["format"] > 1:
+        return ""
+    return (
+        "it comes from pdabench 0.1.0, which trained otherwise and scored all positions of the "
+        "longer strings"
+    )
+
+
+def keep_table_of_earlier_protocol(out: Path, newest_format: int) -> None:
+    """Copy aside the table that format 1 wrote in `out`, since no command can write it again."""
+    try:
+        table = read_json(out / "compare.json", newest_format)
+    except InputError:
+        return
+    if earlier_protocol(table):
+        kept = out / "format-1"
+        for path in filter(Path.is_file, out.glob("compare*")):
+            copy_file(path, kept / path.name)
+        warn(f"the table in {out} was made under an earlier protocol. It is now in {kept}.")
