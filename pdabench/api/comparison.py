@@ -24,10 +24,10 @@ Backbone = str | type
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `compare` found. Its folder also holds the page, and the table as CSV and LaTeX."""
+    """The results of `compare`. Its folder also holds an HTML page, and CSV and LaTeX tables."""
 
     path: Path
-    """The folder."""
+    """The output folder."""
     result: dict[str, Any]
     """The contents of `compare.json`."""
 
@@ -76,18 +76,18 @@ def compare(
     retrain: bool = False,
     jobs: int | None = None,
 ) -> Comparison:
-    """Compare backbones on a suite, as `pdabench compare` does. The same call again resumes.
+    """Compare backbones on a suite, as `pdabench compare` does. Repeating the call resumes it.
 
     Args:
         suite: The name of a shipped suite, or a file.
         backbones: Names, or classes, which may be defined in the script or notebook. A mapping
-            gives each row your own name, with a backbone or with `model.*` keys.
+            has row names as keys, and backbones or mappings of `model.*` keys as values.
         out: The folder for the runs and the table.
         languages: Some of the suite's languages. The default is all.
         seeds: The number of scored seeds. The default is the suite's.
-        steps: The step limit. A higher one goes on from where the runs stopped.
+        steps: The limit on training steps. Raising it resumes the runs where they stopped.
         settings: Config keys, nested or dotted, that replace the suite's.
-        vary: For some keys, the values that each get a row.
+        vary: Lists of values by config key. Each combination gets its own row.
         only: Whether to leave out the backbones that are not named.
         results: Files that others made with `--store`, whose rows are ranked too.
         scale: `quick` or `full`.
@@ -99,19 +99,19 @@ def compare(
 
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: must be at least 1, not {jobs}")
-    named, folder = _named(backbones), Path(out).expanduser()
+    named_backbones, folder = _named(backbones), Path(out).expanduser()
     overrides = plain_settings(settings_from(settings or {}))
-    files = [results] if isinstance(results, str | os.PathLike) else results
+    result_files = [results] if isinstance(results, str | os.PathLike) else results
     request = Request(
-        read_suite(os.fspath(suite), scale).with_backbones(named),
-        list(named),
+        read_suite(os.fspath(suite), scale).with_backbones(named_backbones),
+        list(named_backbones),
         as_list(languages),
         overrides
         | {key: n for key, n in {"seeds": seeds, "steps": steps}.items() if n is not None},
         {key: _values(key, values) for key, values in (vary or {}).items()},
         only,
         retrain,
-        [Path(name).expanduser() for name in files],
+        [Path(name).expanduser() for name in result_files],
         in_python=True,
     )
     with describing_once():
@@ -134,16 +134,16 @@ def _named(backbones: Any) -> dict[str, Settings]:
     """Return each row's name, with the settings that say which backbone it is."""
     if isinstance(backbones, Mapping):
         return {str(name): _settings_of(backbone) for name, backbone in backbones.items()}
-    named: dict[str, Settings] = {}
+    settings_by_name: dict[str, Settings] = {}
     for backbone in as_list(backbones) if not isinstance(backbones, type) else [backbones]:
         settings = _settings_of(backbone)
-        whole = settings["model.backbone"]
-        name = short_name(whole) if whole != backbone or "__main__:" in whole else whole
-        if name == whole:
+        full = settings["model.backbone"]
+        name = short_name(full) if full != backbone or "__main__:" in full else full
+        if name == full:
             settings = {}
-        if named.setdefault(name, settings) != settings:
+        if settings_by_name.setdefault(name, settings) != settings:
             raise InputError(f"backbones: two are called {name}. Give a mapping of names to them.")
-    return named
+    return settings_by_name
 
 
 def _settings_of(backbone: Any) -> Settings:

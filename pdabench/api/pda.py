@@ -25,14 +25,14 @@ Symbols = str | Sequence[str]
 
 
 class PDA:
-    """A pushdown automaton. One that is not deterministic gives no state and stack labels.
+    """A pushdown automaton. A nondeterministic one provides no state or stack labels.
 
     Args:
         transitions: Tuples of (state, read, pop, next state, push). `read` is None or "" for an
             ε-move. The leftmost symbol of `pop` and of `push` is the top.
         start: The initial state.
         final: The accepting states.
-        m: The most symbols that the stack may hold, or "unbounded".
+        m: The maximum stack depth, or "unbounded".
         bottom: The marker that the stack starts with.
         accept: `final_state`, `empty_stack` or `either`. By default a machine with no final state
             accepts by empty stack.
@@ -53,7 +53,7 @@ class PDA:
         check_states([start], moves, "start")
         check_states(finals, moves, "final")
         machine = Machine(transitions=moves, initial=start, final=frozenset(finals), bottom=bottom)
-        self._use(_language_of(machine, m, accept))
+        self._set_language(_language_of(machine, m, accept))
 
     @classmethod
     def from_file(
@@ -66,14 +66,14 @@ class PDA:
     ) -> "PDA":
         """Read an automaton or a grammar, in any format that `data.file` takes."""
         file = find_file(os.fspath(path), "languages", "path")
-        language = read_language(file, _checked(m, accept), bottom, accept, m != UNBOUNDED)
-        return cls.__new__(cls)._use(language)
+        language = read_language(file, _checked_m(m, accept), bottom, accept, m != UNBOUNDED)
+        return cls.__new__(cls)._set_language(language)
 
     @classmethod
     def from_automata_lib(cls, automaton: Any, *, m: int | str = 5) -> "PDA":
         """Convert a DPDA, NPDA, DFA or NFA of the package automata-lib."""
         machine = machine_from_automata_lib(automaton)
-        return cls.__new__(cls)._use(_language_of(machine, m, None))
+        return cls.__new__(cls)._set_language(_language_of(machine, m, None))
 
     def accepts(self, string: Symbols) -> bool:
         """Return whether a string, as a list of symbols or as text, is in the language."""
@@ -84,12 +84,12 @@ class PDA:
         return json.loads(next(json_lines(self._language, self._encode(string))))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a YAML file for `data.file`. The bound is not part of it: pass `data.m`."""
+        """Write a YAML file for `data.file`. The stack bound is not saved, so set `data.m`."""
         if (automaton := self._language.automaton) is None or automaton.stack_labels:
             raise InputError("a grammar's machine has no YAML form. Give data.file the grammar.")
         write_text(Path(path), yaml_of(automaton))
 
-    def _use(self, language: Language) -> "PDA":
+    def _set_language(self, language: Language) -> "PDA":
         self._language, self._tokenizer = language, Tokenizer(language)
         return self
 
@@ -115,11 +115,12 @@ def _transition(row: Sequence[Any], number: int) -> Transition:
 
 
 def _language_of(machine: Machine, m: int | str, accept: Acceptance | None) -> Language:
-    automaton = machine.automaton(_checked(m, accept), None, accept, is_bounded=m != UNBOUNDED)
+    automaton = machine.automaton(_checked_m(m, accept), None, accept, is_bounded=m != UNBOUNDED)
     return machine.language("this PDA", automaton)
 
 
-def _checked(m: int | str, accept: str | None) -> int:
+def _checked_m(m: int | str, accept: str | None) -> int:
+    """Validate `m` and `accept`, and return `m` as an integer (1 if it is unbounded)."""
     m = 1 if m == UNBOUNDED else m
     if type(m) is not int or not 1 <= m <= 1_000:
         raise InputError(f"m: must be a whole number from 1 to 1,000, or unbounded, not {m!r}")

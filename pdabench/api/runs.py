@@ -25,14 +25,14 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def fit(*configs: Source) -> "Run":
-    """Train, test and write a run folder, as `pdabench fit` does. The same call again resumes.
+    """Train, test and write a run folder, as `pdabench fit` does. Repeating the call resumes it.
 
     Args:
         *configs: YAML files, or mappings with nested or dotted keys. Later ones win.
             `model.backbone` may be a class, also one that is defined in a notebook.
 
     Returns:
-        The finished run. It trains on one device; the command takes several.
+        The finished run. Training uses one device; use the command line for several.
     """
     spin_briefly()
     from pdabench.training.fit import fit as fit_config
@@ -68,17 +68,17 @@ def results(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
     Returns:
         The columns `run`, `language`, `backbone`, `seed`, `test`, `metric`, `value`, `baseline`,
         each config key that varies, `picked`, `sees_future` and `notes`. `picked` is false for a
-        run whose hyperparameters lost a search. `test` is `val` for the kept
+        run whose hyperparameters a search did not select. `test` is `val` for the selected
         epoch's validation scores, `test` for the test split, or the settings of another test.
     """
     from pdabench.analysis.data_frame import results_table
 
     collection = find_runs([Path(folder).expanduser() for folder in folders or ["runs"]])
     left_out = collection.problems | {
-        p: why for run in collection.runs for p, why in run.left_out.items()
+        p: reason for run in collection.runs for p, reason in run.left_out.items()
     }
-    for path, why in left_out.items():
-        warn(f"{path} is left out: {why}")
+    for path, reason in left_out.items():
+        warn(f"{path} is left out: {reason}")
     return results_table(collection.runs)
 
 
@@ -134,7 +134,7 @@ class Run:
         Args:
             phase: The phase whose weights are probed. The default is the last that trained the
                 symbol or stack heads.
-            strings: How many strings the probes are fitted on. As many others are scored.
+            strings: The number of strings to fit the probes on, and of other strings to score on.
         """
         from pdabench.interpret.probing.run import probe_run
 
@@ -147,12 +147,12 @@ class Run:
         count: int | None = None,
         seconds: float | None = None,
     ) -> dict[str, Any]:
-        """Search for the shortest mistake, and return what `pdabench falsify --json` prints.
+        """Find the shortest counterexample, and return what `pdabench falsify --json` prints.
 
         Args:
-            max_length: The longest prefix to try. The default is five times that of training.
+            max_length: The longest prefix to try. The default is five times the training length.
             count: The most prefixes to try. The default is 400,000, or fewer for a large model.
-            seconds: A further limit, under which the result may not repeat.
+            seconds: A time limit. With one, the result may not be reproducible.
         """
         from pdabench.interpret.falsifying.run import falsify_run
 
@@ -168,7 +168,7 @@ class Run:
         return trained_backbone(self._folder, phase, self._trust_code)
 
     def hidden(self, string: str | list[str], *, phase: int | None = None) -> Any:
-        """Return the vectors that the heads read for one string.
+        """Return one string's hidden states, which are the inputs of the output heads.
 
         Args:
             string: A list of symbols, or a text with spaces between them.

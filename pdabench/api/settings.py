@@ -1,4 +1,4 @@
-"""Turns what a program passes, such as classes and paths, into the plain values of a config."""
+"""Converts Python arguments, such as classes and paths, into the plain values of a config."""
 
 import os
 import pkgutil
@@ -11,7 +11,7 @@ from pdabench.errors import InputError
 
 
 def mixer(*mixers: str | type) -> str:
-    """Return the name of a backbone that has these mixers in turn, each in a residual block.
+    """Return the name of a backbone whose residual blocks cycle through these sequence mixers.
 
     Args:
         *mixers: Classes, names such as `file.py:Class`, or the built-in `attention`, `deltanet`,
@@ -24,10 +24,10 @@ def mixer(*mixers: str | type) -> str:
 
 
 def plain_settings(settings: Settings) -> Settings:
-    """Replace classes and paths by their names, and refuse a run on several devices."""
+    """Convert classes and paths to strings. Raises InputError if several devices are set."""
     devices = settings.get("trainer.devices", 1)
-    count = len(devices) if isinstance(devices, list) else devices
-    if count != 1 or settings.get("trainer.num_nodes", 1) != 1:
+    device_count = len(devices) if isinstance(devices, list) else devices
+    if device_count != 1 or settings.get("trainer.num_nodes", 1) != 1:
         raise InputError("trainer.devices: from Python a run takes one. Use the command for more.")
     return {key: _plain(key, value) for key, value in settings.items()}
 
@@ -39,6 +39,7 @@ def _plain(key: str, value: Any) -> Any:
 
 
 def _name_of(backbone: Any) -> str:
+    """Return a class's `module:Class` name, checking that the name resolves to it."""
     if not isinstance(backbone, type):
         raise InputError(f"model.backbone: pass a name or a class, not a {type(backbone).__name__}")
     if "<locals>" in backbone.__qualname__:

@@ -1,1 +1,1 @@
-"""Private. The commands. Each imports torch only once it needs it."""
+"""The command-line interface (private). Commands import torch only when they need it."""

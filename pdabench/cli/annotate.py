@@ -1,4 +1,4 @@
-"""`pdabench annotate`"""
+"""`pdabench annotate`, which labels strings with states, stacks and valid next symbols."""
 
 import json
 import sys
@@ -52,7 +52,7 @@ def annotate_command(arguments: Sequence[str], summary: str) -> None:
 
 
 def _groups(rows: Iterable[list[int]], symbols: int) -> Iterator[list[list[int]]]:
-    """Yield the strings in groups of about this many symbols, counting their padding."""
+    """Yield the strings in batches of about this many symbols, padding included."""
     group: list[list[int]] = []
     longest = 1
     try:
@@ -83,14 +83,16 @@ def _table(record: dict[str, Any]) -> str:
     has_labels = "states" in record
     rows = [["t", "symbol", *(["state", "stack"] if has_labels else []), "may follow"]]
     for step, symbol in enumerate(["", *tokens][:steps]):
-        following = record["next"][step] + (["<end>"] if record["can_end"][step] else [])
+        next_symbols = record["next"][step] + (["<end>"] if record["can_end"][step] else [])
         if "end_probability" in record:
-            shares = [*record["next_probabilities"][step], record["end_probability"][step]]
-            following = [f"{name} ({p:.3g})" for name, p in zip(following, shares, strict=False)]
+            probabilities = [*record["next_probabilities"][step], record["end_probability"][step]]
+            next_symbols = [
+                f"{name} ({p:.3g})" for name, p in zip(next_symbols, probabilities, strict=False)
+            ]
         labels = (
             [record["states"][step], f"[{' '.join(record['stacks'][step])}]"] if has_labels else []
         )
-        rows.append([str(step), symbol, *labels, " ".join(following)])
+        rows.append([str(step), symbol, *labels, " ".join(next_symbols)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     return "\n".join([f"{' '.join(tokens) or '(the empty string)'}: {verdict}", *lines, "", ""])

@@ -1,4 +1,4 @@
-"""`pdabench compare`"""
+"""`pdabench compare`, which trains backbones on a suite and ranks them."""
 
 import json
 from collections.abc import Sequence
@@ -66,7 +66,10 @@ def compare_command(arguments: Sequence[str], summary: str) -> int:
     )
     suite = read_suite(options.suite, options.scale)
     overrides = parser.settings | {name: count for name, count in counts.items() if count}
-    varied, results = _varied(options.vary), [Path(name).expanduser() for name in options.results]
+    varied, results = (
+        _parse_vary(options.vary),
+        [Path(name).expanduser() for name in options.results],
+    )
     request = Request(
         suite, backbones, languages, overrides, varied, options.only, options.retrain, results
     )
@@ -77,17 +80,17 @@ def compare_command(arguments: Sequence[str], summary: str) -> int:
             from pdabench.experiments.comparison import SuiteComparison
             from pdabench.pages.suite.page import write_comparison
 
-        if stored := options.store and Path(options.store).expanduser():
-            refuse_to_overwrite(stored)
+        if store_path := options.store and Path(options.store).expanduser():
+            refuse_to_overwrite(store_path)
         comparison = SuiteComparison(request, out)
         if options.dry_run:
             cells, cost = comparison.planned_cells(), comparison.cost()
         else:
             with comparison.run(executor) as cells:
-                asked = [cell for cell in cells if cell.is_asked]
-                if stored:
-                    store(asked, suite, stored)
-                contents = write_comparison(comparison, cells)
+                requested_cells = [cell for cell in cells if cell.is_asked]
+                if store_path:
+                    store(requested_cells, suite, store_path)
+                result_json = write_comparison(comparison, cells)
         if reused := comparison.reused:
             runs = out / "runs"
             print(f"{reused} finished runs in {runs} are reused: today's code would repeat them")
@@ -95,13 +98,13 @@ def compare_command(arguments: Sequence[str], summary: str) -> int:
         _print_plan(comparison, cells, cost, executor.jobs, options.json)
         return 0
     if options.json:
-        print(json.dumps(contents))
+        print(json.dumps(result_json))
     else:
         _print_report(comparison, cells)
-    return 1 if any(cell.error or cell.failed_tests for cell in asked) else 0
+    return 1 if any(cell.error or cell.failed_tests for cell in requested_cells) else 0
 
 
-def _varied(options: Sequence[str]) -> dict[str, list[Any]]:
+def _parse_vary(options: Sequence[str]) -> dict[str, list[Any]]:
     varied: dict[str, list[Any]] = {}
     for option in options:
         key, equals, values = (part.strip() for part in option.lstrip("-").partition("="))
@@ -118,6 +121,7 @@ def _print_plan(
     jobs: int | None,
     as_json: bool,
 ) -> None:
+    """Print the dry run's output: the remaining runs and their estimated time."""
     from pdabench.experiments.comparison import summary_of
     from pdabench.experiments.cost import timed_device
 
@@ -135,15 +139,15 @@ def _print_plan(
     for cell in cells:
         if cell.is_asked:
             cost = costs.get(cell.key)
-            left = (
+            cost_columns = (
                 [str(cost.runs), f"{cost.least / 60:,.1f} to {cost.most / 60:,.1f}"]
                 if cost
                 else ["shipped"]
             )
-            table.add_row(cell.language, cell.name, f"{cell.parameters:,}", *left)
+            table.add_row(cell.language, cell.name, f"{cell.parameters:,}", *cost_columns)
     tables.console().print(table)
-    if beside := list(dict.fromkeys(cell.name for cell in cells if not cell.is_asked)):
-        print(f"\nThe table will also show {listed(beside)}.")
+    if other_names := list(dict.fromkeys(cell.name for cell in cells if not cell.is_asked)):
+        print(f"\nThe table will also show {listed(other_names)}.")
     print(
         f"\nEstimated cost of {counted(int(runs), 'run')}: {least / 60:,.1f} to {most / 60:,.1f} "
         f"minutes with --jobs {jobs}, {device}. The first is for a "

@@ -1,4 +1,4 @@
-"""`pdabench test`, `predict` and `score`, and how a command is applied to several runs."""
+"""`pdabench test`, `predict` and `score`, and the loop that applies a command to several runs."""
 
 import json
 import sys
@@ -73,7 +73,7 @@ def predict_command(arguments: Sequence[str], summary: str) -> None:
 
 
 def _prediction_text(record: dict[str, Any]) -> str:
-    # These are there for `score`, and are too many to read.
+    # These fields are for `pdabench score`, and too long to read in a terminal.
     record = {key: record[key] for key in record if key not in ("probabilities", "slots")}
     width = max(map(len, record))
     return "".join(
@@ -86,9 +86,9 @@ def _value_text(value: Any, indent: int, depth: int = 0) -> str:
         return f"{value:.4f}"
     if not isinstance(value, list):
         return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
-    is_picture = bool(value and isinstance(value[0], list) and value[0])
-    is_picture = is_picture and isinstance(value[0][0], int)
-    text = (f"\n{'':{indent}}" if is_picture else " ").join(
+    is_integer_grid = bool(value and isinstance(value[0], list) and value[0])
+    is_integer_grid = is_integer_grid and isinstance(value[0][0], int)
+    text = (f"\n{'':{indent}}" if is_integer_grid else " ").join(
         _value_text(v, indent, depth + 1) for v in value
     )
     return f"[{text}]" if depth else text
@@ -127,7 +127,10 @@ def for_each_run(
     work: Callable[[RunFolder], Finding | None],
     show: Callable[[Finding, RunFolder], None],
 ) -> None:
-    """Apply `work` to each run, and print what it finds. A run that fails stops no other."""
+    """Apply `work` to each run in `options.runs`, and print its result with `show` or as JSON.
+
+    With several runs, an InputError skips that run with a warning, and one is raised at the end.
+    """
     roots = [Path(name).expanduser() for name in options.runs]
     for root in roots:
         if not root.is_dir():

@@ -50,16 +50,16 @@ def fit_command(arguments: Sequence[str], summary: str) -> None:
 
 
 def _as_flags(arguments: Sequence[str]) -> Iterator[str]:
-    """Turn what W&B's macros pass into flags: `KEY=VALUE`, `+KEY=VALUE` and a bare `--KEY`."""
+    """Convert the arguments of W&B's macros to flags: `KEY=VALUE`, `+KEY=VALUE`, bare `--KEY`."""
     is_value = False
-    for word, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+    for word, next_word in zip(arguments, [*arguments[1:], "--"], strict=False):
         if is_value:
             is_value = False
         elif re.match(r"\+{0,2}\w[\w.]*=", word):
             word = f"--{word.lstrip('+')}"
         elif word[2:] in FIELDS or word == "--config" or word.startswith("--model.arguments."):
             is_switch = word[2:] in FIELDS and "bool" in str(FIELDS[word[2:]].annotation)
-            is_value = not (is_switch and following.startswith("--"))
+            is_value = not (is_switch and next_word.startswith("--"))
             word = word if is_value else f"{word}=true"
         yield word
 

@@ -1,4 +1,4 @@
-"""`pdabench generate`"""
+"""`pdabench generate`, which writes a language's data splits to files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,18 +57,18 @@ def generate_command(arguments: Sequence[str], summary: str) -> None:
 
 def _generate(config: Config, plan: CellPlan | None, out: Path, options: Any) -> None:
     language = language_of(config.data, config.model.slots)
-    language.annotation(Strings.blank(0, 0))  # One that cannot label strings refuses now.
-    about: Settings = {"format": export.FORMAT, "seed": config.data_seed}
-    about["data"] = config.data.model_dump(exclude={"seed"})
+    language.annotation(Strings.blank(0, 0))  # Fail early if it cannot label strings.
+    metadata: Settings = {"format": export.FORMAT, "seed": config.data_seed}
+    metadata["data"] = config.data.model_dump(exclude={"seed"})
     if config.data.file:
-        about["language_files"] = export.language_files(config.data.file)
+        metadata["language_files"] = export.language_files(config.data.file)
     if config.data.m == UNBOUNDED:
-        about["slots"] = config.model.slots
+        metadata["slots"] = config.model.slots
     if plan:
-        about["cell"] = {"metric": plan.method.metric, "phases": config.phases}
-        about["cell"] |= {"slots": config.model.slots, "long": plan.long_test}
+        metadata["cell"] = {"metric": plan.method.metric, "phases": config.phases}
+        metadata["cell"] |= {"slots": config.model.slots, "long": plan.long_test}
     try:
-        _refuse_other_data(out, about)
+        _refuse_other_data(out, metadata)
         outdated = []
     except InputError:
         if not options.overwrite:
@@ -78,12 +78,12 @@ def _generate(config: Config, plan: CellPlan | None, out: Path, options: Any) ->
         splits = cell_splits(plan, language)
     else:
         splits = load_splits(language, config.data, config.data_seed, negatives=True)
-    about |= {"symbols": language.alphabet, "splits": describe(splits, language)}
+    metadata |= {"symbols": language.alphabet, "splits": describe(splits, language)}
     write = export.write_flare if options.format == "flare" else export.write_jsonl
     with replacing_together(outdated) as replacing:
-        # First, so that the same command can finish what an interrupted one began.
+        # The metadata goes first, so that repeating an interrupted command can finish it.
         with replacing(out / export.ABOUT) as file:
-            file.write(json_text(about).encode())
+            file.write(json_text(metadata).encode())
         write(splits, language, out, replacing)
     _print_counts(splits, f"{plan.language}, " if plan else "")
 
@@ -94,20 +94,25 @@ def _print_counts(splits: Splits, prefix: str) -> None:
         print(f"{prefix}{name}: {accepted:,} accepted and {rejected:,} rejected strings")
 
 
-def _refuse_other_data(out: Path, about: Settings) -> None:
+def _refuse_other_data(out: Path, metadata: Settings) -> None:
+    """Raise InputError if `out` holds a dataset that was generated with other settings."""
     names = [*export.FILE_NAMES, export.ABOUT]
-    if not (taken := [name for name in names if (out / name).exists()]):
+    if not (existing := [name for name in names if (out / name).exists()]):
         return
-    there = read_json(out / export.ABOUT, export.FORMAT) if export.ABOUT in taken else {}
-    there["data"] = current_dataset_keys(there.get("data") or {})
-    del there["data"]["seed"]
+    stored = read_json(out / export.ABOUT, export.FORMAT) if export.ABOUT in existing else {}
+    stored["data"] = current_dataset_keys(stored.get("data") or {})
+    del stored["data"]["seed"]
     # Earlier releases did not record these.
-    there = {key: about[key] for key in ("language_files", "slots") if key in about} | there
-    if any(_of_the_strings(there, key) != _of_the_strings(about, key) for key in (*about, "cell")):
+    stored = {key: metadata[key] for key in ("language_files", "slots") if key in metadata} | stored
+    if any(
+        _comparable_entry(stored, key) != _comparable_entry(metadata, key)
+        for key in (*metadata, "cell")
+    ):
         raise InputError(
-            f"--out: {out / taken[0]} holds other data. Use another folder, or --overwrite."
+            f"--out: {out / existing[0]} holds other data. Use another folder, or --overwrite."
         )
 
 
-def _of_the_strings(about: Settings, key: str) -> Any:
-    return about[key] | {"batching": None} if key == "data" else about.get(key)
+def _comparable_entry(metadata: Settings, key: str) -> Any:
+    """Return a metadata entry, ignoring `data.batching`, which does not affect the strings."""
+    return metadata[key] | {"batching": None} if key == "data" else metadata.get(key)

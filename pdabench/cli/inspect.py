@@ -1,4 +1,4 @@
-"""`pdabench inspect`"""
+"""`pdabench inspect`, which describes a language and draws its automaton."""
 
 import json
 import math
@@ -58,7 +58,7 @@ def inspect_command(arguments: Sequence[str], summary: str) -> None:
     if options.json:
         print(json.dumps(facts))
     else:
-        _show(language, facts)
+        _print_facts(language, facts)
 
 
 def _draw(language: Language, path: Path) -> None:
@@ -75,15 +75,15 @@ def _draw(language: Language, path: Path) -> None:
 
 
 def _facts(language: Language, config: Config) -> dict[str, Any]:
-    """Return what `--json` prints. It has no counts for a language whose strings are only drawn."""
+    """Return what `--json` prints. A language that can only be sampled has no string counts."""
     data, spec = config.data, LanguageSpec.of(language, config.data)
     if data.max_length is None:
         data = data.model_copy(update={"max_length": default_max_length(None)})
     population = population_of(language, data)
-    drawn = population.draw(
+    samples = population.draw(
         10 * _EXAMPLES, lambda s: s.lengths >= 0, np.random.default_rng(config.seed)
     )
-    texts = dict.fromkeys(map(" ".join, drawn.spell(language.alphabet) if drawn else []))
+    texts = dict.fromkeys(map(" ".join, samples.spell(language.alphabet) if samples else []))
     layout = spec.layout(config.model.model_copy(update={"hidden_size": None}))
     by_depth, by_length = Counter[int](), Counter[int]()
     if isinstance(population, Population):
@@ -114,7 +114,7 @@ def _facts(language: Language, config: Config) -> dict[str, Any]:
     }
 
 
-def _show(language: Language, facts: dict[str, Any]) -> None:
+def _print_facts(language: Language, facts: dict[str, Any]) -> None:
     sizes = f"{facts['state_size']} + {facts['slots'] or 1} × {facts['slot_size']}"
     width = f"α(|Q| + m|S|) = {facts['alpha']} × ({sizes}) = " if language.labels else ""
     lengths = f"{facts['min_length']} to {facts['max_length']}"
@@ -151,12 +151,12 @@ def _labels(language: Language, facts: dict[str, Any]) -> dict[str, str]:
 
 
 def _acceptance(automaton: Automaton) -> str:
-    ways = automaton.accept.replace("either", "final state or empty stack").replace("_", " ")
+    conditions = automaton.accept.replace("either", "final state or empty stack").replace("_", " ")
     if top := automaton.final_top:
-        ways += f", with {automaton.stack_labels.get(top, top)} on top"
+        conditions += f", with {automaton.stack_labels.get(top, top)} on top"
     for state, top in sorted(automaton.final_heads, key=str):
-        ways += f", or in {state}" + (f" with {top} on top" if top else "")
-    return f"by {ways}"
+        conditions += f", or in {state}" + (f" with {top} on top" if top else "")
+    return f"by {conditions}"
 
 
 def _show_transitions(automaton: Automaton) -> None:

@@ -42,22 +42,22 @@ def probe_command(arguments: Sequence[str], summary: str) -> None:
     for_each_run(options, probe, _print_probes)
 
 
-def _print_probes(finding: Probing, folder: RunFolder) -> None:
-    out, phase, config = tables.console(), finding.phase, folder.config()
+def _print_probes(probing: Probing, folder: RunFolder) -> None:
+    out, phase, config = tables.console(), probing.phase, folder.config()
     out.print(f"\n{tables.title(config)}, phase {phase} ({config.phases[phase]})\n", style="bold")
     probes = tables.table("site", "probe", "target", *COLUMNS, text_columns=3)
-    for (site, probe, target), means in slot_means(finding.probes).items():
-        short = target.removeprefix("slots from the ")
-        probes.add_row(site, probe, short, *(f"{mean:.3f}" for mean in means.values()))
+    for (site, probe, target), means in slot_means(probing.probes).items():
+        short_target = target.removeprefix("slots from the ")
+        probes.add_row(site, probe, short_target, *(f"{mean:.3f}" for mean in means.values()))
     out.print(probes)
     out.print(
         "\n`bottom` and `top` are means over the slots, counted from there; --json has each slot. "
         "The last three columns are controls.",
         soft_wrap=True,
     )
-    if finding.interventions:
+    if probing.interventions:
         swaps = tables.table("site", "swap", "dims", *SCORES, text_columns=2)
-        for row in finding.interventions:
+        for row in probing.interventions:
             rates = (_rate_with_interval(row, score) for score in SCORES)
             swaps.add_row(row["site"], row["swap"], str(row["dimensions"]), *rates)
         out.print()
@@ -68,7 +68,7 @@ def _print_probes(finding: Probing, folder: RunFolder) -> None:
             "the control of `slot`. `das` trains its subspace, and its control is `das_untrained`.",
             soft_wrap=True,
         )
-    for note in finding.notes.values():
+    for note in probing.notes.values():
         out.print(note, soft_wrap=True)
 
 
@@ -101,14 +101,16 @@ def falsify_command(arguments: Sequence[str], summary: str) -> None:
     for_each_run(options, falsify, _print_counterexamples)
 
 
-def _print_counterexamples(finding: Falsification, folder: RunFolder) -> None:
+def _print_counterexamples(falsification: Falsification, folder: RunFolder) -> None:
     out = tables.console()
     out.print(f"\n{tables.title(folder.config())}\n", style="bold")
-    paragraphs = ["\n".join([*verdicts(finding), *finding.notes.values()])]
-    for metric in finding.exact_by_metric:
-        examples = [example for example in finding.counterexamples if example.metric == metric]
-        if metric == finding.metric:
-            paragraphs += [*map(_counterexample_text, examples), "\n".join(finding.in_common)]
+    paragraphs = ["\n".join([*verdicts(falsification), *falsification.notes.values()])]
+    for metric in falsification.exact_by_metric:
+        examples = [
+            example for example in falsification.counterexamples if example.metric == metric
+        ]
+        if metric == falsification.metric:
+            paragraphs += [*map(_counterexample_text, examples), "\n".join(falsification.in_common)]
         else:
             paragraphs += map(_counterexample_text, examples[:1])
     out.print("\n\n".join(filter(None, paragraphs)), soft_wrap=True)
@@ -116,9 +118,9 @@ def _print_counterexamples(finding: Falsification, folder: RunFolder) -> None:
 
 def _counterexample_text(example: Counterexample) -> str:
     parts = compared(example)
-    widths = [max(len(right), len(predicted)) for right, predicted, _ in parts]
+    widths = [max(len(expected), len(predicted)) for expected, predicted, _ in parts]
     rows = {
-        "true": [right for right, _, _ in parts],
+        "true": [expected for expected, _, _ in parts],
         "predicted": [predicted for _, predicted, _ in parts],
         "": ["^" * len(predicted) if differs else "" for _, predicted, differs in parts],
     }

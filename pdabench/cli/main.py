@@ -1,4 +1,4 @@
-"""The entry point: picks the command, and turns errors, warnings and signals into exit statuses."""
+"""The entry point: dispatches to a command, and turns errors and signals into exit statuses."""
 
 import io
 import os
@@ -35,7 +35,7 @@ COMMANDS = {
     "dashboard": "Create or update the W&B workspace.",
     "reproduce": "Run and draw one of the paper's tables or figures.",
 }
-"""Each is the function `NAME_command`, in the module of its name or the one that is given below."""
+"""Each command's summary. `NAME_command` implements it, in `cli/NAME.py` or a shared module."""
 _SHARED_MODULES = {
     **dict.fromkeys(("test", "predict", "score"), "evaluation"),
     **dict.fromkeys(("probe", "falsify"), "interpretation"),
@@ -45,6 +45,7 @@ _SHARED_MODULES = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return the exit status."""
     interrupts.install()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -92,10 +93,10 @@ def _status_of(error: BaseException) -> int:
     if isinstance(error, SystemExit) and isinstance(error.code, int):
         return error.code
     if isinstance(error, BrokenPipeError):
-        # The reader has gone, as `head` does. Python would complain again when it flushes.
+        # A reader such as `head` has closed the pipe, and the flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    # torch's own errors are named by their text, so that this module need not import it.
+    # torch's errors are matched by their text, so that this module need not import torch.
     if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
         _say(
             "error: out of memory. Lower data.batch_size, data.max_length or the model's size.",
@@ -104,7 +105,7 @@ def _status_of(error: BaseException) -> int:
         return 2
     if isinstance(error, InputError | RunError | OSError):
         if _rank() and isinstance(error, InputError):
-            # If rank 0 has met the same error, it says so and ends this process meanwhile.
+            # If rank 0 has the same error, give it time to report it and end this process.
             time.sleep(_SECONDS_FOR_RANK_0)
         _say(f"error{f' on rank {_rank()}' if _rank() else ''}: {error}", everywhere=True)
         return 1 if isinstance(error, RunError) else 2
@@ -116,20 +117,22 @@ def _rank() -> int:
 
 
 def _say(message: str, everywhere: bool = False) -> None:
+    """Print a message to standard error, on rank 0 only unless `everywhere` is set."""
     if everywhere or not _rank():
         printable = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
         print(f"pdabench: {printable}", file=sys.stderr)
 
 
 def _show_warnings_plainly() -> None:
-    show_as_usual = warnings.showwarning
-    said: set[str] = set()
+    """Print each distinct pdabench warning once, without a file name or line number."""
+    default_show = warnings.showwarning
+    shown_messages: set[str] = set()
 
-    def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
+    def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
         if not issubclass(category, PdabenchWarning):
-            show_as_usual(message, category, *rest, **more)
-        elif str(message) not in said:
-            said.add(str(message))
+            default_show(message, category, *args, **kwargs)
+        elif str(message) not in shown_messages:
+            shown_messages.add(str(message))
             _say(f"warning: {message}")
 
     warnings.showwarning = show

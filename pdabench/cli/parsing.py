@@ -1,4 +1,4 @@
-"""The command line's flags, and the settings that they give in the order in which they came."""
+"""Parses command-line flags into config settings. Later flags override earlier ones."""
 
 import argparse
 import json
@@ -45,9 +45,9 @@ class CommandParser(argparse.ArgumentParser):
     def add_settings(
         self, keys: Iterable[str], shown: Sequence[str] = (), with_config: bool = False
     ) -> None:
-        """Add a flag for each config key. Their values gather in `settings`, and later ones win.
+        """Add a flag for each config key. Values are collected in `settings`; later ones win.
 
-        The help lists those that are `shown`.
+        `--help` lists only the keys in `shown`.
         """
         keys, group = list(keys), self.add_argument_group("config keys")
         if with_config:
@@ -80,16 +80,16 @@ class CommandParser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print JSON instead of text")
 
     def read(self, arguments: Sequence[str]) -> Any:
-        """Parse the arguments. An unknown flag is refused with the nearest known one."""
-        known = self._option_string_actions
+        """Parse the arguments. An unknown flag raises InputError, which suggests a known one."""
+        flags = self._option_string_actions
         for argument in arguments:
             flag = argument.partition("=")[0]
             if argument == "--":
                 break
-            if not flag.startswith("--") or flag in known:
+            if not flag.startswith("--") or flag in flags:
                 continue
-            if flag.startswith(f"--{ARGUMENTS}.") and f"--{ARGUMENTS}" in known:
-                self.add_argument(flag, dest=f"argument_{len(known)}", action=self._store)
+            if flag.startswith(f"--{ARGUMENTS}.") and f"--{ARGUMENTS}" in flags:
+                self.add_argument(flag, dest=f"argument_{len(flags)}", action=self._store)
                 continue
             if flag[2:] in FIELDS:
                 raise InputError(f"{flag[2:]}: `{self.prog}` does not take this key")
@@ -98,7 +98,7 @@ class CommandParser(argparse.ArgumentParser):
             ):
                 check_known(flag[2:])
             raise InputError(
-                f"{flag}: unknown option. {suggest(flag, [k for k in known if k[1] == '-'], 6)}"
+                f"{flag}: unknown option. {suggest(flag, [k for k in flags if k[1] == '-'], 6)}"
             )
         return self.parse_args(list(arguments))
 
@@ -113,10 +113,12 @@ class CommandParser(argparse.ArgumentParser):
 
 
 def data_keys(*left_out: str) -> list[str]:
+    """Return all `data.*` config keys except `left_out`, which are given without the prefix."""
     return [key for key in FIELDS if key.startswith("data.") and key[5:] not in left_out]
 
 
 def positive(flag: str, value: int | None) -> int | None:
+    """Return a flag's value, or raise InputError if it is below 1. None is allowed."""
     if value is not None and value < 1:
         raise InputError(f"{flag}: must be at least 1, not {value}")
     return value

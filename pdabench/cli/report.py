@@ -1,4 +1,4 @@
-"""`pdabench report`"""
+"""`pdabench report`, which compares finished runs on one HTML page."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,8 +44,8 @@ def report_command(arguments: Sequence[str], summary: str) -> None:
     page = build_report(collection, max(0, options.details), searched)
     page.write(Path(options.out), Path(options.export) if options.export else None)
     for run in collection.runs:
-        for path, why in run.left_out.items():
-            warn(f"{path} is left out: {why}")
+        for path, reason in run.left_out.items():
+            warn(f"{path} is left out: {reason}")
     left_out = (
         f"; {len(collection.problems)} others are listed as left out" if collection.problems else ""
     )

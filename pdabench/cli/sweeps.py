@@ -1,4 +1,4 @@
-"""The commands that run many trials: `sweep`, `reproduce` and `dashboard`."""
+"""`pdabench sweep`, `reproduce` and `dashboard`, and the executor options that `compare` shares."""
 
 import shlex
 import sys
@@ -66,14 +66,14 @@ def sweep_command(arguments: Sequence[str], summary: str) -> int:
         print_cost(trials, executor.jobs)
     else:
         executor.run(lambda: trials, out)
-    print_trials(trials, None if options.dry_run else sweep.metric or _usual_metric(trials))
+    print_trials(trials, None if options.dry_run else sweep.metric or _default_metric(trials))
     if not options.dry_run:
         print(f"\nCompare them with: pdabench report {shlex.quote(str(out))} --out report.html")
     return report_failures(trials)
 
 
-def _usual_metric(trials: Sequence[Trial]) -> str:
-    """Return the loss that picked the epochs. To show test scores would invite picking on them."""
+def _default_metric(trials: Sequence[Trial]) -> str:
+    """Return the loss used for checkpoint selection. Test scores would invite tuning on them."""
     on_test = all(trial.config.model.select_on == "test" for trial in trials)
     return "test_epoch/loss" if on_test else "val/loss"
 
@@ -144,10 +144,10 @@ def dashboard_command(arguments: Sequence[str], summary: str) -> None:
     entity = options.entity or wandb_settings().entity
     project = project_name(options.project)
     if options.dry_run:
-        about = {"name": dashboard.NAME, "entity": entity, "project": project}
+        workspace = {"name": dashboard.NAME, "entity": entity, "project": project}
         print(
             dump_yaml(
-                about | {"group_by": list(dashboard.GROUP_BY), "sections": dashboard.layout()}
+                workspace | {"group_by": list(dashboard.GROUP_BY), "sections": dashboard.layout()}
             ),
             end="",
         )
@@ -158,6 +158,7 @@ def dashboard_command(arguments: Sequence[str], summary: str) -> None:
 def add_executor_options(
     parser: CommandParser, shown: Sequence[str], needs_out: bool = True
 ) -> None:
+    """Add `--out`, `--dry_run`, the executor's flags and the config keys (`shown` in the help)."""
     parser.add_argument("--out", required=needs_out, metavar="DIR", help="the folder for the runs")
     parser.add_argument(
         "--jobs",
@@ -181,6 +182,7 @@ def add_executor_options(
 
 
 def executor_of(options: Any) -> Executor:
+    """Return the executor that `--executor`, `--jobs` and `--slurm` describe."""
     pairs = [pair.partition("=") for pair in options.slurm.split()]
     if not all(key and value for key, _, value in pairs):
         raise InputError(
@@ -192,9 +194,10 @@ def executor_of(options: Any) -> Executor:
 
 
 def print_trials(trials: Sequence[Trial], metric: str | None) -> None:
+    """Print each trial's folder, varying parameters and status, and `metric` if one is given."""
     table = tables.table("folder", "parameters", "status", *filter(None, [metric]), text_columns=3)
     for trial, label in zip(trials, varying(trials), strict=True):
-        score = [_score(trial, metric)] if metric else []
+        score = [_score_text(trial, metric)] if metric else []
         table.add_row(trial.folder.path.name, label, trial.status, *score)
     tables.console().print(table)
 
@@ -209,7 +212,7 @@ def report_failures(trials: Sequence[Trial]) -> int:
     return 1 if failed else 0
 
 
-def _score(trial: Trial, metric: str) -> str:
+def _score_text(trial: Trial, metric: str) -> str:
     if trial.status != "done" or (result := trial.folder.result()) is None:
         return ""
     value = (kept_summary(result.kept_epochs) | logged_summary(result)).get(metric)

@@ -1,4 +1,4 @@
-"""Prints results in the terminal, and keeps standard output for them alone."""
+"""Prints result tables in the terminal, and keeps other output off standard output."""
 
 import os
 import sys
@@ -23,11 +23,12 @@ _DETAILS = (
     ("by_depth", "stack_exact", "depth"),
     ("by_kind", "classification_accuracy", "kind of string"),
 )
-# A log has no edge, and a name that is folded over two lines cannot be searched for.
+# Redirected output is not wrapped, because a name split over two lines cannot be searched for.
 _WIDTH_OF_A_LOG = 10_000
 
 
 def console() -> Console:
+    """Return a console for standard output that wraps lines only in a terminal."""
     width = None if sys.stdout.isatty() else _WIDTH_OF_A_LOG
     return Console(width=width, markup=False, highlight=False, emoji=False)
 
@@ -43,12 +44,13 @@ def table(*columns: str, text_columns: int = 1) -> Table:
 
 
 def title(config: Config) -> str:
-    """Name a run by its data, its model and its seed."""
+    """Return a run's heading: its data, model, decomposition and seed."""
     parts = [model_label(config), decomposition_label(config), f"seed {config.seed}"]
     return f"{data_label(config)}: {', '.join(filter(None, parts))}"
 
 
 def print_result(result: Scores, config: Config, last_line: str = "") -> None:
+    """Print a run's scores under its title, noting any deviation from its protocol."""
     heading, lines = title(config), [last_line]
     if len(config.definition.protocols) > 1:
         heading += f" ({config.protocol}{', modified' if result.modified else ''})"
@@ -90,33 +92,39 @@ def print_scores(
     out.print("\n".join(["", *notes, *last_lines]).rstrip(), soft_wrap=True)
 
 
-def print_table(shown: "PageTable") -> None:
-    """Print one of a page's tables, with its bold cells. One too wide comes in several parts."""
-    out, words = console(), sum(map(shown.holds_words, range(len(shown.columns))))
-    for part, columns in enumerate(_parts_that_fit(shown, words, out.width)):
-        printed = table(*(shown.columns[column] for column in columns), text_columns=words)
+def print_table(page_table: "PageTable") -> None:
+    """Print an HTML page's table in the terminal, split by columns if it is too wide."""
+    out, text_columns = console(), sum(map(page_table.holds_words, range(len(page_table.columns))))
+    for part, columns in enumerate(_parts_that_fit(page_table, text_columns, out.width)):
+        printed = table(
+            *(page_table.columns[column] for column in columns), text_columns=text_columns
+        )
         printed.padding = (0, 0, 0, 0)
-        for column, printed_column in zip(columns[words:], printed.columns[words:], strict=True):
-            printed_column.min_width = _width_of(shown, column)
-        for number, row in enumerate(shown.rows):
-            styles = ("bold" if (number, column) in shown.bold else "" for column in columns)
+        for column, printed_column in zip(
+            columns[text_columns:], printed.columns[text_columns:], strict=True
+        ):
+            printed_column.min_width = _width_of(page_table, column)
+        for number, row in enumerate(page_table.rows):
+            styles = ("bold" if (number, column) in page_table.bold else "" for column in columns)
             printed.add_row(*map(Text, (row[column] for column in columns), styles))
         if part:
             out.print()
         out.print(printed)
 
 
-def _width_of(shown: "PageTable", column: int) -> int:
-    return max(map(cell_len, [shown.columns[column], *(row[column] for row in shown.rows)]))
+def _width_of(page_table: "PageTable", column: int) -> int:
+    return max(
+        map(cell_len, [page_table.columns[column], *(row[column] for row in page_table.rows)])
+    )
 
 
-def _parts_that_fit(shown: "PageTable", names: int, width: int) -> list[list[int]]:
-    """Share out a table's columns. Each part repeats the first `names`, which name the rows."""
-    parts = [list(range(names))]
-    for column in range(names, len(shown.columns)):
-        needed = sum(_width_of(shown, other) + 1 for other in [*parts[-1], column]) - 1
-        if needed > width and len(parts[-1]) > names:
-            parts.append(list(range(names)))
+def _parts_that_fit(page_table: "PageTable", label_columns: int, width: int) -> list[list[int]]:
+    """Split the columns into groups that fit `width`. Each repeats the first `label_columns`."""
+    parts = [list(range(label_columns))]
+    for column in range(label_columns, len(page_table.columns)):
+        needed_width = sum(_width_of(page_table, other) + 1 for other in [*parts[-1], column]) - 1
+        if needed_width > width and len(parts[-1]) > label_columns:
+            parts.append(list(range(label_columns)))
         parts[-1].append(column)
     return parts
 
@@ -126,14 +134,14 @@ _OUT, _ERR = 1, 2
 
 @contextmanager
 def prints_to_stderr() -> Iterator[None]:
-    """Meanwhile, send whatever a user's class or its libraries print to standard error."""
+    """Redirect standard output to standard error, including output from native libraries."""
     sys.stdout.flush()
-    kept = os.dup(_OUT)
+    saved_stdout = os.dup(_OUT)
     os.dup2(_ERR, _OUT)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
         sys.stdout.flush()
-        os.dup2(kept, _OUT)
-        os.close(kept)
+        os.dup2(saved_stdout, _OUT)
+        os.close(saved_stdout)

@@ -1,1 +1,1 @@
-"""Decides what to run: suites with their searches, sweeps, and the paper's experiments."""
+"""Plans and runs experiments: suite comparisons, sweeps, and the paper's experiments."""

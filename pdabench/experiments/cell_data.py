@@ -1,4 +1,4 @@
-"""The strings on which one seed of a cell is trained and tested, for use outside pdabench."""
+"""Builds the data splits of one seed of a cell, for export from pdabench."""
 
 from pdabench.config.resolve import resolve
 from pdabench.data import export
@@ -11,15 +11,18 @@ from pdabench.formal.language import Language
 
 
 def cell_splits(plan: CellPlan, language: Language) -> Splits:
-    """Return the three splits, the long test, and any draws for the excess cross-entropy."""
+    """Return the train, validation and test splits, and the long test if there is one.
+
+    If the next-symbol head is tested, it adds the unfiltered samples for the excess cross-entropy.
+    """
     config, seed = plan.config, plan.config.data_seed
     heads = config.definition.tested_objectives(config.phases)
     splits = load_splits(language, config.data, seed, "recognize" in heads)
     parts = dict(splits.parts)
     builders = {"test": SplitBuilder(language, config.data, seed, False)}
     if plan.long_test:
-        longer = resolve(plan.settings | plan.long_test).data
-        builder = SplitBuilder(language, longer, seed, "recognize" in heads)
+        long_data_config = resolve(plan.settings | plan.long_test).data
+        builder = SplitBuilder(language, long_data_config, seed, "recognize" in heads)
         try:
             parts[export.LONG] = builder.build_other_test(splits.seen(language.alphabet), True)[
                 "test"

@@ -1,4 +1,4 @@
-"""How one backbone is trained and tested on one language of a suite."""
+"""The plan of a cell, which is one backbone on one language of a suite, over all its seeds."""
 
 import math
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _TARGET = 0.995
 OF_A_BACKBONE = ("model.backbone", "model.arguments", "model.width_arguments", "model.layers")
 
 
-def _three_or_more(rates: list[float]) -> list[float]:
+def _checked_rates(rates: list[float]) -> list[float]:
     if len(set(rates)) < 3:
         raise ValueError("must list at least three different learning rates")
     return sorted(set(rates))
@@ -33,12 +33,15 @@ def _listed(depths: Any) -> Any:
     return [depths] if isinstance(depths, int) else as_list(depths)
 
 
-def _in_order(depths: list[int]) -> list[int]:
+def _sorted_unique(depths: list[int]) -> list[int]:
     return sorted(set(depths))
 
 
 class Long(Section):
-    """The test on strings from just past the longest of training up to `times` that length."""
+    """Settings of the length-generalisation test.
+
+    Its strings are longer than `data.max_length`, and up to `times` that length.
+    """
 
     times: Number = Field(default=5, gt=1)
     strings: Integer | None = Field(default=None, ge=1)
@@ -47,10 +50,10 @@ class Long(Section):
 
 
 class Method(Section):
-    """The keys of a suite that are not those of a config."""
+    """A suite's own keys: the metric, search grid, seeds, long test, step limit and target."""
 
     metric: Literal[SUITE_METRICS] = "stack_exact"  # type: ignore[valid-type]
-    rates: Annotated[list[Annotated[Number, Field(gt=0)]], AfterValidator(_three_or_more)] = Field(
+    rates: Annotated[list[Annotated[Number, Field(gt=0)]], AfterValidator(_checked_rates)] = Field(
         [0.001, 0.003, 0.01], max_length=100
     )
     seeds: Integer = Field(5, ge=1, le=MOST_SEEDS)
@@ -60,12 +63,12 @@ class Method(Section):
     layers: Annotated[
         list[Annotated[Integer, Field(ge=1, le=1_000)]],
         BeforeValidator(_listed),
-        AfterValidator(_in_order),
+        AfterValidator(_sorted_unique),
     ] = Field([1, 2], min_length=1, max_length=20)
 
     @property
     def stop_at(self) -> float:
-        """The target. By default an accuracy must reach 0.995, and an excess must fall to 0.005."""
+        """The score that counts as solved: `target`, or by default 0.995 (0.005 for a loss)."""
         usual = round(1 - _TARGET, 6) if MEANINGS[self.metric].sign < 0 else _TARGET
         return usual if self.target is None else self.target
 
@@ -79,67 +82,74 @@ class CellPlan:
     method: Method
     settings: Settings
     config: Config
-    """The resolved `settings`, with the first seed, the default rate and the most layers."""
+    """The resolved `settings`: first seed, default learning rate and largest depth."""
     changed: Settings
-    """Those of the settings that the call gave or varied, in place of the suite's."""
+    """The user's overrides and varied values that affect the results, except `seeds`."""
     depths: tuple[int, ...]
     """The numbers of layers that are searched."""
     version: int | None
-    """The suite's."""
+    """The version of the suite."""
 
     @property
     def search_seed(self) -> int:
-        """The seed of the search, which is never used for scoring."""
+        """The seed of the hyperparameter search, which is not one of the scored seeds."""
         return self.config.seed + _SEARCH_SEED
 
     def at_depth(self, layers: int) -> Config:
+        """Return `config` with this number of layers."""
         return validate(settings_of(self.config) | {"model.layers": layers})
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds whose test scores are reported."""
         return list(range(self.config.seed, self.config.seed + self.method.seeds))
 
     @property
     def long_test(self) -> Settings:
-        """The keys that make `pdabench test` use longer strings. Empty if there are none."""
-        longest, long = self.config.data.max_length, self.method.long
-        if longest is None or longest >= MAX_LENGTH:
+        """The config overrides for the test on longer strings, or {} if there is no such test."""
+        train_length, long = self.config.data.max_length, self.method.long
+        if train_length is None or train_length >= MAX_LENGTH:
             return {}
-        most = min(MAX_LENGTH, max(longest + 1, round(long.times * longest)))
+        max_length = min(MAX_LENGTH, max(train_length + 1, round(long.times * train_length)))
         size = {"data.test_size": long.strings} if long.strings else {}
         # Some languages have only odd lengths, and some only even ones.
-        least = max(longest + 1, most - 1) if long.longest_only else longest + 1
-        lengths = {"data.min_length": least, "data.max_length": most}
-        return lengths | {"data.score_after": longest} | size
+        min_length = (
+            max(train_length + 1, max_length - 1) if long.longest_only else train_length + 1
+        )
+        lengths = {"data.min_length": min_length, "data.max_length": max_length}
+        return lengths | {"data.score_after": train_length} | size
 
     @cached_property
     def identity(self) -> Settings:
-        """The identity of `config`, with the user's files as they were when the command began."""
+        """The settings and file digests that identify `config`.
+
+        Cached, so that later edits to the user's files can be detected.
+        """
         return _identity_of(self.config)
 
     @cached_property
     def conditions(self) -> str:
-        """A digest that is equal for all backbones that are trained and tested alike."""
-        without = {key: DEFAULTS[key] for key in OF_A_BACKBONE}
-        others = _identity_of(validate(settings_of(self.config) | without))
-        return digest([others, self.protocol])[:16]
+        """A digest of the training and test setup without the backbone's own settings."""
+        backbone_defaults = {key: DEFAULTS[key] for key in OF_A_BACKBONE}
+        shared_identity = _identity_of(validate(settings_of(self.config) | backbone_defaults))
+        return digest([shared_identity, self.protocol])[:16]
 
     @cached_property
     def key(self) -> str:
-        """A digest of everything that affects the cell's results, but for the number of seeds."""
+        """A digest of all settings that affect the cell's results, except the number of seeds."""
         return digest([self.identity, self.depths, self.protocol])
 
     @property
     def code_parts(self) -> list[str]:
-        """The parts of pdabench's code that make the cell's results."""
+        """The names of the versioned parts of pdabench's code that the results depend on."""
         return [*parts_that_train(self.config), SELECTION, FALSIFY]
 
     @property
     def protocol(self) -> list[object]:
-        """What affects the results and is not in the config."""
+        """The suite's settings that affect the results but are not in `config`."""
         method = self.method
-        searched = [method.rates, method.layers]
-        return [self.version, method.metric, method.stop_at, searched, self.long_test]
+        search_grid = [method.rates, method.layers]
+        return [self.version, method.metric, method.stop_at, search_grid, self.long_test]
 
 
 def _identity_of(config: Config) -> Settings:

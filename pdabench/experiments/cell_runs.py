@@ -32,9 +32,10 @@ from pdabench.util.wording import counted, non_finite_note
 
 
 class CellRuns:
-    """The runs of one cell. What is left follows from their folders, so the same command resumes.
+    """The search runs and scored runs of one cell.
 
-    Given a `shipped` cell with too few seeds, it keeps that cell's search and trains the others.
+    Progress is read from the run folders, so repeating a command resumes it. Given a `shipped`
+    cell with too few seeds, it reuses that cell's hyperparameters and trains the missing seeds.
     """
 
     def __init__(self, plan: CellPlan, out: Path, shipped: Cell | None = None) -> None:
@@ -49,18 +50,18 @@ class CellRuns:
         self._causes = recorded_causes(out)
         self._cell: Cell | None = None
 
-        # `check_cells` finds these out.
+        # These are provisional: only `check_cells`, which builds the model, can determine them.
         self.long_test, self.depths, self.falsifies = plan.long_test, plan.depths, True
         self.parameters: int | None = None
         self.compiles = False
         self.notes: list[str] = []
 
     def trials(self) -> list[Trial]:
-        """Return all the trials that the cell needs so far. After a failure it starts no more."""
+        """Return all trials needed so far. After a fatal failure, waiting ones are left out."""
         if picked := self._search().picked:
             for seed in self.seeds:
                 self._trial(picked, seed)
-        trials, has_failed = self._trials.values(), bool(self._failure())
+        trials, has_failed = self._trials.values(), bool(self._fatal_failure())
         return [trial for trial in trials if not (has_failed and trial.status == "waiting")]
 
     @property
@@ -68,16 +69,16 @@ class CellRuns:
         return all(trial.has_ended for trial in self.trials())
 
     def depths_left(self) -> list[int | None]:
-        """Return the depth of each run that remains, or None where the search has yet to pick it.
+        """Return the depth of each run left to train, or None where it is not yet selected.
 
-        That assumes that the search does not widen.
+        This assumes that the search does not extend its grid.
         """
         self.trials()
-        waiting = {key: trial for key, trial in self._trials.items() if not trial.has_ended}
-        depths = [c.layers for (c, _), t in waiting.items() if not t.folder.result_path.exists()]
-        if self._failure():
+        unfinished = {key: trial for key, trial in self._trials.items() if not trial.has_ended}
+        depths = [c.layers for (c, _), t in unfinished.items() if not t.folder.result_path.exists()]
+        if self._fatal_failure():
             return []
-        is_searching = bool(waiting) and self._search().picked is None
+        is_searching = bool(unfinished) and self._search().picked is None
         return [*depths, *(None for _ in self.seeds if is_searching)]
 
     def steps_trained(self) -> int:
@@ -86,19 +87,22 @@ class CellRuns:
         return sum(result.timing.get("steps_trained", 0) for result in results if result)
 
     def _search(self) -> SearchState:
-        """Take the search as far as the trials that have ended allow."""
+        """Advance the hyperparameter search as far as the finished trials allow."""
         if self._shipped:
             return SearchState([], Choice(self._shipped.layers or 1, self._shipped.lr or 0))
         method = self.plan.method
         while True:
-            state, ended = search(self._searched, self.depths, method.rates), len(self._searched)
+            state, ended_before = (
+                search(self._searched, self.depths, method.rates),
+                len(self._searched),
+            )
             for choice in (choice for choice in state.needed if choice not in self._searched):
                 if _has_diverged(trial := self._trial(choice, self.plan.search_seed)):
                     self._searched[choice] = None
                 elif trial.status == "done":
-                    run = _finished(trial)
+                    run = _load_finished_run(trial)
                     self._searched[choice] = validation_of(run, method.metric, method.stop_at)
-            if len(self._searched) == ended:
+            if len(self._searched) == ended_before:
                 return state
 
     def _trial(self, choice: Choice, seed: int) -> Trial:
@@ -106,9 +110,11 @@ class CellRuns:
         if (choice, seed) in self._trials:
             return self._trials[choice, seed]
         plan = self.plan
-        chosen = {"model.layers": choice.layers, "model.lr": choice.rate, "seed": seed}
-        parameters = {"language": plan.language, "backbone": plan.backbone} | plan.changed | chosen
-        settings = plan.settings | chosen | ({"trainer.compile": True} if self.compiles else {})
+        overrides = {"model.layers": choice.layers, "model.lr": choice.rate, "seed": seed}
+        parameters = (
+            {"language": plan.language, "backbone": plan.backbone} | plan.changed | overrides
+        )
+        settings = plan.settings | overrides | ({"trainer.compile": True} if self.compiles else {})
         (trial,) = plan_trials([(parameters, settings)], self._out)
         trial.name, trial.is_picked = f"{plan.backbone} on {plan.language}", seed in self.seeds
         trial.code, trial.search = versions_of(plan.code_parts), digest(plan.method.rates)[:8]
@@ -118,29 +124,34 @@ class CellRuns:
             self.reused += 1
         elif trial.status == "waiting":
             self._untrained.append(trial)
-        # The folder is of today's code, which would diverge again. For format 1 that is not known.
+        # The current code made this folder, so a retry would diverge again. A folder of
+        # format 1 may come from other code, so it is retried.
         cause = self._causes.get(trial.folder.path.name, "")
         has_diverged = cause.startswith(DIVERGED) and trial.folder.record_path.exists()
         if trial.status == "waiting" and has_diverged and trial.folder.record()["format"] > 1:
             trial.status, trial.cause = "failed", cause
         if trial.is_picked:
-            self._ask_for_findings(trial)
+            self._request_evaluations(trial)
         if identify(plan.config) != plan.identity:
-            # Or else one cell would mix the runs of two versions of a model.
+            # Otherwise one cell would mix the runs of two versions of a model.
             trial.status, trial.cause = "failed", FILE_CHANGED
         return self._trials.setdefault((choice, seed), trial)
 
-    def _ask_for_findings(self, trial: Trial) -> None:
-        """Give a scored run the long test and the search for counterexamples, if it lacks them."""
-        run = _finished(trial) if trial.status == "done" else None
-        if self.long_test and not (run and self._long_of(run)):
+    def _request_evaluations(self, trial: Trial) -> None:
+        """Schedule the long test and the counterexample search of a scored run that lacks them."""
+        run = _load_finished_run(trial) if trial.status == "done" else None
+        if self.long_test and not (run and self._stored_long_test(run)):
             trial.tests = [self.long_test]
-        trial.falsifies = self.falsifies and not (run and _default_search_of(run))
+        trial.falsifies = self.falsifies and not (run and _default_falsification(run))
         if run and (trial.tests or trial.falsifies):
             trial.status = "waiting"
 
-    def _failure(self) -> str:
-        """Return why a trial failed, other than by diverging. To pass over it would be unfair."""
+    def _fatal_failure(self) -> str:
+        """Return the cause of the first failure that fails the whole cell, or "".
+
+        Divergence and a failed evaluation do not count. Skipping any other failed trial would
+        make the comparison unfair.
+        """
         causes = (trial.cause for trial in self._trials.values() if trial.status == "failed")
         return next(
             (c for c in causes if not c.startswith((DIVERGED, TEST_FAILED, FALSIFY_FAILED))), ""
@@ -189,24 +200,24 @@ class CellRuns:
     def _add_scores(self, cell: Cell) -> None:
         """Fill in the results of the scored seeds, or else the cell's error."""
         _, picked, is_at_an_edge = self._search()
-        if (failure := self._failure()) or picked is None:
+        if (failure := self._fatal_failure()) or picked is None:
             cell.error = failure or "it diverged at every learning rate that was tried"
             return
         trials = [self._trial(picked, seed) for seed in self.seeds]
-        runs = [_finished(trial) for trial in trials if not _has_diverged(trial)]
+        runs = [_load_finished_run(trial) for trial in trials if not _has_diverged(trial)]
         if not runs:
             cell.error = f"every seed diverged at the picked rate: {trials[0].cause}"
             return
         if any(are_other_models(run.fingerprint, runs[0].fingerprint) for run in runs):
             cell.error = "its class changed between its seeds. Give the command again."
             return
-        first, (cell.layers, cell.lr) = runs[0].result, picked
+        first_result, (cell.layers, cell.lr) = runs[0].result, picked
         cell.runs = [str(run.folder.path) for run in runs]
-        cell.parameters, cell.width = first.parameters, first.hidden_size
+        cell.parameters, cell.width = first_result.parameters, first_result.hidden_size
         cell.step_limit = step_limit_of(runs[0], cell.metric)
-        cell.sees_future = cell.metric in first.sees_future
+        cell.sees_future = cell.metric in first_result.sees_future
         seeds = [*(self._shipped.seeds if self._shipped else ()), *map(self._seed_result, runs)]
-        diverged = [_at_the_baseline(t.config.seed, seeds) for t in trials if _has_diverged(t)]
+        diverged = [_diverged_seed_result(t.config.seed, seeds) for t in trials if _has_diverged(t)]
         cell.seeds = sorted([*seeds, *diverged], key=lambda seed: seed.seed)
 
         tests = [(name, test) for run in runs for name, test in self._tests_of(run).items()]
@@ -232,8 +243,8 @@ class CellRuns:
             )
 
     def _notes_of(self, runs: list[FinishedRun]) -> list[str]:
-        """Return one note of each kind. One that does not hold for every seed names its own."""
-        kinds = collected(
+        """Return one note per test and topic, naming a seed unless all runs share the note."""
+        notes_by_topic = collected(
             ((name, key), (run.config.seed, text))
             for run in runs
             for name, test in self._tests_of(run).items()
@@ -241,7 +252,7 @@ class CellRuns:
             if key != "sees_future" and not key.startswith("non_finite")
         )
         notes = []
-        for (seed, text), *others in kinds.values():
+        for (seed, text), *others in notes_by_topic.values():
             if len(others) + 1 == len(runs) and all(other == text for _, other in others):
                 notes.append(text)
             else:
@@ -250,35 +261,37 @@ class CellRuns:
         return list(dict.fromkeys(notes))
 
     def _search_outcome(self, run: FinishedRun) -> SearchOutcome:
-        if finding := _default_search_of(run):
-            return "found" if finding.counterexamples else "none found"
+        if falsification := _default_falsification(run):
+            return "found" if falsification.counterexamples else "none found"
         if not self.falsifies:
             return "not possible"
         causes = (t.cause for t in self._trials.values() if t.folder.path == run.folder.path)
         return "failed" if any(cause.startswith(FALSIFY_FAILED) for cause in causes) else "not run"
 
-    def _long_of(self, run: FinishedRun) -> Retest | None:
-        """Return the run's stored long test, if today's code made it."""
-        trained = settings_of(run.config)
-        changed = {key: value for key, value in self.long_test.items() if value != trained[key]}
+    def _stored_long_test(self, run: FinishedRun) -> Retest | None:
+        """Return the run's stored long test, if the current code produced it."""
+        training_settings = settings_of(run.config)
+        changed = {
+            key: value for key, value in self.long_test.items() if value != training_settings[key]
+        }
         tests = (test for test in run.other_tests if is_from_current_code(test.source, "tests"))
         return next((test for test in tests if test.settings == changed), None)
 
     def _tests_of(self, run: FinishedRun) -> dict[str, Scores]:
-        long = self._long_of(run) if self.long_test else None
+        long = self._stored_long_test(run) if self.long_test else None
         return {"same": run.result} | ({"long": long} if long else {})
 
     def _seed_result(self, run: FinishedRun) -> SeedResult:
         method, tests = self.plan.method, self._tests_of(run)
-        falsification = _default_search_of(run)
-        mistakes = falsification.counterexamples if falsification else []
+        falsification = _default_falsification(run)
+        counterexamples = falsification.counterexamples if falsification else []
         curve = validation_curve(run, method.metric)
         steps = solved_at(run, method.metric, method.stop_at)
         by_length, baseline = (
-            curve_of([*tests.values()], method.metric, of) for of in ("test", "baseline")
+            curve_of([*tests.values()], method.metric, side) for side in ("test", "baseline")
         )
         positions = (test.non_finite_from for test in tests.values())
-        is_a_cost = not metric_meaning(method.metric).higher_is_better
+        lower_is_better = not metric_meaning(method.metric).higher_is_better
         return SeedResult(
             seed=run.config.seed,
             scores={name: test.test[method.metric] for name, test in tests.items()},
@@ -286,9 +299,11 @@ class CellRuns:
             steps=steps,
             is_rising=steps is None and bool(why_not_levelled(curve)),
             non_finite_from=min((n for n in positions if n is not None), default=None),
-            counterexample=mistakes[0].in_brief if mistakes else None,
+            counterexample=counterexamples[0].in_brief if counterexamples else None,
             counterexample_search=self._search_outcome(run),
-            by_step=[(p.steps, round(1 - p.score if is_a_cost else p.score, 4)) for p in curve],
+            by_step=[
+                (p.steps, round(1 - p.score if lower_is_better else p.score, 4)) for p in curve
+            ],
             by_length={
                 n: (round(length, 1), round(score, 4), round(baseline[n][1], 4))
                 for n, (length, score) in by_length.items()
@@ -304,15 +319,15 @@ def _non_finite_notes(cell: Cell) -> list[str]:
     return [non_finite_note(cell.non_finite_from, f"a test string, and does so on {seeds}")]
 
 
-def _at_the_baseline(seed: int, others: list[SeedResult]) -> SeedResult:
-    """Return the result of a seed that diverged. To leave it out would flatter the backbone."""
+def _diverged_seed_result(seed: int, others: list[SeedResult]) -> SeedResult:
+    """Score a diverged seed at the mean baseline. Dropping it would favour the backbone."""
     tests = set.intersection(*(set(other.baselines) for other in others))
     baselines = {test: fmean(other.baselines[test] for other in others) for test in sorted(tests)}
     return SeedResult(seed=seed, scores=baselines, baselines=baselines, has_diverged=True)
 
 
-def _default_search_of(run: FinishedRun) -> Falsification | None:
-    """Return the run's counterexamples at the default limits, if today's code found them."""
+def _default_falsification(run: FinishedRun) -> Falsification | None:
+    """Return the run's counterexample search at the default limits, if made by the current code."""
     searches = (search for search in run.falsifications if not search.source.settings)
     return next((s for s in searches if is_from_current_code(s.source, "counterexamples")), None)
 
@@ -321,7 +336,7 @@ def _has_diverged(trial: Trial) -> bool:
     return trial.cause.startswith(DIVERGED)
 
 
-def _finished(trial: Trial) -> FinishedRun:
+def _load_finished_run(trial: Trial) -> FinishedRun:
     run = load_run(trial.folder)
     if run is None or len(run.history) != sum(phase.epochs for phase in run.result.phases):
         raise InputError(f"{trial.folder.path} is damaged. Delete it, and it is trained again.")

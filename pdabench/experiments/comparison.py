@@ -1,4 +1,4 @@
-"""One call of `compare`: which cells are shipped or known already, and which must be trained."""
+"""Runs one call of `compare`: reuses shipped and earlier cells, and trains the missing ones."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,15 +30,15 @@ _ROUNDING = 2e-4
 
 
 class SuiteComparison:
-    """Compares the requested cells in the folder `out`, beside all others that were made alike.
+    """Compares the requested cells with each other and with stored cells, in the folder `out`.
 
-    Making one checks every model, and trains nothing.
+    The constructor builds and checks each model that needs training, but trains nothing.
     """
 
     def __init__(self, request: Request, out: Path) -> None:
         self.request, self.out, self.plans = request, out, request.plans()
         refuse_if_edited({part for plan in self.plans for part in plan.code_parts})
-        self._from_files = _others_rows(request.results, request.suite, self.plans)
+        self._from_files = _cells_from_result_files(request.results, request.suite, self.plans)
         self._all_shipped = ShippedCells()
         self._shipped: dict[str, Cell] = {}
         self._runs: dict[str, CellRuns] = {}
@@ -47,7 +47,7 @@ class SuiteComparison:
             if cell is None or len(cell.seeds) < plan.method.seeds:
                 self._runs[plan.key] = CellRuns(plan, out / "runs", cell)
             else:
-                # Its first seeds are what training that many would give.
+                # Training fewer seeds would reproduce the first of the shipped ones.
                 seeds = cell.seeds[: plan.method.seeds if "seeds" in request.given else None]
                 self._shipped[plan.key] = cell.model_copy(update={"seeds": seeds})
         check_cells(list(self._runs.values()))
@@ -60,16 +60,16 @@ class SuiteComparison:
         return cell
 
     def planned_cells(self) -> list[Cell]:
-        """Return the table as it stands before anything is trained."""
+        """Return the cells of the results table, without training anything."""
         return self._table(EarlierCells(self.out).beside(self.request, self.plans))
 
     @contextmanager
     def run(self, executor: Executor) -> Iterator[list[Cell]]:
-        """Train and test what is missing, and give the table. Meanwhile `out` is locked.
+        """Train and test what is missing, and yield the table's cells while `out` is locked.
 
-        Each row is kept for later calls as it ends.
+        Each cell is saved as soon as it finishes, for later calls to reuse.
         """
-        cells, kept = self._runs.values(), list[Cell]()
+        cell_runs, saved_cells = self._runs.values(), list[Cell]()
         if executor.name == "local" and executor.jobs is None:
             executor = replace(executor, jobs=self.default_jobs)
         with exclusive(self.out):
@@ -78,13 +78,15 @@ class SuiteComparison:
             earlier_rows = earlier.beside(self.request, self.plans)
 
             def needed() -> list[Trial]:
-                if len(ended := [runs.cell() for runs in cells if runs.has_ended]) > len(kept):
-                    kept[:] = ended
+                if len(ended := [runs.cell() for runs in cell_runs if runs.has_ended]) > len(
+                    saved_cells
+                ):
+                    saved_cells[:] = ended
                     earlier.add(self.request.suite, ended)
-                return [trial for runs in cells for trial in runs.trials()]
+                return [trial for runs in cell_runs for trial in runs.trials()]
 
             executor.run(
-                needed, self.out / "runs", lambda: sum(len(r.depths_left()) for r in cells)
+                needed, self.out / "runs", lambda: sum(len(r.depths_left()) for r in cell_runs)
             )
             yield self._table(earlier_rows)
 
@@ -100,13 +102,14 @@ class SuiteComparison:
 
     @property
     def steps_trained(self) -> int:
+        """The optimizer steps that this call took for the runs that it finished."""
         return sum(runs.steps_trained() for runs in self._runs.values())
 
     def cost(self) -> dict[str, Cost]:
-        """Return what is left to do, by each cell's key."""
+        """Return the estimated remaining cost of each cell that is not fully shipped, by key."""
         return costs_of(list(self._runs.values()), self._all_shipped)
 
-    def _asked(self) -> list[Cell]:
+    def _requested_cells(self) -> list[Cell]:
         cells = (self._shipped.get(p.key) or self._runs[p.key].cell() for p in self.plans)
         return [
             cell.model_copy(update={"changed": plan.changed, "is_asked": True})
@@ -115,7 +118,7 @@ class SuiteComparison:
 
     def _table(self, earlier_rows: Sequence[Cell]) -> list[Cell]:
         """Return the whole table, by language, with the cells that were asked for first."""
-        request, local_cells = self.request, [*self._asked(), *earlier_rows]
+        request, local_cells = self.request, [*self._requested_cells(), *earlier_rows]
         if not (request.retrain or request.only):
             local_cells += self._all_shipped.beside(request.suite, local_cells)
         from_files = [_unranked_if_on_other_data(cell, local_cells) for cell in self._from_files]
@@ -126,25 +129,32 @@ class SuiteComparison:
 
 
 def _unranked_if_on_other_data(cell: Cell, local_cells: Sequence[Cell]) -> Cell:
-    """Check someone else's row by its baselines, which a seed's strings alone decide."""
-    rivals = (
+    """Mark an imported cell as unranked if its baselines differ from the local ones.
+
+    A baseline depends only on a seed's data and the metric, so a mismatch means one differs.
+    """
+    comparable_cells = (
         o
         for o in ranked(local_cells)
         if (o.language, o.conditions) == (cell.language, cell.conditions)
     )
-    baselines = {s.seed: s.baselines for o in rivals for s in o.seeds if not s.has_diverged}
+    baselines = {
+        s.seed: s.baselines for o in comparable_cells for s in o.seeds if not s.has_diverged
+    }
     for seed in cell.seeds:
-        for test, there in seed.baselines.items():
-            here = baselines.get(seed.seed, {}).get(test, there)
-            if not (cell.is_unranked or seed.has_diverged) and abs(there - here) > _ROUNDING:
+        for test, imported in seed.baselines.items():
+            local = baselines.get(seed.seed, {}).get(test, imported)
+            if not (cell.is_unranked or seed.has_diverged) and abs(imported - local) > _ROUNDING:
                 return cell.unranked_because(
-                    f"its seed {seed.seed} has a baseline of {there:.4f} on `{test}`, and here "
-                    f"that is {here:.4f}, which means other strings or another metric"
+                    f"its seed {seed.seed} has a baseline of {imported:.4f} on `{test}`, and here "
+                    f"that is {local:.4f}, which means other strings or another metric"
                 )
     return cell
 
 
-def _others_rows(paths: Sequence[Path], suite: Suite, plans: Sequence[CellPlan]) -> list[Cell]:
+def _cells_from_result_files(
+    paths: Sequence[Path], suite: Suite, plans: Sequence[CellPlan]
+) -> list[Cell]:
     distinct = list({path.resolve(): path for path in paths}.values())
     if len({path.name for path in distinct}) < len(distinct):
         raise InputError("--results: two files have one name, which their rows would share")
@@ -155,7 +165,7 @@ def _others_rows(paths: Sequence[Path], suite: Suite, plans: Sequence[CellPlan])
 
 
 def summary_of(suite: Suite, cells: Sequence[Cell], steps_trained: int = 0) -> dict[str, Any]:
-    """Return what `compare.json` holds."""
+    """Return the contents of `compare.json`."""
     made_by = provenance(_devices(cells))
     return {
         "format": FORMAT,

@@ -1,4 +1,4 @@
-"""Estimates how long runs, and what is left of a comparison, take on this machine."""
+"""Estimates the training time of runs and comparisons by timing a few steps on this machine."""
 
 import math
 import time
@@ -26,7 +26,7 @@ from pdabench.training.optimizer import with_decay
 
 _TIMED_STEPS = 8
 _SECONDS_FOR_ONE_MODEL, _SECONDS_FOR_ALL = 1, 20
-# Rough guesses at what a step costs beside the model, and a run beside its steps.
+# Rough estimates of the overhead per step and per run, which the timing does not cover.
 _SECONDS_A_STEP, SECONDS_A_RUN = 0.002, 3
 
 
@@ -38,41 +38,43 @@ class _Timed(NamedTuple):
 
 
 def small_sample(config: Config) -> TaskDataModule:
-    """Return the config's kind of data, with only enough examples for a few steps."""
+    """Return a data module for the config, with only enough examples for a few steps."""
     size = min(_TIMED_STEPS * config.data.batch_size, config.data.train_size)
-    few = {"data.train_size": size, "data.val_size": 50, "data.test_size": 50}
-    return data_module_of(validate(settings_of(config) | few | {"data.long_val_size": 0}))
+    small_sizes = {"data.train_size": size, "data.val_size": 50, "data.test_size": 50}
+    return data_module_of(validate(settings_of(config) | small_sizes | {"data.long_val_size": 0}))
 
 
 def seconds_of(configs: Sequence[Config]) -> list[float]:
-    """Return the seconds that each run takes if none of its phases stops early.
+    """Estimate each run's duration in seconds, assuming that no phase stops early.
 
-    Once timing has taken too long, a model's time is scaled from that of the nearest in size.
+    Once the time budget for measuring is spent, a model's step time is extrapolated from the
+    timed model of the same backbone that is nearest in size.
     """
     threads, deadline = torch.get_num_threads(), time.monotonic() + _SECONDS_FOR_ALL
-    known: dict[str, float] = {}
+    seconds_by_key: dict[str, float] = {}
     timed: list[_Timed] = []
     torch.set_num_threads(1)
     try:
         with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
             for key, config in zip(keys := list(map(_cost_key, configs)), configs, strict=True):
-                if key not in known:
-                    known[key] = _run_seconds(config, timed, time.monotonic() < deadline)
+                if key not in seconds_by_key:
+                    seconds_by_key[key] = _run_seconds(config, timed, time.monotonic() < deadline)
     finally:
         torch.set_num_threads(threads)
-    return [known[key] for key in keys]
+    return [seconds_by_key[key] for key in keys]
 
 
 def timed_device(configs: Sequence[Config]) -> str:
-    """Say on what `seconds_of` times these runs."""
+    """Return a phrase that names the hardware on which `seconds_of` times these runs."""
     if any(trains_on_gpu(config.trainer.accelerator) for config in configs):
         return "each as fast as one alone on this machine's GPU"
     return "on one of this machine's cores each"
 
 
 def _cost_key(config: Config) -> str:
-    free = ("seed", "data.seed", "model.lr", "run_dir", "wandb.name")
-    return digest(settings_of(config) | dict.fromkeys(free))
+    """Return a digest that is equal for runs that differ only in keys with no effect on cost."""
+    ignored_keys = ("seed", "data.seed", "model.lr", "run_dir", "wandb.name")
+    return digest(settings_of(config) | dict.fromkeys(ignored_keys))
 
 
 def _run_seconds(config: Config, timed: list[_Timed], has_time: bool) -> float:
@@ -81,20 +83,22 @@ def _run_seconds(config: Config, timed: list[_Timed], has_time: bool) -> float:
     with training_on(device, config.trainer.precision):
         module, backbone = module_of(sample.spec, config).to(device), config.model.backbone
     work = parameters_of(module) * config.data.batch_size * (config.data.max_length or 12)
-    alike = [other for other in timed if other.backbone == backbone]
+    same_backbone = [other for other in timed if other.backbone == backbone]
     seconds = float(SECONDS_A_RUN)
     for phase in filter(config.definition.trains, config.phases):
         module.train().start_phase(phase)
-        if has_time or not alike:
-            timed.append(_Timed(backbone, work, step := _batch_seconds(sample, module)))
+        if has_time or not same_backbone:
+            timed.append(_Timed(backbone, work, step_seconds := _batch_seconds(sample, module)))
         else:
-            nearest = min(alike, key=lambda other: abs(math.log(other.work / work)))
-            step = nearest.seconds * work / nearest.work
-        seconds += _most_batches(config, sample, module.objectives) * (_SECONDS_A_STEP + step)
+            nearest = min(same_backbone, key=lambda other: abs(math.log(other.work / work)))
+            step_seconds = nearest.seconds * work / nearest.work
+        seconds += _max_batches(config, sample, module.objectives) * (
+            _SECONDS_A_STEP + step_seconds
+        )
     return seconds
 
 
-def _most_batches(config: Config, sample: TaskDataModule, objectives: tuple[str, ...]) -> float:
+def _max_batches(config: Config, sample: TaskDataModule, objectives: tuple[str, ...]) -> float:
     trainer, examples = config.trainer, config.data.train_size * (1 + ("recognize" in objectives))
     batches = math.ceil(examples / config.data.batch_size)
     if config.data.path or config.data.language == "scan":
@@ -102,11 +106,12 @@ def _most_batches(config: Config, sample: TaskDataModule, objectives: tuple[str,
     if (limit := trainer.limit_train_batches) is not None:
         batches = min(batches, limit if isinstance(limit, int) else int(limit * batches))
     steps = trainer.max_steps if trainer.max_steps > 0 else math.inf
-    most = min(batches * trainer.max_epochs, steps * trainer.accumulate_grad_batches)
-    return with_decay(most) if config.model.schedule == "wsd" else most
+    max_batches = min(batches * trainer.max_epochs, steps * trainer.accumulate_grad_batches)
+    return with_decay(max_batches) if config.model.schedule == "wsd" else max_batches
 
 
 def _batch_seconds(data: TaskDataModule, module: TaskModule) -> float:
+    """Return the median time of a forward and backward pass on one batch."""
     batches, seconds = data.batches(Request("train", module.objectives)), list[float]()
     first_steps = batches.plan_epoch(np.random.default_rng(0))[:_TIMED_STEPS]
     for batch in batches.training(first_steps, module.device):
@@ -120,41 +125,49 @@ def _batch_seconds(data: TaskDataModule, module: TaskModule) -> float:
     return median(seconds)
 
 
-# A rough guess at a scored run's long test and its search for counterexamples.
+# A rough estimate for a scored run's long test and counterexample search.
 _SECONDS_OF_FINDINGS = 4
 _FEWEST_STEPS = 125
 
 
 class Cost(NamedTuple):
-    """A cell's remaining runs, and their seconds. That is a range, since solved runs stop."""
+    """A cell's remaining runs, and their time in seconds: a range, since runs can stop early."""
 
     runs: int = 0
     least: float = 0
-    """If each run solves as soon as those of the quickest shipped backbone did."""
+    """The seconds if each run reaches the target as early as the fastest shipped backbone."""
     most: float = 0
-    """If none solves, at the slower depth, and the search tries one further rate."""
+    """The seconds if no run stops early, and any open search adds a run and selects the
+    slowest depth."""
 
 
 def costs_of(cells: Sequence[CellRuns], shipped: ShippedCells) -> dict[str, Cost]:
-    left = {cell: depths for cell in cells if (depths := cell.depths_left())}
-    timed = [(cell, layers) for cell in left for layers in cell.depths]
-    every = dict(zip(timed, seconds_of([c.plan.at_depth(n) for c, n in timed]), strict=True))
+    """Estimate each cell's remaining cost, by the cell's key."""
+    depths_by_cell = {cell: depths for cell in cells if (depths := cell.depths_left())}
+    timed = [(cell, layers) for cell in depths_by_cell for layers in cell.depths]
+    seconds_by_cell_and_depth = dict(
+        zip(timed, seconds_of([c.plan.at_depth(n) for c, n in timed]), strict=True)
+    )
     costs = {cell.plan.key: Cost() for cell in cells}
-    for cell, depths in left.items():
-        seconds = {layers: every[cell, layers] for layers in cell.depths}
+    for cell, depths in depths_by_cell.items():
+        seconds = {layers: seconds_by_cell_and_depth[cell, layers] for layers in cell.depths}
         quickest, slowest = min(seconds.values()), max(seconds.values())
-        findings = _SECONDS_OF_FINDINGS * min(len(depths), len(cell.seeds))
-        training = sum(seconds.get(layers or 0, quickest) - SECONDS_A_RUN for layers in depths)
-        least = _least_share(cell, shipped) * training + SECONDS_A_RUN * len(depths)
+        evaluation_seconds = _SECONDS_OF_FINDINGS * min(len(depths), len(cell.seeds))
+        training_seconds = sum(
+            seconds.get(layers or 0, quickest) - SECONDS_A_RUN for layers in depths
+        )
+        least = _min_fraction_of_steps(cell, shipped) * training_seconds + SECONDS_A_RUN * len(
+            depths
+        )
         most = sum(seconds.get(layers or 0, slowest) for layers in depths)
         if None in depths:
             most += slowest
-        costs[cell.plan.key] = Cost(len(depths), least, most + findings)
+        costs[cell.plan.key] = Cost(len(depths), least, most + evaluation_seconds)
     return costs
 
 
-def _least_share(cell: CellRuns, shipped: ShippedCells) -> float:
-    """Return the share of the step limit that a run takes at the least."""
+def _min_fraction_of_steps(cell: CellRuns, shipped: ShippedCells) -> float:
+    """Estimate the smallest fraction of the step limit that a run needs."""
     if not (limit := cell.plan.method.steps) or cell.plan.config.model.stop_at is None:
         return 1 if cell.plan.config.model.stop_at is None else 0
     steps = [other.median_steps or limit for other in shipped.made_under(cell.plan.conditions)]

@@ -1,4 +1,4 @@
-"""What one call of `compare` asks for, and the cells that follow from it."""
+"""The arguments of one call of `compare`, and their expansion into cell plans."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,32 +23,32 @@ MOST_VARIANTS = 200
 
 @dataclass(frozen=True)
 class Request:
-    """Some backbones on a suite, each in a row for every combination of the `varied` values."""
+    """The backbones to compare on a suite. Each gets a row per combination of `varied` values."""
 
     suite: Suite
     backbones: Sequence[str]
     languages: Sequence[str] = ()
-    """All of the suite's, if it is empty."""
+    """The languages to run. Empty means all of the suite's."""
     given: Settings = field(default_factory=dict)
     """The settings that replace the suite's."""
     varied: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     only: bool = False
     """Whether the table leaves out the backbones that are not named."""
     retrain: bool = False
-    """Whether it uses no shipped result."""
+    """Whether to ignore the shipped results and train every backbone."""
     results: Sequence[Path] = ()
-    """Others' files of rows, which are ranked beside these."""
+    """Result files written with `--store`, whose rows are ranked with the requested ones."""
 
     in_python: bool = False
-    """Whether `pdabench.compare` made it, and not the command."""
+    """Whether the request comes from `pdabench.compare` rather than the command line."""
 
     @property
     def changed(self) -> Settings:
-        """Those of the given settings that make the rows other than the suite's."""
+        """The overrides that affect the results, except `seeds`."""
         return {k: v for k, v in self.given.items() if affects_result(k) and k != "seeds"}
 
     def plans(self) -> list[CellPlan]:
-        """Return a plan for each cell. Before it imports a user's class, it prints its name."""
+        """Return a plan for each cell, printing the name of any user code before importing it."""
         if not self.backbones:
             raise InputError("--backbones: name at least one, such as lstm or my_model.py:MyModel")
         self._check_varied()
@@ -77,17 +77,18 @@ class Request:
             raise InputError(f"--vary: that is {count:,} variants; the limit is {MOST_VARIANTS}")
 
     def _variants_of(self, language: str, backbone: str, announced: set[str]) -> Iterator[CellPlan]:
-        firsts = {key: values[0] for key, values in self.varied.items()}
-        arguments = [key for key in firsts if key.startswith(f"{ARGUMENTS}.")]
-        config = self.suite.plan(language, backbone, self.given | firsts).config
+        """Yield a plan per combination of varied values, skipping arguments the backbone lacks."""
+        first_values = {key: values[0] for key, values in self.varied.items()}
+        arguments = [key for key in first_values if key.startswith(f"{ARGUMENTS}.")]
+        config = self.suite.plan(language, backbone, self.given | first_values).config
         for code in sorted(set(foreign_code(config)) - announced):
             print(f"pdabench: this runs {code}", file=sys.stderr)
             announced.add(code)
         with heavy_imports():
             from pdabench.models.building import takes_argument
 
-        lacking = [k for k in arguments if not takes_argument(config.model, k.split(".", 2)[2])]
-        varied = {key: values for key, values in self.varied.items() if key not in lacking}
+        unsupported = [k for k in arguments if not takes_argument(config.model, k.split(".", 2)[2])]
+        varied = {key: values for key, values in self.varied.items() if key not in unsupported}
         for values in product(*varied.values()):
             combination = dict(zip(varied, values, strict=True))
             plan = self.suite.plan(language, backbone, self.given | combination)
@@ -96,7 +97,7 @@ class Request:
 
 
 def _refuse_repeats(plans: Sequence[CellPlan]) -> None:
-    """Refuse two names for one cell, or two variants that differ on no language."""
+    """Raise if two names denote the same cell, or two variants are identical on every language."""
     for first, *others in grouped_by(plans, lambda plan: plan.key).values():
         for plan in others:
             if (plan.backbone, plan.language) != (first.backbone, first.language):
@@ -105,11 +106,11 @@ def _refuse_repeats(plans: Sequence[CellPlan]) -> None:
                     f"{first.language}"
                 )
     rows = grouped_by(plans, lambda plan: digest([plan.backbone, plan.changed])).values()
-    for first_row, *same in grouped_by(rows, lambda row: tuple(p.key for p in row)).values():
-        if same:
+    for first_row, *repeats in grouped_by(rows, lambda row: tuple(p.key for p in row)).values():
+        if repeats:
             first_variant, other = (
-                settings_in_words(row[0].changed) for row in (first_row, same[0])
+                settings_in_words(row[0].changed) for row in (first_row, repeats[0])
             )
             raise InputError(
-                f"--vary: {same[0][0].backbone} is the same with {first_variant} as with {other}"
+                f"--vary: {repeats[0][0].backbone} is the same with {first_variant} as with {other}"
             )

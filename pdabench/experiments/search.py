@@ -1,4 +1,4 @@
-"""The search that every cell of a suite gets, as a pure function of the runs that have ended."""
+"""The grid search over depth and learning rate, as a pure function of the finished runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,51 +7,52 @@ from pdabench.analysis.selection import Validation, contenders, pick
 from pdabench.experiments.cell_plan import rates_around
 
 MOST_WIDENINGS = 4
-# Runs at chance differ by about this much, which is no reason to try further rates.
+# Scores at chance level differ by about this much, and noise should not extend the grid.
 _TIE = 0.005
 
 
 class Choice(NamedTuple):
-    """What the search chooses."""
+    """A point of the search grid: a number of layers and a learning rate."""
 
     layers: int
     rate: float
 
 
 class SearchState(NamedTuple):
-    """How far a cell's search has got."""
+    """The progress of a cell's hyperparameter search."""
 
     needed: list[Choice]
-    """All the runs that it needs so far, whether they have ended or not."""
+    """All grid points that the search needs so far, finished or not."""
     picked: Choice | None = None
-    """The choice for the scored seeds, once the search is over and unless all runs diverged."""
+    """The selected grid point. None until the search ends, or if every run diverged."""
     is_at_an_edge: bool = False
-    """Whether the picked rate is the lowest or the highest that was tried at its depth."""
+    """Whether the selected learning rate is the lowest or highest tried at its depth."""
 
 
 def search(
     ended: Mapping[Choice, Validation | None], depths: Sequence[int], rates: Sequence[float]
 ) -> SearchState:
-    """Return what a search needs, given the runs that have `ended`. One that diverged has None.
+    """Return the search's state, given the validation results so far (None for a diverged run).
 
-    It tries each rate at each depth, and a further rate while the best runs all lie at an edge.
+    It tries every learning rate at every depth. While all the best runs lie on the grid's
+    boundary, it extends the grid by one learning rate, at most `MOST_WIDENINGS` times.
     """
     needed = [Choice(layers, rate) for layers in depths for rate in rates]
     while all(choice in ended for choice in needed):
-        tried = {choice: ended[choice] for choice in needed}
-        inside = [choice for choice in needed if _wider(choice, needed) is None]
-        best = pick(tried, inside, _TIE)
-        is_settled = not set(inside).isdisjoint(contenders(tried, _TIE))
+        validations = {choice: ended[choice] for choice in needed}
+        interior = [choice for choice in needed if _next_beyond_boundary(choice, needed) is None]
+        best = pick(validations, interior, _TIE)
+        is_settled = not set(interior).isdisjoint(contenders(validations, _TIE))
         if is_settled or len(needed) >= len(depths) * len(rates) + MOST_WIDENINGS:
-            return SearchState(needed, best, best not in inside)
-        wider = _wider(best or min(needed), needed)
-        assert wider is not None
-        needed.append(wider)
+            return SearchState(needed, best, best not in interior)
+        extension = _next_beyond_boundary(best or min(needed), needed)
+        assert extension is not None
+        needed.append(extension)
     return SearchState(needed)
 
 
-def _wider(choice: Choice, tried: Sequence[Choice]) -> Choice | None:
-    """Return the next rate outwards from one at an edge, or None for one inside."""
+def _next_beyond_boundary(choice: Choice, tried: Sequence[Choice]) -> Choice | None:
+    """Return the next learning rate outwards from a boundary point, or None for an interior one."""
     rates = [other.rate for other in tried if other.layers == choice.layers]
     if min(rates) < choice.rate < max(rates):
         return None

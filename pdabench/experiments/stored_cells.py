@@ -1,6 +1,6 @@
-"""Cells that were trained before: those that ship, and those of earlier commands in `--out`.
+"""Stored cells: those that ship with pdabench, and those of earlier commands in `--out`.
 
-One is ranked only if it was made under the same settings, by the same versions of the code.
+A stored cell is ranked only if its settings and code versions match the current ones.
 """
 
 import warnings
@@ -32,44 +32,49 @@ class ShippedCells:
         self._by_key = {cell.key: cell for path in paths for cell in read_cells(path)}
 
     def find(self, plan: CellPlan) -> Cell | None:
-        """Return the shipped cell for a plan. It is unranked if today's code would not make it."""
+        """Return the plan's shipped cell, if any, marked as unranked if the code has changed."""
         if (cell := self._by_key.get(plan.key)) is None:
             return None
-        names = {n: getattr(plan, n) for n in ("language", "backbone", "changed", "conditions")}
-        cell = cell.model_copy(update=names | {"is_stored": True})
+        plan_fields = {
+            n: getattr(plan, n) for n in ("language", "backbone", "changed", "conditions")
+        }
+        cell = cell.model_copy(update=plan_fields | {"is_stored": True})
         return cell.unranked_because(change) if (change := code_change_since(cell)) else cell
 
     def beside(self, suite: Suite, shown: Sequence[Cell]) -> list[Cell]:
-        """Return the shipped cells of all other backbones that were trained as one `shown` was."""
-        keys, others = {cell.key for cell in shown}, list[Cell]()
-        taken = {
+        """Return the shipped cells of other backbones with the conditions of a cell in `shown`."""
+        shown_keys, others = {cell.key for cell in shown}, list[Cell]()
+        shown_rows = {
             (cell.language, cell.backbone, cell.conditions)
             for cell in shown
             if not _backbone_settings(cell)
         }
         for cell in {(cell.language, cell.conditions): cell for cell in shown}.values():
-            for alike in self.made_under(cell.conditions):
-                if alike.key in keys or (cell.language, alike.backbone, cell.conditions) in taken:
+            for candidate in self.made_under(cell.conditions):
+                if (
+                    candidate.key in shown_keys
+                    or (cell.language, candidate.backbone, cell.conditions) in shown_rows
+                ):
                     continue
                 with suppress(InputError):
-                    plan = _plan_like(cell, suite, alike.backbone)
+                    plan = _plan_like(cell, suite, candidate.backbone)
                     others += filter(None, [self.find(plan)])
         return others
 
     def made_under(self, conditions: str) -> list[Cell]:
-        """Return the shipped cells with these conditions, whatever today's code would give."""
+        """Return the shipped cells with this `conditions` digest, whatever their code version."""
         return [cell for cell in self._by_key.values() if cell.conditions == conditions]
 
 
 def _plan_like(cell: Cell, suite: Suite, backbone: str) -> CellPlan:
-    """Return the plan of another backbone under those of a cell's settings that all share."""
+    """Return the plan of `backbone` with the cell's language and backbone-independent overrides."""
     shared = {key: v for key, v in cell.changed.items() if not key.startswith(OF_A_BACKBONE)}
     with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
         return suite.plan(cell.language, backbone, shared)
 
 
-def _row_of(cell: Cell | CellPlan) -> str:
-    """Return what is equal for a cell and one that takes its place in a table."""
+def _row_digest(cell: Cell | CellPlan) -> str:
+    """Return a digest of the cell's language, backbone, backbone settings and conditions."""
     return digest([cell.language, cell.backbone, _backbone_settings(cell), cell.conditions])
 
 
@@ -77,38 +82,38 @@ def _backbone_settings(cell: Cell | CellPlan) -> Settings:
     return {key: value for key, value in cell.changed.items() if key.startswith(OF_A_BACKBONE)}
 
 
-def _at_any_limit(cell: Cell | CellPlan) -> str:
-    """Return what is equal for a cell and the same cell under another `--steps`."""
+def _digest_without_steps(cell: Cell | CellPlan) -> str:
+    """Return a digest of the cell's language, backbone and overrides, ignoring `--steps`."""
     return digest([cell.language, cell.backbone, cell.changed | {"steps": None}])
 
 
-def _places_of(cell: Cell | CellPlan) -> set[str]:
-    """Return digests of which a cell shares at least one with any cell that replaces it."""
-    return {_row_of(cell), _at_any_limit(cell), cell.key}
+def _replacement_digests(cell: Cell | CellPlan) -> set[str]:
+    """Return the cell's digests. A cell that shares any of them replaces it."""
+    return {_row_digest(cell), _digest_without_steps(cell), cell.key}
 
 
 class EarlierCells:
-    """The rows that earlier commands trained into one `--out` folder."""
+    """The cells that earlier commands trained in one `--out` folder, kept in `cells.json`."""
 
     def __init__(self, out: Path) -> None:
         self._out, self._path = out, out / "cells.json"
         self._cells = read_cells(self._path) if self._path.exists() else []
 
     def beside(self, request: Request, asked: Sequence[CellPlan]) -> list[Cell]:
-        """Return those that `asked` does not replace, and whose settings the suite still gives.
+        """Return the earlier cells that are still valid and that `asked` does not replace.
 
-        Under `--only`, they must be of the backbones that are asked for. One whose name has been
-        given to another model is dropped for good.
+        With `--only`, just those of the requested backbones are returned. A cell whose backbone
+        name now denotes another model is also removed, so that `add` does not save it again.
         """
         suite, names = request.suite, {plan.backbone for plan in asked}
-        replaced = {place for plan in asked for place in _places_of(plan)}
+        replaced = {place for plan in asked for place in _replacement_digests(plan)}
         shown = []
         for cell in list(self._cells):
             is_asked = cell.backbone in names
-            if _places_of(cell) & replaced or (request.only and not is_asked):
+            if _replacement_digests(cell) & replaced or (request.only and not is_asked):
                 continue
             runs = [self._out / "runs" / name for name in cell.runs]
-            folder, row = (
+            folder, row_label = (
                 RunFolder(runs[0]),
                 f"the earlier row of {cell.backbone} on {cell.language}",
             )
@@ -124,38 +129,42 @@ class EarlierCells:
             ):
                 self._cells.remove(cell)
                 warn(
-                    f"{row} is dropped, since that name is now another model's. "
+                    f"{row_label} is dropped, since that name is now another model's. "
                     f"`--languages {cell.language}` trains it."
                 )
             elif not _belongs_to(suite, cell):
                 continue
             elif change:
-                warn(f"{row} is left out: {change}")
+                warn(f"{row_label} is left out: {change}")
             else:
                 notes = [*cell.notes, *_edits_since(folder, config)]
                 shown.append(cell.model_copy(update={"runs": list(map(str, runs)), "notes": notes}))
         return shown
 
     def add(self, suite: Suite, cells: Sequence[Cell]) -> None:
-        """Keep newly trained cells, in place of earlier ones with their names and conditions."""
+        """Save newly trained cells, replacing the earlier cells of the same rows."""
         new = [c.model_copy(update={"runs": [Path(run).name for run in c.runs]}) for c in cells]
-        replaced = {_at_any_limit(cell) for cell in new if cell.seeds}
+        replaced = {_digest_without_steps(cell) for cell in new if cell.seeds}
         old = (
-            c for c in self._cells if _at_any_limit(c) not in replaced or not _belongs_to(suite, c)
+            c
+            for c in self._cells
+            if _digest_without_steps(c) not in replaced or not _belongs_to(suite, c)
         )
-        kept = {_row_of(cell): cell for cell in (*old, *new) if cell.seeds}
+        kept = {_row_digest(cell): cell for cell in (*old, *new) if cell.seeds}
         write_cells(list(kept.values()), self._path, with_runs=True)
 
 
 def _is_another_model(suite: Suite, language: str, cell: Cell, folder: RunFolder) -> bool:
-    """Return whether the cell's name would no longer make its run, so that a row would mix two.
+    """Return whether the cell's backbone name would now give a different run than `folder`'s.
 
-    `language` is any of the suite's, which need not have the cell's own.
+    `language` may be any of the suite's, because the suite may no longer list the cell's own.
     """
     try:
-        today = suite.plan(language, cell.backbone, _backbone_settings(cell)).config
-        keys = {key: settings_of(today)[key] for key in OF_A_BACKBONE if key != "model.layers"}
-        config = validate(settings_of(folder.config()) | keys)
+        current_config = suite.plan(language, cell.backbone, _backbone_settings(cell)).config
+        backbone_settings = {
+            key: settings_of(current_config)[key] for key in OF_A_BACKBONE if key != "model.layers"
+        }
+        config = validate(settings_of(folder.config()) | backbone_settings)
         return bool(PlannedRun(config).change_since(folder))
     except InputError:
         return True
@@ -171,11 +180,14 @@ def _belongs_to(suite: Suite, cell: Cell) -> bool:
 
 
 def _edits_since(folder: RunFolder, config: Config) -> Iterator[str]:
-    """Compare a run's copies with the files beside the user's classes, and import none of them."""
-    for named, place in backbone_places(config.model.backbone).items():
-        home, copies = Path(named.source).parent if named.is_file else Path(), folder.path / place
-        for path in copies_that_differ(copies, home):
-            if (home / path).is_file():
+    """Yield a note for each user source file that differs from the run's copy. Imports none."""
+    for user_class, copies_subfolder in backbone_places(config.model.backbone).items():
+        source_folder, copies = (
+            Path(user_class.source).parent if user_class.is_file else Path(),
+            folder.path / copies_subfolder,
+        )
+        for path in copies_that_differ(copies, source_folder):
+            if (source_folder / path).is_file():
                 yield (
                     f"{path.name} has been edited since this row was trained. "
                     "Name it again for a new row."

@@ -1,4 +1,4 @@
-"""A suite: the languages of a comparison, how each backbone is trained on them, and its file."""
+"""Reads suite files, which give a comparison's languages and training settings."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ class Suite:
     name: str
     scale: str
     source: str = ""
-    """Its name or its file, as the user gave it."""
+    """The suite's name or path, as the user gave it."""
     description: str = ""
     version: int | None = None
     shared: Settings = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Suite:
     """The settings of each backbone that the file names."""
 
     def with_backbones(self, named: Mapping[str, Settings]) -> "Suite":
-        """Return the suite with further names for backbones, or with further settings for some."""
+        """Return a copy with these named backbones added, or merged into existing entries."""
         for name, settings in named.items():
             if key := next((key for key in settings if not key.startswith(OF_A_BACKBONE)), None):
                 raise InputError(
@@ -65,15 +65,16 @@ class Suite:
                     f"One may set only {', '.join(OF_A_BACKBONE)}."
                 )
             is_taken = name in BACKBONES or ":" in name
-            if is_taken and (other := settings.get("model.backbone", name)) != name:
+            if is_taken and (actual := settings.get("model.backbone", name)) != name:
                 raise InputError(
-                    f"backbones.{name}: this name means another backbone than {other}, and a "
+                    f"backbones.{name}: this name means another backbone than {actual}, and a "
                     "table would show one's scores as the other's. Choose another name."
                 )
         merged = {name: self.backbones.get(name, {}) | settings for name, settings in named.items()}
         return replace(self, backbones=self.backbones | merged)
 
     def chosen_languages(self, names: Sequence[str]) -> list[str]:
+        """Check and return these language names, or all of the suite's if there are none."""
         for name in names:
             if name not in self.languages:
                 hint = suggest(name, self.languages, 20)
@@ -87,23 +88,23 @@ class Suite:
         shared = {"wandb.group": f"compare-{self.name}"} | self.languages[language]
         if key := next((key for key in _SET_BY_COMPARE if key in shared | overrides), None):
             raise InputError(f"{key}: cannot be set in a comparison: {_SET_BY_COMPARE[key]}")
-        named = {"model.backbone": backbone} | self.backbones.get(backbone, {})
-        settings = overlaid(shared, named, overrides)
+        backbone_settings = {"model.backbone": backbone} | self.backbones.get(backbone, {})
+        settings = overlaid(shared, backbone_settings, overrides)
         settings = (_WITH_STEPS if "steps" in settings else {}) | settings
         method_keys = [key for key in settings if key.partition(".")[0] in Method.model_fields]
-        # A depth that the suite fixes for all backbones is the whole of its search.
-        fixed = (
+        # If the suite fixes the depth for all backbones, the search must try no other.
+        fixed_depth = (
             {"layers": n} if (n := shared.get("model.layers")) and "layers" not in overrides else {}
         )
-        method = _method_of({key: settings.pop(key) for key in method_keys} | fixed)
+        method = _method_of({key: settings.pop(key) for key in method_keys} | fixed_depth)
         if "model.lr" in settings:
-            middle = resolve({"model.lr": settings.pop("model.lr")}).model.lr
-            method = method.model_copy(update={"rates": rates_around(middle)})
+            centre_lr = resolve({"model.lr": settings.pop("model.lr")}).model.lr
+            method = method.model_copy(update={"rates": rates_around(centre_lr)})
         if method.steps:
             settings["trainer.max_steps"] = method.steps
             settings.setdefault("trainer.max_epochs", _ANY_NUMBER_OF_EPOCHS)
         depths = _depths_of(method, settings)
-        settings = _with_the_protocol(method, settings | {"model.layers": depths[-1]})
+        settings = _with_comparison_defaults(method, settings | {"model.layers": depths[-1]})
         config = resolve(settings)
         if config.model.stop_at is not None:
             method = method.model_copy(update={"target": config.model.stop_at})
@@ -112,36 +113,37 @@ class Suite:
 
 
 def overlaid(*layers: Settings) -> Settings:
-    """Merge settings. Later ones win, also where they say the same thing by another key."""
+    """Merge settings. Later ones win, also over equivalent keys (`layers`, `model.layers`)."""
     merged: Settings = {}
     for layer in layers:
         replaced = [key for name in layer.keys() & _REPLACES.keys() for key in _REPLACES[name]]
         merged = {key: value for key, value in merged.items() if key not in replaced}
         if "steps" in merged and layer.keys() & {"trainer.max_epochs", "trainer.max_steps"}:
-            most = layer.get("trainer.max_steps")
-            merged["steps"] = most if type(most) is int and most > 0 else None
+            max_steps = layer.get("trainer.max_steps")
+            merged["steps"] = max_steps if type(max_steps) is int and max_steps > 0 else None
         merged |= layer
     return merged
 
 
 def _depths_of(method: Method, settings: Settings) -> tuple[int, ...]:
+    """Return the numbers of layers to search. A hybrid needs at least one layer per mixer."""
     if "model.layers" in settings:
         return (validate({"model.layers": settings["model.layers"]}).model.layers,)
-    least = max(1, len(mixers_in(str(settings["model.backbone"]))))
-    return tuple(layers for layers in method.layers if layers >= least) or (least,)
+    min_layers = max(1, len(mixers_in(str(settings["model.backbone"]))))
+    return tuple(layers for layers in method.layers if layers >= min_layers) or (min_layers,)
 
 
-def _with_the_protocol(method: Method, settings: Settings) -> Settings:
-    """Add the target, the longer validation strings and the heads to build, unless they are set."""
+def _with_comparison_defaults(method: Method, settings: Settings) -> Settings:
+    """Add defaults for the output heads, the early-stopping target and the long validation set."""
     with warnings.catch_warnings(action="ignore", category=PdabenchWarning):
         _check_is_fair(config := resolve(settings))
-    usual: Settings = {"model.outputs": list(config.definition.tested_objectives(config.phases))}
+    defaults: Settings = {"model.outputs": list(config.definition.tested_objectives(config.phases))}
     if config.model.schedule == "wsd" and settings.get("model.stop_at", True) is not None:
-        usual |= {"model.stop_at": method.stop_at, "model.stop_metric": method.metric}
+        defaults |= {"model.stop_at": method.stop_at, "model.stop_metric": method.metric}
     is_sampled = config.data.path is None and config.data.language != "scan"
     if is_sampled and not config.data.score_padding:
-        usual["data.long_val_size"] = min(_LONG_VAL_SIZE, config.data.val_size)
-    return usual | settings
+        defaults["data.long_val_size"] = min(_LONG_VAL_SIZE, config.data.val_size)
+    return defaults | settings
 
 
 def _method_of(settings: Settings) -> Method:
@@ -179,6 +181,7 @@ def read_suite(name: str, scale: str = "quick") -> Suite:
 
 
 def _read_with_parents(path: Path, name: str, scale: str, children: tuple[Path, ...]) -> Suite:
+    """Read a suite and those it extends. `children` are the files so far, to detect a cycle."""
     content = parse_yaml(read_document(path), name)
     try:
         top, base = _mapping(content, "a suite"), Suite(path.stem, scale)
@@ -194,8 +197,8 @@ def _read_with_parents(path: Path, name: str, scale: str, children: tuple[Path, 
 def _parent_of(children: tuple[Path, ...], name: Any) -> Path:
     if not isinstance(name, str):
         raise InputError(f"extends: must name one suite or file, not {name!r}")
-    beside = children[-1].parent / name
-    path = beside if beside.is_file() else _find(name, "extends")
+    sibling_path = children[-1].parent / name
+    path = sibling_path if sibling_path.is_file() else _find(name, "extends")
     if path.resolve() in children:
         raise InputError(f"extends: {name} leads back to this file")
     return path
@@ -204,26 +207,30 @@ def _parent_of(children: tuple[Path, ...], name: Any) -> Path:
 def _find(name: str, key: str) -> Path:
     if Path(name).suffix or Path(name).is_file():
         return find_file(name, "suites", key)
-    known = {path.stem: path for path in sorted(shipped("suites").glob("*.yaml"))}
-    if name not in known:
-        raise InputError(f"{key}: {name!r} is no suite or file. {suggest(name, known)}")
-    return known[name]
+    shipped_suites = {path.stem: path for path in sorted(shipped("suites").glob("*.yaml"))}
+    if name not in shipped_suites:
+        raise InputError(f"{key}: {name!r} is no suite or file. {suggest(name, shipped_suites)}")
+    return shipped_suites[name]
 
 
 def _suite_on_top_of(base: Suite, top: dict[str, Any]) -> Suite:
-    """Merge a file's layers. Later ones win: base, top, scale, language, language in the scale."""
-    layer = {scale: _mapping(top.pop(scale, None), scale) for scale in SCALES}[base.scale]
-    listed, backbones = (
+    """Merge a suite file's content, `top`, into the suite that it extends.
+
+    From lowest to highest priority: the base, the file's top level, its section for the scale,
+    its entry for a language, and that language's entry in the scale's section.
+    """
+    scale_section = {scale: _mapping(top.pop(scale, None), scale) for scale in SCALES}[base.scale]
+    languages_entry, backbones = (
         top.pop("languages", None),
         _settings_by_name(top.pop("backbones", None), "backbones"),
     )
-    by_language = _settings_by_name(listed, "languages")
-    # A list picks among the languages of the base, and a mapping changes or adds some.
-    names = list(by_language if isinstance(listed, list) else base.languages | by_language)
-    scaled = _settings_by_name(layer.pop("languages", None), f"{base.scale}.languages")
+    by_language = _settings_by_name(languages_entry, "languages")
+    # A list replaces the base's set of languages, whereas a mapping changes or extends it.
+    names = list(by_language if isinstance(languages_entry, list) else base.languages | by_language)
+    at_scale = _settings_by_name(scale_section.pop("languages", None), f"{base.scale}.languages")
     if not names:
         raise InputError("`languages` must name at least one language, with its settings")
-    if unknown := next((language for language in scaled if language not in names), None):
+    if unknown := next((language for language in at_scale if language not in names), None):
         raise InputError(
             f"{base.scale}.languages: {unknown!r} is not listed. {suggest(unknown, names)}"
         )
@@ -232,8 +239,8 @@ def _suite_on_top_of(base: Suite, top: dict[str, Any]) -> Suite:
             settings["data.language"] = language
     if (version := top.pop("version", base.version)) is not None and type(version) is not int:
         raise InputError(f"version: must be a whole number, not {version!r}")
-    descriptions = [str(part.pop("description", None) or "") for part in (top, layer)]
-    shared = overlaid(settings_from(top), settings_from(layer))
+    descriptions = [str(part.pop("description", None) or "") for part in (top, scale_section)]
+    shared = overlaid(settings_from(top), settings_from(scale_section))
     return replace(
         base,
         description=" ".join(descriptions).strip() or base.description,
@@ -244,7 +251,7 @@ def _suite_on_top_of(base: Suite, top: dict[str, Any]) -> Suite:
                 base.languages.get(n, base.shared),
                 shared,
                 by_language.get(n, {}),
-                scaled.get(n, {}),
+                at_scale.get(n, {}),
             )
             for n in names
         },

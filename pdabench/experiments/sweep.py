@@ -26,7 +26,7 @@ _Draw = Callable[[Generator, float, float], float]
 _RANGE, _MOMENTS, _SHAPE = {"min": None, "max": None}, {"mu": 0, "sigma": 1}, {"a": None, "b": None}
 
 
-def _between_values(rng: Generator, low: float, high: float) -> float:
+def _log_uniform_between(rng: Generator, low: float, high: float) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
@@ -35,9 +35,9 @@ _CONTINUOUS: dict[str, tuple[dict[str, Any], _Draw]] = {
     "uniform": (_RANGE, lambda rng, a, b: rng.uniform(a, b)),
     "int_uniform": (_RANGE, lambda rng, a, b: int(rng.integers(int(a), int(b) + 1))),
     "log_uniform": (_RANGE, lambda rng, a, b: math.exp(rng.uniform(a, b))),
-    "log_uniform_values": (_RANGE, _between_values),
+    "log_uniform_values": (_RANGE, _log_uniform_between),
     "inv_log_uniform": (_RANGE, lambda rng, a, b: math.exp(-rng.uniform(a, b))),
-    "inv_log_uniform_values": (_RANGE, _between_values),
+    "inv_log_uniform_values": (_RANGE, _log_uniform_between),
     "normal": (_MOMENTS, lambda rng, a, b: rng.normal(a, b)),
     "log_normal": (_MOMENTS, lambda rng, a, b: rng.lognormal(a, b)),
     "beta": (_SHAPE, lambda rng, a, b: rng.beta(a, b)),
@@ -47,22 +47,27 @@ _NAMES = ("constant", "categorical", *_CONTINUOUS, *(f"q_{name}" for name in _QU
 
 
 class Parameter:
+    """One entry of a sweep file's `parameters`: a constant, a list or a distribution."""
+
     def __init__(self, name: str, spec: Any) -> None:
         self.name = name
         if not isinstance(spec, dict):
             raise self._error("needs `value`, `values`, or a distribution")
         self._spec = spec
-        self.distribution = spec.get("distribution") or self._implied()
+        self.distribution = spec.get("distribution") or self._implied_distribution()
         if self.distribution == "categorical_w_probabilities":
             self.distribution = "categorical"
         if self.distribution not in _NAMES:
             hint = suggest(self.distribution, _NAMES)
             raise self._error(f"the distribution {self.distribution!r} is not supported. {hint}")
-        known = self._check()
-        if unknown := sorted(spec.keys() - {"distribution", *known}):
-            raise self._error(f"`{unknown[0]}` is not supported here. {suggest(unknown[0], known)}")
+        allowed_keys = self._check()
+        if unknown := sorted(spec.keys() - {"distribution", *allowed_keys}):
+            raise self._error(
+                f"`{unknown[0]}` is not supported here. {suggest(unknown[0], allowed_keys)}"
+            )
 
     def grid(self) -> Sequence[Any]:
+        """Return the values for a grid search. Raises InputError for a continuous distribution."""
         spec = self._spec
         if self.distribution == "int_uniform":
             return range(spec["min"], spec["max"] + 1)
@@ -70,13 +75,14 @@ class Parameter:
             low, high, step = (Decimal(str(spec.get(key, 1))) for key in ("min", "max", "q"))
             if (count := int((high - low) / step) + 1) > _MOST_VALUES:
                 raise self._error(f"it has {count:,} values; the limit is {_MOST_VALUES:,}")
-            kind = int if all(type(spec.get(key, 1)) is int for key in ("min", "q")) else float
-            return [kind(low + number * step) for number in range(count)]
+            cast = int if all(type(spec.get(key, 1)) is int for key in ("min", "q")) else float
+            return [cast(low + number * step) for number in range(count)]
         if self.distribution not in ("constant", "categorical"):
             raise self._error(f"a grid cannot list {self.distribution}. Use `method: random`.")
         return [spec["value"]] if self.distribution == "constant" else list(spec["values"])
 
     def draw(self, rng: Generator) -> Any:
+        """Sample one value for a random search."""
         if self.distribution in ("constant", "categorical"):
             return self.grid()[rng.choice(len(self.grid()), p=self._spec.get("probabilities"))]
         arguments, draw = _CONTINUOUS[self.distribution.removeprefix("q_")]
@@ -87,14 +93,14 @@ class Parameter:
         step = self._spec.get("q", 1)
         return round(value / step) * step if self.distribution.startswith("q_") else value
 
-    def _implied(self) -> str:
+    def _implied_distribution(self) -> str:
         if "value" in self._spec or "values" in self._spec:
             return "constant" if "value" in self._spec else "categorical"
-        whole = all(type(self._spec.get(key)) is int for key in _RANGE)
-        return "int_uniform" if whole else "uniform"
+        has_integer_bounds = all(type(self._spec.get(key)) is int for key in _RANGE)
+        return "int_uniform" if has_integer_bounds else "uniform"
 
     def _check(self) -> list[str]:
-        """Return the keys that the distribution takes."""
+        """Validate the distribution's arguments, and return the keys that it accepts."""
         spec = self._spec
         if self.distribution == "constant":
             if "value" not in spec:
@@ -103,10 +109,12 @@ class Parameter:
         if self.distribution == "categorical":
             if not isinstance(spec.get("values"), list) or not spec["values"]:
                 raise self._error("`values` must be a list with something in it")
-            odds = spec.get("probabilities", [1] + [0] * (len(spec["values"]) - 1))
-            fits = isinstance(odds, list) and len(odds) == len(spec["values"])
+            weights = spec.get("probabilities", [1] + [0] * (len(spec["values"]) - 1))
+            is_aligned = isinstance(weights, list) and len(weights) == len(spec["values"])
             if not (
-                fits and all(_is_number(p) and p >= 0 for p in odds) and math.isclose(sum(odds), 1)
+                is_aligned
+                and all(_is_number(p) and p >= 0 for p in weights)
+                and math.isclose(sum(weights), 1)
             ):
                 raise self._error("`probabilities` must be one for each value, and add up to 1")
             return ["values", "probabilities"]
@@ -164,11 +172,12 @@ class Sweep:
     run_cap: int | None
     parameters: list[Parameter]
     before: Settings
-    """What the file's command sets before the trial's parameters."""
+    """The settings that a trial's parameters override."""
     after: Settings
+    """The settings of the file's command that override a trial's parameters."""
 
     def points(self, seed: int = 0, count: int | None = None) -> list[Settings]:
-        """Return each trial's parameters. A longer random search begins with the same ones."""
+        """Return each trial's parameters. For one seed, a larger `count` only appends trials."""
         names = [parameter.name for parameter in self.parameters]
         caps = [cap for cap in (count, self.run_cap) if cap is not None]
         rows: Iterator[Any]
@@ -201,6 +210,7 @@ class Sweep:
 
 
 def read_sweep(name: str) -> Sweep:
+    """Read and validate a sweep file, given its path or the name of a shipped one."""
     path = find_file(name, "sweeps", "FILE")
     content = parse_yaml(read_document(path), name)
     try:
@@ -230,7 +240,9 @@ def _sweep_of(content: Any, stem: str) -> Sweep:
         raise InputError("`program` is not supported: a trial is `pdabench fit`. Use `command`.")
     before, after = _command_settings(content.get("command", ["fit", "${args}"]))
     name = str(content.get("name") or stem)
-    places = {f"wandb.{key}": content[key] for key in ("project", "entity") if key in content}
+    wandb_settings = {
+        f"wandb.{key}": content[key] for key in ("project", "entity") if key in content
+    }
     return Sweep(
         name=name,
         description=str(content.get("description") or ""),
@@ -238,7 +250,7 @@ def _sweep_of(content: Any, stem: str) -> Sweep:
         method=content["method"],
         run_cap=cap,
         parameters=list(_parameters(content.get("parameters"))),
-        before={"wandb.group": name} | places | before,
+        before={"wandb.group": name} | wandb_settings | before,
         after=after,
     )
 
@@ -254,7 +266,10 @@ def _parameters(specs: Any, prefix: str = "") -> Iterator[Parameter]:
 
 
 def _command_settings(command: Any) -> tuple[Settings, Settings]:
-    """Return what a command sets before and after the parameters. It is read, and never run."""
+    """Parse a sweep's `command` into the settings before and after its `${args}` macro.
+
+    The command is never executed.
+    """
     if not isinstance(command, list) or "fit" not in command:
         raise InputError("command: only a list that runs `pdabench fit` is supported")
     sides: list[Settings] = [{}]
@@ -286,7 +301,7 @@ EXPERIMENTS = (
     *("table3", "overall", "decomposition", "tsne", "scale", "two_phase", "loss_weights", "audit"),
 )
 SPANS_PROTOCOLS = "audit"
-"""The one experiment that runs under both protocols."""
+"""The name of the only experiment that runs under both protocols."""
 
 
 def paper_trials(

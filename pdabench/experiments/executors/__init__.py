@@ -1,1 +1,1 @@
-"""Runs trials on local workers or on Slurm, shows their progress and estimates their cost."""
+"""Runs trials on local workers or on Slurm, and shows their progress."""

@@ -1,4 +1,4 @@
-"""The one executor, which runs the trials of `compare`, `sweep` and `reproduce`."""
+"""The executor that runs the trials of `compare`, `sweep` and `reproduce`."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
@@ -14,12 +14,12 @@ from pdabench.runs.folder import exclusive
 from pdabench.util.storage import read_json, write_json
 
 Experiment = Callable[[], Sequence[Trial]]
-"""Returns all the trials that are needed so far, given those that have ended."""
+"""A function that returns all trials needed so far, given those that have ended."""
 
 
 @dataclass(frozen=True)
 class Executor:
-    """Runs trials on `jobs` workers of this machine, or on Slurm with these sbatch options."""
+    """Runs trials, `jobs` at a time, locally or on Slurm with the sbatch options in `slurm`."""
 
     name: str = "local"
     jobs: int | None = None
@@ -28,19 +28,20 @@ class Executor:
     def run(
         self, experiment: Experiment, out: Path, runs_left: Callable[[], int] | None = None
     ) -> None:
-        """Run what the experiment asks for, and ask it again each time that a trial ends.
+        """Run the trials that `experiment` returns, calling it again whenever a trial ends.
 
-        `runs_left` also counts the trials that it expects to ask for later.
+        `runs_left` gives the progress display the number of remaining runs, including those that
+        the experiment has not requested yet.
         """
         trials = list(experiment())
         if not (unfinished := [trial for trial in trials if not trial.has_ended]):
             if any(trial.is_picked is not None for trial in trials):
                 _record(trials, out)
             return
-        count = runs_left or (lambda: len(unfinished))
+        count_remaining = runs_left or (lambda: len(unfinished))
         with (
             exclusive(out),
-            ProgressDisplay(max(len(unfinished), count())) as display,
+            ProgressDisplay(max(len(unfinished), count_remaining())) as display,
             closing(self._ticks(trials, out)) as ticks,
         ):
             display.say(f"{len(trials)} trials, of which {len(unfinished)} are to run")
@@ -50,7 +51,7 @@ class Executor:
                     trials[:] = experiment()
                     unfinished = [trial for trial in trials if not trial.has_ended]
                     _record([*ended, *trials], out)
-                    display.note_ended(ended, max(len(unfinished), count()))
+                    display.note_ended(ended, max(len(unfinished), count_remaining()))
                 display.show(trials)
 
     def _ticks(self, trials: Sequence[Trial], out: Path) -> Generator[None, None, None]:
@@ -64,8 +65,8 @@ class Executor:
 
 
 def _record(trials: Sequence[Trial], out: Path) -> None:
-    """Write what a report must know of each trial, also of one that never made a folder."""
-    known = _recorded(out)
+    """Save each trial's status in the sweep record, so reports see trials that have no folder."""
+    recorded = _recorded(out)
     current = {
         trial.folder.path.name: {"status": trial.status, "cause": trial.cause}
         | ({"name": trial.model_name} if trial.model_name else {})
@@ -73,8 +74,8 @@ def _record(trials: Sequence[Trial], out: Path) -> None:
         | ({"search": trial.search} if trial.search else {})
         for trial in trials
     }
-    if known | current != known:
-        write_json(out / SWEEP_RECORD, {"format": SWEEP_FORMAT, "trials": known | current})
+    if recorded | current != recorded:
+        write_json(out / SWEEP_RECORD, {"format": SWEEP_FORMAT, "trials": recorded | current})
 
 
 def _recorded(out: Path) -> dict[str, dict[str, Any]]:

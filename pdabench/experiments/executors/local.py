@@ -19,14 +19,15 @@ from pdabench.experiments.executors.worker import serve
 _TICK_SECONDS = 0.5
 _EXIT_SECONDS = 20
 _MOST_JOBS_ON_A_GPU, _MOST_PARAMETERS_TO_SHARE_A_GPU = 16, 1_000_000
-# What a worker with a small model is allowed, both of a GPU's memory and of the machine's.
+# The memory budgeted for a worker with a small model, both on the GPU and on the host.
 _BYTES_OF_A_JOB = 4e9
 
 
 def default_jobs(configs: Sequence[Config]) -> int:
-    """Return how many of these runs to train at once.
+    """Return how many runs to train at once: 1, unless all are small models on a GPU.
 
-    A small model leaves a GPU idle while Python prepares each operation, so each core gets one.
+    A small model leaves the GPU idle while Python launches each operation, so several can share
+    it, up to one per CPU core and as memory allows.
     """
     import torch
 
@@ -52,9 +53,9 @@ def worker_environments(jobs: int, gpus: int) -> list[dict[str, str]]:
     cores = min(_allowed_cores(), psutil.cpu_count(logical=False) or 1)
     shared = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // jobs))}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
-    names = visible.split(",")[:gpus]
+    gpu_ids = visible.split(",")[:gpus]
     return [
-        shared | ({"CUDA_VISIBLE_DEVICES": names[job % gpus]} if gpus else {})
+        shared | ({"CUDA_VISIBLE_DEVICES": gpu_ids[job % gpus]} if gpus else {})
         for job in range(jobs)
     ]
 
@@ -64,10 +65,12 @@ def _import_path() -> str:
 
 
 class _Worker:
+    """A subprocess that runs one trial at a time, and exits when the parent process does."""
+
     def __init__(self, environment: dict[str, str]) -> None:
-        self.connection, their_connection = Pipe()
-        their_lifeline, self._lifeline = Pipe(duplex=False)
-        descriptors = (their_connection.fileno(), their_lifeline.fileno())
+        self.connection, child_connection = Pipe()
+        child_lifeline, self._lifeline = Pipe(duplex=False)
+        descriptors = (child_connection.fileno(), child_lifeline.fileno())
         # `multiprocessing` would run the user's script again in each worker.
         self.process = subprocess.Popen(
             [
@@ -80,27 +83,28 @@ class _Worker:
             env=os.environ | environment | {"PYTHONPATH": _import_path()},
             pass_fds=descriptors,
         )
-        their_connection.close()
-        their_lifeline.close()
+        child_connection.close()
+        child_lifeline.close()
         self.trial: Trial | None = None
 
     def begin(self, trial: Trial) -> None:
         trial.log_path.parent.mkdir(parents=True, exist_ok=True)
         self.trial, trial.status = trial, "running"
-        # A worker that has just died shows as such when its answer is read.
+        # If the worker has just died, `collect` detects and reports that.
         with suppress(OSError):
             self.connection.send(trial)
 
     def collect(self) -> None:
+        """Receive the trial's outcome and warnings. The process is killed if the trial failed."""
         assert self.trial is not None
         try:
             self.trial.cause, messages = self.connection.recv()
         except (EOFError, OSError):
             code = self.process.wait()
-            how = (
+            outcome = (
                 f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
             )
-            self.trial.cause, messages = f"its process {how}; see {self.trial.log_path}", []
+            self.trial.cause, messages = f"its process {outcome}; see {self.trial.log_path}", []
         self.trial.status = "failed" if self.trial.cause else "done"
         if self.trial.cause:
             # After a device assert, every later CUDA call in that process would fail too.
@@ -121,7 +125,7 @@ class _Worker:
 def run_locally(trials: Sequence[Trial], jobs: int) -> Iterator[None]:
     """Run the waiting trials, and yield whenever their statuses may have changed.
 
-    Trials may be added meanwhile. The same workers run them.
+    The caller may append to `trials` between yields, and the same workers run the new ones.
     """
     import torch
 

@@ -24,7 +24,7 @@ _NUMERIC = ("time", "cpus_per_task", "gpus_per_node")
 
 
 class _Job(submitit.helpers.Checkpointable):
-    """submitit requeues this on pre-emption or time-out, and the same call resumes the run."""
+    """A job that submitit requeues on pre-emption or time-out. The run then resumes."""
 
     def __call__(self, trial: Trial) -> tuple[str, list[str]]:
         return run_trial(trial)
@@ -37,30 +37,34 @@ def run_on_slurm(
     if shutil.which("sbatch") is None:
         raise InputError("--executor: slurm needs sbatch, which is not on the PATH")
     executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_TIMEOUTS)
-    extra: dict[str, Any] = {
+    sbatch_options: dict[str, Any] = {
         key.lstrip("-").replace("-", "_"): value for key, value in options.items()
     }
-    numeric = {key: int(extra.pop(key)) for key in _NUMERIC if extra.get(key, "").isdigit()}
-    size = _largest_array()
+    numeric = {
+        key: int(sbatch_options.pop(key))
+        for key in _NUMERIC
+        if sbatch_options.get(key, "").isdigit()
+    }
+    max_array_size = _largest_array()
     executor.update_parameters(
         **_DEFAULTS | numeric,
-        array_parallelism=jobs or size,
-        additional_parameters=extra,
+        array_parallelism=jobs or max_array_size,
+        additional_parameters=sbatch_options,
         stderr_to_stdout=True,
         # Many clusters refuse submitit's default key.
         wckey=None,
     )
-    # One array after another, which also keeps --jobs and a cluster's limit on queued jobs.
+    # Arrays run one at a time, to respect --jobs and the cluster's limit on queued jobs.
     while waiting := [trial for trial in trials if trial.status == "waiting"]:
-        yield from _run_array(executor, waiting[:size])
+        yield from _run_array(executor, waiting[:max_array_size])
 
 
 def _largest_array() -> int:
-    """Return the most jobs in one array. That is 1,000 unless the cluster says otherwise."""
+    """Return the maximum size of a job array: from `MaxArraySize`, or else 1,000."""
     with suppress(OSError):
         command = ["scontrol", "show", "config"]
-        answer = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-        if match := re.search(r"MaxArraySize\s*=\s*(\d+)", answer):
+        slurm_config = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+        if match := re.search(r"MaxArraySize\s*=\s*(\d+)", slurm_config):
             return max(1, int(match[1]) - 1)
     return 1_000
 
@@ -70,14 +74,14 @@ def _run_array(executor: submitit.SlurmExecutor, trials: Sequence[Trial]) -> Ite
         submitted = executor.map_array(_Job(), trials)
     except submitit.core.utils.FailedJobError as error:
         raise RunError(f"Slurm refused the job array: {str(error).strip()}") from None
-    array = submitted[0].job_id.split("_")[0]
+    array_id = submitted[0].job_id.split("_")[0]
     pending = list(zip(trials, submitted, strict=True))
     ended_at: dict[str, float] = {}
     try:
         while pending:
             time.sleep(_POLL_SECONDS)
-            # From squeue: submitit asks sacct, which needs accounting that not every cluster has.
-            if (queued := _queue(array)) is not None:
+            # Poll squeue, because submitit uses sacct, and not every cluster has accounting.
+            if (queued := _queue(array_id)) is not None:
                 for trial, job in pending:
                     state = queued.get(job.job_id)
                     if state is not None:
@@ -89,20 +93,20 @@ def _run_array(executor: submitit.SlurmExecutor, trials: Sequence[Trial]) -> Ite
             yield
     finally:
         if pending:
-            subprocess.run(["scancel", array], check=False)
+            subprocess.run(["scancel", array_id], check=False)
 
 
 def _queue(array: str) -> dict[str, str] | None:
     """Return the state of each job that is still queued, or None if Slurm does not answer."""
     command = ["squeue", "--noheader", "--array", "--format=%i %T", f"--jobs={array}"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    if answer.returncode and "Invalid job id" not in answer.stderr:
+    squeue = subprocess.run(command, capture_output=True, text=True, check=False)
+    if squeue.returncode and "Invalid job id" not in squeue.stderr:
         return None
-    return dict(line.split(maxsplit=1) for line in answer.stdout.splitlines())
+    return dict(line.split(maxsplit=1) for line in squeue.stdout.splitlines())
 
 
 def _is_settled(trial: Trial, job: submitit.Job[Any], ended_at: float) -> bool:
-    """Return whether a job's files are all there. A shared file system may show them late."""
+    """Return whether an ended job's files are visible, or the wait for them has timed out."""
     if time.monotonic() - ended_at > _SECONDS_FOR_FILES:
         return True
     if not job.paths.result_pickle.exists():

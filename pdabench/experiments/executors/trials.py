@@ -1,4 +1,4 @@
-"""A trial is one run that an executor is to make, in a folder of its own."""
+"""Plans and checks trials. A trial is one training run for an executor, with its own folder."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -22,32 +22,32 @@ Status = Literal["waiting", "running", "done", "failed"]
 
 @dataclass(eq=False)
 class Trial:
-    """One run to make, and how far it has got."""
+    """One training run for an executor, with its status."""
 
     parameters: Settings
-    """The settings that tell it from the other trials of its experiment."""
+    """The settings that distinguish this trial from the others of its experiment."""
     config: Config
     identity: Settings
     name: str
-    """How messages name it."""
+    """The trial's name in messages."""
     command: str = field(default_factory=current_command)
     code: dict[str, str] = field(default_factory=dict)
-    """The versions of pdabench's code when it was planned, which its worker must have too."""
+    """The versions of pdabench's code at planning time, which the worker's must match."""
     status: Status = "waiting"
     cause: str = ""
-    """Why it failed, if it did."""
+    """The error message of a failed trial."""
     model_name: str = ""
     """The user's own name for the model, if it has one."""
     is_picked: bool | None = None
-    """Whether a search picked its settings, if it is part of one."""
+    """True for a scored run of a cell, False for a search run, and None outside `compare`."""
     search: str = ""
-    """A digest of the search that picked its settings, which is equal for equal searches."""
+    """A digest of the learning rates in its cell's initial search grid."""
     classes: dict[str, SentClass] = field(default_factory=dict)
-    """The classes of a script or notebook that it needs, by name. No worker could import them."""
+    """Classes from a script or notebook, by name, sent along as a worker cannot import them."""
     tests: list[Settings] = field(default_factory=list)
-    """Other data to test it on once it is trained, each as the keys for `pdabench test`."""
+    """Further tests to run after training, each as config overrides for `pdabench test`."""
     falsifies: bool = False
-    """Whether to search for its shortest counterexample, too."""
+    """Whether to search for the shortest counterexample after training."""
 
     @property
     def has_ended(self) -> bool:
@@ -64,14 +64,15 @@ class Trial:
 
     @property
     def heartbeat_path(self) -> Path:
+        """The file to which the worker writes its current step."""
         return self.log_path.with_suffix(".step")
 
 
 @describing_once()
 def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[Trial]:
-    """Return a trial under `out` for each point, which is its parameters and all its settings.
+    """Return a trial under `out` for each (parameters, full settings) pair in `points`.
 
-    Points with one identity are one trial. One that has finished before is marked as done.
+    Points that give the same run are merged. A run that has already finished is marked as done.
     """
     with heavy_imports():
         from pdabench.training.reuse import PlannedRun
@@ -106,22 +107,22 @@ def plan_trials(points: Iterable[tuple[Settings, Settings]], out: Path) -> list[
             status=status,
             cause=cause,
         )
-        in_main = [
+        main_class_names = [
             named.name for named in named_classes(config).values() if named.source == "__main__"
         ]
-        trial.classes = {name: SentClass.of(name) for name in in_main}
+        trial.classes = {name: SentClass.of(name) for name in main_class_names}
         trials.setdefault(folder.path.name, trial)
     return list(trials.values())
 
 
 def check_trials(trials: Iterable[Trial]) -> None:
-    """Refuse a broken or too large model, or lengths with no strings, before any trial starts."""
+    """Raise InputError if a waiting trial's model is broken or too large, or its data is empty."""
     checked: set[str] = set()
 
     def is_new(*parts: object) -> bool:
-        known = len(checked)
+        count_before = len(checked)
         checked.add(digest(parts))
-        return len(checked) > known
+        return len(checked) > count_before
 
     for trial in trials:
         if trial.status != "waiting":
@@ -142,6 +143,7 @@ def check_trials(trials: Iterable[Trial]) -> None:
 
 
 def settings_in_words(parameters: Settings) -> str:
+    """Format settings as `key=value, key=value`."""
     return ", ".join(
         f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in parameters.items()
@@ -149,12 +151,12 @@ def settings_in_words(parameters: Settings) -> str:
 
 
 def varying(trials: Sequence[Trial]) -> list[str]:
-    """Return for each trial, as text, the parameters in which the trials differ."""
+    """Return a label for each trial, made of the parameters that differ between the trials."""
     keys = dict.fromkeys(key for trial in trials for key in trial.parameters)
-    differ = [key for key in keys if len({repr(t.parameters.get(key)) for t in trials}) > 1]
+    varied = [key for key in keys if len({repr(t.parameters.get(key)) for t in trials}) > 1]
     return [
         settings_in_words(
-            {key.rpartition(".")[2]: t.parameters[key] for key in differ if key in t.parameters}
+            {key.rpartition(".")[2]: t.parameters[key] for key in varied if key in t.parameters}
         )
         for t in trials
     ]

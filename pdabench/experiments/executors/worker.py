@@ -1,4 +1,4 @@
-"""Runs trials one after another in a process of its own. It imports torch once it is set up."""
+"""The worker process, which runs trials one at a time. It imports torch only after start-up."""
 
 import os
 import signal
@@ -24,45 +24,45 @@ TEST_FAILED = "The test on other data failed"
 
 
 def run_trial(trial: Trial) -> tuple[str, list[str]]:
-    """Train and test a trial. Return why it failed, or "", and the warnings for the user."""
+    """Train and test a trial. Return its error message ("" on success) and its warnings."""
     with heavy_imports():
         from pdabench.interpret.falsifying.run import falsify_run
         from pdabench.training.display import Heartbeat
         from pdabench.training.evaluate import evaluate
         from pdabench.training.fit import fit
 
-    stage, messages = "", list[str]()
+    error_prefix, messages = "", list[str]()
     trial.log_path.parent.mkdir(parents=True, exist_ok=True)
     with (
-        _warnings_in(messages, trial),
+        _collecting_warnings(messages, trial),
         carrying_out(trial.command),
         Heartbeat(trial.heartbeat_path) as heartbeat,
     ):
         try:
-            for name, sent in trial.classes.items():
-                sent.install(name)
+            for name, sent_class in trial.classes.items():
+                sent_class.install(name)
             with edits_ignored():
-                _refuse_other_code(trial)
+                _refuse_edited_code(trial)
                 fit(trial.config, monitors=[heartbeat])
-            stage = f"{TEST_FAILED}: "
+            error_prefix = f"{TEST_FAILED}: "
             device = {"trainer.accelerator": trial.config.trainer.accelerator}
             for settings in trial.tests:
                 evaluate(trial.folder, settings | device, None, monitors=[heartbeat])
-            stage = f"{FALSIFY_FAILED}: "
+            error_prefix = f"{FALSIFY_FAILED}: "
             if trial.falsifies:
                 falsify_run(trial.folder)
             cause = ""
         except (InputError, RunError) as error:
-            cause = stage + str(error)
+            cause = error_prefix + str(error)
         except Exception as error:
             traceback.print_exc()
-            cause = stage + traceback.format_exception_only(error)[0].strip()
+            cause = error_prefix + traceback.format_exception_only(error)[0].strip()
     print(cause or "finished", file=sys.stderr, flush=True)
     return cause, messages
 
 
-def _refuse_other_code(trial: Trial) -> None:
-    """Refuse code that was edited since the trial was planned, which may be hours ago."""
+def _refuse_edited_code(trial: Trial) -> None:
+    """Raise if code or input files have changed since the trial was planned, maybe hours ago."""
     from pdabench.training.reuse import PlannedRun
 
     if PlannedRun(trial.config).identity != trial.identity:
@@ -72,14 +72,14 @@ def _refuse_other_code(trial: Trial) -> None:
 
 
 @contextmanager
-def _warnings_in(messages: list[str], trial: Trial) -> Iterator[None]:
-    """Log each warning and add it to `messages`. One from other code gets the trial's name."""
+def _collecting_warnings(messages: list[str], trial: Trial) -> Iterator[None]:
+    """Log each distinct warning and add it to `messages`, naming the trial in third-party ones."""
 
-    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+    def show(message: Warning | str, category: type[Warning], *location: Any, **more: Any) -> None:
         is_ours = issubclass(category, PdabenchWarning)
         if (text := str(message) if is_ours else f"{trial.name}: {message}") not in messages:
             messages.append(text)
-            print(warnings.formatwarning(message, category, *place[:2]), end="", file=sys.stderr)
+            print(warnings.formatwarning(message, category, *location[:2]), end="", file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", PdabenchWarning)
@@ -88,11 +88,11 @@ def _warnings_in(messages: list[str], trial: Trial) -> Iterator[None]:
 
 
 def serve(channel: int, lifeline: int) -> None:
-    """Run the trials that come through one file descriptor, until the parent closes the other."""
+    """Run the trials received on the file descriptor `channel`. Exit if `lifeline` closes."""
     for descriptor in (channel, lifeline):
         os.set_inheritable(descriptor, False)
     interrupts.install()
-    # Ctrl-C reaches the whole process group, and the sweep passes it on as SIGTERM.
+    # Ctrl-C reaches the whole process group, but the parent stops its workers with SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
     try:
