@@ -14,7 +14,8 @@ MIXERS = {
     "slstm": "slstm:ScalarLSTM",
     "mlstm": "mlstm:MatrixLSTM",
 }
-"""Layers for the shared residual block. A line here makes a backbone, and a part for hybrids."""
+"""The sequence-mixing layers that fit the shared residual block. Each entry can be used as a
+backbone, or as one layer of a hybrid (`mixer:A+B`)."""
 
 NATIVE_MIXERS = ("attention", "deltanet", "deltaproduct", "mamba2", "slstm", "mlstm")
 """The mixers that have a C kernel. Any other is built and checked exactly as a user's class is."""
@@ -39,7 +40,7 @@ _PART = re.compile(r"(\w+|.+?:[\w.]+|.+)(?:\+|$)")
 
 
 def mixers_in(backbone: str) -> list[str]:
-    """Return the parts of `mixer:A+B`, or none for another backbone.
+    """Return the mixer names in `mixer:A+B`, or an empty list for any other backbone name.
 
     `mixer:Class` is a whole backbone in a user's module `mixer`.
     """
@@ -50,12 +51,12 @@ def mixers_in(backbone: str) -> list[str]:
 
 
 def mixers_of(backbone: str) -> list[str]:
-    """Return the mixers that a backbone is built of: its parts, itself, or none."""
+    """Return a backbone's mixers. Unlike `mixers_in`, this also accepts a bare mixer name."""
     return [backbone] if backbone in MIXERS else mixers_in(backbone)
 
 
 def has_adapted_mixer(backbone: str) -> bool:
-    """Return whether a backbone has a mixer that is not native: a user's, or a registered one."""
+    """Return whether any of a backbone's mixers is outside `NATIVE_MIXERS`, as a user's is."""
     return any(name not in NATIVE_MIXERS for name in mixers_of(backbone))
 
 

@@ -15,11 +15,9 @@ _DOES_NOT_AFFECT_THE_RESULT = re.compile(
     r"|logger|benchmark|num_sanity_val_steps|detect_anomaly|profiler|enable_.*|log_every_n_steps)"
 )
 UNSTATED: Settings = json.loads(Path(__file__).with_name("unstated.json").read_bytes())
-"""The value of each key that an identity or a stored config does not state.
-
-These never change, though defaults may. So a changed default gives new runs another identity, and
-stored runs keep theirs.
-"""
+"""The value assumed for each key that an identity or a stored config omits. These values are
+frozen, unlike the defaults, so a changed default gives new runs a new identity while stored runs
+keep theirs."""
 
 
 def affects_result(key: str) -> bool:
@@ -28,9 +26,9 @@ def affects_result(key: str) -> bool:
 
 
 def identity_of(config: Config, contents: Mapping[str, Any]) -> Settings:
-    """Return the settings that affect a run's result, but for those that may go unstated.
+    """Return the settings that affect a run's result, omitting those at their `UNSTATED` value.
 
-    `contents` has a digest for each key that names a file, which takes the name's place.
+    `contents` maps each key that names a file to a digest, which replaces the file's name.
     """
     settings = flatten(config.stored()) | dict(contents)
     if config.data_seed == config.seed:
@@ -50,7 +48,7 @@ def digest(value: Any) -> str:
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Return whether two values are equal. Unlike `==`, it tells 1 batch from the share 1.0."""
+    """Return whether two values are equal as JSON, so 1 (a count) differs from 1.0 (a fraction)."""
     return digest(first) == digest(second)
 
 
@@ -75,7 +73,7 @@ def model_label(config: Config) -> str:
 
 
 def decomposition_label(config: Config) -> str:
-    """Return `forced` or `latent`, or `as it is` for a model that has no heads to train."""
+    """Return `forced` or `latent`; `as it is` if no phase trains; "" if the task has neither."""
     if not any(map(config.definition.trains, config.phases)):
         return "as it is"
     return config.model.decomposition if config.definition.has_decomposition else ""

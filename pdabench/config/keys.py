@@ -29,7 +29,7 @@ SECTIONS = tuple(dict.fromkeys(key.split(".")[0] for key in FIELDS if "." in key
 DEFAULTS: Settings = {key: field.default for key, field in FIELDS.items()}
 TEXT_KEYS = frozenset(key for key, field in FIELDS.items() if field.annotation in (str, str | None))
 ARGUMENTS = "model.arguments"
-# What a test of a stored run may change.
+# The keys that `pdabench test` may override to evaluate a stored run on different test data.
 OTHER_DATA_KEYS = (
     *("data.path", "data.sampling", "data.min_length", "data.max_length"),
     *("data.min_depth", "data.max_depth", "data.test_size", "data.score_after"),
@@ -73,7 +73,7 @@ def spread_arguments(settings: Settings) -> Settings:
 
 
 def gather_arguments(settings: Mapping[str, Any]) -> Settings:
-    """Undo `spread_arguments`. An argument that is null is left to the class's default."""
+    """Undo `spread_arguments`, dropping null arguments so that the class's defaults apply."""
     spread, prefix = spread_arguments(dict(settings)), f"{ARGUMENTS}."
     others = {key: value for key, value in spread.items() if not key.startswith(prefix)}
     arguments = {
@@ -94,7 +94,7 @@ def settings_from(content: Mapping[str, Any]) -> Settings:
 
 
 def flag_settings(key: str, text: str) -> Settings:
-    """Return what `--KEY TEXT` sets."""
+    """Parse the command-line flag `--KEY TEXT` into settings."""
     if text in ("null", "None"):
         return {key: None}
     return settings_from({key: text if key in TEXT_KEYS else parse_yaml(text, f"--{key}")})

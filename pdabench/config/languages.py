@@ -1,4 +1,4 @@
-"""The registry of languages: each value of `data.language`, with all that other code asks of it."""
+"""The registry of languages: the builder and the config defaults for each `data.language`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -29,10 +29,10 @@ class LanguageEntry:
     `m`. Its function then also gets `is_bounded`; if that is False, `m` is the number of slots that
     are labelled at the top of a stack of any depth."""
     fill: Callable[["Draft"], None] | None = None
-    """Checks those keys, and fills in the defaults that depend on their values."""
+    """A hook that validates the language's `keys` and fills in the defaults that depend on them."""
     implicit_m: int | str | None = None
-    """The value of `data.m` that goes without saying: the language's label, which is its name and
-    its sizes, leaves it out. A language that does not take `m` always has this value."""
+    """The value of `data.m` that is omitted from the language's label (its name and sizes). A
+    language that does not take `m` always has this value."""
     phases: tuple[str, ...] = ()
     """The default of `model.phases`, if it is not the protocol's."""
     sizes: Mapping[str, int] = field(default_factory=dict)
@@ -41,11 +41,12 @@ class LanguageEntry:
     lengths: tuple[int, int] | None = None
     """The default range of lengths, where `data.max_length` is not set."""
     corpus: str = ""
-    """The fixed set of strings that is used in place of sampling, as messages call it."""
+    """For a language with a fixed corpus in place of sampled strings, that corpus's name in
+    messages."""
 
 
 def _fill_file(settings: "Draft") -> None:
-    """Locate `data.file`, and take the defaults of the other keys from what it holds."""
+    """Resolve the path in `data.file`, and take the other keys' defaults from the file."""
     if settings["data.file"] is None:
         raise InputError("data.file: the language `file` needs the path of an automaton")
     path = language_file(settings["data.file"])
@@ -68,7 +69,7 @@ def _fill_file(settings: "Draft") -> None:
 
 
 def _fill_group(settings: "Draft") -> None:
-    """Give the group and its generators their usual names."""
+    """Validate the group and its generators, and normalize their names."""
     if settings["data.group"] is None:
         raise InputError("data.group: the language `group` needs one, such as Z2, S3 or A5")
     settings["data.group"] = group_name(settings["data.group"])
@@ -88,7 +89,7 @@ def _flare(function: str, has_stack: bool = False) -> LanguageEntry:
         f"pdabench.formal.builtin.flare:{function}",
         keys={"m": UNBOUNDED} if has_stack else {},
         implicit_m=UNBOUNDED,
-        # FLaRe counts its rejected strings too, and so names twice as many.
+        # These count accepted strings. FLaRe's sizes include rejected ones, so are twice as large.
         sizes={"train_size": 5_000, "val_size": 500, "test_size": 2_505},
         min_length=0,
     )

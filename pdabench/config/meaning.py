@@ -1,4 +1,4 @@
-"""What a metric means, for the report to say where the metric stands."""
+"""Each metric's description, direction and range, as the report shows them."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ class Meaning(NamedTuple):
     higher_is_better: bool | None = True
     """None where neither direction is better."""
     is_share: bool = True
-    """Whether it runs from 0 to 1."""
+    """Whether the metric is a fraction from 0 to 1."""
 
     @classmethod
     def of_cost(cls, text: str) -> "Meaning":
@@ -21,7 +21,7 @@ class Meaning(NamedTuple):
 
     @classmethod
     def guessed(cls, metric: str) -> "Meaning":
-        """Guess from its name the direction of a metric that its task does not explain."""
+        """Infer a metric's direction from its name, when its task gives no `Meaning` for it."""
         if metric.endswith("accuracy"):
             return cls("")
         if metric.endswith(("loss", "perplexity", "error")):
@@ -35,7 +35,7 @@ class Meaning(NamedTuple):
 
     @property
     def perfect(self) -> float:
-        """The best value of a share, or of a cost such as an excess cross-entropy."""
+        """The best possible value: 1 if higher is better, and 0 if lower is better."""
         return float(self.sign > 0)
 
     @property
@@ -58,7 +58,10 @@ _BY_INTEREST = (
 
 
 def headline_metric(available: Iterable[str]) -> str:
-    """Return the available metric that says most about a stack, or else the first."""
+    """Return the main metric: the first available in `_BY_INTEREST`, or else the first score.
+
+    Losses are skipped, unless there is nothing else.
+    """
     names = list(available)
     others = (
         name for name in names if not re.fullmatch("(.*_)?loss|step|format", name) or "log_" in name

@@ -1,4 +1,4 @@
-"""`task: oracle` takes all keys of `data` and `model`. Their defaults follow the language."""
+"""The config of `task: oracle`, the main task, whose defaults depend on the language."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from pdabench.errors import InputError, suggest
 from pdabench.metrics.table import MEANINGS
 
 AS_IS = "as_is"
-"""The one phase of a run whose `model.phases` is empty."""
+"""The evaluation-only phase, used when `model.phases` is empty to score a pretrained model."""
 PHASE_HEADS = {
     AS_IS: ("symbol",),
     "recognize": ("recognize",),
@@ -26,7 +26,8 @@ SHAPING_KEYS = tuple(
         f"data.{key}" for entry in LANGUAGES.values() for key in entry.keys if key != "path"
     )
 )
-"""The keys that only some languages take. Any language may read its strings from `data.path`."""
+"""The keys that parameterize a language, and so determine the model's shape. `data.path` is
+excluded, since any language may read its strings from files."""
 _SAMPLING_KEYS = (
     *("data.sampling", "data.train_size", "data.val_size", "data.test_size", "data.long_val_size"),
 )
@@ -53,7 +54,7 @@ class OracleTask(Task):
     def implied(self, given: Mapping[str, Any]) -> dict[str, Any]:
         implied = _implied_by_language(given)
         if given.get("model.pretrained") and not given.get("model.finetune"):
-            # A frozen model cannot be made to keep each slot in a part of its own.
+            # A frozen model cannot be forced to store each stack slot in separate dimensions.
             implied["model.decomposition"] = "latent"
         return implied
 
@@ -75,7 +76,7 @@ class OracleTask(Task):
         return PHASE_HEADS[phase]
 
     def tested_objectives(self, phases: Sequence[str]) -> tuple[str, ...]:
-        """Score the heads of all phases so far, since each phase moves the backbone under them."""
+        """Return the heads of all phases so far, since each phase updates their shared backbone."""
         return tuple(dict.fromkeys(head for phase in phases for head in self.objectives(phase)))
 
     def patience(self, config: SharedConfig, phase: str) -> int | None:
@@ -164,7 +165,7 @@ def _has_unbounded_stack(settings: Draft) -> bool:
 
 
 def _fill_lengths(settings: Draft) -> None:
-    """Fill in the range of lengths. Only sampled strings need a longest length."""
+    """Fill in the default length range. Only sampled strings need a maximum length."""
     entry = LANGUAGES[settings["data.language"]]
     is_from_files = settings["data.path"] is not None
     needs_max_length = settings["data.max_length"] is None and not (is_from_files or entry.corpus)

@@ -1,4 +1,4 @@
-"""Pins a pretrained model to one revision, so that a run always opens with the same weights."""
+"""Pins a pretrained model to one revision, so that a run always loads the same weights."""
 
 import hashlib
 import os
@@ -22,8 +22,8 @@ _FOR_A_PRETRAINED_MODEL = (
 
 
 def hugging_face_library(name: str, key: str) -> ModuleType:
-    """Import an optional library of Hugging Face's, or tell the user that `key` needs it."""
-    # Or else it would fetch compiled kernels from the Hub for some types of model, and run them.
+    """Import an optional Hugging Face library, or raise an error saying that `key` needs it."""
+    # Otherwise transformers downloads and runs compiled kernels from the Hub for some model types.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
     try:
         return import_module(name)
@@ -83,7 +83,7 @@ def _digest(folder: Path) -> str:
 
 @cache
 def _file_digest(path: Path, modified: int) -> bytes:
-    """Return a file's digest, which is cached until its time of change, `modified`, moves."""
+    """Return a file's SHA-256. `modified`, its mtime, is there only to invalidate the cache."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()

@@ -1,4 +1,4 @@
-"""Protocols are presets of config keys. No other code asks which one is running."""
+"""Protocols are presets of config keys. Training reads those keys, never the protocol's name."""
 
 from pdabench.config.keys import DEFAULTS, Settings, settings_of
 from pdabench.config.schema import Config
@@ -54,7 +54,7 @@ def preset(protocol: object, language: object) -> Settings:
 
 
 def modified_switches(config: Config) -> Settings:
-    """Return the switches that differ from the config's protocol."""
+    """Return the settings in which the config departs from its protocol's preset."""
     settings = settings_of(config)
     expected = preset(config.protocol, config.data.language)
     if "published" not in config.definition.protocols:

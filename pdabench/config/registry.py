@@ -1,4 +1,4 @@
-"""The tasks. Each line names a `Task`, in a module that imports no torch."""
+"""The registry of tasks. Each entry names a `Task` class in a module that does not import torch."""
 
 import os
 import pkgutil
@@ -15,7 +15,7 @@ _REGISTERED = [
     "pdabench.beyond_rnn.dependency.config:DependencyTask",
     "pdabench.beyond_rnn.entities.config:EntitiesTask",
     "pdabench.beyond_rnn.qa.config:QATask",
-    # For a task that is not in the package. A sweep's workers and the other ranks inherit it.
+    # External tasks come from the environment, which sweep workers and DDP ranks inherit.
     *os.environ.get("PDABENCH_TASKS", "").split(),
 ]
 

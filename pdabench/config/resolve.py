@@ -50,7 +50,7 @@ _BOUNDS = {
 
 
 def resolve(user_settings: Mapping[str, Any]) -> Config:
-    """Return the whole config. The user's settings win over the protocol's and the defaults."""
+    """Return the full, validated config. User settings override the protocol and the defaults."""
     user_settings = gather_arguments(user_settings)
     for key in user_settings:
         check_known(key)
@@ -87,7 +87,7 @@ def resolve_model(user_settings: Mapping[str, Any]) -> ModelConfig:
 
 
 def validate(settings: Mapping[str, Any]) -> Config:
-    """Check types and limits alone. A stored config is resolved already and needs no more."""
+    """Build a `Config`, checking only types and limits: enough for settings already resolved."""
     for key in settings:
         check_known(key)
     as_text = {k: str(v) for k, v in settings.items() if k in TEXT_KEYS and type(v) in (int, float)}
@@ -204,7 +204,7 @@ def _implied_by_model(user_settings: Mapping[str, Any]) -> Settings:
     mixers = mixers_in(str(user_settings.get("model.backbone")))
     implied: Settings = {"model.layers": len(mixers)} if mixers else {}
     if user_settings.get("model.schedule") == "wsd":
-        # To stop early would skip the decay.
+        # Early stopping would skip the learning-rate decay.
         implied["model.patience"] = None
         if "model.warmup" not in user_settings:
             implied["model.warmup_steps"] = _WSD_WARMUP_STEPS
@@ -224,7 +224,7 @@ def _locate_files(settings: Settings) -> None:
 
 
 def _check_together(settings: Settings) -> None:
-    """Refuse, or warn of, values that are valid alone but do not go together."""
+    """Raise or warn if settings that are each valid conflict with one another."""
     shortest, longest = settings["data.min_length"], settings["data.max_length"]
     if longest is not None and (shortest or 0) > longest:
         raise InputError(

@@ -29,7 +29,7 @@ class Config(_TaskSections):
 
     @property
     def definition(self) -> Task:
-        """The task's keys, phases and labels."""
+        """The `Task` object that `task` names, which defines its keys, phases and labels."""
         return TASKS[self.task]
 
     @property
@@ -38,7 +38,7 @@ class Config(_TaskSections):
         return self.definition.phases(self)
 
     def stored(self) -> dict[str, Any]:
-        """Return the config as plain values, without the keys that mean nothing to its task."""
+        """Return the config as it is saved: nested plain values, with only the keys of its task."""
         values = self.model_dump()
         for section in ("data", "model"):
             values[section] = {

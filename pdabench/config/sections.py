@@ -19,7 +19,7 @@ def _no_boolean(value: Any) -> Any:
 
 
 def as_list(value: Any) -> Any:
-    """Split a text at its commas, and return any other value as it is."""
+    """Split a comma-separated string into a list. Return any other value unchanged."""
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
@@ -81,7 +81,7 @@ def _classes(value: Any) -> Any:
 
 
 Classes = Annotated[list[dict[str, JsonValue]], BeforeValidator(_classes)]
-# 1 and 1.0 are one setting, and so one identity.
+# Whole floats become ints, so that 1 and 1.0 give the same run identity.
 Scale = Annotated[int | float, AfterValidator(lambda x: int(x) if x == int(x) else x)]
 Phase = Literal["recognize", "lm", "pda", "oracle", "joint"]
 Output = Literal["symbol", "state", "stack", "recognize"]
@@ -122,7 +122,7 @@ def _generators(value: Any) -> Any:
 
 
 AS_IN_0_2: Final = "as_in_0.2"
-"""For `model.width_arguments`: the guess under which the runs of 0.2.0 and earlier were built."""
+"""A value of `model.width_arguments`: infer them with the heuristic of 0.2.0 and earlier."""
 WidthArguments = list[str] | Literal["as_in_0.2"] | None
 
 
@@ -262,7 +262,7 @@ class ModelConfig(Section):
 
 
 class TrainerConfig(Section):
-    """The arguments of Lightning's Trainer that leave a run exact and resumable."""
+    """The Lightning Trainer arguments that keep a run reproducible and resumable."""
 
     max_epochs: Integer = key(200, "most epochs in each phase", ge=1)
     min_epochs: Integer = key(0, "epochs in each phase before it may stop early", ge=0)

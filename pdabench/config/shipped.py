@@ -1,4 +1,4 @@
-"""Finds a file that the user names, or else the one of that name that the package ships."""
+"""Finds a config or language file, falling back to those bundled with the package."""
 
 import os
 from pathlib import Path
@@ -9,13 +9,13 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def shipped(folder: str) -> Path:
-    """Return a folder such as configs/. A wheel has it inside the package, a checkout beside it."""
+    """Return a bundled folder such as configs/: in the package if installed, else beside it."""
     installed = _PACKAGE / "shipped" / folder
     return installed if installed.is_dir() else _PACKAGE.parent / folder
 
 
 def find_file(name: str, folder: str, key: str) -> Path:
-    """Return the user's file, or else the shipped one that `folder/NAME` stands for."""
+    """Return the file at `name` if it exists, or else the bundled one if `name` is `folder/...`."""
     path = Path(name).expanduser()
     shipped_files = {
         f"{folder}/{p.relative_to(shipped(folder))}": p for p in shipped(folder).rglob("*.*")

@@ -50,7 +50,7 @@ class UserClass:
         return self.source.endswith(".py")
 
     def located(self) -> "UserClass":
-        """Return the class with an absolute path, so that the run opens from any folder."""
+        """Return a copy with an absolute file path, so that the run loads from any directory."""
         if not self.is_file:
             return self
         path = Path(os.path.abspath(os.path.expanduser(self.source)))
@@ -73,7 +73,7 @@ def has_users_mixer(backbone: str) -> bool:
 
 
 def with_classes(backbone: str, name_of: Callable[[UserClass], object]) -> str:
-    """Return the backbone's name, with each of the user's classes in it written another way."""
+    """Return the backbone's name with each user class in it replaced by `name_of(user_class)`."""
     mixers = mixers_in(backbone)
     parts = []
     for part in mixers or [backbone]:

@@ -1,4 +1,4 @@
-"""The public torchmetrics. Each checks its arguments, and scores them by an entry of the table."""
+"""The public torchmetrics. Each validates its inputs and applies a definition from `table.py`."""
 
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ _STACK_METRICS = {"slots": "stack_accuracy", "occupied": "stack_occupied", "exac
 
 
 class _Accuracy(Metric):
-    """An accuracy of the table. It counts in int64, since float32 sums stop growing at 2²⁴."""
+    """An accuracy from `METRICS`. It counts in int64, since float32 sums stop growing at 2²⁴."""
 
     full_state_update = False
     higher_is_better = True
@@ -136,7 +136,7 @@ class StackAccuracy(_Accuracy):
     def _add(self, preds: Tensor, target: Tensor, mask: Tensor | None) -> None:
         predicted, is_counted = _classes(preds, target.shape), _is_counted(target, mask)
         is_occupied = is_counted & (target != 0)
-        # A slot that does not count is made wrong, and is left out of the numbers of slots.
+        # A masked slot is forced to mismatch, so it adds to neither numerator nor denominator.
         answers = Answers(
             predicted=_slots_first(predicted.long().masked_fill(~is_counted, 0)),
             target=_slots_first(target.long().masked_fill(~is_counted, _IGNORED)),
@@ -165,7 +165,7 @@ def _classes(preds: Tensor, shape: torch.Size) -> Tensor:
 
 
 def _is_counted(target: Tensor, mask: Tensor | None) -> Tensor:
-    """Return which targets count. `mask` may lack the last dimensions of `target`."""
+    """Return a mask of the targets to score. `mask` may lack the last dimensions of `target`."""
     is_labelled = target.long() != _IGNORED
     if mask is None:
         return is_labelled
@@ -175,6 +175,6 @@ def _is_counted(target: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def _count_nans(preds: Tensor, is_counted: Tensor) -> Tensor:
-    """Count the predictions that count and hold a NaN. `preds` may have further dimensions."""
+    """Count the scored predictions that contain a NaN. `preds` may have extra dimensions."""
     has_nan = preds.isnan().reshape(*is_counted.shape, -1 if preds.numel() else 0).any(-1)
     return (has_nan & is_counted).sum()

@@ -1,4 +1,4 @@
-"""What a score is set against: baselines that need no memory, and the ceiling of causal models.
+"""Reference scores: memoryless baselines, and the upper bound (ceiling) for causal models.
 
 The baselines are constant answers, a bigram model, and a rule for recognition. Each is fitted on
 the training split, and scored by the same code as a model.
@@ -20,10 +20,10 @@ from pdabench.metrics.scoring import scores_of_classes
 from pdabench.metrics.table import BASELINES, HEAD_METRICS, METRICS
 from pdabench.models.heads import HeadScores, scores_of
 
-# So many training positions and strings are enough to settle so few parameters.
+# The baselines have few parameters, so a subset of the training data is enough to fit them.
 _MOST_POSITIONS, _MOST_STRINGS = 2_000_000, 50_000
 _BIGRAM_PRIOR = 0.01
-# A longer window spans the default stack, and holds whole short strings by heart.
+# A longer n-gram would span the default stack depth and memorize whole short strings.
 _LONGEST_NGRAM = 5
 _MOST_SYMBOLS_FOR_DIFFERENCES = 24
 _MOST_BIGRAMS_COUNTED = 64
@@ -54,7 +54,11 @@ class Baselines:
             self.recognizer = _best_recognizer(splits["train"], splits["val"], symbols)
 
     def scores(self, batch: Batch, heads: Collection[str]) -> dict[str, HeadScores]:
-        """Predict a batch on the CPU: for each head, and for each metric with another baseline."""
+        """Return the baselines' predictions for a batch, on the CPU.
+
+        The keys are the heads, plus the name of each metric whose baseline is not its head's
+        default.
+        """
         scores = {}
         for head in heads:
             usual = BASELINES[head][0]
@@ -90,7 +94,10 @@ class Baselines:
 
 
 def _scored_positions(examples: Examples) -> tuple[Array, Array]:
-    """Return the accepted strings' table rows and one row of padding, and the weight of each."""
+    """Return the label rows of the accepted strings' positions, and a weight for each row.
+
+    At most `_MOST_POSITIONS` rows are used. One last row stands for all the scored padding.
+    """
     real = (examples.lengths[: examples.accepted] + 1).sum()
     kept = min(real, _MOST_POSITIONS)
     padding = max(0, examples.scored.sum() - real) * kept / real
@@ -118,7 +125,7 @@ def _commonest_row(rows: Array, weights: Array) -> list[int]:
 
 
 class Recognizer(NamedTuple):
-    """A rule that needs no memory, under the name that results give it."""
+    """A baseline accept/reject classifier, with the name under which results report it."""
 
     name: str
     accepts: Callable[[Strings], Array]
@@ -139,7 +146,7 @@ def _best_recognizer(train: Split, val: Split, symbols: int) -> Recognizer:
 
 
 def _tree(counted: str, train: Split, features_of: Callable[[Strings], Array]) -> Recognizer:
-    """Fit a decision tree on features, which are the counts of what `counted` names."""
+    """Fit a decision tree on `features_of(strings)`. `counted` says what the features count."""
     # Imported here because it takes a second, and most phases do not need it.
     from sklearn.tree import DecisionTreeClassifier
 
@@ -154,7 +161,7 @@ def _tree(counted: str, train: Split, features_of: Callable[[Strings], Array]) -
 
 
 def _bigram_counter(accepted: Strings, symbols: int) -> Callable[[Strings], Array]:
-    """Return a counter of each common bigram, and of all that no accepted string has."""
+    """Return a feature extractor that counts each frequent bigram, all rare and all unseen ones."""
     counts = np.bincount(_ngrams(accepted[:_MOST_STRINGS], symbols, 2).ravel())
     counts[0] = 0  # Padding
     seen = np.flatnonzero(counts)
@@ -251,7 +258,7 @@ def _number_pairs(groups: Array, values: Array) -> Array:
 
 
 def _most_right(groups: Array, labels: Array) -> int:
-    """Count the labels that are right if each group is answered with its commonest label."""
+    """Count the correct predictions when each group is assigned its majority label."""
     pairs = _number_pairs(groups, labels)
     best = np.zeros(groups.max(initial=0) + 1, np.int64)
     np.maximum.at(best, groups, np.bincount(pairs)[pairs])

@@ -14,13 +14,13 @@ NON_FINITE_FROM = "non_finite_from"
 """The grouping that counts strings by the position where the model first gave NaN or infinity."""
 
 Sums = dict[str, Tensor]
-"""What each example, or each position, adds to each named sum."""
+"""Named numerators and denominators, each with one value per example or per position."""
 Breakdown = dict[str, dict[str, dict[str, float]]]
 """Scores by grouping, then by metric, then by group."""
 
 
 class Ratio(NamedTuple):
-    """A score that is `scale` times the sum named `top`, over the sum named `bottom`."""
+    """A score computed as `scale * sums[top] / sums[bottom]`, exponentiated if `is_exponent`."""
 
     top: str
     bottom: str
@@ -40,9 +40,9 @@ class Ratio(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """A score of several sums that is no plain ratio, such as BLEU.
+    """A score that is an arbitrary function of several sums, such as BLEU.
 
-    It is absent where the last of its sums is 0.
+    It is not reported if the last sum in `names` is 0.
     """
 
     names: Sequence[str]
@@ -80,11 +80,11 @@ def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 
 
 class Ratios(Metric):
-    """A torchmetric that adds up named sums by group, and divides them only in `compute`.
+    """A torchmetric that accumulates named sums by group, and divides them only in `compute`.
 
-    It adds in float64, where counts stay exact up to 2⁵³. A ratio whose top was never added is
-    absent. `counts` names the sums to report as they are. Every sum must go to the first of the
-    `groupings`, which gives the overall figures.
+    It accumulates in float64, where counts stay exact up to 2⁵³. A ratio whose numerator was never
+    updated is not reported. `counts` maps reported names to sums that are not divided. Every sum
+    must be added to the first of the `groupings`, which gives the overall scores.
     """
 
     full_state_update = False
@@ -110,7 +110,7 @@ class Ratios(Metric):
             self.add_table(grouping, len(self.names), len(groups))
 
     def add_table(self, name: str, *shape: int) -> None:
-        """Add a state of zeros, which is summed over the devices."""
+        """Register a zero-initialized metric state that is summed across devices."""
         self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, sums: Sums, **groups: Tensor) -> None:
@@ -120,7 +120,7 @@ class Ratios(Metric):
             self.add(grouping, rows, indices, values)
 
     def stack(self, sums: Sums, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """Return the table rows of the sums that some ratio needs, and their values as one matrix.
+        """Return the state rows of the sums that are in use, and their values as one matrix.
 
         The rows are (sums,), and the values (sums, examples).
         """
@@ -171,7 +171,7 @@ class Ratios(Metric):
 
 
 def _divided(scores: Mapping[str, Score], sums: Mapping[str, float]) -> dict[str, float]:
-    """Return the value of each score whose top was added, and whose bottom is not 0."""
+    """Compute each score whose numerator is in `sums` and whose denominator is not 0."""
     return {
         name: score.of(sums)
         for name, score in scores.items()

@@ -1,4 +1,4 @@
-"""Adds up the table's metrics: overall, and by length, depth, slot, position, distance and kind."""
+"""Accumulates the metrics: overall, and by length, depth, slot, position, distance and kind."""
 
 from collections.abc import Collection, Mapping
 from statistics import fmean
@@ -19,12 +19,12 @@ _EXCESS, _CLOSING_MEMORY = "excess_cross_entropy", "closing_memory"
 _LOSS_GIVEN_LENGTH = "loss_given_length"
 # The counts that are reported beside each head's metrics. Stored results call positions entries.
 _COUNTS = {"recognize": ("strings",), "symbol": ("entries", "closings")}
-# Hewitt et al.'s share of the closing brackets' probability that the right one must have.
+# Hewitt et al.'s threshold on the correct bracket's share of all closing brackets' probability.
 _CONFIDENT = 0.8
 
 
 def scores_of_classes(predicted: Tensor) -> HeadScores:
-    """Return scores for predicted classes, (rows, positions), that come with no probabilities."""
+    """Wrap hard class predictions, (rows, positions), as `HeadScores` with zero losses."""
     return HeadScores(torch.zeros_like(predicted, dtype=torch.float32), predicted, None)
 
 
@@ -43,17 +43,18 @@ def part_of(evaluation: Evaluation, head: str) -> Evaluation:
 
 
 class OracleMetrics(Ratios):
-    """The losses and the metrics of some heads, on the batches that come from one `origin`."""
+    """Accumulates the losses and metrics of `heads` over one split, which `origin` describes."""
 
     by_length: Tensor
     by_depth: Tensor
     by_position: Tensor
     by_distance: Tensor
-    """(2, distances): the closing brackets, and those of them that were foreseen."""
+    """(2, distances): the number of closing brackets, and of those predicted confidently."""
     by_slot_and_depth: Tensor
-    """(slots, depths): the positions at which the slot was right."""
+    """(slots, depths): the number of positions at which the slot was predicted correctly."""
     first_unanswered: Tensor
-    """(heads, positions): the strings whose first NaN or infinity was at the position."""
+    """(heads, positions): the number of strings whose first non-finite output is at each
+    position."""
 
     def __init__(
         self,
@@ -123,9 +124,9 @@ class OracleMetrics(Ratios):
                 self._add_strings(batch, of_strings)
 
     def _count_unanswered(self, head: str, batch: Batch, unanswered: Tensor) -> Tensor:
-        """Count each string at its first position with no answer, unless that is padding.
+        """Record each string's first non-finite position, unless it is in the padding.
 
-        Return which of the head's predictions are missing, as (positions,) or (strings,).
+        Return a mask of the head's non-finite predictions, as (positions,) or (strings,).
         """
         first = (~unanswered).sum(1)
         counts = batch.present * (first < batch.lengths)
@@ -169,7 +170,7 @@ class OracleMetrics(Ratios):
         return answers
 
     def _add_closings(self, batch: Batch, answers: Answers, is_mistake: Tensor | None) -> None:
-        """Count the closing brackets by their distance, and those that the model foresaw."""
+        """Count all closing brackets and the confidently predicted ones, by distance."""
         if _CLOSING_MEMORY not in self.metric_names:
             return
         opened, closed = _bracket_pairs(batch, self._closers)
@@ -229,7 +230,7 @@ class OracleMetrics(Ratios):
     def _excess_of_draws(
         self, evaluation: Evaluation, surprisal_by_length: Mapping[int, float]
     ) -> Evaluation:
-        """Return the excess cross-entropy, the only metric that the unfiltered draws serve."""
+        """Return the excess cross-entropy, the only metric computed on the unfiltered samples."""
         losses = evaluation.breakdown.get("by_length", {}).get(_LOSS_GIVEN_LENGTH, {})
         by_length = {
             length: loss - surprisal_by_length[int(length)] for length, loss in losses.items()
@@ -243,7 +244,7 @@ class OracleMetrics(Ratios):
         return Evaluation({_EXCESS: excess}, breakdown=breakdown)
 
     def _non_finite_from(self, metrics: Collection[str]) -> Breakdown:
-        """Return for each metric the number of strings by their first position with no answer."""
+        """Return for each metric a histogram of the strings' first non-finite positions."""
         tables: dict[str, dict[str, float]] = {}
         for head, counts in zip(HEAD_METRICS, self.first_unanswered.tolist(), strict=True):
             if strings := {str(position): round(n) for position, n in enumerate(counts) if n}:
@@ -278,7 +279,7 @@ class OracleMetrics(Ratios):
 
 
 def _ratio(metric: MetricDefinition) -> Ratio:
-    """Name the two sums that a metric divides."""
+    """Return the `Ratio` that names a metric's numerator and denominator."""
     if metric.denominator:
         denominator = f"{metric.name}/denominator"
     else:
@@ -287,7 +288,7 @@ def _ratio(metric: MetricDefinition) -> Ratio:
 
 
 def _loss_unit(head: str) -> str:
-    """Name the sum that counts a head's predictions. The stack head makes one for each slot."""
+    """Return the name of the denominator of a head's loss: slots, strings or positions."""
     if head == "stack":
         return _ratio(METRICS["stack_accuracy"]).bottom
     return "strings" if head == "recognize" else "positions"
@@ -309,7 +310,7 @@ def _metric_sums(metric: MetricDefinition, answers: Answers, is_mistake: Tensor 
 
 
 def _sums_given_length(answers: Answers, is_mistake: Tensor | None) -> Sums:
-    """Return the loss where the length is known, so that the end is not among the choices."""
+    """Return the cross-entropy given the string's length: renormalized without the end token."""
     probabilities = answers.probabilities
     is_symbol = answers.target[0] < len(probabilities) - 1
     of_symbols = probabilities[:-1].sum(0).clamp(min=torch.finfo(probabilities.dtype).tiny)
@@ -321,14 +322,15 @@ def _sums_given_length(answers: Answers, is_mistake: Tensor | None) -> Sums:
 
 
 def _replaced(values: Tensor, is_mistake: Tensor | None, worst: Tensor | float) -> Tensor:
-    """Return the values with `worst` wherever the model has no answer."""
+    """Return the values with `worst` substituted wherever the model's output is non-finite."""
     return values if is_mistake is None else torch.where(is_mistake, worst, values)
 
 
 def _capped(losses: Tensor, is_mistake: Tensor | None, worst: Tensor | float) -> Tensor:
-    """Return the losses with `worst` wherever the model has no answer, and no more anywhere else.
+    """Clamp the losses at `worst`, and substitute `worst` wherever the output is non-finite.
 
-    The cap is needed since a model's state grows huge before it overflows.
+    The clamp is needed since a model's state grows huge before it overflows. If `is_mistake` is
+    None, the losses are returned unchanged.
     """
     if is_mistake is None:
         return losses

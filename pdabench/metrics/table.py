@@ -26,18 +26,18 @@ BASELINES = {
 }
 """Each head's baselines, which `baselines.py` fits. The first also gives the head's breakdowns."""
 LEAST_PROBABILITY = 1e-30
-"""A lower probability counts as this one, since JSON cannot hold an infinite perplexity."""
+"""The floor on probabilities, needed because JSON cannot hold an infinite perplexity."""
 WORST_LOSS = -math.log(LEAST_PROBABILITY)
 
-# It is None, typed so that an entry need not check for what its head always has.
+# None typed as Any, so that a metric needs no None check for a field that its head always has.
 _ABSENT: Any = None
 
 
 @dataclass
 class Answers:
-    """What one head predicts for a batch, beside the truth.
+    """One head's predictions for a batch, with the targets.
 
-    The positions of all strings lie end to end. The head `recognize` has one position for each
+    Strings and time are flattened into one axis. The head `recognize` has one position for each
     string, and only the first three fields. The stack head has a row for each slot, and any other
     head has one row.
     """
@@ -82,16 +82,17 @@ class MetricDefinition:
     head: str
     meaning: Meaning
     baseline: str
-    """The one of the head's `BASELINES` that is scored beside the model."""
+    """Which of the head's `BASELINES` is reported with this metric."""
     sums: Callable[[Answers], Tensor] | None
-    """It returns what each position adds, as (positions,). It is None for the two metrics that are
-    no ratio of sums, which `OracleMetrics.compute` derives."""
+    """Returns the numerator at each position, as (positions,). None for the two metrics that are
+    not a ratio of sums, which `OracleMetrics.compute` derives."""
     denominator: Callable[[Answers], Tensor] | None = None
-    """It returns what each position adds to the denominator. By default that is 1."""
+    """Returns the denominator at each position. If None, each position counts as 1."""
     is_exponent: bool = False
     """Whether the metric is e to the power of the ratio."""
     needs: tuple[Literal["masks", "closers", "probabilities"], ...] = ()
-    """The metric is left out for a language, or for predictions, without one of these."""
+    """What the metric requires of the language or the predictions. It is skipped if any is
+    missing."""
     ranks_suites: bool = True
     """Whether it may be a suite's `metric`: validation scores it, and its best value is known."""
 
@@ -101,7 +102,7 @@ class MetricDefinition:
 
     @property
     def worst(self) -> float:
-        """The value that counts at a position where the model has given NaN or infinity."""
+        """The value substituted at a position where the model's output is NaN or infinite."""
         if self.meaning.sign > 0:
             return 0
         return 1 if self.meaning.is_share else WORST_LOSS

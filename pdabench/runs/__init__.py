@@ -1,1 +1,1 @@
-"""Private. Run folders: their files, their identity, whose code they may run, and their results."""
+"""Private. Run folders: their files, identities and results, and whether their code is trusted."""

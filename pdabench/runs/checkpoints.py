@@ -38,7 +38,7 @@ class Checkpoints:
         _save(self._last, {"progress": progress})
 
     def load_progress(self) -> dict[str, Any] | None:
-        """Return the newest undamaged progress, or None if the run has saved none."""
+        """Return the training state from the newest intact checkpoint, or None if none exists."""
         damaged: list[DamagedFileError] = []
         for path in filter(Path.exists, (self._last, self._previous)):
             try:
@@ -59,12 +59,15 @@ class Checkpoints:
         return None
 
     def keep_as_stable(self) -> None:
-        """Copy `last.ckpt` to `stable.ckpt`, before the step limit first affects the run."""
+        """Copy `last.ckpt` to `stable.ckpt`, the checkpoint before the `wsd` decay, if absent."""
         if not self._stable.exists():
             copy_file(self._last, self._stable)
 
     def copy_from(self, other_run: RunFolder, from_its_end: bool) -> None:
-        """Copy another run's checkpoints: those at its end, or else those from before its decay."""
+        """Copy in another run's finished phases and a checkpoint to resume from.
+
+        That is its `last.ckpt` if `from_its_end`, and otherwise its pre-decay `stable.ckpt`.
+        """
         checkpoint = (
             other_run.checkpoints / self._last.name if from_its_end else other_run.stable_path
         )
@@ -101,7 +104,7 @@ def phase_of_checkpoint(path: Path) -> int | None:
 
 
 def is_storable(value: Any) -> bool:
-    """Return whether a value holds only tensors and plain values, which load without code."""
+    """Return whether a value can be saved and then loaded with `torch.load(weights_only=True)`."""
     buffer = io.BytesIO()
     try:
         torch.save(value, buffer)
@@ -113,7 +116,7 @@ def is_storable(value: Any) -> bool:
 
 
 def _save(path: Path, content: dict[str, Any]) -> None:
-    # Through memory: torch.save reports a full disk as an error that does not name it.
+    # Serialize to memory first, since torch.save gives an obscure error on a full disk.
     buffer = io.BytesIO()
     torch.save({"format": FORMAT, **content}, buffer)
     with replacing(path) as file:

@@ -16,7 +16,7 @@ from pdabench.util.yaml_text import parse_yaml
 def read_settings(source: str) -> Settings:
     """Read the value of one --config: a file, or the JSON that a W&B agent passes.
 
-    The `config.yaml` of a run folder is migrated, so that it names that very run.
+    The `config.yaml` of a run folder is migrated to the current format, to keep its identity.
     """
     if source.lstrip().startswith("{"):
         name, text = "--config", source
@@ -42,7 +42,7 @@ def _run_of(source: str) -> RunFolder | None:
 
 
 def _copies_of_missing_files(folder: RunFolder, settings: Settings) -> Settings:
-    """Return settings that name the run's copy of each of the user's files that is gone."""
+    """Return overrides that point to the run's saved copy of each user file that is missing."""
     copies = {}
     language_file = settings.get("data.file")
     if isinstance(language_file, str) and not Path(language_file).exists():
@@ -61,7 +61,7 @@ def _copies_of_missing_files(folder: RunFolder, settings: Settings) -> Settings:
 
 
 class Layers:
-    """Settings from several sources, of which later ones win."""
+    """Merges settings from several sources. Later ones override earlier ones."""
 
     def __init__(self) -> None:
         self.settings: Settings = {}
@@ -69,12 +69,12 @@ class Layers:
         """The run folder whose `config.yaml` was given, unless something later set `run_dir`."""
 
     def add(self, settings: Settings) -> None:
-        """Put these settings over all earlier ones."""
+        """Merge in settings, overriding earlier values."""
         self.settings |= settings
         if "run_dir" in settings:
             self.stored_run = None
 
     def add_config(self, source: str) -> None:
-        """Put the value of one --config over all earlier settings."""
+        """Read one --config value and merge it in, overriding earlier values."""
         self.add(read_settings(source))
         self.stored_run = _run_of(source) or self.stored_run

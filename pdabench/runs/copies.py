@@ -1,6 +1,7 @@
-"""Copies of the user's code: the files that a run keeps, and the classes that workers are sent.
+"""Copies of the user's code: the files saved in a run, and the classes pickled for workers.
 
-A run opens from its copies after the originals have changed. A *place* is a path within its folder.
+A run loads from its copies once the originals have changed. A *place* is a path relative to the run
+folder.
 """
 
 import os
@@ -28,22 +29,22 @@ from pdabench.user_code.source import meaning_of
 
 LANGUAGE, BACKBONE = Path("language"), Path("backbone")
 ENTRY = "_named_class.py"
-"""Beside the copy of a package or module, a file that imports the run's class from it."""
+"""The name of a stub file, saved with a copied package or module, that imports the run's class."""
 
 
 def callback_place(number: int) -> Path:
-    """Return the place of the copies of a config's callback, counted from 0."""
+    """Return the subfolder of a run that holds the code of the callback with this index."""
     return Path("callbacks", str(number))
 
 
 def backbone_places(backbone: str) -> dict[UserClass, Path]:
-    """Return for each of the user's classes in a backbone the place of its copies in a run."""
+    """Map each user class in a backbone to the subfolder of a run that holds its code."""
     places = chain([BACKBONE], (Path(f"{BACKBONE}-{number}") for number in count(2)))
     return dict(zip(classes_in(backbone), places, strict=False))
 
 
 def named_classes(config: Config) -> dict[Path, UserClass]:
-    """Return the user's backbone and callbacks, each under the place of its copies in a run."""
+    """Return the config's user classes (backbone, callbacks), keyed by their subfolder in a run."""
     classes = {
         place: user_class for user_class, place in backbone_places(config.model.backbone).items()
     }
@@ -54,7 +55,10 @@ def named_classes(config: Config) -> dict[Path, UserClass]:
 
 
 def renamed_classes(config: Config, names: Mapping[Path, str]) -> Settings:
-    """Return the keys that name classes, with the class at each place in `names` renamed."""
+    """Return `model.backbone` and `trainer.callbacks`, with their classes renamed by `names`.
+
+    `names` is keyed by subfolder, as `named_classes` is.
+    """
     places = backbone_places(config.model.backbone)
     backbone = with_classes(
         config.model.backbone, lambda user_class: names.get(places[user_class], user_class)
@@ -67,7 +71,7 @@ def renamed_classes(config: Config, names: Mapping[Path, str]) -> Settings:
 
 
 def kept_class(folder: RunFolder, place: Path, user_class: UserClass) -> UserClass:
-    """Return the class in the run's copy; or the class itself, if the run has no copy of it."""
+    """Return `user_class` pointing at the run's saved copy, or unchanged if there is no copy."""
     copy = folder.path / place / (Path(user_class.source).name if user_class.is_file else ENTRY)
     return replace(user_class, source=os.path.abspath(copy)) if copy.is_file() else user_class
 
@@ -97,9 +101,10 @@ def classes_to_open(folder: RunFolder, config: Config) -> Settings:
 
 
 def _is_unchanged(copies: Path, user_class: UserClass) -> bool:
-    """Return whether the class itself serves in place of the run's copies. Nothing is imported.
+    """Return whether the original class matches the run's copies, without importing it.
 
-    A program that has imported it expects its own class, and a file may read others around it.
+    The original is preferred: a caller that has imported it expects that same class object, and its
+    file may read neighbouring files.
     """
     with suppress(InputError, OSError):
         if user_class.is_file:
@@ -127,7 +132,7 @@ def is_edited(path: Path, before: bytes, now: bytes) -> bool:
 
 
 class SentClass(NamedTuple):
-    """A class in `__main__` on its way to another process.
+    """A class from `__main__`, pickled for a worker process.
 
     Its descriptions travel with it, since unpickling keeps neither its source nor its scope.
     """

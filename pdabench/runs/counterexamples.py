@@ -1,4 +1,4 @@
-"""What `pdabench falsify` finds, as a run stores it. Nothing here imports torch."""
+"""The stored results of `pdabench falsify`. This module does not import torch."""
 
 from typing import Literal
 
@@ -13,18 +13,18 @@ HEAD_OF_METRIC = {
     "lm_accuracy": "symbol",
     "classification_accuracy": "recognize",
 }
-"""The head behind each metric that one prefix can be judged on, the most telling metric first."""
+"""The head for each metric that can be checked on a single prefix, most informative first."""
 Answer = bool | str | list[str]
 SearchOutcome = Literal["found", "none found", "failed", "not possible", "not run", "not recorded"]
 NO_ANSWER = "NaN"
-"""Stands for the answer of a model that has given NaN or infinity."""
+"""The placeholder prediction for a model whose output is NaN or infinite."""
 
 
 class Mistake(Stored):
-    """A prefix after whose last symbol the model is wrong, without its whole string."""
+    """A summary of a prefix at whose end the model's prediction is wrong. It omits the tokens."""
 
     pattern: str
-    """The string with its repeats folded."""
+    """The string in compact form, with its repetitions collapsed."""
     length: NonNegativeInt
     shortest: bool
     """Whether the model is proved right on everything shorter, by this `metric`."""
@@ -33,7 +33,7 @@ class Mistake(Stored):
     expected: Answer
     got: Answer
     in_training: bool
-    """Whether a training string begins with it, or for a recogniser is equal to it."""
+    """Whether it is a prefix of a training string or, for a recogniser, equal to one."""
     non_finite: bool = False
     """Whether the model gives NaN or infinity there. Then `got` is `NO_ANSWER`."""
 
@@ -56,7 +56,8 @@ class Falsification(Noted):
     format: int
     metric: str
     exact_up_to: int
-    """All valid prefixes of up to this length are right. It is -1 if the empty one is not."""
+    """The model is correct on all valid prefixes up to this length; -1 if it fails on the empty
+    one."""
     searched_up_to: NonNegativeInt
     prefixes: NonNegativeInt
     counterexamples: list[Counterexample]
@@ -67,5 +68,5 @@ class Falsification(Noted):
 
     @property
     def key(self) -> str:
-        """A text that is equal for searches with the same settings."""
+        """A string that is equal for searches with the same settings."""
         return repr(sorted(self.source.settings.items()))

@@ -1,6 +1,6 @@
-"""What `test`, `probe` and `falsify` found, kept in a run's folder for the report.
+"""Stores and reads *findings*: the results of `test`, `probe` and `falsify` in a run's folder.
 
-A finding names its `source`: the weights, the files, the settings and the code that gave it.
+A finding's `source` records the weights, files, settings and code versions that produced it.
 """
 
 from collections.abc import Iterable
@@ -28,13 +28,13 @@ PARTS_BY_SUBFOLDER = {
     "probes": [TRAINING, PROBES],
     "counterexamples": [TRAINING, FALSIFY],
 }
-"""The parts of the code that make the findings in each subfolder, beside the run's backbone."""
+"""The code parts that each subfolder's findings depend on, besides the run's backbone."""
 
 
 def source_of(
     folder: RunFolder, subfolder: str, phases: Iterable[int], settings: Settings
 ) -> Source:
-    """Return what a finding was made from. In `settings`, a digest stands for each path."""
+    """Return the provenance of a new finding. `settings` must have digests in place of paths."""
     parts = [*parts_that_train(folder.config()), *PARTS_BY_SUBFOLDER[subfolder]]
     refuse_if_edited(parts)
     return Source(
@@ -48,7 +48,7 @@ def is_from_current_code(source: Source, subfolder: str) -> bool:
 
 
 def add_finding(folder: RunFolder, subfolder: str, name: str, finding: Finding) -> None:
-    """Store a finding, in place of one with the same settings. A read-only run stays usable."""
+    """Save a finding, replacing one with the same settings. Only warn if it cannot be written."""
     settings, path = finding.source.settings, folder.path / subfolder / f"{name}.json"
     with suppress(InputError):
         stored_source = read_json(path, FORMAT).get("source", {})

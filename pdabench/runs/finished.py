@@ -46,12 +46,12 @@ class FinishedRun:
     other_tests: list[Retest]
     probings: list[Probing]
     left_out: dict[Path, str]
-    """Why each of its files that is not shown is left out."""
+    """The reason why each unusable file of the run was skipped."""
     record: Record = field(default_factory=dict)
     """Its `run.json`, which says what code trained it."""
     fingerprint: Fingerprint | None = None
     trial: Record = field(default_factory=dict)
-    """What the record of its sweep or comparison says of it."""
+    """The run's entry in the `sweep.json` of its sweep or comparison, if it has one."""
     falsifications: list[Falsification] = field(default_factory=list)
 
     @property
@@ -70,7 +70,7 @@ class Found:
 
     runs: list[FinishedRun] = field(default_factory=list)
     problems: dict[Path, str] = field(default_factory=dict)
-    """Why each other folder is left out."""
+    """The reason why each other run folder was skipped."""
     diverged: list[Settings] = field(default_factory=list)
     """The identities of the trials that diverged."""
 
@@ -213,7 +213,10 @@ def _walk(roots: Sequence[Path], problems: dict[Path, str]) -> Iterator[tuple[Pa
 
 
 def _mark_fixed_data(runs: Sequence[FinishedRun]) -> None:
-    """Restore the `data.seed` that an identity omits as equal to `seed`, if sibling runs fix it."""
+    """Add `data.seed` back to an identity if other seeds of the same setting share that data.
+
+    An identity omits `data.seed` when it equals `seed`, which would split the run from its group.
+    """
     for family in grouped_by(runs, lambda run: run.key("seed", "data.seed")).values():
         fixed = {run.identity["data.seed"] for run in family if "data.seed" in run.identity}
         others = [run for run in family if "data.seed" not in run.identity]
@@ -242,9 +245,9 @@ def _leave_out_repeats(inventory: Found) -> None:
 
 
 def _mark_other_code(runs: Sequence[FinishedRun]) -> None:
-    """Add `code` to the identities of a model whose runs come from code that behaves otherwise.
+    """Add a `code` key to the identities of one model's runs if their code behaves differently.
 
-    They are then shown side by side, and never averaged.
+    Such runs are then reported separately, and never averaged together.
     """
     for family in grouped_by(runs, lambda run: run.key("seed", "data.seed", "model.lr")).values():
         versions: dict[str, list[FinishedRun]] = {}
@@ -263,13 +266,13 @@ def _mark_other_code(runs: Sequence[FinishedRun]) -> None:
 
 
 def _name_of_code(run: FinishedRun) -> str:
-    """Return a short name that is equal for runs of the very same code."""
+    """Return a short hash of a run's code and package versions."""
     keys = ("pdabench", "source", "code", "packages", "fingerprint")
     return digest([run.record.get(key) for key in keys])[:8]
 
 
 def _differ_in_code(run: FinishedRun, other: FinishedRun) -> bool:
-    """Return whether two runs of one model are known to come from code that behaves otherwise."""
+    """Return whether two runs of one model are known to come from code that behaves differently."""
     versions, other_versions = run.record["code"], other.record["code"]
     parts = versions | other_versions
     if (
@@ -289,7 +292,7 @@ def _differ_in_code(run: FinishedRun, other: FinishedRun) -> bool:
 
 
 def _leave_out_findings_of_other_code(runs: Sequence[FinishedRun]) -> None:
-    """Where the seeds of one model have findings of several versions, keep today's alone."""
+    """If a model's seeds have findings from several code versions, keep only the current one's."""
     attributes = {"tests": "other_tests", "probes": "probings", "counterexamples": "falsifications"}
     families = grouped_by(runs, lambda run: run.key("seed", "data.seed")).values()
     for family, (subfolder, attribute) in product(families, attributes.items()):

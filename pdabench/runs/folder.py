@@ -42,7 +42,7 @@ _KEYS_THAT_NAME_FILES = ("data.file", "data.path", "model.init_from", "trainer.c
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Hold a folder against other processes. The system lets go of it when this one dies."""
+    """Lock a folder, or raise if another process has it. The lock ends if this process dies."""
     owner = folder / ".owner"
     lock = FileLock(folder / ".lock", timeout=0)
     try:
@@ -68,7 +68,7 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The folder of one run. Its readers migrate old formats, and name a damaged file."""
+    """The folder of one run. Its read methods migrate old formats and raise on damaged files."""
 
     path: Path
 
@@ -112,7 +112,7 @@ class RunFolder:
 
     @property
     def stable_path(self) -> Path:
-        """The checkpoint from before the `wsd` decay, if the step limit began that decay."""
+        """The checkpoint from before the `wsd` decay, if the step limit triggered that decay."""
         return self.checkpoints / "stable.ckpt"
 
     def phase_path(self, phase: int) -> Path:
@@ -138,7 +138,7 @@ class RunFolder:
         return current_record(record, self.path)
 
     def fingerprint(self) -> Fingerprint | None:
-        """Return what the user's class computed when the run began, if the run has one."""
+        """Return the numerical fingerprint of the user's backbone, if the run recorded one."""
         stored = self.record().get("fingerprint")
         return Fingerprint.read(stored, self.record_path) if stored else None
 
@@ -177,14 +177,14 @@ class RunFolder:
         return result
 
     def finished_result(self) -> Result | None:
-        """Return the result, or None if `fit` has yet to write it, or must write it again."""
+        """Return the result, or None if `result.json` is missing or damaged."""
         try:
             return self.result()
         except DamagedFileError:
             return None
 
     def spec(self) -> Record | None:
-        """Return what the run's model was built to know of its data, if the run has stored it."""
+        """Return the data spec (vocabulary, sizes) that the model was built for, if stored."""
         if not self.vocabulary_path.exists():
             return None
         return {k: v for k, v in read_json(self.vocabulary_path, FORMAT).items() if k != "format"}
@@ -209,7 +209,7 @@ class RunFolder:
         write_text(self.metrics_path, "".join(lines))
 
     def refuse_other_files(self) -> None:
-        """Refuse a place that is no run folder, and has files which a run would overwrite."""
+        """Raise if the path is a file, or a non-run folder with files a run would overwrite."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir: {self.path} is a file, not a folder")
         run_files = (self.config_path, self.metrics_path, self.result_path, self.checkpoints)
@@ -221,7 +221,7 @@ class RunFolder:
             )
 
     def begin(self, config: Config, record: Record, files: Mapping[Path, bytes]) -> None:
-        """Write all that describes a new run. `files` are given by their places in the folder."""
+        """Write a new run's `run.json`, its `config.yaml`, and `files`, keyed by relative path."""
         header = {"format": FORMAT, "pdabench": __version__, "id": uuid.uuid4().hex[:12]}
         write_json(self.record_path, header | record)
         for place, content in files.items():
@@ -255,7 +255,7 @@ def _recorded_digests(config: Config, identity: Settings) -> Settings:
 
 
 def starting_checkpoint(source: str) -> Path:
-    """Return the checkpoint that `model.init_from` names. A run folder means its last."""
+    """Return the checkpoint that `model.init_from` names: for a run folder, its last phase's."""
     if (path := Path(source).expanduser()).is_file():
         return path
     try:

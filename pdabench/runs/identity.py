@@ -45,7 +45,7 @@ def task_file_digests(config: Config) -> Settings:
 
 
 def named_code(config: Config, describe: Describe = description_of) -> dict[Path, Code]:
-    """Import the user's classes, and return their code as it is now, by its place in a run."""
+    """Import the user's classes, and return their current code, keyed by subfolder in a run."""
     codes = {}
     for place, user_class in named_classes(config).items():
         import_source(user_class)
@@ -55,7 +55,7 @@ def named_code(config: Config, describe: Describe = description_of) -> dict[Path
 
 
 def files_to_keep(config: Config) -> dict[Path, bytes]:
-    """Return the contents of the user's language and classes, by their places in a run folder."""
+    """Return the user's language and class files to save in a run, keyed by relative path."""
     files = {}
     if config.data.file is not None:
         language = Path(config.data.file)

@@ -1,4 +1,4 @@
-"""`data.npz`, in which a run keeps its splits, and a check of data that it did not keep.
+"""Packs and reads `data.npz`, a run's saved splits, and checks regenerated data against a run.
 
 The file holds plain arrays, and no code.
 """
@@ -21,7 +21,7 @@ from pdabench.util.storage import DamagedFileError, check_format
 
 
 def packed(arrays: Mapping[str, Array], most_bytes: float = np.inf) -> bytes | None:
-    """Return the arrays as a compressed npz file, or None if it would pass `most_bytes`."""
+    """Return the arrays as the bytes of a compressed npz file, or None if over `most_bytes`."""
     content = io.BytesIO()
     # NumPy's own writer has no quick level of compression, and this is written for every run.
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -34,7 +34,7 @@ def packed(arrays: Mapping[str, Array], most_bytes: float = np.inf) -> bytes | N
 
 
 def kept_arrays(folder: RunFolder) -> dict[str, Array]:
-    """Return the arrays of a run's `data.npz`, or none if it has no such file."""
+    """Return the arrays in a run's `data.npz`, or an empty dict if it has no such file."""
     if not (path := folder.data_path).exists():
         return {}
     try:
@@ -51,9 +51,9 @@ def kept_arrays(folder: RunFolder) -> dict[str, Array]:
 
 
 def other_data(folder: RunFolder, data: Any) -> str:
-    """Say how `data`, a DataModule for the run's config, differs from what the run had.
+    """Describe how `data`, a DataModule built from the run's config, differs from the run's data.
 
-    Return "" if it does not.
+    Return "" if they match.
     """
     try:
         fingerprint, spec = data.fingerprint, data.spec

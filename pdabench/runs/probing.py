@@ -1,4 +1,4 @@
-"""What `pdabench probe` finds, as a run stores it. Nothing here imports torch."""
+"""The stored results of `pdabench probe`. This module does not import torch."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ KINDS = ("linear", "mlp")
 COLUMNS = ("accuracy", "untrained", "shuffled", "last_tokens")
 SWAPS = ("slot", "random", "whole", "nothing", "das", "das_untrained")
 STATE_SWAPS = {swap: "state" if swap == "slot" else f"state_{swap}" for swap in SWAPS}
-"""For each swap of a slot, the name of the same swap of the state."""
+"""Maps the name of each intervention on a stack slot to that of the same one on the state."""
 SCORES = ("success", "swapped", "others_kept")
 
 
@@ -34,7 +34,7 @@ class ProbeScores(TypedDict):
 
 
 class Intervention(TypedDict):
-    """How often swapping activations at one site changes the output as it should."""
+    """The success rates of an interchange intervention (activation patching) at one site."""
 
     site: str
     swap: str
@@ -79,7 +79,7 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 
 def slot_means(probes: Iterable[Mapping[str, Any]]) -> dict[tuple[str, ...], dict[str, float]]:
-    """Return the scores by site, probe and target, with the slots of each direction averaged."""
+    """Return the scores by site, probe and target, averaging slots counted from the same end."""
     groups = defaultdict(list)
     for record in probes:
         direction, _, slot = record["target"].partition(" ")

@@ -1,4 +1,4 @@
-"""The types of what a run stores in JSON, which serve both for writing and for reading."""
+"""The pydantic models for a run's JSON files, used for both writing and reading."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from pdabench.errors import Notes
 from pdabench.util.storage import DamagedFileError
 
 FORMAT = 3
-"""The format of a run's JSON files and their lines. That of run.json stands for config.yaml too."""
+"""The format version of a run's JSON and JSONL files. That of run.json also covers config.yaml."""
 
 SEES_FUTURE = "The backbone sees later symbols, so its LM figures are not predictions."
 
@@ -27,7 +27,7 @@ class Stored(BaseModel):
 
     @classmethod
     def read(cls, content: Record, path: Path) -> Self:
-        """Return the parsed `content` of a file as this type, or name what is damaged in it."""
+        """Validate a file's parsed `content`, or raise `DamagedFileError` naming the bad field."""
         try:
             return cls.model_validate(content)
         except ValidationError as error:
@@ -36,12 +36,12 @@ class Stored(BaseModel):
             raise DamagedFileError(f"{path} is damaged: {place}: {problem['msg']}") from None
 
     def stored(self) -> Record:
-        """Return the plain values that the file holds."""
+        """Return the fields that were set, as plain values to write to JSON."""
         return self.model_dump(exclude_unset=True)
 
 
 class Noted(Stored):
-    """A stored type with notes by key. Its file lists their texts, with the keys in `note_keys`."""
+    """A stored type with a dict of notes, saved as the parallel lists `notes` and `note_keys`."""
 
     notes: Notes = {}
 
@@ -93,13 +93,13 @@ class Epoch(Stored):
         return (self.model_extra or {}).get(name, default)
 
     def held_out(self, name: str) -> float | None:
-        """Return the epoch's score on the split that picks the best epoch."""
+        """Return the epoch's score on the split used for model selection, if it was logged."""
         values = self.model_extra or {}
         return values.get(f"val/{name}", values.get(f"test_epoch/{name}"))
 
 
 class Phase(Stored):
-    """What one phase of training reached."""
+    """The result of one training phase: its length, its best epoch and its test scores."""
 
     name: str
     epochs: int
@@ -111,7 +111,7 @@ class Phase(Stored):
 
 
 class Source(Stored):
-    """What a finding came from: a digest of each phase's weights, the code, and the settings."""
+    """A finding's provenance: a digest of each phase's weights, code versions, and settings."""
 
     weights: dict[str, str] = {}
     code: dict[str, str] = {}
@@ -156,12 +156,12 @@ class Result(Scores):
 
 
 class Retest(Scores):
-    """What `pdabench test` found. `settings` are the keys that it was given."""
+    """The result of `pdabench test` on a stored run. `settings` holds its overrides."""
 
     settings: Record = {}
     source: Source
     examples: list[Example] = []
-    """Stretches of its strings around a mistake."""
+    """Excerpts of test strings around a mistake."""
 
     @property
     def key(self) -> str:
@@ -182,26 +182,27 @@ class Retest(Scores):
 
 
 def kept_rows(history: Sequence[Record], best_epochs: Sequence[int]) -> list[Record]:
-    """Return each phase's line of `metrics.jsonl` for the epoch whose weights were kept."""
+    """Return the row of `metrics.jsonl` for each phase's best epoch."""
     kept = set(enumerate(best_epochs))
     return [row for row in history if (row["phase"], row["epoch"]) in kept]
 
 
 def kept_values(kept_epochs: list[Epoch]) -> dict[str, float]:
-    """Return each logged value, at the kept epoch of the last phase that logs it."""
+    """Return each logged value, taken from the best epoch of the last phase that logs it."""
     return {name: value for epoch in kept_epochs for name, value in epoch.logged.items()}
 
 
 class Fingerprint(Stored):
-    """What a user's backbone computes from a fixed seed on fixed inputs, as a few numbers.
+    """A few numbers that summarize what a user's backbone computes for a fixed seed and input.
 
-    It shows a change that the source does not, such as in an environment variable.
+    It detects changes that the source does not show, such as in an environment variable.
     """
 
     input_size: int
     width: int
     tolerance: float
-    """How far rounding may move a result on the device that computed it, relative to its norm."""
+    """The rounding error allowed on the device that computed the results, relative to their
+    norms."""
     results: dict[str, tuple[float, float]]
     """The norm of each result, and its product with a fixed random vector."""
 
@@ -218,7 +219,7 @@ class Fingerprint(Stored):
 
 
 def are_other_models(first: Fingerprint | None, second: Fingerprint | None) -> bool:
-    """Return whether two runs are known to have classes that compute otherwise."""
+    """Return whether two fingerprints, taken at the same sizes, show different computations."""
     if first is None or second is None:
         return False
     is_same_size = (first.input_size, first.width) == (second.input_size, second.width)

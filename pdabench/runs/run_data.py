@@ -1,4 +1,4 @@
-"""The data of a run: what a new run keeps of it, and how a stored run gets it back."""
+"""Builds and saves the data of a new run, and restores the data of a stored run."""
 
 import warnings
 from contextlib import suppress
@@ -18,13 +18,14 @@ from pdabench.runs.migrations.misreading import misread_message
 from pdabench.util.storage import DamagedFileError
 
 MOST_KEPT_BYTES = 4_500_000
-"""Larger data stays where it is, under its digest, but for strings that pdabench has sampled."""
+"""The size limit of `data.npz`. Larger data is identified by its digest and not copied into the
+run. Strings that pdabench has sampled are exempt."""
 _MOST_BYTES_TRIED = 20 * MOST_KEPT_BYTES
 _SEEN_ELSEWHERE, _TRAINED_ON = "seen_elsewhere", "trained_on"
 
 
 def data_for_new_run(config: Config) -> TaskDataModule:
-    """Return a config's data. Its test leaves out what the starting weights were trained on."""
+    """Return a config's DataModule. Its test split excludes what `model.init_from` trained on."""
     data = data_module_of(config)
     if config.model.init_from is not None:
         data.seen_elsewhere = trained_on(config.model.init_from)
@@ -32,7 +33,7 @@ def data_for_new_run(config: Config) -> TaskDataModule:
 
 
 def file_to_keep(data: TaskDataModule) -> bytes:
-    """Return `data.npz`: the splits, or if these are too large the training split's hashes."""
+    """Return the bytes of `data.npz`: the splits or, if too large, the training inputs' hashes."""
     config, always = data.config, {_SEEN_ELSEWHERE: data.seen_elsewhere}
     arrays, content = data.to_arrays(), None
     if config.definition.has_language and config.data.path is None:
@@ -49,9 +50,9 @@ def keeps_its_splits(arrays: dict[str, Array]) -> bool:
 
 
 def data_of_run(folder: RunFolder, config: Config) -> TaskDataModule:
-    """Return a stored run's data: as the run kept it, or else made again and checked against it.
+    """Return a stored run's data: restored from `data.npz`, or else regenerated and verified.
 
-    `config` is the run's own, with its files where they are now.
+    `config` is the run's config, with its paths updated to where the files are now.
     """
     data, arrays = data_module_of(config), kept_arrays(folder)
     data.seen_elsewhere = arrays.get(_SEEN_ELSEWHERE, data.seen_elsewhere)
@@ -77,7 +78,7 @@ def data_of_run(folder: RunFolder, config: Config) -> TaskDataModule:
 def trained_on(source: str) -> Array:
     """Return the hashes of all inputs that a run, or its checkpoint, was trained on.
 
-    There are none if that cannot be known, as for a checkpoint outside its run folder.
+    The array is empty if that is unknown, as for a checkpoint outside its run folder.
     """
     with suppress(InputError), warnings.catch_warnings(action="ignore"):
         folder = RunFolder.existing(starting_checkpoint(source).parent.parent)

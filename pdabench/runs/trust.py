@@ -1,4 +1,4 @@
-"""Opens a stored run's settings, and decides whether the code that they name may be imported.
+"""Loads a stored run's settings, and decides whether the code that they name may be imported.
 
 A run or a checkpoint is trusted if it was made on this machine. That is recorded by a *mark*: an
 empty file outside the run folder, since anything inside the folder travels with it.
@@ -38,9 +38,9 @@ _from_a_checkpoint = ContextVar("from_a_checkpoint", default=False)
 
 
 def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
-    """Return the settings with which a run opens on this machine, from its copies of its files.
+    """Return the settings for loading a run on this machine, using its saved files as needed.
 
-    A run that names code is refused unless it is trusted.
+    Raise if the run names external code, unless it is trusted or `trust_code` is set.
     """
     config, run_record = folder.config(), folder.record()
     _refuse_untrusted(folder, config, trust_code)
@@ -60,7 +60,7 @@ def stored_settings(folder: RunFolder, trust_code: bool) -> Settings:
 
 
 def record(folder: RunFolder) -> None:
-    """Record that this run was made here, so that it may be opened."""
+    """Mark a run that names external code as trusted, since it was created on this machine."""
     if foreign_code(config := folder.config()):
         try:
             write_text(_mark_of_run(folder, config), "")
@@ -80,7 +80,7 @@ def _refuse_untrusted(folder: RunFolder, config: Config, trust_code: bool) -> No
 
 
 def record_class(model: ModelConfig) -> None:
-    """Record that a checkpoint with this backbone was saved here, so that it may be loaded."""
+    """Mark a model's external code as trusted, so that checkpoints saved here can be loaded."""
     with suppress(InputError):
         for backbone in classes_in(model.backbone):
             write_text(_mark_of_class(backbone, model), "")
@@ -90,7 +90,7 @@ def record_class(model: ModelConfig) -> None:
 
 @contextmanager
 def only_known_classes(enabled: bool) -> Iterator[None]:
-    """In this context, `check_class` refuses a backbone that `record_class` has not met."""
+    """If `enabled`, make `check_class` reject code that `record_class` has not marked."""
     token = _from_a_checkpoint.set(enabled)
     try:
         yield
@@ -99,7 +99,7 @@ def only_known_classes(enabled: bool) -> Iterator[None]:
 
 
 def check_class(model: ModelConfig) -> None:
-    """Under `only_known_classes`, refuse a model whose code no checkpoint was saved with here."""
+    """Inside `only_known_classes`, raise if the model's external code is not marked as trusted."""
     if not _from_a_checkpoint.get():
         return
     for code in _remote_code(model):
@@ -133,7 +133,7 @@ def _remote_code(model: ModelConfig) -> list[str]:
 
 
 def _mark_of_run(folder: RunFolder, config: Config) -> Path:
-    """Name the mark after the run's id, the code that it names, and all that its copies hold."""
+    """Return the path of a run's trust mark: a hash of its id, its classes and its saved code."""
     model, trainer = config.model, config.trainer
     kept = {
         place: kept_class(folder, place, user_class)
@@ -160,7 +160,7 @@ def _mark_of_run(folder: RunFolder, config: Config) -> Path:
 
 
 def _mark_of_class(backbone: UserClass, model: ModelConfig) -> Path:
-    """Name the mark after the class, its arguments, and the bytes of its file."""
+    """Return the path of a class's trust mark: a hash of its name, arguments and file contents."""
     return _mark([str(backbone), model.arguments, backbone.is_file and _exact_identity(backbone)])
 
 

@@ -36,7 +36,7 @@ _TESTING_STREAM = 2
 
 
 class KeepSignalHandler(Callback):
-    """Puts back the SIGTERM handler that Lightning replaces: its own exits with 0."""
+    """Restores the SIGTERM handler that Lightning replaces, since Lightning's exits with 0."""
 
     def __init__(self) -> None:
         self._handler = signal.getsignal(signal.SIGTERM)
@@ -49,7 +49,7 @@ class KeepSignalHandler(Callback):
 
 
 class Seeding(Callback):
-    """Restarts the random numbers at each epoch and test, so that resuming changes nothing."""
+    """Reseeds the RNGs at each epoch and test, so that a resumed run matches an unbroken one."""
 
     def __init__(self, seed: int, phase: int) -> None:
         self._seed, self._phase = seed, phase
@@ -63,7 +63,7 @@ class Seeding(Callback):
 
 
 class SharedBuffers(Callback):
-    """Gives every rank the buffers of rank 0, which are the ones saved, before it validates."""
+    """Broadcasts rank 0's buffers, which are the ones saved, to all ranks before validation."""
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for buffer in pl_module.buffers() if trainer.world_size > 1 else ():
@@ -71,7 +71,7 @@ class SharedBuffers(Callback):
 
 
 class ValidateAtLastStep(Callback):
-    """Has the last epoch validated, which Lightning would skip when `max_steps` cuts it short."""
+    """Forces validation when `max_steps` ends an epoch early, where Lightning would skip it."""
 
     def on_train_batch_end(self, trainer: Trainer, *arguments: Any, **options: Any) -> None:
         if trainer.global_step == trainer.max_steps:
@@ -79,7 +79,7 @@ class ValidateAtLastStep(Callback):
 
 
 class Resuming(Callback):
-    """Puts a new Trainer, its optimizer and the user's callbacks where `progress` stands.
+    """Restores a new Trainer's counters, optimizer, schedule and user callbacks from `progress`.
 
     It sets the loop's counters itself. Lightning restores them only from a checkpoint of its own,
     which holds one phase, is not written atomically, and which no stored run has.
@@ -114,7 +114,7 @@ class Resuming(Callback):
 class EpochRecord(Checkpoint):
     """Adds each epoch to `progress`, decides whether the phase is over, and calls `end_epoch`.
 
-    As a `Checkpoint` it runs last, when the user's callbacks have had their say.
+    As a `Checkpoint` it runs after the user's callbacks, so it sees their requests to stop.
     """
 
     def __init__(
@@ -184,7 +184,7 @@ class EpochRecord(Checkpoint):
         trainer.should_stop = progress.stopped
 
     def _row(self, step: int) -> dict[str, Any]:
-        """Return the epoch's row of `metrics.jsonl`, and refuse one that shows divergence."""
+        """Return the epoch's row of `metrics.jsonl`. Raise if training has diverged."""
         module, progress = self._module, self._progress
         split = "val" if self._config.model.select_on == "val" else "test_epoch"
         values = module.training_values | named_values(split, module.evaluation)
@@ -199,7 +199,7 @@ class EpochRecord(Checkpoint):
 
 
 def _state_of(callback: Callback) -> dict[str, Any]:
-    """Return a copy of a callback's state on the CPU, if a checkpoint can hold it."""
+    """Return a CPU copy of a callback's state. Raise if a checkpoint cannot hold it."""
     if (state := callback.state_dict()) and not is_storable(state):
         raise InputError(
             f"trainer.callbacks: the state_dict() of {type(callback).__name__} must hold only "
@@ -229,7 +229,7 @@ def user_loggers(config: Config) -> list[Logger]:
 
 
 def user_callbacks(module: TaskModule, config: Config) -> list[Callback]:
-    """Build `trainer.callbacks` for the module's phase, but none that monitors another phase."""
+    """Build `trainer.callbacks`, skipping any that monitors a metric only other phases log."""
     built = [
         _instantiate(entry, Callback, "trainer.callbacks") for entry in config.trainer.callbacks
     ]
@@ -272,7 +272,7 @@ def _instantiate(entry: Mapping[str, Any], base: type, key: str) -> Any:
 
 @contextmanager
 def explained_errors() -> Iterator[None]:
-    """Turn Lightning's complaints about a callback's settings into bad input."""
+    """Re-raise Lightning's configuration errors, such as a bad `monitor`, as `InputError`."""
     try:
         yield
     except (MisconfigurationException, RuntimeError) as error:

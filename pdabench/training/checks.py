@@ -1,4 +1,4 @@
-"""Refuses what would give a wrong result, under `fit` or under a user's own Trainer."""
+"""Checks that guard against invalid results, under `fit` or under a user's own Trainer."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 
 class ModuleChecks:
-    """Checks a module's batches and a user's backbone, each once, and remembers what it trained on.
+    """Validates a module's batches and a user's backbone, and tracks the inputs trained on.
 
-    A check of the backbone does nothing for a built-in one.
+    Checks that have passed are not repeated. Built-in backbones are not checked.
     """
 
     def __init__(self, module: "TaskModule") -> None:
@@ -35,7 +35,7 @@ class ModuleChecks:
         self._may_train = False
 
     def before_training(self, length: int = 0) -> None:
-        """Refuse a user's backbone whose run would not repeat, or would not open again."""
+        """Raise if a user's backbone is not reproducible, or could not be reloaded later."""
         module = self._module
         if not self._may_train and (size := module.backbone_input_size()) is not None:
             hardware = module.checked.hardware
@@ -49,7 +49,10 @@ class ModuleChecks:
         check_trained_user_backbone(backbone, module.settings, hardware, input_size, module.width)
 
     def check_origin(self, origin: Origin, to_train: Iterable[str] = ()) -> None:
-        """Refuse a batch of other data, or one that lacks the labels of `to_train`."""
+        """Raise if a batch does not match the model's data spec or lacks labels for `to_train`.
+
+        `to_train` lists the objectives being trained. If it has any, the inputs join `trained_on`.
+        """
         key = f"{origin.name} {to_train}"
         if key == self._last_checked:
             return
@@ -71,7 +74,7 @@ class ModuleChecks:
         self._last_checked = key
 
     def check_lengths(self, plan: BatchPlan) -> None:
-        """Refuse a user's backbone that sees later symbols at the plan's greatest length."""
+        """Raise if a user's backbone is not causal at the length of the plan's longest string."""
         module, length = self._module, int(plan.sizes.max(initial=0))
         if length > self._longest_checked and (size := module.backbone_input_size()) is not None:
             hardware = module.checked.hardware
@@ -79,7 +82,7 @@ class ModuleChecks:
             self._longest_checked = length
 
     def refuse_a_leak(self, test: BatchPlan) -> None:
-        """Refuse test batches with examples that the weights were trained on in other data."""
+        """Raise if the test batches contain examples that the model saw in other training data."""
         if len(seen := leaked(test.hashes, self.trained_on, test.training_hashes)):
             raise InputError(
                 f"this model was trained on {len(seen):,} of these test examples. Give the "

@@ -55,6 +55,7 @@ def layout() -> dict[str, list[dict[str, Any]]]:
 
 
 def build_workspace(entity: str, project: str) -> Any:
+    """Return an unsaved W&B workspace with the panels of `layout`."""
     import wandb_workspaces.workspaces as ws
 
     return ws.Workspace(
@@ -87,7 +88,11 @@ def _panels(panels: list[dict[str, Any]]) -> Iterator[Any]:
 
 
 def publish(entity: str | None, project: str, url: str | None) -> str:
-    """Create the workspace, or update that at `url` or of the last call. Return its address."""
+    """Save the workspace to W&B, and return its URL.
+
+    This updates the workspace at `url`, or by default the one last published for this project. If
+    there is none, or `url` is "new", it creates one.
+    """
     if not is_logged_in():
         raise InputError(f"the dashboard needs a W&B login. {LOGIN_HELP} --dry_run needs none.")
     import wandb

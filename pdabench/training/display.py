@@ -1,4 +1,4 @@
-"""Shows how far a run has got: on standard error, and in a file for a process that waits."""
+"""Reports training progress: on standard error, and in a heartbeat file for another process."""
 
 import json
 import os
@@ -49,10 +49,11 @@ class Display(Callback):
             self._bar.stop()
 
     def say(self, message: str) -> None:
+        """Print a line to standard error, unless the display is disabled."""
         self._console.print(message, soft_wrap=True)
 
     def busy(self, description: str) -> None:
-        """Show a bar with no end, for work that is not counted in batches."""
+        """Show an indeterminate progress bar, for work that is not counted in batches."""
         self._bar.remove_task(self._task)
         self._task = self._bar.add_task(description, total=None, loss="")
 

@@ -83,7 +83,7 @@ def _command(
 
 
 def _compare_with_result(folder: RunFolder, retest: Retest) -> None:
-    """Warn of other data or weights than the run ended with, and take over its lasting notes."""
+    """Copy the run's `init_*` notes to `retest`, and warn if its checkpoints have changed."""
     try:
         if (result := folder.result()) is None:
             return

@@ -1,6 +1,6 @@
-"""`pdabench fit`: train every phase, test it, and write the run folder. The same call resumes.
+"""`pdabench fit`: train and test every phase, and write the run folder. Calling it again resumes.
 
-`fit` names the stages in order, and the functions below it follow that order.
+`fit` calls the stages in order, and the functions below it follow that order.
 """
 
 import ctypes
@@ -50,7 +50,7 @@ from pdabench.util.storage import json_text, write_json
 
 @dataclass(frozen=True)
 class _Run:
-    """The objects that the stages of `fit` share. All that changes is in a `Progress`."""
+    """The objects that the stages of `fit` share. The state to resume from is in `Progress`."""
 
     config: Config
     planned: PlannedRun
@@ -82,7 +82,7 @@ def fit(
     data = planned.data
     module = starting_module(data, ranks)
 
-    # This may score a stored run, which must come before the ranks meet and sum their metrics.
+    # This may re-score a stored run, so it must precede DDP setup, after which metrics are synced.
     folder = _choose_folder(planned, stored_run)
     if folder == stored_run:
         config = data.config = config.model_copy(update={"run_dir": str(folder.path)})
@@ -128,10 +128,10 @@ def fit(
 
 
 def starting_module(data: TaskDataModule, ranks: Ranks | None = None) -> TaskModule:
-    """Build the module with its first weights, and refuse a model or callback that cannot train."""
+    """Build the module with its initial weights, and check that it and the callbacks can train."""
     config, spec = data.config, data.spec
     seed_generators(config.seed)
-    # A login node may check a run that a GPU will train, so without `ranks` any device serves.
+    # A login node may check a run that a GPU will train, so without `ranks` any device will do.
     with ranks.checking() if ranks else nullcontext():
         module = module_of(spec, config)
     devices, on_gpu = (ranks.size, ranks.on_gpu) if ranks else (1, False)
@@ -176,7 +176,7 @@ def _prepare_data(run: _Run) -> None:
 
 
 def keep_freed_memory() -> None:
-    """Keep glibc from handing each large tensor back, which every step would fault in again."""
+    """Stop glibc from returning freed tensors to the OS, which causes page faults at each step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         for option in (trim_threshold, mmap_threshold):
@@ -184,7 +184,7 @@ def keep_freed_memory() -> None:
 
 
 def _open_folder(run: _Run, checked_id: str | None, cleanup: ExitStack) -> Progress:
-    """Lock the run folder and start W&B until `cleanup` closes. Return where the run stands.
+    """Lock the run folder and start W&B until `cleanup` closes. Return the state to train from.
 
     `checked_id` is the id of the run that the folder held when it was chosen.
     """
@@ -242,7 +242,7 @@ def _train_phase(run: _Run, progress: Progress) -> None:
     config, data, module = run.config, run.data, run.module
     enter_phase(module, config, progress.phase, progress.weights)
     data.phase_index = progress.phase
-    # Under wsd the limits only begin the decay, and the schedule ends the phase.
+    # Under wsd, max_epochs and max_steps only trigger the decay, and the schedule ends the phase.
     is_wsd = config.model.schedule == "wsd"
     module.step_limit = _step_limit(run) if is_wsd else None
 
@@ -306,9 +306,9 @@ def _end_epoch(run: _Run, progress: Progress) -> None:
 
 
 def _is_last_epoch_before_decay(run: _Run, progress: Progress) -> bool:
-    """Return whether this is the last epoch of a `wsd` run that its step limit has not shaped.
+    """Return whether the step limit will trigger the `wsd` decay before the next epoch ends.
 
-    A run with a higher limit can resume from there.
+    This epoch does not yet depend on the limit, so a run with a higher limit can resume from it.
     """
     limit = run.module.step_limit
     if not limit or progress.stopped or progress.schedule["solved_at"] is not None:

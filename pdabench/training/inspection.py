@@ -1,4 +1,4 @@
-"""A close look at what a model does on a few test strings. Its results are on the CPU."""
+"""Extracts example predictions, mistakes and hidden states on test strings, as CPU values."""
 
 from dataclasses import dataclass
 
@@ -24,12 +24,12 @@ _UNANSWERED = -1
 
 @dataclass
 class Inspector:
-    """Sets one head's answers on test strings beside their labels."""
+    """Compares one head's predictions on test strings with their labels."""
 
     network: Network
     data: PDADataModule
     head: str = "stack"
-    """Or `state`, for a language without a stack."""
+    """The head to inspect: `stack`, or `state` for a language without a stack."""
 
     def predictions(self) -> list[Example]:
         """Return the labels and the answers for a few whole strings of a readable length."""
@@ -81,7 +81,10 @@ class Inspector:
         )
 
     def hidden_vectors(self, strings: int) -> tuple[Array, Array, Array]:
-        """Return for each distinct prefix its hidden vector, its stack as text, and its string."""
+        """Return the hidden vector, true stack as text, and string index of each distinct prefix.
+
+        The prefixes are those of the first `strings` accepted test strings.
+        """
         rows = np.arange(min(strings, len(self.data.splits["test"].accepted)))
         hidden, true, _ = self._classes_of_rows(rows)
         places = {
@@ -99,7 +102,7 @@ class Inspector:
         return self.data.splits["test"].accepted[rows].spell(self.data.language.alphabet)
 
     def _names(self, classes: Array) -> list[list[str]]:
-        """Name the classes, (positions, slots), with each stack's bottom first."""
+        """Convert class indices, (positions, slots), to names, with each stack's bottom first."""
         spec = self.data.language_spec
         names = dict(enumerate(spec.class_names(self.head, int(classes.max()) + 1)))
         names[_UNANSWERED] = NO_ANSWER

@@ -50,7 +50,7 @@ class Children:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def failure(self) -> str:
-        """Return how the first child that failed has ended; empty if none has."""
+        """Describe how the first failed child exited, or return "" if none has failed."""
         for rank, process in enumerate(self._processes, start=1):
             if code := process.poll():
                 how = f"exited with {code}" if code > 0 else f"got {signal.Signals(-code).name}"
@@ -70,7 +70,7 @@ class Children:
             os.environ.pop(name, None)
 
     def _watch(self) -> None:
-        """Exit if a child dies. Before the ranks have met, nothing else would notice."""
+        """Exit if a child dies. Until the process group is set up, nothing else would notice."""
         while not self._is_over.wait(0.2):
             if (failure := self.failure()) and not self._is_over.wait(_SECONDS_TO_NOTICE):
                 print(f"pdabench: error: {failure}", file=sys.stderr, flush=True)

@@ -18,7 +18,8 @@ from pdabench.metrics.ratios import Evaluation
 from pdabench.models.conventions import marked_options
 
 STEPS_PER_DECAY_STEP = 6
-# A solved run continues while its mistakes on longer strings fall by this share.
+# After reaching `model.stop_at`, a run postpones its decay while its error on the long validation
+# strings falls by this fraction, for at most `_MOST_PATIENCES` times `model.long_patience` epochs.
 _LEAST_GAIN = 0.05
 _MOST_PATIENCES = 4
 
@@ -54,9 +55,10 @@ def optimizer_for(
 
 
 def parameter_groups(model: nn.Module, settings: ModelConfig) -> list[dict[str, Any]]:
-    """Group all parameters, frozen or not: a stored run has Adam's state by their positions.
+    """Return the optimizer's parameter groups, split by learning rate and weight decay.
 
-    The first group has the run's own settings, and the others those that parameters ask for.
+    The first group uses the run's settings, and the others have per-parameter overrides. Frozen
+    parameters are included, since checkpoints store Adam's state by parameter index.
     """
     usual = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     groups: dict[str, dict[str, Any]] = {repr([]): {"params": []}}
@@ -73,7 +75,7 @@ def parameter_groups(model: nn.Module, settings: ModelConfig) -> list[dict[str, 
 
 
 class Validated(NamedTuple):
-    """What a schedule needs to know of a validation."""
+    """The summary of a validation pass that the schedule and early stopping use."""
 
     loss: float
     meets_target: bool = False
@@ -99,19 +101,20 @@ def summarize_validation(
 
 
 def schedule_of(trainer: Trainer) -> "Schedule | None":
-    """Return the schedule of the Trainer's present `fit`. A constant learning rate has none."""
+    """Return the Trainer's current `Schedule`, or None if its learning rate is constant."""
     schedulers = (config.scheduler for config in trainer.lr_scheduler_configs)
     return next((scheduler for scheduler in schedulers if isinstance(scheduler, Schedule)), None)
 
 
 class Schedule(LRScheduler):
-    """A warm-up, and then `model.schedule`. Its state is plain values, so a run resumes exactly.
+    """A linear warm-up followed by a constant, cosine or halve-on-plateau learning rate.
 
-    One class does all, since torch's `ReduceLROnPlateau` cannot follow a warm-up in a sequence.
+    Its state is plain values, so a run resumes exactly. One class handles all three, since torch's
+    `ReduceLROnPlateau` cannot follow a warm-up in a sequence.
     """
 
     def __init__(self, optimizer: Optimizer, settings: ModelConfig, steps: float) -> None:
-        """`steps` is the most that the phase can take."""
+        """`steps` is the phase's maximum number of optimizer steps."""
         if math.isinf(steps) and (settings.warmup or settings.schedule == "cosine"):
             raise InputError("a warm-up or a cosine schedule needs max_epochs or max_steps")
         # These attributes' names are the keys of the state in stored runs.
@@ -151,16 +154,17 @@ class Schedule(LRScheduler):
             self.apply()
 
     def apply(self) -> None:
-        """Give the optimizer the learning rate of the coming step."""
+        """Set the optimizer's learning rates for the next step."""
         self._last_lr = self.get_lr()
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = rate
 
 
 class WarmupStableDecay(Schedule):
-    """A constant learning rate until the target or the step limit is met, then a linear decay.
+    """Warm-up, a constant learning rate until `model.stop_at` or the step limit, then linear decay.
 
-    Nothing before the decay depends on the limit, so a run can resume there under a higher one.
+    Nothing before the decay depends on the limit, so a run can resume there with a higher one. A
+    run is *solved* once its validation score has reached `model.stop_at`.
     """
 
     def __init__(self, optimizer: Optimizer, settings: ModelConfig, limit: float) -> None:
@@ -182,7 +186,7 @@ class WarmupStableDecay(Schedule):
 
     @property
     def last_step(self) -> float:
-        """The step at which the decay will end. It is infinite while a solved run continues."""
+        """The step at which the decay will end; infinite while a solved run postpones its decay."""
         return with_decay(self._decay_start)
 
     @property
@@ -196,7 +200,7 @@ class WarmupStableDecay(Schedule):
         return factor * max(0, self.last_step - step) / (self.last_step - start)
 
     def note_validation(self, validated: Validated) -> None:
-        """Begin the decay once the target has been met, and the longer strings gain no more."""
+        """Start the decay once the target is met and the long validation score stops improving."""
         if self.last_epoch > self._decay_start or self.decay_from is not None:
             return
         if self.solved_at is None and not validated.meets_target:

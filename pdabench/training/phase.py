@@ -1,4 +1,4 @@
-"""Puts a module into a phase with that phase's weights, and scores them."""
+"""Loads a phase's weights into a module, and validates or tests them."""
 
 import math
 from collections.abc import Sequence
@@ -46,12 +46,13 @@ class Phases:
     module: TaskModule
     ranks: Ranks
     folder: Path
-    """Where the user's callbacks write, unless they are told otherwise."""
+    """The parent of each phase's `default_root_dir`, where the user's callbacks write by
+    default."""
     monitors: Sequence[Callback] = ()
     """Callbacks that only watch a test."""
 
     def validate(self, index: int, weights: Weights) -> Evaluation:
-        """Score a phase's weights as the end of an epoch does."""
+        """Run the validation loop on `weights`, in the phase with this index."""
         enter_phase(self.module, self.data.config, index, weights)
 
         def run() -> None:
@@ -62,7 +63,7 @@ class Phases:
         return self.module.evaluation
 
     def test(self, index: int, weights: Weights) -> Evaluation:
-        """Score on the test split all that the phases up to `index` have trained."""
+        """Test `weights` on every objective that the phases up to `index` have trained."""
         config = self.data.config
         enter_phase(self.module, config, index, weights)
 

@@ -31,7 +31,10 @@ def predict(
     overrides: Mapping[str, Any],
     trust_code: bool = False,
 ) -> Iterator[Record]:
-    """Yield a record for each example. Each head answers from the last phase that trained it."""
+    """Yield a prediction record for each example in `stream`, which messages call `name`.
+
+    Each head uses the weights of the last phase that trained it.
+    """
     stored = stored_settings(folder, trust_code)
     for key in overrides:
         if not key.startswith(f"{stored['task']}."):

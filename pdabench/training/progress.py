@@ -1,4 +1,4 @@
-"""How far a run has got: all that is needed to resume as if it had never stopped."""
+"""The training state that a checkpoint stores, with best-epoch selection and early stopping."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class Progress:
     steps: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
     timings: list[dict[str, float]] = field(default_factory=list)
-    """The timings of each row of `history`. They are kept apart, since they never repeat."""
+    """The timings of each row of `history`, stored separately since they are not reproducible."""
     finished: list[dict[str, Any]] = field(default_factory=list)
     """The result of each phase that is over."""
 
@@ -34,6 +34,8 @@ class Progress:
     best_epoch: int = -1
     best_loss: float = math.inf
     best_rank: float = -1.0
+    """The first criterion for the best epoch, ahead of the loss: -1 if it missed `model.stop_at`,
+    and otherwise its long validation score, or 0 if that is not used."""
     best_accuracies: list[float] = field(default_factory=list)
     best_weights: Weights = field(default_factory=dict)
     callbacks: list[dict[str, Any]] = field(default_factory=list)
@@ -65,7 +67,7 @@ class Progress:
         by_accuracy = model.stopping == "accuracy_or_loss"
         gains = (now > best for now, best in zip(accuracies, self.best_accuracies, strict=False))
         perfect = by_accuracy and min(accuracies) == 1
-        # An epoch that meets the target beats any other, and then the longer strings decide.
+        # An epoch that reaches `model.stop_at` beats any other. The long validation score is next.
         long_score = validation.long_score if model.long_patience else None
         rank = (long_score or 0.0) if validation.meets_target else -1.0
         is_better = validation.loss < self.best_loss or (by_accuracy and any(gains))
@@ -79,7 +81,7 @@ class Progress:
         stale = patience is not None and self.epochs - self.best_epoch >= max(1, patience)
         self.epochs += 1
         self.stopped = (stale or perfect or asked_to_stop) and self.epochs >= trainer.min_epochs
-        # Under wsd the limits begin the decay, and the schedule ends the phase.
+        # Under wsd, max_epochs and max_steps trigger the decay, and the schedule ends the phase.
         self.stopped |= model.schedule != "wsd" and (
             self.epochs >= trainer.max_epochs or 0 < trainer.max_steps <= self.phase_steps
         )

@@ -1,4 +1,4 @@
-"""The processes of one run, and the Lightning Trainers that they share work through."""
+"""Manages a run's DDP processes (ranks), and builds the Lightning Trainers that they use."""
 
 import logging
 import os
@@ -46,7 +46,7 @@ class Ranks:
     """The processes that train one run. Rank 0 alone touches its folder, W&B and the terminal."""
 
     def __init__(self, run_config: Config, alone: bool = False) -> None:
-        """With `alone`, this process works by itself, however many the run has."""
+        """With `alone`, use a single process and device, whatever the config asks for."""
         single_device = {"devices": 1, "num_nodes": 1} if alone else {}
         self._config = config = run_config.trainer.model_copy(update=single_device)
         # Other people's code may skip layers in some steps, as stochastic depth does.
@@ -80,6 +80,7 @@ class Ranks:
 
     @property
     def is_first(self) -> bool:
+        """Whether this process is rank 0."""
         return self.rank == 0
 
     @property
@@ -103,7 +104,7 @@ class Ranks:
         return training_on(self.local_device, self._config.precision)
 
     def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
-        """Return a Trainer with only the logger, checkpoints and bar that it is given."""
+        """Build a Trainer with no logger, checkpointing or progress bar but those passed in."""
         config, arguments = self._config, {"logger": False} | arguments
         try:
             return Trainer(
@@ -128,7 +129,10 @@ class Ranks:
             raise InputError(f"trainer: {' '.join(str(error).split())}") from None
 
     def deterministically(self, work: Callable[[], T]) -> T:
-        """Run `work`; and again, with a warning, if a GPU cannot do it deterministically."""
+        """Run `work`. If an operation is nondeterministic, warn and rerun with that allowed.
+
+        If `trainer.deterministic` is true, raise `InputError` instead of retrying.
+        """
         try:
             return work()
         except RuntimeError as error:
@@ -157,9 +161,9 @@ class Ranks:
 
     @contextmanager
     def connected(self, command: Sequence[str]) -> Iterator[None]:
-        """Start or meet the other processes, before any of them has looked at the run folder.
+        """Launch or join the other ranks, and keep the process group open in this context.
 
-        Those that this one starts run `pdabench` with `command`.
+        Ranks that this process launches run `pdabench` with `command`.
         """
         if self.size == 1:
             yield
@@ -211,7 +215,7 @@ class Ranks:
                 )
 
     def from_rank_0(self, work: Callable[[], T]) -> T:
-        """Run `work` on rank 0, and give every rank its value or its `InputError`."""
+        """Run `work` on rank 0 only, and broadcast its return value or its `InputError`."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]

@@ -24,7 +24,7 @@ from pdabench.util.wording import non_finite_note
 
 
 def source_phases(module: TaskModule, config: Config) -> dict[str, int]:
-    """Return, for each objective, the last phase that trained it."""
+    """Return, for each objective, the index of the last phase that trains it."""
     trained = (module.objectives_of(phase) for phase in config.phases)
     return {
         objective: index for index, objectives in enumerate(trained) for objective in objectives
@@ -37,9 +37,9 @@ def score_fields(
     evaluations: Mapping[int, Evaluation],
     sources: Mapping[str, int],
 ) -> Record:
-    """Return the fields of `Scores`.
+    """Return the fields of `Scores`: the test scores, the baselines and the notes.
 
-    Each objective's come from the phase that `sources` gives it.
+    Each objective's scores come from the phase that `sources` maps it to.
     """
     test, from_phase = Evaluation(), dict[str, int]()
     for objective, phase in sources.items():

@@ -1,4 +1,4 @@
-"""Finds the folder of a run. A stored run is reused only if today's code would make it again."""
+"""Finds the folder of a run. A stored run is reused only if the current code would reproduce it."""
 
 import glob
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ from pdabench.util.randomness import keeping_random_state
 
 
 class PlannedRun:
-    """The run that a config makes today: its identity, its data, and the code that makes it."""
+    """The run that a config would produce now: its identity, its data and its code versions."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -72,7 +72,7 @@ class PlannedRun:
         return self.packages | {f"the task {task.name}": digest(identities)[:8]}
 
     def record(self, module: TaskModule) -> Record:
-        """Return what `run.json` says of this run, which is about to train `module`."""
+        """Return the contents of `run.json` for this run, which is about to train `module`."""
         size, fingerprint = module.backbone_input_size(), None
         if classes_in(self.config.model.backbone) and size is not None:
             fingerprint = self._fingerprint(size, module.width).stored()
@@ -87,7 +87,7 @@ class PlannedRun:
         }
 
     def _fingerprint(self, input_size: int, width: int) -> Fingerprint:
-        """Build the user's backbone, on the CPU if it runs there, and see what it computes."""
+        """Build the user's backbone, on the CPU if it runs there, and compute its `Fingerprint`."""
         model = self.config.model
         make = partial(backbone_maker(model), input_size, width)
         with noting_opened_files(*(user_class.source for user_class in classes_in(model.backbone))):
@@ -113,7 +113,7 @@ class PlannedRun:
         return folder
 
     def refuse_another_run(self, folder: RunFolder) -> None:
-        """Refuse a folder that holds anything but this run, with what has changed."""
+        """Raise if the folder holds a different run, saying what differs, or conflicting files."""
         folder.refuse_other_files()
         if folder.record_path.exists() and (change := self.change_since(folder)):
             raise InputError(
@@ -121,9 +121,9 @@ class PlannedRun:
             )
 
     def change_since(self, folder: RunFolder) -> str:
-        """Say why the folder's run is not the one that would be made today, or return "".
+        """Describe why the folder's run cannot be reused as this one, or return "" if it can.
 
-        The checks run from the cheapest to the dearest, and the first change is reported.
+        The checks run from the cheapest to the most expensive, and the first change is reported.
         """
         record = folder.record()
         if change := self._settings_change(folder, record):
@@ -156,7 +156,7 @@ class PlannedRun:
         return provenance.changed_packages(stored_versions, self._outside_code)
 
     def _class_change(self, folder: RunFolder) -> str:
-        """Say what the user's class does otherwise than it did, though its source is the same."""
+        """Describe a change in the user's class that its identity misses: in files or outputs."""
         if named_classes(self.config) and (edited := edited_files(folder, self.config)):
             return f"{', '.join(edited)} has changed"
         if (stored := folder.fingerprint()) is None:
@@ -171,7 +171,7 @@ class PlannedRun:
         )
 
     def _data_change(self, folder: RunFolder, record: Record) -> str:
-        """Make the data again and compare it, unless the very same software made the run's."""
+        """Regenerate the data and compare it, unless pdabench and its libraries are unchanged."""
         is_same_software = record["source"] == SOURCE and record.get("versions") == self.versions
         if is_same_software or not other_data(folder, self.data):
             return ""
@@ -181,13 +181,13 @@ class PlannedRun:
         )
 
     def _conventions_change(self, record: Record) -> str:
-        """Say whether the run's training ignored something that its class asks for."""
+        """Report a run trained without its class's auxiliary loss or per-parameter options."""
         if record["ignored_conventions"] and _depends_on_conventions(self.data):
             return "it was trained without its class's auxiliary loss or marked parameters"
         return ""
 
     def _scores_change(self, folder: RunFolder, record: Record) -> str:
-        """Score the run's weights again, unless versions account for all the code that made it."""
+        """Re-score the run's weights if it lacks code versions or uses external model code."""
         if record["code"] and not is_foreign(self.config.model):
             return ""
         # A login node has no GPU, and must still tell which runs have finished.
@@ -213,7 +213,7 @@ def _has_a_record(folder: RunFolder) -> bool:
 
 
 def _depends_on_conventions(data: TaskDataModule) -> bool:
-    """Return whether a user's class has an auxiliary loss or a mark that changes its training."""
+    """Return whether a user's class has an auxiliary loss or per-parameter optimizer options."""
     settings = data.config.model
     if not classes_in(settings.backbone):
         return False

@@ -38,7 +38,7 @@ _HEAD_OF_KEY = {
 _WRONG = -1
 """A class that no target has. `predict` writes it as `?`."""
 _UNANSWERED = -2
-"""Stands for a null, which `predict` writes once the model has given NaN or infinity."""
+"""The class code for a null prediction, which `predict` writes after a NaN or infinite output."""
 _ROUNDING = 0.02
 
 
@@ -81,7 +81,7 @@ def score(data_path: Path, predictions_path: Path) -> tuple[Scores, Config]:
 
 
 def _heads_to_score(data: PDADataModule, keys: Collection[str], split: str) -> list[str]:
-    """Return the heads that the predictions answer and that the data has labels for."""
+    """Return the heads that have both predictions and labels."""
     spec, heads = data.language_spec, {_HEAD_OF_KEY[key] for key in keys}
     if split == DRAWS:
         if "probabilities" not in keys:
@@ -150,12 +150,12 @@ def _evaluate_positions(
 
 
 def _head_scores(head: str, answers: Mapping[str, Tensor], batch: Batch) -> HeadScores:
-    """Return a batch's answers, each (positions, ...), as that head of a model would give them."""
+    """Convert a batch's predictions, each (positions, ...), to the `HeadScores` of one head."""
     targets = batch.flat_targets(head)
     if head == "stack":
         return scores_of_classes(answers["stacks"].T)
     if head == "state":
-        # The only state of a language need not be predicted.
+        # A language with a single state needs no state predictions.
         states = answers["states"][None] if "states" in answers else torch.zeros_like(targets)
         return scores_of_classes(states)
     # A null becomes the first class, which the LM mask can look up. It still counts as a mistake.
@@ -170,7 +170,7 @@ def _head_scores(head: str, answers: Mapping[str, Tensor], batch: Batch) -> Head
 
 def _is_null(head: str, answers: Mapping[str, Tensor], batch: Batch) -> Tensor:
     """Return (strings, positions), true where the head has no answer."""
-    # The only state of a language is not predicted, and goes with the stack.
+    # A language's single state is not predicted, so it is null wherever the stack is.
     keys = [key for key in answers if _HEAD_OF_KEY[key] == head] or ["stacks"]
     is_null = torch.zeros_like(batch.tokens, dtype=torch.bool)
     for key in keys:
@@ -180,7 +180,7 @@ def _is_null(head: str, answers: Mapping[str, Tensor], batch: Batch) -> Tensor:
 
 
 def _without(evaluation: Evaluation, names: Collection[str]) -> Evaluation:
-    """Return the scores and the breakdowns, but for these metrics and counts."""
+    """Return the scores and the breakdowns without the metrics and counts in `names`."""
     rest = Evaluation({name: v for name, v in evaluation.scores.items() if name not in names})
     for grouping, tables in evaluation.breakdown.items():
         if kept := {name: table for name, table in tables.items() if name not in names}:
@@ -258,7 +258,7 @@ def _check_strings(
 
 
 class _RecordReader:
-    """Turns one record's names into the classes of the heads."""
+    """Converts the symbol and state names in a prediction record to class indices."""
 
     def __init__(self, spec: LanguageSpec) -> None:
         self._spec = spec
@@ -341,7 +341,7 @@ class _RecordReader:
         return (codes + [0] * slots)[:slots]
 
     def _with_gaps(self, record: Record, stacks: list[list[int]]) -> list[list[int]]:
-        """Return each position's `slots`, unless its stack has been given other symbols since."""
+        """Prefer each position's `slots`, which can have gaps, if its symbols match the stack's."""
         entries = _entries_by_position(record, "slots")[: len(stacks)]
         chosen = []
         for entry, stack in zip(entries, stacks, strict=True):

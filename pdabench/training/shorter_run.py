@@ -1,6 +1,6 @@
-"""Resumes a `wsd` run from one that differs only in its step limit, so as not to start again.
+"""Resumes a `wsd` run from a stored one that differs only in `trainer.max_steps`.
 
-The run then ends with the very weights that it would have had from its own start.
+The final weights are identical to those of training from scratch.
 """
 
 import glob
@@ -24,12 +24,13 @@ _LIMIT = "trainer.max_steps"
 class _ShorterRun(NamedTuple):
     folder: RunFolder
     is_solved: bool
-    """Whether it solved every phase within the new limit, so that nothing is left to train."""
+    """Whether every phase reached `model.stop_at` within the new limit, leaving nothing to
+    train."""
     limit: int
 
 
 def resume_from_shorter_run(planned: PlannedRun, folder: RunFolder) -> RunFolder | None:
-    """Copy into a new run's `folder` the checkpoints of the furthest shorter run beside it.
+    """Copy into a new run's `folder` the checkpoints of the most advanced compatible sibling run.
 
     Return that run's folder, or None if there is no such run.
     """
@@ -51,7 +52,7 @@ def resume_from_shorter_run(planned: PlannedRun, folder: RunFolder) -> RunFolder
 
 
 def _shorter_runs(planned: PlannedRun, folder: RunFolder) -> Iterator[_ShorterRun]:
-    """Yield the runs beside `folder` whose training is the beginning of the planned run's."""
+    """Yield the sibling runs of `folder` whose training is a prefix of the planned run's."""
     limit = planned.config.trainer.max_steps
     for path in folder.path.parent.glob(f"{glob.escape(run_label(planned.config))}-*"):
         with suppress(InputError):
@@ -72,7 +73,7 @@ def _is_solved_within(folder: RunFolder, limit: int) -> bool:
 
 
 def _copy_findings(source: RunFolder, target: RunFolder) -> None:
-    """Copy the long tests and the counterexamples, which hold for the same weights."""
+    """Copy the results of `test` and `falsify`, which stay valid since the weights are the same."""
     for subfolder in ("tests", "counterexamples"):
         for path in finding_paths(source, subfolder):
             copy_file(path, target.path / subfolder / path.name)

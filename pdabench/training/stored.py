@@ -1,4 +1,4 @@
-"""Opens a stored run: its data, perhaps with another test split, and the weights of a phase."""
+"""Loads a stored run: its data, optionally with a different test split, and a phase's weights."""
 
 import os
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ def check_phase(config: Config, phase: int | None) -> None:
 
 
 def trained_module(folder: RunFolder, data: TaskDataModule, phase: int) -> TaskModule:
-    """Return the module as a phase left it, on the CPU and in evaluation mode."""
+    """Return the module with a phase's best weights, on the CPU and in evaluation mode."""
     check_phase(data.config, phase)
     module = module_of(data.spec, data.config)
     enter_phase(module, data.config, phase, phase_weights(folder, module, phase))
@@ -45,7 +45,7 @@ def trained_module(folder: RunFolder, data: TaskDataModule, phase: int) -> TaskM
 
 
 def phase_weights(folder: RunFolder, module: TaskModule, index: int) -> Weights:
-    """Return a phase's best weights, once they are known to fit `module`."""
+    """Load a phase's best weights into `module`, which checks that they fit, and return them."""
     if not folder.phase_path(index).exists() and not folder.result_path.exists():
         raise InputError(
             f"{folder.path} has not finished phase {index}. Resume it with `pdabench fit`, "
@@ -57,21 +57,22 @@ def phase_weights(folder: RunFolder, module: TaskModule, index: int) -> Weights:
 
 
 class Changes(NamedTuple):
-    """The overrides that bear on the scores."""
+    """The overrides of a test that affect its scores."""
 
     data: Settings
-    """Those that make the test split other data."""
+    """The overrides that select different test data."""
     scoring: Settings
+    """The overrides of how the data is scored, such as the precision or the decoding."""
     files: Settings
-    """The digest of another `data.path`."""
+    """The digest of the files at `data.path`, if that was overridden."""
 
 
 def open_data(
     folder: RunFolder, overrides: Mapping[str, Any], trust_code: bool = False
 ) -> tuple[TaskDataModule, Changes]:
-    """Return a stored run's data, with another test split if `overrides` ask for one.
+    """Return a stored run's data with `overrides` applied, and those that affect the scores.
 
-    A run is refused if today's code does not give its weights the scores that they had.
+    Raise if the current code does not reproduce the run's stored scores from its weights.
     """
     record, stored = folder.record(), stored_settings(folder, trust_code)
     identity = record["identity"]
@@ -107,7 +108,7 @@ def open_data(
 
 
 def _refuse_fixed_keys(changed: Settings, task: Task) -> None:
-    """Refuse a change to a key that a test cannot follow, since training depended on it."""
+    """Raise if a test overrides a key that the training depended on."""
     free = [key for key in OTHER_DATA_KEYS if key.startswith(("data.", f"{task.name}."))]
     for key in changed:
         if (section := key.partition(".")[0]) in TASK_SECTIONS and section != task.name:
@@ -153,7 +154,7 @@ def _has_contents(stored: Settings, key: str, path: str, digest: str | None) -> 
 
 
 def _other_data(stored: Settings, other: Settings) -> Config:
-    """Return the config of other test data. New files do not inherit the sampling's lengths."""
+    """Return the config of different test data. A new `data.path` resets the sampling keys."""
     if "data.path" in other:
         reset = [*OTHER_DATA_KEYS, "data.train_size", "data.val_size"]
         reset += TASKS[stored["task"]].source_keys

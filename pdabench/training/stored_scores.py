@@ -1,4 +1,4 @@
-"""Checks that today's code gives a run's weights the validation scores that the run stored."""
+"""Checks that the current code reproduces a run's stored validation scores from its weights."""
 
 import math
 import warnings
@@ -20,15 +20,15 @@ from pdabench.training.ranks import Ranks
 from pdabench.training.weights import load_weights
 from pdabench.util.randomness import keeping_random_state
 
-# Rounding moves a loss by far less than the first. Dropout, half precision or a GPU's shorter
-# matrix products may move it by nearly the second.
+# Rounding changes a loss by far less than the tight tolerance. Dropout, half precision or a GPU's
+# reduced-precision matrix products may change it by nearly the loose one.
 _TIGHT_TOLERANCE, _LOOSE_TOLERANCE = 1e-3, 0.1
 
 
 def refuse_changed_scores(
     folder: RunFolder, data: TaskDataModule, overrides: Mapping[str, Any] | None = None
 ) -> None:
-    """Refuse to score old weights under code that computes something else with them.
+    """Raise if the current code does not reproduce a run's stored scores from its weights.
 
     `data` is the run's own, and `overrides` may name the accelerator to use.
     """
@@ -53,7 +53,7 @@ def refuse_changed_scores(
 
 
 def score_change_since(folder: RunFolder, data: TaskDataModule, accelerator: str) -> str:
-    """Name a stored score that the run's weights no longer get, or return "" if there is none."""
+    """Re-evaluate a run's weights, and describe the first score that differs, or return ""."""
     overrides = {"trainer.callbacks": [], "trainer.logger": [], "trainer.accelerator": accelerator}
     config = validate(settings_of(data.config) | overrides)
     result, ranks = folder.finished_result(), Ranks(config, alone=True)
@@ -83,7 +83,7 @@ def score_change_since(folder: RunFolder, data: TaskDataModule, accelerator: str
 
 
 def _scored_weights(folder: RunFolder) -> Iterator[tuple[int, Weights, dict[str, float]]]:
-    """Yield each phase so far, with its best weights and the scores that they had."""
+    """Yield the index, the best weights and the stored scores of each phase so far."""
     checkpoints, result = Checkpoints(folder), folder.finished_result()
     if result:
         progress, kept_epochs = None, result.kept_epochs

@@ -1,4 +1,4 @@
-"""Logging to W&B. The run folder is the record; a W&B failure warns and never costs a run."""
+"""Logging to W&B. The run folder is the primary record, so a W&B failure only gives a warning."""
 
 import os
 import shutil
@@ -42,6 +42,7 @@ _FINISH_SECONDS = 60
 
 
 def under_sweep_agent() -> bool:
+    """Return whether a W&B sweep agent started this process."""
     return bool(os.environ.get("WANDB_SWEEP_ID"))
 
 
@@ -63,7 +64,7 @@ def is_logged_in() -> bool:
 
 
 def choose_mode(config: WandbConfig) -> str:
-    """Settle the mode before `wandb.init`, which would prompt for a key or raise."""
+    """Choose online, offline or disabled, so that `wandb.init` never has to ask for a key."""
     if config.mode in ("offline", "disabled"):
         return config.mode
     # The variable wins over wandb's files, so a disabled run need not import wandb to know.
@@ -79,6 +80,7 @@ def choose_mode(config: WandbConfig) -> str:
 
 
 def project_name(configured: str | None) -> str:
+    """Return the W&B project: the configured one, or else wandb's own setting, or the default."""
     return configured or wandb_settings().project or DEFAULT_PROJECT
 
 
@@ -94,7 +96,7 @@ def logged_config(config: Config, identity: Record) -> Record:
         **{name: keys[name] for name in _FLAT if name in keys},
         "language_label": data_label(config),
         "modified": bool(modified_switches(config)),
-        # One `setting` spans seeds alone; one `pair` spans the two decompositions too.
+        # `setting` groups runs that differ only in seed. `pair` also ignores the decomposition.
         "setting": digest(others)[:8],
         "pair": digest({k: v for k, v in others.items() if k != "model.decomposition"})[:8],
     }
@@ -192,7 +194,7 @@ class Tracker:
         import wandb
 
         if afresh:
-            # A start that failed keeps its hold on the run's id.
+            # After a failed `wandb.init`, the run's id stays in use until teardown.
             wandb.teardown()
         settings, record = self._config.wandb, self._folder.record()
         # An offline run cannot resume, so the whole history is logged again in place of the old.
@@ -226,7 +228,7 @@ class Tracker:
             ),
         )
         if under_sweep_agent():
-            # A grid takes a point for done only while the run's config holds exactly its values.
+            # A grid sweep counts a point as done only if the run's config keeps its exact values.
             swept = {key: value for key, value in config.items() if key in run.config}
             others = {key: value for key, value in config.items() if key not in swept}
             run.config.update(others | {"resolved": swept}, allow_val_change=True)

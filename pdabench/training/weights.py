@@ -15,13 +15,13 @@ _LOSS_WEIGHTS = "loss_weights."
 
 
 def weights_of(model: nn.Module) -> Weights:
-    """Return a copy of the weights of a task's model."""
+    """Return a CPU copy of the model's `state_dict`, under the names that checkpoints use."""
     state = model.state_dict().items()
     return {_stored_name(name): value.to("cpu", copy=True) for name, value in state}
 
 
 def load_weights(model: nn.Module, weights: Weights, source: str = "the checkpoint") -> None:
-    """Load the weights, or name those that do not fit. `source` says where they are from."""
+    """Load the weights, or raise an error listing mismatches. `source` names them in that error."""
     state = model.state_dict()
     if problems := _misfits({_stored_name(name): state[name] for name in state}, weights):
         raise InputError(f"{source} does not fit this model: {problems}")

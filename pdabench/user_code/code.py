@@ -39,13 +39,13 @@ class Code:
     source: bytes
     """The file that defines the class, or for a class in `__main__` a description of it."""
     files: Mapping[str, bytes] = field(default_factory=dict)
-    """The local files, under the paths at which one folder would hold them all."""
+    """The contents of the local source files, by relative import path, such as `pkg/cell.py`."""
     libraries: frozenset[str] = frozenset()
     """The other top-level modules that they import."""
     opened_files: Mapping[str, bytes] = field(default_factory=dict)
-    """The further files in its folder that it has read so far, by their paths from there."""
+    """The other files in `folder` that the class has read so far, by relative path."""
     folder: Path | None = None
-    """That folder. It has the class's file, or its top-level package."""
+    """The folder that contains the class's file or its top-level package."""
 
     @property
     def identity(self) -> str:
@@ -57,7 +57,7 @@ class Code:
 
     @property
     def exact_identity(self) -> str:
-        """The class's name, with a digest of the very bytes of its own file."""
+        """The class's name, with a digest of the raw bytes of its own file, line endings aside."""
         return self._with_digest_of(self.source.replace(b"\r\n", b"\n"))
 
     def _with_digest_of(self, content: bytes) -> str:
@@ -235,7 +235,7 @@ def _literals_differ(scope: object, body: list[ast.stmt]) -> bool:
 
 
 def _is_another_literal(node: ast.expr, value: object) -> bool:
-    """Return whether `node` is a number, a string or a tuple that differs from `value`."""
+    """Return whether `node` is a literal number, string or tuple that differs from `value`."""
     with suppress(ValueError, TypeError):
         literal = ast.literal_eval(node)
         return isinstance(literal, int | float | str | tuple) and literal != value

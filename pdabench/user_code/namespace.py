@@ -64,7 +64,7 @@ def _is_installed(path: Path) -> bool:
 
 
 def search_in(folder: Path) -> None:
-    """Let Python's own imports find a folder's modules. It comes last, so it hides no package."""
+    """Append a folder to `sys.path`, at the end so that it shadows no installed package."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     importlib.invalidate_caches()
@@ -80,7 +80,7 @@ def namespace_of(folder: Path) -> "Namespace":
 
 @contextmanager
 def edits_ignored() -> Iterator[None]:
-    """In this context each file stays as it was first read, so that a run has one version of it."""
+    """In this context, files are not reloaded after an edit, so a run sees one version of each."""
     global _pins
     for folder in list(_by_folder):
         namespace_of(folder)
@@ -92,7 +92,7 @@ def edits_ignored() -> Iterator[None]:
 
 
 class Namespace(MetaPathFinder, Loader):
-    """The modules that the files of one folder import, other than installed ones."""
+    """An importer that loads one folder's local modules into a private, uniquely named package."""
 
     def __init__(self, folder: Path, replaced: "Namespace | None" = None) -> None:
         self.folder = folder
@@ -124,7 +124,7 @@ class Namespace(MetaPathFinder, Loader):
         return self._sources[path]
 
     def is_outdated(self) -> bool:
-        """Return whether a file that it read has changed, or a module that it missed is there."""
+        """Return whether a file it read has changed, or a name it looked up has become local."""
         missed = (name for name, spec in self._specs.items() if spec is None)
         with suppress(OSError):
             edited = any(path.read_bytes() != source for path, source in self._sources.items())
@@ -237,7 +237,7 @@ class Namespace(MetaPathFinder, Loader):
 
 @contextmanager
 def noting_opened_files(*sources: str) -> Iterator[None]:
-    """In this context, a file that is read counts as read by the classes in these `sources`."""
+    """In this context, record each file read as a dependency of the classes in `sources`."""
     _watch_opened_files()
     depth = len(_watched_sources)
     _watched_sources.extend(sources)
@@ -271,7 +271,7 @@ def _watch_opened_files() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    """Note each file other than code that is opened for reading."""
+    """The audit hook: record each file that is opened for reading, other than Python code."""
     if event == "open" and _watched_sources:
         path, _, flags = arguments
         if isinstance(path, int) or flags & (os.O_WRONLY | os.O_RDWR):

@@ -39,10 +39,11 @@ _BOOKKEEPING = frozenset(
 
 
 class Description(NamedTuple):
-    """What stands for the source file of a class in `__main__`."""
+    """A substitute for the source file of a class in `__main__`, used for its identity."""
 
     text: str
-    """It changes with any edit to the class, but for comments, docstrings and layout."""
+    """A serialization of the class that changes with any edit except to comments, docstrings and
+    layout."""
     modules: frozenset[str]
     """The modules that the class uses."""
 
@@ -239,14 +240,14 @@ RECEIVED_DESCRIPTIONS: dict[str, Description] = {}
 _described: list[dict[str, Description]] = []
 """For each open `describing_once`, the descriptions so far. Nested contexts share them."""
 _before_training: dict[str, Description] = {}
-"""For the text that described a class after it had trained, its description before."""
+"""Maps the description text of a class after training to its description before training."""
 
 
 @contextmanager
 def describing_once() -> Iterator[None]:
-    """In this context a class keeps its first description, even if it fills a cache or a list.
+    """In this context, cache each class's description, since training may mutate its globals.
 
-    What it has done to such variables by the end does not count as an edit afterwards, either.
+    Such mutations, like filling a cache, are not treated as edits after the context ends either.
     """
     _described.append(_described[-1] if _described else {})
     try:

@@ -1,4 +1,4 @@
-"""Reads a user's source without running it: a digest of its meaning, and the files it imports.
+"""Analyzes a user's source without running it: a digest of its AST, and the files it imports.
 
 Imports are read from the source, and not watched as they happen, since many are made only inside
 a method.
@@ -40,10 +40,10 @@ _FALSE_ON_IMPORT = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHEC
 
 
 class LocalFiles:
-    """Gathers files under the paths at which one folder would hold them all.
+    """Collects local source files and their transitive imports, keyed by relative import path.
 
-    `find` gives the spec of a local top-level module, and `read` a file's bytes. `hints` are
-    further texts that may name a module, such as the arguments of the class.
+    `find` returns the spec of a local top-level module, and `read` a file's bytes. `hints` are
+    extra strings that may name a module, such as the arguments of the class.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class LocalFiles:
             self.add_file(place.parent / file.relative_to(path.parent), file)
 
     def _add_modules_beginning(self, beginning: str, place: Path, path: Path) -> None:
-        """Add each module that a name such as f"cells.{kind}" may stand for."""
+        """Add each module that starts with the prefix of a dynamic name such as f"cells.{kind}"."""
         package, _, start = _absolute(beginning, place.parent.parts).rpartition(".")
         if package:
             spec = self.add_module(package)
@@ -129,13 +129,13 @@ class _Imports(NamedTuple):
     """What one file imports, or may import."""
 
     modules: list[str]
-    """As they are written, so a relative one begins with dots."""
+    """The module names as written, so a relative one begins with dots."""
     imports_by_name: bool
     """Whether the file calls a function that imports a module by a name in a string."""
     texts: list[str]
     """The file's string constants."""
     beginnings: list[str]
-    """The fixed first part of each text that is put together as the code runs."""
+    """The constant prefix of each string that is built at run time, such as an f-string."""
 
 
 @cache

@@ -1,1 +1,1 @@
-"""Says which version of pdabench's own code made a result. It needs no torch."""
+"""Tracks which version of pdabench's own code produced a result. It does not import torch."""

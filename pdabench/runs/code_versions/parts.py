@@ -51,7 +51,7 @@ _AROUND_OTHER_MIXERS = ("residual:MixerNetwork", "recurrent:without_autocast")
 
 
 def parts_that_train(config: Config) -> list[str]:
-    """Name the parts that train and test a run."""
+    """Return the names of the code parts that a run's training and testing depend on."""
     parts = [TRAINING]
     if is_built_in(config.definition) and not config.definition.has_language:
         parts.append(f"task {config.task}")
@@ -118,7 +118,7 @@ def _is_of_a_backbone_or_task(path: str) -> bool:
 
 
 def _roots_of_other_parts(sources: Sources) -> dict[str, list[Definition]]:
-    """Return the definitions that make up each backbone and task, with whatever they use."""
+    """Return each backbone's and task's root definitions, from which dependencies are traced."""
     classes = {f"backbone {name}": [place] for name, place in BACKBONES.items()}
     for name, place in MIXERS.items():
         blocks = _AROUND_NATIVE_MIXERS if name in NATIVE_MIXERS else _AROUND_OTHER_MIXERS

@@ -1,7 +1,8 @@
-"""The version of each part of the code, which every stored result carries.
+"""The version of each part of the code, which every stored result records.
 
-`stamp.json` gives a version to the digests of a release, and `make stamp` keeps that version for as
-long as the part computes the same. A part that has been edited since is known by its digest.
+`stamp.json` maps each part's source digest to a version, and `make stamp` keeps that version as
+long as the part's numerical results are unchanged. A part that has been edited since the last stamp
+uses its digest as its version.
 """
 
 import json
@@ -37,17 +38,17 @@ def change_since(stored: Mapping[str, str], parts: Iterable[str]) -> str:
 
 
 def versions_in(stored: Mapping[str, str], parts: Iterable[str]) -> Versions:
-    """Return a stored result's versions of these parts.
+    """Return the versions that a stored result records for these parts.
 
-    A result that was made before `make stamp` has digests, which now stand for their versions.
+    A result saved before `make stamp` records digests, which are mapped to their stamped versions.
     """
     return {part: _stamped(part, stored.get(part, FIRST_VERSION)) for part in parts}
 
 
 def refuse_if_edited(parts: Iterable[str]) -> None:
-    """Refuse to make a result if a part has been edited since pdabench was imported.
+    """Raise `InputError` if one of these parts was edited on disk after pdabench was imported.
 
-    Some modules would be imported from the new files and some not, so no version would be true.
+    Lazy imports would mix old and new modules, so no version would describe the result.
     """
     on_disk = sources.read_sources()
     if on_disk == sources.IMPORTED:

@@ -21,7 +21,7 @@ class Definition(NamedTuple):
 
 
 def text_of(path: str, content: bytes) -> str:
-    """Return what a Python or a C file says, without its comments."""
+    """Return a Python or C file as normalized text, without comments, docstrings or layout."""
     if path.endswith(".py"):
         return canonical(parsed(content))
     return " ".join(_C_COMMENT.sub(" ", content.decode()).split())
@@ -33,7 +33,7 @@ def parsed(content: bytes) -> ast.Module:
     try:
         return ast.parse(content)
     except SyntaxError:
-        # It cannot run, but it may be a backbone in the making, which must stop no other.
+        # A syntax error in an unfinished backbone must not block runs that use other backbones.
         return ast.Module([], [])
 
 
@@ -62,7 +62,7 @@ def _is_docstring(node: object) -> bool:
 def statements_behind(
     roots: Iterable[Definition], sources: Sources, is_followed: Callable[[str], bool]
 ) -> list[ast.stmt]:
-    """Return the statements that define the `roots`, and all that these use.
+    """Return the top-level statements that define the `roots` and their transitive dependencies.
 
     An import is followed into another file of the package if that file `is_followed`.
     """

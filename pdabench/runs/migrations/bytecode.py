@@ -1,6 +1,6 @@
-"""Describes a class in `__main__` by its bytecode, as the runs of formats 1 and 2 name it.
+"""Describes a class in `__main__` by its bytecode, as run formats 1 and 2 identify it.
 
-It serves only to find those runs. It misses many edits, so their scores are then checked as well.
+It is used only to match such runs. It misses many edits, so their scores are also re-checked.
 """
 
 import dis
@@ -20,7 +20,7 @@ RECEIVED_BYTECODE: dict[str, Description] = {}
 
 
 class _Definition:
-    """The bytecode and constants of a class in `__main__`, and of all there that it names."""
+    """The bytecode and constants of a class in `__main__`, and of the globals that it uses."""
 
     def __init__(self, name: str) -> None:
         self.modules: set[str] = set()

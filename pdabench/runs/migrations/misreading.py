@@ -1,6 +1,6 @@
-"""Finds the runs of format 1 whose files that release read wrongly.
+"""Detects format-1 runs whose data files were parsed incorrectly by the release that trained them.
 
-Those runs did not keep their data, so it is read again and compared with what they recorded.
+Those runs did not save their data, so it is read again and compared with what they recorded.
 """
 
 import os
@@ -21,11 +21,11 @@ from pdabench.runs.folder import RunFolder
 from pdabench.runs.kept_data import other_data
 
 _changes_by_data: dict[str, str] = {}
-"""Many runs of a sweep have the same data, which is then read only once."""
+"""A cache of `other_data` results, since many runs of a sweep share their data."""
 
 
 def misread_message(folder: RunFolder, cause: str) -> str:
-    """Return the message for a run whose data cannot be made again, with its `cause`."""
+    """Return the error message for a run whose data cannot be reproduced, with its `cause`."""
     return (
         f"This run's data was misread by pdabench {folder.record().get('pdabench')}, unless its "
         f"files have changed since: {cause}. Train it again in a new folder for correct scores."
