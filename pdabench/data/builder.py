@@ -1,4 +1,4 @@
-"""Makes a config's splits: by sampling, by listing a small language, or from files."""
+"""Builds a config's splits: by sampling, by enumerating a small language, or from files."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -31,7 +31,8 @@ from pdabench.formal.strings import Array, Strings
 from pdabench.util.wording import first_few
 
 _MOST_UNFILTERED_DRAWS = 10_000
-# Up to this share of a file, rejected strings are strays and not its negative examples.
+# Below this share of a file, rejected strings are taken to be mistakes (strays) and not intended
+# negative examples.
 _MOST_STRAYS = {"labelled": 0.1, "unlabelled": 0.25}
 
 
@@ -103,10 +104,10 @@ class SplitBuilder:
         return Splits(parts, (*self._warnings, *self._notes.values()), self._notes)
 
     def build_other_test(self, seen: Array, is_training_path: bool) -> Splits:
-        """Return another test split for a run that has `seen` the strings with these hashes.
+        """Return a new test split for a trained run. `seen` holds the hashes of its strings.
 
-        If `data.path` is the path that the run trained from, only its held-out strings are taken.
-        Other files are taken as they are.
+        If `data.path` is the path that the run trained on, only its held-out strings are used. Any
+        other files are used unfiltered.
         """
 
         def unseen(strings: Strings) -> Array:
@@ -140,7 +141,7 @@ class SplitBuilder:
         return self._splits({"test": self._with_negatives(part, "test", usable)})
 
     def unfiltered(self, for_other_test: bool) -> Draws | None:
-        """Draw from the test's distribution with no regard to splits. Files have none: None."""
+        """Sample the test distribution without the split filter. Return None for fixed data."""
         if not self._is_sampled:
             return None
         if for_other_test:
@@ -204,7 +205,7 @@ class SplitBuilder:
         return self._population.draw(count, usable, self._rng(name))
 
     def _sampled_parts(self) -> dict[str, Split]:
-        """Draw disjoint splits, or cut a list of all strings if there are too few to draw from."""
+        """Sample disjoint splits. If the language is too small, split all its strings 80/10/10."""
         self._check_cost(sum(self._sizes.values()))
         if self._population.size >= sum(self._sizes.values()):
             drawn = {name: self._draw(name, n, self._band(name)) for name, n in self._sizes.items()}
@@ -231,7 +232,7 @@ class SplitBuilder:
         return {name: Split(strings) for name, strings in (parts | {"test": test}).items()}
 
     def _given_parts(self, overlapping: bool) -> dict[str, Split]:
-        """Read the splits from files or the language's corpus, and cut those that are missing."""
+        """Read the splits from files or the corpus, and hold out data for any that are missing."""
         if self._data.path is None:
             return self._cut(Split(self._corpus()))
         files = self._files()
@@ -306,7 +307,7 @@ class SplitBuilder:
         return fits
 
     def _cut(self, pool: Split) -> dict[str, Split]:
-        """Cut the distinct strings 80/10/10."""
+        """Deduplicate the strings and split them 80/10/10."""
         rows = []
         for strings in (pool.accepted, pool.rejected):
             hashes, firsts = np.unique(strings.hashes(self._alphabet, self._seed), True)

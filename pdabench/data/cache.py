@@ -1,4 +1,4 @@
-"""Splits on disk, under a hash of all that they depend on. Concurrent runs share them."""
+"""A disk cache of splits, keyed by a hash of their inputs. Concurrent runs share it."""
 
 import zipfile
 from contextlib import ExitStack, suppress
@@ -20,13 +20,13 @@ from pdabench.formal.language import Language
 from pdabench.sources import IMPORTED, bytes_digest
 from pdabench.util.storage import cache_folder, replacing
 
-# After any edit to the code that makes strings, they are made again.
+# Any edit to the code that generates strings invalidates the cache.
 _CODE = bytes_digest(IMPORTED, ("formal/", "data/", "util/text.py", "util/yaml_text.py"))
 _NOT_ABOUT_STRINGS = {"batch_size", "batching", "lookahead", "score_padding", "score_after"}
 
 
 def file_contents(data: DataConfig, file_kind: FileKind = "strings") -> dict[str, str]:
-    """Return a digest for each key that names files. A grammar's covers the files it imports."""
+    """Return a digest of the files behind `data.file` (with its imports) and `data.path`."""
     contents = {}
     if data.file is not None:
         contents["data.file"] = contents_digest([Path(data.file), *imported_files(Path(data.file))])
@@ -41,13 +41,14 @@ def file_contents(data: DataConfig, file_kind: FileKind = "strings") -> dict[str
 def load_splits(language: Language, data: DataConfig, seed: int, negatives: bool) -> Splits:
     """Return a config's splits from the cache, or else build and cache them."""
     refuse_reserved_symbol(language)
-    # The path counts beside its contents, since the warnings name it.
+    # The path is part of the key as well as the contents, since the cached warnings name it.
     settings = data.model_dump(exclude={*_NOT_ABOUT_STRINGS, "file", "seed"})
     # NumPy does not promise the same random numbers from one version to the next.
     key = digest([settings, file_contents(data), seed, negatives, _CODE, np.__version__])
     path = cache_folder() / "splits" / f"{key[:32]}.npz"
     with ExitStack() as stack:
-        # The lock only saves work: a file appears whole, and equal keys give equal contents.
+        # The lock only avoids duplicate work: writes are atomic, and equal keys give equal
+        # contents.
         with suppress(OSError, NotImplementedError):
             path.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(path.with_suffix(".lock")))

@@ -1,4 +1,4 @@
-"""A split's tokens and labels as one table, from which batches are cut on the device."""
+"""A split's tokens and labels as one table, from which batches are gathered on the device."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,17 +16,17 @@ from pdabench.formal.language import Language
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
 
 IGNORED = -100
-"""The target that torch's losses and `pdabench.metrics` pass over."""
+"""The target value that torch's losses and `pdabench.metrics` ignore."""
 
 TOKEN, NEXT, MASK, TOP, DEPTH, STATE, SLOTS = range(7)
 """The table's columns. TOP is the stack's top; the slots run from SLOTS on."""
 
 
 class PositionFacts(NamedTuple):
-    """What the metrics need beside the targets. Each but the table is (strings × positions)."""
+    """Per-position data for the metrics. All but `mask_table` are (strings × positions)."""
 
     masks: Tensor
-    """Rows of `mask_table`, which is (masks, classes): what may follow."""
+    """Indices into `mask_table`, (masks, classes), which marks the valid next symbols."""
     mask_table: Tensor
     tops: Tensor
     depths: Tensor
@@ -40,17 +40,17 @@ class Batch(NamedTuple):
     lengths: Tensor
     """(strings): the number of positions that the encoder sees."""
     labels: dict[str, Tensor]
-    """As `targets`, but with a class at the positions that are not scored, too."""
+    """Like `targets`, but with a valid class and not -100 at the unscored positions."""
     scored: Tensor
     """(strings, positions): 1 where the symbol, state and stack heads count, else 0."""
     present: Tensor
-    """(strings): 0 for the stand-in that a device with no strings of its own runs."""
+    """(strings): 1, or 0 for the dummy string of a device whose share of the batch is empty."""
     verdict_at: Tensor
     """(strings): the position at which recognition reads."""
     symbol_counts: Tensor
     """(strings): the number of symbols."""
     depths: Tensor
-    """(strings): the depth of the deepest stack."""
+    """(strings): the maximum stack depth. A negative example has that of its source string."""
     kinds: Tensor
     """(strings): 0 for an accepted string, or else 1 + the index of its corruption."""
     facts: PositionFacts | None
@@ -74,7 +74,7 @@ class Batch(NamedTuple):
         return masks & (self.scored > 0)[..., None]
 
     def with_slots(self, slots: int) -> "Batch":
-        """Keep only the first slots. A deeper stack counts as one that just fills them."""
+        """Keep only the top `slots` of an unbounded stack's labels, and clamp depths to match."""
         if not self.origin.spec.get("from_top") or self.origin.spec["slots"] == slots:
             return self
         labels = {h: t[..., :slots] if h == "stack" else t for h, t in self.labels.items()}
@@ -139,7 +139,7 @@ class Examples:
         self.mask_table = self.mask_table.to(device)
 
     def batch(self, rows: Tensor, positions: int, origin: Origin, present: bool = True) -> Batch:
-        """Gather the strings in `rows`, padded to `positions`. Unless `present`, none counts."""
+        """Gather the strings in `rows`, padded to `positions`. Unless `present`, mask them out."""
         of_strings = self._strings.index_select(1, rows)
         starts, scored, sizes, verdict_at, lengths, depths, kinds = of_strings.unbind()
         steps, shape = torch.arange(positions, device=rows.device), (len(rows), positions)
@@ -204,7 +204,7 @@ class Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class StringBatches(BatchPlan):
-    """Cuts batches of strings from a table of `Examples`, on the device."""
+    """Gathers batches of strings from a table of `Examples`, on the device."""
 
     examples: Examples
 

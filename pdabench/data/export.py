@@ -20,7 +20,10 @@ FORMAT = 1
 ABOUT = "dataset.json"
 LONG = "long"
 DRAWS = {"test": "draws", LONG: "long_draws"}
-"""For each test, the file of strings that no hash has filtered, for `excess_cross_entropy`."""
+"""For each test split, the file of samples drawn without the split filter.
+
+`excess_cross_entropy` needs them.
+"""
 _SYMBOLS_AT_ONCE = 200_000
 _FLARE_PLACES = {"train": ".", "val": "datasets/validation-short", "test": "datasets/test"}
 _FLARE_PLACES |= {LONG_VAL: "datasets/validation-long", LONG: "datasets/test-long"}
@@ -103,7 +106,7 @@ def _lookup(texts: list[str], indices: Array) -> list[str]:
 
 
 def language_files(file: str) -> dict[str, str]:
-    """Return the texts of a language's file and of those that it imports, by their places."""
+    """Return the texts of a language's file and its imports, keyed by relative path."""
     path = Path(file)
     files = (path, *imported_files(path))
     return {part.relative_to(path.parent).as_posix(): read_document(part) for part in files}

@@ -24,7 +24,7 @@ FLARE_SPLITS = {"val": ("validation-short", "validation-long", "validation"), "t
 NEVER_DATA = (".", "readme", "license", "licence", "thumbs.db", "desktop.ini")
 
 HELD_OUT = "held out"
-"""Such as `eval`, which is the test split unless there is another, and then the validation one."""
+"""The label for names such as `eval`: the test split if there is none, or else validation."""
 
 _ENDINGS = "(s|sets?|data|files?)?"
 _SPLIT_WORDS = {
@@ -33,7 +33,7 @@ _SPLIT_WORDS = {
     "test": f"(test(ing)?|tst){_ENDINGS}|test[sl][ra]|testb|devtest",
     HELD_OUT: f"(eval|evaluation|heldout|holdout){_ENDINGS}",
 }
-# In a file's name these would be Turkish and Telugu.
+# These apply to array names only: in a file's name, tr and te may mean Turkish and Telugu.
 _ARRAY_WORDS = {"tr": "train", "va": "val", "te": "test", "ts": "test"}
 _BACKUP = re.compile(r".*(~|\.bak|\.orig|\.swp)|~\$.*")
 _BESIDE_DATA = re.compile(r"(?i)\.(log|py|pyc|ipynb|sh|md|pdf|html|png|jpg|svg|dot|ini|toml)$")
@@ -63,10 +63,10 @@ class _DataFile(NamedTuple):
 
 
 def find_files(name: str, file_kind: FileKind = "strings") -> FilesBySplit:
-    """Return the files by split, or under POOL where their names give at most one.
+    """Return the files by split, or under POOL if their names give at most one split.
 
-    Each file that is left out is named in a warning. Where files come in pairs, such as images and
-    labels, their reader looks for copies and rival training sets itself.
+    A warning names the files that are left out. For paired files, such as images and labels, the
+    task's reader checks for duplicates and competing training sets itself.
     """
     path = Path(name)
     if path.is_file():
@@ -125,7 +125,7 @@ def split_named_in(name: str, is_array: bool = False) -> str | None:
 
 
 def held_out_as(named: set[str]) -> str | None:
-    """Return the split that HELD_OUT stands for beside those `named`; None if none is free."""
+    """Return the first of `test` and `val` that is not in `named`, for HELD_OUT, or None."""
     return next((split for split in ("test", "val") if split not in named), None)
 
 
@@ -140,7 +140,7 @@ def _refuse_feature_files(files: Iterable[Path], file_kind: FileKind) -> None:
 
 
 def refuse_names_of_files(cells: Iterable[tuple[str, str]], hint: str = "") -> None:
-    """Refuse a manifest, whose examples are in other files. Each cell comes after its FILE:LINE."""
+    """Refuse a manifest: a column of file names. `cells` are pairs of FILE:LINE and text."""
     opening = list(islice(cells, _CELLS_THAT_SHOW_A_MANIFEST))
     names = [(place, cell) for place, cell in opening if _names_a_file(place, cell)]
     if names and 2 * len(names) >= len(opening):
@@ -167,7 +167,7 @@ def _likely_data(files: Sequence[Path], file_kind: FileKind) -> list[Path]:
 
 
 def held_out_part(parts: Mapping[str, T]) -> T:
-    """Return the split of another data set that a trained run is tested on."""
+    """Return the part of an external data set to test on: test, or else POOL, val or train."""
     return next(parts[name] for name in ("test", POOL, "val", "train") if name in parts)
 
 
@@ -266,7 +266,10 @@ def _source_names(files: Iterable[_DataFile]) -> list[str]:
 
 
 def refuse_rivals(name: str, sources: Mapping[str, Sequence[str]]) -> None:
-    """Refuse several training sets that may belong to alternative splits of the same examples."""
+    """Refuse several training files that may be alternative splits of the same examples.
+
+    If they are shards, or share one test set, only warn that they are concatenated.
+    """
     if len(training := sources.get("train", [])) < 2:
         return
     tests, shown = sources.get("test", []), ", ".join(training[:4])

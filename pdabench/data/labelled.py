@@ -20,7 +20,7 @@ from pdabench.formal.strings import Array, Strings, Trace
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledLanguage(Language):
-    """A language that is known only by its symbols. It takes any string, and makes no negatives."""
+    """A language known only by its alphabet. It allows any string and generates no negatives."""
 
     symbols: tuple[str, ...]
     is_defined = False
@@ -55,7 +55,7 @@ def has_only_accepted_strings(path: str) -> bool:
 
 
 def symbols_in(path: str) -> tuple[str, ...]:
-    """Return the words of the files, or their characters if no string has a space."""
+    """Infer the alphabet: the files' words, or their characters if no string has a space."""
     with warnings.catch_warnings(action="ignore"):  # The reading below gives them.
         refuse_names_of_files(
             (f"{file}:{line.number}", line.words[0]) for file, line in _lines_of(path) if line.words

@@ -10,7 +10,7 @@ from pdabench.formal.language import Language
 
 
 def language_of(data: DataConfig, slots: int = DEFAULTS["model.slots"]) -> Language:
-    """Return the configured language. Of a stack with no bound, the top `slots` are labelled."""
+    """Return the configured language. For an unbounded stack, the top `slots` are labelled."""
     entry = LANGUAGES[data.language]
     arguments = {key: getattr(data, key) for key in entry.keys}
     if "m" in arguments:

@@ -46,7 +46,7 @@ class Line(NamedTuple):
     is_whole: bool = False
     """Whether the format lists every token, so that a missing `<reduce>` is not inserted."""
     states: Sequence[str] = ()
-    """The states after its last symbols, if the file gives them."""
+    """The automaton's state after each of the string's last symbols, if the file gives them."""
 
 
 def parse_lines(
@@ -92,7 +92,7 @@ def parse_lines(
 
 
 def typed_lines(stream: IO[bytes], name: str, symbols: Collection[str]) -> Iterator[Line]:
-    """Yield the input of `annotate` or `predict`. From a pipe, no line waits for the next."""
+    """Parse the input of `annotate` or `predict`. A pipe is read without lookahead."""
     look_ahead = LINES_THAT_SHOW_THE_LAYOUT if stream.seekable() and not stream.isatty() else 1
     return parse_lines(read_lines(stream, name), name, symbols, True, look_ahead)
 
@@ -267,7 +267,7 @@ def _encoded(line: Line, place: str, tokenizer: Tokenizer) -> list[int]:
 
 
 def _as_labelled(rows: list[list[int]], labels: list[int], places: list[str]) -> Array:
-    """Return whether each string is accepted, and refuse one with no label or with both."""
+    """Return the file's labels as booleans. Refuse a missing label or conflicting labels."""
     first_with: dict[tuple[int, ...], int] = {}
     for number, (row, label) in enumerate(zip(rows, labels, strict=True)):
         if label < 0:
@@ -293,7 +293,7 @@ def string_lines_in(path: Path, symbols: Collection[str]) -> Iterator[Line]:
 
 
 def _without_blank_end(texts: Iterable[str]) -> Iterator[str]:
-    """Drop the blank lines that editors leave at the end, which are no empty strings."""
+    """Drop trailing blank lines, which come from editors and do not mean empty strings."""
     blanks = 0
     for text in texts:
         if text.strip():

@@ -16,7 +16,7 @@ from pdabench.formal.sampler import Sampler, choose
 from pdabench.formal.strings import Array, Strings
 from pdabench.util.waiting import Waiting
 
-# A cell with more strings than this has some in every split, but for a chance of 2e-12.
+# A cell with more strings than this has some in every split, except with probability 2e-12.
 _LISTED_CELL = 256
 _DRAWS_A_ROUND = 4_000
 _ROUNDS = 500
@@ -38,9 +38,9 @@ class Draws:
     strings: Strings
     log_probabilities: Array
     length_log_probabilities: Array
-    """Of the length of each string."""
+    """The log-probability of each string's length."""
     entropy: float | None = None
-    """Of the whole population, where it can be counted."""
+    """The exact entropy of the distribution, if the strings can be counted."""
 
     def to_arrays(self) -> dict[str, Array]:
         entropy = np.array([] if self.entropy is None else [self.entropy])
@@ -115,7 +115,7 @@ class Population:
         return Strings.join(self.sampler.enumerate(list(self.cells)))
 
     def unfiltered(self, count: int, listed: bool, rng: np.random.Generator) -> Draws:
-        """Draw strings with no regard to their split. If `listed`, all are equally likely."""
+        """Sample strings without the split filter. If `listed`, uniformly over all strings."""
         depths, lengths = np.array(list(self.cells)).T
         logs = self._string_log_probabilities(listed)
         shares = np.exp(logs + self.sampler.log_counts[depths, lengths])
@@ -166,7 +166,7 @@ class Population:
     def _fill(
         self, lengths: Array, depths: Array, usable: Filter, rng: np.random.Generator
     ) -> Strings:
-        """Draw a string for each length and depth, again and again until it is usable."""
+        """Rejection-sample a usable string for each length, and each depth if sampling by depth."""
         strings = Strings.blank(len(lengths), int(lengths.max()))
         filled = np.zeros(len(lengths), bool)
         waiting = Waiting(f"drawing {len(lengths):,} strings")
@@ -184,7 +184,8 @@ class Population:
             done, first = np.unique(rows[good], return_index=True)
             strings.tokens[done, : drawn.width] = drawn.tokens[good[first]]
             filled[done] = True
-        # Rows stay open only where nearly a whole cell is excluded, as strings already trained on.
+        # Rows stay unfilled only where nearly a whole cell is excluded, such as by a filter on
+        # strings that were trained on.
         return strings[filled]
 
 
@@ -296,7 +297,10 @@ class DrawnPopulation:
         )
 
     def unfiltered(self, count: int, listed: bool, rng: np.random.Generator) -> Draws | None:
-        """Draw strings with no regard to their split. If `listed`, all are equally likely."""
+        """Sample strings without the split filter. If `listed`, uniformly over all strings.
+
+        Otherwise return None if the distribution cannot give their probabilities.
+        """
         if listed:
             all_strings = self.everything()
             strings = all_strings[rng.integers(len(all_strings), size=count)]

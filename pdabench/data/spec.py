@@ -1,4 +1,4 @@
-"""What a model must know of a language. It needs no torch."""
+"""The description of a language that sizes a model. This module does not import torch."""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -52,7 +52,7 @@ class LanguageSpec(BaseModel):
         )
 
     def for_model(self, model: ModelConfig) -> "LanguageSpec":
-        """Return the spec with the model's slots, which may be fewer than the data labels."""
+        """Return the spec with the model's number of slots, which may be below that of the data."""
         if not self.from_top:
             return self
         if model.slots > self.slots:
@@ -79,7 +79,7 @@ class LanguageSpec(BaseModel):
 
     @property
     def state_classes(self) -> int:
-        """The number of states, with the state of padding where a label can have it."""
+        """The number of state classes, including the padding state if it occurs as a label."""
         return len(self.states) + (self.padding_state and (self.lookahead or self.score_padding))
 
     def class_names(self, head: str, count: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""The splits of a data set, and the seeded hash that keeps them apart or cuts missing ones."""
+"""The splits of a data set, and the seeded hash that assigns examples to them."""
 
 import hashlib
 from collections import Counter
@@ -17,7 +17,7 @@ from pdabench.formal.strings import Array, Strings, distinct
 
 NAMES = ("train", "val", "test")
 LONG_VAL = "val_long"
-"""A further split of a language, whose strings are longer than those of training."""
+"""The name of an extra validation split, with strings longer than the training strings."""
 POOL = "all"
 """The name of examples that come without a split."""
 
@@ -68,13 +68,13 @@ class Split:
 
 @dataclass(frozen=True)
 class Splits:
-    """The splits of a data set by name, with what was noticed as they were made."""
+    """A data set's splits by name, with the warnings and notes from building them."""
 
     parts: dict[str, Split]
     warnings: tuple[str, ...] = ()
-    """What the user is told each time that these splits are used."""
+    """Warnings that are shown each time these splits are used."""
     notes: Notes = field(default_factory=dict)
-    """What a reader of the scores is told."""
+    """Caveats that are reported with the results."""
 
     def __getitem__(self, name: str) -> Split:
         return self.parts[name]
@@ -156,9 +156,10 @@ def _histogram(values: Array) -> dict[str, int]:
 
 
 def cut(hashes: Array, missing: Collection[str]) -> dict[str, Array]:
-    """Return the rows of `train` and of each missing split, in the order of their hashes.
+    """Split rows by hash into `train` and the `missing` splits. Return the row indices of each.
 
-    A missing split takes a tenth of the distinct examples, and equal examples stay together.
+    Each missing split gets a tenth of the distinct examples, and duplicates stay together. The rows
+    are in the order of their hashes.
     """
     order = np.argsort(hashes, kind="stable")
     unique, ranks = np.unique(hashes[order], return_inverse=True)
@@ -172,7 +173,10 @@ def cut(hashes: Array, missing: Collection[str]) -> dict[str, Array]:
 
 
 def rarest_tenth(hashes: Array) -> Array:
-    """Mark a tenth of the rows. Repeated examples go last, since some SCAN splits rest on them."""
+    """Mask about a tenth of the rows to hold out, taking the least repeated examples first.
+
+    Some SCAN splits depend on their repeated examples staying in the training set.
+    """
     unique, counts = np.unique(hashes, return_counts=True)
     order = np.argsort(counts, kind="stable")
     taken = np.searchsorted(counts[order].cumsum(), max(1, round(len(hashes) / 10))) + 1
@@ -180,7 +184,7 @@ def rarest_tenth(hashes: Array) -> Array:
 
 
 def lacks_its_test_split(path: str, named_splits: Collection[str]) -> bool:
-    """Return whether to warn that there is no test file. One plain file is meant to be cut."""
+    """Return whether to warn of a missing test file. A single file is expected to be split."""
     return "test" not in named_splits and not (Path(path).is_file() and set(named_splits) == {POOL})
 
 

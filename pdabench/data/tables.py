@@ -58,7 +58,7 @@ def csv_rows(lines: Sequence[PlacedLine]) -> list[Row] | None:
 
 
 def _csv_separator(lines: Sequence[PlacedLine]) -> str | None:
-    """Return the comma or semicolon that parts the cells of a CSV file, and None for any other."""
+    """Return the comma or semicolon that separates a CSV file's cells, or None if not CSV."""
     name = lines[0][0].rpartition(":")[0] if lines else ""
     if ".csv" not in PurePath(name.lower()).suffixes:
         return None

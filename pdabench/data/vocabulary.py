@@ -28,7 +28,7 @@ def refuse_reserved_symbol(language: Language) -> None:
 
 
 def name_apart(name: str, taken: Collection[str]) -> str:
-    """Return the name, in as many angle brackets as it needs to differ from those taken."""
+    """Wrap `name` in angle brackets until it differs from every name in `taken`."""
     while name in taken:
         name = f"<{name}>"
     return name
@@ -36,7 +36,7 @@ def name_apart(name: str, taken: Collection[str]) -> str:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """A symbol's token and class are its index in the alphabet. The special ones follow.
+    """Maps symbols to ids: their indices in the alphabet, followed by the special tokens.
 
     A string of T symbols has T + 1 positions: the start token's, and one after each symbol.
     """
@@ -68,7 +68,7 @@ class Vocabulary:
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        # A stored run may have a symbol of that name.
+        # The language of a saved run may have a symbol named <end>.
         return (*self.symbols, name_apart(END, self.symbols))
 
     def encode(self, strings: Strings) -> Array:
@@ -93,13 +93,14 @@ class Tokenizer:
         self.language = language
         self._codes = language.symbol_codes
         self._phrases = sorted((s for s in self._codes if " " in s), key=len, reverse=True)
-        # Spaces may be left out only where that can be read in one way.
+        # Spaces may be omitted only if the alphabet is prefix-free, which makes splitting
+        # unambiguous.
         prefix_free = not any(b.startswith(a) for a, b in pairwise(sorted(self._codes)))
         symbols = "|".join(map(re.escape, self._codes))
         self._symbol = re.compile(f"{symbols}|.") if prefix_free else None
 
     def encode(self, words: list[str], place: str, complete: bool = True) -> list[int]:
-        """Return the symbols' codes. With `complete`, insert what people leave out: `<reduce>`."""
+        """Return the symbols' codes. With `complete`, insert omitted `<reduce>` tokens."""
         if self._phrases and not set(words) & set(self._phrases):
             words = self._joined(words)
         if not all(map(self._codes.__contains__, words)):

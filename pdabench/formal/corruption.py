@@ -26,8 +26,8 @@ The last two are FLaRe's, which `random_or_edited` makes."""
 EXTRA_DEPTH = 2
 """How far past the bound a `too_deep` string goes at most."""
 
-# The kinds that keep the length. Swaps and empty pops keep the counts of the symbols too, and
-# swaps alone stay above a third of the whole where a language has no empty pops.
+# The sampling weights of the length-preserving kinds. Swaps and empty pops also preserve the symbol
+# counts. Swaps alone exceed a third of the total in a language with no empty pops.
 _SHARES = {"wrong_symbol": 0.25, "swap": 0.35, "empty_pop": 0.15, "too_deep": 0.25}
 _ROUNDS = 40
 _CANDIDATES_A_ROUND = 2_000

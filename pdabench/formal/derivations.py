@@ -1,7 +1,8 @@
-"""An unambiguous grammar of an automaton's strings, with one root for each deepest stack.
+"""An unambiguous grammar of an automaton's strings, with one root per maximum stack depth.
 
 A node stands for the strings that lead from a state and a top symbol to the pop of that cell in
-another state, within a given headroom. The grammar grows with m and k, never with kᵐ.
+another state, within a given headroom (the number of cells that may be pushed above it). The
+grammar's size is polynomial in m and k, and not of order kᵐ.
 """
 
 from collections import defaultdict
@@ -39,7 +40,7 @@ class _Span(NamedTuple):
 
 
 class Derivations:
-    """The grammar. A node is a choice among its `options`, or in `pairs` two nodes in a row."""
+    """The grammar. A node is a choice among its `options`, or a concatenation in `pairs`."""
 
     def __init__(self, form: NormalForm, deepest: int | None, most_nodes: int = MAX_NODES) -> None:
         """Make a root for each depth up to `deepest`, or without it one root for any depth."""
@@ -79,7 +80,7 @@ class Derivations:
     def log_count(self, max_length: int) -> Array:
         """Return the logarithms of `count`, as (nodes, lengths).
 
-        They are exact to about 12 digits, and take a small part of its time.
+        They are accurate to about 12 digits, and much faster to compute than `count`.
         """
         steps = (len(self.pairs) * max_length // 2 + sum(map(len, self.options))) * max_length
         if steps > MAX_COUNTING_STEPS:
@@ -137,7 +138,7 @@ class Derivations:
         """Return a span's options, which follow from the rules of its head."""
         state, top, exit, headroom, uses_all = span
         options: list[Option] = []
-        # Pushes that go on in the same way share one pair, so that there are k of them, not k².
+        # Pushes with the same continuation share one pair, so that there are k pairs and not k².
         heads_before: dict[int, list[Option]] = defaultdict(list)
         for read, target, cells, cost in self._form.rules[state, top]:
             if not cells:
@@ -165,7 +166,7 @@ class Derivations:
         return [option for option in options if option[1] != NOTHING]
 
     def _levels(self) -> list[list[int]]:
-        """Group the nodes, each after those that can derive the whole of one of its strings."""
+        """Sort the nodes into levels, each after the nodes whose same-length counts it needs."""
         silent = [[rest for read, rest in row if read == NO_SYMBOL] for row in self.options]
         nullable, known = {EMPTY}, 0
         while len(nullable) > known:
@@ -204,7 +205,7 @@ class _Pairs:
 
 
 def _log_sums(logs: Array) -> Array:
-    """Return the logarithm of each row's sum. SciPy's takes far longer over small rows."""
+    """Return each row's log-sum-exp. It may overwrite `logs`. SciPy's is slow on short rows."""
     sums = logs.max(axis=1)
     if len(rows := np.flatnonzero(sums > -np.inf)):
         terms = logs[rows] if len(rows) < len(logs) else logs

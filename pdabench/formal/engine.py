@@ -23,7 +23,7 @@ class _Cell(NamedTuple):
     headroom: int | None
     """How many cells may be pushed onto it, or None where the stack has no bound."""
     live_below: frozenset[int]
-    """The states in which its pop can still lead to acceptance."""
+    """The states from which acceptance is still reachable once this cell is popped."""
 
 
 class _Memo:
@@ -46,12 +46,12 @@ class _Memo:
 
 
 class Masks:
-    """The symbols that may come next, as rows of `table`, which is (distinct masks, symbols).
+    """The sets of valid next symbols, as rows of `table`, which is (distinct masks, symbols).
 
-    Each stack cell carries the states from which it, with all below it, can still lead to
-    acceptance. Few cells differ in that, so they are numbered as they are met. `push(cells,
-    symbols)` returns the numbers of the cells above, and `after(cells, states)` returns rows of
-    `table`.
+    Each stack cell records the states from which acceptance is reachable, given the cells below it.
+    There are few distinct cells, so each gets a number when it is first seen. `push(cells,
+    symbols)` returns the numbers of the newly pushed cells, and `after(cells, states)` returns row
+    indices of `table`.
     """
 
     def __init__(self, form: NormalForm) -> None:
@@ -118,7 +118,7 @@ class Masks:
 
 # Strings that step together: enough to hide NumPy's overhead, few enough to stay in the cache.
 _CHUNK = 16_384
-# With more, it takes many seconds to see whether the language is empty. Sampling then tells.
+# With more states, the emptiness check takes many seconds, so it is left to the sampler.
 _MOST_STATES_CHECKED = 300
 
 
@@ -169,7 +169,7 @@ class Engine:
         return accepted
 
     def run(self, strings: Strings, slots: int | None = None) -> Trace:
-        """Label all the strings at once. Of a stack with no bound, show the top `slots`."""
+        """Label all the strings at once. For an unbounded stack, record only the top `slots`."""
         automaton, count = self.automaton, len(strings)
         slots = automaton.slots if slots is None or automaton.is_bounded else slots
         starts = strings.starts
@@ -266,7 +266,7 @@ class Engine:
         return current
 
     def _settle(self, current: Configurations, rows: Array) -> None:
-        """Take ε-moves while there are any, and note whether a configuration on the way accepts."""
+        """Follow ε-moves until none applies. Set `can_end` if any configuration reached accepts."""
         current.can_end[rows] = False
         while len(rows):
             current.can_end[rows] |= self._accepting[
@@ -347,7 +347,7 @@ class _MoveTables:
         self.push_counts = np.array([len(move.push) for move in moves], np.int64)
         self.pushes = np.zeros((self.push_counts.max(initial=1), len(moves)), np.int16)
 
-        # Node 0 is "no move" and node i + 1 is move i; both stay put. Inner nodes follow them.
+        # Node 0 is "no move" and node i + 1 is move i; both are absorbing. Inner nodes follow them.
         width = len(codes) + 1
         nodes = [np.full(width, node, np.int32) for node in range(len(moves) + 1)]
         self._roots = np.zeros((len(states), len(automaton.alphabet) + 1), np.int32)

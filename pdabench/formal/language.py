@@ -1,4 +1,4 @@
-"""What the rest of pdabench asks of a language, and the language of a deterministic automaton."""
+"""The `Language` interface, and its implementation for a deterministic automaton."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -36,7 +36,8 @@ class Distribution(ABC):
         """Refuse `count` strings of these lengths, if labelling them would take too long."""
 
 
-# A user's strings may be too long to count. Longer ones get no negative example that is too deep.
+# Counting is too slow for a user's very long strings, so those above this length get no `too_deep`
+# negative example.
 _MAX_LENGTH_FOR_TOO_DEEP = 200
 
 
@@ -76,16 +77,16 @@ class Language(ABC):
     complete: Callable[[list[str]], list[str]] = field(default=lambda words: words)
     """Turns the words that a person writes into the symbols of the language."""
     padding_state: bool = False
-    """Where padding is labelled, it has a state of its own and no end token comes before it."""
+    """Whether labelled padding has its own state, and no end token before it."""
     distribution: Distribution | None = None
-    """If it is None, or where depths are asked for, strings are counted and drawn uniformly."""
+    """The distribution to sample from. If None, or if depths are set, sampling is uniform."""
     pcfg: Probabilities | None = None
     automaton: Automaton | None = None
     """The automaton that defines the language, deterministic or not."""
     no_labels_because: str = ""
     """Why the language has no state and stack labels, for messages."""
     is_defined: ClassVar[bool] = True
-    """If False, only a user's labels say which strings it has, and the next symbols are unknown."""
+    """False if only a user's labels define membership, so the valid next symbols are unknown."""
 
     @property
     @abstractmethod
@@ -118,7 +119,7 @@ class Language(ABC):
         return random_or_edited(accepted, len(self.alphabet), lengths, self.accepts, usable, rng)
 
     def deepest(self, strings: Strings) -> Array:
-        """Return the depth of each string's deepest stack."""
+        """Return each string's maximum stack depth."""
         return self.run(strings).deepest if self.slots else np.zeros(len(strings), np.int16)
 
     @property
@@ -180,7 +181,7 @@ class PDALanguage(Language):
         return self._counted(max_length, deepest)
 
     def sampler_without_bound(self, max_length: int) -> Sampler:
-        """Return a far smaller sampler, which also draws strings that are too deep."""
+        """Return a far smaller sampler that ignores depth, so it also draws too-deep strings."""
         return self._counted(max_length, None)
 
     def _counted(self, max_length: int, deepest: int | None) -> Sampler:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Windows:
-    """`count` stretches of a vector, each `width` long and `shift` after the one before."""
+    """`count` slices of a vector, each `width` long and starting `shift` after the previous one."""
 
     start: int
     width: int
@@ -19,14 +19,14 @@ class Windows:
 
 @dataclass(frozen=True)
 class Layout:
-    """Divides the hidden vector. The state comes first, then the slots from the bottom up."""
+    """The partition of the hidden vector: the state's dimensions first, then each slot's."""
 
     states: int
     slots: int
     slot_size: int
     alpha: float = 1
     total: int | None = None
-    """A width in place of α. The slots take their share of it, and the state the rest."""
+    """A total width that overrides α. The slots get their proportion, and the state the rest."""
 
     @property
     def narrowest(self) -> int:
@@ -56,7 +56,9 @@ class Layout:
         return Windows(0, self.width, count)
 
     def state_part(self) -> Windows:
+        """Return the window of the state's dimensions."""
         return Windows(0, self.state_width)
 
     def slot_parts(self) -> Windows:
+        """Return one window for each stack slot."""
         return Windows(self.state_width, self.slot_width, self.slots, self.slot_width)

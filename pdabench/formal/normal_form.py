@@ -25,7 +25,7 @@ TOO_LARGE = (
 Head = tuple[int, int]
 """A state and the symbol on top of the stack."""
 Exits = dict[Head, set[int]]
-"""For each head, the states in which its top cell can come to be popped."""
+"""For each head, the states that the automaton can be in right after popping that top cell."""
 
 
 class TooLargeError(InputError):
@@ -62,8 +62,8 @@ class NormalForm:
     def state(self, name: str, could_have_ended: bool = False) -> int:
         """Return a state's number.
 
-        A string ends at the first chance in a chain of ε-moves, or not in that chain. So a state
-        has a second number for when that chance has passed.
+        To keep accepting runs unique, a run may accept only at the first accepting configuration in
+        a chain of ε-moves. `could_have_ended` selects a copy of the state for after that point.
         """
         return self._number((name, could_have_ended))
 
@@ -184,7 +184,7 @@ class NormalForm:
 def _close(
     rules: dict[Head, list[Rule]], with_less_headroom: Exits, most: float = math.inf
 ) -> Exits:
-    """Return the least exits that satisfy the rules, given those with one cell less of headroom."""
+    """Compute the exits as a least fixed point, given those with one cell less of headroom."""
     exits: Exits = {}
     readers: dict[Head, set[Head]] = defaultdict(set)
     pending, count = set(rules), 0

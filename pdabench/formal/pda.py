@@ -58,9 +58,9 @@ class Automaton:
     accept: Acceptance = "final_state"
     bottom: str = "⊥"
     labels: Mapping[str, str] = field(default_factory=dict)
-    """The name under which a state is labelled, where the table keeps finer states."""
+    """Maps states to their labels, where several states share one. The default is the name."""
     stack_labels: Mapping[str, str] = field(default_factory=dict)
-    """The name under which a stack symbol is labelled, where the table keeps finer symbols."""
+    """Maps stack symbols to their labels, where several share one. The default is the name."""
 
     @cached_property
     def states(self) -> tuple[str, ...]:

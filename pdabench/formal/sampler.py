@@ -1,4 +1,4 @@
-"""Counts, lists and uniformly draws the accepted strings of a given length and deepest stack."""
+"""Counts, lists and uniformly samples accepted strings by length and maximum stack depth."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -32,7 +32,7 @@ class Sampler:
     def __init__(self, form: NormalForm, max_length: int, deepest: int | None) -> None:
         grammar = Derivations(form, deepest)
         self._grammar = grammar
-        # Counts pass the range of a float, so probabilities are formed from their logarithms.
+        # Counts overflow a float, so probabilities are computed from their logarithms.
         self._logs, self._roots = grammar.log_count(max_length), np.array(grammar.roots)
         self.log_counts: Array = self._logs[self._roots]
         self._symbols, self._rests = grammar.option_tables
@@ -98,7 +98,7 @@ class Sampler:
         starts = np.arange(0, tokens.size, width)
         later, soon = [_packed(lengths, starts, roots)], list[Array]()
         for length in range(width, 0, -1):
-            # To look through all spans at each length would be most of the time on long strings.
+            # Scanning all spans at every length would dominate the time on long strings.
             if (width - length) % _LENGTHS_AT_ONCE == 0:
                 shortest = max(1, length - _LENGTHS_AT_ONCE + 1)
                 near, far = _split_by_length(np.concatenate(later), shortest)

@@ -108,7 +108,7 @@ class Strings:
 
 
 def distinct(hashes: Array) -> Array:
-    """Return what `np.unique` does, which is ten times slower on values that rarely repeat."""
+    """Return the sorted distinct values. `np.unique` is ten times slower if they rarely repeat."""
     ordered = np.sort(hashes)
     return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
 
@@ -149,7 +149,7 @@ class Trace:
 
     @property
     def deepest(self) -> Array:
-        """The depth of each string's deepest stack."""
+        """Each string's maximum stack depth, as (strings,)."""
         depths = self.depths
         if depths is None:
             depths = np.count_nonzero(self.stacks, axis=1).astype(np.int16)

@@ -1,1 +1,1 @@
-"""Looks into a trained model: probes and swaps, and the search for counterexamples."""
+"""Interpretability of a trained model: probes, interventions and counterexample search."""

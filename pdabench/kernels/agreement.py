@@ -1,4 +1,4 @@
-"""Decides whether a kernel may stand in for a module's `forward`, by trying both."""
+"""Checks a C kernel numerically against a module's `forward` before using it."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from pdabench.kernels.running import Kernel
 from pdabench.kernels.translations import Translation
 
 _TOLERANCE = 1e-3
-# A gradient that is this much smaller than the largest may be rounding alone.
+# A gradient below this fraction of the largest one may be only rounding error.
 _NEGLIGIBLE = 1e-2
 _SHORTEST_TRIAL, _LONGEST_TRIAL = 64, 512
 # Past this, torch's matrix products are faster than the kernels'.
@@ -31,7 +31,10 @@ _shared_verdicts: ContextVar[dict[Any, bool] | None] = ContextVar("verdicts", de
 
 @contextmanager
 def sharing_verdicts() -> Iterator[None]:
-    """Within this context, try modules that are built alike only once. No code may change."""
+    """Check the kernel only once for identically configured modules, within this context.
+
+    The modules' code must not change meanwhile.
+    """
     token = _shared_verdicts.set({})
     try:
         yield
@@ -40,18 +43,19 @@ def sharing_verdicts() -> Iterator[None]:
 
 
 class WithKernel(nn.Module):
-    """A module whose `forward` is plain torch, and is the truth. Its kernel only saves time.
+    """A module whose torch `forward` is the reference for a faster C kernel.
 
-    The kernel runs once it has given the same values and gradients as `forward`, in the same mode
-    and on inputs as long. So an edit to `forward`, a subclass or a hook is what gets trained.
+    The kernel is used only after it has matched the values and gradients of `forward`, in the same
+    mode and at a similar length (64 to 512 steps). So an edit to `forward`, a subclass or a hook
+    always takes effect.
     """
 
     def new_kernel(self) -> Any:
-        """Return what `kernel_for` is to give, or raise `NoKernelError`."""
+        """Build the kernel, or raise `NoKernelError`. The default, True, needs no building."""
         return True
 
     def both_ways(self, time: int) -> tuple[Sequence[Tensor], Tensor, Tensor]:
-        """Return random inputs that want a gradient, and what `forward` and the kernel give."""
+        """Return random inputs that require grad, and the outputs of `forward` and the kernel."""
         raise NotImplementedError
 
     def kernel_for(self, inputs: Tensor, time: int = 1) -> Any:
@@ -87,7 +91,7 @@ class WithKernel(nn.Module):
         return None
 
     def _kernel_agrees(self, time: int, with_gradients: bool) -> bool:
-        """Compare the two on a copy with seeded weights, so a resumed run gets the same verdict."""
+        """Compare kernel and `forward` on a copy with seeded weights, so a resumed run agrees."""
         with (
             torch.inference_mode(False),
             torch.set_grad_enabled(with_gradients),
@@ -152,7 +156,7 @@ def _is_usual_weight(tensor: Tensor) -> bool:
 
 
 def _structure_of(module: nn.Module) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
-    """Return what a module's result depends on but for its weights, and which tensors these are.
+    """Return a module's configuration, and the identities of its parameters, as cache keys.
 
     Return None if it has a hook, which no kernel would call.
     """

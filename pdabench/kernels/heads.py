@@ -1,4 +1,4 @@
-"""The kernels of the heads. Their `weights` are the hidden layer's, if any, and the last one's."""
+"""The C kernels of the heads. `weights` are each layer's weight and bias, in order."""
 
 import ctypes
 from typing import Any
@@ -44,7 +44,7 @@ def heads_score(
 def heads_loss(
     windows: Windows, targets: Tensor, shares: Tensor, hidden: Tensor, *weights: Tensor
 ) -> Tensor:
-    """Return the cross-entropies of all heads, summed with each token's share."""
+    """Return the sum of the cross-entropies over heads and tokens, weighted by `shares`."""
     arrays = (targets.contiguous(), shares.float().contiguous(), hidden.contiguous())
     loss: Tensor = _HeadsLoss.apply(windows, *arrays, *weights)
     return loss

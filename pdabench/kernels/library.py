@@ -40,7 +40,7 @@ _is_plain = ContextVar("plain_torch", default=False)
 
 
 def usable(tensor: Tensor) -> bool:
-    """Return whether a kernel may run on this tensor now: on a CPU, in float32, uncompiled."""
+    """Return whether a kernel may run on this tensor: CPU, float32, no autocast or compile."""
     return (
         not torch.compiler.is_compiling()
         and tensor.device.type == "cpu"
@@ -67,7 +67,7 @@ def available() -> bool:
 
 
 def lanes() -> int:
-    """Return how many strings or tokens the kernels process together."""
+    """Return the SIMD width: how many strings or tokens the kernels process together."""
     library = _library()
     assert library is not None
     return int(library.lanes())
@@ -76,7 +76,7 @@ def lanes() -> int:
 def call(
     name: str, *arguments: "int | Tensor | ctypes.Structure | ctypes.Array[Any] | None"
 ) -> None:
-    """Run a kernel in `torch.get_num_threads()` parts. Tensors must be contiguous."""
+    """Call a C function with torch's number of threads. Tensors must be contiguous."""
     values: list[object] = [ctypes.c_int64(torch.get_num_threads())]
     for argument in arguments:
         if isinstance(argument, Tensor):

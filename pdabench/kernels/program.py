@@ -25,7 +25,7 @@ class NoKernelError(Exception):
 
 
 class Value(NamedTuple):
-    """Some features of one of a program's results."""
+    """A symbolic tensor: features `start` to `start + size` of the program's result `number`."""
 
     number: int
     start: int
@@ -45,19 +45,19 @@ class Operation(NamedTuple):
     name: str
     values: Sequence[Value]
     weights: Sequence[tuple[int, int] | None] = ()
-    """Each is the number of one of the program's tensors, and where in it this weight starts."""
+    """For each weight, an index into the program's `tensors` and an offset into that tensor."""
     options: Sequence[float] = ()
 
 
 def require(condition: bool) -> None:
-    """Keep an edited module from making a kernel read past its values or weights."""
+    """Raise unless sizes match, so that an edited module cannot make C read out of bounds."""
     if not condition:
         raise RuntimeError("the module has other sizes than its kernel")
 
 
 @dataclass
 class Program:
-    """A list of operations in the making. Most methods add some, and return their result."""
+    """Builds a list of operations. Most methods append some and return the resulting `Value`."""
 
     sizes: list[int] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Program:
     kept: set[int] = field(default_factory=set)
     """The values that the backward pass reads."""
     unsummed: set[int] = field(default_factory=set)
-    """The values to whose gradient nothing is added, so that it need not start at 0."""
+    """The values whose gradient is not accumulated, and so needs no zeroing."""
     draws_random_numbers: bool = False
 
     def new(self, size: int) -> Value:
@@ -76,7 +76,10 @@ class Program:
     def weight(
         self, tensor: Tensor | None, size: int, part: int = 0, parts: int = 1
     ) -> tuple[int, int] | None:
-        """Return the place of `size` numbers: a whole tensor, or one of its equal parts."""
+        """Register a weight of `size` numbers: a whole tensor, or one of its equal parts.
+
+        Return the tensor's index and the offset into it, or None for no tensor.
+        """
         if tensor is None:
             return None
         require(tensor.numel() == size * parts)
@@ -122,7 +125,7 @@ class Program:
         return out
 
     def multiply(self, first: Value, second: Value) -> Value:
-        """Multiply by elements. `second` may be a single feature."""
+        """Multiply elementwise. If `second` has one feature, it is broadcast."""
         require(second.size in (1, first.size))
         out = self.new(first.size)
         self.emit(Operation("multiply", (first, second, out)), [first, second])
@@ -149,7 +152,7 @@ class Program:
         divisor: float,
         epsilon: float,
     ) -> Value:
-        """Divide by the root of (squares / divisor + epsilon). `weights` are a gain and a bias."""
+        """Divide by sqrt(sum of squares / divisor + epsilon). `weights` are a gain and a bias."""
         out, kept = self.new(x.size), self.new(2)
         options = (centred, divisor, epsilon)
         self.emit(Operation("norm", (x, out, kept), weights, options), [x, kept])
@@ -164,14 +167,14 @@ class Program:
         return self.norm(x, weights, centred=centred, divisor=x.size, epsilon=layer.eps)
 
     def convolution(self, x: Value, filters: Tensor, bias: Tensor | None) -> Value:
-        """Filter each feature causally over time. `filters` is (steps, features)."""
+        """Apply a causal depthwise convolution. `filters` is (kernel size, features)."""
         weights = (self.weight(filters, len(filters) * x.size), self.weight(bias, x.size))
         out = self.new(x.size)
         self.emit(Operation("convolution", (x, out), weights, [len(filters)]), [x])
         return out
 
     def rotate(self, x: Value, rates: Tensor) -> Value:
-        """Turn each pair of features by its position times a rate. All heads share the rates."""
+        """Apply rotary position embeddings with the angular frequencies `rates` to every head."""
         turns, out = self.new(2 * len(rates)), self.new(x.size)
         require(x.size % turns.size == 0)
         self.emit(Operation("sinusoids", [turns], [self.weight(rates, len(rates))]))
@@ -187,7 +190,7 @@ class Program:
         slope: float,
         dropout: float,
     ) -> Value:
-        """Run one head. `slope` is ALiBi's, and `head` chooses the dropout's random numbers."""
+        """Add one attention head. `slope` is ALiBi's, and `head` selects the dropout stream."""
         require(len({value.size for value in qkv}) == 1)
         self.draws_random_numbers |= bool(dropout)
         out, options = self.new(qkv[0].size), (causal, breaks_stick, slope, dropout, head)
@@ -243,7 +246,7 @@ class Program:
         return out
 
     def matrix_memory(self, terms: Sequence[Value], erases: bool) -> Value:
-        """Run one head. There are as many keys and values side by side as there are strengths."""
+        """Add one head of a matrix memory, with one key and value per strength, concatenated."""
         query, key, value, strength, decay = terms
         out = self.new(value.size // strength.size)
         require(key.size == strength.size * query.size and decay.size == 1)

@@ -1,4 +1,4 @@
-"""Gives a program's values their places in memory, and runs it as a differentiable function."""
+"""Lays out a program's values in memory, and runs it as an autograd function."""
 
 import ctypes
 from collections.abc import Sequence
@@ -35,13 +35,13 @@ class _Program(ctypes.Structure):
 
 
 class Kernel:
-    """A finished program, from its first value to `output`."""
+    """An executable program, which maps its first value to `output`."""
 
     def __init__(self, program: Program, output: Value) -> None:
         self.tensors, self.draws_random_numbers = program.tensors, program.draws_random_numbers
         self.input_size, self.output_size = program.sizes[0], output.size
         self.counts = [tensor.numel() for tensor in self.tensors]
-        # Odd, so that a value's steps do not fall on the same cache sets.
+        # An odd stride keeps a value's time steps from mapping to the same cache sets.
         steps = [size | 1 for size in program.sizes]
         operations = _with_clears(program, output)
         passing, passing_rows = _passing_places(operations, steps)
@@ -83,7 +83,7 @@ class Kernel:
 
 
 def _with_clears(program: Program, output: Value) -> list[Operation]:
-    """Follow each value's last use by a `clear`, which starts its gradient at 0 going backward."""
+    """Insert a `clear` after each value's last use. The backward pass zeroes its gradient there."""
     last_use = {v.number: i for i, step in enumerate(program.operations) for v in step.values}
     del last_use[output.number]
     operations = []
@@ -94,7 +94,7 @@ def _with_clears(program: Program, output: Value) -> list[Operation]:
 
 
 def _passing_places(operations: list[Operation], steps: list[int]) -> tuple[dict[int, int], int]:
-    """Give each value the first rows that no other one in use has. Also return the rows in all."""
+    """Allocate scratch rows by first fit. Return each value's offset, and the total rows."""
     places, in_use = {0: 0}, {0}
     for operation in operations:
         for number, _, _ in operation.values:
@@ -112,7 +112,7 @@ def _passing_places(operations: list[Operation], steps: list[int]) -> tuple[dict
 
 
 class _Batch:
-    """A batch whose strings have been dealt to the lanes. If `packs`, several may share a lane."""
+    """A batch's strings assigned to SIMD lanes. If `packs`, several may share a lane."""
 
     def __init__(
         self, kernel: Kernel, shape: torch.Size, lengths: Tensor | None, packs: bool
@@ -200,7 +200,7 @@ def _addresses(tensors: Any) -> "ctypes.Array[ctypes.c_void_p]":
 
 
 def summed_gradients(parts: Tensor, weights: Any) -> list[Tensor]:
-    """Add up the threads' gradients, which lie end to end, and split them by weight."""
+    """Sum the threads' gradient buffers, which are concatenated, and split them by weight."""
     counts, threads = list(map(Tensor.numel, weights)), torch.get_num_threads()
     whole = parts.view(threads, sum(counts)).sum(0) if threads > 1 else parts
     pairs = zip(whole.split_with_sizes(counts), weights, strict=True)

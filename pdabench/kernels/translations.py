@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pdabench.kernels.program import NoKernelError, Program, Value
 
 Example = tuple[list[Tensor], tuple[Any, ...]]
-"""Random tensors that want a gradient, and arguments of `forward` that are made of them."""
+"""Random leaf tensors that require grad, and the arguments of `forward` built from them."""
 
 # Past this many numbers in a head's state, the chunks' matrix products are faster than the kernel.
 _LARGEST_MATRIX_MEMORY = 64 * 64
@@ -141,10 +141,11 @@ class SelfAttentionTranslation(Translation):
         return program.linear(layer.out, program.cat(heads))
 
     def example(self, time: int) -> Example:
-        # The kernel and torch draw other random numbers. The module is a copy, made for the trial.
+        # The kernel and torch draw different dropout masks. The module is a copy made for the
+        # check, so it is safe to change.
         self.module.dropout = 0.0
         leaves, arguments = super().example(time)
-        # Small inputs would be attended to equally, whatever the scores.
+        # Small inputs give nearly uniform attention, which would hide errors in the scores.
         leaves[0].data *= 10
         return leaves, arguments
 
@@ -201,7 +202,7 @@ class MatrixLSTMTranslation(Translation):
             program.function("tanh", program.linear(gate, inputs), 1 / cap, cap)
             for gate in (layer.input_gate, layer.forget_gate)
         )
-        # The query's scale may as well be that of the writes.
+        # The output is linear in both, so the query's scale can be folded into the write strength.
         strengths = program.function("exp", write, outer=layer.qkv_sizes[0] ** -0.5)
         terms = (program.linear(layer.qkv, inputs), strengths, program.function("sigmoid", forget))
         heads, ones = [], program.constant(1)

@@ -27,7 +27,7 @@ _INPUT_NAME = re.compile(
 _OTHER_SIZE = re.compile(r"head|kernel|window|chunk|len|expan|factor|ratio|rank|layers|drop")
 _CONFIG_NAME = re.compile(r"(?i)conf|cfg|settings|params|args\b|\b(hps?|opts?|options)\b")
 _LEAST_DEFAULT_WIDTH = 8
-# S4's layers and torch's own put the time elsewhere unless they are told not to.
+# S4 and torch layers are not batch-first, (batch, time, features), without these options.
 _BATCH_THEN_TIME = {"transposed": False, "batch_first": True}
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -59,17 +59,20 @@ class Constructor:
         return cls(named, takes_any, drops_others=kwargs is not None and not takes_any)
 
     def takes(self, name: str) -> bool:
+        """Return whether the constructor accepts a keyword argument of this name."""
         return self.takes_any or name in self.named
 
     def without(self, names: Iterable[str]) -> "Constructor":
+        """Return a copy without these named arguments."""
         left_out = set(names)
         return replace(self, named={n: p for n, p in self.named.items() if n not in left_out})
 
     def only(self, name: str) -> "Constructor":
+        """Return a copy that accepts this one argument and no other."""
         return Constructor({name: self.named[name]})
 
     def select(self, arguments: Mapping[str, Any], typed: bool) -> dict[str, Any]:
-        """Return the arguments that the class takes. If `typed`, they must fit its annotations."""
+        """Return the accepted arguments. If `typed`, validate them against the annotations."""
         taken = {name: value for name, value in arguments.items() if self.takes(name)}
         for name, value in taken.items():
             if typed and name in self.named:
@@ -87,7 +90,7 @@ def _reads(target: Callable[..., Any], variable: str) -> bool:
 
 
 def validated(name: str, value: Any, annotation: Any) -> Any:
-    """Return an argument's value as its annotated type, or refuse it."""
+    """Convert an argument's value to its annotated type, or raise `InputError`."""
     try:
         return TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
@@ -130,12 +133,12 @@ class MixerCall:
             self._constructor = Constructor.of(nn.RNNBase).without(["mode"])
         self._candidates = self._constructor.without(["layer_idx"])
         self.width_names = self._width_names(width_arguments, argument_names)
-        """The arguments, or the fields of the config object, that get the width."""
+        """The names of the arguments, or of the config's fields, that are set to the width."""
         self._passes_width_by_position = not self._constructor.named and not (
             self.width_names or isinstance(width_arguments, list)
         )
         self.constructor = self._candidates.without(self.width_names)
-        """The arguments that are left to the user."""
+        """The remaining arguments, which the user may set through `model.arguments`."""
 
     def _width_names(
         self, width_arguments: WidthArguments, argument_names: Collection[str]
@@ -205,7 +208,7 @@ class MixerCall:
 def _guessed_width_names(
     named: Mapping[str, Parameter], argument_names: Collection[str]
 ) -> list[str]:
-    """Return the arguments whose names say that they are the width. If in doubt, return none."""
+    """Guess from their names which arguments take the width. Return [] if it is ambiguous."""
     required = [name for name in named if _is_required(named[name])]
     inputs = list(filter(_INPUT_NAME.fullmatch, named))[:1]
     widths = [name for name in WIDTH_NAMES if name in named and not _is_axis_or_window(named[name])]
@@ -226,7 +229,11 @@ def _guessed_width_names(
 
 
 def _named_for_the_width_or_first(named: Mapping[str, Parameter]) -> list[str]:
-    """Return the arguments that get the width under `AS_IN_0_2`, whatever they mean."""
+    """Return the arguments that take the width under `AS_IN_0_2`, the rule of version 0.2.
+
+    They are one argument with a common name for the width (or else the first argument), and also
+    the first argument if it is required.
+    """
     required = [name for name in named if _is_required(named[name])]
     widths = [n for n in ("d_model", "hidden_size", "embed_dim", "dim", "width") if n in named]
     main = ([name for name in required if name in widths] or widths or [*named])[:1]

@@ -1,4 +1,4 @@
-"""Sizes a model: finds the width that meets a budget, and refuses what memory cannot hold."""
+"""Finds the width that meets a parameter budget, and checks that training fits in memory."""
 
 import resource
 from bisect import bisect_left
@@ -19,7 +19,7 @@ from pdabench.util.randomness import keeping_random_state
 
 # A class may take only some widths, such as multiples of its number of heads.
 LARGEST_GAP = 64
-# Up to here, to build a model is quicker than to outline it on the meta device.
+# Up to this width, building a model on the CPU is faster than on the meta device.
 _WIDEST_TO_BUILD = 128
 _WIDEST = 2**20
 _MOST_PARAMETERS_TO_RUN = 50_000_000
@@ -51,7 +51,11 @@ def width_for(
     narrowest: int = 1,
     runs_at: Callable[[int], bool] = lambda width: True,
 ) -> int:
-    """Return the width whose parameters are nearest to the budget, of those that build and run."""
+    """Return the width whose parameter count is nearest to `budget`, of those that build and run.
+
+    Warn if the count is more than 10% off, and raise `InputError` if it is off by more than a
+    factor of 2. `runs_at` is ignored for very large budgets, and if no nearby width passes it.
+    """
 
     @cache
     def first_from(least: int) -> tuple[int, int]:
@@ -128,7 +132,7 @@ def _check_parameters(config: ModelConfig, width: int, parameters: int, on_gpu: 
 
 
 def available_memory(on_gpu: bool) -> tuple[int, str]:
-    """Return the bytes that a run may take, and a clause that says so."""
+    """Return the memory limit in bytes (not the free memory), and a phrase for error messages."""
     available = torch.cuda.get_device_properties(0).total_memory if on_gpu else _host_memory()
     return available, f"this {'GPU' if on_gpu else 'machine'} has {available / 1e9:,.1f} GB"
 

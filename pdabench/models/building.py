@@ -33,7 +33,7 @@ def is_published_transformer(config: ModelConfig) -> bool:
 
 
 def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
-    """Return what builds the backbone from the input's size and the width.
+    """Return a function that builds the backbone from the input size and the width.
 
     Arguments that the backbone does not take are refused at once.
     """
@@ -52,7 +52,8 @@ def backbone_maker(config: ModelConfig) -> Callable[[int, int], nn.Module]:
         with blamed_on(call), in_its_folder(user_class.source) if user_class else nullcontext():
             backbone = build(input_size, hidden_size, config.layers)
         for parameter in backbone.parameters():
-            # Phases switch `requires_grad`, so what the class froze is marked as well.
+            # Training phases toggle `requires_grad`, so a separate flag records what the class
+            # froze.
             vars(parameter)["stays_frozen"] = not parameter.requires_grad
         return adopt(backbone) if user_class else backbone
 
@@ -89,7 +90,7 @@ def _constructor_of(backbone_class: Callable[..., nn.Module]) -> Constructor:
 
 
 def has_users_code(config: ModelConfig) -> bool:
-    """Return whether the backbone has a user's class, or a mixer that was registered as it was."""
+    """Return whether the backbone has a user's class, or a registered mixer that is not native."""
     return bool(classes_in(config.backbone)) or has_adapted_mixer(config.backbone)
 
 
@@ -99,5 +100,5 @@ def is_foreign(config: ModelConfig) -> bool:
 
 
 def trainable(*modules: nn.Module) -> Iterator[nn.Parameter]:
-    """Yield the modules' parameters, but for those that a backbone froze when it was built."""
+    """Yield the modules' parameters, except those that a backbone froze in its constructor."""
     return (p for p in nn.ModuleList(modules).parameters() if not vars(p).get("stays_frozen"))

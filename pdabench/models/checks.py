@@ -1,6 +1,7 @@
-"""Finds the faults of a backbone that would give wrong numbers without any error.
+"""Detects backbone bugs that would silently give wrong results, such as causality leaks.
 
-A fault is the rest of a sentence whose subject is the class. `user_backbone.py` raises them.
+A fault is an error message without its subject. `user_backbone.py` puts the class's name in front
+and raises it.
 """
 
 import re
@@ -22,28 +23,29 @@ from pdabench.util.grouping import grouped_by
 _LENGTHS = (11, 4, 1, 8)
 # Some layers switch to a kernel that takes only half precision once a string is long.
 LONG_INPUT = 256
-# A string alone goes through other matrix routines than a batch does.
+# A batch of one uses other matrix routines than a larger batch, so it rounds differently.
 _TOLERANCE_ACROSS_SHAPES = 5e-4
-# Every step up to this one is tried, and beyond it the multiples of it and a few others.
+# The causality check perturbs the input from every step up to this one. Beyond it, it tries the
+# multiples of this number, the last step and a few random steps.
 _ALL_CUTS_UP_TO = 128
 _POSITIONS_AT_ONCE = 2**14
 _DRAWS_OF_WEIGHTS = 8
 
 
 class Checked(NamedTuple):
-    """What the checks learned of a backbone that passed them."""
+    """The properties of a backbone that passed the checks."""
 
     hardware: Hardware = CPU
     auxiliary: Mapping[str, bool] = {}
-    """Where it leaves each auxiliary loss, and whether that has a gradient."""
+    """For the name of each auxiliary loss, whether it has a gradient."""
     steps_in_python: bool = False
-    """Whether it takes further operations for each further position."""
+    """Whether it loops over time in Python: its autograd graph grows with the length."""
 
 
 def hardware_for(make: Maker, input_size: int, lengths: Sequence[int] = _LENGTHS) -> Hardware:
-    """Return the first candidate on which a backbone runs on strings of these lengths.
+    """Return the first device and precision on which a backbone runs at these lengths.
 
-    If there is none, raise the error of the last device, which is the one that would train it.
+    If there is none, raise the error from the last device, which is the one that would train it.
     """
     errors: dict[torch.device, InputError] = {}
     for hardware in candidates():
@@ -59,10 +61,10 @@ def hardware_for(make: Maker, input_size: int, lengths: Sequence[int] = _LENGTHS
 
 
 def fault_on_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> str:
-    """Say where a causal backbone reads a later input within `length` steps, or return "".
+    """Describe a causality leak within `length` steps, or return "" if there is none.
 
-    Such a leak often begins at the end of a first chunk. If the backbone fails on so many steps,
-    as one with a table of positions does, it is tried on half as many.
+    Such a leak often begins at the end of the first chunk. If the backbone raises an error at this
+    length, as one with learned position embeddings may, the length is halved until it runs.
     """
     with hardware.seeded(), torch.no_grad():
         backbone = hardware.place(make())
@@ -91,9 +93,10 @@ def _claim_of(backbone: nn.Module) -> str:
 def _first_leak(
     backbone: nn.Module, hardware: Hardware, input_size: int, length: int
 ) -> int | None:
-    """Return the first step that sees a later input, or None.
+    """Return the first tested step whose input affects an earlier output, or None.
 
-    Each row of a batch is changed from another step on, and its earlier outputs must not move.
+    Each row of a batch is perturbed from a different step onwards. Its outputs before that step
+    must not change.
     """
     steps = torch.arange(length)
     cuts = steps[1:][(steps[1:] <= _ALL_CUTS_UP_TO) | (steps[1:] % _ALL_CUTS_UP_TO == 0)]
@@ -116,14 +119,14 @@ def _first_leak(
 
 @torch.no_grad()
 def _open_gates(backbone: nn.Module) -> None:
-    """Move parameters off 0, since a closed gate would hide whatever is behind it."""
+    """Randomise all-zero parameters, since a zero gate would hide faults behind it."""
     for parameter in backbone.parameters():
         if parameter.is_floating_point() and not parameter.any():
             parameter.normal_(std=0.1)
 
 
 class ContractChecks:
-    """Tries a backbone on four short random strings. `auxiliary` collects the losses it leaves."""
+    """Tests a backbone on four short random inputs. `auxiliary` records its auxiliary losses."""
 
     def __init__(self, make: Maker, hardware: Hardware, input_size: int, hidden_size: int) -> None:
         self._make, self._hardware, self._hidden_size = make, hardware, hidden_size
@@ -227,9 +230,10 @@ class ContractChecks:
         return sum((x.cpu() for x in losses.values()), (output * torch.randn_like(output)).sum())
 
     def _never_used(self, names: list[str], used: set[str]) -> list[str]:
-        """Return the idle parameters, but for experts that a router has merely not picked.
+        """Return the parameters that get no gradient, except those of unselected MoE experts.
 
-        Experts are numbered modules, among which other weights and inputs pick differently.
+        A group of numbered modules counts as experts if the members that get a gradient vary across
+        random initialisations and inputs.
         """
         if used.issuperset(names):
             return []
@@ -246,7 +250,7 @@ class ContractChecks:
         return [name for group in unrouted for name in group if name not in ever]
 
     def _leaks(self) -> Iterator[str]:
-        """Yield what an output depends on and must not: earlier calls, the future, or the batch."""
+        """Yield a fault for dependence on earlier calls, the future, other rows or the padding."""
         output, real = self._run(self._inputs), self._real
         again = self._run(self._inputs, seed=0 if self.backbone.training else 1)
         if self._differ(output[real], again[real]):
@@ -268,7 +272,7 @@ class ContractChecks:
             yield "has outputs that depend on the padding beyond `lengths`"
 
     def _dependence_on_length(self) -> Iterator[str]:
-        """Yield the faults that show once a string runs alone, or is declared shorter."""
+        """Yield faults that appear when a string runs unpadded, or `lengths` is reduced."""
         output = self._run(self._inputs)
         for row, length in enumerate(_LENGTHS):
             alone = self._run(self._inputs[row : row + 1, :length], self._lengths[row : row + 1])

@@ -1,4 +1,4 @@
-"""Trains a backbone through `torch.compile`, whole and at one shape, if that gives its results."""
+"""Compiles a backbone at a fixed shape, and falls back to eager mode if the results differ."""
 
 from collections.abc import Callable
 from functools import cache
@@ -10,7 +10,7 @@ from pdabench.errors import warn
 from pdabench.models.conventions import auxiliary_losses
 from pdabench.util.randomness import keeping_random_state
 
-# A comparison's worker meets a width for each language and depth, and torch would stop at 8.
+# A worker of a comparison compiles one shape per language and depth. Torch's default limit is 8.
 _MOST_SHAPES = 64
 _TOLERANCE, _TOLERANCE_IN_HALF_PRECISION = 1e-3, 0.05
 
@@ -50,7 +50,7 @@ class CompiledBackbone:
     def _output_and_gradient(
         self, forward: Forward, inputs: Tensor, lengths: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Run one step that leaves no trace in the buffers, the gradients or the random numbers."""
+        """Run forward and backward without changing the buffers, `.grad` or the random state."""
         backbone = self._backbone
         buffers = [buffer.clone() for buffer in backbone.buffers()]
         inputs = inputs.detach().requires_grad_(inputs.requires_grad)

@@ -1,6 +1,6 @@
-"""What published layers expect of the code that trains them.
+"""Support for the conventions of third-party layers.
 
-They return tuples, leave auxiliary losses behind, and mark parameters for the optimizer.
+Such layers return tuples, expose auxiliary losses, and tag parameters with optimizer options.
 """
 
 import inspect
@@ -24,7 +24,7 @@ _MOST_NODES = 500
 
 
 def adopt(module: nn.Module) -> nn.Module:
-    """Make a user's backbone or mixer return its output alone, and run under mixed precision."""
+    """Patch a user's module in place to return only its output and to allow mixed precision."""
     vars(module)[_IS_USERS] = True
     module.register_forward_hook(_first_of_a_tuple)
     for part in module.modules():
@@ -65,9 +65,10 @@ def _first_of_a_tuple(module: nn.Module, inputs: Any, returned: Any) -> Any:
 
 
 def auxiliary_losses(model: nn.Module) -> dict[str, Tensor]:
-    """Return the losses that the last forward pass left, each once, by where they were left.
+    """Collect the auxiliary losses of the last forward pass, keyed by their source.
 
-    A loss that an outer module has added to its own is left out, and so is an earlier step's.
+    Each loss is returned only once, so a second call omits it, as it does an earlier step's. A loss
+    that an outer module has already added to its own is omitted too.
     """
     offered: list[tuple[str, str, Tensor]] = []
     for path, module in model.named_modules():
@@ -124,7 +125,10 @@ def _nodes_among(loss: Tensor, wanted: Collection[Any]) -> set[Any]:
 
 
 def marked_options(name: str, parameter: Tensor) -> dict[str, Any]:
-    """Return the optimizer's options that a parameter asks for, as Mamba and S4 mark them."""
+    """Return the optimizer options in a parameter's `_no_weight_decay` and `_optim` tags.
+
+    Mamba and S4 set these attributes.
+    """
     options = {"weight_decay": 0.0} if getattr(parameter, "_no_weight_decay", False) else {}
     marked = getattr(parameter, "_optim", None) or {}
     if not isinstance(marked, dict) or marked.keys() - set(_OPTIMIZER_KEYS):

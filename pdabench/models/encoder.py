@@ -1,4 +1,4 @@
-"""From tokens to a vector for each position of a string: all of a model that is not a head.
+"""The encoder, which maps tokens to one vector per position: the model without its heads.
 
 From the first position where a model gives NaN or infinity, it counts as having no answer.
 """
@@ -40,24 +40,24 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def sites(self) -> Sites:
-        """Return the activations that probes may read and interventions may shift."""
+        """Return the names of the activations that probes read and interventions modify."""
 
     @abstractmethod
     def trace(
         self, tokens: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
-        """Return what `forward` does, and each site's activations after adding its `shifts`."""
+        """Return the output of `forward` and each site's activations, with `shifts` added."""
 
     @abstractmethod
     def untrained(self) -> "Encoder":
-        """Return a twin with newly drawn weights, as a control for probes."""
+        """Return a randomly initialised copy of the architecture, as a control for probes."""
 
     def check_length(self, tokens: Tensor) -> None:
         """Refuse strings that are too long for the model."""
 
 
 class BackboneEncoder(Encoder):
-    """The paper's figure 3 below its heads: an embedding and a backbone."""
+    """An embedding followed by a backbone: the paper's figure 3 without the heads."""
 
     def __init__(
         self,
@@ -162,17 +162,18 @@ def _embedding_and_backbone(
 
 
 def encode_while_finite(encoder: Encoder, tokens: Tensor, lengths: Tensor) -> Tensor:
-    """Return the encoder's vectors, with NaN from each string's first that is not finite.
+    """Return the encoder's vectors, set to NaN from each string's first non-finite position on.
 
-    Attention and chunked scans multiply later positions by 0, so one NaN also spoils the positions
-    before it. A causal model's vectors are then those of the longest prefix that stays finite.
+    Attention and chunked scans mask later positions by multiplying by 0, so one NaN also corrupts
+    earlier positions. For a causal model, bisection finds the longest prefix that stays finite, and
+    its vectors are used.
     """
     hidden = encoder(tokens, lengths)
     if hidden.sum().isfinite():
         return hidden
     hidden = hidden.clone()
     failing = _has_failed(hidden, lengths).nonzero()[:, 0]
-    # A bisection: some rows, a number of tokens on which they are finite, and one where not.
+    # Each search holds some rows, a prefix length known to be finite, and one known not to be.
     searches = []
     if encoder.causal:
         hidden[failing] = torch.nan

@@ -1,4 +1,4 @@
-"""Where a user's backbone is tried out: on the device that trains it, or wherever it runs."""
+"""The device and precision on which a user's backbone is checked."""
 
 import os
 from collections.abc import Iterator
@@ -41,6 +41,7 @@ class Hardware(NamedTuple):
             return output.cpu() if isinstance(output, Tensor) else output
 
     def seed(self, seed: int) -> None:
+        """Seed the CPU generators, and the CUDA generators if the device is a GPU."""
         seed_cpu_generators(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
@@ -54,7 +55,7 @@ class Hardware(NamedTuple):
 
     @property
     def rounding(self) -> float:
-        """How many times coarser than on a CPU in float32 its results are taken to be."""
+        """The factor by which to scale a tolerance that was set for float32 on a CPU."""
         if self.half:
             return 500
         return 1 if self.device.type == "cpu" else 20

@@ -1,4 +1,4 @@
-"""The classifiers that read a backbone's vectors, many at once."""
+"""The classification heads on a backbone's outputs, evaluated as one batched operation."""
 
 from abc import abstractmethod
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _WIDEST_FOR_KERNEL = 512
 
 
 class HeadScores(NamedTuple):
-    """How each head did on each token."""
+    """Each head's loss and prediction for each token."""
 
     losses: Tensor
     """(heads, tokens): the cross-entropy of the target."""
@@ -27,7 +27,7 @@ class HeadScores(NamedTuple):
 
 
 class Heads(WithKernel):
-    """A classifier on each window. If they are `shared`, all of them have the same weights.
+    """One classifier per window (slice) of the hidden vector, with tied weights if `shared`.
 
     `forward` maps (tokens, features) to logits of the shape (heads, classes, tokens). The weights
     of all heads are single parameters, so none can be left out of the optimizer.
@@ -49,7 +49,7 @@ class Heads(WithKernel):
         return flat.unflatten(0, (len(weight), -1))
 
     def loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-        """Return the mean over the heads of the cross-entropies, summed with each token's share."""
+        """Return the cross-entropy: a mean over heads, and a sum over tokens times `shares`."""
         shares = shares / self.windows.count
         if self._use_kernel(hidden):
             return kernels.heads_loss(self.windows, targets, shares, hidden, *self._weights())
@@ -105,7 +105,7 @@ class TwoLayerHeads(Heads):
 
 
 class LinearHeads(Heads):
-    """Classifiers with no hidden layer, which can do none of the backbone's work."""
+    """Linear classifiers, which cannot compute nonlinear features in the backbone's place."""
 
     def __init__(self, windows: Windows, classes: int, shared: bool = False) -> None:
         super().__init__(windows)

@@ -1,4 +1,4 @@
-"""Imports a user's class. Whether the user asked for it is the caller's to settle."""
+"""Imports a user's class. The caller must ensure that the user asked for this code to run."""
 
 import contextlib
 import pkgutil
@@ -22,7 +22,7 @@ from pdabench.user_code.namespace import namespace_of, noting_opened_files, sear
 from pdabench.util.randomness import keeping_random_state, seed_cpu_generators
 
 NOT_DETERMINISTIC = " does not have a deterministic implementation"
-"""Part of an error of torch's, which `fit` mends by trying again."""
+"""Text of torch's error for a nondeterministic operation, on which `fit` retries."""
 
 _LIBRARIES = (
     str(Path(torch.__file__).parent),
@@ -42,7 +42,8 @@ def import_source(user_class: UserClass) -> ModuleType:
     elif user_class.is_file and not namespace_of(Path(source).parent).copied_from:
         # For libraries that import a module by its name, as Hydra does.
         search_in(Path(source).parent)
-    # What the module draws as it loads is the same in every process, and moves no seeded weights.
+    # With a fixed seed, random numbers drawn at import are the same in every process. Restoring the
+    # random state keeps the import from changing the weight initialisation.
     with (
         blamed_on(f"importing {source}", key),
         torch.device("cpu"),
@@ -86,9 +87,9 @@ def name_of(cls: type) -> str:
 
 @contextmanager
 def in_its_folder(source: str) -> Iterator[None]:
-    """Run a user's code in the folder that it last changed to, and then change back.
+    """Run a user's code in the working directory that it last set, then restore the current one.
 
-    The files that it reads are noted, so that a run can keep them.
+    The files that it opens are recorded, so that a run can save copies.
     """
     start = _chosen_folders.get(source, Path.cwd())
     with chdir(start), noting_opened_files(source):
@@ -122,7 +123,7 @@ def blamed_on_backbone(config: ModelConfig) -> Iterator[None]:
 
 @contextmanager
 def blamed_on(action: str, key: str = "model.backbone") -> Iterator[None]:
-    """Turn a failure in a user's code into a short error with the user's own line."""
+    """Re-raise an error in a user's code as an `InputError` with the user's file and line."""
     try:
         yield
     except (InputError, MemoryError):

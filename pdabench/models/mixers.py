@@ -42,7 +42,7 @@ def built_in_class(place: str) -> Any:
 
 
 class AdapterBlock(ResidualBlock):
-    """The residual block around any mixer that keeps the contract."""
+    """The residual block around a non-native mixer. It checks the shape of the mixer's output."""
 
     def __init__(self, mixer: nn.Module, width: int, call: MixerCall) -> None:
         super().__init__(adopt(mixer), width, EXPANSION)
@@ -51,7 +51,7 @@ class AdapterBlock(ResidualBlock):
 
     def mix(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         mixed = self.mixer(inputs, lengths=lengths) if self._takes_lengths else self.mixer(inputs)
-        # The addition to the stream would broadcast some wrong shapes without a word.
+        # The residual addition would silently broadcast some wrong shapes.
         if not isinstance(mixed, Tensor) or mixed.shape != inputs.shape or mixed.is_complex():
             raise InputError(
                 f"model.backbone: {type(self.mixer).__name__} returns the wrong shape: "
@@ -89,6 +89,7 @@ class _Part:
 
     @property
     def can_step(self) -> bool:
+        """Whether the mixer is native and can run one time step at a time."""
         return self.is_native and issubclass(self.mixer_class, RecurrentMixer)
 
     def block(
@@ -137,7 +138,7 @@ class Mixers:
                 )
 
     def network_class(self, arguments: Mapping[str, Any]) -> Callable[[int, int, int], nn.Module]:
-        """Return what builds the network from the input's size, the width and the layers."""
+        """Return a function that builds the network from the input size, width and layer count."""
         refuse_unknown(arguments, self.constructors, self._name)
         expansion = None if self._adapted else arguments.get("expansion")
         if expansion is not None:

@@ -19,9 +19,10 @@ _PUBLISHED_OFFSET = 0.1
 
 
 class LossWeights(nn.Module):
-    """Adds up the symbol, state and stack losses, by the paper's equations 5 and 6.
+    """Sums the symbol, state and stack losses, with the weights of the paper's equations 5 and 6.
 
-    `learned` holds log σ, or with the published scale a number whose size is σ - 0.1.
+    Under uncertainty weighting, `learned` holds log σ for each loss. With `loss_scale: published`
+    it holds x, where σ = |x| + 0.1.
     """
 
     def __init__(self, names: Iterable[str], config: ModelConfig) -> None:
@@ -129,7 +130,7 @@ class Network(nn.Module):
 
 
 class OracleModel(nn.Module):
-    """All that the main task trains: the network, and the weights of its losses."""
+    """The model of the main task: the network and its loss weights."""
 
     def __init__(self, network: Network, config: ModelConfig) -> None:
         super().__init__()

@@ -17,7 +17,7 @@ from pdabench.models.backbones.recurrent import Activations
 from pdabench.models.encoder import Encoder
 from pdabench.models.tracing import Sites, Tracer
 
-# Each has logits for the model's whole vocabulary.
+# Limits memory, since each token gets logits over the model's whole vocabulary.
 _TOKENS_AT_ONCE = 1_024
 
 START, END = "<start>", "<end>"
@@ -26,7 +26,7 @@ _BRACKETS = ("()", "[]", "{}", "<>")
 
 
 class Spelling(NamedTuple):
-    """A language's symbols as the tokens of a pretrained model."""
+    """The token ids that represent a language's symbols to a pretrained model."""
 
     start: list[int]
     classes: list[list[int]]
@@ -34,7 +34,7 @@ class Spelling(NamedTuple):
 
 
 def default_texts(symbols: Sequence[str], pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """Return each symbol's name, or ordinary brackets for `pairs` if there are enough."""
+    """Map each symbol to its text: its name, or for at most four `pairs`, ordinary brackets."""
     texts = {symbol: symbol for symbol in symbols}
     if len(pairs) <= len(_BRACKETS):
         for pair, brackets in zip(pairs, _BRACKETS, strict=False):
@@ -43,7 +43,7 @@ def default_texts(symbols: Sequence[str], pairs: Sequence[tuple[str, str]]) -> d
 
 
 def spell(tokenizer: Any, defaults: Mapping[str, str], config: ModelConfig) -> Spelling:
-    """Cut each symbol into tokens by itself, so that no token holds a part of the next one."""
+    """Tokenize each symbol separately, so that no token spans two symbols."""
     user_texts, separator = config.spelling, config.separator
     known = [*defaults, START, END]
     if START in defaults and START in user_texts:
@@ -81,9 +81,9 @@ def spell(tokenizer: Any, defaults: Mapping[str, str], config: ModelConfig) -> S
 
 
 def _start_of_a_reply(tokenizer: Any, mark: int) -> list[int]:
-    """Return a chat up to the model's reply, if its `mark` of a text's start is that of a turn.
+    """Return the tokens of a chat prompt if the start token `mark` also opens chat turns, or [].
 
-    Such a model has never seen a bare `<|im_start|>` before a text, but always a role.
+    Such a model has only seen its start token, such as `<|im_start|>`, followed by a role.
     """
     if not getattr(tokenizer, "chat_template", None):
         return []
@@ -141,8 +141,8 @@ def _load(loader: str, config: ModelConfig, **options: Any) -> Any:
 class PretrainedEncoder(Encoder):
     """A pretrained model, whose vector for a symbol is that of the symbol's last token.
 
-    A frozen model is no submodule. So it is in no checkpoint and no optimizer, and it stays in
-    evaluation mode.
+    A frozen model is not registered as a submodule. That keeps it out of checkpoints and the
+    optimizer, and in evaluation mode.
     """
 
     causal = True
@@ -186,7 +186,7 @@ class PretrainedEncoder(Encoder):
 
     @torch.no_grad()
     def _refuse_unless_causal(self) -> None:
-        """Refuse a masked language model, which `transformers` loads under the same name."""
+        """Refuse a masked language model, which `AutoModelForCausalLM` also loads."""
         start, classes = self._spelling
         ids = torch.tensor([[start[0], tokens[-1]] for tokens in classes[-2:]])
         first, second = self.backbone(ids, torch.tensor([2, 2]))[:, 0]
@@ -270,7 +270,10 @@ class PretrainedProbabilities(PretrainedEncoder):
     def trace(
         self, tokens: Tensor, lengths: Tensor, shifts: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, Activations]:
-        """Return the sites, and the logits of the first tokens, which are all that a swap ranks."""
+        """Return the logits of each class's first token, and each site's activations.
+
+        Interchange interventions only rank the classes, for which they use the first tokens.
+        """
         output, sites = super().trace(tokens, lengths, shifts)
         head, firsts = self.model.get_output_embeddings(), self._first_tokens
         bias = None if head.bias is None else head.bias[firsts]
@@ -285,7 +288,7 @@ class PretrainedProbabilities(PretrainedEncoder):
         return _log_probabilities(self.model(ids, use_cache=False))[..., self._first_tokens]
 
     def _token_by_token(self, ids: Tensor) -> Tensor:
-        """Score each longer spelling after each token, from a copy of the model's cache."""
+        """Return (batch, ids, classes) for multi-token classes, by decoding with the cache."""
         model, cache, steps = self.model, dict[str, Any](), []
         for column in ids.split(1, 1):
             output = model(column, use_cache=True, **cache)
@@ -303,7 +306,7 @@ class PretrainedProbabilities(PretrainedEncoder):
         for tokens in self._spelling.classes:
             if (stem := tuple(tokens[:-1])) not in after:
                 copied = copy.deepcopy(cache)
-                # One at a time: a state-space model's cache is wrong for more.
+                # Feed one token at a time, since a state-space model's cache is wrong for several.
                 for count, token in enumerate(stem, start=1):
                     ids = self._table.new_full((len(after[()]), 1), token)
                     output = self.model(ids, use_cache=True, **copied)

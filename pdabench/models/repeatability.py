@@ -1,6 +1,6 @@
-"""Finds why a user's class is another model once it is built again, or saved and loaded.
+"""Checks that a user's backbone is reproducible from a seed and from its checkpoint.
 
-`results_of` also summarises what the class computes, by which a later run recognises it.
+`results_of` also fingerprints what the class computes, so that a later run can detect a change.
 """
 
 import copy
@@ -24,7 +24,7 @@ Summary = tuple[float, float]
 
 _STRINGS, _SHORT, _LONG = 4, 11, 150
 ROUNDING = 2e-5
-"""Relative to an output's size, rounding stays well below this, and a real fault well above."""
+"""A relative tolerance well above float32 rounding error and well below a real fault."""
 _LOOSEST_TOLERANCE = 0.05
 
 
@@ -34,7 +34,7 @@ def results_of(make: Maker, hardware: Hardware, input_size: int) -> dict[str, Su
         backbone = hardware.place(make())
         results = {
             "initial weights": _summary(*backbone.state_dict().values()),
-            # With a norm of 0, this must be equal.
+            # A norm of 0 leaves no tolerance, so the checksum must match exactly.
             "attributes": (0.0, float(zlib.crc32(_settings_of(backbone).encode()))),
         }
         _disturb_weights(backbone)
@@ -45,7 +45,7 @@ def results_of(make: Maker, hardware: Hardware, input_size: int) -> dict[str, Su
                 loss.backward()
         gradients = [p.grad for p in backbone.parameters() if p.grad is not None]
         results |= {"loss": _summary(output, loss), "gradient": _summary(*gradients)}
-        # A model with a table of positions need not take so many.
+        # A model with learned position embeddings may not accept this length.
         with suppress(InputError), torch.no_grad():
             long_output = _output(backbone.eval(), hardware, input_size, _LONG)
             results["output on long strings"] = _summary(long_output)
@@ -53,7 +53,10 @@ def results_of(make: Maker, hardware: Hardware, input_size: int) -> dict[str, Su
 
 
 def _settings_of(backbone: nn.Module) -> str:
-    """List what may take effect only later, such as the steps of a warm-up or a learning rate."""
+    """Serialise the numeric attributes and the per-parameter optimizer options.
+
+    These may take effect only later in training, as a warm-up length or a learning rate does.
+    """
     numbers = [
         f"{name}={value:.5g}"
         for module in backbone.modules()
@@ -64,7 +67,7 @@ def _settings_of(backbone: nn.Module) -> str:
 
 
 def fault_in_seeding(make: Maker, hardware: Hardware) -> str:
-    """Say that two backbones which are built from one seed have other weights, or return ""."""
+    """Describe the fault if two builds from one seed have different weights, or return ""."""
     summaries = []
     for _ in range(2):
         with hardware.seeded():
@@ -84,7 +87,10 @@ def tolerance_on(hardware: Hardware, on_cpu: float = ROUNDING) -> float:
 
 
 def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length: int = 0) -> str:
-    """Return `fault_in_a_copy_of` a backbone that has been updated and read `length` steps."""
+    """Perturb a backbone's weights, run it on `length` steps, and check it reloads the same.
+
+    Return the fault that `fault_in_a_copy_of` finds, or "".
+    """
     with hardware.seeded(), torch.no_grad():
         trained = hardware.place(make())
         _output(trained.eval(), hardware, input_size, _SHORT)
@@ -97,7 +103,7 @@ def fault_in_reloading(make: Maker, hardware: Hardware, input_size: int, length:
 
 @torch.no_grad()
 def fault_in_a_copy_of(trained: nn.Module, make: Maker, hardware: Hardware, input_size: int) -> str:
-    """Say why a new backbone with this one's `state_dict` is another model, or return ""."""
+    """Describe the fault if a new backbone with this `state_dict` differs, or return ""."""
     saved = copy.deepcopy(trained.state_dict())
     with hardware.seeded():
         hardware.seed(1)
@@ -149,7 +155,7 @@ def _as_plain(value: object) -> object:
 
 @torch.no_grad()
 def _disturb_weights(backbone: nn.Module) -> None:
-    """Move the weights as training would, so that a gate which starts closed hides nothing."""
+    """Add noise to the weights in place of training, so that zero gates hide no faults."""
     generator = torch.Generator().manual_seed(0)
     for parameter in backbone.parameters():
         if parameter.requires_grad:
@@ -178,7 +184,7 @@ def _summary(*tensors: Tensor) -> Summary:
 
 @contextmanager
 def _on_one_thread() -> Iterator[None]:
-    """Use one thread, since more round otherwise, and a chaotic recurrence magnifies that."""
+    """Use one thread: rounding varies with the count, and a chaotic recurrence amplifies it."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

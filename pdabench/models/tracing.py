@@ -1,4 +1,4 @@
-"""Reads, and shifts, what a backbone computes on the way to its output."""
+"""Records a backbone's intermediate activations, and adds interventions (shifts) to them."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -24,11 +24,13 @@ class Sites(NamedTuple):
     patched: dict[str, list[str]]
     """For each place that an intervention patches, the sites that make it up."""
     carries_state: bool
-    """Whether the past is in one state, as in an RNN, or at every position, as in a Transformer."""
+    """True for a recurrent state, as in an RNN; false for a Transformer's residual stream."""
 
 
 class Tracer:
-    """Finds a backbone's sites: a state by its cells or `step`, or a stream by its `layers`.
+    """Finds and records a backbone's sites: its recurrent state, or else its residual stream.
+
+    The state is found through the cells or `step`, and the stream through `layers`.
 
     `example` is an input, (batch, time, features), whose batch and time differ in size.
     """
@@ -105,7 +107,7 @@ class Tracer:
         return self._hooked(inputs, lengths, after, before), sites
 
     def _find_the_stream(self, example: Tensor, lengths: Tensor) -> None:
-        """Settle whether the layers give the stream, or what is added to it, or neither."""
+        """Detect whether the layers return the residual stream, an update to it, or neither."""
         seen: list[tuple[Tensor, Tensor]] = []
 
         def note(passes: int, entering: Tensor, output: Tensor) -> Tensor:
@@ -125,7 +127,7 @@ class Tracer:
         self._layers, self._adds_to_stream = [], False
 
     def _carries_all(self, streams: list[Tensor], example: Tensor, expected: Tensor) -> bool:
-        """Return whether other inputs give the `expected` output once any stream is put back."""
+        """Return whether patching in any one layer's stream makes other inputs give `expected`."""
         lengths = torch.full((len(example),), example.shape[1], device=example.device)
 
         def put_back(at: int, passes: int, entering: Tensor, output: Tensor) -> Tensor:
@@ -143,9 +145,9 @@ class Tracer:
         after: Callable[[int, Tensor, Tensor], Tensor],
         before: Callable[[int, Tensor], Tensor] = lambda passes, entering: entering,
     ) -> Tensor:
-        """Run the backbone, and let two functions replace what each pass takes and gives.
+        """Run the backbone with hooks: `before` replaces each layer's input, `after` its output.
 
-        Their first argument counts the passes through a layer so far.
+        The first argument of each is the number of layer calls so far.
         """
         passes = 0
 
@@ -180,7 +182,7 @@ def _is_close(first: Tensor, second: Tensor) -> bool:
 
 
 class _UsersSteps(Recurrent, Recurrence):
-    """A class with `step(inputs, state) -> (output, state)`, whose first state is None."""
+    """Adapts a user's `step(inputs, state) -> (output, state)`, whose initial state is None."""
 
     def __init__(self, backbone: Any, example: Tensor) -> None:
         super().__init__()

@@ -45,8 +45,8 @@ from pdabench.util.wording import first_few, listed
 
 
 def check_contract(make: Maker, input_size: int, hidden_size: int) -> Checked:
-    """Refuse a backbone with its first fault. Torch's random numbers are left as they were."""
-    # If it runs nowhere, the checks may find a plainer cause than the error.
+    """Raise `InputError` for a backbone's first fault, if any. The random state is preserved."""
+    # If it runs on no device, the checks may still give a clearer cause than that error.
     hardware = Hardware(candidates()[-1].device)
     with suppress(InputError):
         hardware = hardware_for(make, input_size)
@@ -63,7 +63,10 @@ def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: 
 
 
 def check_repeatability(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:
-    """Refuse a backbone whose run, on strings of up to `length`, would not repeat or open again."""
+    """Refuse a backbone that is not reproducible from a seed or from its checkpoint.
+
+    `length` is that of the longest string in the run.
+    """
     fault = fault_in_reloading(make, hardware, input_size, max(length, LONG_INPUT))
     _refuse(fault or fault_in_seeding(make, hardware), make, hardware)
 
@@ -99,7 +102,7 @@ def check_user_backbone(config: ModelConfig, input_size: int, width: int) -> Che
 
 
 def runs_at(config: ModelConfig, input_size: int, width: int) -> bool:
-    """Return whether a user's class runs at a width. Some refuse one only in `forward`."""
+    """Return whether a user's class runs at a width. Some fail only in `forward`."""
     try:
         if has_users_code(config):
             hardware_for(partial(backbone_maker(config), input_size, width), input_size)
@@ -120,7 +123,7 @@ def check_user_backbone_at(
 def check_user_backbone_repeats(
     length: int, config: ModelConfig, hardware: Hardware, input_size: int, width: int
 ) -> None:
-    """Refuse a user's class whose run would not repeat, or would not open again."""
+    """Refuse a user's class that is not reproducible from a seed or from its checkpoint."""
     if has_users_code(config):
         make = partial(backbone_maker(config), input_size, width)
         check_repeatability(make, hardware, input_size, length)
@@ -136,7 +139,7 @@ def check_trained_user_backbone(
 
 
 def notes_on_conventions(model: nn.Module, checked: Checked) -> Notes:
-    """Say which precision, auxiliary losses and marked parameters a run found."""
+    """Return notes on the model's precision, auxiliary losses, optimizer tags and mixer width."""
     notes = {}
     if half := checked.hardware.half:
         notes["half_precision"] = (

@@ -14,10 +14,10 @@ _ALPHABET = (*map(str, _DIGITS), *_OPERATIONS)
 
 
 def arithmetic() -> PDALanguage:
-    """Return the expressions such as `1 + 2 * 3`, in which * comes before + and -.
+    """Return the expressions such as `1 + 2 * 3`, where * has precedence over + and -.
 
-    The automaton keeps the sum of the finished terms and the present term apart. Its label is
-    their sum alone, so a model must find out for itself what else to remember.
+    The automaton tracks the sum of the finished terms and the current term separately. The state
+    label is only their sum, so a model must learn what else to remember.
     """
     moves, values, final = list[Transition](), dict[str, str](), set[str]()
 

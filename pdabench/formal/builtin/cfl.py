@@ -1,7 +1,7 @@
 """DuSell and Chiang's five context-free languages, as PCFGs with their parameters.
 
-Most derivations of `dyck` and `hardest_cfl` never end, so probabilities are those among the
-derivations that do.
+Most derivations of `dyck` and `hardest_cfl` do not terminate, so probabilities are conditioned on
+termination.
 """
 
 from collections.abc import Iterable
@@ -66,7 +66,11 @@ def dyck(m: int, is_bounded: bool) -> Language:
 
 
 def hardest_cfl() -> Language:
-    """Return Greibach's language: one item of each list that `;` ends is part of a Dyck string."""
+    """Return Greibach's hardest context-free language.
+
+    A string is a sequence of lists, each ended by `;`. One item from each list, concatenated, must
+    form a Dyck string.
+    """
     rules = [
         ("H", "R$QSL;", 1),
         ("L", "M,U", 1),

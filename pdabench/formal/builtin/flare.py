@@ -47,6 +47,7 @@ def word(symbols: str, length: int, rng: np.random.Generator) -> str:
 
 
 def bits(length: int, rng: np.random.Generator) -> str:
+    """Sample a uniformly random string of `length` bits."""
     return word("01", length, rng)
 
 
@@ -55,7 +56,7 @@ def bits(length: int, rng: np.random.Generator) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class FlareAutomaton(PDALanguage):
-    """It has an automaton's labels, but FLaRe's kinds of negative example."""
+    """A language with an automaton's labels and FLaRe's method for negative examples."""
 
     negative_examples = Language.negative_examples
 
@@ -68,7 +69,7 @@ def _labelled(name: str, automaton: Automaton, closers: tuple[str, ...] = ()) ->
 
 
 def _regular(name: str, moves: Iterable[Sequence[str]], final: Iterable[str]) -> Language:
-    """Return the language of the moves (state, symbol, next state). The first state starts."""
+    """Return a DFA's language from (state, symbol, next state). The first source is initial."""
     transitions = tuple(
         Transition(source, symbol, (), target, ()) for source, symbol, target in moves
     )
@@ -177,7 +178,7 @@ def _draw_majority(length: int, rng: np.random.Generator) -> Iterable[str]:
 
 
 def stack_manipulation(m: int, is_bounded: bool) -> Language:
-    """Accept a stack from its bottom, operations on it, #, and the result from its top."""
+    """Accept an initial stack (bottom first), operations, #, and the final stack (top first)."""
     moves = []
     for state in ("fill", "operate"):
         moves += [Transition(state, "PUSH", (), "push", ()), Transition(state, "#", (), "read", ())]
@@ -208,7 +209,7 @@ def stack_manipulation(m: int, is_bounded: bool) -> Language:
 
 
 def _draw_stack_manipulation(length: int, rng: np.random.Generator) -> Iterable[str]:
-    """Draw a string. A bit of the first stack takes two symbols in all, and a pushed one three."""
+    """Sample a string. An initial bit adds two symbols to its length, and a pushed bit three."""
     choices = range((length - 1) % 2, (length - 1) // 3 + 1, 2)
     pushed = list(bits(choices[rng.integers(len(choices))], rng))
     stack = list(bits((length - 1 - 3 * len(pushed)) // 2, rng))
@@ -226,10 +227,10 @@ def _draw_stack_manipulation(length: int, rng: np.random.Generator) -> Iterable[
 @dataclass(frozen=True, kw_only=True)
 class _StackManipulation(FlareAutomaton):
     def annotation(self, strings: Strings, with_stacks: bool = True) -> Trace:
-        """Give the next symbols as FLaRe's files have them, though the metrics use the language's.
+        """Return next-symbol sets that match FLaRe's files. The metrics use the true sets.
 
-        Its files allow POP at the very start, and no PUSH after a string's last operation that
-        is one. So they depend on what follows, which no model could know.
+        Those files allow POP at the very start, and forbid PUSH after a string's last PUSH. Their
+        sets thus depend on later symbols, which no causal model can know.
         """
         trace = super().annotation(strings, with_stacks)
         if self.automaton.is_bounded:
@@ -258,8 +259,10 @@ def marked_reversal(m: int, is_bounded: bool) -> Language:
 END = "$"
 
 Followers = Callable[[str], Iterator[str]]
-"""For each prefix of a string in turn, the characters that may follow it. It is asked no further
-once the string has a character that may not."""
+"""A function that yields the valid next characters for each prefix of a string.
+
+Callers stop iterating at the string's first invalid character.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -306,14 +309,17 @@ def _unlabelled(
 
 
 def marked_copy() -> Language:
+    """Accept w # w, where w is a string of bits."""
     return _rearranged("marked-copy", "01", lambda question: question)
 
 
 def odds_first() -> Language:
+    """Accept w # v, where v is the bits at w's odd positions and then those at its even ones."""
     return _rearranged("odds-first", "01", lambda question: question[::2] + question[1::2])
 
 
 def bucket_sort() -> Language:
+    """Accept w # v, where w is a string of the digits 1 to 5 and v is w sorted."""
     return _rearranged("bucket-sort", "12345", lambda question: "".join(sorted(question)))
 
 
@@ -406,7 +412,7 @@ def _widths(total: int, shares: Sequence[int], rng: np.random.Generator) -> list
 
 
 def _up_to(most: int, rng: np.random.Generator) -> int:
-    """Draw a whole number uniformly. NumPy's own integers end at 64 bits."""
+    """Sample an integer uniformly from 0 to `most`, which may exceed NumPy's 64 bits."""
     draws = (int(bits(max(1, most.bit_length()), rng), 2) for _ in repeat(None))
     return next(number for number in draws if number <= most)
 
@@ -441,10 +447,12 @@ def _operation(name: str, sign: str, compute: Callable[[int, int], int]) -> Lang
 
 
 def binary_addition() -> Language:
+    """Accept the true equations x + y = z, in binary with the lowest bit first."""
     return _operation("binary-addition", "+", operator.add)
 
 
 def binary_multiplication() -> Language:
+    """Accept the true equations x × y = z, in binary with the lowest bit first."""
     return _operation("binary-multiplication", "×", operator.mul)
 
 

@@ -53,8 +53,8 @@ def checked_generators(name: str, generators: int | list[str] | None) -> int | l
 def word_problem(group: str, generators: int | Sequence[str] | None = None) -> PDALanguage:
     """Return a group's word problem, over all its elements or over some `generators`.
 
-    A permutation lists the images of 0, 1, …, and acts in turn. The states are the elements that
-    the symbols generate.
+    A permutation is written as the images of 0, 1, …, and a word composes them from left to right.
+    The states are the elements that the symbols generate.
     """
     elements = _elements(group)
     if isinstance(generators, int):

@@ -23,7 +23,7 @@ CONJUNCTIONS = ("and", "after")
 WORDS = (*VERBS, *DIRECTIONS, *MANNERS, *REPEATS, *CONJUNCTIONS)
 
 Table = Iterable[tuple[tuple[str, ...], str, str]]
-"""Symbols, what the stack ends with, and what that becomes. "[" is the bottom."""
+"""Rows of input symbols, the stack's top before, and its top after. "[" is the bottom marker."""
 
 _TABLE: Table = (
     (VERBS, "[", "[ U"),
@@ -92,7 +92,7 @@ def commands() -> list[list[str]]:
 
 
 class _Reducer:
-    """Inserts `<reduce>` while the next word, or the end, cannot be taken."""
+    """Inserts `<reduce>` until the next word can be shifted, and at the end while one applies."""
 
     def __init__(self, automaton: Automaton) -> None:
         self._pushes = {(move.read, move.pop): move.push for move in automaton.transitions}

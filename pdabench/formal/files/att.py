@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def machine_from_att(text: str) -> tuple[Machine, list[str]]:
-    """Return the machine, and warnings. The first line's state starts."""
+    """Return the machine and any warnings. The first line's state is the initial state."""
     lines = enumerate(map(_cells, text.split("\n")), start=1)
     rows = [(number, cells) for number, cells in lines if cells]
     initial = rows[0][1][0] if rows else ""

@@ -47,6 +47,7 @@ def rule_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def alternatives_of(text: str) -> Iterator[Alternative]:
+    """Yield each alternative of each rule in a BNF text."""
     for left, words, line in _rules(text):
         # A first bar on a line below the arrow only lines the alternatives up.
         if words and words[0][0].kind == "bar" and words[0][1] > line:
@@ -104,7 +105,7 @@ def read_productions(text: str, is_gbnf: bool = False) -> list[Production]:
     check_limit(len(alternatives), MAX_RULES, "rules or more")
     if not alternatives:
         raise InputError('no rules. A rule looks like: <list> ::= <list> "," "x" | "x"')
-    # What no reading can make sense of is refused first, with the plainer cause.
+    # Run first so that a plain error takes precedence over a guess about the notation.
     _productions(alternatives)
     as_meant = _as_meant(alternatives, is_gbnf)
     if doubt := next(doubts(as_meant, text), None):
@@ -113,7 +114,7 @@ def read_productions(text: str, is_gbnf: bool = False) -> list[Production]:
 
 
 def _as_meant(alternatives: list[Alternative], is_gbnf: bool) -> list[Alternative]:
-    """Cut `<name>` out of longer words, read `epsilon` as ε, and start at GBNF's `root`."""
+    """Split `<name>` out of longer words, read `epsilon` as ε, and start at GBNF's `root`."""
     defined = {alternative.left for alternative in alternatives}
     meant = []
     for alternative in alternatives:
@@ -129,7 +130,7 @@ def _as_meant(alternatives: list[Alternative], is_gbnf: bool) -> list[Alternativ
 def _productions(alternatives: list[Alternative]) -> list[Production]:
     """Decide which words are terminals, and refuse a name that has no rule."""
     defined = dict.fromkeys(alternative.left for alternative in alternatives)
-    # Where a file marks its symbols, an unmarked one is a slip or EBNF, and no terminal.
+    # If a file quotes any terminal, an unquoted unknown word is a typo or EBNF, not a terminal.
     marks_terminals = any(
         word.kind == "quoted" for alternative in alternatives for word in alternative.words
     )

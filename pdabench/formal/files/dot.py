@@ -17,7 +17,7 @@ _MARKER_SHAPES = ("none", "point", "plain", "plaintext")
 _HEADER = re.compile(r"(?im)(?:^|(?<=\}))\s*(strict\s+)?digraph\b[^{\n]*\s*\{")
 _LINE_BREAK = re.compile(r"\\[nlr]|\n|<br ?/?>")
 _MARKUP = re.compile(r"\\(lambda|rightarrow|neg|[a-kmo-qs-zA-Z][a-zA-Z]+)|<(\w+)[^<>]*>.+</\2>")
-# Commas and bars part the symbols of one line, but for commas as in `send(a,b)`.
+# Commas and bars separate the symbols of one line, except commas as in `send(a,b)`.
 _BETWEEN_SYMBOLS = re.compile(r"(?<=\S)\s*[,|]\s*(?![^(]*\w\))(?=\S)")
 _CALL = re.compile(r"\w+\([^()]*\)")
 _SET = re.compile(r"\{\s*([^\s,|{}]([^{}]*[^\s,|{}])?)\s*\}")
@@ -151,7 +151,7 @@ def _accepts(node: Any) -> bool:
 
 
 def _markers(graph: Any, arrows: Sequence[_Arrow]) -> set[str]:
-    """Return the nodes that are no states, and only point at the initial one."""
+    """Return the dummy nodes whose arrows only mark the initial state."""
     targets, markers = {arrow.target for arrow in arrows}, set()
     for name, outgoing in grouped_by(arrows, lambda arrow: arrow.source).items():
         node, labels = graph.get_node(name), {arrow.label.lower() for arrow in outgoing}

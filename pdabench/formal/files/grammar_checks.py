@@ -14,9 +14,9 @@ _ROUNDING = 0.01
 
 
 def terminal(text: str) -> tuple[Symbol, ...]:
-    """Return a quoted text as a symbol.
+    """Return a quoted text as a tuple of one terminal, or () if it is empty.
 
-    White space alone gets a name, since strings are cut there.
+    A terminal of only whitespace gets a visible name, since strings are split at whitespace.
     """
     if not text:
         return ()
@@ -25,7 +25,7 @@ def terminal(text: str) -> tuple[Symbol, ...]:
 
 
 def without_empty_marks(productions: Sequence[Production]) -> tuple[list[Production], list[str]]:
-    """Read ε or λ as nothing if it only ever stands alone. Return the rules, and a warning."""
+    """Treat ε or λ as the empty string if it only occurs alone. Return the rules and warnings."""
     in_sequences = {symbol for p in productions if len(p.right) > 1 for symbol in p.right}
     marks = {(Symbol(text, True),) for text in EPSILONS if Symbol(text, True) not in in_sequences}
     warnings = {
@@ -37,13 +37,14 @@ def without_empty_marks(productions: Sequence[Production]) -> tuple[list[Product
 
 
 def check_size(productions: Sequence[Production]) -> None:
+    """Refuse a grammar with too many rules or terminals."""
     check_limit(len(productions), MAX_RULES, "rules")
     terminals = {symbol for p in productions for symbol in p.right if symbol.is_terminal}
     check_limit(len(terminals), MAX_SYMBOLS, "terminals")
 
 
 def normalised(productions: Sequence[Production], are_shares: bool) -> list[Production]:
-    """Scale each left side's weights to sum to 1. If they `are_shares`, they must be near that."""
+    """Normalise each nonterminal's weights. If `are_shares`, they must already sum to about 1."""
     totals: dict[str, float] = defaultdict(float)
     for production in productions:
         totals[production.left] += production.probability or 0

@@ -25,7 +25,7 @@ _EMPTY_IN_WORDS = re.compile(r"(?i)eps(ilon)?|lambda")
 
 
 class _Labels(NamedTuple):
-    """Cuts a label into symbols: characters, but for longer ones that version 8 declares."""
+    """Splits a label into symbols: single characters, or longer ones that version 8 declares."""
 
     pattern: re.Pattern[str]
 
@@ -198,6 +198,7 @@ _LINE = "{pdabench}line"
 
 
 def line_of(element: Element) -> int:
+    """Return the line on which an element from `_parse_xml` starts."""
     return int(element.attrib[_LINE])
 
 

@@ -1,4 +1,4 @@
-"""Picks the reader for a file, and puts the file's name in front of whatever is wrong with it."""
+"""Selects the reader for a language file, and prefixes its errors with the file's name."""
 
 import re
 from collections.abc import Iterator
@@ -96,7 +96,7 @@ def read_language(
     accept: Acceptance | None,
     is_bounded: bool = True,
 ) -> Language:
-    """Return a file's language. `m` bounds its stack, or else counts the labelled slots."""
+    """Return a file's language. `m` is its stack bound, or the labelled slots if unbounded."""
     path = Path(file)
     source = read_source(path)
     with _errors_naming(path):

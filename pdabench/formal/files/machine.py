@@ -1,6 +1,7 @@
-"""A user's machine as a file gives it, and the steps that make it a language.
+"""A user's automaton as parsed from a file, and its conversion to a `Language`.
 
-A bound on its stack makes it an `Automaton`, which is then made deterministic where that is simple.
+Adding a stack bound turns a `Machine` into an `Automaton`. That is determinised if it uses no
+stack, or if only its final ε-moves are nondeterministic.
 """
 
 from collections import defaultdict
@@ -19,10 +20,11 @@ EPSILONS = ("", "ε", "ϵ", "λ")
 
 
 class LimitError(InputError):
-    """A machine or a grammar is past a stated limit."""
+    """A machine or a grammar exceeds a size limit."""
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
+    """Raise `LimitError` if `count` exceeds `limit`. `what` names the things counted."""
     if count > limit:
         raise LimitError(f"{count:,} {what}; the limit is {limit:,}")
 
@@ -89,7 +91,7 @@ class Machine:
         return tuple(sorted(symbol for symbol in self.cells if symbol != bottom or not settled))
 
     def idle_stack_symbols(self, bottom: str) -> list[str]:
-        """Return warnings for symbols that are only pushed or only popped, as `KK` for `K K`."""
+        """Warn of symbols that are only pushed or only popped, such as `KK` typed for `K K`."""
         pushed = {symbol for move in self.transitions for symbol in move.push} - {bottom}
         popped = {symbol for move in self.transitions for symbol in move.pop} - {bottom}
         causes = {
@@ -114,7 +116,7 @@ class Machine:
             )
         stack_symbols = self.stack_symbols(bottom)
         return Automaton(
-            # The same move drawn twice is not a choice.
+            # A duplicated transition must not count as nondeterminism.
             transitions=tuple(dict.fromkeys(self.transitions)),
             initial=self.initial,
             depth=(depth or 0) if stack_symbols else 0,
@@ -131,7 +133,7 @@ class Machine:
     def language(self, name: str, automaton: Automaton) -> Language:
         """Return an automaton's language. It has labels only if it can be made deterministic."""
         if (deterministic := determinised(automaton)) is None:
-            # They import SciPy.
+            # Imported here because the grammar modules import SciPy, which is slow to load.
             from pdabench.formal.grammars.grammar import GrammarLanguage, grammar_of
 
             cause = f"it is not deterministic: {first_clash(automaton.transitions)}"
@@ -168,7 +170,7 @@ def determinised(automaton: Automaton) -> Automaton | None:
 
 
 def _without_end_checks(automaton: Automaton) -> Automaton:
-    """Turn each ε-move into an accepting dead end into a condition of acceptance."""
+    """Replace each ε-move into an accepting dead-end state by an entry in `final_heads`."""
     sources = {move.source for move in automaton.transitions}
 
     def is_end_check(move: Transition) -> bool:

@@ -37,7 +37,7 @@ class _State:
 
 
 class _Analyzer(LALR_Analyzer):
-    """Stops while it builds the states, of which a small grammar can have exponentially many."""
+    """Lark's analyzer with a limit on states, since a small grammar can have exponentially many."""
 
     def expand_rule(self, *arguments: Any, **options: Any) -> Any:
         check_limit(len(getattr(self, "lr0_itemsets", ())), MAX_SYMBOLS, "parser states or more")
@@ -151,7 +151,7 @@ def _conflict(
 
 
 def _parse(states: list[_State], words: list[str]) -> list[str]:
-    """Insert the reductions. From a word that does not parse on, the rest is left as it is."""
+    """Insert the `<reduce>` tokens. The words from the first parse error on are left unchanged."""
     stack, symbols = [0], []
     for position, lookahead in enumerate([*(Symbol(word, True) for word in words), _END]):
         while (production := states[stack[-1]].reduces_by.get(lookahead)) is not None:

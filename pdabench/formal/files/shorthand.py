@@ -1,6 +1,7 @@
-"""Finds labels of an automaton that may stand for several symbols, or for none.
+"""Detects transition labels that may be shorthand for several symbols or for ε.
 
-Each would be a valid name for one symbol, so the other labels decide what becomes of it.
+Each would also be a valid symbol name, so the other labels decide between an error, a warning and
+acceptance.
 """
 
 import re
@@ -28,7 +29,7 @@ _SEVERAL = {
 
 
 def check_shorthand(machine: Machine) -> list[str]:
-    """Refuse a label that is no symbol, and return a warning for each that is doubtful."""
+    """Refuse labels that are clearly shorthand, and return a warning for each doubtful one."""
     if machine.alphabet is not None:
         return []
     symbols = set(machine.symbols)

@@ -42,7 +42,7 @@ def productions_from_weights(text: str) -> list[Production]:
 
 
 _PARTS = {"I": 1, "F": 1, "S": 2, "T": 3}
-"""The tables of starting, stopping, emitting and moving, each with the size of its keys."""
+"""The initial, final, symbol and transition tables, each with the length of its keys."""
 _ENTRY = re.compile(r"\(([\w, ]+)\)\s+(\d*\.?\d+(?:[eE][-+]?\d+)?)")
 
 

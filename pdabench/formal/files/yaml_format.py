@@ -1,4 +1,4 @@
-"""Our own format, described in docs/languages.md. Every scalar is text."""
+"""The YAML format for automata, described in docs/languages.md. Every scalar is read as text."""
 
 from typing import Any
 

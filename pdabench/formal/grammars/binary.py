@@ -1,4 +1,4 @@
-"""A grammar in Chomsky normal form, as arrays. Each string keeps its probability."""
+"""A weighted grammar in Chomsky normal form, as arrays. Conversion preserves probabilities."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ START = 0
 MAX_RULES = 2_000_000
 """The most rules that a grammar may have in normal form."""
 _NEWTON_STEPS, _DOUBLINGS = 200, 64
-# Where a grammar's trees are only just finite, Newton's method stops about 1e-8 short of 1.
+# For a critical PCFG, Newton's method stops about 1e-8 short of a total mass of 1.
 _MASS_TOLERANCE = 1e-6
 
 Matrix: TypeAlias = sparse.csr_array
@@ -38,16 +38,16 @@ class BinaryGrammar:
     mass: Array
     """For each nonterminal, the total weight of its strings."""
     is_boolean: bool
-    """Whether weights say only what is possible. Sums then stop at 1."""
+    """Whether weights are in the Boolean semiring, where sums are capped at 1."""
 
     @cached_property
     def is_short(self) -> Array:
-        """For each nonterminal, whether it gives single symbols alone."""
+        """For each nonterminal, whether it derives only single symbols (is a preterminal)."""
         return np.diff(self.binary.indptr) == 0
 
     @cached_property
     def left_corners(self) -> Matrix:
-        """(B, A): the weight with which A begins with B, whatever follows."""
+        """The left-corner closure, (B, A): the total weight of B being leftmost under A."""
         lefts, rights = self.pairs
         shape = (len(lefts), len(self.mass))
         step = self.binary @ Matrix((self.mass[rights], (np.arange(len(lefts)), lefts)), shape)
@@ -92,7 +92,10 @@ class _ShortRules:
         self.rules.append((left, tuple(map(self._number, right)), weight))
 
     def totals(self, with_words: bool, is_boolean: bool) -> Array:
-        """Return each nonterminal's weight of all its strings, or of the empty one alone."""
+        """Return each nonterminal's total weight over all strings, or for the empty string only.
+
+        `with_words` selects all strings. The fixed-point equations are solved by Newton's method.
+        """
         rules = self.rules + [(number, (), 1.0) for number, _ in self.words if with_words]
         known = derivable((left, right) for left, right, _ in rules)
         if is_boolean or not known:

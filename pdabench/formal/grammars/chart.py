@@ -14,7 +14,7 @@ from pdabench.formal.strings import NO_SYMBOL, Array, Strings
 
 
 def long_pairs(grammar: BinaryGrammar) -> Array:
-    """Return the pairs that can be cut anywhere. They alone cost the cube of the length."""
+    """Return the pairs with no preterminal. Only these take time cubic in the string's length."""
     return np.flatnonzero(~grammar.is_short[grammar.pairs].any(axis=0))
 
 

@@ -41,7 +41,7 @@ class Grammar(Distribution):
         alphabet: Sequence[str] = (),
         must_end: bool = False,
     ) -> None:
-        """With `must_end`, a string's probability is that among the derivations that end."""
+        """With `must_end`, probabilities are conditioned on the derivation terminating."""
         self._must_end = must_end
         self.is_weighted = productions[0].probability is not None
         terminals = (symbol.text for p in productions for symbol in p.right if symbol.is_terminal)
@@ -61,7 +61,7 @@ class Grammar(Distribution):
 
     @property
     def finite_share(self) -> float:
-        """The probability that a derivation ends."""
+        """The probability that a derivation terminates."""
         return float(self._weighted.mass[START] + self._weighted.empty) if self.is_weighted else 1
 
     # Parsing
@@ -105,7 +105,7 @@ class Grammar(Distribution):
         return table
 
     def _weights(self, run: Pass, tokens: Array) -> Array:
-        """Run a chart in doubles, and again in longer floats if a weight passes their range."""
+        """Run a chart pass in float64, and again in long double if it underflows or overflows."""
         possible = None
         for dtype in (np.float64, np.longdouble):
             with np.errstate(over="ignore", invalid="ignore"):
@@ -119,7 +119,7 @@ class Grammar(Distribution):
         raise InputError(f"a string of {tokens.shape[1]:,} symbols is too unlikely to be weighed")
 
     def _batches(self, strings: Strings) -> Iterator[tuple[Array, Array]]:
-        """Yield the rows of strings of like length, and their tokens."""
+        """Yield batches of strings of similar length, as row indices and tokens."""
         order = np.argsort(-strings.lengths, kind="stable")
         while len(order):
             length = int(strings.lengths[order[0]])

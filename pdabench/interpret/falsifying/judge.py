@@ -1,4 +1,4 @@
-"""What a language says of each prefix, and by what margin a model agrees with it."""
+"""The ground truth for each prefix, and the logit margins of a model's answers against it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -61,7 +61,7 @@ def steps_of(strings: Strings) -> Array:
 
 @dataclass(frozen=True)
 class Prefixes:
-    """Valid prefixes of one length. Under an automaton, none is ever read again from its start."""
+    """A batch of valid prefixes of one length. An automaton labels them incrementally."""
 
     language: Language
     tokens: Array
@@ -103,7 +103,7 @@ class Prefixes:
         return whole.rows(slice(self.length, None, self.length + 1))
 
     def keys(self) -> Array:
-        """Return numbers that are equal where the automaton's state and whole stack are."""
+        """Hash each prefix's automaton configuration, or its tokens if there is no automaton."""
         configurations = self.configurations
         columns = (
             self.tokens
@@ -126,10 +126,10 @@ class Model(NamedTuple):
 
 @dataclass
 class Judge:
-    """Sets the answers of a run's models against the language's, as margins.
+    """Compares the predictions of a run's models with the ground truth, as margins.
 
-    A margin is the right answer's logit less the best wrong one's, so it is negative for a mistake.
-    It is minus infinity where the model gives NaN or infinity.
+    A margin is the correct logit minus the highest wrong one, so it is negative for a mistake. It
+    is minus infinity where the model outputs NaN or infinity.
     """
 
     language: Language
@@ -138,7 +138,7 @@ class Judge:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The metrics that are judged, with the one that says most about a stack first."""
+        """The metrics to check. The first, which says most about the stack, is the main one."""
         heads = {head for model in self.models for head in model.heads}
         names = (name for name, head in HEAD_OF_METRIC.items() if head in heads)
         return [name for name in names if name != "close_accuracy" or self.spec.closers]

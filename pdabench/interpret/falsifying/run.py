@@ -98,7 +98,7 @@ def _check_limits(limits: Mapping[str, Any]) -> None:
 
 
 def why_not_falsifiable(config: Config) -> str:
-    """Return why no prefix of such a run has a right answer, or "" if they have."""
+    """Return why this run cannot be searched for counterexamples, or "" if it can."""
     if not config.definition.has_language:
         return (
             f"falsify needs a language's automaton or grammar, and the task {config.task} has none"
@@ -171,7 +171,7 @@ def _counterexample(
 def _as_stacks(
     true_slots: list[str], predicted_slots: list[str], from_top: bool
 ) -> tuple[list[str], list[str]]:
-    """Leave out the empty slots, as `predict` does, unless only their places are wrong."""
+    """Drop the empty slots, as `predict` does, unless the stacks differ only in their placement."""
     stack, predicted = list(filter(None, true_slots)), list(filter(None, predicted_slots))
     if stack != predicted:
         return stack, predicted

@@ -1,4 +1,4 @@
-"""The search: every short prefix, and beyond those the likeliest places for a mistake."""
+"""The counterexample search: exhaustive for short prefixes, and heuristic for longer ones."""
 
 import math
 import time
@@ -18,11 +18,12 @@ Choice = Callable[[Prefixes, Array], Array]
 """Picks the rows of the prefixes to extend, given their (metrics, prefixes) margins."""
 
 RECOGNITION = "classification_accuracy"
-# The rounding of a batch moves a margin by far less than this.
+# Batching changes a margin by far less than this, so smaller margins are rechecked alone.
 _NEAR_A_TIE = 1e-3
 _MOST_CONFIRMED_AT_ONCE, _MOST_FAILURES_KEPT = 300, 500
 _POSITIONS_AT_ONCE, _NUMBERS_AT_ONCE = 2**14, 2**22
-# What counts as one prefix: so many symbols that are read again, or so many numbers of a state.
+# One unit of budget pays for re-encoding this many symbols, or for this many numbers of a recurrent
+# state.
 _SYMBOLS_READ_AGAIN, _NUMBERS_OF_A_STATE = 4, 500
 _NARROWEST_BEAM, _SHRINKING_TRIES, _FRUITLESS_ROUNDS = 16, 64, 3
 
@@ -74,7 +75,7 @@ class Search:
         return self
 
     def _longest_wanted(self) -> int:
-        """Return the length up to which the main metric could have a shorter counterexample."""
+        """Return the greatest length still worth searching on the main metric, or -1 for none."""
         metric = self.judge.metrics[0]
         longest = len(self.confirmed[metric][0]) - 1 if self.confirmed[metric] else self.max_length
         return longest if longest > self.exact_up_to[metric] else -1
@@ -84,7 +85,8 @@ class Search:
     def _every_valid_prefix(self, budget: float) -> None:
         """Try all valid prefixes by length, which proves the model exact up to some length."""
         for level, right_metrics in self._levels(budget, None):
-            # A recogniser is judged on invalid strings too, and only the empty length has none.
+            # A recogniser must also reject invalid strings, so valid prefixes prove it exact only
+            # at length 0.
             proved = right_metrics - {RECOGNITION} if level.length else right_metrics
             for metric in proved:
                 if self.exact_up_to[metric] == level.length - 1:
@@ -131,7 +133,7 @@ class Search:
             pass
 
     def _beam(self, budget: float) -> None:
-        """Extend the prefixes with the smallest margins, in many configurations."""
+        """Run a beam search on the smallest margins, favouring distinct configurations."""
         cost = self._cost_of_a_prefix(self._longest_wanted() // 2) * (self._longest_wanted() + 2)
         at_each_length = max(4 * _NARROWEST_BEAM, int(budget / cost))
 
@@ -139,7 +141,7 @@ class Search:
             order = margins[0].argsort(kind="stable")
             is_first = np.zeros(len(level), bool)
             is_first[np.unique(level.keys()[order], return_index=True)[1]] = True
-            # A repeat of a configuration counts as if it came far later.
+            # To keep the beam diverse, a repeated configuration has its rank multiplied by 4.
             order = order[(np.arange(len(level)) * np.where(is_first, 1, 4)).argsort(kind="stable")]
             children = level.truth.allowed[order, :-1].sum(1).cumsum()
             return order[: max(_NARROWEST_BEAM, np.searchsorted(children, at_each_length))]
@@ -166,10 +168,11 @@ class Search:
     def _levels(
         self, budget: float, choose: Choice | None, most: int | None = None
     ) -> Iterator[tuple[Prefixes, set[str]]]:
-        """Try prefixes by length, and yield them with the metrics on which all are right.
+        """Test prefixes by length. Yield each level with the metrics on which it has no mistake.
 
-        With no `choose`, it ends before a length whose prefixes cannot all be afforded. Otherwise
-        it extends the chosen prefixes, and tries a random share of the results, at `most` so many.
+        Without `choose`, it stops before the first length that the budget cannot cover in full.
+        With it, only the chosen prefixes are extended, and the extensions are subsampled to fit the
+        budget and `most`.
         """
         level, state, parents = Prefixes.empty(self.judge.language), State(), np.zeros(1, int)
         end = self._left - budget
@@ -284,7 +287,7 @@ class Search:
     # Making strings
 
     def _random_walks(self, count: int) -> Strings:
-        """Take any valid symbol at each step. Without an automaton that would take too long."""
+        """Sample random walks over valid symbols. Without an automaton, return no strings."""
         if count < 1 or not isinstance(self.judge.language, PDALanguage):
             return Strings.blank(0, 0)
         level, ended = Prefixes.empty(self.judge.language).rows(np.zeros(count, int)), []
@@ -375,7 +378,7 @@ def shortened(
 
 
 def pattern_of(symbols: Sequence[str]) -> str:
-    """Return a string with its repeats folded, such as `(0 [(1 )1]×37 )0`."""
+    """Return a string with its repeats run-length encoded, such as `(0 [(1 )1]×37 )0`."""
     _, codes = np.unique(list(symbols), return_inverse=True)
     saved, span, start = 0, 0, 0
     for size in range(1, min(_LONGEST_CYCLE, len(symbols) // _FEWEST_REPEATS) + 1):
@@ -394,6 +397,6 @@ def pattern_of(symbols: Sequence[str]) -> str:
 
 
 def _numbered(rows: Array) -> Array:
-    """Return numbers that are equal where the rows are."""
+    """Hash each row to one integer, so that equal rows get equal numbers."""
     weights = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
     return rows.astype(np.uint64) @ weights

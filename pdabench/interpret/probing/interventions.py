@@ -1,4 +1,8 @@
-"""Swaps what encodes a slot, or the state, between two strings, and sees if the model follows."""
+"""Interchange interventions, or swaps: patch a stack slot or the state in from another string.
+
+The model reads a base string, with part of its activations replaced by those from a source string.
+It follows the swap if its later predictions change as the automaton's would.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -49,7 +53,7 @@ class _Batch(NamedTuple):
 
 
 Change = Callable[[_Batch, Tensor], Tensor]
-"""From the difference of the whole vectors to the part of it that is swapped."""
+"""Maps the source-minus-base difference of the activations to the part that is patched in."""
 
 
 def intervene(
@@ -59,9 +63,9 @@ def intervene(
     experiment: SwapExperiment,
     head_steps: int,
 ) -> list[dict[str, Any]]:
-    """Return a record for each place that is patched and each method of swapping.
+    """Run interchange interventions. Return a record for each patched site and each method.
 
-    The means, and any head that the model lacks, are fitted to `strings`.
+    The mean-based subspaces, and any head that the model lacks, are fitted to `strings`.
     """
     trained = _Swapper(model, strings, experiment, head_steps)
     fresh = _Swapper(untrained, strings, experiment, head_steps)
@@ -89,7 +93,10 @@ def intervene(
 
 
 def _rates(swapped: Tensor, kept: Tensor) -> dict[str, Any]:
-    """Return the share of trials that follow the swap, stay right, or both, with intervals."""
+    """Return the share of trials that follow the swap, keep the other answers right, or both.
+
+    Each comes with its Wilson interval.
+    """
     rates: dict[str, Any] = {"trials": len(kept)}
     for score, flags in zip(SCORES, (swapped & kept, swapped, kept), strict=True):
         rates[score] = int(flags.sum()) / len(flags)
@@ -138,14 +145,17 @@ class _Swapper:
             yield _Batch(batch, patched, keys, differences)
 
     def mean_subspaces(self, sites: Sequence[str]) -> MeanSubspaces:
-        """Return the subspaces that the mean vectors give, for these sites side by side."""
+        """Return the mean-based subspaces of these sites' concatenated activations."""
         experiment = self._experiment
         vectors = torch.cat([self._vectors[site] for site in sites], 1)
         states = experiment.states if experiment.of_state else 0
         return MeanSubspaces(vectors, self._strings, experiment.stack_symbols, states)
 
     def search(self, sites: Sequence[str], means: MeanSubspaces) -> TrainedSubspaces:
-        """Train the subspaces to make the model follow the swap, and stay right elsewhere."""
+        """Run distributed alignment search (DAS), starting from the mean-based subspaces.
+
+        The loss rewards following the swap where it matters, and staying correct elsewhere.
+        """
         subspaces = TrainedSubspaces(means, (batch.keys for batch in self._train))
         order = torch.cat([torch.randperm(len(self._train)) for _ in range(_PASSES)])
         optimizer = torch.optim.Adam(subspaces.parameters(), _LEARNING_RATE)
@@ -163,7 +173,7 @@ class _Swapper:
             )
             optimizer.zero_grad()
             (follow + stay).backward()
-            # A shift can take a state where the model's equations have no value.
+            # A patch can push the state to where the model gives NaN or infinity.
             if torch.nn.utils.clip_grad_norm_(subspaces.parameters(), 1).isfinite():
                 optimizer.step()
                 schedule.step()
@@ -178,7 +188,7 @@ class _Swapper:
         return torch.cat(outcomes, 1)
 
     def without_a_swap(self) -> Tensor:
-        """Return whether the model follows by chance, and whether it is right when left alone."""
+        """Return (2, trials) baseline flags with no patch: follows by chance, and is correct."""
         outcomes = []
         for batch in self._test:
             follows, _ = _judged(self._run(batch, batch.trials.base), batch.trials)
@@ -203,7 +213,7 @@ class _Swapper:
 
 
 def _judged(margins: Tensor, trials: Trials) -> Tensor:
-    """Return (2, trials) flags: all is right where the swap matters, and where it does not."""
+    """Return (2, trials) flags: correct at all positions the swap affects, and at the others."""
     is_right = (((margins > 0) | ~trials.wanted) & ((margins < 0) | ~trials.unwanted)).all(-1)
     return torch.stack([(is_right | ~scored).all(1) for scored in (trials.differs, trials.others)])
 
@@ -215,7 +225,7 @@ class NoSwapError(InputError):
 def slot_experiment(
     language: Language, model: ProbedModel, train: Labelled, test: Labelled
 ) -> SwapExperiment:
-    """Plan swaps of a slot, read by the likeliest closer in Dyck, and else by the valid symbols."""
+    """Design the slot swaps, scored on the top closing bracket in Dyck, or on valid symbols."""
     assert language.labels is not None
     states, symbols = len(language.labels.states), len(language.labels.stack_symbols)
     if not language.slots:
@@ -241,7 +251,7 @@ def slot_experiment(
 def state_experiment(
     language: Language, model: ProbedModel, train: Labelled, test: Labelled
 ) -> SwapExperiment:
-    """Plan swaps of the state, read by the state head where no next symbol shows it."""
+    """Design the state swaps, scored on the valid symbols, or failing that on the state head."""
     assert language.labels is not None
     states, symbols = len(language.labels.states), len(language.labels.stack_symbols)
     if states < 2:
@@ -272,7 +282,7 @@ def _no_pair(part: str, shown_by: str) -> str:
 def margins_of(
     readout: Readout, model: ProbedModel, train: Labelled, steps: int, states: int
 ) -> Margins:
-    """Return the function that reads a model's answers. A model with no head gets a fitted one."""
+    """Return a function from output vectors to margins. A missing head is replaced by an MLP."""
     read = model.read_state if readout == "state head" else model.read
     classes = train.valid.shape[2]
     if read is None and readout == "state head":
@@ -300,13 +310,13 @@ def _fitted_head(
 
 
 def _margins_over_the_rest(logits: Tensor) -> Tensor:
-    """Return each class's logit less the best of the others."""
+    """Return each class's logit minus the highest of the others."""
     best, second = logits.topk(2, 1).values.split(1, 1)
     return logits - torch.where(logits == best, second, best)
 
 
 def _threshold(logs: Tensor, signs: Tensor) -> Tensor:
-    """Return the log-probability that best tells where a symbol comes from where it may not.
+    """Return the log-probability threshold that best separates "comes next" from "invalid".
 
     `signs` is 1 at the positions where it comes next, -1 where it is invalid, and 0 elsewhere.
     """

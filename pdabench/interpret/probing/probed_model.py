@@ -73,7 +73,7 @@ class Labelled:
 
     @property
     def following(self) -> Tensor:
-        """The class that comes next. Padding and the start token stand where that is the end."""
+        """The next class at each position. After the last symbol, it is the end class."""
         return self.inputs.roll(-1, 1).clamp(max=self.valid.shape[2] - 1)
 
     def chunks(self) -> Iterator[slice]:
@@ -83,7 +83,7 @@ class Labelled:
 
 
 class ProbedModel:
-    """A frozen encoder, and those of its heads that were trained: the symbol's and the state's."""
+    """A frozen encoder, with its symbol head `read` and state head `read_state` if trained."""
 
     def __init__(self, encoder: Encoder, read: Read | None, read_state: Read | None = None) -> None:
         self._encoder = encoder.eval().requires_grad_(False)
@@ -108,7 +108,7 @@ class ProbedModel:
         return torch.cat([self.run(part.inputs, part.real)[0][part.real] for part in parts])
 
     def vectors(self, strings: Labelled, names: Sequence[str]) -> Activations:
-        """Return, for each site, (real positions, size)."""
+        """Return each named site's activations, as (real positions, size)."""
         pieces = []
         for part in map(strings.__getitem__, strings.chunks()):
             sites = self.run(part.inputs, part.real)[1]
@@ -117,9 +117,9 @@ class ProbedModel:
 
 
 def whitening(vectors: Tensor, ridge: float) -> Tensor:
-    """Return the (size, size) matrix that decorrelates centred (positions, size) vectors.
+    """Return the (size, size) matrix that whitens centred (positions, size) vectors.
 
-    `ridge` damps faint directions.
+    `ridge` is added to the correlation matrix's eigenvalues, to damp low-variance directions.
     """
     scale = vectors.std(0, correction=0)
     scale = torch.where(scale > 1e-6 * vectors.abs().max(), scale, torch.inf)

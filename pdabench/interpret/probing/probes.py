@@ -1,4 +1,4 @@
-"""Linear and MLP probes for the state, the depth and each slot, beside their controls."""
+"""Linear and MLP probes for the state, the depth and each slot, with control baselines."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -31,8 +31,8 @@ def probe_all(
 ) -> list[dict[str, Any]]:
     """Return a record of accuracies for each site, type of probe and target.
 
-    Beside each stand three controls: the untrained model, shuffled labels, and the last tokens
-    alone. It draws on torch's random numbers.
+    Each has three controls: the untrained model, shuffled labels, and a probe on the last few
+    tokens alone. This uses torch's global random generator.
     """
     names, train_labels = _targets(train)
     _, test_labels = _targets(test)
@@ -132,10 +132,10 @@ def fit_probe(
 
 
 def separation(vectors: Array, stacks: Array, strings: Array) -> tuple[float, float]:
-    """Return how often a vector's nearest neighbour has its stack, and the silhouette score.
+    """Return the 1-nearest-neighbour accuracy at predicting stacks, and the silhouette score.
 
-    `vectors` is (positions, width). `stacks` and `strings` name each one's stack and the string
-    that it came from. Neighbours are taken from other strings.
+    `vectors` is (positions, width). `stacks` and `strings` identify each vector's stack and source
+    string. Neighbours are taken from other strings.
     """
     # Only the paper's figure needs these, and they are slow to import.
     from sklearn.metrics import silhouette_score

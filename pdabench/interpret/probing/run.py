@@ -43,7 +43,7 @@ _PROBING_STREAM = 3
 def probe_run(
     folder: RunFolder, phase: int | None = None, strings: int = STRINGS, trust_code: bool = False
 ) -> Probing:
-    """Probe the model as a phase left it, try the swaps, and store the finding in its folder."""
+    """Run probes and interventions on the model after `phase`, and save them in the run folder."""
     if strings < 1:
         raise InputError(f"--strings: must be at least 1, not {strings}")
     data, module, phase = open_oracle(folder, phase, trust_code)
@@ -60,7 +60,7 @@ def probe_run(
         module.requires_grad_(False)
         model = ProbedModel(module.encoder, _head(module, "symbol"), _head(module, "state"))
         train, test = (_labelled(data, split, strings, model) for split in ("train", "test"))
-        # From the run's own seed, the twin has the weights that the run started with.
+        # With the run's own seed, the untrained control has the run's initial weights.
         seed_generators(data.config.seed)
         untrained = model.untrained()
         seed_generators(data.config.seed, _PROBING_STREAM)
@@ -95,7 +95,7 @@ def probe_run(
 def swap_all(
     language: Language, model: ProbedModel, untrained: ProbedModel, train: Labelled, test: Labelled
 ) -> tuple[list[dict[str, Any]], Notes]:
-    """Return the swaps of the slots and of the state, and why either is missing."""
+    """Run the slot and state interventions. Return their records, and notes on any skipped."""
     records, causes = [], {}
     for part, design in {"slot": slot_experiment, "state": state_experiment}.items():
         try:
@@ -122,7 +122,7 @@ def _head(module: OracleModule, name: str) -> Read | None:
 def open_oracle(
     folder: RunFolder, phase: int | None = None, trust_code: bool = False
 ) -> tuple[PDADataModule, OracleModule, int]:
-    """Return a run's data, and its module as a phase left it, with that phase."""
+    """Load a run of the task `oracle`. Return its data, its module after `phase`, and the phase."""
     data, _ = open_data(folder, {}, trust_code)
     if not isinstance(data, PDADataModule):
         raise InputError(f"this needs a run of the task oracle, not of {data.config.task}")
@@ -134,7 +134,7 @@ def open_oracle(
 
 
 def trained_backbone(folder: RunFolder, phase: int | None, trust_code: bool) -> nn.Module:
-    """Return a run's backbone. It opens even where the run's data cannot be made again."""
+    """Load a run's backbone. This works even if the run's data cannot be regenerated."""
     result = folder.finished_result()
     if not misreading_note(folder) or result is None or folder.config().model.pretrained:
         return open_oracle(folder, phase, trust_code)[1].encoder.get_submodule("backbone")
@@ -161,7 +161,7 @@ def _usual_phase(config: Config, has_stack: bool) -> int:
 
 
 def _labelled(data: PDADataModule, split: str, count: int, model: ProbedModel) -> Labelled:
-    """Label up to `count` random strings of a split: as many as have room for their vectors."""
+    """Label up to `count` random strings of a split, within a memory limit on activations."""
     strings = data.splits[split].accepted
     rng = np.random.default_rng([data.config.data_seed, _PROBING_STREAM])
     rows = rng.permutation(len(strings))[:count]

@@ -1,4 +1,4 @@
-"""Where a slot or the state lies in a model's vectors: by their means, or by a trained search."""
+"""Finds the linear subspaces that encode a slot or the state, from class means or by DAS."""
 
 from collections.abc import Iterable
 
@@ -11,17 +11,17 @@ from pdabench.interpret.probing.trials import STATE, groups_of
 
 _RIDGE = 1e-3
 _FEWEST_POSITIONS = 30
-# In standard deviations. Where a slot is not encoded, sampling noise still gives it directions,
-# and to swap along those would swap something else.
+# The smallest mean shift that counts, in standard deviations. Sampling noise gives directions even
+# to a slot that is not encoded, and swapping along those would change something else.
 _LEAST_SHIFT = 0.5
 _STARTING_NOISE = 0.01
 _GATE_START, _GATE_STEEPNESS = 1.0, 4
 
 
 class MeanSubspaces:
-    """In each group, the directions along which the mean vector moves with a slot or the state.
+    """For each group, the directions along which a slot or the state shifts the mean activation.
 
-    There is one fewer of them than there are stack symbols, or `states`.
+    The number of directions is one less than that of the stack symbols, or of `states` if given.
     """
 
     def __init__(self, vectors: Tensor, strings: Labelled, symbols: int, states: int = 0) -> None:
@@ -53,7 +53,7 @@ class MeanSubspaces:
         return self._writes[group]
 
     def _regress(self, rows: Tensor) -> dict[int, Tensor]:
-        """Regress on all slots at once, so that none is credited with what goes along with it."""
+        """Regress activations on all slots jointly, so that correlated slots do not confound."""
         stacks, vectors = self._stacks[rows].T, self.vectors[rows]
         labels = {
             slot: one_hot(symbols - 1, self._symbols)[:, 1:]
@@ -71,7 +71,7 @@ class MeanSubspaces:
         return {STATE: directions[STATE]} if self._state_count else directions
 
     def _readers(self, group: int) -> dict[int, Tensor]:
-        """Return directions that are orthogonal after whitening, and so blind to all else."""
+        """Return each slot's read-out matrix: its directions' pseudoinverse after whitening."""
         if group not in self._reads:
             white = whitening(self.vectors[self._groups == group], _RIDGE)
             self._reads[group] = {
@@ -106,7 +106,7 @@ class TrainedSubspaces(nn.Module):
         self.gates = nn.Parameter(gates)
 
     def project(self, differences: Tensor, keys: Tensor) -> Tensor:
-        """Project the differences. A key that training never met changes nothing."""
+        """Project the differences onto the gated subspaces. A key unseen in training gives zero."""
         places = torch.tensor([self._places.get((g, slot), -1) for g, slot in keys.tolist()])
         used, which = places.unique(return_inverse=True)
         bases = torch.linalg.qr(self.bases[used]).Q[which]

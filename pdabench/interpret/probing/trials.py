@@ -1,4 +1,4 @@
-"""The pairs of strings that a swap is tried on, and what the model should then predict."""
+"""The base and source strings of interchange interventions, and the expected predictions."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -36,14 +36,14 @@ class Trials:
     unswapped: Tensor
     """A string of the language, on which the model's own accuracy is scored."""
     window: Tensor
-    """The positions from where the slot came to differ up to the moment of the swap."""
+    """The positions from where the two strings start to differ in the slot, up to the swap."""
     slots: Tensor
     groups: Tensor
     """Positions of one group share their subspaces."""
     wanted: Tensor
-    """For each class, whether the model must say yes to it."""
+    """For each class, whether its margin must be positive."""
     unwanted: Tensor
-    """Whether it must say no. A class may be neither."""
+    """For each class, whether its margin must be negative. A class may be in neither mask."""
     differs: Tensor
     """The later positions at which the swap changes what is wanted."""
     others: Tensor
@@ -61,7 +61,7 @@ class Trials:
         return type(self)(*(tensor[rows] for tensor in vars(self).values()))
 
     def batches(self, size: int) -> list[Self]:
-        """Return batches of strings of like length, each cut to its longest."""
+        """Return batches of trials of similar length, each trimmed to its longest."""
         lengths = self.real.sum(1)
         return [
             type(self)(*(tensor[rows, : lengths[rows].max()] for tensor in vars(self).values()))
@@ -69,15 +69,16 @@ class Trials:
         ]
 
     def patched(self, carries_state: bool) -> Tensor:
-        """Mark where to patch: at one moment if the model `carries_state`, or else throughout."""
+        """Mask the positions to patch: the window's last if `carries_state`, or else all of it."""
         return self.window & ~self.window.roll(-1, 1) if carries_state else self.window
 
 
 def groups_of(strings: Labelled, of_state: bool) -> Tensor:
-    """Number the groups of positions that share their subspaces, as (strings, time).
+    """Return the id of each position's group, as (strings, time). A group shares its subspaces.
 
-    A group has one depth. For a slot it also has one state, and the stack has just grown or not. So
-    a stack that is kept from the top is found as well as one that is kept from the bottom.
+    Positions are grouped by depth. For a slot, they are also grouped by state and by whether the
+    stack just grew. This finds a stack that the model indexes from the top as well as one indexed
+    from the bottom.
     """
     depths = strings.depths
     if of_state:
@@ -93,8 +94,8 @@ def dyck_trials(strings: Labelled, k: int, carries_state: bool) -> Trials | None
     differ in the other slots too, and a swap that is not confined to its slot spoils those.
     """
     slots, steps = torch.arange(strings.stacks.shape[2]), torch.arange(strings.inputs.shape[1])
-    # The slot must outlast the next symbol, so that the model has to carry the swap on. So must
-    # another, or there would be none to keep.
+    # The slot must stay on the stack past the next symbol, so that the model has to remember the
+    # swap. So must a second slot, to test that the swap leaves it intact.
     outlasts = torch.minimum(strings.depths, strings.depths.roll(-1, 1))
     outlasts *= outlasts > 1
     possible = (slots < outlasts[..., None]).flatten(1)
@@ -113,7 +114,7 @@ def dyck_trials(strings: Labelled, k: int, carries_state: bool) -> Trials | None
     source = _other_brackets(base, filled_at, opened, k)
 
     def closed_as_the_source(moved: Tensor) -> Tensor:
-        """Return the base with the source's closers in these slots: a wrong one would derail it."""
+        """Give the base the source's closers in these slots, as a mismatch would be invalid."""
         base_closers, source_closers = (
             tokens.gather(1, closes + 1) for tokens in (base.inputs, source)
         )
@@ -144,7 +145,7 @@ def dyck_trials(strings: Labelled, k: int, carries_state: bool) -> Trials | None
 
 
 def _other_brackets(base: Labelled, filled_at: Tensor, opened: Tensor, k: int) -> Tensor:
-    """Return a string of the same shape, whose bracket at `opened` is sure to be another."""
+    """Return strings with the same nesting and random brackets, differing at `opened`."""
     rows, tokens = torch.arange(len(base)), base.inputs
     is_open, is_close = tokens < k, (tokens >= k) & (tokens < 2 * k)
     brackets = torch.randint(k, tokens.shape)
@@ -211,7 +212,7 @@ def _paired(base: Labelled, source: Labelled, of_state: bool, states: int) -> tu
     differs = is_alive & (base_answers != source_answers).any(-1)
     wanted = source_answers
     if not states:
-        # The data may make a valid symbol all but impossible, as near the greatest length.
+        # The data may make a valid symbol very unlikely, as near the maximum length.
         comes_next = one_hot(source.following, source_answers.shape[2]).bool()
         wanted = source_answers & (comes_next | (is_alive[..., None] & ~base_answers))
 
@@ -223,7 +224,7 @@ def _paired(base: Labelled, source: Labelled, of_state: bool, states: int) -> tu
         fits = ~other_state & (other_slots.sum(-1) == 1) & (base.depths == source.depths)
     has_begun = is_edited.cumsum(1) > 0
     is_hidden = (has_begun & ~(base.is_whole & source.is_whole)).cumsum(1) > 0
-    # It must show after the moment of the swap, so that the model has to carry the swap on.
+    # The effect must appear after the swap position, so that the model has to remember the swap.
     fits &= is_alive & ~is_hidden & ~_any_later(is_edited) & _any_later(differs)
 
     time = (fits * (1 + torch.rand(fits.shape))).argmax(1, keepdim=True)

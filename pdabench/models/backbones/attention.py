@@ -1,4 +1,4 @@
-"""The positions, the self-attention and the dropout that the Transformers share."""
+"""The positional encodings, self-attention and dropout that the Transformers share."""
 
 from typing import Annotated, Literal
 
@@ -12,34 +12,38 @@ from pdabench.kernels.agreement import WithProgram
 
 DropoutRate = Annotated[float, Field(ge=0, le=0.99)]
 Relative = Literal["rotary", "alibi", "stick_breaking"]
-"""The kinds of position that act inside attention. The last two need a causal model."""
+"""The relative position schemes, applied inside attention. The last two need a causal model."""
 
 _MOST_SCORES_AT_ONCE = 2**22
 
-# Randomized positions. With these, strings of 40 symbols reach all positions that a test can have.
+# Randomized positional encodings. These bounds let training strings of 40 symbols cover every
+# position that a test string can have.
 _LATEST_START = 2_048
 _WIDEST_MEAN_GAP = 32
 
 
 def sinusoids(length: int, like: Tensor) -> Tensor:
-    """Return the paper's equation 4, as (length, the last dimension of `like`)."""
+    """Return sinusoidal positional encodings (the paper's equation 4), as (length, width).
+
+    The width is the last dimension of `like`, which also gives the dtype and the device.
+    """
     return sinusoids_at(torch.arange(length, device=like.device), like)
 
 
 def sinusoids_at(positions: Tensor, like: Tensor) -> Tensor:
-    """Return the sinusoids of these positions, as (*positions.shape, last size of `like`)."""
+    """Return sinusoidal encodings of these positions, as (*positions.shape, like.shape[-1])."""
     width = like.shape[-1]
     angles = positions[..., None] * sinusoid_rates(width, like.device)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :width].to(like.dtype)
 
 
 def sinusoid_rates(width: int, device: torch.device) -> Tensor:
-    """Return the angle per step of each pair of dimensions, as (ceil(width / 2),)."""
+    """Return the angular frequency of each pair of dimensions, as (ceil(width / 2),)."""
     return 10_000 ** (torch.arange(0, width, 2, device=device) / -width)
 
 
 def random_positions(strings: int, length: int, device: torch.device) -> Tensor:
-    """Draw rising whole numbers with a random start and spacing, as (strings, length).
+    """Sample increasing positions with a random start and spacing, as (strings, length).
 
     Ruoss et al. sort `length` draws from a fixed range. Their spacing then gives away where the
     string ends, which a language model must not know. Here no draw depends on the length.
@@ -51,12 +55,12 @@ def random_positions(strings: int, length: int, device: torch.device) -> Tensor:
 
 
 def alibi_slopes(heads: int, device: torch.device) -> Tensor:
-    """Return Press et al.'s penalties for each step of distance: 2^(-8/heads) and its powers."""
+    """Return the ALiBi slope of each head (Press et al.): 2^(-8/heads) and its powers."""
     return 2 ** (torch.arange(1, heads + 1, device=device) * (-8 / heads))
 
 
 def rotate(qkv: Tensor) -> Tensor:
-    """Turn each pair of a query's or key's dimensions by an angle: Su et al.'s rotary positions.
+    """Apply rotary position embeddings (RoPE, Su et al.) to the queries and the keys.
 
     `qkv` is (batch, time, query or key or value, heads, size).
     """
@@ -108,13 +112,14 @@ class SelfAttention(WithProgram):
         return self.out(heads.transpose(1, 2).flatten(2))
 
     def _attend_by_distance(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Attend with a few queries at a time, so that not all scores are in memory at once.
+        """Compute ALiBi or stick-breaking attention, in chunks of queries to limit memory.
 
         The arguments and the result are (batch, heads, time, head size).
         """
         steps, parts = torch.arange(key.shape[2], device=key.device), []
         at_once = max(1, _MOST_SCORES_AT_ONCE // key.shape[:3].numel())
-        # The last queries have the most keys. Going backwards, each part fits where the last was.
+        # The last queries see the most keys. In reverse order, each chunk can reuse the memory that
+        # the previous one freed.
         for first in reversed(range(0, len(steps), at_once)):
             end = first + at_once
             scores = query[:, :, first:end] @ key[:, :, :end].mT * self.head_size**-0.5
@@ -126,14 +131,15 @@ class SelfAttention(WithProgram):
 
     @property
     def drop_rate(self) -> float:
+        """The dropout probability in the current mode: 0 in evaluation."""
         return self.dropout if self.training else 0.0
 
     def rotary_rates(self) -> Tensor:
-        """Return the angle by which each pair of a head's dimensions turns in one step."""
+        """Return the RoPE angular frequency of each pair of a head's dimensions."""
         return sinusoid_rates(self.head_size, torch.device("cpu"))
 
     def slopes(self) -> list[float]:
-        """Return each head's penalty for one step of distance, which is 0 without ALiBi."""
+        """Return each head's ALiBi slope, or zeros if ALiBi is not used."""
         if self.relative != "alibi":
             return [0.0] * self.heads
         return alibi_slopes(self.heads, torch.device("cpu")).tolist()
@@ -145,13 +151,16 @@ class SelfAttention(WithProgram):
 
 
 def _alibi_weights(scores: Tensor, distances: Tensor) -> Tensor:
-    """Return the weights for `scores` (batch, heads, queries, keys) at these `distances`."""
+    """Return ALiBi attention weights from `scores` (batch, heads, queries, keys)."""
     penalties = alibi_slopes(scores.shape[1], scores.device)[:, None, None] * distances
     return (scores - penalties.masked_fill(distances < 0, torch.inf)).softmax(-1)
 
 
 def _stick_breaking_weights(scores: Tensor, distances: Tensor) -> Tensor:
-    """Return Tan et al.'s weights: going back, each key takes sigmoid(score) of what is left."""
+    """Return stick-breaking attention weights (Tan et al.).
+
+    From the nearest earlier key backwards, each takes sigmoid(score) of the remaining weight.
+    """
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     is_earlier = distances > 0
     log_left = (logsigmoid(-scores) * is_earlier).flip(-1).cumsum(-1).flip(-1)
@@ -160,7 +169,7 @@ def _stick_breaking_weights(scores: Tensor, distances: Tensor) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """Dropout that uses each random number for four values, since on a CPU they are its cost."""
+    """Dropout that cuts each 64-bit random number into four, since sampling dominates on a CPU."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not (self.training and self.p and library.usable(inputs)):

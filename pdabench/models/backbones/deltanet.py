@@ -20,10 +20,11 @@ from pdabench.models.backbones.residual import (
 
 
 class DeltaRule(RecurrentMixer):
-    """DeltaNet's mixer, with its authors' defaults.
+    """The DeltaNet token mixer, with its authors' defaults.
 
-    `biases` gives β and the convolution a bias. Only at the ends of its range does β keep a memory
-    exactly, and a `steepness` above 1 lets its sigmoid get there sooner.
+    `biases` adds a bias to β's projection and to the convolution. The memory is preserved exactly
+    only when β is at an end of its range. `steepness` scales β's logit, so a value above 1 makes
+    the sigmoid saturate sooner.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class DeltaRule(RecurrentMixer):
         steepness: PositiveFloat = 1,
     ) -> None:
         super().__init__()
-        # A unit key of one dimension is a sign, and passes no gradient.
+        # A normalised one-dimensional key is ±1, which has no gradient.
         size = head_size(width, heads, least=2)
         self.heads, self.reflections, self.steepness = heads, reflections, steepness
         self.largest_strength = 2 if negative_eigenvalues else 1
@@ -82,7 +83,7 @@ class DeltaRule(RecurrentMixer):
         return self.out(self.norm(output)), (memory, *earlier)
 
     def _terms(self, inputs: Tensor, qkv: Tensor) -> Terms:
-        """Return the memory's terms, as (..., reflections, heads) with the vectors' sizes."""
+        """Return the memory's inputs: (..., reflections, heads), plus a last axis for vectors."""
         count = self.reflections
         vectors = qkv.unflatten(-1, (1 + 2 * count, self.heads, -1))
         directions, value = vectors.split([1 + count, count], -3)

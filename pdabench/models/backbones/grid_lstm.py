@@ -40,7 +40,7 @@ class _Block(nn.Module, Recurrence):
         return above, after
 
     def forward(self, below: Tensor) -> Tensor:
-        """Run one layer. Unless time has priority, it is a plain LSTM over all steps at once."""
+        """Run the layer over all time steps at once. This is invalid if time has priority."""
         hidden = self.time(below[..., : self._width])
         if self._priority == "none":
             hidden = nn.functional.pad(hidden[:, :-1], (0, 0, 1, 0))
@@ -55,7 +55,7 @@ class _Block(nn.Module, Recurrence):
 
 
 class GridLSTM(Recurrent):
-    """A grid of blocks. Without `depth_cells` it is a stacked LSTM."""
+    """A Grid LSTM, whose layers share weights if `tied`. Without `depth_cells`, a stacked LSTM."""
 
     def __init__(
         self,

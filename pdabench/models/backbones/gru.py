@@ -1,4 +1,7 @@
-"""The GRU. Torch's resets after the matrix product; Cho et al.'s, the variant `slides`, before."""
+"""The GRU, in two variants that differ in where the reset gate is applied.
+
+`torch` applies it after the recurrent matrix product, and `slides` (Cho et al.) before.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""`hf:MODEL_TYPE`: a model of the library `transformers`, with fresh weights and at our size."""
+"""`hf:MODEL_TYPE`: a randomly initialised `transformers` model of the given width and depth."""
 
 from itertools import cycle, islice
 from typing import Any
@@ -54,9 +54,9 @@ class HuggingFaceBody(nn.Module):
 
 
 class HuggingFace(HuggingFaceBody):
-    """A `transformers` model with fresh weights, between two linear layers.
+    """A randomly initialised `transformers` model between input and output projections.
 
-    The model's inner width is the next above `hidden_size` that its heads divide.
+    By default its inner width is `hidden_size`, rounded up to a size that its heads divide.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class HuggingFace(HuggingFaceBody):
             config = type(defaults)(
                 **sizes | _alternating_layers(defaults, config, layers) | overrides
             )
-        # Its other code for experts takes only some widths.
+        # The other mixture-of-experts implementations support only some widths.
         options = {"trust_remote_code": False, "experts_implementation": "eager"}
         super().__init__(
             transformers.AutoModelForCausalLM.from_config(config, **options).base_model
@@ -116,9 +116,10 @@ def _layer_types(config: Any) -> dict[str, str]:
 
 
 def _alternating_layers(defaults: Any, config: Any, layers: int) -> dict[str, Any]:
-    """Return the arguments that make a shallow hybrid alternate its types of layer.
+    """Return the config arguments that make a shallow hybrid alternate its layer types.
 
-    Its default pattern has attention in every fourth or eighth layer, and so here in none.
+    The default pattern has attention in every fourth or eighth layer, so a shallow model would have
+    none.
     """
     layer_types = _layer_types(defaults)
     if len(_layer_types(config)) >= len(layer_types):
@@ -187,7 +188,7 @@ def _sizes(defaults: Any, width: int, layers: int, overrides: dict[str, Any]) ->
             "embedding_dim": inner,
             "num_blocks": layers,
             "ffn_round_up_to_multiple_of": 1,
-            # It takes only whole chunks.
+            # This implementation needs the length to be a multiple of the chunk size.
             "mode": "train",
             "chunk_size": 1,
         },

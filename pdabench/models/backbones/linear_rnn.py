@@ -7,7 +7,7 @@ from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, la
 
 
 def scan(a: Tensor, b: Tensor) -> Tensor:
-    """Return each h[t] = a[t] h[t - 1] + b[t], in log(time) rounds, all (batch, time, size)."""
+    """Compute h[t] = a[t] h[t - 1] + b[t] by a parallel scan. All are (batch, time, size)."""
     time = b.shape[1]
     if time == 1:
         return b
@@ -50,7 +50,10 @@ class _Layer(nn.Module, Recurrence):
 
 
 class LinearRNN(Recurrent):
-    """Layers whose eigenvalues `a` lie in (-1, 1), or without `negative_eigenvalues` in (0, 1)."""
+    """Stacked gated linear recurrences with `a` in (-1, 1), or else in (0, 1).
+
+    `negative_eigenvalues` selects the first range.
+    """
 
     def __init__(
         self, input_size: int, hidden_size: int, layers: int, negative_eigenvalues: bool = True

@@ -65,6 +65,6 @@ class StateSpace(RecurrentMixer):
         return Terms(query, key, value, *self.decay(self.to_step(inputs)))
 
     def _output(self, inputs: Tensor, terms: Terms, recalled: Tensor) -> Tensor:
-        """Add the skip to `recalled`, (..., heads, size), and gate it into (..., width)."""
+        """Add the skip connection to `recalled` (..., heads, size); gate, normalise and project."""
         outputs = torch.addcmul(recalled, terms.value, self.skip[:, None]).flatten(-2)
         return self.out(self.norm((outputs * silu(self.to_gate(inputs)))[..., None, :]))

@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from pdabench.kernels.agreement import WithProgram
 
 _CHUNK = 32
-# A decay this strong leaves nothing in a float. A stronger one would round away the decays of the
-# later steps in the running sum of their logarithms.
+# The exponential of this is about 0 in float32. A lower log-decay would swamp those of later steps
+# in the cumulative sum.
 _LOG_OF_NOTHING = -88.0
 
 
 class Terms(NamedTuple):
-    """What drives the memory: (batch, time, heads), or (batch, heads) for one step.
+    """The inputs of the matrix memory: (batch, time, heads), or (batch, heads) for one step.
 
     The query, the key and the value have their size as a further dimension.
     """
@@ -34,7 +34,10 @@ class Terms(NamedTuple):
 
 
 class MatrixMemory(WithProgram):
-    """The recurrence in two forms: `step` shows probes the state, and `forward` trains fast."""
+    """The matrix-state recurrence: `step` is its recurrent form, `forward` its chunkwise form.
+
+    Probes use `step`, which exposes the state. Training uses the faster `forward`.
+    """
 
     def __init__(self, heads: int, key_size: int, value_size: int, erases: bool) -> None:
         super().__init__(heads * (2 * key_size + value_size + 2), width=1)

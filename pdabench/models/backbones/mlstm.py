@@ -18,11 +18,11 @@ class MatrixLSTM(RecurrentMixer):
 
     parts = ("memory", "stabiliser")
     gate_cap = 15.0
-    """The gates are squashed to within this, so that their exponentials fit a float."""
+    """The soft cap on the gates' pre-activations, which keeps their exponentials finite."""
 
     def __init__(self, width: int, heads: PositiveInt = 4) -> None:
         super().__init__()
-        # A centred norm leaves only a sign of two dimensions.
+        # LayerNorm over only two dimensions would reduce them to a sign.
         size = head_size(width, heads, least=3)
         key_size = head_size(size, 2)
         self.heads, self.qkv_sizes = heads, [key_size, key_size, size]
@@ -34,7 +34,7 @@ class MatrixLSTM(RecurrentMixer):
         self.norm = HeadNorm(heads, size, centred=True)
         self.out = nn.Linear(heads * size, width, bias=False)
         with torch.no_grad():
-            # As in the authors' code, it starts by keeping much and writing next to nothing.
+            # As in the authors' code, the forget gate starts near 1 and the input gate near 0.
             self.forget_gate.weight.zero_()
             self.forget_gate.bias.copy_(torch.linspace(3, 6, heads))
             self.input_gate.weight.zero_()
@@ -57,7 +57,7 @@ class MatrixLSTM(RecurrentMixer):
         return self._output(prepared, recalled, (-stabiliser).exp()), (memory, stabiliser)
 
     def _vectors(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the query, the key, and the value with a last 1, each (..., heads, size)."""
+        """Return the query, the key, and the value with a 1 appended, each (..., heads, size)."""
         query, key, value = (
             self.qkv(inputs).unflatten(-1, (self.heads, -1)).split(self.qkv_sizes, -1)
         )
@@ -72,7 +72,7 @@ class MatrixLSTM(RecurrentMixer):
         return write, logsigmoid(forget)
 
     def _output(self, inputs: Tensor, recalled: Tensor, least: Tensor) -> Tensor:
-        """Divide each head by its normaliser, or by `least`, and gate it into (..., width)."""
+        """Divide each head by max(|normaliser|, `least`), then normalise, gate and project."""
         values, normaliser = recalled.split([self.qkv_sizes[2], 1], -1)
         heads = values / torch.maximum(normaliser.abs(), least[..., None])
         return self.out(self.norm(heads) * self.output_gate(inputs).sigmoid())

@@ -19,9 +19,11 @@ _SHIFTS = (-1, 0, 1)
 
 
 def address(memory: Tensor, before: Tensor, controls: Tensor) -> Tensor:
-    """Return the heads' new weights, (batch, heads, locations): by content, then by location.
+    """Return the heads' new weights, (batch, heads, locations), by NTM addressing.
 
-    A head's controls are its key, strength, gate, sharpness and shifts, before their squashing.
+    Content addressing comes first, then interpolation with the previous weights `before`, shifting
+    and sharpening. `controls` holds each head's key, strength, gate, sharpness and shifts, as
+    pre-activations.
     """
     key, strength, gate, sharpness, shifts = controls.split([memory.shape[1], 1, 1, 1, 3], -1)
     key = key.tanh()
@@ -30,7 +32,7 @@ def address(memory: Tensor, before: Tensor, controls: Tensor) -> Tensor:
     gated = before + gate.sigmoid() * (by_content - before)
     moved = torch.stack([gated.roll(shift, -1) for shift in _SHIFTS], -2)
     shifted = (shifts.softmax(-1)[..., None] * moved).sum(-2)
-    # As a softmax of logarithms: the power itself underflows to 0 / 0.
+    # Sharpen in log space, since the power itself underflows and gives 0 / 0.
     logs = (1 + softplus(sharpness)) * (shifted + 1e-12).log()
     return (logs - logs.detach().amax(-1, keepdim=True)).clamp(min=_LEAST_LOG_WEIGHT).softmax(-1)
 
@@ -41,7 +43,7 @@ def read(memory: Tensor, weights: Tensor) -> Tensor:
 
 
 def write(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
-    """Return the memory after all heads erase and then add. Both are (batch, heads, size)."""
+    """Return the memory after all heads erase, then add. Both vectors are (batch, heads, size)."""
     for where, what in zip(weights.split(1, 1), erase.split(1, 1), strict=True):
         memory = memory - memory * (what.mT * where)
     return torch.baddbmm(memory, add.mT, weights)

@@ -1,4 +1,4 @@
-"""The paper's Transformers, at any width: as its text has them, and as its released code does."""
+"""The paper's Transformers at any width: as its text describes them, and as its code does."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -33,7 +33,7 @@ class _Layer(nn.Module):
 
 
 class TransformerEncoder(nn.Module):
-    """Maps (batch, time, input_size) to (batch, time, hidden_size), and sees later symbols."""
+    """A bidirectional Transformer: (batch, time, input_size) to (batch, time, hidden_size)."""
 
     causal = False
 
@@ -76,7 +76,7 @@ class TransformerDecoder(TransformerEncoder):
 
 
 class _Pass(nn.Module):
-    """One use of the shared layer. As a module, it is a layer that probes can find."""
+    """One application of the shared layer. It is a module so that probes can hook each depth."""
 
     def forward(self, hidden: Tensor, layer: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
         return layer(hidden, *arguments)

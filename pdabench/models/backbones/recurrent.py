@@ -1,4 +1,4 @@
-"""The unroller that every backbone which steps through time shares."""
+"""The base classes and the loop over time that the recurrent backbones share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ Activations = dict[str, Tensor]
 
 
 class Recurrence:
-    """One layer at one step. Each tensor of its state has the batch as its first dimension."""
+    """The interface of a recurrent cell. Each tensor of its state is batch-first."""
 
     parts: Sequence[str] = ("",)
-    """The names of the state's tensors. The layer's hidden vector has none."""
+    """The names of the state's tensors. The hidden vector's name is the empty string."""
 
     def prepare(self, inputs: Tensor) -> Tensor:
-        """Do the work that needs no state, for all steps of (batch, time, features) at once."""
+        """Precompute what does not depend on the state, for all of (batch, time, features)."""
         return inputs
 
     def start(self, prepared: Tensor) -> State:
@@ -40,7 +40,8 @@ def unroll(
 ) -> tuple[Tensor, list[State]]:
     """Run a cell over (batch, time, features). Return its outputs, and each step's state.
 
-    `shifts[i][:, t]` is added to part i of the state that step t hands on.
+    `shifts` are additive interventions: `shifts[i][:, t]` is added to tensor i of the state after
+    step t.
     """
     prepared = cell.prepare(inputs)
     state, outputs, states = cell.start(prepared), [], []
@@ -57,7 +58,7 @@ def unroll(
 
 
 class Recurrent(nn.Module):
-    """A backbone of stacked cells. A subclass may give `forward` a faster way to its result."""
+    """A backbone of stacked recurrent cells. A subclass may override `forward` for speed."""
 
     causal = True
 
@@ -80,7 +81,7 @@ class Recurrent(nn.Module):
         return self.leave(hidden)
 
     def trace(self, inputs: Tensor, shifts: Mapping[str, Tensor]) -> tuple[Tensor, Activations]:
-        """Return the outputs and every part of every state, after adding the named `shifts`."""
+        """Return the outputs and each state tensor by name, with `shifts` added to the states."""
         hidden, sites = self.enter(inputs), {}
         for number, cell in enumerate(self.cells(), start=1):
             names = [f"layer {number} {part}".rstrip() for part in cell.parts]
@@ -91,7 +92,7 @@ class Recurrent(nn.Module):
 
 
 class RecurrentWithKernel(Recurrent, WithProgram):
-    """A recurrent backbone with a C kernel. It is built from the input's size and the width."""
+    """A recurrent backbone with a C kernel. Its constructor takes the input size and the width."""
 
 
 @dataclass
@@ -110,7 +111,7 @@ class TorchLayer(Recurrence):
         return (zeros(prepared, self.from_hidden.shape[1]),) * len(self.parts)
 
     def recall(self, hidden: Tensor) -> Tensor:
-        """Return the hidden vector's share of the gates."""
+        """Return the hidden-to-hidden term of the gates' pre-activations."""
         return linear(hidden, self.from_hidden, self.hidden_bias)
 
 
@@ -151,7 +152,7 @@ def layer_inputs(input_size: int, hidden_size: int, layers: int) -> list[int]:
 def step_through(
     cells: Sequence[Recurrence], inputs: Tensor, states: Sequence[State] | None = None
 ) -> tuple[Tensor, list[State]]:
-    """Take one step through all layers, for a search that feeds its own choices back."""
+    """Advance all layers by one step, for decoding. Return the output and the new states."""
     after = []
     for number, cell in enumerate(cells):
         prepared = cell.prepare(inputs)

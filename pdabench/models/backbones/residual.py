@@ -16,11 +16,12 @@ EXPANSION = 2
 
 
 def norm_layer(norm: Norm, width: int) -> nn.Module:
+    """Return an RMSNorm for `rms`, and otherwise a LayerNorm."""
     return nn.RMSNorm(width, eps=1e-5) if norm == "rms" else nn.LayerNorm(width)
 
 
 class ResidualBlock(WithProgram):
-    """A mixer of positions and a feed-forward layer, each added to the residual stream.
+    """A token mixer and a feed-forward layer, each added to the residual stream.
 
     With an `expansion` of 0 there is no feed-forward layer.
     """
@@ -65,13 +66,13 @@ class ResidualBlock(WithProgram):
 
 
 class RecurrentMixer(nn.Module, Recurrence):
-    """A native mixer with a state. `forward` trains it, and `step` shows probes the state."""
+    """A built-in token mixer with a state. Training uses `forward`, and probes use `step`."""
 
     expansion: float = EXPANSION
-    """The default for the feed-forward layer of its block."""
+    """The default ratio of its block's feed-forward size to the width. 0 means no such layer."""
 
     def initialise_at(self, depth: float) -> None:
-        """Set the first weights that depend on the `depth`: 0 in the first layer, 1 in the last."""
+        """Initialise the weights that depend on `depth`: 0 in the first layer, 1 in the last."""
 
 
 class SteppedBlock(ResidualBlock, Recurrence):
@@ -96,7 +97,7 @@ BlockMaker = Callable[[int, int], ResidualBlock]
 
 
 class MixerNetwork(WithProgram):
-    """Pre-norm residual blocks and a last norm. The layers take the `blocks` in turn."""
+    """Pre-norm residual blocks and a final norm. The layers cycle through `blocks`."""
 
     causal = True
 
@@ -131,7 +132,7 @@ class RecurrentMixerNetwork(MixerNetwork, Recurrent):
 
 
 class ShortConvolution(nn.Module):
-    """A causal filter for each channel over the last `size` positions, and then SiLU."""
+    """A causal depthwise convolution with kernel size `size`, followed by SiLU."""
 
     def __init__(self, channels: int, size: int, bias: bool = True) -> None:
         super().__init__()
@@ -147,11 +148,11 @@ class ShortConvolution(nn.Module):
         return nn.functional.silu(filtered)
 
     def start(self, like: Tensor) -> Tensor:
-        """Return the earlier inputs that the filter still needs: (batch, size - 1, channels)."""
+        """Return the initial buffer of past inputs: zeros of (batch, size - 1, channels)."""
         return like.new_zeros(len(like), *self.weight[1:].shape)
 
     def step(self, inputs: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
-        """Filter one step, (batch, channels). Also return the `earlier` inputs of the next."""
+        """Convolve one step, (batch, channels). Also return the updated buffer of past inputs."""
         window = torch.cat([earlier, inputs[:, None]], 1)
         filtered = (window * self.weight).sum(1) + (0 if self.bias is None else self.bias)
         return nn.functional.silu(filtered), window[:, 1:]

@@ -25,7 +25,7 @@ _EMPTY = -1e4
 class ScalarMemory(WithProgram, Recurrence):
     """The sLSTM's recurrence, from (batch, time, heads, 4 × size) to (batch, time, heads, size).
 
-    Its input is the share of the gates i, f, z and o that needs no state.
+    Its input is the input-dependent term of the pre-activations of i, f, z and o.
     """
 
     def __init__(self, heads: int, size: int) -> None:
@@ -55,7 +55,7 @@ class ScalarLSTM(RecurrentMixer):
 
     def __init__(self, width: int, heads: PositiveInt = 4, convolution: PositiveInt = 4) -> None:
         super().__init__()
-        # A centred norm leaves only a sign of two dimensions.
+        # LayerNorm over only two dimensions would reduce them to a sign.
         self.heads, size = heads, head_size(width, heads, least=3)
         self.convolution = ShortConvolution(width, convolution) if convolution > 1 else None
         self.input_and_forget = nn.Linear(width, 2 * heads * size)

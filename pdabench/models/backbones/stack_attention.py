@@ -13,7 +13,7 @@ from pdabench.models.backbones.transformer import Positions, Transformer
 
 
 class SuperpositionStack(WithProgram):
-    """A stack with no bound. Each step mixes a push, a pop and a no-op, and then reads the top."""
+    """An unbounded differentiable stack. Each step mixes push, pop and no-op, and reads the top."""
 
     def __init__(self, size: int) -> None:
         super().__init__(3 + size, width=1)

@@ -1,4 +1,4 @@
-"""A causal Transformer as it is built today: pre-norm, GELU, and a choice of positions."""
+"""A modern causal Transformer: pre-norm, GELU, and a choice of positional encodings."""
 
 from typing import Literal, cast, get_args
 
@@ -22,7 +22,7 @@ Positions = Literal[
     "rotary", "sinusoidal", "none", "alibi", "scalar", "randomized", "stick_breaking"
 ]
 
-# Yao et al.'s position is one feature: the index over this.
+# Yao et al.'s scalar positional encoding is one feature: the index divided by this.
 _SCALAR_UNIT = 6_000
 
 
