@@ -7,7 +7,7 @@ import copy
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain
 
 import numpy as np
 import torch
@@ -133,7 +133,9 @@ def fault_in_a_copy_of(trained: nn.Module, make: Maker, hardware: Hardware, inpu
 
 
 def _is_double(backbone: nn.Module) -> bool:
-    return any(weight.dtype == torch.float64 for weight in islice(backbone.parameters(), 1))
+    """Return whether the whole backbone is in float64. Complex weights say nothing of that."""
+    tensors = chain(backbone.parameters(), backbone.buffers())
+    return {tensor.dtype for tensor in tensors if tensor.is_floating_point()} == {torch.float64}
 
 
 def _attributes_that_differ(trained: nn.Module, loaded: nn.Module) -> Iterator[str]:
