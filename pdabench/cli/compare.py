@@ -37,7 +37,7 @@ def _parser(summary: str) -> CommandParser:
     )
     parser.add_argument("--languages", default="", metavar="A,B", help="default: all the suite's")
     parser.add_argument("--seeds", type=int, metavar="N", help="default: the suite's")
-    parser.add_argument("--steps", type=int, metavar="N", help="the limit; a higher one goes on")
+    parser.add_argument("--steps", type=int, metavar="N", help="the limit; a higher one resumes")
     parser.add_argument(
         "--vary", action="append", default=[], metavar="KEY=A,B", help="a row for each value"
     )

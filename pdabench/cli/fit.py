@@ -57,7 +57,7 @@ def _as_flags(arguments: Sequence[str]) -> Iterator[str]:
             is_value = False
         elif re.match(r"\+{0,2}\w[\w.]*=", word):
             word = f"--{word.lstrip('+')}"
-        elif word[2:] in FIELDS or word == "--config" or word.startswith("--model.arguments."):
+        elif word[2:] in FIELDS or re.fullmatch(r"--config|--model\.arguments\.[^=]*", word):
             is_switch = word[2:] in FIELDS and "bool" in str(FIELDS[word[2:]].annotation)
             is_value = not (is_switch and next_word.startswith("--"))
             word = word if is_value else f"{word}=true"

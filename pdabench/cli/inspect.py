@@ -53,7 +53,7 @@ def inspect_command(arguments: Sequence[str], summary: str) -> None:
         raise InputError("the language `labelled` has no automaton or grammar to inspect")
     language = language_of(config.data)
     if options.draw:
-        _draw(language, Path(options.draw))
+        _draw(language, Path(options.draw).expanduser())
     facts = _facts(language, config)
     if options.json:
         print(json.dumps(facts))

@@ -40,9 +40,10 @@ def report_command(arguments: Sequence[str], summary: str) -> None:
     from pdabench.runs.finished import find_runs
 
     searched = SEARCHED if options.searched is None else _searched_keys(options.searched)
-    collection = find_runs([Path(folder) for folder in options.folders])
+    collection = find_runs([Path(folder).expanduser() for folder in options.folders])
     page = build_report(collection, max(0, options.details), searched)
-    page.write(Path(options.out), Path(options.export) if options.export else None)
+    export_folder = Path(options.export).expanduser() if options.export else None
+    page.write(Path(options.out).expanduser(), export_folder)
     for run in collection.runs:
         for path, reason in run.left_out.items():
             warn(f"{path} is left out: {reason}")

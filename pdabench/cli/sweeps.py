@@ -55,7 +55,7 @@ def sweep_command(arguments: Sequence[str], summary: str) -> int:
     executor, sweep, out = (
         executor_of(options),
         read_sweep(options.file),
-        Path(options.out or "runs"),
+        Path(options.out or "runs").expanduser(),
     )
     points = sweep.points(abs(options.search_seed), positive("--count", options.count))
     trials = plan_trials(sweep.overridden(points, parser.settings), out)
@@ -92,7 +92,7 @@ def reproduce_command(arguments: Sequence[str], summary: str) -> int:
     )
     add_executor_options(parser, ["protocol", "trainer.max_epochs"])
     options = parser.read(arguments)
-    name, out, overrides = options.name, Path(options.out), parser.settings
+    name, out, overrides = options.name, Path(options.out).expanduser(), parser.settings
     executor, spans_protocols = executor_of(options), name == SPANS_PROTOCOLS
     protocol = validate({"protocol": overrides.pop("protocol", "standard")}).protocol
     sweep, trials = paper_trials(name, options.scale, protocol, overrides, out / "runs")

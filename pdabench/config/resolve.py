@@ -238,5 +238,5 @@ def _check_together(settings: Settings) -> None:
     if settings["model.schedule"] == "plateau" and stops_first:
         warn(
             f"model.patience is {patience}, so a phase stops before it has trained at a lower "
-            f"rate. Raise it above model.plateau_patience, {before_halving}."
+            f"learning rate. Raise it above model.plateau_patience, {before_halving}."
         )

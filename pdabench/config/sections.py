@@ -217,15 +217,17 @@ class ModelConfig(Section):
     schedule: Literal["constant", "cosine", "plateau", "wsd"] = key(
         "constant", "the learning rate after the warm-up"
     )
-    warmup: Number = key(0.0, "the share of a phase's steps in which the rate rises", ge=0, le=1)
+    warmup: Number = key(
+        0.0, "the share of a phase's steps in which the learning rate rises", ge=0, le=1
+    )
     warmup_steps: Integer = key(0, "the same as a number of steps; 50 under wsd", ge=0)
     stop_at: Number | None = key(None, "wsd: decay once the validation score reaches this")
     stop_metric: str | None = key(None, "wsd: that score; the phase's main one if unset")
     long_patience: Integer = key(
-        0, "wsd: first go on until the longer validation strings stall for this many epochs", ge=0
+        0, "wsd: first train until the longer validation strings stall for this many epochs", ge=0
     )
     plateau_patience: Integer = key(
-        2, "plateau: halve the rate after this many epochs without a better loss", ge=1
+        2, "plateau: halve the learning rate after this many epochs without a better loss", ge=1
     )
     patience: Integer | None = key(10, "epochs without improvement; null never stops early", ge=0)
     phases: Annotated[list[Phase], BeforeValidator(as_list)] = key(
@@ -245,10 +247,10 @@ class ModelConfig(Section):
     trust_remote_code: bool = key(False, "pretrained: let it run the code that comes with it")
     freeze_latent_heads: bool = key(False, "leave the latent stack heads at their random start")
     select_on: Literal["val", "test"] = key(
-        "val", "the split that stops a phase and picks its epoch"
+        "val", "the split that stops a phase and selects its epoch"
     )
     eval_dropout: bool = key(False, "keep dropout on in evaluation")
-    continuous_phases: bool = key(False, "a phase goes on from the last weights and Adam state")
+    continuous_phases: bool = key(False, "a phase starts from the last weights and Adam state")
     stopping: Literal["loss", "accuracy_or_loss"] = key("loss", "what counts as an improvement")
     pda_patience: Integer | None = key(None, "patience in a pda phase, if it differs", ge=0)
     head_width: Literal["input", "max"] = key(

@@ -282,7 +282,9 @@ class SplitBuilder:
             )
         strays = len(part.rejected)
         total = strays + len(part.accepted)
-        most_strays = total * _MOST_STRAYS["labelled" if file_strings.has_labels else "unlabelled"]
+        most_strays = (
+            total * _MOST_STRAYS["labelled" if file_strings.has_rejection_labels else "unlabelled"]
+        )
         if self._language.is_defined and 0 < strays < most_strays:
             places = np.array(file_strings.rejected_places)[
                 self._fits(unfiltered.rejected)

@@ -194,7 +194,7 @@ class FileStrings(NamedTuple):
     split: Split
     rejected_places: list[str]
     """The file and line of each rejected string."""
-    has_labels: bool
+    has_rejection_labels: bool
 
 
 def read_split(files: list[Path], language: Language) -> FileStrings:
@@ -234,7 +234,7 @@ def read_split(files: list[Path], language: Language) -> FileStrings:
             np.full(len(rejected_corruptions), -1),
         ),
         [Path(places[row]).name for row in np.flatnonzero(~accepted)],
-        has_labels=0 in labels,
+        has_rejection_labels=0 in labels,
     )
 
 

@@ -47,7 +47,7 @@ class Checkpoints:
                 damaged.append(error)
                 continue
             if damaged:
-                warn(f"{damaged[0]}. The run goes on from the checkpoint before it.")
+                warn(f"{damaged[0]}. The run resumes from the checkpoint before it.")
                 # Otherwise the next save would move it over the good one.
                 os.replace(self._last, self._folder / "damaged.ckpt")
             return progress

@@ -231,7 +231,7 @@ def _begin_folder(run: _Run) -> None:
     folder.begin(run.config, record, files)
     trust.record(folder)
     if shorter_run := resume_from_shorter_run(run.planned, folder):
-        run.display.say(f"{folder.path} goes on from {shorter_run.path.name}")
+        run.display.say(f"{folder.path} resumes from {shorter_run.path.name}")
 
 
 def _train_phase(run: _Run, progress: Progress) -> None:

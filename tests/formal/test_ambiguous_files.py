@@ -112,3 +112,8 @@ def test_a_jflap_move_that_reads_a_space_is_no_empty_move(cli):
 def test_the_shipped_languages_raise_no_doubt(path):
     with warnings.catch_warnings(action="error"):
         assert pdabench.PDA.from_file(path).annotate([])["next"][0]
+
+
+def test_two_opening_brackets_may_be_one_terminal(tmp_path):
+    (tmp_path / "pair.bnf").write_text("<a> ::= [{ <a> }] | x\n")
+    assert pdabench.PDA.from_file("pair.bnf").accepts("[{ x }]")

@@ -206,3 +206,16 @@ def test_a_table_wider_than_the_terminal_comes_in_parts_with_nothing_folded(monk
     wrapped = [line.removeprefix(rows[0][0]) for line in lines if line.startswith(rows[0][0])]
     assert len(wrapped) == 2 and "".join(wrapped).split() == " ".join(rows[0][1:]).split()
     assert [word for line in lines for word in line.split() if word in languages] == languages
+
+
+def test_a_flag_that_holds_its_value_leaves_the_next_word_alone(cli):
+    flags = ["--model.backbone=deltanet", "--model.arguments.convolution=1", "seed=2"]
+    assert yaml.safe_load(cli("fit", *flags, "--print_config").out)["seed"] == 2
+
+
+def test_a_tilde_after_an_equals_sign_is_the_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert cli("fit", *tiny_flags(trainer__max_epochs=1), "--run_dir=~/run").status == 0
+    assert cli("report", "~/run", "--out=~/report.html", "--export=~/figures").status == 0
+    assert (tmp_path / "home/report.html").exists() and (tmp_path / "home/figures").is_dir()
+    assert not (tmp_path / "~").exists()

@@ -141,7 +141,7 @@ def test_the_result_and_the_test_command_agree(cli, tmp_path):
     assert cli("fit", *tiny_flags(), "--run_dir", "run").status == 0
     stored = (tmp_path / "run/result.json").read_text()
     result = json.loads(stored)
-    assert result["format"] == 2 and result["hidden_size"] == 1 + 3 * 6
+    assert result["format"] == 3 and result["hidden_size"] == 1 + 3 * 6
     assert result["parameters"] == sum(w.numel() for w in weights("run", 0).values())
     assert result["test"].keys() == result["baseline"].keys()
     oracle, recognize = (phase["test"] for phase in result["phases"])

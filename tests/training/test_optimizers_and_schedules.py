@@ -150,5 +150,7 @@ def test_every_task_takes_a_recipe_and_resumes_it(tmp_path, task):
 
 
 def test_a_plateau_that_cannot_act_is_warned_of():
-    with pytest.warns(PdabenchWarning, match="stops before it has trained at a lower rate"):
+    with pytest.warns(
+        PdabenchWarning, match="stops before it has trained at a lower learning rate"
+    ):
         tiny(model__schedule="plateau", model__patience=2)

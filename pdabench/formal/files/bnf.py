@@ -295,7 +295,7 @@ class _NotationChecker:
         """Yield doubts about brackets that seem to mark an optional part, and no terminals."""
         words, opened = alternative.words, list[int]()
         for end, word in enumerate(words):
-            if word.kind == "bare" and word.text in "[{":
+            if word.kind == "bare" and word.text in ("[", "{"):
                 opened.append(end)
             elif opened and word.kind == "bare" and word.text == _CLOSERS[words[opened[-1]].text]:
                 start = opened.pop()
