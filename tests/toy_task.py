@@ -54,8 +54,8 @@ def __getattr__(name):
             width = self.config.toy.numbers
             return {name: list(map(Row, rng.normal(size=(n, width)))) for name, n in sizes.items()}
 
-        def reference_sums(self, reference, batch):
-            return {"right": batch.column("is_positive")} if reference == "baseline" else {}
+        def baseline_sums(self, batch):
+            return {"right": batch.column("is_positive")}
 
     class ToyModule(ItemModule):
         def build_system(self, system, width):

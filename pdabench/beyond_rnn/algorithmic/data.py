@@ -6,13 +6,12 @@ from typing import IO, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from pdabench.beyond_rnn.algorithmic.config import shortest_example
 from pdabench.beyond_rnn.algorithmic.problems import (
     UNSCORED,
-    NGrams,
     Piece,
     Problem,
     SequenceExample,
@@ -140,17 +139,10 @@ class AlgorithmicDataModule(ItemDataModule):
     def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[SequenceExample] | None:
         return None if self._is_text else _draw(self.config, "train", rng, epoch)
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        if reference == "baseline":
-            inputs, table = batch.padded("inputs"), self._baseline_logits
-            last = inputs if len(table) > 1 else inputs.new_zeros(inputs.shape[:2]).long()
-            return sums_of(table[last], batch)
-        if not isinstance(self.problem, NGrams):
-            return {}
-        probabilities = (
-            torch.tensor(self.problem.optimal_probabilities(item)) for item in batch.items
-        )
-        return sums_of(nn.utils.rnn.pad_sequence(list(probabilities), True, 0.5).logit(), batch)
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
+        inputs, table = batch.padded("inputs"), self._baseline_logits
+        last = inputs if len(table) > 1 else inputs.new_zeros(inputs.shape[:2]).long()
+        return sums_of(table[last], batch)
 
     @cached_property
     def _baseline_logits(self) -> Tensor:

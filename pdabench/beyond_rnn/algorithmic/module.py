@@ -1,7 +1,7 @@
 """Any backbone on an algorithmic problem."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.beyond_rnn.algorithmic.data import best_outputs, item_losses, sums_of
-from pdabench.beyond_rnn.algorithmic.problems import UNSCORED, Problem, problem_of
+from pdabench.beyond_rnn.algorithmic.problems import UNSCORED, NGrams, Problem, problem_of
 from pdabench.beyond_rnn.items.batches import ITEMS, LOSS, SCORED, ItemBatch
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.beyond_rnn.items.module import ItemModule
@@ -80,6 +80,9 @@ class AlgorithmicModule(ItemModule):
             and not self.model.get_submodule("solve.backbone").causal
         ):
             references.sees_future = self.metric_names("solve")
+        if isinstance(self.problem, NGrams):
+            optimal_sums = partial(_optimal_sums, self.problem)
+            references.ceiling = self.score_reference(optimal_sums, data, objectives).scores
         return references
 
     def outputs(self, batch: ItemBatch, system: str) -> list[Record]:
@@ -117,6 +120,12 @@ class AlgorithmicModule(ItemModule):
             for name, picture in pictures.items()
         }
         return [Example(pictures=rounded)] if rounded else []
+
+
+def _optimal_sums(problem: NGrams, batch: ItemBatch) -> Sums:
+    """Return the sums of the best possible predictor of n-grams."""
+    probabilities = [torch.tensor(problem.optimal_probabilities(item)) for item in batch.items]
+    return sums_of(nn.utils.rnn.pad_sequence(probabilities, True, 0.5).logit(), batch)
 
 
 def _locations_in_use(weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -231,9 +231,7 @@ class DependencyDataModule(CorpusDataModule):
         step = commonest(side for side, _ in arcs)
         return step, commonest(relation for side, relation in arcs if side == step)
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        if reference != "baseline":
-            return {}
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
         (step, relation) = self._neighbour
         root = self.spec["root_relations"][0]
         trees = []

@@ -271,9 +271,7 @@ class EntitiesDataModule(CorpusDataModule):
                 types[sentence.words[start:end]].append(entity_type)
         return {name: commonest(entity_types) for name, entity_types in types.items()}
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        if reference != "baseline":
-            return {}
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
         longest = max(map(len, self._types_by_name), default=0)
         return entity_sums(
             batch, (list(self._looked_up(sentence.words, longest)) for sentence in batch.items)

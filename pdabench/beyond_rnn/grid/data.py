@@ -124,9 +124,7 @@ class GridDataModule(ItemDataModule):
         shape = splits["train"][0].pixels.shape
         return {"classes": classes, "shape": list(shape), "mean": mean, "spread": spread or 1.0}
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        if reference != "baseline":
-            return {}
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
         batches = {"error": batch, "warped_error": warped_batch(batch, self.config)}
         return {
             name: sum_by_image(targets_of(version, self.spec) != self._commonest_class)

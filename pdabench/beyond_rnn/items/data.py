@@ -78,8 +78,8 @@ class ItemDataModule(TaskDataModule):
         """Return as many new training items as before, or None to keep those."""
         return None
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        """Return the sums that the `baseline` or the `ceiling` gets, where there is one."""
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
+        """Return what the baseline adds to each sum, if the task has a baseline."""
         return {}
 
     # What they share

@@ -1,7 +1,7 @@
 """The LightningModule of a task over items. Each of its systems trains in a phase of its own."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -108,17 +108,16 @@ class ItemModule(TaskModule):
         return [record | output for record, output in zip(batch.records, outputs, strict=True)]
 
     def references(self, data: ItemDataModule, objectives: Sequence[str]) -> References:
-        baseline = self._score_reference("baseline", data, objectives)
-        return References(baseline, self._score_reference("ceiling", data, objectives).scores)
+        return References(self.score_reference(data.baseline_sums, data, objectives))
 
-    def _score_reference(
-        self, reference: str, data: ItemDataModule, systems: Sequence[str]
+    def score_reference(
+        self, sums_of: Callable[[ItemBatch], Sums], data: ItemDataModule, systems: Sequence[str]
     ) -> Evaluation:
-        """Score the `baseline` or the `ceiling` on the test split, by each system's metrics."""
+        """Score a baseline or a ceiling on the test split, by each system's metrics."""
         test = data.batches(Request("test", tuple(systems)))
         of_systems = [self._metrics_of(s, test.origin, sync_on_compute=False) for s in systems]
         for batch in test.evaluation():
-            sums = data.reference_sums(reference, batch)
+            sums = sums_of(batch)
             for metrics in of_systems:
                 _add(metrics, batch, sums)
         evaluation = Evaluation()

@@ -315,9 +315,7 @@ class ParseDataModule(ItemDataModule):
         )
         return super().notes() | ({"unknown_words": note} if unknown else {})
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        if reference != "baseline":
-            return {}
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
         costs = self._unigram_costs
         return {
             "surprisal": torch.tensor(

@@ -154,9 +154,9 @@ class QADataModule(CorpusDataModule):
     def _commonest_answer(self) -> str:
         return commonest(question.answer for question in self.splits["train"])
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
         right = [question.answer == self._commonest_answer for question in batch.items]
-        return {"right": batch.tensor(right)} if reference == "baseline" else {}
+        return {"right": batch.tensor(right)}
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
         questions = list(read_questions(read_input_lines(stream, name)))

@@ -240,9 +240,9 @@ class TranslateDataModule(CorpusDataModule):
             )
         return super().notes() | notes
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
         outputs = [self._commonest_output] * len(batch.items)
-        return self._scorer.sums(batch, outputs) if reference == "baseline" else {}
+        return self._scorer.sums(batch, outputs)
 
     @cached_property
     def _scorer(self) -> Scorer:
