@@ -13,6 +13,7 @@ from pdabench.beyond_rnn.algorithmic import programs
 from pdabench.beyond_rnn.algorithmic.config import AlgorithmicConfig
 from pdabench.beyond_rnn.algorithmic.problems import NGrams, SequenceExample
 from pdabench.data.base_datamodule import data_module_of
+from pdabench.data.batching import Request
 
 
 def examples(problem, length=4, **changes):
@@ -110,7 +111,10 @@ def test_curricula_set_the_lengths_and_no_epoch_trains_on_held_out_examples():
         task, test = examples(
             "memorize", 4, algorithmic__symbols=3, data__train_size=300, **settings
         )
-        epochs = [task.draw_epoch(epoch, np.random.default_rng(epoch)) for epoch in (0, 1, 9)]
+        train = task.batches(Request("train", ("solve",)))
+        epochs = [
+            task.redrawn(train, epoch, np.random.default_rng(epoch)).items for epoch in (0, 1, 9)
+        ]
         lengths[curriculum] = [
             np.bincount([e.length for e in epoch], minlength=5)[1:] / 300 for epoch in epochs
         ]

@@ -1,6 +1,7 @@
 """The examples of an algorithmic problem, their curriculum, their scores and baselines."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import IO, Any
 
@@ -21,10 +22,11 @@ from pdabench.beyond_rnn.algorithmic.problems import (
     text_of,
 )
 from pdabench.beyond_rnn.items import splitting
-from pdabench.beyond_rnn.items.batches import LOSS, ItemBatch
+from pdabench.beyond_rnn.items.batches import LOSS, ItemBatch, ItemBatches
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
+from pdabench.data.batching import BatchPlan
 from pdabench.data.splits import NAMES, POOL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.metrics.ratios import Sums
@@ -136,8 +138,14 @@ class AlgorithmicDataModule(ItemDataModule):
             warn(f"data.path: {len(unknown)} characters are new, and count as one unknown one")
         return self.problem.pieces(test_text, other.data.max_length or 1)
 
-    def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[SequenceExample] | None:
-        return None if self._is_text else _draw(self.config, "train", rng, epoch)
+    def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:
+        """Swap in new items. The loss keeps its normaliser, so easy ones weigh as the others do."""
+        if self._is_text:
+            return batches
+        assert isinstance(batches, ItemBatches)
+        items = _draw(self.config, "train", rng, epoch)
+        sizes = np.array([item.size for item in items])
+        return replace(batches, items=items, sizes=sizes, tokens=sizes)
 
     def baseline_sums(self, batch: ItemBatch) -> Sums:
         inputs, table = batch.padded("inputs"), self._baseline_logits

@@ -5,7 +5,6 @@ import json
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, compress
 from pathlib import Path
@@ -18,7 +17,7 @@ from pdabench.beyond_rnn.items.batches import Item, ItemBatch, ItemBatches, hash
 from pdabench.beyond_rnn.items.columns import from_columns, to_columns
 from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
-from pdabench.data.batching import BatchPlan, Request
+from pdabench.data.batching import Request
 from pdabench.data.files import FilesBySplit, find_files, held_out_part
 from pdabench.data.splits import NAMES, NO_TEST_FILE, POOL, lacks_its_test_split
 from pdabench.errors import InputError, Notes, warn
@@ -73,10 +72,6 @@ class ItemDataModule(TaskDataModule):
         """Whether `data.path` should have a test file, and has none."""
         path = self.config.data.path
         return path is not None and lacks_its_test_split(path, self.given_splits)
-
-    def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[Any] | None:
-        """Return as many new training items as before, or None to keep those."""
-        return None
 
     def baseline_sums(self, batch: ItemBatch) -> Sums:
         """Return what the baseline adds to each sum, if the task has a baseline."""
@@ -230,14 +225,6 @@ class ItemDataModule(TaskDataModule):
             hashes=self.input_hashes(request.split),
             training_hashes=self.input_hashes("train"),
         )
-
-    def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:
-        """Swap in new items. The loss keeps its normaliser, so easy ones weigh as the others do."""
-        assert isinstance(batches, ItemBatches)
-        if (items := self.draw_epoch(epoch, rng)) is None:
-            return batches
-        sizes = np.array([item.size for item in items])
-        return replace(batches, items=items, sizes=sizes, tokens=sizes)
 
     def in_batches(
         self, items: Sequence[Any], records: Sequence[dict[str, Any]] = ()
