@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from lightning.pytorch import LightningDataModule
 from pdabench.config.identity import digest
 from pdabench.config.schema import Config
 from pdabench.data.batching import BatchPlan, Loader, Request
-from pdabench.data.splits import NAMES, overlap_note
+from pdabench.data.splits import LONG_VAL, NAMES, overlap_note
 from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.strings import Array
 
@@ -33,6 +33,9 @@ class TaskDataModule(LightningDataModule, ABC):
     Without a Trainer, a loader serves `phase`, by default the config's first. The splits are made
     on first use, and are never edited: `variant` gives a DataModule with other ones.
     """
+
+    source_properties: ClassVar[tuple[str, ...]] = ()
+    """The cached properties, besides the splits and the spec, that depend on the source alone."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -50,10 +53,6 @@ class TaskDataModule(LightningDataModule, ABC):
         """The real tokens in each batch of this epoch, over all devices."""
         self._has_warned = False
 
-    @classmethod
-    def from_config(cls, config: Config) -> Self:
-        return cls(config)
-
     # What a task must define
 
     @cached_property
@@ -70,9 +69,10 @@ class TaskDataModule(LightningDataModule, ABC):
     def record(self) -> dict[str, Any]:
         """Each split's `fingerprint` and sizes, and the `overlap` of each two."""
 
+    @property
     @abstractmethod
-    def input_hashes(self, split: str) -> Array:
-        """Return a uint64 for each example, which is equal where the inputs are."""
+    def input_hashes(self) -> dict[str, Array]:
+        """For each split, a uint64 for each example, which is equal where the inputs are."""
 
     @abstractmethod
     def to_arrays(self) -> dict[str, Array]:
@@ -86,10 +86,6 @@ class TaskDataModule(LightningDataModule, ABC):
     @abstractmethod
     def contents_digest(self) -> str:
         """A digest of the source's splits that also covers their labels."""
-
-    @abstractmethod
-    def read_input(self, stream: IO[bytes], name: str) -> Iterator[Any]:
-        """Yield batches of a user's own input, for `pdabench predict`."""
 
     # What all tasks share
 
@@ -113,7 +109,7 @@ class TaskDataModule(LightningDataModule, ABC):
             seen_elsewhere: The hashes of the inputs that the test leaves out.
         """
         variant = copy.copy(self)
-        for name in self._shared_properties():
+        for name in ("source_splits", "spec", *self.source_properties):
             setattr(variant, name, getattr(self, name))
         variant.config = config
         variant.other_test = other_test or self.other_test
@@ -127,9 +123,9 @@ class TaskDataModule(LightningDataModule, ABC):
 
     # What a task may define
 
-    def _shared_properties(self) -> tuple[str, ...]:
-        """Name the cached properties that depend on the source alone, which a `variant` shares."""
-        return ("source_splits", "spec")
+    def read_input(self, stream: IO[bytes], name: str) -> Iterator[Any]:
+        """Yield batches of a user's own input, for `pdabench predict`."""
+        raise InputError(f"the task {self.config.task} reads no input of yours")
 
     def check_source(self) -> None:
         """Refuse data that cannot be made, if possible at less cost than making it."""
@@ -142,10 +138,6 @@ class TaskDataModule(LightningDataModule, ABC):
     def test_passes(self, objectives: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
         """Return each split that a test runs over, with the objectives that it scores there."""
         return [("test", objectives)]
-
-    def longer_validation(self) -> list[str]:
-        """Return the split of longer examples that each validation also scores, if there is one."""
-        return []
 
     def cautions(self) -> Notes:
         """Return what is wrong with the data. Each is a warning, and a note on the scores."""
@@ -197,8 +189,10 @@ class TaskDataModule(LightningDataModule, ABC):
     def val_dataloader(self, phase: str | None = None) -> Loader:
         """Return batches of the validation split, with each example once."""
         request = self._request(self.config.model.select_on, self._objectives(phase))
-        longer = (self.batches(request._replace(split=name)) for name in self.longer_validation())
-        return self._evaluation(replace(self.batches(request), further_passes=tuple(longer)))
+        plan = self.batches(request)
+        if LONG_VAL in self.input_hashes:
+            plan = replace(plan, further_passes=(self.batches(request._replace(split=LONG_VAL)),))
+        return self._evaluation(plan)
 
     def test_dataloader(self, phase: str | None = None) -> Loader:
         """Return batches with each test example once, but for any that the model was trained on."""
@@ -260,7 +254,7 @@ def _overlap_notes(data: TaskDataModule, splits: Sequence[str]) -> Notes:
         f"{split}_overlap": note
         for split in splits
         if data.record["overlap"][f"{split}_test"]
-        if (note := overlap_note(data.input_hashes("test"), data.input_hashes(split), names[split]))
+        if (note := overlap_note(data.input_hashes["test"], data.input_hashes[split], names[split]))
     }
 
 
@@ -268,7 +262,7 @@ def _without_leaks(data: TaskDataModule, trained_on: Array) -> TaskDataModule:
     """Return the data without the test examples whose hashes are in `trained_on`."""
     if data.config.data.splits == "overlapping":
         return data
-    if not len(leaked(data.input_hashes("test"), trained_on, data.input_hashes("train"))):
+    if not len(leaked(data.input_hashes["test"], trained_on, data.input_hashes["train"])):
         return data
     unseen = data.variant(data.config, seen_elsewhere=np.union1d(data.seen_elsewhere, trained_on))
     warn(unseen.cautions()["seen_elsewhere"])
@@ -277,7 +271,7 @@ def _without_leaks(data: TaskDataModule, trained_on: Array) -> TaskDataModule:
 
 def data_module_of(config: Config) -> TaskDataModule:
     """Build the LightningDataModule of the config's task."""
-    return pkgutil.resolve_name(config.definition.data_module).from_config(config)
+    return pkgutil.resolve_name(config.definition.data_module)(config)
 
 
 def unseen_rows(test: Array, train: Array, seen_elsewhere: Array) -> tuple[Array, Notes]:

@@ -115,6 +115,8 @@ class PDADataModule(TaskDataModule):
         **keys: Any other `data.*` key, such as `max_length` or `train_size`.
     """
 
+    source_properties = ("language", "cache")
+
     def __init__(
         self,
         language: str | Config | None = None,
@@ -126,7 +128,7 @@ class PDADataModule(TaskDataModule):
         slots: int | None = None,
         **keys: Any,
     ) -> None:
-        # `from_config` passes a whole config in place of the language.
+        # `data_module_of` passes a whole config in place of the language.
         if isinstance(language, Config):
             config, self._slots = language, language.model.slots
         else:
@@ -166,9 +168,6 @@ class PDADataModule(TaskDataModule):
         settings = [data.model_dump(exclude=_BATCHING_KEYS), self.config.data_seed]
         return cache_for(lambda: digest([settings, self._slots, file_contents(data)]))
 
-    def _shared_properties(self) -> tuple[str, ...]:
-        return (*super()._shared_properties(), "language", "cache")
-
     # The splits
 
     @cached_property
@@ -189,8 +188,9 @@ class PDADataModule(TaskDataModule):
     def record(self) -> dict[str, Any]:
         return self.labelled.record
 
-    def input_hashes(self, split: str) -> Array:
-        return self.labelled.hashes[split]
+    @property
+    def input_hashes(self) -> dict[str, Array]:
+        return self.labelled.hashes
 
     def examples(self, split: str, with_masks: bool = False) -> Examples:
         """Return a split's tokens and labels. Training has no LM masks unless `with_masks`."""
@@ -323,8 +323,8 @@ class PDADataModule(TaskDataModule):
             given_length=self.labelled.score_after is not None,
             batch_size=self.config.data.batch_size,
             by_length=self.config.data.batching == "by_length",
-            hashes=self.input_hashes(request.split)[:count],
-            training_hashes=self.input_hashes("train"),
+            hashes=self.input_hashes[request.split][:count],
+            training_hashes=self.input_hashes["train"],
         )
 
     def test_passes(self, objectives: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
@@ -336,9 +336,6 @@ class PDADataModule(TaskDataModule):
         if "symbol" in objectives and self.draws:
             passes.append((DRAWS, ("symbol",)))
         return passes
-
-    def longer_validation(self) -> list[str]:
-        return [LONG_VAL] if LONG_VAL in self.splits.parts else []
 
     # A user's input
 

@@ -39,7 +39,7 @@ def file_to_keep(data: TaskDataModule) -> bytes:
         content = packed(always | arrays)
     elif sum(array.nbytes for array in arrays.values()) < _MOST_BYTES_TRIED:
         content = packed(always | arrays, MOST_KEPT_BYTES)
-    hashes = {_TRAINED_ON: np.unique(data.input_hashes("train"))}
+    hashes = {_TRAINED_ON: np.unique(data.input_hashes["train"])}
     return content or packed(always | hashes, MOST_KEPT_BYTES) or packed(always) or b""
 
 
@@ -86,5 +86,5 @@ def trained_on(source: str) -> Array:
             return np.union1d(arrays[_TRAINED_ON], arrays[_SEEN_ELSEWHERE])
         file = config.data.file and kept_language(folder, config.data.file)
         data = data_of_run(folder, validate(settings_of(config) | {"data.file": file}))
-        return np.union1d(data.input_hashes("train"), data.seen_elsewhere)
+        return np.union1d(data.input_hashes["train"], data.seen_elsewhere)
     return np.zeros(0, np.uint64)

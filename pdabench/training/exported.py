@@ -63,7 +63,7 @@ def open_exported(path: Path) -> ExportedTest:
     is_long = path.stem in (export.LONG, export.DRAWS[export.LONG])
     files = {name: path.with_name(f"{name}.jsonl") for name in ("train", "val")} | {"test": path}
     if config.data.file is None:
-        data = PDADataModule.from_config(config)
+        data = PDADataModule(config)
     elif texts:
         data = _with_kept_language(config, texts, about_path)
     else:
@@ -105,7 +105,7 @@ def _configs_of(about: dict[str, Any]) -> tuple[Config, Config]:
 
 def _with_language_file(config: Config, file: Path) -> PDADataModule:
     """Return the config's data, with its language read from this file."""
-    data = PDADataModule.from_config(validate(settings_of(config) | {"data.file": str(file)}))
+    data = PDADataModule(validate(settings_of(config) | {"data.file": str(file)}))
     data.language  # noqa: B018 - the file is read now
     return data
 

@@ -204,7 +204,7 @@ def test_a_trained_model_has_no_shorter_mistake_than_the_one_found(cli):
     predicted = cli("predict", "run", "--json", stdin=lines).out.splitlines()
     assert first["shortest"] and first["length"] == finding["exact_up_to"] + 1 > 2
     assert [json.loads(line)["stacks"] for line in predicted] == [row["stacks"] for row in shorter]
-    train = pdabench.PDADataModule.from_config(tiny(data__train_size=400)).dataset("train")
+    train = pdabench.PDADataModule(tiny(data__train_size=400)).dataset("train")
     starts = {tuple(item["symbols"][: first["length"]]) for item in train}
     assert first["in_training"] == (tuple(first["tokens"]) in starts)
 
@@ -294,7 +294,7 @@ def test_the_mistakes_of_a_test_are_the_earliest_of_all_its_strings(cli):
     (stored,) = Path("run/tests").iterdir()
     examples = json.loads(stored.read_text())["examples"]
 
-    data = PDADataModule.from_config(tiny(model__phases=["oracle", "pda"]))
+    data = PDADataModule(tiny(model__phases=["oracle", "pda"]))
     data.other_test = tiny(**longer)
     module = pdabench.OracleModule.load_from_checkpoint("run/checkpoints/phase-1.ckpt").eval()
     prefixes = set()

@@ -69,7 +69,7 @@ def sums_of(logits: Tensor, batch: ItemBatch) -> Sums:
 class AlgorithmicDataModule(ItemDataModule):
     """Draws new training examples for each epoch, or cuts a text into pieces."""
 
-    kept_properties = (*ItemDataModule.kept_properties, "_texts")
+    source_properties = (*ItemDataModule.source_properties, "_texts")
 
     @property
     def item_type(self) -> type:

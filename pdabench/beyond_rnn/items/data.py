@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations, compress
 from pathlib import Path
-from typing import IO, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -37,8 +37,8 @@ class ItemDataModule(TaskDataModule):
     A task defines `item_type` and `make_splits`, and may define the other methods that stand first.
     """
 
-    kept_properties: ClassVar[tuple[str, ...]] = ("given_splits", "lacks_its_test_split")
-    """The cached properties that a run keeps beside the items. Their values are plain."""
+    source_properties: ClassVar[tuple[str, ...]] = ("given_splits", "lacks_its_test_split")
+    """A run keeps these beside the items, so their values must be plain."""
 
     # What each task defines
 
@@ -54,9 +54,6 @@ class ItemDataModule(TaskDataModule):
     def make_other_test(self, other: Config) -> list[Any]:
         """Return the test items of other data, for `pdabench test`."""
         raise InputError(f"the task {self.config.task} cannot be tested on other data")
-
-    def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
-        raise InputError(f"the task {self.config.task} reads no input of yours")
 
     def input_of(self, item: Any) -> bytes:
         """Return bytes that are equal for items whose inputs are equal as the user wrote them."""
@@ -84,18 +81,15 @@ class ItemDataModule(TaskDataModule):
         assert config.data.path is not None
         return find_files(config.data.path, config.definition.file_kind)
 
-    def input_hashes(self, split: str) -> Array:
-        return self._hashes[split]
-
     @cached_property
-    def _hashes(self) -> dict[str, Array]:
+    def input_hashes(self) -> dict[str, Array]:
         return {name: self._hashes_of(items) for name, items in self.splits.items()}
 
     def _hashes_of(self, items: Sequence[Any]) -> Array:
         return np.array([hash_of(self.input_of(item)) for item in items], np.uint64)
 
     def to_arrays(self) -> dict[str, Array]:
-        facts = {name: getattr(self, name) for name in self.kept_properties}
+        facts = {name: getattr(self, name) for name in self.source_properties}
         return self._columns | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
 
     @cached_property
@@ -109,7 +103,7 @@ class ItemDataModule(TaskDataModule):
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         facts = json.loads(arrays["facts"].tobytes())
-        for name in self.kept_properties:
+        for name in self.source_properties:
             setattr(self, name, facts[name])
         self.source_splits = {
             name: from_columns(self.item_type, arrays, f"{name}.") for name in NAMES
@@ -122,9 +116,6 @@ class ItemDataModule(TaskDataModule):
             # An item's place in its file changes when the file is moved.
             digest.update(b"" if name.endswith(".place") else column.tobytes())
         return digest.hexdigest()[:16]
-
-    def _shared_properties(self) -> tuple[str, ...]:
-        return (*super()._shared_properties(), *self.kept_properties)
 
     @cached_property
     def source_splits(self) -> dict[str, list[Any]]:
@@ -195,7 +186,7 @@ class ItemDataModule(TaskDataModule):
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        keys = {name: set(self.input_hashes(name).tolist()) for name in self.splits}
+        keys = {name: set(self.input_hashes[name].tolist()) for name in self.splits}
         record: dict[str, Any] = {
             name: {
                 "examples": len(items),
@@ -222,8 +213,8 @@ class ItemDataModule(TaskDataModule):
             longest=max(item.length for item in items),
             batch_size=self.config.data.batch_size,
             by_length=self.config.data.batching == "by_length",
-            hashes=self.input_hashes(request.split),
-            training_hashes=self.input_hashes("train"),
+            hashes=self.input_hashes[request.split],
+            training_hashes=self.input_hashes["train"],
         )
 
     def in_batches(

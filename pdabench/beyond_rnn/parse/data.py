@@ -201,7 +201,7 @@ class ParseDataModule(ItemDataModule):
     """Reads or samples trees, and encodes them as actions. Its baseline is a unigram model."""
 
     item_type = TreeExample
-    kept_properties = (*ItemDataModule.kept_properties, "_tagging")
+    source_properties = (*ItemDataModule.source_properties, "_tagging")
 
     @cached_property
     def _file_splits(self) -> dict[str, list[TreeExample]]:

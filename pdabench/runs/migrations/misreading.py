@@ -48,7 +48,7 @@ def misreading_note(folder: RunFolder) -> str:
         contents = [identity.get("data.file"), identity.get("data.path")]
         key = digest([files, contents, config.data_seed, result.data, folder.spec()])
         if key not in _changes_by_data:
-            data = pkgutil.resolve_name(config.definition.data_module).from_config(config)
+            data = pkgutil.resolve_name(config.definition.data_module)(config)
             _changes_by_data[key] = other_data(folder, data)
         if change := _changes_by_data[key]:
             return misread_message(folder, change)
