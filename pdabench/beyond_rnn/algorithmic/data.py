@@ -95,7 +95,7 @@ class AlgorithmicDataModule(ItemDataModule):
         """The text of each split. One that the files lack is cut from the end of training."""
         if not self._is_text:
             return {}
-        files = self.files_of(self.config)
+        files = splitting.files_of(self.config)
         texts = {
             "train" if split == POOL else split: text_of(paths) for split, paths in files.items()
         }

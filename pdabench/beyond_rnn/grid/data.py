@@ -50,7 +50,7 @@ class GridDataModule(ItemDataModule):
 
     def _read(self, config: Config) -> dict[str, list[Image]]:
         assert config.data.path is not None
-        return images.read_images(config.data.path, self.files_of(config), self.config.grid)
+        return images.read_images(config.data.path, splitting.files_of(config), self.config.grid)
 
     @cached_property
     def _file_splits(self) -> dict[str, list[Image]]:

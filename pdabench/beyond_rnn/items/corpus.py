@@ -29,7 +29,7 @@ class CorpusDataModule(ItemDataModule):
     def make_splits(self) -> dict[str, list[Any]]:
         if self.config.data.path is None:
             raise InputError(f"data.path: the task {self.config.task} needs {self.needs}")
-        splits = splitting.given_splits(self.config, self.files_of(self.config), self.read)
+        splits = splitting.given_splits(self.config, self.read)
         return self.completed(splits)
 
     def completed(self, splits: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -13,12 +13,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
+from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import Item, ItemBatch, ItemBatches, hash_of
 from pdabench.beyond_rnn.items.columns import from_columns, to_columns
 from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
 from pdabench.data.batching import Request
-from pdabench.data.files import FilesBySplit, find_files, held_out_part
+from pdabench.data.files import held_out_part
 from pdabench.data.splits import NAMES, NO_TEST_FILE, POOL, lacks_its_test_split
 from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.strings import Array
@@ -62,7 +63,7 @@ class ItemDataModule(TaskDataModule):
     @cached_property
     def given_splits(self) -> list[str]:
         """The splits that `data.path` has."""
-        return list(self.files_of(self.config)) if self.config.data.path else []
+        return list(splitting.files_of(self.config)) if self.config.data.path else []
 
     @cached_property
     def lacks_its_test_split(self) -> bool:
@@ -75,11 +76,6 @@ class ItemDataModule(TaskDataModule):
         return {}
 
     # What they share
-
-    def files_of(self, config: Config) -> FilesBySplit:
-        """Return the files of each split under a config's `data.path`."""
-        assert config.data.path is not None
-        return find_files(config.data.path, config.definition.file_kind)
 
     @cached_property
     def input_hashes(self) -> dict[str, Array]:
@@ -169,7 +165,7 @@ class ItemDataModule(TaskDataModule):
 
     def tested_files(self, other: Config) -> list[Path]:
         """Return the files of other data, or those that the run's own test split comes from."""
-        files = self.files_of(other)
+        files = splitting.files_of(other)
         if other.data.path == self.config.data.path and "test" not in files:
             return files.get(POOL) or files["train"]
         return held_out_part(files)

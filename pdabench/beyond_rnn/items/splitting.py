@@ -9,7 +9,7 @@ import numpy as np
 from pdabench.beyond_rnn.items.batches import Item, hash_of
 from pdabench.config.schema import Config
 from pdabench.config.sections import DataConfig
-from pdabench.data.files import FilesBySplit
+from pdabench.data.files import FilesBySplit, find_files
 from pdabench.data.splits import NAMES, POOL, cut
 from pdabench.errors import InputError, warn
 
@@ -57,10 +57,15 @@ def draw(
     return items
 
 
-def given_splits(
-    config: Config, files: FilesBySplit, read: Callable[[Sequence[Path]], list[T]]
-) -> dict[str, list[T]]:
-    """Return the examples of each split that the files have. A pool is `train`."""
+def files_of(config: Config) -> FilesBySplit:
+    """Return the files of each split under a config's `data.path`."""
+    assert config.data.path is not None
+    return find_files(config.data.path, config.definition.file_kind)
+
+
+def given_splits(config: Config, read: Callable[[Sequence[Path]], list[T]]) -> dict[str, list[T]]:
+    """Return the examples of each split that `data.path` has. A pool is `train`."""
+    files = files_of(config)
     if not files.keys() & {POOL, "train"}:
         raise InputError(f"data.path: {config.data.path} has no training file")
     return {

@@ -206,7 +206,7 @@ class ParseDataModule(ItemDataModule):
     @cached_property
     def _file_splits(self) -> dict[str, list[TreeExample]]:
         """The splits of `data.path`, before the missing ones are cut."""
-        return splitting.given_splits(self.config, self.files_of(self.config), _read_treebanks)
+        return splitting.given_splits(self.config, _read_treebanks)
 
     @cached_property
     def _grammar(self) -> PCFG:

@@ -66,7 +66,7 @@ class TransduceDataModule(ItemDataModule):
             return {name: noisy_frames(config, name) for name in NAMES}
         if config.data.path is not None:
             read = partial(read_pairs, config=config.transduce)
-            splits = splitting.given_splits(config, self.files_of(config), read)
+            splits = splitting.given_splits(config, read)
             for name, part in splits.items():
                 _refuse_without_outputs(part, name)
             return splitting.completed(splits, config.data_seed)

@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 from sacrebleu.metrics.bleu import BLEU
 
+from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import ITEMS, ItemBatch, hash_of
 from pdabench.beyond_rnn.items.corpus import CorpusDataModule, commonest, lines_in
 from pdabench.beyond_rnn.pairs import (
@@ -182,7 +183,7 @@ class TranslateDataModule(CorpusDataModule):
     def make_splits(self) -> dict[str, list[Pair]]:
         if (path := self.config.data.path) is None:
             return self.completed({"train": scan_pairs_within(self.config.data)})
-        files_by_split = self.files_of(self.config)
+        files_by_split = splitting.files_of(self.config)
         if not are_parallel(files_by_split.get("train", ())):
             refuse_rivals(
                 path,
