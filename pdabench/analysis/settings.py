@@ -38,7 +38,7 @@ class Setting:
     @property
     def has_sides(self) -> bool:
         """Whether its task has forced and latent runs at all."""
-        return self.first.config.definition.has_decomposition
+        return self.first.config.definition.takes("model.decomposition")
 
     @property
     def names(self) -> tuple[str, str]:

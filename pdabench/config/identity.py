@@ -78,7 +78,7 @@ def decomposition_label(config: Config) -> str:
     """Return `forced` or `latent`, or `as it is` for a model that has no heads to train."""
     if not any(map(config.definition.trains, config.phases)):
         return "as it is"
-    return config.model.decomposition if config.definition.has_decomposition else ""
+    return config.model.decomposition if config.definition.takes("model.decomposition") else ""
 
 
 def run_label(config: Config) -> str:

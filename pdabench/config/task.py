@@ -120,11 +120,6 @@ class Task:
         """Whether its data comes from a formal language."""
         return self.takes("data.language")
 
-    @property
-    def has_decomposition(self) -> bool:
-        """Whether its runs are forced or latent."""
-        return self.takes("model.decomposition")
-
     def implied(self, user_settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return the settings that follow from the user's, and that the user's override."""
         return {}

@@ -80,6 +80,8 @@ class TaskModule(LightningModule, ABC):
     tested_objectives: tuple[str, ...]
     absent_objectives: Collection[str] = ()
     """The objectives of the task that this model lacks, as a language may lack a stack."""
+    metric_names: Mapping[str, Sequence[str]]
+    """The names of the metrics that score each objective."""
     validation: Validated
     """The last validation's loss, and whether it met `model.stop_at`."""
     watched_accuracies: Sequence[str] = ()
@@ -136,11 +138,7 @@ class TaskModule(LightningModule, ABC):
         """Return the loss to minimise, and its unweighted terms by name."""
 
     @abstractmethod
-    def metric_names(self, objective: str) -> Sequence[str]:
-        """Return the names of the metrics that score an objective."""
-
-    @abstractmethod
-    def new_metrics(self, origin: Origin, **options: Any) -> Ratios:
+    def new_metrics(self, origin: Origin) -> Ratios:
         """Return empty metrics for the batches that come from `origin`."""
 
     @abstractmethod
@@ -203,6 +201,7 @@ class TaskModule(LightningModule, ABC):
             phase: `oracle`, `lm`, `pda`, `recognize` or `joint`; or a system of another task.
             after: The phases that came before. A test also scores the heads that they trained.
         """
+        self.hparams["phase"] = phase
         self.phase, self.objectives = phase, self.objectives_of(phase)
         tested = self.task.tested_objectives([*after, phase])
         self.tested_objectives = tuple(o for o in tested if o not in self.absent_objectives)

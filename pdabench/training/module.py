@@ -71,6 +71,7 @@ class OracleModule(TaskModule):
     """
 
     model: OracleModel
+    metric_names = HEAD_METRICS
     _compiled: CompiledBackbone | None = None
 
     def __init__(
@@ -207,7 +208,6 @@ class OracleModule(TaskModule):
         has_mask = self.language.has_masks and not self.language.published_annotation
         names = {"recognize": "classification", "symbol": "lm" if has_mask else "symbol"}
         self.watched_accuracies = [f"{names.get(head, head)}_accuracy" for head in self._trained]
-        self.hparams["phase"] = phase
         super().start_phase(phase, after)
 
     def _refuse_if_empty(self, phase: str) -> None:
@@ -291,14 +291,11 @@ class OracleModule(TaskModule):
 
     # Scores
 
-    def metric_names(self, objective: str) -> Sequence[str]:
-        return HEAD_METRICS[objective]
-
-    def new_metrics(self, origin: Origin, **options: Any) -> OracleMetrics:
+    def new_metrics(self, origin: Origin) -> OracleMetrics:
         heads = [head for head in origin.objectives if head in self.tested_objectives]
         if not heads:
             raise InputError(f"these batches are not for the phase {self.phase}")
-        return OracleMetrics(heads, origin, self.language.slots, **options)
+        return OracleMetrics(heads, origin, self.language.slots)
 
     def score(self, batch: Batch, metrics: OracleMetrics) -> None:
         batch, inputs = batch.with_slots(self.language.slots), (batch.tokens, batch.lengths)

@@ -79,7 +79,7 @@ class AlgorithmicModule(ItemModule):
             self.problem.predicts_its_input
             and not self.model.get_submodule("solve.backbone").causal
         ):
-            references.sees_future = self.metric_names("solve")
+            references.sees_future = self.metric_names["solve"]
         if isinstance(self.problem, NGrams):
             optimal_sums = partial(_optimal_sums, self.problem)
             references.ceiling = self.score_reference(optimal_sums, data, objectives).scores

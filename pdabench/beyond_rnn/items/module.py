@@ -35,6 +35,7 @@ class ItemModule(TaskModule):
         super().__init__(checked.definition, spec, checked.model)
         self.config = checked
         self.save_hyperparameters({"spec": self.spec, "config": dict(config)}, logger=False)
+        self.metric_names = {system: list(self.ratios(system)) for system in checked.phases}
         first, width = checked.phases[0], checked.model.hidden_size or 1
         if (budget := checked.model.parameters) is not None:
             # The budget is the first system's, and the others take its width.
@@ -79,9 +80,8 @@ class ItemModule(TaskModule):
     def start_phase(self, phase: str, after: Sequence[str] = ()) -> None:
         if phase not in self.model:
             raise InputError(f"phase: {phase!r} is not valid. {suggest(phase, self.model)}")
-        self.hparams["phase"] = phase
         if self.task.takes("model.stopping"):
-            self.watched_accuracies = self.metric_names(phase)[:1]
+            self.watched_accuracies = self.metric_names[phase][:1]
         super().start_phase(phase, after)
 
     def trained_parameters(self) -> Iterable[nn.Parameter]:
@@ -93,11 +93,8 @@ class ItemModule(TaskModule):
         loss = self.losses(batch, self.phase).sum() * share
         return loss, {self.phase: loss}
 
-    def metric_names(self, objective: str) -> Sequence[str]:
-        return list(self.ratios(objective))
-
-    def new_metrics(self, origin: Origin, **options: Any) -> Ratios:
-        return self._metrics_of(self.phase, origin, **options)
+    def new_metrics(self, origin: Origin) -> Ratios:
+        return self._metrics_of(self.phase, origin)
 
     def score(self, batch: ItemBatch, metrics: Ratios) -> None:
         assert batch.origin is not None
