@@ -374,9 +374,10 @@ class PDADataModule(TaskDataModule):
         super().restore_spec(spec)
         self._stored_symbols = spec.get("symbols")
 
-    def use(self, splits: Splits, with_draws: bool) -> None:
-        """Serve exactly these splits, in place of those that the config gives."""
+    def use(self, splits: Splits, with_draws: bool, other_test: Config | None) -> None:
+        """Serve exactly these splits. `other_test` is the config of a test from other data."""
         refuse_reserved_symbol(self.language)
+        self.other_test = other_test
         self.labelled, self._has_negatives = self._label(splits, {}), True
         if not with_draws:
             self.draws = None

@@ -117,9 +117,9 @@ def _has_longer_strings(plan: CellPlan) -> bool:
     if not plan.long_test:
         return False
     data = small_sample(plan.config)
-    data.other_test = validate(settings_of(data.config) | plan.long_test | {"data.test_size": 10})
+    long_test = validate(settings_of(data.config) | plan.long_test | {"data.test_size": 10})
     try:
-        data.prepare()
+        data.variant(data.config, other_test=long_test).prepare()
     except InputError:
         return False
     return True

@@ -75,13 +75,12 @@ def open_exported(path: Path) -> ExportedTest:
         if parts[name].fingerprint(data.language.alphabet) != fingerprints.get(file.stem):
             splits.notes[f"edited_{name}"] = f"{file.name} is not as `generate` wrote it."
     is_of_draws = path.stem in export.DRAWS.values()
-    data.other_test = long_config if is_long else None
+    data.use(splits, with_draws=is_of_draws, other_test=long_config if is_long else None)
     if is_of_draws and not _are_the_draws(parts["test"], data):
         raise InputError(
             f"{path} has other strings than its seed gives here, so their probabilities are not "
             "known. Generate it again."
         )
-    data.use(splits, with_draws=is_of_draws)
     return ExportedTest(data, path, lines["test"], DRAWS if is_of_draws else "test")
 
 

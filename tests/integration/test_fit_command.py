@@ -167,7 +167,7 @@ def test_the_result_and_the_test_command_agree(cli, tmp_path):
 
 def test_other_test_data_leaves_out_what_the_run_trained_on():
     task = data_module_of(tiny(data__max_length=6))
-    task.other_test = tiny(data__max_length=8)
+    task = task.variant(task.config, other_test=tiny(data__max_length=8))
     train, test = (
         {*task.splits[n].hashes(task.language.automaton.alphabet)} for n in ("train", "test")
     )

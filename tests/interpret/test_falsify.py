@@ -295,7 +295,7 @@ def test_the_mistakes_of_a_test_are_the_earliest_of_all_its_strings(cli):
     examples = json.loads(stored.read_text())["examples"]
 
     data = PDADataModule(tiny(model__phases=["oracle", "pda"]))
-    data.other_test = tiny(**longer)
+    data = data.variant(data.config, other_test=tiny(**longer))
     module = pdabench.OracleModule.load_from_checkpoint("run/checkpoints/phase-1.ckpt").eval()
     prefixes = set()
     for item in data.dataset("test"):

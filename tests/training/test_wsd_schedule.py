@@ -86,7 +86,9 @@ def test_a_solved_run_goes_on_while_longer_strings_improve_and_keeps_their_best(
 def test_another_test_has_no_string_of_training_or_of_the_longer_validation(size, least):
     keys = {"data__language": "anbn", "data__k": None, "data__m": 2, "data__max_length": 12}
     data = data_module_of(tiny(**keys, data__long_val_size=50))
-    data.other_test = tiny(**keys | {"data__max_length": 24, "data__test_size": size})
+    data = data.variant(
+        data.config, other_test=tiny(**keys | {"data__max_length": 24, "data__test_size": size})
+    )
     train, longer, test = (
         set(map(tuple, data.splits[name].accepted.spell("ab")))
         for name in ("train", "val_long", "test")
@@ -100,7 +102,9 @@ def test_the_longer_validation_strings_leave_a_long_test_its_own():
     tests = []
     for count in (0, 50):
         data = data_module_of(tiny(**keys, data__long_val_size=count))
-        data.other_test = tiny(**keys | {"data__min_length": 13, "data__max_length": 24})
+        data = data.variant(
+            data.config, other_test=tiny(**keys | {"data__min_length": 13, "data__max_length": 24})
+        )
         tests.append(data.splits["test"].accepted.spell("ab"))
     assert tests[0] == tests[1]
 
