@@ -76,7 +76,7 @@ def decomposition_label(config: Config) -> str:
     """Return `forced` or `latent`; `as it is` if no phase trains; "" if the task has neither."""
     if not any(map(config.definition.trains, config.phases)):
         return "as it is"
-    return config.model.decomposition if config.definition.has_decomposition else ""
+    return config.model.decomposition if config.definition.takes("model.decomposition") else ""
 
 
 def run_label(config: Config) -> str:

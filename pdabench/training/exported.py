@@ -63,7 +63,7 @@ def open_exported(path: Path) -> ExportedTest:
     is_long = path.stem in (export.LONG, export.DRAWS[export.LONG])
     files = {name: path.with_name(f"{name}.jsonl") for name in ("train", "val")} | {"test": path}
     if config.data.file is None:
-        data = PDADataModule.from_config(config)
+        data = PDADataModule(config)
     elif texts:
         data = _with_kept_language(config, texts, about_path)
     else:
@@ -75,13 +75,12 @@ def open_exported(path: Path) -> ExportedTest:
         if parts[name].fingerprint(data.language.alphabet) != fingerprints.get(file.stem):
             splits.notes[f"edited_{name}"] = f"{file.name} is not as `generate` wrote it."
     is_of_draws = path.stem in export.DRAWS.values()
-    data.other_test = long_config if is_long else None
+    data.use(splits, with_draws=is_of_draws, other_test=long_config if is_long else None)
     if is_of_draws and not _are_the_draws(parts["test"], data):
         raise InputError(
             f"{path} has other strings than its seed gives here, so their probabilities are not "
             "known. Generate it again."
         )
-    data.use(splits, with_draws=is_of_draws)
     return ExportedTest(data, path, lines["test"], DRAWS if is_of_draws else "test")
 
 
@@ -105,7 +104,7 @@ def _configs_of(about: dict[str, Any]) -> tuple[Config, Config]:
 
 def _with_language_file(config: Config, file: Path) -> PDADataModule:
     """Return the config's data, with its language read from this file."""
-    data = PDADataModule.from_config(validate(settings_of(config) | {"data.file": str(file)}))
+    data = PDADataModule(validate(settings_of(config) | {"data.file": str(file)}))
     data.language  # noqa: B018 - the file is read now
     return data
 

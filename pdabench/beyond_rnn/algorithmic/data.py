@@ -1,18 +1,18 @@
 """The examples of an algorithmic problem, their curriculum, their scores and baselines."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import IO, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from pdabench.beyond_rnn.algorithmic.config import shortest_example
 from pdabench.beyond_rnn.algorithmic.problems import (
     UNSCORED,
-    NGrams,
     Piece,
     Problem,
     SequenceExample,
@@ -22,10 +22,11 @@ from pdabench.beyond_rnn.algorithmic.problems import (
     text_of,
 )
 from pdabench.beyond_rnn.items import splitting
-from pdabench.beyond_rnn.items.batches import LOSS, ItemBatch
+from pdabench.beyond_rnn.items.batches import LOSS, ItemBatch, ItemBatches
 from pdabench.beyond_rnn.items.data import ItemDataModule
 from pdabench.config.schema import Config
 from pdabench.config.sections import MAX_LENGTH
+from pdabench.data.batching import BatchPlan
 from pdabench.data.splits import NAMES, POOL
 from pdabench.errors import InputError, Notes, warn
 from pdabench.metrics.ratios import Sums
@@ -68,7 +69,7 @@ def sums_of(logits: Tensor, batch: ItemBatch) -> Sums:
 class AlgorithmicDataModule(ItemDataModule):
     """Draws new training examples for each epoch, or cuts a text into pieces."""
 
-    kept_properties = (*ItemDataModule.kept_properties, "_texts")
+    source_properties = (*ItemDataModule.source_properties, "_texts")
 
     @property
     def item_type(self) -> type:
@@ -94,7 +95,7 @@ class AlgorithmicDataModule(ItemDataModule):
         """The text of each split. One that the files lack is cut from the end of training."""
         if not self._is_text:
             return {}
-        files = self.files_of(self.config)
+        files = splitting.files_of(self.config)
         texts = {
             "train" if split == POOL else split: text_of(paths) for split, paths in files.items()
         }
@@ -137,20 +138,19 @@ class AlgorithmicDataModule(ItemDataModule):
             warn(f"data.path: {len(unknown)} characters are new, and count as one unknown one")
         return self.problem.pieces(test_text, other.data.max_length or 1)
 
-    def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[SequenceExample] | None:
-        return None if self._is_text else _draw(self.config, "train", rng, epoch)
+    def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:
+        """Swap in new items. The loss keeps its normaliser, so easy ones weigh as the others do."""
+        if self._is_text:
+            return batches
+        assert isinstance(batches, ItemBatches)
+        items = _draw(self.config, "train", rng, epoch)
+        sizes = np.array([item.size for item in items])
+        return replace(batches, items=items, sizes=sizes, tokens=sizes)
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        if reference == "baseline":
-            inputs, table = batch.padded("inputs"), self._baseline_logits
-            last = inputs if len(table) > 1 else inputs.new_zeros(inputs.shape[:2]).long()
-            return sums_of(table[last], batch)
-        if not isinstance(self.problem, NGrams):
-            return {}
-        probabilities = (
-            torch.tensor(self.problem.optimal_probabilities(item)) for item in batch.items
-        )
-        return sums_of(nn.utils.rnn.pad_sequence(list(probabilities), True, 0.5).logit(), batch)
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
+        inputs, table = batch.padded("inputs"), self._baseline_logits
+        last = inputs if len(table) > 1 else inputs.new_zeros(inputs.shape[:2]).long()
+        return sums_of(table[last], batch)
 
     @cached_property
     def _baseline_logits(self) -> Tensor:

@@ -5,21 +5,21 @@ import json
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, compress
 from pathlib import Path
-from typing import IO, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 
+from pdabench.beyond_rnn.items import splitting
 from pdabench.beyond_rnn.items.batches import Item, ItemBatch, ItemBatches, hash_of
 from pdabench.beyond_rnn.items.columns import from_columns, to_columns
 from pdabench.config.schema import Config
 from pdabench.data.base_datamodule import TaskDataModule, unseen_rows
-from pdabench.data.batching import BatchPlan, Request
-from pdabench.data.files import FilesBySplit, find_files, held_out_part
+from pdabench.data.batching import Request
+from pdabench.data.files import held_out_part
 from pdabench.data.splits import NAMES, NO_TEST_FILE, POOL, lacks_its_test_split
 from pdabench.errors import InputError, Notes, warn
 from pdabench.formal.strings import Array
@@ -38,8 +38,8 @@ class ItemDataModule(TaskDataModule):
     A task defines `item_type` and `make_splits`, and may define the other methods that stand first.
     """
 
-    kept_properties: ClassVar[tuple[str, ...]] = ("given_splits", "lacks_its_test_split")
-    """The cached properties that a run keeps beside the items. Their values are plain."""
+    source_properties: ClassVar[tuple[str, ...]] = ("given_splits", "lacks_its_test_split")
+    """A run keeps these beside the items, so their values must be plain."""
 
     # What each task defines
 
@@ -56,9 +56,6 @@ class ItemDataModule(TaskDataModule):
         """Return the test items of other data, for `pdabench test`."""
         raise InputError(f"the task {self.config.task} cannot be tested on other data")
 
-    def read_input(self, stream: IO[bytes], name: str) -> Iterator[ItemBatch]:
-        raise InputError(f"the task {self.config.task} reads no input of yours")
-
     def input_of(self, item: Any) -> bytes:
         """Return bytes that are equal for items whose inputs are equal as the user wrote them."""
         return item.key
@@ -66,7 +63,7 @@ class ItemDataModule(TaskDataModule):
     @cached_property
     def given_splits(self) -> list[str]:
         """The splits that `data.path` has."""
-        return list(self.files_of(self.config)) if self.config.data.path else []
+        return list(splitting.files_of(self.config)) if self.config.data.path else []
 
     @cached_property
     def lacks_its_test_split(self) -> bool:
@@ -74,33 +71,21 @@ class ItemDataModule(TaskDataModule):
         path = self.config.data.path
         return path is not None and lacks_its_test_split(path, self.given_splits)
 
-    def draw_epoch(self, epoch: int, rng: np.random.Generator) -> list[Any] | None:
-        """Return as many new training items as before, or None to keep those."""
-        return None
-
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        """Return the sums that the `baseline` or the `ceiling` gets, where there is one."""
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
+        """Return what the baseline adds to each sum, if the task has a baseline."""
         return {}
 
     # What they share
 
-    def files_of(self, config: Config) -> FilesBySplit:
-        """Return the files of each split under a config's `data.path`."""
-        assert config.data.path is not None
-        return find_files(config.data.path, config.definition.file_kind)
-
-    def input_hashes(self, split: str) -> Array:
-        return self._hashes[split]
-
     @cached_property
-    def _hashes(self) -> dict[str, Array]:
+    def input_hashes(self) -> dict[str, Array]:
         return {name: self._hashes_of(items) for name, items in self.splits.items()}
 
     def _hashes_of(self, items: Sequence[Any]) -> Array:
         return np.array([hash_of(self.input_of(item)) for item in items], np.uint64)
 
     def to_arrays(self) -> dict[str, Array]:
-        facts = {name: getattr(self, name) for name in self.kept_properties}
+        facts = {name: getattr(self, name) for name in self.source_properties}
         return self._columns | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
 
     @cached_property
@@ -114,7 +99,7 @@ class ItemDataModule(TaskDataModule):
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         facts = json.loads(arrays["facts"].tobytes())
-        for name in self.kept_properties:
+        for name in self.source_properties:
             setattr(self, name, facts[name])
         self.source_splits = {
             name: from_columns(self.item_type, arrays, f"{name}.") for name in NAMES
@@ -127,9 +112,6 @@ class ItemDataModule(TaskDataModule):
             # An item's place in its file changes when the file is moved.
             digest.update(b"" if name.endswith(".place") else column.tobytes())
         return digest.hexdigest()[:16]
-
-    def _shared_properties(self) -> tuple[str, ...]:
-        return (*super()._shared_properties(), *self.kept_properties)
 
     @cached_property
     def source_splits(self) -> dict[str, list[Any]]:
@@ -183,7 +165,7 @@ class ItemDataModule(TaskDataModule):
 
     def tested_files(self, other: Config) -> list[Path]:
         """Return the files of other data, or those that the run's own test split comes from."""
-        files = self.files_of(other)
+        files = splitting.files_of(other)
         if other.data.path == self.config.data.path and "test" not in files:
             return files.get(POOL) or files["train"]
         return held_out_part(files)
@@ -200,7 +182,7 @@ class ItemDataModule(TaskDataModule):
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        keys = {name: set(self.input_hashes(name).tolist()) for name in self.splits}
+        keys = {name: set(self.input_hashes[name].tolist()) for name in self.splits}
         record: dict[str, Any] = {
             name: {
                 "examples": len(items),
@@ -227,17 +209,9 @@ class ItemDataModule(TaskDataModule):
             longest=max(item.length for item in items),
             batch_size=self.config.data.batch_size,
             by_length=self.config.data.batching == "by_length",
-            hashes=self.input_hashes(request.split),
-            training_hashes=self.input_hashes("train"),
+            hashes=self.input_hashes[request.split],
+            training_hashes=self.input_hashes["train"],
         )
-
-    def redrawn(self, batches: BatchPlan, epoch: int, rng: np.random.Generator) -> BatchPlan:
-        """Swap in new items. The loss keeps its normaliser, so easy ones weigh as the others do."""
-        assert isinstance(batches, ItemBatches)
-        if (items := self.draw_epoch(epoch, rng)) is None:
-            return batches
-        sizes = np.array([item.size for item in items])
-        return replace(batches, items=items, sizes=sizes, tokens=sizes)
 
     def in_batches(
         self, items: Sequence[Any], records: Sequence[dict[str, Any]] = ()

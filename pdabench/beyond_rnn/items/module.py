@@ -1,7 +1,7 @@
 """The LightningModule of a task over items. Each of its systems trains in a phase of its own."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -35,6 +35,7 @@ class ItemModule(TaskModule):
         super().__init__(checked.definition, spec, checked.model)
         self.config = checked
         self.save_hyperparameters({"spec": self.spec, "config": dict(config)}, logger=False)
+        self.metric_names = {system: list(self.ratios(system)) for system in checked.phases}
         first, width = checked.phases[0], checked.model.hidden_size or 1
         if (budget := checked.model.parameters) is not None:
             # The budget is the first system's, and the others take its width.
@@ -79,9 +80,8 @@ class ItemModule(TaskModule):
     def start_phase(self, phase: str, after: Sequence[str] = ()) -> None:
         if phase not in self.model:
             raise InputError(f"phase: {phase!r} is not valid. {suggest(phase, self.model)}")
-        self.hparams["phase"] = phase
         if self.task.takes("model.stopping"):
-            self.watched_accuracies = self.metric_names(phase)[:1]
+            self.watched_accuracies = self.metric_names[phase][:1]
         super().start_phase(phase, after)
 
     def trained_parameters(self) -> Iterable[nn.Parameter]:
@@ -93,11 +93,8 @@ class ItemModule(TaskModule):
         loss = self.losses(batch, self.phase).sum() * share
         return loss, {self.phase: loss}
 
-    def metric_names(self, objective: str) -> Sequence[str]:
-        return list(self.ratios(objective))
-
-    def new_metrics(self, origin: Origin, **options: Any) -> Ratios:
-        return self._metrics_of(self.phase, origin, **options)
+    def new_metrics(self, origin: Origin) -> Ratios:
+        return self._metrics_of(self.phase, origin)
 
     def score(self, batch: ItemBatch, metrics: Ratios) -> None:
         assert batch.origin is not None
@@ -108,17 +105,16 @@ class ItemModule(TaskModule):
         return [record | output for record, output in zip(batch.records, outputs, strict=True)]
 
     def references(self, data: ItemDataModule, objectives: Sequence[str]) -> References:
-        baseline = self._score_reference("baseline", data, objectives)
-        return References(baseline, self._score_reference("ceiling", data, objectives).scores)
+        return References(self.score_reference(data.baseline_sums, data, objectives))
 
-    def _score_reference(
-        self, reference: str, data: ItemDataModule, systems: Sequence[str]
+    def score_reference(
+        self, sums_of: Callable[[ItemBatch], Sums], data: ItemDataModule, systems: Sequence[str]
     ) -> Evaluation:
-        """Score the `baseline` or the `ceiling` on the test split, by each system's metrics."""
+        """Score a baseline or a ceiling on the test split, by each system's metrics."""
         test = data.batches(Request("test", tuple(systems)))
         of_systems = [self._metrics_of(s, test.origin, sync_on_compute=False) for s in systems]
         for batch in test.evaluation():
-            sums = data.reference_sums(reference, batch)
+            sums = sums_of(batch)
             for metrics in of_systems:
                 _add(metrics, batch, sums)
         evaluation = Evaluation()

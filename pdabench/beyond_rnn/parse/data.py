@@ -201,12 +201,12 @@ class ParseDataModule(ItemDataModule):
     """Reads or samples trees, and encodes them as actions. Its baseline is a unigram model."""
 
     item_type = TreeExample
-    kept_properties = (*ItemDataModule.kept_properties, "_tagging")
+    source_properties = (*ItemDataModule.source_properties, "_tagging")
 
     @cached_property
     def _file_splits(self) -> dict[str, list[TreeExample]]:
         """The splits of `data.path`, before the missing ones are cut."""
-        return splitting.given_splits(self.config, self.files_of(self.config), _read_treebanks)
+        return splitting.given_splits(self.config, _read_treebanks)
 
     @cached_property
     def _grammar(self) -> PCFG:
@@ -315,9 +315,7 @@ class ParseDataModule(ItemDataModule):
         )
         return super().notes() | ({"unknown_words": note} if unknown else {})
 
-    def reference_sums(self, reference: str, batch: ItemBatch) -> Sums:
-        if reference != "baseline":
-            return {}
+    def baseline_sums(self, batch: ItemBatch) -> Sums:
         costs = self._unigram_costs
         return {
             "surprisal": torch.tensor(
