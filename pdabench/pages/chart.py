@@ -160,6 +160,8 @@ class Chart:
     """Whether the page holds its PDF. If not, only `--export` draws it."""
     caption: str = ""
     """What its PDF says under it, so that it stands alone."""
+    stands_alone: bool = False
+    """Whether it is its page's only figure. It then takes the text's width, and has a PNG too."""
     block_type = "chart"
 
     @property

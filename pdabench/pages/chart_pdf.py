@@ -41,38 +41,27 @@ STYLE: dict[Any, Any] = {
     "lines.markersize": 4,
     "lines.linewidth": 1.4,
     "pdf.fonttype": 42,
-    "svg.hashsalt": "pdabench",
     # Labels hold users' text, in which $ is a dollar sign.
     "text.parse_math": False,
 }
 
 
-def styled() -> Any:
-    """Return a context in which matplotlib uses the style of pdabench's figures."""
-    return matplotlib.rc_context(STYLE)
-
-
-def rendered(figure: Figure, suffix: str) -> bytes:
-    """Return a figure as the contents of an svg, pdf or png file, with no date in it."""
+def chart_file(chart: Chart, suffix: str) -> bytes:
+    """Return a chart as the contents of a pdf or png file, with no date in it."""
     content = io.BytesIO()
-    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(suffix)
-    with styled(), warnings.catch_warnings():
+    undated = {"CreationDate": None} if suffix == "pdf" else None
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(content, format=suffix, dpi=130, metadata=undated)
+        _figure_of(chart).savefig(content, format=suffix, dpi=200, metadata=undated)
     return content.getvalue()
 
 
-def chart_pdf(chart: Chart) -> bytes:
-    """Return a chart as the contents of a PDF file."""
-    with styled():
-        return rendered(figure_of(chart), "pdf")
-
-
-def figure_of(chart: Chart) -> Figure:
+def _figure_of(chart: Chart) -> Figure:
     """Lay a chart out. Lines fit a paper's column unless there are too many panels for a page."""
     first, entries = chart.panels[0], chart.legend
     is_narrow = isinstance(first, Lines) and len(chart.panels) <= _MOST_PANELS_IN_A_COLUMN
     is_narrow &= not any(isinstance(p, Lines) and len(p.x_ticks) > 8 for p in chart.panels)
+    is_narrow &= not chart.stands_alone
     width = COLUMN_WIDTH if is_narrow else TEXT_WIDTH
     columns = min(2 if is_narrow else chart.columns, len(chart.panels))
     rows = math.ceil(len(chart.panels) / columns)
@@ -122,12 +111,10 @@ def figure_of(chart: Chart) -> Figure:
 def _columns_of_the_legend(labels: list[str], inches: float) -> int:
     """Return as many columns as fit, even if each had one of the widest labels."""
     font = FontProperties(size=STYLE["font.size"])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        points = [
-            max(TextToPath().get_text_width_height_descent(line, font, False)[0] for line in lines)
-            for lines in (label.split("\n") for label in labels)
-        ]
+    points = [
+        max(TextToPath().get_text_width_height_descent(line, font, False)[0] for line in lines)
+        for lines in (label.split("\n") for label in labels)
+    ]
     needed = np.cumsum(np.sort(points)[::-1] + _POINTS_BESIDE_A_LABEL) / 72
     return max(1, int((needed <= inches).sum()))
 

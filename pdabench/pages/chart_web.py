@@ -93,7 +93,7 @@ def _line_traces(line: Series) -> Iterator[Part]:
         fill = {"fill": "toself", "fillcolor": line.look.colour, "opacity": 0.16}
         yield outline | fill | legend_key | {"mode": "none", "hoverinfo": "skip"}
     bars = {"error_y": _error_bars(line.y, line.bars)} if line.bars else {}
-    trace = _trace(name, line.look, "lines")
+    trace = _trace(name, line.look, "lines" if line.look.dashes else "none")
     if line.is_stepped:
         # Only a point can be hovered, so the flat stretches get some too.
         trace["line"]["shape"], places = "hv", np.union1d(line.x, np.linspace(0, max(line.x), 25))

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
 from pdabench.errors import InputError
 from pdabench.pages.chart import Chart
-from pdabench.pages.chart_pdf import chart_pdf, rendered
+from pdabench.pages.chart_pdf import chart_file
 from pdabench.pages.chart_web import panel_json
 from pdabench.pages.table import Table
 from pdabench.runs.result import Example
@@ -27,30 +26,12 @@ _MEDIA = {
     "csv": "text/csv",
     "tex": "application/x-tex",
     "pdf": "application/pdf",
-    "svg": "image/svg+xml",
+    "png": "image/png",
 }
 
 _MOST_PDFS_OF_A_KIND = 6
 
 Files = dict[str, bytes]
-
-
-@dataclass
-class Picture:
-    """A figure whose layout is fixed, such as one of the paper's."""
-
-    name: str
-    description: str
-    formats: dict[str, bytes]
-    block_type = "picture"
-
-    @classmethod
-    def of(cls, figure: Figure, name: str, description: str) -> "Picture":
-        formats = {suffix: rendered(figure, suffix) for suffix in ("svg", "pdf", "png")}
-        return cls(name, description, formats)
-
-    def files(self) -> Files:
-        return {f"{self.name}.{suffix}": self.formats[suffix] for suffix in ("pdf", "png")}
 
 
 @dataclass
@@ -118,7 +99,7 @@ class PageSection:
             yield from block.walk() if isinstance(block, PageSection) else [block]
 
 
-Block = str | Table | Chart | Picture | StackExample | Verbatim | Answer | PageSection
+Block = str | Table | Chart | StackExample | Verbatim | Answer | PageSection
 
 
 def folded_charts(charts: Iterable[Chart], about: str) -> list[PageSection]:
@@ -192,9 +173,9 @@ class _ExportedFiles:
 
     def __init__(self) -> None:
         self.files: Files = {}
-        self._drawn: dict[tuple[str, ...], bytes] = {}
+        self._drawn: dict[tuple[str, ...], Files] = {}
 
-    def add(self, block: Table | Chart | Picture | Verbatim) -> Files:
+    def add(self, block: Table | Chart | Verbatim) -> Files:
         """Register a block's files, and return them under the names that they were given."""
         if not block.name:
             return {}
@@ -208,12 +189,13 @@ class _ExportedFiles:
             added[name] = content
         return added
 
-    def _files_of(self, block: Table | Chart | Picture | Verbatim) -> Files:
+    def _files_of(self, block: Table | Chart | Verbatim) -> Files:
         if not isinstance(block, Chart):
             return block.files()
         if (key := (block.title, block.caption, *map(panel_json, block.panels))) not in self._drawn:
-            self._drawn[key] = chart_pdf(block)
-        return {f"{block.name}.pdf": self._drawn[key]}
+            suffixes = ("pdf", "png") if block.stands_alone else ("pdf",)
+            self._drawn[key] = {suffix: chart_file(block, suffix) for suffix in suffixes}
+        return {f"{block.name}.{suffix}": content for suffix, content in self._drawn[key].items()}
 
 
 def _is_pdabench_page(path: Path) -> bool:

@@ -1,72 +1,32 @@
-"""The paper's tables and figures. They have fixed layouts, and so use matplotlib directly."""
+"""The paper's tables and figures."""
 
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from typing import NamedTuple
 
 from pdabench.analysis.model_scores import ModelScores, scores_at_best_rate
 from pdabench.analysis.settings import DECOMPOSITIONS
 from pdabench.analysis.statistics import Estimate, paired_difference
 from pdabench.config.identity import data_label
-from pdabench.pages import chart
-from pdabench.pages.chart import BLUE, GREEN, GREY, ORANGE
+from pdabench.pages.chart import (
+    BASELINE,
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    SHARES,
+    SIDES,
+    Chart,
+    Dot,
+    Dots,
+    Lines,
+    Look,
+    Series,
+)
 from pdabench.pages.sentences import marked, with_dagger
 from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun
 from pdabench.util.grouping import grouped_by
-
-SIDES: dict[str, dict[str, Any]] = {
-    side: {"color": look.colour, "marker": look.marker, "linestyle": look.dashes}
-    for side, look in chart.SIDES.items()
-}
-
-
-def grid(
-    rows: int, columns: int, width: float = 2.9, height: float = 2.2, **options: Any
-) -> tuple[Figure, Any]:
-    """Return a figure and its (rows, columns) axes, each of this size in inches."""
-    figure = Figure((max(4.5, columns * width), rows * height + 0.5), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
-
-
-def legend(figure: Figure) -> None:
-    """Give the figure one legend for all its axes."""
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    widest = max(map(len, entries), default=0)
-    fitting = int(figure.get_figwidth() / 0.075 / (widest + 8))
-    columns = max(1, min(len(entries), fitting))
-    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
-
-
-def footnote(figure: Figure, text: str) -> None:
-    """Print a text under a figure, which grows to hold it."""
-    lines = textwrap.wrap(text, int(figure.get_figwidth() * 17))
-    figure.set_figheight(figure.get_figheight() + 0.14 * len(lines))
-    figure.supxlabel("\n".join(lines), fontsize=7.5, color=GREY)
-
-
-def plot_estimates(axes: Axes, points: Mapping[Any, Estimate], label: str, **style: Any) -> None:
-    """Draw a line through the means, each with its error bar."""
-    means = [point.mean for point in points.values()]
-    axes.plot(list(points), means, label=label, **style)
-    for x, point in points.items():
-        if point.interval:
-            axes.vlines(x, *point.interval, style["color"], linewidth=1, alpha=0.6)
-
-
-def clip_to_accuracies(axes: Axes) -> None:
-    """Keep the y axis from reaching far past 0 and 1."""
-    low, high = axes.get_ylim()
-    axes.set_ylim(max(low, -0.02), min(high, 1 + 0.04 * (1 - max(low, 0))))
-
 
 BACKBONE_NAMES = {
     "lstm": "LSTM",
@@ -77,10 +37,12 @@ BACKBONE_NAMES = {
 
 
 _LOOKS = {
-    "lstm": (BLUE, "o"),
-    "transformer_decoder": (ORANGE, "s"),
-    "transformer_encoder": (GREEN, "^"),
+    "lstm": (Look(BLUE, "-", "o"), Look(BLUE, ":", "x")),
+    "transformer_decoder": (Look(ORANGE, "-", "s"), Look(ORANGE, ":", "+")),
+    "transformer_encoder": (Look(GREEN, "-", "^"), Look(GREEN, ":", "*")),
 }
+"""Each backbone's look on the first side of a figure, and on the second."""
+_OTHER_LOOKS = (Look(GREY, "-", "d"), Look(GREY, ":", "p"))
 
 
 class Side(NamedTuple):
@@ -104,78 +66,61 @@ BEFORE_AND_AFTER = {"before oracle training": Side(), "after": Side(before_oracl
 
 @dataclass(frozen=True)
 class MetricGrid:
-    """Draws a row of plots for each metric. The first side is solid, and the second dotted."""
+    """Draws each metric against m, with a row of panels for each language."""
 
     metrics: Sequence[str]
     sides: dict[str, Side]
     variant: Callable[[FinishedRun], str] = lambda run: ""
-    """Names what else differs between the runs. Each variant gets columns of its own."""
+    """Names what else differs between the runs. Each variant gets rows of its own."""
 
-    def __call__(self, runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+    def __call__(self, runs: Sequence[FinishedRun]) -> tuple[Chart, Table]:
         metrics = [
             metric for metric in self.metrics if any(metric in run.result.test for run in runs)
         ]
-        columns = grouped_by(runs, lambda run: (_without_depth(run), self.variant(run)))
-        across = min(len(columns), 7 if len(columns) == 7 else 4)
-        bands = -(-len(columns) // across)
-        figure, panels = grid(bands * len(metrics), across, 2.7, 1.9 if len(metrics) > 1 else 2.9)
-        for number, (title, column) in enumerate(columns.items()):
-            band, place = divmod(number, across)
-            for row, metric in enumerate(metrics):
-                axes = panels[band * len(metrics) + row, place]
-                self._draw(axes, column, metric)
-                axes.set_title(", ".join(filter(None, title)) if row == 0 else "")
-        for axes in panels.flat:
-            if not axes.lines:
-                axes.axis("off")
-        legend(figure)
-        return figure, self._table(runs, metrics)
+        groups = grouped_by(runs, lambda run: (_without_depth(run), self.variant(run)))
+        panels = [
+            self._panel(", ".join(filter(None, names)), group, metric)
+            for names, group in groups.items()
+            for metric in metrics
+        ]
+        columns = len(metrics) if len(metrics) > 1 else 3
+        return Chart("", "", panels, columns), self._table(runs, metrics)
 
     def _scores(self, runs: Sequence[FinishedRun], metric: str) -> dict[str, ModelScores | None]:
         return {name: side.scores(runs, metric) for name, side in self.sides.items()}
 
-    def _draw(self, axes: Axes, runs: Sequence[FinishedRun], metric: str) -> None:
-        """Plot one metric against m, with a line for each backbone and side."""
+    def _panel(self, title: str, runs: Sequence[FinishedRun], metric: str) -> Lines:
+        """Return one metric against m, with a line for each backbone and side."""
         depths = sorted({run.config.data.bound or 0 for run in runs})
+        sees_future = any(metric in run.result.sees_future for run in runs)
+        panel = Lines(title, "", with_dagger(metric, sees_future), y_range=SHARES)
+        panel.x_ticks = {x: f"m = {m}" if m else "" for x, m in enumerate(depths)}
         backbones = grouped_by(runs, lambda run: run.config.model.backbone)
-        baselines: dict[int, float] = {}
+        baselines = {}
         for order, (backbone, backbone_runs) in enumerate(backbones.items()):
             by_depth = grouped_by(
                 backbone_runs, lambda run: depths.index(run.config.data.bound or 0)
             )
-            scores = {x: self._scores(by_depth[x], metric) for x in sorted(by_depth)}
-            colour, marker = _LOOKS.get(backbone, (GREY, "d"))
-            for side_index, side in enumerate(self.sides):
+            for side_index, (name, side) in enumerate(self.sides.items()):
                 # Side by side, or equal scores would hide each other.
-                shift = 0.16 * (order - (len(backbones) - 1) / 2) + 0.06 * (
-                    side_index - (len(self.sides) - 1) / 2
-                )
-                points = {x: model for x, by_side in scores.items() if (model := by_side[side])}
-                baselines |= {
-                    x: point.baseline for x, point in points.items() if point.baseline is not None
-                }
-                look: dict[str, Any] = (
-                    {"linestyle": ":", "markerfacecolor": "white"} if side_index else {}
-                )
+                shift = 0.2 * (order - (len(backbones) - 1) / 2)
+                shift += 0.08 * (side_index - (len(self.sides) - 1) / 2)
+                points = []
+                for x in sorted(by_depth):
+                    if scores := side.scores(by_depth[x], metric):
+                        points.append((x + shift, scores.estimate))
+                        if scores.baseline is not None:
+                            baselines[x] = scores.baseline
                 label = BACKBONE_NAMES.get(backbone, backbone)
                 if len(self.sides) > 1:
-                    label += f", {side}"
+                    label += f", {name}"
+                look = _LOOKS.get(backbone, _OTHER_LOOKS)[side_index]
                 if points:
-                    estimates = {x + shift: model.estimate for x, model in points.items()}
-                    plot_estimates(axes, estimates, label, color=colour, marker=marker, **look)
+                    panel.lines.append(Series.of_estimates(label, points, look))
         for x, value in baselines.items():
-            axes.plot(
-                [x - 0.3, x + 0.3],
-                [value] * 2,
-                color=GREY,
-                linestyle="--",
-                linewidth=1,
-                label="baseline",
-            )
-        sees_future = any(metric in run.result.sees_future for run in runs)
-        axes.set_xticks(range(len(depths)), [f"m = {m}" if m else "" for m in depths])
-        axes.set(xlim=(-0.45, len(depths) - 0.55), ylabel=with_dagger(metric, sees_future))
-        clip_to_accuracies(axes)
+            panel.lines.append(Series("baseline", [x - 0.35, x + 0.35], [value, value], BASELINE))
+        panel.note = "" if panel.lines else "not scored"
+        return panel
 
     def _table(self, runs: Sequence[FinishedRun], metrics: Sequence[str]) -> Table:
         has_two_sides = len(self.sides) > 1
@@ -241,28 +186,20 @@ PAPER: dict[tuple[str, float, str], tuple[float, float]] = {
 _STACK = "stack_accuracy"
 
 
-def table3(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+def table3(runs: Sequence[FinishedRun]) -> tuple[Chart, Table]:
     """Draw the stack accuracy of each model and decomposition on SCAN, beside the paper's."""
     models = grouped_by(runs, lambda run: (run.config.model.backbone, run.config.model.alpha))
     names = [f"{BACKBONE_NAMES.get(backbone, backbone)}, α = {alpha}" for backbone, alpha in models]
-    figure = _dot_plot(dict(zip(names, map(_sides, models.values()), strict=True)))
-    rows = []
+    rows, dots = [], list[Dot]()
     for row, ((backbone, alpha), model_runs) in enumerate(models.items()):
+        dots += _stack_dots(row, _sides(model_runs))
         sides = grouped_by(model_runs, lambda run: run.config.model.decomposition)
         for side, side_runs in sides.items():
             published = PAPER.get((backbone, alpha, side))
             rows.append([names[row], side, *_table3_entries(side_runs, published)])
             if published:
-                look: dict[str, Any] = {
-                    **SIDES[side],
-                    "linestyle": "",
-                    "markersize": 9,
-                    "markerfacecolor": "none",
-                }
-                figure.axes[0].plot(
-                    published[1], row + _shift(side), label=f"{side}, in the paper", **look
-                )
-    legend(figure)
+                look = SIDES[side]._replace(marker="x" if side == "forced" else "+")
+                dots.append(Dot(f"{side}, in the paper", row, Estimate(published[1] / 100), look))
     columns = [
         "model",
         "decomposition",
@@ -270,8 +207,11 @@ def table3(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
         "paper's perplexity",
         "stack accuracy, %",
         "paper's, %",
+        "exact stacks, %",
+        "causal best, %",
+        "seeds",
     ]
-    return figure, Table("", [*columns, "exact stacks, %", "causal best, %", "seeds"], rows, 2)
+    return _stack_chart(names, dots), Table("", columns, rows, 2)
 
 
 def _table3_entries(
@@ -292,14 +232,13 @@ def _table3_entries(
     ]
 
 
-def audit(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+def audit(runs: Sequence[FinishedRun]) -> tuple[Chart, Table]:
     """Draw a row for each step from one protocol to the other. `wandb.name` names the steps."""
     steps = {
         name: _sides(step_runs)
         for name, step_runs in grouped_by(runs, lambda run: run.config.wandb.name or "").items()
     }
-    figure = _dot_plot(steps)
-    legend(figure)
+    dots = [dot for row, sides in enumerate(steps.values()) for dot in _stack_dots(row, sides)]
     rows = [
         [
             name,
@@ -310,7 +249,8 @@ def audit(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
         for name, sides in steps.items()
         for first in list(sides.values())[:1]
     ]
-    return figure, Table("", ["step", "forced, %", "latent, %", "causal best, %", "seeds"], rows)
+    columns = ["step", "forced, %", "latent, %", "causal best, %", "seeds"]
+    return _stack_chart(list(steps), dots), Table("", columns, rows)
 
 
 def _sides(runs: Sequence[FinishedRun]) -> dict[str, ModelScores]:
@@ -334,28 +274,13 @@ def _ceiling(scores: ModelScores | None) -> str:
     return f"{100 * sum(known) / len(known):.2f}" if known else ""
 
 
-def _shift(side: str) -> float:
-    """Return how far a side's dot is moved off its row."""
-    return -0.16 if side == "forced" else 0.16
+def _stack_dots(row: int, sides: Mapping[str, ModelScores]) -> Iterator[Dot]:
+    """Yield a row's dot for each decomposition, and a mark at the best for a causal model."""
+    for side, scores in sides.items():
+        yield Dot(side, row, scores.estimate, SIDES[side])
+    if ceiling := _ceiling(next(iter(sides.values()), None)):
+        yield Dot("best for a causal model", row, Estimate(float(ceiling) / 100), BASELINE)
 
 
-def _dot_plot(rows: dict[str, dict[str, ModelScores]]) -> Figure:
-    """Plot stack accuracies, which are given by the row's name and then by the decomposition."""
-    figure, ((axes,),) = grid(1, 1, 8, 0.6 + (0.42 if len(rows) < 10 else 0.26) * len(rows))
-    for row, sides in enumerate(rows.values()):
-        for side, scores in sides.items():
-            y, look = row + _shift(side), SIDES[side] | {"linestyle": ""}
-            axes.plot(100 * scores.estimate.mean, y, label=side, **look)
-            if interval := scores.estimate.interval:
-                axes.hlines(y, 100 * interval[0], 100 * interval[1], look["color"])
-        if ceiling := _ceiling(next(iter(sides.values()), None)):
-            axes.plot(
-                [float(ceiling)] * 2,
-                [row - 0.5, row + 0.5],
-                ":",
-                color=GREY,
-                label="best for a causal model",
-            )
-    axes.set_yticks(range(len(rows)), list(rows))
-    axes.set(xlim=(0, 102), ylim=(len(rows) - 0.5, -0.5), xlabel="stack accuracy on SCAN, %")
-    return figure
+def _stack_chart(names: Sequence[str], dots: Sequence[Dot]) -> Chart:
+    return Chart("", "", [Dots(names, "stack accuracy on SCAN", dots, SHARES)])

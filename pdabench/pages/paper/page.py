@@ -4,19 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from matplotlib.figure import Figure
-
 from pdabench.analysis.statistics import BAR_RULE, DEVIATION_RULE
 from pdabench.experiments.executors.trials import Trial
-from pdabench.pages.chart_pdf import styled
-from pdabench.pages.page import Page, Picture
+from pdabench.pages.chart import Chart
+from pdabench.pages.page import Page
 from pdabench.pages.paper.figures import (
     BEFORE_AND_AFTER,
     FORCED_ALONE,
     FORCED_AND_LATENT,
     MetricGrid,
     audit,
-    footnote,
     table3,
 )
 from pdabench.pages.table import Table
@@ -24,13 +21,16 @@ from pdabench.runs.finished import FinishedRun, load_run
 
 
 class PaperFigure(NamedTuple):
-    """One of the paper's tables or figures, and the function that draws it from runs."""
+    """One of the paper's tables or figures, and the function that makes it from runs.
+
+    The function leaves the chart and the table unnamed, and `paper_page` names them.
+    """
 
     title: str
-    draw: Callable[[Sequence[FinishedRun]], tuple[Figure, Table]]
+    draw: Callable[[Sequence[FinishedRun]], tuple[Chart, Table]]
 
 
-def _tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+def _tsne(runs: Sequence[FinishedRun]) -> tuple[Chart, Table]:
     from pdabench.pages.paper.tsne import tsne  # It alone needs torch.
 
     return tsne(runs)
@@ -93,13 +93,10 @@ def paper_page(
         remarks.append("Runs with the published selection pick their epoch and rate on test.")
     if len(runs) < len(trials):
         remarks.append(f"{len(trials) - len(runs)} of {len(trials)} runs failed and are missing.")
-    with styled():
-        figure, table = paper_figure.draw(runs)
-        if any("†" in cell for row in table.rows for cell in row):
-            remarks.append("†\xa0The encoder sees later symbols: its LM figures predict nothing.")
-        footnote(figure, " ".join(remarks))
+    chart, table = paper_figure.draw(runs)
+    if any("†" in cell for row in table.rows for cell in row):
+        remarks.append("†\xa0The encoder sees later symbols: its LM figures predict nothing.")
+    caption = " ".join(remarks)
+    chart = replace(chart, name=stem, title=paper_figure.title, caption=caption, stands_alone=True)
     table.name = stem
-    return Page(
-        paper_figure.title,
-        [Picture.of(figure, stem, paper_figure.title), table, " ".join(remarks)],
-    ), table
+    return Page(paper_figure.title, [chart, table, caption]), table

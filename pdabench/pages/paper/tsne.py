@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 from pdabench.analysis.model_scores import scores_at_best_rate
@@ -12,24 +11,27 @@ from pdabench.errors import InputError
 from pdabench.formal.strings import Array
 from pdabench.interpret.probing.probes import separation
 from pdabench.interpret.probing.run import open_oracle
-from pdabench.pages.chart import BLUE, GREEN, ORANGE, PINK, SKY
-from pdabench.pages.paper.figures import grid, legend
+from pdabench.pages.chart import BLUE, GREEN, ORANGE, PINK, SKY, Chart, Lines, Look, Series
 from pdabench.pages.table import Table
 from pdabench.runs.finished import FinishedRun
 from pdabench.training.inspection import Inspector
 from pdabench.util.grouping import grouped_by
 
 _STRINGS, _DRAWN = 400, 1_500
-_LOOKS = [(colour, marker) for marker in "o^s" for colour in (BLUE, ORANGE, GREEN, PINK, SKY)][:13]
+_LOOKS = [
+    Look(colour, "", marker, "faint")
+    for marker in "o^s"
+    for colour in (BLUE, ORANGE, GREEN, PINK, SKY)
+][:13]
+_OF_OTHER_STACKS = Look("#c8c8c8", "", "o", "faint")
 
 
-def tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
+def tsne(runs: Sequence[FinishedRun]) -> tuple[Chart, Table]:
     """Plot the first seed's hidden vectors for each decomposition, coloured by their stack."""
     sides = grouped_by(runs, lambda run: run.config.model.decomposition)
-    figure, (panels,) = grid(1, len(sides), 4.6, 4.4)
-    rows = []
+    panels, rows = [], []
     commonest: list[str] = []
-    for axes, (side, side_runs) in zip(panels, sides.items(), strict=True):
+    for side, side_runs in sides.items():
         if (scores := scores_at_best_rate(side_runs, "stack_accuracy")) is None:
             raise InputError("model.phases: tsne needs a phase that trains the stack heads")
         samples = [_hidden_vectors(run) for run in scores.runs]
@@ -48,13 +50,12 @@ def tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
         commonest = commonest or sorted(
             names[np.argsort(-counts)[: len(_LOOKS)]], key=lambda s: (len(s), s)
         )
-        axes.scatter(
-            *points[~np.isin(stacks[drawn], commonest)].T, 5, "#c8c8c8", label="other stacks"
-        )
-        for stack, (colour, marker) in zip(commonest, _LOOKS, strict=False):
-            axes.scatter(*points[stacks[drawn] == stack].T, 9, colour, marker=marker, label=stack)
-        axes.set(title=f"{side}, seed {scores.runs[0].config.seed}", xticks=[], yticks=[])
-    legend(figure)
+        panel = Lines(f"{side}, seed {scores.runs[0].config.seed}", "t-SNE 1", "t-SNE 2")
+        is_rare = ~np.isin(stacks[drawn], commonest)
+        panel.lines.append(_scatter("other stacks", points[is_rare], _OF_OTHER_STACKS))
+        for stack, look in zip(commonest, _LOOKS, strict=False):
+            panel.lines.append(_scatter(stack, points[stacks[drawn] == stack], look))
+        panels.append(panel)
     columns = [
         "decomposition",
         "nearest neighbour has the stack",
@@ -62,7 +63,12 @@ def tsne(runs: Sequence[FinishedRun]) -> tuple[Figure, Table]:
         "stack_accuracy",
         "seeds",
     ]
-    return figure, Table("", columns, rows)
+    return Chart("", "", panels), Table("", columns, rows)
+
+
+def _scatter(label: str, points: Array, look: Look) -> Series:
+    """Return a marker for each of the (count, 2) points."""
+    return Series(label, points[:, 0], points[:, 1], look, range(len(points)))
 
 
 def _hidden_vectors(run: FinishedRun) -> tuple[Array, Array, Array]:
