@@ -6,7 +6,6 @@ from pdabench.analysis import ranking
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.runs.finished import FinishedRun
 from pdabench.runs.result import SEES_FUTURE
-from pdabench.util.grouping import grouped_by
 from pdabench.util.wording import counted, listed
 
 Names = Callable[[Sequence[ModelScores]], list[str]]
@@ -14,11 +13,6 @@ Names = Callable[[Sequence[ModelScores]], list[str]]
 
 NOT_CONVERGED = "*"
 ONLY_IN_DISTRIBUTION = "Only at the lengths of training."
-UNDECIDED = {
-    ranking.NO_CLEAR_DIFFERENCE: "No clear difference from",
-    ranking.TOO_FEW_SEEDS: "Too few seeds to compare with",
-}
-"""How a sentence relates a model to a rival that it is neither ahead of nor behind."""
 _MOST_LISTED = 3
 _ANSWERS = {
     "yes": ("Yes.", ""),
@@ -120,16 +114,6 @@ def most_steps(models: Sequence[ModelScores]) -> int:
 
 def plain_names(models: Sequence[ModelScores]) -> list[str]:
     return [model.name for model in models]
-
-
-def leads_in_words(ranked: ranking.Ranking, names_of: Names) -> list[str]:
-    """Return claims such as "a and b are ahead of c", with the widest first."""
-    ahead_of = ranked.ahead_of
-    winners = grouped_by(filter(ahead_of.get, ahead_of), lambda model: tuple(ahead_of[model]))
-    return [
-        f"{_with_verb(names_of(models), 'is', 'are')} ahead of {listed(names_of(behind))}"
-        for behind, models in sorted(winners.items(), key=lambda item: -len(item[0]))
-    ]
 
 
 def _with_verb(names: list[str], singular: str, plural: str) -> str:

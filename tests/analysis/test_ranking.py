@@ -15,8 +15,9 @@ from pdabench.analysis.statistics import LEVEL, estimate, rank_test
 from pdabench.analysis.suite_rows import summaries_of
 from pdabench.experiments.comparison import summary_of
 from pdabench.experiments.suite import Suite, read_suite
+from pdabench.pages.standings import standings_table
 from pdabench.pages.suite.leaderboard import shipped_cells
-from pdabench.pages.suite.sentences import answer_about, answer_on
+from pdabench.pages.suite.sentences import answer_about
 from pdabench.pages.suite.table import suite_table
 
 SUITE = Suite("s", "quick")
@@ -129,7 +130,7 @@ def test_advice_on_seeds_and_its_verdict_do_not_depend_on_the_scores(seeds, advi
         assert next_steps({"dyck": results}).seeds == advice
         texts = [
             answer_about("a", [results], SUITE).points["dyck"],
-            *answer_on("dyck", results).points.values(),
+            " ".join(standings_table(results.rankings).columns),
             suite_table(SUITE, cells).caption,
         ]
         assert all(("too few seeds" in text.lower()) == bool(advice) for text in texts)

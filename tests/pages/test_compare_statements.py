@@ -18,7 +18,8 @@ from pdabench.pages.suite.captions import changes_in_words
 from pdabench.pages.suite.charts import suite_charts
 from pdabench.pages.suite.leaderboard import leaderboard, shipped_cells
 from pdabench.pages.suite.method import method_paragraph
-from pdabench.pages.suite.sentences import answer_about, answer_on
+from pdabench.pages.suite.page import standings_section
+from pdabench.pages.suite.sentences import answer_about
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.pages.table import Table
 
@@ -135,8 +136,7 @@ def test_the_leaderboard_ranks_no_row_of_other_code(mark_as_edited):
     assert [row[0] for row in stack_table().rows if row[-1] == "unranked"] == ["gru"]
     mark_as_edited("training")
     table = stack_table()
-    on_dyck = answer_on("dyck", by_language(with_variants(shipped_cells(STACK)))["dyck"])
-    assert on_dyck.sentence == "No ranked result."
+    assert standings_section(with_variants(shipped_cells(STACK))) is None
     assert not table.bold and "past the length of training" in table.caption
     for name, on_dyck, *_, score in table.rows[:-1]:
         assert (on_dyck, score) == (before[name][1].split()[0] + "‡", "unranked")
@@ -193,8 +193,8 @@ def test_an_unranked_row_is_marked_and_changes_nothing_for_the_others():
         assert "Unranked: old." in latex and "old: Other code made it." in latex
         assert [record["unranked"] for record in shown.records] == [True, False, False]
     assert "place 1 of 2" in answer("mine", cells).points["dyck"]
-    on_dyck = answer_on("dyck", by_language(cells)["dyck"])
-    assert "old" not in on_dyck.sentence and on_dyck.points["Unranked"] == "old."
+    (standings,) = standings_section(cells).walk()
+    assert {row["model"] for row in standings.records} == {"mine", "poor"}
     summary = summary_of(STACK, cells)
     assert summary["cells"][0]["unranked"] and summary["summary"][-1]["score"] is None
 

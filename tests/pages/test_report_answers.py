@@ -70,7 +70,8 @@ def test_a_clear_win(add, report):
     )
     assert re.search(r"gru \(forced\) does not within [\d,]+ steps.$", answer.sentence)
     ahead, lead = answer.points["Who is ahead"].splitlines()
-    assert re.fullmatch(r"lstm \(forced\) is ahead of gru \(forced\) within [\d,]+ steps.", ahead)
+    assert re.match(r"lstm \(forced\) within [\d,]+ steps: ", ahead)
+    assert ahead.endswith("0.998, place 1 of 2. Ahead of gru (forced).")
     spread = stdev(high - low for high, low in zip(HIGH, LOW, strict=True))
     assert lead.endswith(f"is 0.188 ± {spread:.3f}, on 6 paired seeds.")
     assert not answer.points["Not decided"] and "Higher is better" in answer.points["stack_exact"]
@@ -81,7 +82,8 @@ def test_a_backbone_is_named_as_a_whole_only_if_all_of_it_is_meant(add, report):
         add("lstm", HIGH, decomposition=side), add("gru", LOW, decomposition=side, layers=1)
     add("gru", HIGH, layers=2)
     claim = report()[0][0].points["Who is ahead"].splitlines()[0]
-    assert claim.startswith("gru (layers=2, forced) and every lstm are ahead of gru (layers=1) ")
+    assert claim.startswith("gru (layers=2, forced) ")
+    assert claim.endswith("Ahead of gru (layers=1). No clear difference from every lstm.")
 
 
 def test_a_note_that_only_some_seeds_have_names_them(add, report):
@@ -103,18 +105,18 @@ def test_a_tie(add, report):
     add("lstm", (0.9, 0.7, 0.85, 0.75, 0.9)), add("gru", LOW)
     (answer,), _ = report()
     assert answer.word == "Only partly."
-    assert answer.points["Who is ahead"] == (
-        "No clear difference from lstm (forced): gru (forced)."
+    assert answer.points["Who is ahead"].endswith(
+        "1 to 2 of 2. No clear difference from gru (forced)."
     )
 
 
 def test_one_seed_wins_nothing(add, report):
     add("lstm", HIGH[:1]), add("gru", LOW[:1])
     (answer,), _ = report()
-    assert "on one seed" in answer.sentence and "ahead" not in answer.points["Who is ahead"]
+    assert "on one seed" in answer.sentence and "Ahead" not in answer.points["Who is ahead"]
     assert answer.points["Not decided"].startswith("One seed shows no spread")
     verdict, advice = answer.points["Who is ahead"].splitlines()
-    assert verdict == "Too few seeds to compare with lstm (forced): gru (forced)."
+    assert verdict.endswith("Too few seeds to compare with gru (forced).")
     assert advice.endswith("at least 4 seeds.")
 
 
@@ -131,11 +133,12 @@ def test_runs_cut_short_lose_only_to_those_with_the_same_limit(add, report):
         add("gru", LOW, is_cut_short=True, **{"trainer.max_steps": 3}),
     )
     (answer,), tables = report()
-    assert answer.word == "Not decided." and "ahead" not in answer.points["Who is ahead"]
+    assert answer.word == "Not decided." and "Ahead" not in answer.points["Who is ahead"]
     assert "unequal step limits" in answer.points["Not decided"]
     assert tables["scores_dyck-k2-m3_stack_exact"][1]["model"] == "gru (forced) *"
     add("rnn", [score + 0.1 for score in LOW], is_cut_short=True, **{"trainer.max_steps": 3})
-    assert "rnn (forced) is ahead of gru (forced)" in report()[0][0].points["Who is ahead"]
+    leads = {row["model"]: row["ahead of"] for row in report()[1][""]}
+    assert leads == {"rnn (forced)": "gru (forced)", "gru (forced)": None}
 
 
 def test_a_chart_sets_only_like_tests_against_each_other(add, real, tmp_path):
@@ -197,7 +200,7 @@ def test_rates_are_judged_on_the_seeds_that_they_share(add, report):
 def test_unequal_searches_are_not_compared(add, report):
     add("lstm", HIGH), add("lstm", LOW, lr=0.1), add("gru", LOW)
     (answer,), _ = report()
-    assert "ahead" not in answer.points["Who is ahead"]
+    assert "Ahead" not in answer.points["Who is ahead"]
     assert "searches were unequal" in answer.points["Not decided"]
 
 

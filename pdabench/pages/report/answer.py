@@ -20,12 +20,10 @@ from pdabench.analysis.run_scores import attributed_notes, notes_of_runs, parame
 from pdabench.pages.page import Answer
 from pdabench.pages.sentences import (
     ONLY_IN_DISTRIBUTION,
-    UNDECIDED,
-    all_or_each,
     answer_of,
-    leads_in_words,
     within,
 )
+from pdabench.pages.standings import standing_in_words
 from pdabench.pages.table import Linked, view_link
 from pdabench.runs.result import SEES_FUTURE
 from pdabench.util.grouping import grouped_by
@@ -111,26 +109,20 @@ def _names(some: Sequence[ModelScores], everyone: Sequence[ModelScores]) -> str:
 
 
 def _who_is_ahead(ranking: Ranking) -> str:
-    """Give the significant differences, and name the rivals that the best mean has not beaten."""
-    names = partial(_short_names, everyone=ranking.models)
+    """Say where the best model that has rivals stands. A table under Scores has the others."""
     if (top := next(filter(ranking.rivals_of, ranking.models), None)) is None:
         return "No two models can be compared yet." if len(ranking.models) > 1 else ""
-    claims = [claim + within(ranking.models) for claim in leads_in_words(ranking, names)]
-    claims = claims[:_MOST_SENTENCES]
+    standing = standing_in_words(top, ranking, partial(_short_names, everyone=ranking.models))
+    claims = [f"{top.name}{within(ranking.models)}: {standing}"]
     if (behind := ranking.ahead_of[top]) and (lead := lead_of(top, behind[0])):
         seeds = counted(lead.seeds, "paired seed")
-        claims.append(
-            f"The mean lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}"
-        )
-    for verdict, rivals in ranking.undecided(top).items():
-        named = all_or_each(rivals, len(ranking.models) - 1, names)
-        claims.append(f"{UNDECIDED[verdict]} {top.name}: {named}")
+        claims.append(f"Its mean lead over {behind[0].name} is {lead.text(3)}, on {seeds}.")
     if needed := ranking.seeds_needed(ranking.models):
         claims.append(
             "Some models have too few seeds for any outcome to be significant. That takes at "
-            f"least {needed} seeds"
+            f"least {needed} seeds."
         )
-    return "\n".join(f"{claim}." for claim in claims)
+    return "\n".join(claims)
 
 
 def _not_decided(models: Sequence[ModelScores]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from pdabench.pages.sentences import (
     seed_counts_in_words,
     terms_of,
 )
+from pdabench.pages.standings import standings_table
 from pdabench.pages.table import Table
 from pdabench.util.wording import file_name
 
@@ -58,7 +59,10 @@ def comparison_section(comparison: Comparison, has_chart: bool) -> PageSection:
     ]
     caption = f"{table.caption} {BAR_RULE}"
     charts = [replace(figures.score_chart(comparison), caption=caption)] if has_chart else []
-    return PageSection(f"{comparison.subject}: {comparison.metric}", [*charts, table])
+    section = PageSection(f"{comparison.subject}: {comparison.metric}", [*charts, table])
+    if (standings := standings_table({comparison.metric: comparison.ranking})).rows:
+        section.blocks.append(PageSection("Who is ahead", [standings], folded=True))
+    return section
 
 
 def _caption(comparison: Comparison) -> str:

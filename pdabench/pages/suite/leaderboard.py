@@ -14,7 +14,7 @@ from pdabench.pages.chart import looks_of
 from pdabench.pages.page import Block, Page, PageSection, Verbatim
 from pdabench.pages.suite.charts import suite_charts
 from pdabench.pages.suite.method import method_paragraph
-from pdabench.pages.suite.sentences import answer_on
+from pdabench.pages.suite.page import standings_section
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.version import __version__
 
@@ -58,10 +58,9 @@ def _section(suite: Suite, cells: list[Cell]) -> PageSection:
     table = replace(suite_table(suite, cells), name=suite.name)
     charts = suite_charts(ranked(cells), looks_of(cell.label for cell in cells))
     charts = [chart for chart in charts if chart.name in _CHARTS]
+    standings = standings_section(cells)
     folded: dict[str, list[Block]] = {
-        "Who is ahead": [
-            answer_on(language, results) for language, results in by_language(cells).items()
-        ],
+        "Who is ahead": standings.blocks if standings else ["No two rows can be compared."],
         "Every cell": [cells_table(suite, cells, f"{suite.name}_cells")],
         **{chart.title: [chart.caption, replace(chart, name="")] for chart in charts},
         "How it was trained": [method_paragraph(suite, plans, cells)],

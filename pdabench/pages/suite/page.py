@@ -16,9 +16,10 @@ from pdabench.pages.latex import escaped
 from pdabench.pages.page import Block, Page, PageSection, StackExample, Verbatim
 from pdabench.pages.report.run_views import run_views, runs_table
 from pdabench.pages.sentences import paragraph
+from pdabench.pages.standings import standings_table
 from pdabench.pages.suite import captions, method
 from pdabench.pages.suite.charts import scaling_charts, suite_charts
-from pdabench.pages.suite.sentences import answer_about, answer_on
+from pdabench.pages.suite.sentences import PLACE_OF_TEST, answer_about
 from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.pages.suite.terminal import call_of, what_would_settle
 from pdabench.pages.table import Table
@@ -71,13 +72,12 @@ def suite_page(
     folders = (folder for cell in cells for folder in cell.runs)
     runs = {folder: run for folder in folders if (run := load_run(RunFolder(Path(folder))))}
     settings = settings_among(runs.values())
-    answers = [answer_on(language, results) for language, results in by_language(cells).items()]
     sections = [
         _answer_section(comparison, cells),
         _scores_section(suite, cells, comments),
         failures_section(featured, runs),
         _charts_section(cells),
-        PageSection("Each language", [*answers]),
+        standings_section(cells),
         _runs_section(settings) if settings else None,
         PageSection("Method", method_blocks),
     ]
@@ -108,6 +108,16 @@ def _scores_section(
     title = "Every cell: both tests, steps, depth and rate"
     details = PageSection(title, [cells_table(suite, cells)], folded=True)
     return PageSection("Scores", [table, *table.footnotes, details])
+
+
+def standings_section(cells: Sequence[Cell]) -> PageSection | None:
+    """Return a folded table for each language on which any two rows may be compared."""
+    section = PageSection("Who is ahead")
+    for language, results in by_language(cells).items():
+        rankings = {PLACE_OF_TEST[test]: ranking for test, ranking in results.rankings.items()}
+        if (table := standings_table(rankings)).rows:
+            section.blocks.append(PageSection(language, [table], folded=True))
+    return section if section.blocks else None
 
 
 def _charts_section(cells: Sequence[Cell]) -> PageSection | None:

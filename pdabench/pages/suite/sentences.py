@@ -1,24 +1,19 @@
-"""Says in words what a backbone solves, where it stands, and who is ahead on a language."""
+"""Says in words what a backbone solves, and where it stands on each language."""
 
 from collections.abc import Iterator, Sequence
 
 from pdabench.analysis.cells import TESTS, Cell, LanguageResults
-from pdabench.analysis.ranking import TOO_FEW_SEEDS, Ranking
 from pdabench.experiments.suite import Suite
 from pdabench.pages.page import Answer
 from pdabench.pages.sentences import (
     ONLY_IN_DISTRIBUTION,
-    UNDECIDED,
-    all_or_each,
-    leads_in_words,
-    plain_names,
-    within,
 )
+from pdabench.pages.standings import standing_in_words
 from pdabench.pages.suite.captions import languages_of, limit_in_words, notes_of
 from pdabench.util.grouping import grouped_by
 from pdabench.util.wording import counted, listed
 
-_PLACE_OF_TEST = {"same": "At the lengths of training", "long": "On longer strings"}
+PLACE_OF_TEST = {"same": "At the lengths of training", "long": "On longer strings"}
 _SOLVES = {
     "all": "solves {} on every seed",
     "some": "solves {} on some seeds",
@@ -90,7 +85,7 @@ def _shortfalls(cells: Sequence[Cell]) -> Iterator[str]:
     """Name the languages that it solves on validation and then fails on, and any NaN."""
     for test, place in (
         ("same", "In the test at the lengths of training"),
-        ("long", _PLACE_OF_TEST["long"]),
+        ("long", PLACE_OF_TEST["long"]),
     ):
         lost = [
             f"{cell.language} ({scores.estimate.mean:.3f})"
@@ -120,23 +115,9 @@ def _standing(cell: Cell, results: LanguageResults) -> Iterator[str]:
     for test in TESTS:
         if (scores := results.scores(cell, test)) is None:
             if test in cell.failed_tests:
-                yield f"{_PLACE_OF_TEST[test]}: the test failed."
+                yield f"{PLACE_OF_TEST[test]}: the test failed."
             continue
-        ranking = results.rankings[test]
-        best, worst, count = ranking.places_of(scores)
-        places = f"{best} to {worst}" if worst > best else str(best)
-        place = f", place {places} of {count}" if count > 1 else ""
-        sentences = [f"{_PLACE_OF_TEST[test]}: {scores.estimate.mean:.3f}{place}."]
-        undecided = ranking.undecided(scores)
-        relations = {
-            "Behind": ranking.behind(scores),
-            "Ahead of": ranking.ahead_of[scores],
-            **{relation: undecided.get(verdict) for verdict, relation in UNDECIDED.items()},
-        }
-        for relation, others in relations.items():
-            if others:
-                sentences.append(f"{relation} {all_or_each(others, count - 1, plain_names)}.")
-        yield " ".join(sentences)
+        yield f"{PLACE_OF_TEST[test]}: {standing_in_words(scores, results.rankings[test])}"
 
 
 def solving_in_words(cell: Cell) -> str:
@@ -148,35 +129,3 @@ def solving_in_words(cell: Cell) -> str:
     if steps := cell.median_steps:
         return f"{solved}. The median over all seeds is {steps:,.0f} steps."
     return f"{solved}."
-
-
-def answer_on(language: str, results: LanguageResults) -> Answer:
-    """Return who solves a language, and who is ahead on it."""
-    trained = [cell for cell in results.ranked if cell.seeds and not cell.sees_future]
-    solvers = [cell.label for cell in trained if cell.solved == len(cell.seeds)]
-    verb = "solve" if len(solvers) > 1 else "solves"
-    points = {
-        _PLACE_OF_TEST[test] + within(ranking.models): "\n".join(
-            f"{c}." for c in _claims_of(ranking)
-        )
-        for test, ranking in results.rankings.items()
-        if any(map(ranking.rivals_of, ranking.models))
-    }
-    if unranked := [cell.label for cell in results.cells if cell.is_unranked]:
-        points["Unranked"] = f"{listed(unranked)}."
-    subject = listed(solvers or ["No ranked row"])
-    sentence = f"{subject} {verb} it on every seed within {limit_in_words(trained)}."
-    if not trained:
-        sentence = "No ranked result." if any(c.seeds for c in results.cells) else "No result."
-    return Answer(language, "", sentence, points, is_open=False)
-
-
-def _claims_of(ranking: Ranking) -> list[str]:
-    """Say who is ahead of whom, or else why nobody is."""
-    claims = leads_in_words(ranking, plain_names)
-    verdicts = {verdict for model in ranking.models for verdict in ranking.undecided(model)}
-    if not claims and len(verdicts) == 1:
-        return [verdicts.pop().capitalize()]
-    if TOO_FEW_SEEDS in verdicts:
-        return [*(claims or ["No row is ahead"]), "Some pairs have too few seeds to be compared"]
-    return claims
