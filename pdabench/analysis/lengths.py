@@ -1,6 +1,6 @@
 """Length generalisation: the tests of runs on longer strings, and their scores by length."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
@@ -35,23 +35,11 @@ class OtherTest:
     metric: str
     tested: list[tuple[FinishedRun, Retest]]
 
-    def _mean(self, scores: Iterator[dict[str, float]]) -> Estimate:
-        mean = mean_of(scores, self.metric)
-        assert mean is not None
-        return mean
-
-    @property
-    def in_distribution(self) -> Estimate:
-        """The same runs' mean score on their test split."""
-        return self._mean(run.result.test for run, _ in self.tested)
-
     @property
     def score(self) -> Estimate:
-        return self._mean(test.test for _, test in self.tested)
-
-    @property
-    def baseline(self) -> Estimate | None:
-        return mean_of((test.baseline for _, test in self.tested), self.metric)
+        mean = mean_of((test.test for _, test in self.tested), self.metric)
+        assert mean is not None
+        return mean
 
     @property
     def longest(self) -> int:
@@ -61,11 +49,6 @@ class OtherTest:
     def non_finite_from(self) -> int | None:
         positions = (test.non_finite_from for _, test in self.tested)
         return min((position for position in positions if position is not None), default=None)
-
-    @property
-    def scored_after(self) -> int | None:
-        """The position past which it was scored, if not all count."""
-        return _scored_after(self.tested[0][0], self.tested[0][1].settings)
 
 
 def longest_string(scores: Scores, split: str = "test") -> int:
@@ -128,7 +111,7 @@ def curves_of(run: FinishedRun, metric: str, scorer: str = "test") -> dict[Curve
 
 def _kind_of(run: FinishedRun, settings: Settings, test: Scores, metric: str) -> CurveKind:
     """Return the panel that a test's curve belongs in."""
-    after = _scored_after(run, settings)
+    after = settings.get("data.score_after", run.config.data.score_after)
     positions = "" if after is None else f"scored past position {after}"
     if metric != "closing_memory" and not _is_by_position(test, metric):
         return CurveKind(positions)
@@ -137,11 +120,6 @@ def _kind_of(run: FinishedRun, settings: Settings, test: Scores, metric: str) ->
     strings = f"strings of {least} to {most} symbols" if most else "the test split"
     x_label = "distance to the opening bracket" if metric == "closing_memory" else "position"
     return CurveKind(", ".join(filter(None, [strings, positions])), x_label)
-
-
-def _scored_after(run: FinishedRun, settings: Settings) -> int | None:
-    after: int | None = settings.get("data.score_after", run.config.data.score_after)
-    return after
 
 
 def are_of_one_length(lengths: Collection[int]) -> bool:

@@ -12,6 +12,7 @@ from pdabench.errors import InputError
 from pdabench.experiments.suite import read_suite
 from pdabench.pages.page import Answer
 from pdabench.pages.report.page import build_report
+from pdabench.pages.table import Table
 from pdabench.runs.finished import find_runs
 
 SUITE = {
@@ -107,9 +108,12 @@ def test_a_report_knows_of_the_search_and_names_no_key_that_the_phases_set(
 ):
     done = compare("lstm", "--steps", 2, "--vary", "model.phases=[oracle],[oracle,recognize]")
     assert done.status == 0
-    (answer,) = [b for b in build_report(find_runs([Path("out")]), 0).walk() if type(b) is Answer]
+    blocks = list(build_report(find_runs([Path("out")]), 0).walk())
+    (answer,) = [block for block in blocks if isinstance(block, Answer)]
     assert "No setting was searched" not in answer.points["Read with care"]
-    assert "lstm (phases=oracle+recognize, forced) goes from" in answer.points["Longer strings"]
+    scores = next(block for block in blocks if isinstance(block, Table))
+    longer = {row["model"].rstrip(" *"): row["longer"] for row in scores.records}
+    assert longer["lstm (phases=oracle+recognize, forced)"] is not None
 
 
 @pytest.mark.slow

@@ -246,8 +246,9 @@ def test_a_long_score_stands_beside_its_own_runs_short_one_past_details(
     assert main(["test", str(tested), "--data.min_length", "20", "--data.max_length", "30"]) == 0
     shutil.copytree(tested / "tests", add("lstm", (0.6, 0.9, 0.9))[0] / "tests")
     (answer,), tables = report(details=0)
-    assert answer.points["Longer strings"].startswith("lstm (forced) goes from 0.600 to ")
-    assert "up to 30 symbols (1 seed" in answer.points["Longer strings"]
+    assert answer.points["Longer strings"] != "Not tested."
+    assert tables["scores_dyck-k2-m3_stack_exact"][0]["longer up to"] == 30
+    assert tables["other_tests"][0]["seeds"] == 1
     assert (
         tables["other_tests_by_run"][0]["own test"] == tables["other_tests"][0]["own test"] == 0.6
     )

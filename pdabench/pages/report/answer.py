@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from pdabench.analysis.comparisons import Comparison, Sides
-from pdabench.analysis.lengths import OtherTest, longest_test
+from pdabench.analysis.comparisons import Comparison
+from pdabench.analysis.lengths import longest_test
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.probes import holds_a_stack, probings_of, uses_a_stack
 from pdabench.analysis.ranking import (
@@ -27,7 +27,7 @@ from pdabench.pages.standings import standing_in_words
 from pdabench.pages.table import Linked, view_link
 from pdabench.runs.result import SEES_FUTURE
 from pdabench.util.grouping import grouped_by
-from pdabench.util.wording import counted, first_few, listed
+from pdabench.util.wording import counted, listed
 
 _MOST_SENTENCES, _MOST_NAMES = 3, 4
 _MOST_DIFFERENCE_IN_SIZE = 1.1 / 0.9
@@ -46,7 +46,6 @@ def answer_for(comparison: Comparison) -> Answer:
         "Who is ahead": _who_is_ahead(comparison.ranking),
         "Not decided": "\n".join(_not_decided(models)),
         "At the baseline": f"{_names(lowest, models)}." if lowest else "",
-        "Forced or latent": _forced_or_latent(comparison.sides),
         "Longer strings": _longer_strings(models),
         "Probes": _probes(models, needs_probes=not word),
         "Read with care": "\n".join(_caveats(models)),
@@ -147,17 +146,6 @@ def _not_decided(models: Sequence[ModelScores]) -> Iterator[str]:
         yield "Models with unequal step limits are compared only if both have converged."
 
 
-def _forced_or_latent(pairs: Sequence[Sides]) -> str:
-    if len(pairs) == 1 and (difference := pairs[0].difference):
-        seeds = counted(difference.seeds, "paired seed")
-        measured = f"Latent − forced is {difference.text(3, signed=True)}, on {seeds}."
-        return f"For {pairs[0].forced.pair_name}, {pairs[0].verdict}. {measured}"
-    return "\n".join(
-        f"For {first_few([pair.forced.pair_name for pair in alike], _MOST_NAMES)}: {verdict}."
-        for verdict, alike in grouped_by(pairs, lambda pair: pair.verdict).items()
-    )
-
-
 def _first_few(sentences: list[str]) -> str:
     if len(sentences) > 2 * _MOST_SENTENCES:
         rest = len(sentences) - _MOST_SENTENCES
@@ -166,26 +154,17 @@ def _first_few(sentences: list[str]) -> str:
 
 
 def _longer_strings(models: Sequence[ModelScores]) -> str:
-    sentences = [
-        _longer_test_in_words(model.name, test)
-        for model in models
-        if (test := longest_test(model.runs, model.metric))
-    ]
-    if sentences:
-        return _first_few(sentences)
-    return "Not tested." if models[0].runs[0].config.definition.has_language else ""
-
-
-def _longer_test_in_words(name: str, test: OtherTest) -> str:
-    text = f"{name} goes from {test.in_distribution.mean:.3f} to {test.score.text(3)}"
-    text += f" at up to {test.longest} symbols"
-    if test.scored_after is not None:
-        text += f", scored past position {test.scored_after}"
-    baseline = "" if test.baseline is None else f", baseline {test.baseline.mean:.3f}"
-    text += f" ({counted(test.score.seeds, 'seed')}{baseline})."
-    if test.non_finite_from is not None:
-        text += f" It first gives NaN or infinity after {counted(test.non_finite_from, 'symbol')}."
-    return text
+    """Say what the tables' scores on longer strings do not: that there are none, or any NaN."""
+    tests = {model: test for model in models if (test := longest_test(model.runs, model.metric))}
+    if not tests and models[0].runs[0].config.definition.has_language:
+        return "Not tested."
+    return _first_few(
+        [
+            f"{model.name} first gives NaN or infinity after {counted(position, 'symbol')}."
+            for model, test in tests.items()
+            if (position := test.non_finite_from) is not None
+        ]
+    )
 
 
 def _probes(models: Sequence[ModelScores], needs_probes: bool) -> str:
