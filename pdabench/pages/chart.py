@@ -118,12 +118,12 @@ class Dots:
     title: str = ""
 
     def shift(self, dot: Dot) -> float:
-        """Return how far a dot is moved off its row, so that equal ones do not hide each other."""
-        labels = [
-            other.label for other in self.dots if other.row == dot.row and other.look != BASELINE
-        ]
-        is_apart = dot.label in labels
-        return 0.24 * (labels.index(dot.label) - (len(labels) - 1) / 2) if is_apart else 0
+        """Return how far a dot is moved off its row, so that colours do not hide each other."""
+        if dot.look == BASELINE:
+            return 0
+        in_row = (other for other in self.dots if other.row == dot.row and other.look != BASELINE)
+        colours = list(dict.fromkeys(other.look.colour for other in in_row))
+        return 0.24 * (colours.index(dot.look.colour) - (len(colours) - 1) / 2)
 
 
 @dataclass
