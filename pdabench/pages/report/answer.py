@@ -115,7 +115,9 @@ def _who_is_ahead(ranking: Ranking) -> str:
     claims = [f"{top.name}{within(ranking.models)}: {standing}"]
     if (behind := ranking.ahead_of[top]) and (lead := lead_of(top, behind[0])):
         seeds = counted(lead.seeds, "paired seed")
-        claims.append(f"Its mean lead over {behind[0].name} is {lead.text(3)}, on {seeds}.")
+        claims.append(
+            f"The mean lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}."
+        )
     if needed := ranking.seeds_needed(ranking.models):
         claims.append(
             "Some models have too few seeds for any outcome to be significant. That takes at "
