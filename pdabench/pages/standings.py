@@ -1,7 +1,5 @@
 """Shows who is ahead of whom, in the same way on every page."""
 
-from collections.abc import Mapping
-
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.ranking import NO_CLEAR_DIFFERENCE, TOO_FEW_SEEDS, Ranking
 from pdabench.pages.sentences import Names, all_or_each, plain_names, within
@@ -24,23 +22,22 @@ def standing_in_words(model: ModelScores, ranking: Ranking, names_of: Names = pl
     return " ".join(sentences)
 
 
-def standings_table(rankings: Mapping[str, Ranking]) -> Table:
-    """Return a row for each model that has rivals. Each ranking is under the name of its test."""
+def standings_table(ranking: Ranking) -> Table:
+    """Return a row for each model that may be compared with another."""
     records = []
-    for test, ranking in rankings.items():
-        for model in filter(ranking.rivals_of, ranking.models):
-            relations = _relations_of(model, ranking, plain_names)
-            records.append(
-                {
-                    "model": model.name,
-                    "test": test + within(ranking.models),
-                    "score": model.estimate,
-                    "place": _place_of(model, ranking),
-                    _AHEAD: relations.get(_AHEAD),
-                    _TOO_FEW: relations.get(_TOO_FEW),
-                }
-            )
-    return Table.of("", records, terms={"place": _PLACE}, is_sortable=False)
+    for model in filter(ranking.rivals_of, ranking.models):
+        relations = _relations_of(model, ranking, plain_names)
+        records.append(
+            {
+                "model": model.name,
+                "score": model.estimate,
+                "place": _place_of(model, ranking),
+                _AHEAD: relations.get(_AHEAD),
+                _TOO_FEW: relations.get(_TOO_FEW),
+            }
+        )
+    caption = f"The mean test scores{within(ranking.models)}."
+    return Table.of("", records, caption=caption, terms={"place": _PLACE}, is_sortable=False)
 
 
 def _place_of(model: ModelScores, ranking: Ranking) -> str:

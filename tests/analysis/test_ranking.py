@@ -130,7 +130,7 @@ def test_advice_on_seeds_and_its_verdict_do_not_depend_on_the_scores(seeds, advi
         assert next_steps({"dyck": results}).seeds == advice
         texts = [
             answer_about("a", [results], SUITE).points["dyck"],
-            " ".join(standings_table(results.rankings).columns),
+            *(" ".join(standings_table(ranking).columns) for ranking in results.rankings.values()),
             suite_table(SUITE, cells).caption,
         ]
         assert all(("too few seeds" in text.lower()) == bool(advice) for text in texts)

@@ -193,8 +193,8 @@ def test_an_unranked_row_is_marked_and_changes_nothing_for_the_others():
         assert "Unranked: old." in latex and "old: Other code made it." in latex
         assert [record["unranked"] for record in shown.records] == [True, False, False]
     assert "place 1 of 2" in answer("mine", cells).points["dyck"]
-    (standings,) = standings_section(cells).walk()
-    assert {row["model"] for row in standings.records} == {"mine", "poor"}
+    tables = standings_section(cells).walk()
+    assert [[row[0] for row in table.rows] for table in tables] == [["mine", "poor"]] * 2
     summary = summary_of(STACK, cells)
     assert summary["cells"][0]["unranked"] and summary["summary"][-1]["score"] is None
 

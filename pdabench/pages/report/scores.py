@@ -60,7 +60,7 @@ def comparison_section(comparison: Comparison, has_chart: bool) -> PageSection:
     caption = f"{table.caption} {BAR_RULE}"
     charts = [replace(figures.score_chart(comparison), caption=caption)] if has_chart else []
     section = PageSection(f"{comparison.subject}: {comparison.metric}", [*charts, table])
-    if (standings := standings_table({comparison.metric: comparison.ranking})).rows:
+    if (standings := standings_table(comparison.ranking)).rows:
         section.blocks.append(PageSection("Who is ahead", [standings], folded=True))
     return section
 

@@ -111,12 +111,13 @@ def _scores_section(
 
 
 def standings_section(cells: Sequence[Cell]) -> PageSection | None:
-    """Return a folded table for each language on which any two rows may be compared."""
+    """Return a folded table for each language and test on which any two rows may be compared."""
     section = PageSection("Who is ahead")
     for language, results in by_language(cells).items():
-        rankings = {PLACE_OF_TEST[test]: ranking for test, ranking in results.rankings.items()}
-        if (table := standings_table(rankings)).rows:
-            section.blocks.append(PageSection(language, [table], folded=True))
+        for test, ranking in results.rankings.items():
+            if (table := standings_table(ranking)).rows:
+                title = f"{language}, {PLACE_OF_TEST[test].lower()}"
+                section.blocks.append(PageSection(title, [table], folded=True))
     return section if section.blocks else None
 
 
