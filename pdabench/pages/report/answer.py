@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from pdabench.analysis.comparisons import Comparison, Sides
-from pdabench.analysis.lengths import OtherTest, longest_test
+from pdabench.analysis.comparisons import Comparison
+from pdabench.analysis.lengths import longest_test
 from pdabench.analysis.model_scores import ModelScores
 from pdabench.analysis.probes import holds_a_stack, probings_of, uses_a_stack
 from pdabench.analysis.ranking import (
@@ -20,16 +20,14 @@ from pdabench.analysis.run_scores import attributed_notes, notes_of_runs, parame
 from pdabench.pages.page import Answer
 from pdabench.pages.sentences import (
     ONLY_IN_DISTRIBUTION,
-    UNDECIDED,
-    all_or_each,
     answer_of,
-    leads_in_words,
     within,
 )
+from pdabench.pages.standings import standing_in_words
 from pdabench.pages.table import Linked, view_link
 from pdabench.runs.result import SEES_FUTURE
 from pdabench.util.grouping import grouped_by
-from pdabench.util.wording import counted, first_few, listed
+from pdabench.util.wording import counted, listed
 
 _MOST_SENTENCES, _MOST_NAMES = 3, 4
 _MOST_DIFFERENCE_IN_SIZE = 1.1 / 0.9
@@ -48,7 +46,6 @@ def answer_for(comparison: Comparison) -> Answer:
         "Who is ahead": _who_is_ahead(comparison.ranking),
         "Not decided": "\n".join(_not_decided(models)),
         "At the baseline": f"{_names(lowest, models)}." if lowest else "",
-        "Forced or latent": _forced_or_latent(comparison.sides),
         "Longer strings": _longer_strings(models),
         "Probes": _probes(models, needs_probes=not word),
         "Read with care": "\n".join(_caveats(models)),
@@ -111,26 +108,22 @@ def _names(some: Sequence[ModelScores], everyone: Sequence[ModelScores]) -> str:
 
 
 def _who_is_ahead(ranking: Ranking) -> str:
-    """Give the significant differences, and name the rivals that the best mean has not beaten."""
-    names = partial(_short_names, everyone=ranking.models)
+    """Say where the best model that has rivals stands. A table under Scores has the others."""
     if (top := next(filter(ranking.rivals_of, ranking.models), None)) is None:
         return "No two models can be compared yet." if len(ranking.models) > 1 else ""
-    claims = [claim + within(ranking.models) for claim in leads_in_words(ranking, names)]
-    claims = claims[:_MOST_SENTENCES]
+    standing = standing_in_words(top, ranking, partial(_short_names, everyone=ranking.models))
+    claims = [f"{top.name}{within(ranking.models)}: {standing}"]
     if (behind := ranking.ahead_of[top]) and (lead := lead_of(top, behind[0])):
         seeds = counted(lead.seeds, "paired seed")
         claims.append(
-            f"The mean lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}"
+            f"The mean lead of {top.name} over {behind[0].name} is {lead.text(3)}, on {seeds}."
         )
-    for verdict, rivals in ranking.undecided(top).items():
-        named = all_or_each(rivals, len(ranking.models) - 1, names)
-        claims.append(f"{UNDECIDED[verdict]} {top.name}: {named}")
     if needed := ranking.seeds_needed(ranking.models):
         claims.append(
             "Some models have too few seeds for any outcome to be significant. That takes at "
-            f"least {needed} seeds"
+            f"least {needed} seeds."
         )
-    return "\n".join(f"{claim}." for claim in claims)
+    return "\n".join(claims)
 
 
 def _not_decided(models: Sequence[ModelScores]) -> Iterator[str]:
@@ -155,17 +148,6 @@ def _not_decided(models: Sequence[ModelScores]) -> Iterator[str]:
         yield "Models with unequal step limits are compared only if both have converged."
 
 
-def _forced_or_latent(pairs: Sequence[Sides]) -> str:
-    if len(pairs) == 1 and (difference := pairs[0].difference):
-        seeds = counted(difference.seeds, "paired seed")
-        measured = f"Latent − forced is {difference.text(3, signed=True)}, on {seeds}."
-        return f"For {pairs[0].forced.pair_name}, {pairs[0].verdict}. {measured}"
-    return "\n".join(
-        f"For {first_few([pair.forced.pair_name for pair in alike], _MOST_NAMES)}: {verdict}."
-        for verdict, alike in grouped_by(pairs, lambda pair: pair.verdict).items()
-    )
-
-
 def _first_few(sentences: list[str]) -> str:
     if len(sentences) > 2 * _MOST_SENTENCES:
         rest = len(sentences) - _MOST_SENTENCES
@@ -174,26 +156,17 @@ def _first_few(sentences: list[str]) -> str:
 
 
 def _longer_strings(models: Sequence[ModelScores]) -> str:
-    sentences = [
-        _longer_test_in_words(model.name, test)
-        for model in models
-        if (test := longest_test(model.runs, model.metric))
-    ]
-    if sentences:
-        return _first_few(sentences)
-    return "Not tested." if models[0].runs[0].config.definition.has_language else ""
-
-
-def _longer_test_in_words(name: str, test: OtherTest) -> str:
-    text = f"{name} goes from {test.in_distribution.mean:.3f} to {test.score.text(3)}"
-    text += f" at up to {test.longest} symbols"
-    if test.scored_after is not None:
-        text += f", scored past position {test.scored_after}"
-    baseline = "" if test.baseline is None else f", baseline {test.baseline.mean:.3f}"
-    text += f" ({counted(test.score.seeds, 'seed')}{baseline})."
-    if test.non_finite_from is not None:
-        text += f" It first gives NaN or infinity after {counted(test.non_finite_from, 'symbol')}."
-    return text
+    """Say what the tables' scores on longer strings do not: that there are none, or any NaN."""
+    tests = {model: test for model in models if (test := longest_test(model.runs, model.metric))}
+    if not tests and models[0].runs[0].config.definition.has_language:
+        return "Not tested."
+    return _first_few(
+        [
+            f"{model.name} first gives NaN or infinity after {counted(position, 'symbol')}."
+            for model, test in tests.items()
+            if (position := test.non_finite_from) is not None
+        ]
+    )
 
 
 def _probes(models: Sequence[ModelScores], needs_probes: bool) -> str:
