@@ -80,8 +80,11 @@ def test_two_processes_train_each_task_as_one_does(runs, tmp_path):
     ]
     (tmp_path / "all.py").write_text(
         "from pdabench.config.resolve import resolve\nfrom pdabench.training.fit import fit\n"
-        "import torch.distributed as dist\ndist.destroy_process_group = lambda: None\n"
+        "import torch.distributed as dist\ndestroy = dist.destroy_process_group\n"
+        "dist.destroy_process_group = lambda: None\n"
         f"for config in {configs!r}:\n    fit(resolve(config))\n"
+        # A process that exits with its group still open now and then aborts in Gloo's threads.
+        "destroy()\n"
     )
     launcher = [PDABENCH[0], "-m", "torch.distributed.run", "--nproc_per_node=2"]
     address = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
