@@ -8,7 +8,7 @@ from statistics import median
 from measure import ROOT, fit, scratch
 from training import CASES, settings_of
 
-LAST_RELEASE = "5dcd0bc"
+LAST_RELEASE = "13a3076"
 
 
 def checkout(commit: str, folder: Path) -> Path:
@@ -35,12 +35,12 @@ def main() -> None:
             for source in sources:
                 fit(folder, settings, source)  # It fills the cache.
             for _ in range(options.rounds):
-                ours, theirs = (fit(folder, settings, source) for source in sources)
+                current, released = (fit(folder, settings, source) for source in sources)
                 rates = [
-                    result["timing"]["train_tokens_per_second"] for _, result in (ours, theirs)
+                    result["timing"]["train_tokens_per_second"] for _, result in (current, released)
                 ]
                 speeds.append(rates[0] / rates[1])
-                times.append(ours[0].seconds / theirs[0].seconds)
+                times.append(current[0].seconds / released[0].seconds)
             cells = (f"{median(r):.2f} ({min(r):.2f} to {max(r):.2f})" for r in (speeds, times))
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
