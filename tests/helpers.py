@@ -28,6 +28,18 @@ TINY = {
     "trainer.accelerator": "cpu",
 }
 
+SMALL_SUITE = {
+    "seeds": 2,
+    "steps": 4,
+    "layers": [1],
+    "long": {"times": 2, "strings": 20},
+    "data": {"k": 2, "m": 2, "max_length": 12, "train_size": 64, "val_size": 20, "test_size": 20},
+    "model": {"phases": ["oracle"], "parameters": 3000},
+    "trainer": {"accelerator": "cpu"},
+    "languages": ["dyck"],
+}
+"""A suite whose whole comparison trains in seconds."""
+
 
 def dotted(changes):
     """Keyword arguments spell a dot as two underscores."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, csv_rows
+from helpers import ROOT, SMALL_SUITE, csv_rows
 from made_up_cells import cell
 
 from pdabench.cli.main import main
@@ -19,17 +19,7 @@ from pdabench.pages.suite.table import cells_table, suite_table
 from pdabench.util.wording import without_paths
 from pdabench.version import __version__
 
-SUITE = {
-    "version": 3,
-    "seeds": 2,
-    "steps": 4,
-    "layers": [1],
-    "long": {"times": 2, "strings": 20},
-    "data": {"k": 2, "m": 2, "max_length": 12, "train_size": 64, "val_size": 20, "test_size": 20},
-    "model": {"phases": ["oracle"], "parameters": 3000},
-    "trainer": {"accelerator": "cpu"},
-    "languages": ["dyck"],
-}
+SUITE = {**SMALL_SUITE, "version": 3}
 
 
 @pytest.fixture(scope="module")

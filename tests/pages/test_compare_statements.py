@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import csv_rows, tiny
+from helpers import SMALL_SUITE, csv_rows, tiny
 from made_up_cells import cell
 
 from pdabench.analysis.cells import by_language
@@ -25,14 +25,7 @@ from pdabench.pages.table import Table
 
 STACK = read_suite("stack")
 SMALL = {
-    "seeds": 2,
-    "steps": 4,
-    "layers": [1],
-    "long": {"times": 2, "strings": 20},
-    "data": {"k": 2, "m": 2, "max_length": 12, "train_size": 64, "val_size": 20, "test_size": 20},
-    "model": {"phases": ["oracle"], "parameters": 3000},
-    "trainer": {"accelerator": "cpu"},
-    "languages": ["dyck"],
+    **SMALL_SUITE,
     "backbones": {"deep": {"model": {"backbone": "lstm", "layers": 3}}},
 }
 
