@@ -37,9 +37,14 @@ COMMANDS = {
 }
 """Each command's summary. `NAME_command` implements it, in `cli/NAME.py` or a shared module."""
 _SHARED_MODULES = {
-    **dict.fromkeys(("test", "predict", "score"), "evaluation"),
-    **dict.fromkeys(("probe", "falsify"), "interpretation"),
-    **dict.fromkeys(("sweep", "reproduce", "dashboard"), "sweeps"),
+    "test": "evaluation",
+    "predict": "evaluation",
+    "score": "evaluation",
+    "probe": "interpretation",
+    "falsify": "interpretation",
+    "sweep": "sweeps",
+    "reproduce": "sweeps",
+    "dashboard": "sweeps",
     "keys": "fit",
 }
 

@@ -95,15 +95,15 @@ def _on_one_seed(models: Sequence[ModelScores]) -> str:
     return " on one seed" if all(model.estimate.seeds == 1 for model in models) else ""
 
 
-def all_or_each(models: Sequence[ModelScores], rivals: int, names_of: Names) -> str:
-    """Name some of a model's `rivals`, or say that they are all of them if that is shorter."""
-    return (
-        f"all {rivals} others" if len(models) == rivals > _MOST_LISTED else listed(names_of(models))
-    )
+def all_or_each(models: Sequence[ModelScores], rival_count: int, names_of: Names) -> str:
+    """List the models by name, or as "all 5 others" if they are many and are all the rivals."""
+    if len(models) == rival_count > _MOST_LISTED:
+        return f"all {rival_count} others"
+    return listed(names_of(models))
 
 
 def within(models: Sequence[ModelScores]) -> str:
-    """Return such as " within 3,000 steps", or "" if the models had different limits."""
+    """Return a text such as " within 3,000 steps", or "" if the models had different limits."""
     return f" within {most_steps(models):,} steps" if ranking.shared_limit(models) else ""
 
 

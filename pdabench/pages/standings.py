@@ -14,7 +14,7 @@ _PLACE = (
 
 
 def standing_in_words(model: ModelScores, ranking: Ranking, names_of: Names = plain_names) -> str:
-    """Return such as "0.996, place 1 to 2 of 3. Ahead of gru. No clear difference from rnn."."""
+    """Give a model's mean, its place, and whom it is ahead of, behind or not told apart from."""
     place = f", place {_place_of(model, ranking)}" if ranking.rivals_of(model) else ""
     sentences = [f"{model.estimate.mean:.3f}{place}."]
     for relation, rivals in _relations_of(model, ranking, names_of).items():

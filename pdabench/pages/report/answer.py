@@ -18,11 +18,7 @@ from pdabench.analysis.ranking import (
 )
 from pdabench.analysis.run_scores import attributed_notes, notes_of_runs, parameter_count
 from pdabench.pages.page import Answer
-from pdabench.pages.sentences import (
-    ONLY_IN_DISTRIBUTION,
-    answer_of,
-    within,
-)
+from pdabench.pages.sentences import ONLY_IN_DISTRIBUTION, answer_of, within
 from pdabench.pages.standings import standing_in_words
 from pdabench.pages.table import Linked, view_link
 from pdabench.runs.result import SEES_FUTURE

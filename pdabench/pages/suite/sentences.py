@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from pdabench.analysis.cells import TESTS, Cell, LanguageResults
 from pdabench.experiments.suite import Suite
 from pdabench.pages.page import Answer
-from pdabench.pages.sentences import (
-    ONLY_IN_DISTRIBUTION,
-)
+from pdabench.pages.sentences import ONLY_IN_DISTRIBUTION
 from pdabench.pages.standings import standing_in_words
 from pdabench.pages.suite.captions import languages_of, limit_in_words, notes_of
 from pdabench.util.grouping import grouped_by
