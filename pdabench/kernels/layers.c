@@ -164,37 +164,70 @@ static void norm_backward(Block *b, const Call *c) {
     if (c->w[1].d) EACH(j, in.size) c->w[1].d[j] += lane_total(d_bias + j);
 }
 
-/* Each channel's own causal filter. The weight is (options[0], channels), with the present last. */
+/* Each channel's own causal filter. The weight is (options[0], channels), with the present last.
+ * One pass applies TAPS of its rows. */
+#define TAPS 4
+#define EACH_TAP UNROLLED for (int i = 0; i < TAPS; i++)
+
+/* The step at a distance `lag` from step t, which lies before it for a `direction` of -1. `reaches`
+ * says in which lanes that is the same string. It is nowhere for a lag past the filter. */
+typedef struct {
+    Int step, row;
+    IntVec reaches[2];
+} Tap;
+
+static inline Tap tap_at(const Block *b, Int t, Int lag, Int direction, Int taps) {
+    const Row *room = direction < 0 ? &b->steps[t].position : &b->steps[t].left;
+    const float needed = lag < taps ? lag : INFINITY;
+    return (Tap){larger(0, smaller(t + direction * lag, b->count - 1)), larger(0, taps - 1 - lag),
+                 {room->v[0] >= needed, room->v[1] >= needed}};
+}
+
 static void convolution_forward(Block *b, const Call *c) {
     const Value in = c->v[0], out = c->v[1];
     const Int taps = c->options[0], size = in.size;
-    EACH_STEP {
-        Row *y = X(out, t);
-        EACH(j, size) EACH_HALF y[j].v[s] = splat(c->w[1].x ? c->w[1].x[j] : 0.0f);
-        EACH(lag, smaller(taps, t + 1)) {
-            const Row *x = X(in, t - lag), position = b->steps[t].position;
-            const float *weight = c->w[0].x + (taps - 1 - lag) * size;
-            EACH(j, size) EACH_HALF
-                y[j].v[s] += weight[j] * where(position.v[s] >= (float)lag, x[j].v[s], splat(0));
+    const float *filters = c->w[0].x, *bias = c->w[1].x;
+    EACH_STEP for (Int lag = 0; lag < taps; lag += TAPS) {
+        Tap tap[TAPS];
+        EACH_TAP tap[i] = tap_at(b, t, lag + i, -1, taps);
+        EACH(j, size) EACH_HALF {
+            Vec sum = lag ? X(out, t)[j].v[s] : splat(bias ? bias[j] : 0.0f);
+            EACH_TAP sum += filters[tap[i].row * size + j] * where(tap[i].reaches[s], X(in, tap[i].step)[j].v[s], splat(0));
+            X(out, t)[j].v[s] = sum;
         }
     }
 }
 static void convolution_backward(Block *b, const Call *c) {
     const Value in = c->v[0], out = c->v[1];
     const Int taps = c->options[0], size = in.size;
-    Row *d_weight = scratch(b, taps * size);
-    if (!d_weight) return;
-    EACH_STEP EACH(lag, smaller(taps, t + 1)) {
-        const Row *x = X(in, t - lag), *d_y = D(out, t), position = b->steps[t].position;
-        const float *weight = c->w[0].x + (taps - 1 - lag) * size;
-        Row *d_x = D(in, t - lag), *d_own = d_weight + (taps - 1 - lag) * size;
-        EACH(j, size) EACH_HALF {
-            const Vec d = where(position.v[s] >= (float)lag, d_y[j].v[s], splat(0));
-            d_x[j].v[s] += weight[j] * d, d_own[j].v[s] += d * x[j].v[s];
+    const float *filters = c->w[0].x;
+    for (Int lag = 0; lag < taps; lag += TAPS) {
+        /* For each channel, the gradients of the taps and of the bias. */
+        Vec(*sums)[TAPS + 1] = (void *)scratch(b, size * (TAPS + 2) / 2);
+        if (!sums) return;
+        EACH_STEP {
+            Tap tap[TAPS];
+            EACH_TAP tap[i] = tap_at(b, t, lag + i, 1, taps);
+            EACH(j, size) {
+                const Vec x[2] = {X(in, t)[j].v[0], X(in, t)[j].v[1]};
+                Vec d_x[2] = {D(in, t)[j].v[0], D(in, t)[j].v[1]};
+                EACH_TAP {
+                    Vec sum = sums[j][i];
+                    EACH_HALF {
+                        const Vec d = where(tap[i].reaches[s], D(out, tap[i].step)[j].v[s], splat(0));
+                        d_x[s] += filters[tap[i].row * size + j] * d, sum += d * x[s];
+                    }
+                    sums[j][i] = sum;
+                }
+                sums[j][TAPS] += D(out, t)[j].v[0] + D(out, t)[j].v[1];
+                EACH_HALF D(in, t)[j].v[s] = d_x[s];
+            }
+        }
+        EACH(j, size) {
+            EACH(i, smaller(TAPS, taps - lag)) c->w[0].d[(taps - 1 - lag - i) * size + j] += total(sums[j][i]);
+            if (c->w[1].d && !lag) c->w[1].d[j] += total(sums[j][TAPS]);
         }
     }
-    EACH(j, taps * size) c->w[0].d[j] += lane_total(d_weight + j);
-    if (c->w[1].d) add_gradients(NULL, c->w[1].d, size, 0, b->count, out.d, out.step, NULL, 0);
 }
 
 /* The sine and cosine of each position times each of the weight's rates. */

@@ -3,7 +3,7 @@
  *
  * The memory's columns evolve by themselves, so a few are followed through all steps at a time. On
  * the way back their steps are taken again, which is faster than to keep all states. */
-#define COLUMNS 3
+#define COLUMNS (WIDTH == 16 ? 6 : 3)
 #define EACH_COLUMN UNROLLED for (int g = 0; g < COLUMNS; g++)
 #define MATRIX_MEMORY_SIZES \
     const Value query = c->v[0], key = c->v[1], value = c->v[2], strength = c->v[3]; \
@@ -47,33 +47,35 @@ static inline __attribute__((always_inline)) void take_steps_back(
         Row *d_k = D(key, t) + r * keys, *d_q = D(query, t);
         Vec d_read[COLUMNS], d_written[COLUMNS] = {0}, written[COLUMNS], d_held[COLUMNS];
         Vec d_a[COLUMNS] = {0}, d_beta = {0};
-        EACH_COLUMN d_read[g] = r == writes - 1 && first + g < out.size ? D(out, t)[first + g].v[s] : splat(0);
+        EACH_COLUMN {
+            d_read[g] = r == writes - 1 && first + g < out.size ? D(out, t)[first + g].v[s] : splat(0);
+            written[g] = beta * after[keys * COLUMNS + g];
+        }
         EACH(i, keys) {
             const Vec own = k[i].v[s], asked = q[i].v[s];
-            Vec sum = d_q[i].v[s];
+            Vec d_asked = d_q[i].v[s], d_own = d_k[i].v[s];
             EACH_COLUMN {
-                sum += d_read[g] * after[i * COLUMNS + g];
-                d_written[g] += own * (d_state[i * COLUMNS + g] += d_read[g] * asked);
+                const Vec d = d_state[i * COLUMNS + g] + d_read[g] * asked;
+                d_asked += d_read[g] * after[i * COLUMNS + g];
+                d_written[g] += own * d, d_own += d * written[g];
+                if (!erases) d_a[g] += d * before[i * COLUMNS + g];
+                d_state[i * COLUMNS + g] = erases ? d : a * d;
             }
-            d_q[i].v[s] = sum;
+            d_q[i].v[s] = d_asked, d_k[i].v[s] = d_own;
         }
         EACH_COLUMN {
-            d_beta += d_written[g] * after[keys * COLUMNS + g];
-            written[g] = beta * after[keys * COLUMNS + g], d_held[g] = beta * d_written[g];
+            d_beta += d_written[g] * after[keys * COLUMNS + g], d_held[g] = beta * d_written[g];
             if (first + g < out.size) D(value, t)[r * out.size + first + g].v[s] += d_held[g];
         }
-        EACH(i, keys) {
+        if (erases) EACH(i, keys) {
             const Vec own = k[i].v[s];
-            Vec sum = d_k[i].v[s], erased = {0};
+            Vec erased = {0};
             EACH_COLUMN {
-                Vec d = d_state[i * COLUMNS + g];
-                const Vec old = before[i * COLUMNS + g];
-                sum += d * written[g];
-                if (erases) erased += d_held[g] * old, d -= d_held[g] * own;
-                d_a[g] += d * old;
+                const Vec old = before[i * COLUMNS + g], d = d_state[i * COLUMNS + g] - d_held[g] * own;
+                erased += d_held[g] * old, d_a[g] += d * old;
                 d_state[i * COLUMNS + g] = a * d;
             }
-            d_k[i].v[s] = erases ? sum - a * erased : sum;
+            d_k[i].v[s] -= a * erased;
         }
         D(strength, t)[r].v[s] += d_beta;
         if (!r) EACH_COLUMN D(decay, t)->v[s] += carried(b, t, s, d_a[g]);
@@ -82,7 +84,7 @@ static inline __attribute__((always_inline)) void take_steps_back(
 
 static void matrix_memory_forward(Block *b, const Call *given) {
     const Int state_rows = given->v[0].size * COLUMNS;
-    Row *rows = scratch(b, state_rows + b->count * (given->v[0].size + given->v[1].size));
+    Row *rows = unset_scratch(b, state_rows + b->count * (given->v[0].size + given->v[1].size));
     if (!rows) return;
     Call own = *given, *c = &own;
     c->v[0] = gathered(b, c->v[0], rows + state_rows), c->v[1] = gathered(b, c->v[1], c->v[0].d);
@@ -98,14 +100,17 @@ static void matrix_memory_backward(Block *b, const Call *given) {
     const Int state_rows = (b->count * given->v[3].size + 3) * pitch / 2;
     Int input_rows = 0;
     EACH(i, 5) input_rows += 2 * b->count * given->v[i].size;
-    Row *rows = scratch(b, state_rows + input_rows);
+    Row *rows = unset_scratch(b, state_rows + input_rows);
     if (!rows) return;
     Vec *d_state = (Vec *)rows, *history = d_state + pitch;
     Call own = *given, *c = &own;
     rows += state_rows;
-    EACH(i, 5) c->v[i] = gathered(b, c->v[i], rows), rows += 2 * b->count * c->v[i].size;
+    EACH(i, 5) {
+        c->v[i] = gathered(b, c->v[i], rows), rows += 2 * b->count * c->v[i].size;
+        clear_rows(c->v[i].d, b->count * c->v[i].size);
+    }
     for (Int first = 0; first < c->v[5].size; first += COLUMNS) EACH_HALF {
-        memset(d_state, 0, pitch * sizeof(Vec));
+        memset(d_state, 0, 2 * pitch * sizeof(Vec)); /* And the state before the first step. */
         if (c->options[0]) {
             take_steps(b, c, first, s, history, 1, 1);
             take_steps_back(b, c, first, s, history, d_state, 1);

@@ -55,15 +55,18 @@ static inline void carry(const Block *b, Int t, Row *to, const Row *from, Int co
     else EACH(j, count) EACH_HALF to[j].v[s] = carried(b, t, s, from[j].v[s]);
 }
 
-/* Zeroed rows that last until the next call, or NULL. */
-static Row *scratch(Block *b, Int count) {
+/* Rows that last until the next call, or NULL. Those of `scratch` are zeroed. */
+static Row *unset_scratch(Block *b, Int count) {
     if (count > b->scratch_rows) {
         free(b->scratch);
         b->scratch = rows_of(count);
         b->scratch_rows = b->scratch ? count : 0;
         b->failed |= !b->scratch;
     }
-    if (b->scratch) clear_rows(b->scratch, count);
+    return b->scratch;
+}
+static Row *scratch(Block *b, Int count) {
+    if (unset_scratch(b, count)) clear_rows(b->scratch, count);
     return b->scratch;
 }
 
