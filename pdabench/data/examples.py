@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from pdabench.data.spec import LanguageSpec
 from pdabench.data.splits import Split
 from pdabench.formal.language import Language
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings, Trace
+from pdabench.util.grouping import grouped_by
 
 IGNORED = -100
 """The target value that torch's losses and `pdabench.metrics` ignore."""
@@ -23,8 +25,8 @@ TOKEN, NEXT, MASK, TOP, DEPTH, STATE, SLOTS = range(7)
 ANSWER = STATE
 """A task has no states, so this column holds 1 + its answer, or 0 where none is asked for."""
 
-# Batches are prepared ahead, about this many positions at a time. One by one they take twice as
-# long, because each training step in between empties the processor's cache.
+# Batches are prepared ahead, about this many positions at a time. Those of one width are then
+# gathered together, and no training step in between empties the processor's cache.
 _POSITIONS_AT_ONCE = 50_000
 
 
@@ -250,17 +252,45 @@ class StringBatches(BatchPlan):
         filled = [rows if len(rows) else np.zeros(1, np.int64) for rows in plan]
         on_device = torch.from_numpy(np.concatenate(filled)).to(device)
         pieces = on_device.split([len(rows) for rows in filled])
+        positions = [int(self.sizes[rows].max()) for rows in filled]
+        bursts = (
+            np.cumsum([len(rows) for rows in filled] * np.array(positions)) // _POSITIONS_AT_ONCE
+        )
         origin = self.part_of or self.origin
-        ready: list[Batch] = []
-        ready_positions = 0
-        for wanted, rows, piece in zip(plan, filled, pieces, strict=True):
-            positions = int(self.sizes[rows].max())
-            ready.append(self.examples.batch(piece, positions, origin, present=len(wanted) > 0))
-            ready_positions += len(rows) * positions
-            if ready_positions >= _POSITIONS_AT_ONCE:
-                yield from ready
-                ready, ready_positions = [], 0
-        yield from ready
+        for burst in grouped_by(range(len(plan)), bursts.__getitem__).values():
+            ready: dict[int, Batch] = {}
+            alike = grouped_by(burst, lambda index: (positions[index], len(plan[index]) > 0))
+            for (width, present), indices in alike.items():
+                rows = torch.cat([pieces[index] for index in indices])
+                joined = self.examples.batch(rows, width, origin, present)
+                parts = _split(joined, [len(filled[index]) for index in indices])
+                ready.update(zip(indices, parts, strict=True))
+            yield from (ready[index] for index in burst)
+
+
+def _split(batch: Batch, counts: list[int]) -> list[Batch]:
+    """Split a batch into batches of so many strings each."""
+    if len(counts) == 1:
+        return [batch]
+    fields: dict[str, Sequence[Any]] = {
+        name: value.split_with_sizes(counts)
+        for name, value in batch._asdict().items()
+        if isinstance(value, Tensor)
+    }
+    labels = (label.split_with_sizes(counts) for label in batch.labels.values())
+    fields["labels"] = [
+        dict(zip(batch.labels, parts, strict=True)) for parts in zip(*labels, strict=True)
+    ]
+    if facts := batch.facts:
+        sizes = [count * batch.tokens.shape[1] for count in counts]
+        masks, tops, depths = (
+            x.split_with_sizes(sizes) for x in (facts.masks, facts.tops, facts.depths)
+        )
+        fields["facts"] = [*map(PositionFacts, masks, repeat(facts.mask_table), tops, depths)]
+    return [
+        batch._replace(**dict(zip(fields, parts, strict=True)))
+        for parts in zip(*fields.values(), strict=True)
+    ]
 
 
 def _blank_table(spec: LanguageSpec, positions: int, masks: int) -> Array:

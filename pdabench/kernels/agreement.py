@@ -1,7 +1,9 @@
 """Checks a C kernel numerically against a module's `forward` before using it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
@@ -25,6 +27,21 @@ _SETTING_TYPES = frozenset([bool, int, float, str, tuple, type(None)])
 _MOST_KERNELS = 16
 
 _kernels: "WeakKeyDictionary[nn.Module, dict[Any, Any]]" = WeakKeyDictionary()
+_remembered: ContextVar[dict[Any, Any] | None] = ContextVar("remembered_kernels", default=None)
+
+
+@contextmanager
+def remembering_kernels(remembered: dict[Any, Any] | None) -> Iterator[None]:
+    """Within this context, choose each module's kernel once, and keep it in `remembered`.
+
+    That saves inspecting the module at each call, and is right while no code can edit the module or
+    change its mode. None remembers nothing.
+    """
+    token = _remembered.set(remembered)
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
 
 
 class WithKernel(nn.Module):
@@ -49,9 +66,18 @@ class WithKernel(nn.Module):
 
     def kernel_for(self, inputs: Tensor, time: int = 1) -> Any:
         """Return the kernel, or None if `forward` has to run."""
-        if not library.usable(inputs) or not (structure := _structure_of(self)):
+        if not library.usable(inputs):
             return None
         time = min(_LONGEST_TRIAL, max(_SHORTEST_TRIAL, 1 << (time - 1).bit_length()))
+        if (remembered := _remembered.get()) is None:
+            return self._kernel_as_it_is_now(time)
+        if (self, time) not in remembered:
+            remembered[self, time] = self._kernel_as_it_is_now(time)
+        return remembered[self, time]
+
+    def _kernel_as_it_is_now(self, time: int) -> Any:
+        if not (structure := _structure_of(self)):
+            return None
         (description, identities), cached = structure, _kernels.setdefault(self, {})
         trial = (time, torch.is_grad_enabled(), description)
         if (key := (trial, identities)) not in cached:
@@ -121,6 +147,13 @@ class WithProgram(WithKernel):
             if kernel:
                 return Translation.of(self).run(kernel, *arguments)
         return super().__call__(*arguments, **options)
+
+    def kernel_on_tokens(self, tokens: Tensor, embeddings: Tensor) -> Kernel | None:
+        """Return the kernel that a call on `embeddings[tokens]` would run, if there is one."""
+        is_called_as_usual = type(self).__call__ is WithProgram.__call__
+        if self._is_narrow and is_called_as_usual and tokens.ndim == 2 and tokens.numel():
+            return self.kernel_for(embeddings, tokens.shape[1])
+        return None
 
     def new_kernel(self) -> Kernel:
         program = Program()

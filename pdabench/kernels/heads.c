@@ -59,7 +59,7 @@ Int heads_score(Int parts, const Heads *p, float *probabilities, float *losses, 
             const Int first = group * LANES, lanes = smaller(LANES, p->tokens - first);
             int32_t tokens[LANES];
             for (Int lane = 0; lane < LANES; lane++) tokens[lane] = lane < lanes ? first + lane : -1;
-            gather(in, p->x, tokens, p->width);
+            gather(in, p->x, tokens, p->width, p->width);
             for (Int g = 0; g < p->count; g++) {
                 const Row target = targets_of(p, g, tokens);
                 head_logits(p, g % p->copies, in + p->start + g * p->shift, middle, logits);
@@ -78,11 +78,13 @@ Int heads_score(Int parts, const Heads *p, float *probabilities, float *losses, 
     return failed;
 }
 
-/* The weighted sum of all losses, and its gradients, in one pass. Tokens with no weight are
- * skipped. Each part has its own `sums` entry, and its own `gradients` of w1, b1, w2 and b2. */
-Int heads_train(Int parts, const Heads *p, const float *weights, float *sums, float *d_x,
+/* The sum of all losses times `weights` and `scale`, and its gradients, in one pass. Tokens with no
+ * weight are skipped. It adds to `d_x`. Each part has its own `sums` entry, and its own `gradients` of
+ * w1, b1, w2 and b2. */
+Int heads_train(Int parts, const Heads *p, const float *weights, float scale, float *sums, float *d_x,
                 float *gradients) {
-    const Int width = p->width, inputs = p->inputs, hidden = p->hidden, classes = p->classes;
+    const Int inputs = p->inputs, hidden = p->hidden, classes = p->classes;
+    const Int width = (p->count - 1) * p->shift + inputs; /* Of the features that a head reads. */
     const Int step = (2 * width + 2 * hidden + classes) | 1, last = last_inputs(p);
     int32_t *counted = malloc((p->tokens + LANES) * sizeof(int32_t));
     if (!counted) return 1;
@@ -105,15 +107,16 @@ Int heads_train(Int parts, const Heads *p, const float *weights, float *sums, fl
         for (Int tile = SHARE_START(groups); tile < SHARE_END(groups); tile += TILE) {
             const Int size = smaller(TILE, SHARE_END(groups) - tile);
             for (Int g = 0; g < p->count; g++) {
-                const Int copy = g % p->copies, window = p->start + g * p->shift;
+                const Int copy = g % p->copies, window = g * p->shift;
                 const float *w2 = p->w2 + copy * classes * last;
                 for (Int b = 0, at = 0; b < size; b++, at += step) {
                     const int32_t *tokens = counted + (tile + b) * LANES;
                     Row target = targets_of(p, g, tokens), weight, loss, best;
                     Row *d_window = d_in + at + window;
-                    gather(&weight, weights, tokens, 1);
+                    gather(&weight, weights, tokens, 1, 1);
+                    EACH_HALF weight.v[s] *= scale;
                     if (g == 0) {
-                        gather(in + at, p->x, tokens, width);
+                        gather(in + at, p->x + p->start, tokens, width, p->width);
                         clear_rows(d_in + at, width);
                     }
                     head_logits(p, copy, in + at + window, middle + at, d_logits + at);
@@ -132,7 +135,7 @@ Int heads_train(Int parts, const Heads *p, const float *weights, float *sums, fl
                     } else {
                         apply_transposed(d_window, d_window, w2, classes, inputs, d_logits + at);
                     }
-                    if (g == p->count - 1) scatter(d_in + at, d_x, tokens, width);
+                    if (g == p->count - 1) scatter_add(d_in + at, d_x + p->start, tokens, width, p->width);
                 }
                 add_gradients(d_w1 + copy * hidden * inputs, d_b1 + copy * hidden, hidden, inputs,
                               size, d_middle, step, in + window, step);

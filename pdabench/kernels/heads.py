@@ -1,7 +1,8 @@
 """The C kernels of the heads. `weights` are each layer's weight and bias, in order."""
 
 import ctypes
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,7 +23,7 @@ class _Heads(ctypes.Structure):
         copies, classes, middle = weights[-2].shape
         if len(weights) == 2:
             middle, weights = 0, weights * 2
-        assert targets.shape == (windows.count, len(hidden)) and targets.dtype == torch.int64
+        assert targets.shape == (windows.count, hidden.shape[0]) and targets.dtype == torch.int64
         assert windows.end <= hidden.shape[1]
         placement = (windows.start, windows.shift, windows.count)
         sizes = (*hidden.shape, *placement, copies, windows.width, middle, classes)
@@ -41,40 +42,65 @@ def heads_score(
     return losses, best, probabilities
 
 
-def heads_loss(
-    windows: Windows, targets: Tensor, shares: Tensor, hidden: Tensor, *weights: Tensor
-) -> Tensor:
-    """Return the sum of the cross-entropies over heads and tokens, weighted by `shares`."""
-    arrays = (targets.contiguous(), shares.float().contiguous(), hidden.contiguous())
-    loss: Tensor = _HeadsLoss.apply(windows, *arrays, *weights)
-    return loss
+class Classifiers(NamedTuple):
+    """The heads on some windows, with their targets: (heads, tokens)."""
+
+    windows: Windows
+    targets: Tensor
+    weights: Sequence[Tensor]
 
 
-class _HeadsLoss(Function):
-    """Computes the loss and its gradients in one pass, and keeps those for `backward`."""
+def heads_losses(
+    groups: Sequence[Classifiers], shares: Tensor, scale: float, hidden: Tensor
+) -> tuple[Tensor, ...]:
+    """Return each group's loss, as `Heads.loss` defines it. It is fastest if they are summed."""
+    weights = (weight for group in groups for weight in group.weights)
+    arrays = (shares.float().contiguous(), hidden.contiguous())
+    losses: tuple[Tensor, ...] = _HeadsLosses.apply(groups, scale, *arrays, *weights)
+    return losses
+
+
+class _HeadsLosses(Function):
+    """Computes the losses and the gradients of their sum in one pass."""
 
     @staticmethod
     def forward(
         ctx: Any,
-        windows: Windows,
-        targets: Tensor,
+        groups: Sequence[Classifiers],
+        scale: float,
         shares: Tensor,
         hidden: Tensor,
         *weights: Tensor,
-    ) -> Tensor:
-        sums = hidden.new_zeros(threads := torch.get_num_threads())
-        gradients = (
-            torch.zeros_like(hidden),
-            hidden.new_zeros(threads * sum(map(Tensor.numel, weights))),
-        )
-        call("heads_train", _Heads.of(windows, targets, hidden, *weights), shares, sums, *gradients)
-        ctx.save_for_backward(*gradients, *weights)
-        return sums.sum()
+    ) -> tuple[Tensor, ...]:
+        losses, ctx.gradients = _train(groups, [scale] * len(groups), shares, hidden)
+        ctx.groups, ctx.scale = groups, scale
+        ctx.save_for_backward(shares, hidden, *weights)
+        return tuple(hidden.new_full((), loss) for loss in losses)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
-        d_hidden, parts, *weights = ctx.saved_tensors
-        if d_loss.item() != 1:
-            d_hidden = d_hidden * d_loss
-        return None, None, None, d_hidden, *summed_gradients(parts * d_loss, weights)
+    def backward(ctx: Any, *d_losses: Tensor) -> tuple[Tensor | None, ...]:
+        # Autograd may take the gradients over and change them, so they serve only once.
+        gradients, ctx.gradients = ctx.gradients, None
+        factors = [d_loss.item() for d_loss in d_losses]
+        if gradients is None or len(set(factors)) > 1:
+            scales = [ctx.scale * factor for factor in factors]
+            _, gradients = _train(ctx.groups, scales, *ctx.saved_tensors[:2])
+        elif factors[0] != 1:
+            torch._foreach_mul_(gradients, factors[0])
+        return None, None, None, *gradients
+
+
+def _train(
+    groups: Sequence[Classifiers], scales: Sequence[float], shares: Tensor, hidden: Tensor
+) -> tuple[list[float], list[Tensor]]:
+    """Return the losses, and the gradients of their sum: for `hidden`, and for each weight."""
+    threads, losses, gradients = torch.get_num_threads(), [], [torch.zeros_like(hidden)]
+    for (windows, targets, weights), scale in zip(groups, scales, strict=True):
+        heads = _Heads.of(windows, targets := targets.contiguous(), hidden, *weights)
+        sums = (ctypes.c_float * threads)()
+        parts = hidden.new_zeros(threads * sum(map(Tensor.numel, weights)))
+        call("heads_train", heads, shares, scale / windows.count, sums, gradients[0], parts)
+        losses.append(sum(sums))
+        gradients += summed_gradients(parts, weights)
+    return losses, gradients

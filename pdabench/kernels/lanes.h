@@ -24,6 +24,7 @@ typedef float Vec __attribute__((vector_size(4 * WIDTH)));
 typedef int32_t IntVec __attribute__((vector_size(4 * WIDTH)));
 typedef uint32_t BitsVec __attribute__((vector_size(4 * WIDTH)));
 typedef float Quad __attribute__((vector_size(16)));
+typedef float UnalignedQuad __attribute__((vector_size(16), aligned(4)));
 typedef int32_t IntQuad __attribute__((vector_size(16)));
 typedef union {
     Vec v[2];
@@ -146,24 +147,26 @@ static inline void transpose(Quad q[4]) {
     q[2] = SHUFFLE(c, d, 0, 1, 4, 5), q[3] = SHUFFLE(c, d, 2, 3, 6, 7);
 }
 
-/* Gives each lane the record of `features` floats that `records` numbers, or zeros for -1. */
-static void gather(Row *rows, const float *from, const int32_t *records, Int features) {
+/* Gives each lane `features` floats of the record that `records` numbers, or zeros for -1. Records lie
+ * `stride` floats apart. */
+static void gather(Row *rows, const float *from, const int32_t *records, Int features, Int stride) {
     for (Int lane = 0; lane < LANES; lane += 4) {
         Int j = 0;
         for (; j + 4 <= features; j += 4) {
             Quad q[4] = {0};
             UNROLLED for (int i = 0; i < 4; i++)
-                if (records[lane + i] >= 0) memcpy(q + i, from + records[lane + i] * features + j, 16);
+                if (records[lane + i] >= 0) memcpy(q + i, from + records[lane + i] * stride + j, 16);
             transpose(q);
             UNROLLED for (int i = 0; i < 4; i++) memcpy(rows[j + i].f + lane, q + i, 16);
         }
         for (; j < features; j++)
             for (Int i = lane; i < lane + 4; i++)
-                rows[j].f[i] = records[i] < 0 ? 0 : from[records[i] * features + j];
+                rows[j].f[i] = records[i] < 0 ? 0 : from[records[i] * stride + j];
     }
 }
 
-static void scatter(const Row *rows, float *to, const int32_t *records, Int features) {
+/* Adds each lane to its record. Several lanes may have the same. */
+static void scatter_add(const Row *rows, float *to, const int32_t *records, Int features, Int stride) {
     for (Int lane = 0; lane < LANES; lane += 4) {
         Int j = 0;
         for (; j + 4 <= features; j += 4) {
@@ -171,11 +174,11 @@ static void scatter(const Row *rows, float *to, const int32_t *records, Int feat
             UNROLLED for (int i = 0; i < 4; i++) memcpy(q + i, rows[j + i].f + lane, 16);
             transpose(q);
             UNROLLED for (int i = 0; i < 4; i++)
-                if (records[lane + i] >= 0) memcpy(to + records[lane + i] * features + j, q + i, 16);
+                if (records[lane + i] >= 0) *(UnalignedQuad *)(to + records[lane + i] * stride + j) += q[i];
         }
         for (; j < features; j++)
             for (Int i = lane; i < lane + 4; i++)
-                if (records[i] >= 0) to[records[i] * features + j] = rows[j].f[i];
+                if (records[i] >= 0) to[records[i] * stride + j] += rows[j].f[i];
     }
 }
 
@@ -284,7 +287,8 @@ static void add_gradients(float *matrix, float *bias, Int outputs, Int inputs, I
 }
 
 /* Work is cut into `parts` fixed shares, each with its own gradients, so results repeat exactly
- * whichever thread takes a share. Every kernel returns whether it ran out of memory. */
+ * whichever thread takes a share. A kernel returns 0, or why it failed. */
+enum { NO_MEMORY = 1, UNKNOWN_TOKEN };
 #define IN_PARALLEL _Pragma("omp parallel for num_threads(parts) schedule(dynamic) reduction(|: failed)")
 #define EACH_PART for (Int part = 0; part < parts; part++)
 #define SHARE_START(count) ((count) * part / parts)

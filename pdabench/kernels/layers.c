@@ -56,7 +56,7 @@ static void multiply_backward(Block *b, const Call *c) {
 }
 
 /* outer * f(inner * x) for the function options[0]. It keeps its slope in a third value. */
-enum { IDENTITY, SIGMOID, TANH, EXP, SOFTPLUS, SILU, GELU, INVERSE_OF_AT_LEAST_1 };
+enum { IDENTITY, SIGMOID, TANH, EXP, SOFTPLUS, SILU, GELU, INVERSE_OF_AT_LEAST_1, ONE_MINUS_ABS };
 
 static inline __attribute__((always_inline)) Vec function_at(int kind, Vec x, Vec *slope) {
     Vec y;
@@ -78,6 +78,9 @@ static inline __attribute__((always_inline)) Vec function_at(int kind, Vec x, Ve
         y = 1.0f / where(size < 1.0f, splat(1), size);
         return *slope = where(size < 1.0f, splat(0), -y / x), y;
     }
+    case ONE_MINUS_ABS:
+        *slope = where(x < 0.0f, splat(1), where(x > 0.0f, splat(-1), splat(0)));
+        return 1.0f + *slope * x;
     default: return *slope = splat(1), x;
     }
 }
@@ -92,7 +95,7 @@ static void function_forward(Block *b, const Call *c) {
         X(slopes, t)[j].v[s] = inner * outer * slope; \
     }
     FOR_KIND(IDENTITY) FOR_KIND(SIGMOID) FOR_KIND(TANH) FOR_KIND(EXP) FOR_KIND(SOFTPLUS)
-    FOR_KIND(SILU) FOR_KIND(GELU) FOR_KIND(INVERSE_OF_AT_LEAST_1)
+    FOR_KIND(SILU) FOR_KIND(GELU) FOR_KIND(INVERSE_OF_AT_LEAST_1) FOR_KIND(ONE_MINUS_ABS)
 }
 static void function_backward(Block *b, const Call *c) {
     const Value in = c->v[0], out = c->v[1], slopes = c->v[2];
@@ -243,7 +246,7 @@ static void sinusoids_forward(Block *b, const Call *c) {
     EACH_STEP {
         int32_t positions[LANES];
         EACH(lane, LANES) positions[lane] = b->steps[t].position.f[lane];
-        gather(X(out, t), table, positions, out.size);
+        gather(X(out, t), table, positions, out.size, out.size);
     }
 }
 static void sinusoids_backward(Block *b, const Call *c) {}

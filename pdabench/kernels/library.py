@@ -22,7 +22,8 @@ from pdabench.util.storage import cache_folder, replacing
 
 _SOURCES = (
     *("lanes.h", "heads.c", "program.h", "layers.c", "attention.c", "lstm.c", "gru.c"),
-    *("stack_rnn.c", "scalar_memory.c", "matrix_memory.c", "superposition.c", "program.c"),
+    *("stack_rnn.c", "scalar_memory.c", "matrix_memory.c", "superposition.c", "scan.c"),
+    "program.c",
 )
 _FLAGS = (
     "-O3",
@@ -34,6 +35,7 @@ _FLAGS = (
     "-shared",
     "-fPIC",
 )
+_UNKNOWN_TOKEN = 2
 
 # A mode, like `torch.no_grad`: it must reach every nested module through an unchanged `forward`.
 _is_plain = ContextVar("plain_torch", default=False)
@@ -43,7 +45,7 @@ def usable(tensor: Tensor) -> bool:
     """Return whether a kernel may run on this tensor: CPU, float32, no autocast or compile."""
     return (
         not torch.compiler.is_compiling()
-        and tensor.device.type == "cpu"
+        and tensor.is_cpu
         and tensor.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and not _is_plain.get()
@@ -74,19 +76,25 @@ def lanes() -> int:
 
 
 def call(
-    name: str, *arguments: "int | Tensor | ctypes.Structure | ctypes.Array[Any] | None"
+    name: str, *arguments: "int | float | Tensor | ctypes.Structure | ctypes.Array[Any] | None"
 ) -> None:
     """Call a C function with torch's number of threads. Tensors must be contiguous."""
     values: list[object] = [ctypes.c_int64(torch.get_num_threads())]
     for argument in arguments:
-        if isinstance(argument, Tensor):
+        if argument is None:
+            values.append(None)
+        elif isinstance(argument, int):
+            values.append(ctypes.c_int64(argument))
+        elif isinstance(argument, float):
+            values.append(ctypes.c_float(argument))
+        elif isinstance(argument, Tensor):
             assert argument.is_contiguous()
             values.append(ctypes.c_void_p(argument.data_ptr()))
-        elif isinstance(argument, ctypes.Structure | ctypes.Array):
-            values.append(ctypes.byref(argument))
         else:
-            values.append(None if argument is None else ctypes.c_int64(argument))
-    if getattr(_library(), name)(*values):
+            values.append(ctypes.byref(argument))
+    if (failure := getattr(_library(), name)(*values)) == _UNKNOWN_TOKEN:
+        raise IndexError("a token is outside the model's vocabulary")
+    if failure:
         raise MemoryError(f"no memory for the scratch space of {name}")
 
 

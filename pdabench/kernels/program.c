@@ -4,7 +4,7 @@
 #define OPERATIONS(each) \
     each(clear) each(linear) each(fill) each(copy) each(add) each(multiply) each(function) \
     each(softmax) each(norm) each(convolution) each(sinusoids) each(rotate) each(attention) each(lstm) \
-    each(gru) each(stack_rnn) each(scalar_memory) each(matrix_memory) each(superposition)
+    each(gru) each(stack_rnn) each(scalar_memory) each(matrix_memory) each(superposition) each(scan)
 #define BOTH_WAYS(name) {name##_forward, name##_backward},
 static void (*const WAYS[][2])(Block *, const Call *) = {OPERATIONS(BOTH_WAYS)};
 
@@ -89,6 +89,13 @@ static Value value_at(Place place, Int steps, Row *kept, Row *passing) {
     return (Value){kept && place.kept >= 0 ? kept + place.kept * steps + place.start : d, d, place.step, place.size};
 }
 
+/* The record of each lane: its position in the batch, or with `tokens` the token there. */
+static const int32_t *records_of(const Step *step, const Int *tokens, int32_t *looked_up) {
+    if (!tokens) return step->record;
+    EACH(lane, LANES) looked_up[lane] = step->record[lane] < 0 ? -1 : tokens[step->record[lane]];
+    return looked_up;
+}
+
 static int has_nan(const Row *rows, Int count) {
     Row sum = {0};
     EACH(j, count) EACH_HALF sum.v[s] += rows[j].v[s];
@@ -97,10 +104,14 @@ static int has_nan(const Row *rows, Int count) {
 
 /* Forward, `from` is the input and `to` the output, and `kept` is NULL if there is no way back. With
  * `gradients`, of which each part has its own, they are the gradients of the output and the input.
- * `gave_nan` is set if `to` may hold a NaN. */
+ * `to` starts at zero, and `gave_nan` is set if it may hold a NaN.
+ *
+ * With `tokens`, (batch, time), the input is a table with a row for each of `vocabulary` tokens, and
+ * each part has its own gradient of that. */
 Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *seats, const Int *ends,
-                const Int *streams, const float *const *weights, Row *kept, const float *from,
-                float *to, float *gradients, Int *gave_nan) {
+                const Int *tokens, Int vocabulary, const Int *streams, const float *const *weights,
+                Row *kept, const float *from, float *to, float *gradients, Int *gave_nan) {
+    if (tokens) EACH(i, batch * time) if (tokens[i] < 0 || tokens[i] >= vocabulary) return UNKNOWN_TOKEN;
     const Int blocks = *ends++, is_back = gradients != NULL;
     Int longest = 1;
     EACH(block, blocks) longest = larger(longest, ends[block + 1] - ends[block]);
@@ -119,7 +130,9 @@ Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *se
             const Value first = value_at(is_back ? p->output : p->input, b->count, own_kept, passing);
             const Value last = value_at(is_back ? p->input : p->output, b->count, own_kept, passing);
             if (is_back) clear_rows(first.d - p->output.start, b->count * first.step);
-            EACH_STEP gather(is_back ? D(first, t) : X(first, t), from, steps[t].record, first.size);
+            int32_t looked_up[LANES];
+            EACH_STEP gather(is_back ? D(first, t) : X(first, t), from,
+                             records_of(steps + t, is_back ? NULL : tokens, looked_up), first.size, first.size);
             for (Int i = 0; i < p->count && !b->failed; i++) {
                 const Operation *operation = p->operations + (is_back ? p->count - 1 - i : i);
                 Call call = {.options = operation->options};
@@ -132,7 +145,8 @@ Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *se
             }
             EACH_STEP {
                 const Row *result = is_back ? D(last, t) : X(last, t);
-                scatter(result, to, steps[t].record, last.size);
+                scatter_add(result, is_back && tokens ? to + part * vocabulary * last.size : to,
+                            records_of(steps + t, is_back ? tokens : NULL, looked_up), last.size, last.size);
                 if (has_nan(result, last.size)) __atomic_store_n(gave_nan, 1, __ATOMIC_RELAXED);
             }
         }

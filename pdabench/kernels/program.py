@@ -13,10 +13,18 @@ from torch import Tensor, nn
 OPERATIONS = (
     *("clear", "linear", "fill", "copy", "add", "multiply", "function", "softmax", "norm"),
     *("convolution", "sinusoids", "rotate", "attention", "lstm", "gru", "stack_rnn"),
-    *("scalar_memory", "matrix_memory", "superposition"),
+    *("scalar_memory", "matrix_memory", "superposition", "scan"),
 )
 FunctionName = Literal[
-    "identity", "sigmoid", "tanh", "exp", "softplus", "silu", "gelu", "inverse_of_at_least_1"
+    "identity",
+    "sigmoid",
+    "tanh",
+    "exp",
+    "softplus",
+    "silu",
+    "gelu",
+    "inverse_of_at_least_1",
+    "one_minus_abs",
 ]
 
 
@@ -258,4 +266,10 @@ class Program:
         require(actions.size == 3)
         out = self.new(pushed.size)
         self.emit(Operation("superposition", (actions, pushed, out)), [actions, pushed])
+        return out
+
+    def scan(self, factors: Value, terms: Value) -> Value:
+        """Run h = factor × h + term, for each feature by itself."""
+        require(factors.size == terms.size)
+        self.emit(Operation("scan", (factors, terms, out := self.new(terms.size))), [factors, out])
         return out

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -41,14 +41,13 @@ class Kernel:
     def __init__(self, program: Program, output: Value) -> None:
         self.tensors, self.draws_random_numbers = program.tensors, program.draws_random_numbers
         self.input_size, self.output_size = program.sizes[0], output.size
-        self.counts = [tensor.numel() for tensor in self.tensors]
         # An odd stride keeps a value's time steps from mapping to the same cache sets.
         steps = [size | 1 for size in program.sizes]
         operations = _with_clears(program, output)
         passing, passing_rows = _passing_places(operations, steps)
         starts = list(accumulate((steps[n] for n in sorted(program.kept)), initial=0))
         kept = dict(zip(sorted(program.kept), starts, strict=False))
-        gradients = [0, *accumulate(self.counts)]
+        gradients = [0, *accumulate(tensor.numel() for tensor in self.tensors)]
 
         def place(value: Value) -> tuple[int, ...]:
             number, start, size = value
@@ -77,10 +76,35 @@ class Kernel:
     def __call__(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Map (batch, time, features). The outputs from each string's length on are 0."""
         require(inputs.shape[2:] == (self.input_size,))
-        if lengths is not None:
-            lengths = torch.as_tensor(lengths, dtype=torch.int64).expand(len(inputs)).contiguous()
+        return self._run(_Strings(*inputs.shape[:2], None, _each(lengths, len(inputs))), inputs)
+
+    def on_tokens(self, tokens: Tensor, embeddings: Tensor, lengths: Tensor) -> Tensor:
+        """Do the same for the inputs `embeddings[tokens]`, without making that tensor."""
+        require(embeddings.shape[1:] == (self.input_size,))
+        count, time = tokens.shape
+        strings = _Strings(count, time, tokens.long().contiguous(), _each(lengths, count))
+        return self._run(strings, embeddings)
+
+    def _run(self, strings: "_Strings", inputs: Tensor) -> Tensor:
         keeps = torch.is_grad_enabled()
-        return _Running.apply(self, keeps, lengths, inputs.contiguous(), *self.tensors)
+        return _Running.apply(self, keeps, strings, inputs.contiguous(), *self.tensors)
+
+
+class _Strings(NamedTuple):
+    """A batch's shape and lengths, and its tokens if the inputs are a table of embeddings."""
+
+    strings: int
+    time: int
+    tokens: Tensor | None
+    lengths: Tensor | None
+
+
+def _each(lengths: Tensor | None, strings: int) -> Tensor | None:
+    """Return an int64 length for each string, from any numbers that broadcast to that."""
+    if lengths is None:
+        return None
+    lengths = torch.as_tensor(lengths, dtype=torch.int64)
+    return (lengths if lengths.shape == (strings,) else lengths.expand(strings)).contiguous()
 
 
 def _with_clears(program: Program, output: Value) -> list[Operation]:
@@ -115,12 +139,11 @@ def _passing_places(operations: list[Operation], steps: list[int]) -> tuple[dict
 class _Batch:
     """A batch's strings assigned to SIMD lanes. If `packs`, several may share a lane."""
 
-    def __init__(
-        self, kernel: Kernel, shape: torch.Size, lengths: Tensor | None, packs: bool
-    ) -> None:
-        self._kernel, self._shape, size = kernel, shape[:2], shape[0]
+    def __init__(self, kernel: Kernel, strings: _Strings, packs: bool) -> None:
+        self._kernel, self._tokens = kernel, strings.tokens
+        self._shape, size = (strings.strings, strings.time), strings.strings
         self._seats, self._ends = (ctypes.c_int64 * (3 * size))(), (ctypes.c_int64 * (size + 2))()
-        call("seat_strings", *self._shape, lengths, packs, self._seats, self._ends)
+        call("seat_strings", *self._shape, strings.lengths, packs, self._seats, self._ends)
         self._shares_lanes = size > self._ends[0] * lanes()
         self._gave_nan = (ctypes.c_int64 * 1)()
 
@@ -140,25 +163,30 @@ class _Batch:
         rows = self._ends[self._ends[0] + 1] * self._kernel.encoded.kept_rows
         kept = inputs.new_empty(rows * lanes()) if keeps else None
         output = inputs.new_zeros(*self._shape, self._kernel.output_size)
-        self._run(streams, _addresses(weights), kept, inputs, output, None)
+        self._run(inputs, streams, _addresses(weights), kept, inputs, output, None)
         return output, kept
 
     def backward(
         self,
         d_output: Tensor,
+        inputs: Tensor,
         weights: Sequence[Tensor],
         streams: Tensor | None,
         kept: Tensor | None,
     ) -> tuple[Tensor, ...]:
         """Return the gradients of the input and of each weight."""
-        d_inputs = d_output.new_zeros(*self._shape, self._kernel.input_size)
-        # One more number, so that the address is not NULL for a program with no weights.
-        parts = d_output.new_zeros(torch.get_num_threads() * sum(self._kernel.counts) + 1)
-        self._run(streams, _addresses(weights), kept, d_output.contiguous(), d_inputs, parts)
-        return d_inputs, *summed_gradients(parts[:-1], weights)
+        threads = torch.get_num_threads()
+        # Threads add to the same rows of a table, so each has its own gradient of that.
+        copies = 1 if self._tokens is None else threads
+        d_inputs = inputs.new_zeros(inputs.shape if copies == 1 else (copies, *inputs.shape))
+        # At least one number, so that the address is not NULL for a program with no weights.
+        parts = inputs.new_zeros(threads * max(1, self._kernel.encoded.gradients))
+        arrays = (kept, d_output.contiguous(), d_inputs, parts)
+        self._run(inputs, streams, _addresses(weights), *arrays)
+        return d_inputs if copies == 1 else d_inputs.sum(0), *summed_gradients(parts, weights)
 
-    def _run(self, *arguments: Any) -> None:
-        layout = (*self._shape, self._seats, self._ends)
+    def _run(self, inputs: Tensor, *arguments: Any) -> None:
+        layout = (*self._shape, self._seats, self._ends, self._tokens, inputs.shape[0])
         call("run_program", self._kernel.encoded, *layout, *arguments, self._gave_nan)
 
 
@@ -170,17 +198,17 @@ class _Running(Function):
         ctx: Any,
         kernel: Kernel,
         keeps: bool,
-        lengths: Tensor | None,
+        strings: _Strings,
         inputs: Tensor,
         *weights: Tensor,
     ) -> Tensor:
-        streams = torch.randint(2**32, (len(inputs),)) if kernel.draws_random_numbers else None
+        streams = torch.randint(2**32, (strings.strings,)) if kernel.draws_random_numbers else None
         for packs in (True, False):
-            batch = _Batch(kernel, inputs.shape, lengths, packs)
+            batch = _Batch(kernel, strings, packs)
             output, kept = batch.forward(inputs, weights, streams, keeps)
             if not batch.may_have_leaked:
                 break
-        ctx.kernel, ctx.batch, ctx.lengths, ctx.streams = kernel, batch, lengths, streams
+        ctx.kernel, ctx.batch, ctx.strings, ctx.streams = kernel, batch, strings, streams
         ctx.save_for_backward(inputs, kept, *weights)
         return output
 
@@ -188,11 +216,11 @@ class _Running(Function):
     @once_differentiable
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         inputs, kept, *weights = ctx.saved_tensors
-        gradients = ctx.batch.backward(d_output, weights, ctx.streams, kept)
+        gradients = ctx.batch.backward(d_output, inputs, weights, ctx.streams, kept)
         if ctx.batch.may_have_leaked:
-            batch = _Batch(ctx.kernel, inputs.shape, ctx.lengths, packs=False)
+            batch = _Batch(ctx.kernel, ctx.strings, packs=False)
             _, kept = batch.forward(inputs, weights, ctx.streams, keeps=True)
-            gradients = batch.backward(d_output, weights, ctx.streams, kept)
+            gradients = batch.backward(d_output, inputs, weights, ctx.streams, kept)
         return None, None, None, *gradients
 
 

@@ -11,13 +11,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from pdabench.kernels.program import NoKernelError, Program, Value
+from pdabench.kernels.program import FunctionName, NoKernelError, Program, Value
 
 Example = tuple[list[Tensor], tuple[Any, ...]]
 """Random leaf tensors that require grad, and the arguments of `forward` built from them."""
 
 # Past this many numbers in a head's state, the chunks' matrix products are faster than the kernel.
 _LARGEST_MATRIX_MEMORY = 64 * 64
+_LSTM_GATES: Sequence[FunctionName] = ("sigmoid", "sigmoid", "tanh", "sigmoid")
 
 
 class Translation:
@@ -88,6 +89,35 @@ class StackRNNTranslation(Translation):
             shape = (*layer.stack_shape, layer.cells_read)
             inputs = program.stack_rnn(prepared, layer.from_state.weight, layer.controls, shape)
         return inputs
+
+
+class LinearRNNTranslation(Translation):
+    def write(self, program: Program, inputs: Value) -> Value:
+        for layer in self.module.layers:
+            gate, value, direct = program.linear(layer.from_input, inputs).chunk(3)
+            if layer.negative_eigenvalues:
+                factors = program.function("tanh", gate)
+            else:
+                factors = program.function("sigmoid", gate, inner=2)
+            terms = program.multiply(program.function("one_minus_abs", factors), value)
+            recalled = program.linear(layer.from_state, program.scan(factors, terms))
+            inputs = program.function("tanh", program.add(recalled, direct))
+        return inputs
+
+
+class GridLSTMTranslation(Translation):
+    def write(self, program: Program, inputs: Value) -> Value:
+        blocks = self.module.cells()
+        if blocks[0].priority != "depth" or blocks[0].depth is None:
+            raise NoKernelError
+        hidden, cell = program.linear(self.module.widen, inputs).chunk(2)
+        for block in blocks:
+            along_time = Translation.of(block.time).write(program, hidden)
+            gates = program.linear(block.depth, program.cat([hidden, along_time])).chunk(4)
+            write, forget, candidate, show = map(program.function, _LSTM_GATES, gates)
+            cell = program.add(program.multiply(forget, cell), program.multiply(write, candidate))
+            hidden = program.multiply(show, program.function("tanh", cell))
+        return hidden
 
 
 # Networks of residual blocks

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.config.sections import ModelConfig
+from pdabench.kernels.agreement import WithProgram
 from pdabench.models.backbones.hugging_face import HuggingFaceBody
 from pdabench.models.backbones.recurrent import Activations
 from pdabench.models.building import backbone_maker
@@ -82,8 +83,11 @@ class BackboneEncoder(Encoder):
         return bool(self.backbone.causal)
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        device = self.embedding.weight.device
-        hidden = self.backbone(self._embed(tokens.to(device)), lengths.to(device))
+        backbone, table = self.backbone, self.embedding.weight
+        has_kernels = isinstance(backbone, WithProgram) and tokens.is_cpu
+        if has_kernels and (kernel := backbone.kernel_on_tokens(tokens, table)):
+            return self._rescale(kernel.on_tokens(tokens, table, lengths))
+        hidden = backbone(self._embed(tokens.to(table.device)), lengths.to(table.device))
         return self._rescale(hidden.to(tokens.device))
 
     def forward_compiled(

@@ -1,6 +1,7 @@
 """The classification heads on a backbone's outputs, evaluated as one batched operation."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -48,18 +49,18 @@ class Heads(WithKernel):
         flat = torch.addmm(bias.view(-1, 1), weight.flatten(0, 1), parts[0])
         return flat.unflatten(0, (len(weight), -1))
 
-    def loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-        """Return the cross-entropy: a mean over heads, and a sum over tokens times `shares`."""
-        shares = shares / self.windows.count
-        if self._use_kernel(hidden):
-            return kernels.heads_loss(self.windows, targets, shares, hidden, *self._weights())
-        return self._plain_loss(hidden, targets, shares)
+    def loss(self, hidden: Tensor, targets: Tensor, shares: Tensor, scale: float = 1) -> Tensor:
+        """Return the cross-entropy: a mean over heads, and a sum over tokens times `shares`.
+
+        It is multiplied by `scale`.
+        """
+        return losses_of([self], hidden, [targets], shares, scale)[0]
 
     def score(
         self, hidden: Tensor, targets: Tensor, with_probabilities: bool = False
     ) -> HeadScores:
         """Score `hidden`, (tokens, features), against the right classes, (heads, tokens)."""
-        if self._use_kernel(hidden):
+        if self.uses_kernel(hidden):
             tensors = (targets, hidden, *self._weights())
             return HeadScores(
                 *kernels.heads_score(self.windows, *tensors, with_probabilities=with_probabilities)
@@ -70,18 +71,34 @@ class Heads(WithKernel):
         hidden = (3 * torch.randn(time, self.windows.end)).requires_grad_()
         targets = torch.randint(self._weights()[-1].shape[1], (self.windows.count, time))
         shares = torch.rand(time)
-        fast = kernels.heads_loss(self.windows, targets, shares, hidden, *self._weights())
-        return [hidden], self._plain_loss(hidden, targets, shares), fast
+        (fast,) = kernels.heads_losses([self._classifiers(targets)], shares, 1, hidden)
+        return [hidden], self._plain_loss(hidden, targets, shares, 1), fast
 
-    def _plain_loss(self, hidden: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-        return (cross_entropy(self(hidden), targets, reduction="none") * shares).sum()
+    def _plain_loss(self, hidden: Tensor, targets: Tensor, shares: Tensor, scale: float) -> Tensor:
+        losses = cross_entropy(self(hidden), targets, reduction="none")
+        return (losses * (shares * (scale / self.windows.count))).sum()
+
+    def _classifiers(self, targets: Tensor) -> kernels.Classifiers:
+        return kernels.Classifiers(self.windows, targets, self._weights())
 
     @abstractmethod
     def _weights(self) -> tuple[Tensor, ...]:
         """Return the weight and the bias of each layer."""
 
-    def _use_kernel(self, hidden: Tensor) -> bool:
+    def uses_kernel(self, hidden: Tensor) -> bool:
+        """Return whether a C kernel serves these inputs. It skips the tokens with no share."""
         return self.windows.width <= _WIDEST_FOR_KERNEL and bool(self.kernel_for(hidden))
+
+
+def losses_of(
+    heads: Sequence[Heads], hidden: Tensor, targets: Sequence[Tensor], shares: Tensor, scale: float
+) -> Sequence[Tensor]:
+    """Return the `loss` of each of `heads`. Their sum trains faster than with a call for each."""
+    pairs = zip(heads, targets, strict=True)
+    if all(head.uses_kernel(hidden) for head in heads):
+        groups = [head._classifiers(target) for head, target in pairs]
+        return kernels.heads_losses(groups, shares, scale, hidden)
+    return [head._plain_loss(hidden, target, shares, scale) for head, target in pairs]
 
 
 class TwoLayerHeads(Heads):

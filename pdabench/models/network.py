@@ -51,12 +51,11 @@ class LossWeights(nn.Module):
         first, *others = terms.values()
         return sum(others, first)
 
-    @torch.no_grad()
     def keep_in_bounds(self) -> None:
         """Clamp each σ. A loss that reaches 0 would drive it to 0, and its weight to infinity."""
         if not self._published:
             for value in self.learned.values():
-                value.clamp_(-LOG_SIGMA_BOUND, LOG_SIGMA_BOUND)
+                value.detach().clamp_(-LOG_SIGMA_BOUND, LOG_SIGMA_BOUND)
 
 
 def embedding_size(spec: LanguageSpec, config: ModelConfig, width: int) -> int:

@@ -28,6 +28,7 @@ from pdabench.data.base_datamodule import data_module_of
 from pdabench.data.batching import BatchPlan, Origin
 from pdabench.data.splits import LONG_VAL
 from pdabench.errors import InputError, Notes
+from pdabench.kernels.agreement import remembering_kernels
 from pdabench.metrics.ratios import NON_FINITE_FROM, Evaluation, Ratios
 from pdabench.models.budget import check_model_fits
 from pdabench.models.building import has_users_code
@@ -128,6 +129,7 @@ class TaskModule(LightningModule, ABC):
         """Each term of the loss, summed over this epoch's batches so far."""
         self._step_losses: list[Tensor] = []
         self._gradient_norms: list[Tensor] = []
+        self._kernels: dict[Any, Any] | None = None
         self._may_have_auxiliary = has_users_code(settings)
         self._epoch_batches, self._learning_rate = 0, settings.lr
         self._accumulators: dict[tuple[str, tuple[str, ...]], Ratios] = {}
@@ -142,7 +144,7 @@ class TaskModule(LightningModule, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # A callback may copy the module, as `WeightAveraging` does, and the check holds the run.
-        return super().__getstate__() | {"divergence_check": None}
+        return super().__getstate__() | {"divergence_check": None, "_kernels": None}
 
     # The protocol, which each task implements
 
@@ -273,12 +275,14 @@ class TaskModule(LightningModule, ABC):
     def on_train_epoch_start(self) -> None:
         self.loss_sums, self._epoch_batches = {}, 0
         self._step_losses, self._gradient_norms = [], []
+        # A user's callback or layer may edit the model at any step.
+        self._kernels = None if self.has_listeners or has_users_code(self.settings) else {}
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self.checks.check_origin(batch.origin, self.objectives)
         if self.divergence_check:
             self.divergence_check.before_forward(batch)
-        with blamed_on_backbone(self.settings):
+        with blamed_on_backbone(self.settings), remembering_kernels(self._kernels):
             loss, terms = self.total_loss(batch)
         self._step_losses.append(loss.detach())
         self._epoch_batches += 1

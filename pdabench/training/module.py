@@ -41,7 +41,7 @@ from pdabench.models.encoder import (
     encode_while_finite,
     unanswered_by_head,
 )
-from pdabench.models.heads import HeadScores
+from pdabench.models.heads import HeadScores, losses_of
 from pdabench.models.network import Network, OracleModel, embedding_size
 from pdabench.models.pretrained import pretrained_width
 from pdabench.models.user_backbone import runs_at
@@ -217,6 +217,10 @@ class OracleModule(TaskModule):
         # Equations 5 and 6 weigh these. A phase with one task has nothing to balance.
         balances = "stack" in PHASE_HEADS[phase]
         self._weighted = [head for head in self._trained if balances and head != "recognize"]
+        # The weighted heads read the same positions. With equal weights, they share a pass.
+        together = [] if self.model.loss_weights.learned else self._weighted
+        alone = [[head] for head in self._trained if head not in together]
+        self._head_groups = [together, *alone] if together else alone
         # The paper's released code has no LM mask for SCAN, and counts exact guesses there.
         has_mask = self.language.has_masks and not self.language.published_annotation
         names = {"recognize": "classification", "symbol": "lm" if has_mask else "symbol"}
@@ -250,24 +254,27 @@ class OracleModule(TaskModule):
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the weighted sum of the trained heads' cross-entropies, and each of them."""
-        network = self.model.network
         batch = batch.with_slots(self.language.slots)
-        hidden = self._encode_for_training(batch)
-        terms = {}
-        for name in self._trained:
-            if name == "recognize":
-                shares = batch.present / batch.origin.examples_per_batch
-            else:
-                shares = batch.scored.flatten() / batch.origin.scored_per_batch
-            inputs = network.head_inputs(name, hidden, batch.verdict_at)
-            targets = batch.flat_targets(name)
-            if name == "answer":
-                asked = _asked_positions(batch)
-                # The gradient of `index_select` is faster than that of indexing.
-                inputs, shares = inputs.index_select(0, asked), shares.index_select(0, asked)
-                targets = targets.index_select(1, asked)
-            terms[name] = network.head(name).loss(inputs, targets, shares)
+        hidden, terms = self._encode_for_training(batch), {}
+        for names in self._head_groups:
+            terms.update(zip(names, self._losses(names, hidden, batch), strict=True))
         return self.model.loss_weights(terms, self._weighted), terms
+
+    def _losses(self, names: Sequence[str], hidden: Tensor, batch: Batch) -> Sequence[Tensor]:
+        """Return the cross-entropies of some heads that read the same positions."""
+        network, origin = self.model.network, batch.origin
+        inputs = network.head_inputs(names[0], hidden, batch.verdict_at)
+        targets = [batch.flat_targets(name) for name in names]
+        if "recognize" in names:
+            shares, per_batch = batch.present, origin.examples_per_batch
+        else:
+            shares, per_batch = batch.scored.flatten(), origin.scored_per_batch
+        if "answer" in names and not network.head("answer").uses_kernel(inputs):
+            asked = _asked_positions(batch)
+            # The gradient of `index_select` is faster than that of indexing.
+            inputs, shares = inputs.index_select(0, asked), shares.index_select(0, asked)
+            targets = [target.index_select(1, asked) for target in targets]
+        return losses_of([*map(network.head, names)], inputs, targets, shares, 1 / per_batch)
 
     def compile_training(self, precision: str) -> None:
         if isinstance(self.encoder, BackboneEncoder):

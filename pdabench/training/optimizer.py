@@ -18,6 +18,7 @@ from pdabench.config.task import Task
 from pdabench.errors import InputError
 from pdabench.metrics.ratios import Evaluation
 from pdabench.models.conventions import marked_options
+from pdabench.training import adam
 
 STEPS_PER_DECAY_STEP = 6
 # After reaching `model.stop_at`, a run postpones its decay while its error on the long validation
@@ -38,13 +39,14 @@ def optimizer_for(
     # Under mixed precision Lightning refuses to clip the gradients of a fused optimizer.
     fused = precision != "16-mixed" and not (precision == "bf16-mixed" and clips)
     model.zero_grad()
-    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    optimizer = adam(
+    fused &= not any(weight.is_complex() for weight in model.parameters())
+    optimizers = adam if fused and all(w.is_cpu for w in model.parameters()) else torch.optim
+    optimizer = (optimizers.AdamW if settings.optimizer == "adamw" else optimizers.Adam)(
         parameter_groups(model, settings),
         settings.lr,
         betas=(0.9, settings.beta2),
         weight_decay=settings.weight_decay,
-        fused=fused and not any(weight.is_complex() for weight in model.parameters()),
+        fused=fused,
     )
     if settings.schedule == "constant" and not (settings.warmup or settings.warmup_steps):
         return optimizer

@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -23,7 +23,8 @@ from lightning.pytorch.plugins.environments import (
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.profilers import PassThroughProfiler
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pdabench.config.identity import differences
@@ -48,6 +49,21 @@ _SYNCS_BUFFERS = "forward_sync_buffers" if torch.__version__ >= "2.13" else "bro
 _PARENT_VARIABLE = "PDABENCH_LEADER_PID"
 _SECONDS_TO_NOTICE = 10
 _STDERR = 2
+_NOTHING = nullcontext()
+
+
+class _OneCPU(SingleDeviceStrategy):
+    """Lightning's strategy for one CPU, without its search for hooks that would move each batch."""
+
+    def batch_to_device(self, batch: Any, *arguments: Any, **options: Any) -> Any:
+        return batch
+
+
+class _NoProfiler(PassThroughProfiler):
+    """Does nothing, like Lightning's default, but starts no generator for each hook of a step."""
+
+    def profile(self, action_name: str) -> Any:
+        return _NOTHING
 
 
 class Ranks:
@@ -121,6 +137,7 @@ class Ranks:
     def trainer(self, callbacks: Sequence[Callback] = (), **arguments: Any) -> Trainer:
         """Build a Trainer with no logger, checkpointing or progress bar but those passed in."""
         config, arguments = self._config, {"logger": False} | arguments
+        arguments["profiler"] = arguments.get("profiler") or _NoProfiler()
         try:
             return Trainer(
                 accelerator="cuda" if self.on_gpu else "cpu",
@@ -162,9 +179,9 @@ class Ranks:
         with _keeping_algorithm_flags():
             return work()
 
-    def _strategy(self) -> DDPStrategy | str:
+    def _strategy(self) -> Strategy | str:
         if self.size == 1:
-            return "auto"
+            return "auto" if self.on_gpu else _OneCPU()
         # Broadcasting buffers would hang when ranks evaluate unequal numbers of batches.
         options: dict[str, Any] = {_SYNCS_BUFFERS: False}
         return DDPStrategy(find_unused_parameters=self._may_skip_parameters, **options)

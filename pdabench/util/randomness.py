@@ -11,7 +11,9 @@ import torch
 def seed_generators(*numbers: int) -> None:
     """Seed all generators from a hash of `numbers`, such as a run's seed, phase and epoch."""
     seed = int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0] >> 1)
-    torch.manual_seed(seed)
+    # `torch.manual_seed` takes milliseconds, to queue a call for each kind of absent device.
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(seed)
     seed_cpu_generators(seed)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -25,7 +26,8 @@ from pdabench.models.backbones.paper_transformer import TransformerDecoder, Tran
 from pdabench.models.backbones.rnn import RNN
 from pdabench.models.backbones.stack_rnn import StackRNN
 from pdabench.models.building import backbone_maker
-from pdabench.models.heads import Heads, TwoLayerHeads
+from pdabench.models.encoder import BackboneEncoder
+from pdabench.models.heads import Heads, LinearHeads, TwoLayerHeads, losses_of
 
 
 @pytest.mark.parametrize(
@@ -63,6 +65,11 @@ PROGRAMS = [
     ("transformer", {"positions": "alibi", "norm": "rms", "heads": 3}),
     ("transformer", {"positions": "stick_breaking"}),
     ("gated_deltanet", {}),
+    ("mamba2", {"convolution": 6}),
+    ("linear_rnn", {}),
+    ("linear_rnn", {"negative_eigenvalues": False}),
+    ("grid_lstm", {}),
+    ("grid_lstm", {"tied": False}),
     ("deltaproduct", {"heads": 2, "head_dim": 16}),
     ("mixer:mamba2+mlstm", {"heads": 2, "head_dim": 5, "convolution": 1}),
     ("stack_attention", {"head_dim": 6, "push_sigmoid": False}),
@@ -114,6 +121,49 @@ def test_a_subclass_with_another_forward_runs_no_kernel():
     module = Doubled(5, 7, 1)
     with pytest.warns(PdabenchWarning, match="Doubled differs from its forward"):
         torch.testing.assert_close(output_of(module)[0], output_of(module, plain=True)[0])
+
+
+@needs_kernels
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("name", ["lstm", "transformer"])
+def test_a_kernel_that_looks_tokens_up_equals_torchs_embedding(name, threads, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    encoder = BackboneEncoder.of(ModelConfig(backbone=name, layers=1), 7, 6, 8)
+    plain = copy.deepcopy(encoder).double()
+    tokens, lengths = torch.randint(7, (90, 9)), torch.randint(1, 10, (90,))
+    assert encoder.backbone.kernel_on_tokens(tokens, encoder.embedding.weight)
+    real = torch.arange(9) < lengths[:, None]
+    ours, theirs = encoder(tokens, lengths), plain.backbone(plain.embedding(tokens), lengths)
+    assert_same(ours[real], [*encoder.parameters()], theirs[real], [*plain.parameters()])
+    for unknown in (-1, 7):
+        with pytest.raises(IndexError, match="outside the model's vocabulary"):
+            encoder(tokens.index_fill(1, torch.tensor(0), unknown), lengths)
+
+
+@pytest.mark.parametrize("factors", [(1, 1), (0.5, 0.5), (2, -3), (1, None)])
+def test_the_losses_of_several_heads_have_their_own_gradients(path, factors):
+    layout = Layout(states=2, slots=3, slot_size=5, alpha=2)
+    heads = nn.ModuleList(
+        [TwoLayerHeads(layout.slot_parts(), 9, 4, shared=True), LinearHeads(layout.whole(), 4)]
+    )
+    hidden, shares = torch.randn(70, 34, requires_grad=True), torch.rand(70).round()
+    targets, leaves = [torch.randint(4, (count, 70)) for count in (3, 1)], [*heads.parameters()]
+    fast = losses_of(heads, hidden, targets, shares, 0.1)
+    plain = [
+        0.1 * cross_entropy(head(hidden), target, reduction="none").mean(0) @ shares
+        for head, target in zip(heads, targets, strict=True)
+    ]
+    torch.testing.assert_close(list(fast), plain)
+
+    def gradients(losses):
+        total = sum(factor * loss for factor, loss in zip(factors, losses, strict=True) if factor)
+        options = {"retain_graph": True, "materialize_grads": True}
+        return torch.autograd.grad(total, [hidden, *leaves], **options)
+
+    # Twice, since the kernel's first gradients are those that its forward pass left.
+    for _ in range(2):
+        torch.testing.assert_close(gradients(fast), gradients(plain))
 
 
 def one_layer(name, arguments):

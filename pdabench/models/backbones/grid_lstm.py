@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pdabench.models.backbones.lstm import LSTM, lstm_update
-from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, zeros
+from pdabench.models.backbones.recurrent import Recurrence, RecurrentWithKernel, State, zeros
 
 Priority = Literal["none", "depth", "time"]
 
@@ -23,7 +23,7 @@ class _Block(nn.Module, Recurrence):
 
     def __init__(self, width: int, depth_cells: bool, priority: Priority) -> None:
         super().__init__()
-        self._width, self._priority = width, priority
+        self._width, self.priority = width, priority
         self.time = LSTM(width, width, 1)
         self.depth = nn.Linear(2 * width, 4 * width) if depth_cells else None
 
@@ -32,17 +32,17 @@ class _Block(nn.Module, Recurrence):
 
     def step(self, prepared: Tensor, state: State) -> tuple[Tensor, State]:
         (along_time,) = self.time.cells()
-        above = self._up(prepared, state[0]) if self._priority == "time" else None
+        above = self._up(prepared, state[0]) if self.priority == "time" else None
         read = (prepared if above is None else above)[:, : self._width]
         hidden, after = along_time.step(along_time.prepare(read), state)
         if above is None:
-            above = self._up(prepared, hidden if self._priority == "depth" else state[0])
+            above = self._up(prepared, hidden if self.priority == "depth" else state[0])
         return above, after
 
     def forward(self, below: Tensor) -> Tensor:
         """Run the layer over all time steps at once. This is invalid if time has priority."""
         hidden = self.time(below[..., : self._width])
-        if self._priority == "none":
+        if self.priority == "none":
             hidden = nn.functional.pad(hidden[:, :-1], (0, 0, 1, 0))
         return self._up(below, hidden)
 
@@ -54,7 +54,7 @@ class _Block(nn.Module, Recurrence):
         return torch.cat(lstm_update(self.depth(torch.cat([hidden, along_time], -1)), cell), -1)
 
 
-class GridLSTM(Recurrent):
+class GridLSTM(RecurrentWithKernel):
     """A Grid LSTM, whose layers share weights if `tied`. Without `depth_cells`, a stacked LSTM."""
 
     def __init__(
@@ -66,7 +66,7 @@ class GridLSTM(Recurrent):
         priority: Priority = "depth",
         depth_cells: bool = True,
     ) -> None:
-        super().__init__()
+        super().__init__(input_size, hidden_size)
         if not depth_cells and priority != "depth":
             raise ValueError("a depth without cells needs priority: depth")
         self._width, self._layers, self._must_step = hidden_size, layers, priority == "time"

@@ -3,7 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from pdabench.models.backbones.recurrent import Recurrence, Recurrent, State, layer_inputs, zeros
+from pdabench.models.backbones.recurrent import (
+    Recurrence,
+    RecurrentWithKernel,
+    State,
+    layer_inputs,
+    zeros,
+)
 
 
 def scan(a: Tensor, b: Tensor) -> Tensor:
@@ -23,7 +29,7 @@ def scan(a: Tensor, b: Tensor) -> Tensor:
 class _Layer(nn.Module, Recurrence):
     def __init__(self, input_size: int, width: int, negative_eigenvalues: bool) -> None:
         super().__init__()
-        self._negative = negative_eigenvalues
+        self.negative_eigenvalues = negative_eigenvalues
         self.from_input = nn.Linear(input_size, 3 * width)
         self.from_state = nn.Linear(width, width, bias=False)
 
@@ -45,11 +51,11 @@ class _Layer(nn.Module, Recurrence):
     def _terms(self, prepared: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return a, the term added to a h, and the input's direct share of the output."""
         gate, value, direct = prepared.chunk(3, -1)
-        a = gate.tanh() if self._negative else (2 * gate).sigmoid()
+        a = gate.tanh() if self.negative_eigenvalues else (2 * gate).sigmoid()
         return a, (1 - a.abs()) * value, direct
 
 
-class LinearRNN(Recurrent):
+class LinearRNN(RecurrentWithKernel):
     """Stacked gated linear recurrences with `a` in (-1, 1), or else in (0, 1).
 
     `negative_eigenvalues` selects the first range.
@@ -58,7 +64,7 @@ class LinearRNN(Recurrent):
     def __init__(
         self, input_size: int, hidden_size: int, layers: int, negative_eigenvalues: bool = True
     ) -> None:
-        super().__init__()
+        super().__init__(input_size, hidden_size)
         sizes = layer_inputs(input_size, hidden_size, layers)
         self.layers = nn.Sequential(*(_Layer(n, hidden_size, negative_eigenvalues) for n in sizes))
 

@@ -51,7 +51,7 @@ _KERNELS, _BACKBONES, _OTHER_TASKS = "kernels/", "models/backbones/", "beyond_rn
 _TRANSLATIONS = "kernels/translations.py"
 _KERNEL_OF_OPERATION = {
     **{name: name for name in ("attention", "lstm", "gru", "stack_rnn", "superposition")},
-    **{name: name for name in ("scalar_memory", "matrix_memory")},
+    **{name: name for name in ("scalar_memory", "matrix_memory", "scan")},
     "rnn": "stack_rnn",
 }
 _AROUND_NATIVE_MIXERS = ("residual:RecurrentMixerNetwork", "residual:SteppedBlock")
