@@ -106,7 +106,7 @@ def test_every_shipped_config_resolves_from_any_folder(cli, path):
     assert not done.err
     subject = config.get("algorithmic", {}).get("problem", config["data"].get("language"))
     model = Path(config["model"].get("pretrained") or config["model"].get("backbone", "")).name
-    assert path.stem.startswith((f"{subject}_{model}", config["task"]))
+    assert path.stem.startswith((f"{Path(subject or '').name}_{model}", config["task"]))
 
 
 def test_annotate_gives_the_documented_object(cli):
