@@ -23,6 +23,7 @@ strings of up to 40 symbols in a step. Padding does not count as tokens.
 - Both are validated every 125 steps on the same strings. Ours never trains on those strings and
   theirs may, as it holds none out. Theirs is not charged for drawing them.
 - Each side has the learning rate that took the fewest steps in `search`, which uses another seed.
+  A tie goes to 0.01, the middle of the three rates.
 
 With JAX_COMPILATION_CACHE_DIR set, `speed` and `search` keep what JAX compiles, and so take less
 time. `target` ignores it.
@@ -74,7 +75,7 @@ SPEED_SETTING: dict[str, Any] = {
 }
 THEIR_STEPS_IN_A_ROUND = 400
 # Ours are in the config files.
-THEIR_RATES = {"parity-check": 0.01, "modular-arithmetic": 0.01}
+THEIR_RATES = {"parity-check": 0.01, "modular-arithmetic": 0.003}
 SEARCHED_RATES, SEARCH_SEED = (0.003, 0.01, 0.03), 100
 
 
@@ -229,7 +230,6 @@ def speed(sides: Sides, options: argparse.Namespace) -> None:
 
 def target(sides: Sides, options: argparse.Namespace) -> None:
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
-    sides.ours(options.tasks[0], 0, "--trainer.max_steps", 1)  # It compiles the kernels.
     print("| to 0.995 | seed | the JAX harness | pdabench | theirs over ours |")
     print("|---|---|---|---|---|")
     for task in options.tasks:
@@ -287,6 +287,8 @@ def main() -> None:
     )
     with scratch() as folder:
         sides = Sides(options.harness, options.python, folder, options.time_limit)
+        if options.parts != ["speed"]:
+            sides.ours(options.tasks[0], 0, "--trainer.max_steps", 1)  # It compiles the kernels.
         for part in options.parts:
             PARTS[part](sides, options)
             print()

@@ -13,7 +13,7 @@ model:
   hidden_size: 80
   embedding_size: 16
   head: linear
-  lr: 0.01
+  lr: 0.003
   schedule: wsd
   stop_at: 0.995
 trainer:
