@@ -121,7 +121,7 @@ class TaskPopulation:
             done, first = np.unique(rows[good], return_index=True)
             parts.append(drawn[good[first]])
             places.append(done)
-            pending = np.setdiff1d(pending, done, assume_unique=True)
+            pending = np.delete(pending, pending.searchsorted(done))
         return Strings.join(parts)[np.argsort(np.concatenate(places))]
 
 

@@ -213,9 +213,10 @@ class Examples:
     def _write_answers(self, strings: Strings) -> None:
         """Put each answer at the position after its symbol."""
         assert strings.targets is not None
-        rows, places = np.nonzero(strings.has_target)
+        # On two dimensions, `np.nonzero` is several times slower.
+        rows, places = np.divmod(np.flatnonzero(strings.has_target), strings.width)
         self.table[self.starts[rows] + 1 + places, ANSWER] = strings.targets[rows, places] + 1
-        self.predictions = strings.has_target.sum(axis=1)
+        self.predictions = np.bincount(rows, minlength=len(strings))
 
     def _write_labels(self, trace: Trace, lengths: Array) -> None:
         """Fill in the masks, states and stacks of the accepted strings, which have `lengths`."""

@@ -1,11 +1,14 @@
 """Tasks with answers: a class that makes one example at a time, seen as a `Language`."""
 
 import random
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -32,6 +35,46 @@ class AnswerTask(Protocol):
     answers: Any
 
     def sample(self, rng: np.random.Generator, length: int) -> Example: ...
+
+
+class BulkTask(ABC):
+    """A built-in task that makes many examples in one call, which is several times as fast."""
+
+    symbols: Any
+    answers: Any
+
+    @abstractmethod
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        """Return the examples that one call of `sample` for each length would, as codes.
+
+        Inputs and targets are int16 of shape (examples, longest), with NO_SYMBOL for none.
+        """
+
+    def sample(self, rng: np.random.Generator, length: int) -> Example:
+        """Return one example, as a task that a user writes does."""
+        inputs, targets = (codes[0].tolist() for codes in self.sample_many(rng, np.array([length])))
+        symbols, answers = (
+            range(names) if isinstance(names, int | np.integer) else names
+            for names in (self.symbols, self.answers)
+        )
+        return (
+            [symbols[code] for code in inputs],
+            [None if code == NO_SYMBOL else answers[code] for code in targets],
+        )
+
+
+class _JoinedExamples(NamedTuple):
+    """Examples end to end. Example i lies between the entries i and i + 1 of the ends."""
+
+    inputs: list[Any]
+    targets: list[Any]
+    input_ends: list[int]
+    target_ends: list[int]
+
+    def one_by_one(self) -> Iterator[Example]:
+        spans = zip(pairwise(self.input_ends), pairwise(self.target_ends), strict=True)
+        for input_span, target_span in spans:
+            yield self.inputs[slice(*input_span)], self.targets[slice(*target_span)]
 
 
 class _Codes(NamedTuple):
@@ -89,17 +132,29 @@ class TaskLanguage(AnswerLanguage):
     @garbage_collection_paused()
     def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
         """Return one example for each of these lengths."""
+        # A user's subclass may have its own `sample`.
+        if getattr(self.task.sample, "__func__", None) is BulkTask.sample:
+            return self._drawn_in_bulk(lengths, rng)
         shared_generators = _state_of_shared_generators()
         with self.running():
-            examples = [self._sample(rng, length) for length in lengths.tolist()]
+            examples = self._sampled(lengths, rng)
         if _state_of_shared_generators() != shared_generators:
             raise self._ignores_rng("it draws from `random` or `numpy.random`")
         try:
             return self._encoded(examples, lengths)
         except (KeyError, TypeError, ValueError):
-            for example, length in zip(examples, lengths.tolist(), strict=True):
+            for example, length in zip(examples.one_by_one(), lengths.tolist(), strict=True):
                 self._refuse_if_faulty(example, length)
             raise
+
+    def _drawn_in_bulk(self, lengths: Array, rng: np.random.Generator) -> Strings:
+        assert isinstance(self.task, BulkTask)
+        with self.running():
+            try:
+                return Strings(*self.task.sample_many(rng, lengths), asked_lengths=lengths)
+            except ValueError:
+                self._sampled(lengths, rng)  # Its error names the length.
+                raise
 
     def digest(self, lengths: Array) -> str:
         """Return a digest of examples of these lengths, which depends on no run's seed."""
@@ -122,21 +177,28 @@ class TaskLanguage(AnswerLanguage):
             "from the `rng` that `sample` gets, and keep nothing from one example to the next."
         )
 
-    def _sample(self, rng: np.random.Generator, length: int) -> Example:
-        """Return the task's next example as two lists, which the task can no longer change."""
-        try:
-            example = self.task.sample(rng, length)
-        except ValueError as error:
-            error.add_note(f"The length was {length}. Set data.min_length if that is too short.")
-            raise
-        try:
-            inputs, targets = example
-            return _as_list(inputs), _as_list(targets)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"data.language: {self.name}.sample must return two sequences, inputs and "
-                f"targets, and at length {length} it returned {repr(example)[:200]}"
-            ) from None
+    def _sampled(self, lengths: Array, rng: np.random.Generator) -> _JoinedExamples:
+        """Call `sample` for each length. The examples are copied, so it may reuse its lists."""
+        inputs, targets, input_ends, target_ends = examples = _JoinedExamples([], [], [0], [0])
+        for length in lengths.tolist():
+            try:
+                example = self.task.sample(rng, length)
+            except ValueError as error:
+                note = f"The length was {length}. Set data.min_length if that is too short."
+                error.add_note(note)
+                raise
+            try:
+                new_inputs, new_targets = example
+                inputs += new_inputs if type(new_inputs) is list else _as_list(new_inputs)
+                targets += new_targets if type(new_targets) is list else _as_list(new_targets)
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"data.language: {self.name}.sample must return two sequences, inputs and "
+                    f"targets, and at length {length} it returned {repr(example)[:200]}"
+                ) from None
+            input_ends.append(len(inputs))
+            target_ends.append(len(targets))
+        return examples
 
     @cached_property
     def _codes(self) -> _Codes:
@@ -146,15 +208,14 @@ class TaskLanguage(AnswerLanguage):
         )
         return _Codes(symbols, answers | _NO_TARGETS)
 
-    def _encoded(self, examples: Sequence[Example], lengths: Array) -> Strings:
+    def _encoded(self, examples: _JoinedExamples, lengths: Array) -> Strings:
         """Encode all examples at once. An error here says only that one of them is faulty."""
-        inputs, targets = zip(*examples, strict=True)
-        sizes = np.fromiter(map(len, inputs), np.int64)
-        if sizes.tolist() != list(map(len, targets)) or sizes.max() > MAX_SYMBOLS:
+        sizes = np.diff(examples.input_ends)
+        if examples.input_ends != examples.target_ends or sizes.max() > MAX_SYMBOLS:
             raise ValueError("an example has a wrong length")
         strings = Strings(
-            tokens=_padded_codes(inputs, self._codes.symbols, sizes),
-            targets=_padded_codes(targets, self._codes.answers, sizes),
+            tokens=_padded_codes(examples.inputs, self._codes.symbols, sizes),
+            targets=_padded_codes(examples.targets, self._codes.answers, sizes),
             asked_lengths=lengths,
         )
         if not strings.has_target.any(axis=1).all():
@@ -216,10 +277,11 @@ def _as_list(values: Any) -> list[Any]:
     return list(values.tolist() if hasattr(values, "tolist") else values)
 
 
-def _padded_codes(rows: Iterable[Sequence[Any]], codes: Mapping[Any, int], sizes: Array) -> Array:
-    """Return the rows' codes as (rows, longest), padded with NO_SYMBOL."""
-    values = chain.from_iterable(rows)
-    return padded_rows(np.fromiter(map(codes.__getitem__, values), np.int16), sizes)
+def _padded_codes(values: list[Any], codes: Mapping[Any, int], sizes: Array) -> Array:
+    """Return the codes of rows that lie end to end as (rows, longest), padded with NO_SYMBOL."""
+    # This takes half the time of `np.fromiter`. Only for several keys does it give a tuple.
+    looked_up = itemgetter(*values)(codes) if len(values) > 1 else [codes[v] for v in values]
+    return padded_rows(np.frombuffer(struct.pack(f"{len(values)}h", *looked_up), np.int16), sizes)
 
 
 def _undeclared(values: Sequence[Any], codes: Mapping[Hashable, int]) -> list[Any]:

@@ -117,7 +117,9 @@ class Strings:
 
     def widened(self, width: int) -> "Strings":
         """Return the same strings, padded to at least `width`."""
-        padding = ((0, 0), (0, max(0, width - self.width)))
+        if width <= self.width:
+            return self
+        padding = ((0, 0), (0, width - self.width))
         tokens = np.pad(self.tokens, padding, constant_values=NO_SYMBOL)
         if self.targets is None:
             return Strings(tokens)
@@ -215,8 +217,11 @@ class Trace:
     @classmethod
     def allowing_all(cls, strings: Strings, symbols: int) -> "Trace":
         """Return a trace in which any symbol, and the end, may follow every prefix."""
-        masks = np.zeros((strings.lengths + 1).sum(), np.uint8)
-        return cls.without_labels(strings, masks, np.ones((1, symbols + 1), bool))
+        sizes = strings.lengths + 1
+        states, masks = np.zeros((2, sizes.sum()), np.uint8)
+        stacks, mask_table = np.zeros((len(masks), 0), np.uint8), np.ones((1, symbols + 1), bool)
+        accepted = np.ones(len(strings), bool)
+        return cls(accepted, strings.starts, sizes, states, stacks, masks, mask_table)
 
     @classmethod
     def without_labels(cls, strings: Strings, masks: Array, mask_table: Array) -> "Trace":

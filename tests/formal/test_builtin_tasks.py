@@ -3,16 +3,20 @@
 import re
 from collections import Counter
 from itertools import accumulate, pairwise, permutations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from pdabench.formal.answers import BulkTask, TaskLanguage
 from pdabench.formal.builtin import chomsky
 from pdabench.formal.builtin.recall import MQAR, FlipFlop
 
 
 def draw(task, length, count):
     rng = np.random.default_rng(0)
+    if isinstance(task, MQAR):
+        return list(zip(*task.sample_many(rng, np.full(count, length)), strict=True))
     return [task.sample(rng, length) for _ in range(count)]
 
 
@@ -131,6 +135,36 @@ def test_a_task_repeats_from_its_shortest_length_to_5000(kind):
 
 
 @pytest.mark.parametrize(
+    "task",
+    [
+        *(kind() for kind in ALL_TASKS if issubclass(kind, BulkTask)),
+        chomsky.ParityCheck("grazzi"),
+        chomsky.ModularArithmetic("grazzi"),
+        chomsky.ModularArithmeticBrackets("grazzi", multiply=False),
+        MQAR(64, length_per_pair=4, random_filler=True),
+    ],
+    ids=lambda task: type(task).__name__,
+)
+def test_many_examples_at_once_are_those_of_one_call_each(task):
+    lengths = np.random.default_rng(0).integers(getattr(task, "min_length", 1), 42, size=100)
+    one_by_one = SimpleNamespace(
+        symbols=task.symbols, answers=task.answers, sample=lambda *call: task.sample(*call)
+    )
+    in_bulk, singly = (TaskLanguage.of("task", kind).digest(lengths) for kind in (task, one_by_one))
+    assert in_bulk == singly
+
+
+def test_a_subclass_of_a_built_in_task_is_drawn_by_its_own_sample():
+    class OddParity(chomsky.ParityCheck):
+        def sample(self, rng, length):
+            inputs, targets = super().sample(rng, length)
+            return inputs, [*targets[:-1], "10"[int(targets[-1])]]
+
+    drawn = TaskLanguage.of("task", OddParity()).draw(np.full(20, 5), np.random.default_rng(0))
+    assert (drawn.targets[:, -1] == 1 - drawn.tokens[:, :-1].sum(axis=1) % 2).all()
+
+
+@pytest.mark.parametrize(
     ("kind", "length", "expected"),
     [
         (chomsky.StackManipulation, 1, ["0__ .0$", "1__ .1$"]),
@@ -216,7 +250,7 @@ def test_mqar_asks_each_key_once(length, pairs, random_filler):
     for tokens, targets in draw(MQAR(32, pairs, random_filler=random_filler), length, 100):
         assert len(tokens) == len(targets) == length
         table = dict(tokens[: 2 * pairs].reshape(pairs, 2).tolist())
-        queries = np.flatnonzero(targets != -100)
+        queries = np.flatnonzero(targets >= 0)
         assert len(set(table.values())) == len(queries) == pairs
         assert set(queries) <= set(range(2 * pairs, length - 1, 2))
         assert dict(zip(tokens[queries], targets[queries], strict=True)) == table
@@ -243,7 +277,7 @@ def test_mqar_draws_its_queries_in_turn_from_the_power_law():
 
 def test_mqar_pairs_can_follow_the_length():
     def pairs(task):
-        return [(draw(task, n, 1)[0][1] != -100).sum() for n in (4, 64, 128, 256)]
+        return [(draw(task, n, 1)[0][1] >= 0).sum() for n in (4, 64, 128, 256)]
 
     assert pairs(MQAR()) == [1, 4, 8, 16]
     assert pairs(MQAR(length_per_pair=4)) == [1, 16, 32, 64]

@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pdabench.formal.builtin.arithmetic import MODULUS, OPERATIONS, arithmetic
+from pdabench.formal.answers import BulkTask
+from pdabench.formal.builtin.arithmetic import MODULUS, OPERATIONS
 from pdabench.formal.builtin.flare import END, bits, little_endian, word
+from pdabench.formal.strings import NO_SYMBOL, Array, padded_rows
 
 BLANK = "_"
 _BITS = ("0", "1")
@@ -29,11 +31,26 @@ def _on_blanks(question: Sequence[str], answer: Sequence[str], blanks: int = 0) 
     return list(question) + [BLANK] * blanks, targets
 
 
-def _on_last_symbol(question: str, answer: str) -> Example:
-    """Put an answer of one symbol on the question's last symbol."""
-    targets: list[str | None] = [None] * len(question)
-    targets[-1] = answer
-    return list(question), targets
+def _words(symbols: int, lengths: Array, rng: np.random.Generator) -> Array:
+    """Draw a uniform word of each length, as codes of shape (words, longest) with padding."""
+    return padded_rows(rng.integers(symbols, size=lengths.sum()), lengths)
+
+
+def _on_last_symbol(
+    questions: Array, answers: Array, appended: int | None = None
+) -> tuple[Array, Array]:
+    """Put each answer on its question's last symbol, after adding the symbol `appended` if any.
+
+    All are codes. `questions` is (examples, longest) with padding, and `answers` is (examples,).
+    """
+    rows, last = np.arange(len(questions)), np.count_nonzero(questions != NO_SYMBOL, axis=1) - 1
+    if appended is not None:
+        questions = np.column_stack([questions, np.full(len(rows), NO_SYMBOL, np.int16)])
+        last += 1
+        questions[rows, last] = appended
+    targets = np.full_like(questions, NO_SYMBOL)
+    targets[rows, last] = answers
+    return questions, targets
 
 
 def check_length(length: int, min_length: int = 1) -> None:
@@ -51,19 +68,20 @@ def _is_grazzi(form: str) -> bool:
 # Regular tasks
 
 
-class EvenPairs:
+class EvenPairs(BulkTask):
     """Answer 0 if a string of bits has an even number of 01 and 10, and 1 otherwise."""
 
     symbols = (*_BITS, BLANK)
     answers = _BITS
 
-    def sample(self, rng: np.random.Generator, length: int) -> Example:
-        check_length(length)
-        question = bits(length, rng)
-        return _on_blanks(question, "0" if question[0] == question[-1] else "1")
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        check_length(lengths.min())
+        questions = _words(2, lengths, rng)
+        last_bits = questions[np.arange(len(lengths)), lengths - 1]
+        return _on_last_symbol(questions, questions[:, 0] != last_bits, self.symbols.index(BLANK))
 
 
-class ParityCheck:
+class ParityCheck(BulkTask):
     """Answer with the number of 1s, modulo 2.
 
     With `form="grazzi"`, `length` counts the answer too. There are then `length - 1` bits, and the
@@ -77,26 +95,27 @@ class ParityCheck:
         self.symbols = _BITS if self.is_grazzi else (*_BITS, BLANK)
         self.min_length = 2 if self.is_grazzi else 1
 
-    def sample(self, rng: np.random.Generator, length: int) -> Example:
-        check_length(length, self.min_length)
-        question = bits(length - 1 if self.is_grazzi else length, rng)
-        answer = _BITS[question.count("1") % 2]
-        return _on_last_symbol(question, answer) if self.is_grazzi else _on_blanks(question, answer)
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        check_length(lengths.min(), self.min_length)
+        questions = _words(2, lengths - 1 if self.is_grazzi else lengths, rng)
+        blank = None if self.is_grazzi else self.symbols.index(BLANK)
+        return _on_last_symbol(questions, (questions == 1).sum(axis=1) % 2, blank)
 
 
-class CycleNavigation:
+class CycleNavigation(BulkTask):
     """Answer with the place on a cycle of five where the moves end. `=` stays, and `>` adds 1."""
 
     symbols = (*"<=>", BLANK)
     answers = tuple("01234")
 
-    def sample(self, rng: np.random.Generator, length: int) -> Example:
-        check_length(length)
-        moves = word("<=>", length, rng)
-        return _on_blanks(moves, self.answers[(moves.count(">") - moves.count("<")) % 5])
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        check_length(lengths.min())
+        moves = _words(3, lengths, rng)
+        left, right = ((moves == self.symbols.index(move)).sum(axis=1) for move in "<>")
+        return _on_last_symbol(moves, (right - left) % 5, self.symbols.index(BLANK))
 
 
-class ModularArithmetic:
+class ModularArithmetic(BulkTask):
     """Answer with the value modulo 5 of an expression such as `1 + 2 * 3`, where * comes first.
 
     An even `length` is rounded down. With `form="grazzi"`, the expression is followed by `=`, on
@@ -109,21 +128,28 @@ class ModularArithmetic:
         self.is_grazzi = _is_grazzi(form)
         self.symbols = (*_DIGITS, *OPERATIONS, "=" if self.is_grazzi else BLANK)
         self.min_length = 3 if self.is_grazzi else 1
-        self._automaton = arithmetic().automaton
-        self._moves = {(m.source, m.read): m.target for m in self._automaton.transitions}
-        self._pairs = [sign + digit for sign in OPERATIONS for digit in _DIGITS]
 
-    def sample(self, rng: np.random.Generator, length: int) -> Example:
-        check_length(length, self.min_length)
-        operands = (length - 1) // 2 if self.is_grazzi else (length + 1) // 2
-        pairs = rng.integers(len(self._pairs), size=operands).tolist()
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        check_length(lengths.min(), self.min_length)
+        operands = (lengths - 1) // 2 if self.is_grazzi else (lengths + 1) // 2
         # Each digit is drawn together with the operator before it, which the first must not have.
-        expression = "".join([self._pairs[pair] for pair in pairs])[1:]
-        state = self._automaton.initial
-        for symbol in expression:
-            state = self._moves[state, symbol]
-        last_symbol = self.symbols[-1]
-        return _on_last_symbol(expression + last_symbol, self._automaton.labels[state])
+        pairs = _words(len(OPERATIONS) * MODULUS, operands, rng)
+        signs, digits = MODULUS + pairs // MODULUS, pairs % MODULUS
+        is_padding = pairs == NO_SYMBOL
+        signs[is_padding] = digits[is_padding] = NO_SYMBOL
+        expressions = np.stack([signs, digits], axis=2).reshape(len(pairs), -1)[:, 1:]
+        return _on_last_symbol(expressions, self._values(signs, digits), len(self.symbols) - 1)
+
+    def _values(self, signs: Array, digits: Array) -> Array:
+        """Evaluate expressions from their codes, both (examples, operands). Sign 0 is ignored."""
+        is_minus, is_times = (signs == self.symbols.index(sign) for sign in "-*")
+        # Padding adds a term of 0.
+        factors = np.where(is_minus, -digits, digits.clip(min=0))
+        total, term = np.zeros(len(digits), np.int64), digits[:, 0]
+        for factor, multiplies in zip(factors.T[1:], is_times.T[1:], strict=True):
+            total += np.where(multiplies, 0, term)
+            term = np.where(multiplies, term * factor % MODULUS, factor)
+        return (total + term) % MODULUS
 
 
 # Deterministic context-free tasks
@@ -166,6 +192,13 @@ class ReverseString:
         return _on_blanks(question, question[::-1])
 
 
+# For each length and digit, the text and its value.
+_SHORT_EXPRESSIONS = {
+    len(form): [(form.replace("d", d), sign * int(d) % MODULUS) for d in _DIGITS]
+    for form, sign in (("d", 1), ("-d", -1), ("(d)", 1), ("(-d)", -1))
+}
+
+
 def _expression(length: int, signs: str, uniforms: Iterator[float]) -> tuple[str, int]:
     """Return an expression with brackets and its value, from at most `length` draws in [0, 1).
 
@@ -173,9 +206,7 @@ def _expression(length: int, signs: str, uniforms: Iterator[float]) -> tuple[str
     depth of the recursion therefore grows only with the logarithm of the length.
     """
     if length <= 4:
-        digit = int(next(uniforms) * MODULUS)
-        text, value = (f"{digit}", digit) if length % 2 else (f"-{digit}", -digit % MODULUS)
-        return (text if length <= 2 else f"({text})"), value
+        return _SHORT_EXPRESSIONS[length][int(next(uniforms) * MODULUS)]
     left_length = 1 + int(next(uniforms) * (length - 4))
     sign = signs[int(next(uniforms) * len(signs))]
     left, left_value = _expression(left_length, signs, uniforms)
@@ -183,7 +214,7 @@ def _expression(length: int, signs: str, uniforms: Iterator[float]) -> tuple[str
     return f"({left}{sign}{right})", OPERATIONS[sign](left_value, right_value) % MODULUS
 
 
-class ModularArithmeticBrackets:
+class ModularArithmeticBrackets(BulkTask):
     """Answer with the value modulo 5 of an expression such as `( ( 1 + - 2 ) * 3 )`.
 
     With `multiply=False`, the only operators are + and -. With `form="grazzi"`, the expression is
@@ -200,13 +231,18 @@ class ModularArithmeticBrackets:
         self.signs = "+-*" if multiply else "+-"
         self.symbols = (*_DIGITS, *self.signs, "(", ")", "=" if self.is_grazzi else BLANK)
 
-    def sample(self, rng: np.random.Generator, length: int) -> Example:
-        check_length(length)
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        check_length(lengths.min())
         if self.is_grazzi:
-            length = max(length, 5) - 3
-        expression, value = _expression(length, self.signs, iter(rng.random(length).tolist()))
-        last_symbol = self.symbols[-1]
-        return _on_last_symbol(expression + last_symbol, _DIGITS[value])
+            lengths = lengths.clip(min=5) - 3
+        expressions = [
+            _expression(length, self.signs, iter(rng.random(length).tolist()))
+            for length in lengths.tolist()
+        ]
+        texts, values = zip(*expressions, strict=True)
+        to_codes = {ord(symbol): code for code, symbol in enumerate(self.symbols)}
+        codes = np.frombuffer("".join(texts).translate(to_codes).encode(), np.uint8)
+        return _on_last_symbol(padded_rows(codes, lengths), np.array(values), len(self.symbols) - 1)
 
 
 class SolveEquation:

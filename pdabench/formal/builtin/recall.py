@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from pdabench.formal.builtin.chomsky import Example, check_length
-from pdabench.formal.strings import Array
+from pdabench.formal.answers import BulkTask
+from pdabench.formal.builtin.chomsky import check_length
+from pdabench.formal.strings import NO_SYMBOL, Array, padded_rows
 
-_NO_TARGET = -100
 _POWER = 0.01
 
 
@@ -22,7 +22,7 @@ def _slot_weights(slots: int) -> Array:
     return np.arange(1, slots + 1) ** (_POWER - 1)
 
 
-class MQAR:
+class MQAR(BulkTask):
     """Multi-query associative recall: read pairs of a key and a value, then answer each key once.
 
     Keys are distinct tokens from the lower half of the vocabulary, without 0, and values are
@@ -63,8 +63,16 @@ class MQAR:
                 f"{2 * (pairs + 1)}, but it is {self.vocabulary}."
             )
 
-    def sample(self, rng: np.random.Generator, length: int) -> tuple[Array, Array]:
-        """Return the tokens and their targets, with -100 for none. Both have shape (length,)."""
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        tokens = padded_rows(np.zeros(lengths.sum(), np.int16), lengths)
+        targets = np.full_like(tokens, NO_SYMBOL)
+        for row, length in enumerate(lengths.tolist()):
+            self._write_example(tokens[row, :length], targets[row], rng)
+        return tokens, targets
+
+    def _write_example(self, tokens: Array, targets: Array, rng: np.random.Generator) -> None:
+        """Draw an example into `tokens`, which has its length and is 0, and into `targets`."""
+        length = len(tokens)
         if length < self.min_length:
             raise ValueError(
                 f"MQAR takes 4 tokens for each pair and its query, so it needs a length of at "
@@ -81,17 +89,13 @@ class MQAR:
         queries = 2 * (pairs + times.argsort()[:pairs])
 
         if self.random_filler:
-            tokens = rng.integers(self.vocabulary, size=length)
-        else:
-            tokens = np.zeros(length, np.int64)
+            tokens[:] = rng.integers(self.vocabulary, size=length)
         tokens[: 2 * pairs : 2] = tokens[queries] = keys
         tokens[1 : 2 * pairs : 2] = values
-        targets = np.full(length, _NO_TARGET)
         targets[queries] = values
-        return tokens, targets
 
 
-class FlipFlop:
+class FlipFlop(BulkTask):
     """Instructions (write, read, ignore) alternate with bits. Answer a read with the last write.
 
     The first instruction is `w`, and the last is `r`. Each other one is `i` with probability
@@ -108,22 +112,24 @@ class FlipFlop:
             raise ValueError(f"ignore must be a probability from 0 to 1, but got {ignore!r}.")
         self.ignore = ignore
 
-    def sample(self, rng: np.random.Generator, length: int) -> Example:
-        check_length(length, self.min_length)
-        steps = length // 2
-        instruction_draws, bit_draws = rng.random((2, steps))
-        inputs = ["i"] * (2 * steps)
-        inputs[1::2] = ["1" if draw < 0.5 else "0" for draw in bit_draws.tolist()]
-        targets: list[str | None] = [None] * len(inputs)
-        inputs[0], written = "w", inputs[1]
+    def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
+        check_length(lengths.min(), self.min_length)
+        write, read, ignore, zero = (np.int16(self.symbols.index(name)) for name in "wri0")
+        steps = lengths // 2
+        ends = steps.cumsum()
+        # An example draws for all its instructions, and then for all its bits. From here on, the
+        # steps of all examples lie end to end.
+        is_for_a_bit = np.tile([False, True], len(steps)).repeat(steps.repeat(2))
+        draws = rng.random(len(is_for_a_bit))
+        instruction_draws, bits = draws[~is_for_a_bit], (draws < 0.5)[is_for_a_bit]
         # A draw below `ignore` ignores. Of the rest, the lower half writes and the upper reads.
-        instruction_draws[0], instruction_draws[-1] = -1, 1
-        read_from = (1 + self.ignore) / 2
-        for step in (instruction_draws >= self.ignore).nonzero()[0].tolist():
-            position = 2 * step
-            if instruction_draws[step] < read_from:
-                inputs[position], written = "w", inputs[position + 1]
-            else:
-                inputs[position] = "r"
-                targets[position] = inputs[position + 1] = written
-        return inputs, targets
+        instructions = np.where(instruction_draws < (1 + self.ignore) / 2, write, read)
+        instructions[instruction_draws < self.ignore] = ignore
+        instructions[ends - steps], instructions[ends - 1] = write, read
+        writes, reads = (np.flatnonzero(instructions == kind) for kind in (write, read))
+        bits[reads] = bits[writes[writes.searchsorted(reads) - 1]]
+
+        inputs = np.column_stack([instructions, zero + bits]).ravel()
+        targets = np.full_like(inputs, NO_SYMBOL)
+        targets[2 * reads] = bits[reads]
+        return padded_rows(inputs, 2 * steps), padded_rows(targets, 2 * steps)
