@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ import numpy as np
 
 from pdabench.config.sections import DataConfig
 from pdabench.data.builder import SplitBuilder
+from pdabench.data.drawing_ahead import drawn_in_order
 from pdabench.data.examples import Examples, StringBatches
+from pdabench.data.splits import Split
+from pdabench.formal.answers import TaskLanguage
 from pdabench.formal.language import Language
 from pdabench.formal.strings import Array
 
@@ -53,9 +57,13 @@ def plan_epoch(
         return
     lengths = training.examples.reported_lengths[: training.count]
     allowed = range(data.min_length or 0, (data.max_length or int(lengths.max())) + 1)
-    for stage in _stages_of(data, steps, allowed, rng):
+    stages = list(_stages_of(data, steps, allowed, rng))
+    if data.stream:
+        draws = _draws(stages, training, language, builder, data)
+    for stage in stages:
         if data.stream:
-            batches = _newly_drawn(training, language, builder, stage)
+            split, stage = next(draws)
+            batches = _labelled(split, training, language)
             rows = stage.rng.permutation(batches.count)
         else:
             batches, rows = training, _rows_up_to(lengths, stage, data.batch_size)
@@ -72,12 +80,36 @@ def _strings_per_example(training: StringBatches) -> int:
     return 2 if "recognize" in training.request.objectives else 1
 
 
-def _newly_drawn(
-    training: StringBatches, language: Language, builder: SplitBuilder, stage: Stage
-) -> StringBatches:
-    """Draw new examples for a stage, from the hashes that the training split owns."""
-    count = math.ceil(stage.batches * training.batch_size / _strings_per_example(training))
-    split = builder.streamed(count, stage.longest, stage.rng)
+def _draws(
+    stages: list[Stage],
+    training: StringBatches,
+    language: Language,
+    builder: SplitBuilder,
+    data: DataConfig,
+) -> Iterator[tuple[Split, Stage]]:
+    """Yield new examples for each stage, from the hashes that the training split owns.
+
+    The stage comes with them, since its generator may have advanced in another process.
+    """
+
+    def draw(builder: SplitBuilder, stage: Stage) -> tuple[Split, Stage]:
+        count = math.ceil(stage.batches * training.batch_size / _strings_per_example(training))
+        return builder.streamed(count, stage.longest, stage.rng), stage
+
+    if not isinstance(language, TaskLanguage):
+        return map(partial(draw, builder), stages)
+
+    def draw_for_a_worker() -> Callable[[Stage], tuple[Split, Stage]]:
+        assert training.sampling_seed is not None
+        # A forked task would share its open files, and its place in them, with the other workers.
+        rebuilt = replace(language, task=language.rebuild()) if language.rebuild else language
+        return partial(draw, SplitBuilder(rebuilt, data, training.sampling_seed, negatives=False))
+
+    return drawn_in_order(stages, partial(draw, builder), draw_for_a_worker)
+
+
+def _labelled(split: Split, training: StringBatches, language: Language) -> StringBatches:
+    """Return the batches of a stage's new examples."""
     padded_to = max(training.longest, split.accepted.width, split.rejected.width)
     examples = Examples(language, training.examples.spec, split, padded_to, needs_masks=False)
     return replace(training, examples=examples, sizes=examples.sizes, tokens=examples.lengths + 1)
