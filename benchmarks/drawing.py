@@ -2,6 +2,7 @@
 
 Drawing covers all that comes before batches are cut: sampling, the checks, the hashes that keep
 held-out examples out, and the labels. It is CPU time, in the second of two epochs of a small LSTM.
+The script takes half a minute.
 """
 
 import argparse

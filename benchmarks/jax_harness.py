@@ -25,8 +25,8 @@ strings of up to 40 symbols in a step. Padding does not count as tokens.
 - Each side has the learning rate that took the fewest steps in `search`, which uses another seed.
   A tie goes to 0.01, the middle of the three rates.
 
-With JAX_COMPILATION_CACHE_DIR set, `speed` and `search` keep what JAX compiles, and so take less
-time. `target` ignores it.
+`speed` takes under 2 minutes, and `target` and `search` about 6 each. With
+JAX_COMPILATION_CACHE_DIR set, `speed` and `search` keep what JAX compiles. `target` ignores it.
 """
 
 import argparse
