@@ -1,6 +1,6 @@
 """Counts, lists and uniformly samples accepted strings by length and maximum stack depth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,8 @@ from pdabench.formal.derivations import EMPTY, NOTHING, Derivations
 from pdabench.formal.normal_form import NormalForm
 from pdabench.formal.strings import NO_SYMBOL, Array, Strings
 
-_PROBABILITY_BITS = 44
+_SCALE = 1 << 44
+_MOST_BOUNDS_KEPT = 4_000_000
 _TOKENS_AT_ONCE = 4_000_000
 _LENGTHS_AT_ONCE = 32
 # A span that is still to be expanded is one number: its length, where it starts, and its node.
@@ -20,6 +21,8 @@ _SKIP_SYMBOL = (1 << _START_BIT) - (1 << _LENGTH_BIT)
 
 _Part = tuple[int, int]
 """A node of the grammar and a length."""
+_LogWeights = Callable[["Sampler", Array, int], Array]
+"""Gives some nodes' log weights at a length, as (nodes, alternatives)."""
 
 
 class Sampler:
@@ -40,6 +43,9 @@ class Sampler:
         for node, halves in grammar.pairs.items():
             self._halves[node] = halves
         self._is_pair = self._halves[:, 0] != NOTHING
+        alternatives = self._rests.shape[1] + max_length
+        self._is_small = self._logs.size * alternatives <= _MOST_BOUNDS_KEPT
+        self._bounds: dict[tuple[_LogWeights, int], Array] = {}
 
     @cached_property
     def counts(self) -> list[list[int]]:
@@ -130,31 +136,56 @@ class Sampler:
         """Draw where each pair is cut. Return its left nodes, right nodes and left lengths."""
         if not len(nodes):
             return nodes, nodes, nodes
-        present, rows = _compact(nodes)
-        left, right = self._halves[present].T
-        weights = self._logs[left, : length + 1] + self._logs[right, length::-1]
-        return left.take(rows), right.take(rows), choose(weights, rows, rng)
+        left, right = self._halves.take(nodes, axis=0).T
+        return left, right, self._choose(Sampler._weights_of_cuts, nodes, length, rng)
 
     def _pick(self, nodes: Array, length: int, rng: np.random.Generator) -> tuple[Array, ...]:
         """Draw an option of each choice. Return the symbols, and the nodes that follow them."""
         if not len(nodes):
             return nodes, nodes
-        present, rows = _compact(nodes)
-        weights = self._logs[self._rests[present], length - (self._symbols[present] != NO_SYMBOL)]
-        places = nodes * self._rests.shape[1] + choose(weights, rows, rng)
+        options = self._choose(Sampler._weights_of_options, nodes, length, rng)
+        places = nodes * self._rests.shape[1] + options
         return self._symbols.take(places), self._rests.take(places)
+
+    def _weights_of_cuts(self, nodes: Array, length: int) -> Array:
+        left, right = self._halves[nodes].T
+        return self._logs[left, : length + 1] + self._logs[right, length::-1]
+
+    def _weights_of_options(self, nodes: Array, length: int) -> Array:
+        return self._logs[self._rests[nodes], length - (self._symbols[nodes] != NO_SYMBOL)]
+
+    def _choose(
+        self, weights_of: _LogWeights, nodes: Array, length: int, rng: np.random.Generator
+    ) -> Array:
+        """Draw for each node a column of its log weights. A small grammar keeps their tables."""
+        if not self._is_small:
+            present, rows = _compact(nodes)
+            return choose(weights_of(self, present, length), rows, rng)
+        if (key := (weights_of, length)) not in self._bounds:
+            weights = weights_of(self, np.arange(len(self._rests)), length)
+            # No span has a node that lacks strings of its length, so any weights serve there.
+            weights[np.isneginf(weights).all(axis=1)] = 0
+            self._bounds[key] = _bounds_of(weights)
+        return _draw_within(self._bounds[key], nodes, rng)
 
 
 def choose(log_weights: Array, rows: Array, rng: np.random.Generator) -> Array:
     """Draw for each of `rows` a column, in proportion to that row of exp(`log_weights`)."""
     if not len(rows):
         return np.zeros(0, np.int64)
+    return _draw_within(_bounds_of(log_weights), rows, rng)
+
+
+def _bounds_of(log_weights: Array) -> Array:
+    """Return each row's cumulative probabilities, plus the row's number, times `_SCALE`."""
     sums = np.exp(log_weights - log_weights.max(axis=1, keepdims=True)).cumsum(axis=1)
     # In integers, one sorted array serves all rows and rounding never picks a weight of zero.
-    scale = 1 << _PROBABILITY_BITS
-    bounds = (sums / sums[:, -1:] * scale).astype(np.int64) + np.arange(len(sums))[:, None] * scale
-    draws = rng.integers(scale, size=len(rows)) + rows * scale
-    return np.searchsorted(bounds.ravel(), draws, side="right") - rows * sums.shape[1]
+    return (sums / sums[:, -1:] * _SCALE).astype(np.int64) + np.arange(len(sums))[:, None] * _SCALE
+
+
+def _draw_within(bounds: Array, rows: Array, rng: np.random.Generator) -> Array:
+    draws = rng.integers(_SCALE, size=len(rows)) + rows * _SCALE
+    return bounds.ravel().searchsorted(draws, side="right") - rows * bounds.shape[1]
 
 
 def _packed(lengths: Array, starts: Array, nodes: Array) -> Array:
