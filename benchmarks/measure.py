@@ -19,6 +19,8 @@ class Measured(NamedTuple):
     seconds: float
     peak_gb: float
     output: str
+    cpu_seconds: float
+    """Of the command and of the processes that it waited for."""
 
 
 @contextmanager
@@ -46,7 +48,8 @@ def run(command: Sequence[object], keep_output: bool = True, source: Path = ROOT
         if process.returncode:
             raise SystemExit(f"{command} failed with {process.returncode}:\n{errors.read()}")
         unit = 1 if sys.platform == "darwin" else 1024
-        return Measured(seconds, usage.ru_maxrss * unit / 1e9, out.read())
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Measured(seconds, usage.ru_maxrss * unit / 1e9, out.read(), cpu_seconds)
 
 
 def fit(
