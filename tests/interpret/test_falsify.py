@@ -17,10 +17,10 @@ import pdabench
 from pdabench.config.backbones import BACKBONES
 from pdabench.data.datamodule import PDADataModule
 from pdabench.data.language import language_of
-from pdabench.formal.strings import Strings
+from pdabench.formal.strings import NO_SYMBOL, Strings
 from pdabench.interpret.falsifying.judge import Judge, Model, truth_of
-from pdabench.interpret.falsifying.run import in_common
-from pdabench.interpret.falsifying.search import Search, pattern_of
+from pdabench.interpret.falsifying.run import _has_prefix, in_common
+from pdabench.interpret.falsifying.search import Mistakes, Search, pattern_of
 from pdabench.models.backbones.recurrent import Recurrence, Recurrent
 from pdabench.models.encoder import BackboneEncoder, Encoder
 from pdabench.runs.migrations import current_finding
@@ -59,6 +59,30 @@ LANGUAGES = [
     {"language": "anbn", "m": 3},
     {"language": "wcwr", "k": 2, "m": 2},
 ]
+
+
+BITS = st.lists(st.integers(0, 1), max_size=5).map(tuple)
+
+
+@given(st.lists(BITS, max_size=30), st.integers(1, 6))
+def test_the_kept_mistakes_are_the_shortest_that_extend_no_other(strings, limit):
+    mistakes, expected = Mistakes(limit), []
+    for string in strings:
+        is_extension = any(string[: len(known)] == known for known in expected)
+        assert mistakes.has_a_prefix_of(string) == is_extension
+        if not is_extension:
+            mistakes.add(string, answers=string)
+            others = [known for known in expected if known[: len(string)] != string]
+            expected = sorted([*others, string], key=len)[:limit]
+        assert mistakes.by_length == expected
+        assert mistakes.answers == {known: known for known in expected}
+
+
+@given(st.lists(BITS, max_size=8), BITS)
+def test_a_prefix_or_a_whole_string_is_found_in_the_training_data(rows, prefix):
+    strings = Strings.from_lists(rows)
+    assert _has_prefix(strings, prefix) == any(row[: len(prefix)] == prefix for row in rows)
+    assert _has_prefix(strings, (*prefix, NO_SYMBOL)) == (prefix in rows)
 
 
 @settings(max_examples=20)

@@ -117,6 +117,15 @@ class Prefixes:
         return keys
 
 
+class Answers(NamedTuple):
+    """The right answer after a string, and the model's. A stack lists its slots from the bottom."""
+
+    right: Any
+    """For `lm_accuracy`, it is the list of all symbols that may follow."""
+    predicted: Any
+    """It is None once the model has given NaN or infinity."""
+
+
 class Model(NamedTuple):
     """An encoder, with the heads that answer from it."""
 
@@ -157,22 +166,19 @@ class Judge:
         hidden, state = self._stepped(torch.from_numpy(tokens).long(), state)
         return self._margins(hidden, truth), state
 
-    def answers(self, symbols: Sequence[int], metric: str) -> tuple[Any, Any]:
-        """Return the right answer after a string and the model's, computed as `predict` does.
+    def answers(self, symbols: Sequence[int], metric: str, truth: Truth) -> Answers:
+        """Return the answers after a string, whose labels are the one row of `truth`.
 
-        A stack has a name for each slot from the bottom. For `lm_accuracy`, the right answer is
-        the list of all symbols that may follow. The model's answer is None once it has given NaN
-        or infinity.
+        The model reads the string alone, since a batch may change its outputs by rounding.
         """
         strings = Strings.from_lists([symbols])
         head = HEAD_OF_METRIC[metric]
         model = next(model for model in self.models if head in model.heads)
         hidden = _encoded(model.encoder, self.spec, strings)
         logits = model.heads[head](hidden[0, -1:] if head == "recognize" else hidden[0])
-        truth = truth_of(self.language, strings).rows(slice(-1, None))
         right, predicted = self._named_answers(metric, logits[..., -1], truth)
         has_failed = unanswered(hidden).any() or not logits.isfinite().all()
-        return right, None if has_failed else predicted
+        return Answers(right, None if has_failed else predicted)
 
     def _named_answers(self, metric: str, logits: Tensor, truth: Truth) -> tuple[Any, Any]:
         """Return the right and the predicted answer by name, from (classifiers, classes) logits."""
@@ -192,10 +198,10 @@ class Judge:
         likeliest = self.spec.closers[logits[0, closers.start : closers.stop].argmax()]
         return self.spec.closers[self._tops(truth)[0] - 1], likeliest
 
-    def is_wrong(self, symbols: Sequence[int], metric: str) -> bool:
-        """Return whether the model errs on this metric after the string's last symbol."""
-        right, predicted = self.answers(symbols, metric)
-        return predicted not in right if metric == "lm_accuracy" else predicted != right
+    def is_wrong(self, answers: Answers, metric: str) -> bool:
+        """Return whether the model's answer is a mistake on this metric."""
+        right, predicted = answers
+        return bool(predicted not in right if metric == "lm_accuracy" else predicted != right)
 
     @cached_property
     def state_size(self) -> int | None:

@@ -16,7 +16,7 @@ from pdabench.data.datamodule import PDADataModule
 from pdabench.errors import InputError, Notes
 from pdabench.formal.answers import TaskLanguage
 from pdabench.formal.strings import NO_SYMBOL, Strings
-from pdabench.interpret.falsifying.judge import Judge, Model, truth_of
+from pdabench.interpret.falsifying.judge import Judge, Model, Truth, truth_of
 from pdabench.interpret.falsifying.sampling import SampledSearch, WrongAnswer
 from pdabench.interpret.falsifying.saving import save_counterexamples
 from pdabench.interpret.falsifying.search import Search, Symbols, pattern_of
@@ -134,9 +134,7 @@ def _search_a_language(folder: RunFolder, data: PDADataModule, limits: _Limits) 
         for rank in range(len(prefixes))
     )
     counterexamples = [
-        _counterexample(
-            judge, data, metric, search.confirmed[metric][rank], search.exact_up_to[metric]
-        )
+        _counterexample(search, data, metric, search.confirmed[metric][rank])
         for rank, _, metric in sorted(in_turns[:most], key=lambda entry: entry[1])
     ]
     # A metric whose mistakes are all left out would read as one that has none.
@@ -303,15 +301,16 @@ def judge_of(
 
 
 def _counterexample(
-    judge: Judge, data: PDADataModule, metric: str, symbols: Symbols, exact_up_to: int
+    search: Search, data: PDADataModule, metric: str, symbols: Symbols
 ) -> Counterexample:
     """Return the stored form of one mistake."""
-    tokens, head = [judge.spec.symbols[code] for code in symbols], HEAD_OF_METRIC[metric]
-    expected, got = judge.answers(symbols, metric)
+    spec, head = search.judge.spec, HEAD_OF_METRIC[metric]
+    tokens = [spec.symbols[code] for code in symbols]
+    expected, got = search.mistakes[metric].answers[symbols]
     if head == "stack" and got is None:
         expected = list(filter(None, expected))
     elif head == "stack":
-        expected, got = _as_stacks(expected, got, judge.spec.from_top)
+        expected, got = _as_stacks(expected, got, spec.from_top)
     train = data.splits["train"]
     if head == "recognize":
         whole = (*symbols, NO_SYMBOL)
@@ -323,7 +322,7 @@ def _counterexample(
         tokens=tokens,
         pattern=pattern_of(tokens),
         length=len(tokens),
-        shortest=len(tokens) == exact_up_to + 1,
+        shortest=len(tokens) == search.exact_up_to[metric] + 1,
         head=head,
         metric=metric,
         expected=expected,
@@ -376,8 +375,12 @@ def _as_stacks(
 
 
 def _has_prefix(strings: Strings, prefix: Symbols) -> bool:
-    starts = strings.widened(len(prefix)).tokens[:, : len(prefix)]
-    return bool((starts == np.array(prefix, int)).all(1).any())
+    """Return whether a string begins with `prefix`, in which NO_SYMBOL stands for its end."""
+    rows = np.arange(len(strings))
+    for column, symbol in zip(strings.tokens.T, prefix, strict=False):
+        if not len(rows := rows[column[rows] == symbol]):
+            return False
+    return len(rows) > 0 and set(prefix[strings.width :]) <= {NO_SYMBOL}
 
 
 def in_common(judge: Judge, failures: Sequence[Symbols], trained_up_to: int) -> list[str]:
@@ -394,9 +397,8 @@ def _traits(judge: Judge, failures: Sequence[Symbols], trained_up_to: int) -> It
     """Yield every trait of every mistake, as the end of a sentence about mistakes."""
     spec, strings = judge.spec, Strings.from_lists(failures)
     truth = truth_of(judge.language, strings).rows(strings.starts + strings.lengths)
-    for symbols, is_valid, state, depth in zip(
-        failures, truth.is_valid, truth.states, truth.depths, strict=True
-    ):
+    for row, (symbols, depth) in enumerate(zip(failures, truth.depths, strict=True)):
+        is_valid, state = truth.is_valid[row], truth.states[row]
         if len(symbols) > trained_up_to:
             yield "come after more symbols than any training string has"
         if symbols and len(spec.symbols) > 1:
@@ -409,13 +411,13 @@ def _traits(judge: Judge, failures: Sequence[Symbols], trained_up_to: int) -> It
         if is_valid and spec.slots:
             may_be_deeper = spec.from_top and depth == spec.slots
             yield f"are at depth {depth} or more" if may_be_deeper else f"are at depth {depth}"
-        yield from _traits_of_the_answer(judge, symbols)
+        yield from _traits_of_the_answer(judge, symbols, truth.rows(slice(row, row + 1)))
 
 
-def _traits_of_the_answer(judge: Judge, symbols: Symbols) -> Iterator[str]:
+def _traits_of_the_answer(judge: Judge, symbols: Symbols, truth: Truth) -> Iterator[str]:
     """Yield what is wrong with the model's answer on the main metric."""
     spec, metric = judge.spec, judge.metrics[0]
-    right, predicted = judge.answers(symbols, metric)
+    right, predicted = judge.answers(symbols, metric, truth)
     if predicted is None:
         yield "come where the model gives NaN or infinity"
     elif metric == "classification_accuracy":

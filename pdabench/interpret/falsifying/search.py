@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, product
@@ -11,7 +12,15 @@ import torch
 
 from pdabench.formal.language import Language, PDALanguage
 from pdabench.formal.strings import Array, Strings
-from pdabench.interpret.falsifying.judge import Judge, Prefixes, State, steps_of, truth_of
+from pdabench.interpret.falsifying.judge import (
+    Answers,
+    Judge,
+    Prefixes,
+    State,
+    Truth,
+    steps_of,
+    truth_of,
+)
 
 Symbols = tuple[int, ...]
 Choice = Callable[[Prefixes, Array], Array]
@@ -29,6 +38,42 @@ _NARROWEST_BEAM, _SHRINKING_TRIES, _FRUITLESS_ROUNDS = 16, 64, 3
 
 _LONGEST_CYCLE = 12
 _FEWEST_REPEATS, _FEWEST_SYMBOLS_SAVED = 3, 6
+
+
+class Mistakes:
+    """One metric's shortest counterexamples, at most `limit`. None of them extends another."""
+
+    def __init__(self, limit: int) -> None:
+        self.by_length: list[Symbols] = []
+        self.answers: dict[Symbols, Answers] = {}
+        self._limit = limit
+        # In this order a string's extensions follow it directly, so bisection finds them.
+        self._alphabetical: list[Symbols] = []
+
+    def has_room_for(self, length: int) -> bool:
+        return len(self.by_length) < self._limit or length < len(self.by_length[-1])
+
+    def has_a_prefix_of(self, symbols: Symbols) -> bool:
+        place = bisect_right(self._alphabetical, symbols)
+        return place > 0 and _begins_with(symbols, self._alphabetical[place - 1])
+
+    def add(self, symbols: Symbols, answers: Answers) -> None:
+        """Add a mistake that extends none. Drop its extensions, and the longest if it is full."""
+        alphabetical = self._alphabetical
+        place = bisect_right(alphabetical, symbols)
+        while place < len(alphabetical) and _begins_with(alphabetical[place], symbols):
+            self.by_length.remove(extension := alphabetical.pop(place))
+            del self.answers[extension]
+        alphabetical.insert(place, symbols)
+        insort(self.by_length, symbols, key=len)
+        self.answers[symbols] = answers
+        if len(self.by_length) > self._limit:
+            longest = self.by_length.pop()
+            del alphabetical[bisect_right(alphabetical, longest) - 1], self.answers[longest]
+
+
+def _begins_with(symbols: Symbols, prefix: Symbols) -> bool:
+    return symbols[: len(prefix)] == prefix
 
 
 @dataclass
@@ -52,10 +97,14 @@ class Search:
     longest: int = 0
     is_cut_short: bool = False
     exact_up_to: dict[str, int] = field(default_factory=dict)
-    confirmed: dict[str, list[Symbols]] = field(default_factory=dict)
-    """For each metric, the shortest counterexamples."""
+    mistakes: dict[str, Mistakes] = field(default_factory=dict)
     failures: dict[Symbols, None] = field(default_factory=dict)
     """The first mistakes on the main metric in many strings, to see what they have in common."""
+
+    @property
+    def confirmed(self) -> dict[str, list[Symbols]]:
+        """For each metric, the shortest counterexamples."""
+        return {metric: mistakes.by_length for metric, mistakes in self.mistakes.items()}
 
     @torch.no_grad()
     def run(self) -> "Search":
@@ -63,7 +112,7 @@ class Search:
         judge, self._rng = self.judge, np.random.default_rng(0)
         self._left, self._deadline = float(self.count), time.monotonic() + self.seconds
         self.exact_up_to = dict.fromkeys(judge.metrics, -1)
-        self.confirmed = {metric: [] for metric in judge.metrics}
+        self.mistakes = {metric: Mistakes(self.examples) for metric in judge.metrics}
         if judge.metrics != [RECOGNITION]:
             self._every_valid_prefix(0.2 * self._left)
         if RECOGNITION in judge.metrics:
@@ -189,7 +238,8 @@ class Search:
                 return
             margins, state = tried
             lengths = np.full(len(level), level.length)
-            yield level, self._record(margins, lengths, level.tokens, np.arange(len(level)))
+            owners = np.arange(len(level))
+            yield level, self._record(margins, level.truth, lengths, level.tokens, owners)
             if not can_extend:
                 return
             chosen = choose(level, margins) if choose else np.arange(len(level))
@@ -244,11 +294,17 @@ class Search:
             judged = truth.is_valid | (RECOGNITION in self.judge.metrics)
             owners = np.arange(len(batch)).repeat(batch.lengths + 1)
             right_metrics &= self._record(
-                margins[:, judged], steps_of(batch)[judged], batch.tokens, owners[judged]
+                margins[:, judged],
+                truth.rows(judged),
+                steps_of(batch)[judged],
+                batch.tokens,
+                owners[judged],
             )
         return right_metrics
 
-    def _record(self, margins: Array, lengths: Array, tokens: Array, owners: Array) -> set[str]:
+    def _record(
+        self, margins: Array, truth: Truth, lengths: Array, tokens: Array, owners: Array
+    ) -> set[str]:
         """Confirm and keep the shortest mistakes, and return the metrics that surely have none.
 
         The prefix with each margin is the first `lengths` symbols of the row `owners` of `tokens`.
@@ -261,7 +317,7 @@ class Search:
             return tuple(tokens[owners[at], : lengths[at]].tolist())
 
         for metric, margin in zip(self.judge.metrics, margins, strict=True):
-            mistakes = self.confirmed[metric]
+            mistakes = self.mistakes[metric]
             doubtful = np.flatnonzero(margin < _NEAR_A_TIE)
             doubtful = doubtful[np.lexsort((margin[doubtful], lengths[doubtful]))]
             if metric == self.judge.metrics[0]:
@@ -270,16 +326,17 @@ class Search:
                 room = max(0, _MOST_FAILURES_KEPT - len(self.failures))
                 self.failures |= dict.fromkeys(map(prefix, firsts[:room]))
             is_sure = len(doubtful) <= _MOST_CONFIRMED_AT_ONCE
-            for symbols in map(prefix, doubtful[:_MOST_CONFIRMED_AT_ONCE]):
-                if len(mistakes) == self.examples and len(symbols) >= len(mistakes[-1]):
+            for at in doubtful[:_MOST_CONFIRMED_AT_ONCE].tolist():
+                if not mistakes.has_room_for(len(symbols := prefix(at))):
                     is_sure = False
                     break
                 # An extension of a known mistake shows nothing new.
-                if any(symbols[: len(known)] == known for known in mistakes):
+                if mistakes.has_a_prefix_of(symbols):
                     is_sure = False
-                elif self.judge.is_wrong(symbols, metric):
-                    others = [known for known in mistakes if known[: len(symbols)] != symbols]
-                    mistakes[:] = sorted([*others, symbols], key=len)[: self.examples]
+                    continue
+                answers = self.judge.answers(symbols, metric, truth.rows(slice(at, at + 1)))
+                if self.judge.is_wrong(answers, metric):
+                    mistakes.add(symbols, answers)
                     is_sure = False
                     # `forward` can overflow on a prefix on which `step` was right.
                     self.exact_up_to[metric] = min(self.exact_up_to[metric], len(symbols) - 1)
