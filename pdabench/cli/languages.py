@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from decimal import Decimal
 from pathlib import Path
@@ -20,7 +20,7 @@ from pdabench.config.oracle import SHAPING_KEYS, default_max_length
 from pdabench.config.schema import Config
 from pdabench.data.export import json_lines
 from pdabench.data.language import language_of
-from pdabench.data.readers import typed_lines
+from pdabench.data.readers import in_batches, typed_lines
 from pdabench.data.sampling import Population, population_of
 from pdabench.data.spec import LanguageSpec
 from pdabench.data.vocabulary import Tokenizer
@@ -221,32 +221,11 @@ def annotate_command(arguments: Sequence[str], summary: str) -> None:
             tokenizer.encode(line.words, f"{name}:{line.number}", not line.is_whole)
             for line in lines
         )
-        for group in _groups(rows, 1 if stream.isatty() else _SYMBOLS_AT_ONCE):
+        for group in in_batches(rows, 1 if stream.isatty() else _SYMBOLS_AT_ONCE):
             records = json_lines(language, Strings.from_lists(group))
             sys.stdout.writelines(
                 records if options.json else (_annotation_table(json.loads(r)) for r in records)
             )
-
-
-def _groups(rows: Iterable[list[int]], symbols: int) -> Iterator[list[list[int]]]:
-    """Yield the strings in batches of about this many symbols, padding included."""
-    group: list[list[int]] = []
-    longest = 1
-    try:
-        for row in rows:
-            if group and (len(group) + 1) * max(longest, len(row)) > symbols:
-                yield group
-                group, longest = [], 1
-            group.append(row)
-            longest = max(longest, len(row))
-            if len(group) * longest >= symbols:
-                yield group
-                group, longest = [], 1
-    except InputError:
-        # The lines before a bad one are still labelled.
-        yield group
-        raise
-    yield group
 
 
 def _annotation_table(record: dict[str, Any]) -> str:

@@ -25,7 +25,7 @@ from pdabench.data.cache import file_contents, load_splits
 from pdabench.data.example_lines import parse_examples
 from pdabench.data.examples import Batch, Examples, LabelledStrings, StringBatches
 from pdabench.data.language import labelled_language, language_of, language_of_test
-from pdabench.data.readers import parse_lines, typed_lines
+from pdabench.data.readers import in_batches, is_a_file, parse_lines, typed_lines
 from pdabench.data.sampling import Draws, population_of
 from pdabench.data.sharing import DatasetCache, cache_for
 from pdabench.data.spec import LanguageSpec
@@ -42,6 +42,8 @@ DRAWS = "draws"
 _BATCHING_KEYS = {"batch_size", "batching"}
 _LABELLED_SLOTS = 16
 """The slots that are labelled of a stack with no bound, unless the user asks for others."""
+# The limits of a batch in `predict`.
+_SYMBOLS_AT_ONCE, _LOGITS_AT_ONCE = 2**12, 2**22
 
 
 class Tokens(NamedTuple):
@@ -390,18 +392,26 @@ class PDADataModule(TaskDataModule):
     # A user's input
 
     def read_input(self, stream: IO[bytes], name: str) -> Iterator[Tokens]:
-        """Yield one string at a time, so that a terminal gets each answer at once."""
+        """Yield a file's strings in batches, and a pipe's or a terminal's one at a time."""
         if self.config.data.score_padding or self.config.data.lookahead:
             raise InputError("predict needs a run without data.score_padding and data.lookahead")
         parse = parse_examples if self.language.answers else parse_lines
-        for line in typed_lines(stream, name, self.language.symbol_codes, parse):
-            yield self.tokens_of(line.words, f"{name}:{line.number}", not line.is_whole)
+        rows = (
+            self._tokenizer.encode(line.words, f"{name}:{line.number}", not line.is_whole)
+            for line in typed_lines(stream, name, self.language.symbol_codes, parse)
+        )
+        spec = self.language_spec
+        classes = max(len(spec.answers), len(spec.symbols), spec.slots * len(spec.stack_symbols))
+        symbols = min(_SYMBOLS_AT_ONCE, _LOGITS_AT_ONCE // classes) if is_a_file(stream) else 1
+        yield from map(self._as_tokens, in_batches(rows, symbols))
 
     def tokens_of(self, words: list[str], place: str, complete: bool = True) -> Tokens:
         """Encode one string as a batch. `place` says in an error where it is from."""
-        strings = Strings.from_lists([self._tokenizer.encode(words, place, complete)])
-        tokens = torch.from_numpy(self.language_spec.vocabulary.encode(strings))
-        return Tokens(tokens, torch.tensor([tokens.shape[1]]))
+        return self._as_tokens([self._tokenizer.encode(words, place, complete)])
+
+    def _as_tokens(self, rows: list[list[int]]) -> Tokens:
+        tokens = self.language_spec.vocabulary.encode(Strings.from_lists(rows))
+        return Tokens(torch.from_numpy(tokens), torch.tensor([len(row) + 1 for row in rows]))
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

@@ -110,8 +110,36 @@ def typed_lines(
     parse: Callable[..., Iterator[Line]] = parse_lines,
 ) -> Iterator[Line]:
     """Parse the input of `annotate` or `predict`. A pipe is read without lookahead."""
-    look_ahead = LINES_THAT_SHOW_THE_LAYOUT if stream.seekable() and not stream.isatty() else 1
+    look_ahead = LINES_THAT_SHOW_THE_LAYOUT if is_a_file(stream) else 1
     return parse(read_lines(stream, name), name, symbols, True, look_ahead)
+
+
+def is_a_file(stream: IO[bytes]) -> bool:
+    """Return whether the stream can be read ahead. A pipe's writer may be waiting for an answer."""
+    return stream.seekable() and not stream.isatty()
+
+
+def in_batches(rows: Iterable[list[int]], symbols: int) -> Iterator[list[list[int]]]:
+    """Yield the strings in order, in batches of about this many symbols, padding included."""
+    batch: list[list[int]] = []
+    longest = 1
+    try:
+        for row in rows:
+            if batch and (len(batch) + 1) * max(longest, len(row)) > symbols:
+                yield batch
+                batch, longest = [], 1
+            batch.append(row)
+            longest = max(longest, len(row))
+            if len(batch) * longest >= symbols:
+                yield batch
+                batch, longest = [], 1
+    except InputError:
+        # The lines before a bad one still get their answers.
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
 
 
 def _row(number: int, text: str, columns: Columns, name: str) -> Line:

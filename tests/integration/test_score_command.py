@@ -61,6 +61,22 @@ def test_predict_and_then_score_is_test(cli, changes):
     assert "stack_exact" in cli("score", "data", "p.jsonl").out
 
 
+@pytest.mark.parametrize("backbone", ["lstm", "transformer_encoder"])
+def test_a_file_gets_the_predictions_of_its_strings_alone(cli, backbone, monkeypatch):
+    assert cli("fit", *tiny_flags(model__backbone=backbone), "--run_dir", "run").status == 0
+    strings = ["(0 )0", "", "(1 (0 )0 (1", ")0", "(0 (1 )1 )0 (1 )1", "(1"]
+    Path("strings.txt").write_text("\n".join([*strings, "(0 x", "(0"]))
+    monkeypatch.setattr("pdabench.data.datamodule._SYMBOLS_AT_ONCE", 14)
+    together = cli("predict", "run", "strings.txt", "--json")
+    assert together.status == 2 and "strings.txt:7" in together.err
+    for line, string in zip(together.out.splitlines(), strings, strict=True):
+        batched = json.loads(line)
+        alone = json.loads(cli("predict", "run", "--json", stdin=f"{string}\n").out)
+        for key in ("probabilities", "acceptance"):
+            assert np.allclose(batched.pop(key), alone.pop(key), atol=1e-5)
+        assert batched == alone
+
+
 @pytest.mark.parametrize("phase", ["joint", "oracle"])
 def test_null_answers_are_wrong_as_nan_is_in_a_test(cli, phase):
     settings = {"model__phases": [phase], "trainer__max_epochs": 1}
