@@ -15,7 +15,7 @@ from pdabench.runs.finished import find_runs
 from pdabench.runs.folder import RunFolder
 from pdabench.runs.migrations.misreading import misreading_note
 from pdabench.runs.result import FORMAT
-from pdabench.util.process import debugging, limit_openmp_spinning
+from pdabench.util.process import debugging, heavy_imports
 from pdabench.util.storage import read_json
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ def fit(*configs: Source, debug: bool = False) -> "Run":
     Returns:
         The finished run. Training uses one device; use the command line for several.
     """
-    limit_openmp_spinning()
-    from pdabench.training.fit import fit as fit_config
+    with heavy_imports():
+        from pdabench.training.fit import fit as fit_config
 
     layers = Layers()
     for config in configs:

@@ -49,12 +49,17 @@ def heavy_imports() -> Iterator[None]:
     """Speed up the first import of torch and Lightning, which belongs inside this context.
 
     They create about a million objects that are never freed, so the garbage collector is paused
-    meanwhile, and skips those objects afterwards. It also calls `limit_openmp_spinning`.
+    meanwhile, and skips those objects afterwards. It also limits OpenMP's spinning.
     """
-    if "torch" in sys.modules or not gc.isenabled():
+    # Lightning often comes in a later call than torch, after objects have been frozen once. A
+    # program that imported torch by itself may hold tensors, which must stay collectable.
+    is_needed = "torch" not in sys.modules or (
+        "lightning" not in sys.modules and gc.get_freeze_count()
+    )
+    if not (is_needed and gc.isenabled()):
         yield
         return
-    limit_openmp_spinning()
+    _limit_openmp_spinning()
     with garbage_collection_paused():
         try:
             yield
@@ -74,7 +79,7 @@ def garbage_collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-def limit_openmp_spinning() -> None:
+def _limit_openmp_spinning() -> None:
     """Make OpenMP's idle threads sleep sooner. This has an effect only before torch is imported.
 
     By default they spin for milliseconds, and so take the core from a thread that has work when

@@ -26,6 +26,10 @@ _DELETE_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 def decode(content: bytes, name: str) -> str:
     """Return the text of a file's bytes, with a warning if they are not Unicode."""
+    # Most files need no guess, and the library takes 30 ms to import. A NUL may mean UTF-16.
+    if content.isascii() and b"\0" not in content:
+        return content.decode()
+
     from bs4 import UnicodeDammit
 
     decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])

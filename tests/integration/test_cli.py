@@ -232,3 +232,21 @@ def test_a_tilde_after_an_equals_sign_is_the_home_folder(cli, tmp_path, monkeypa
     assert cli("report", "~/run", "--out=~/report.html", "--export=~/figures").status == 0
     assert (tmp_path / "home/report.html").exists() and (tmp_path / "home/figures").is_dir()
     assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "paused"), [("with heavy_imports():", True), ("if True:", False)]
+)
+def test_the_collector_pauses_for_lightning_unless_the_user_imported_torch(first, paused):
+    script = f"""
+import gc, sys
+from pdabench.util.process import heavy_imports
+{first}
+    sys.modules["torch"] = sys
+with heavy_imports():
+    assert gc.isenabled() != {paused}
+    sys.modules["lightning"] = sys
+with heavy_imports():
+    assert gc.isenabled()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
