@@ -64,19 +64,19 @@ def output_of(*arguments: object) -> str:
 
 
 @cache
-def trained(language: str, m: int | None = None) -> Path:
+def trained(language: str) -> Path:
     """Return a run of 300 steps with an LSTM, which all rows share."""
     settings = {"data.language": language, "data.batch_size": 64, "run_dir": str(new_path())}
     settings |= {"data.train_size": 6400, "data.val_size": 500, "data.test_size": 2000}
     settings |= {"model.lr": 0.03, "trainer.max_epochs": 3}
     if language == DYCK:
-        settings |= {"data.m": m or 5, "model.phases": ["oracle"]}
+        settings["model.phases"] = ["oracle"]
     return pdabench.fit(settings).path
 
 
-def fresh_run(language: str, m: int | None = None) -> Path:
+def fresh_run(language: str) -> Path:
     """Return a copy of a trained run, without the findings that earlier commands stored."""
-    return shutil.copytree(trained(language, m), new_path())
+    return shutil.copytree(trained(language), new_path())
 
 
 def sizes(n: int) -> dict[str, int]:
@@ -96,17 +96,17 @@ def fit(settings: Mapping[str, Any], n: int) -> Call:
     return Call(flags(settings), partial(pdabench.fit, settings))
 
 
-def compare(backbone: str, language: str, n: int) -> Call:
+def compare(n: int) -> Call:
     suite_path, out = new_path("suite.json"), new_path()
     languages = {
-        f"length-{length}": {"data.language": language, "data.max_length": length}
+        f"length-{length}": {"data.language": USERS_TASK, "data.max_length": length}
         for length in range(20, 20 + 2 * n, 2)
     }
     suite = {"languages": languages, "steps": 10, "seeds": 1, "layers": [1], "rates": [0.01]}
     suite |= {"widen": False, "long": {"times": 2, "strings": 50}, "model.hidden_size": 32}
     suite_path.write_text(json.dumps(suite | FEW_STRINGS | {"data.batch_size": 20}))
-    arguments = ["--suite", suite_path, "--backbones", backbone, "--out", out]
-    return Call(arguments, partial(pdabench.compare, suite_path, [backbone], out=out))
+    arguments = ["--suite", suite_path, "--backbones", USERS_LAYER, "--out", out]
+    return Call(arguments, partial(pdabench.compare, suite_path, [USERS_LAYER], out=out))
 
 
 def test(language: str, key: str, n: int) -> Call:
@@ -120,12 +120,10 @@ def probe(n: int) -> Call:
     return Call([folder, "--strings", n], lambda: pdabench.load(folder).probe(strings=n))
 
 
-def falsify(language: str, n: int) -> Call:
-    folder = fresh_run(language)
-    arguments = [folder, "--trust_code", "--count", n, "--most", 10_000]
-    return Call(
-        arguments, lambda: pdabench.load(folder, trust_code=True).falsify(count=n, most=10_000)
-    )
+def falsify(language: str, limits: Mapping[str, int], n: int) -> Call:
+    folder, options = fresh_run(language), dict[str, Any](limits, count=n)
+    arguments = [folder, "--trust_code", *flags(options)]
+    return Call(arguments, lambda: pdabench.load(folder, trust_code=True).falsify(**options))
 
 
 def certify(n: int) -> Call:
@@ -182,22 +180,23 @@ def report(n: int) -> Call:
 
 def reproduce(n: int) -> Call:
     settings = dict.fromkeys(FEW_STRINGS, n) | {"trainer.max_epochs": 1, "out": new_path()}
-    return Call(["tsne", *flags(settings)])
+    return Call(["tsne", "--seed=0", "--model.lr=0.01", *flags(settings)])
 
 
 STREAMED = {"data.stream": True, "data.language": ARITHMETIC}
+LOGGED = {"wandb.mode": "offline", "data.language": USERS_TASK}
+# By default a search ends soon after its first mistake, and its time would not grow with n.
+MANY, SHORT = {"most": 10_000}, {"max_length": 8}
 ROWS = [
     Row("fit", "Dyck, one epoch of n strings", partial(fit, {}), 2000, 20),
-    Row("fit", "the same, with W&B offline", partial(fit, {"wandb.mode": "offline"}), 2000),
     Row("fit", "modular arithmetic, n streamed examples", partial(fit, STREAMED), 3000),
-    Row("fit", "a user's task, n examples", partial(fit, {"data.language": USERS_TASK}), 2000),
-    Row("compare", "LSTM, 10 steps a run on n languages", partial(compare, "lstm", DYCK), 1),
-    Row("compare", "a user's layer on n tasks", partial(compare, USERS_LAYER, USERS_TASK), 1),
-    Row("test", "Dyck, n strings", partial(test, DYCK, "data.test_size"), 5000, 10),
-    Row("test", "a user's task, to length n", partial(test, USERS_TASK, "data.max_length"), 200),
+    Row("fit", "a user's task, n examples, W&B offline", partial(fit, LOGGED), 2000),
+    Row("compare", "a user's layer, 10 steps on each of n users' tasks", compare, 1),
+    Row("test", "Dyck, n strings", partial(test, DYCK, "data.test_size"), 2000, 10),
+    Row("test", "a user's task, to length n", partial(test, USERS_TASK, "data.max_length"), 100),
     Row("probe", "Dyck, n strings", probe, 200),
-    Row("falsify", "Dyck, n prefixes", partial(falsify, DYCK), 10_000, 100),
-    Row("falsify", "modular arithmetic, n symbols", partial(falsify, ARITHMETIC), 40_000),
+    Row("falsify", "Dyck, n prefixes, `--most 10000`", partial(falsify, DYCK, MANY), 10_000, 100),
+    Row("falsify", "a user's task, n symbols", partial(falsify, USERS_TASK, SHORT), 40_000),
     Row("certify", "Dyck, n steps of `--repair`", certify, 10, 1),
     Row("predict", "Dyck, n strings and n rejected", partial(predict, DYCK), 500, 5),
     Row("predict", "modular arithmetic, n examples", partial(predict, ARITHMETIC), 1000),
@@ -210,7 +209,7 @@ ROWS = [
     Row("generate", "modular arithmetic, n examples", partial(generate, ARITHMETIC), 5000),
     Row("sweep", "n trials of one step a phase", sweep, 1),
     Row("report", "n runs, five seeds a setting", report, 10, 1),
-    Row("reproduce", "`tsne`: 24 runs, one epoch of n strings", reproduce, 50),
+    Row("reproduce", "`tsne`: 4 runs, one epoch of n strings", reproduce, 50),
 ]
 
 
@@ -240,11 +239,10 @@ def times_of(row: Row, counts_cpu: bool) -> Iterator[float | None]:
         if n is None:
             yield None
         else:
-            yield shell_seconds([row.command, *prepared(row, n).arguments], counts_cpu)
-    if warm_up := prepared(row, row.trivial or row.small).in_python:
-        python_seconds(warm_up, counts_cpu)
+            call = prepared(row, n)
+            yield shell_seconds([row.command, *call.arguments], counts_cpu)
     for n in (row.small, 10 * row.small):
-        work = prepared(row, n).in_python if warm_up else None
+        work = prepared(row, n).in_python if call.in_python else None
         yield python_seconds(work, counts_cpu) if work else None
 
 
@@ -265,7 +263,8 @@ def main() -> None:
     with scratch() as folder:
         tempfile.tempdir = str(folder)
         with redirect_stderr(StringIO()):
-            trained(DYCK)  # It compiles the kernels.
+            # These compile the kernels, and import most of what the Python API needs.
+            pdabench.report(trained(DYCK), out=new_path("report.html"))
         for command in options.commands:
             start: float | None = shell_seconds([command, "--help"], options.cpu)
             rows = [row for row in ROWS if row.command == command]
