@@ -86,9 +86,9 @@ def sizes(n: int) -> dict[str, int]:
 @cache
 def exported(language: str, n: int) -> Path:
     """Return a folder that `generate` wrote, with n strings in each split."""
-    settings = dict.fromkeys(FEW_STRINGS, n) | {"data.language": language, "out": new_path()}
-    output_of("generate", *flags(settings))
-    return settings["out"]
+    folder, settings = new_path(), dict.fromkeys(FEW_STRINGS, n)
+    output_of("generate", "--data.language", language, *flags(settings), "--out", folder)
+    return folder
 
 
 def fit(settings: Mapping[str, Any], n: int) -> Call:
