@@ -1,72 +1,134 @@
 """Compiles a backbone or a loss, and falls back to eager mode where that does not work."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pdabench.errors import warn
-from pdabench.models.conventions import auxiliary_losses
-from pdabench.util.randomness import keeping_random_state
+from pdabench.models.conventions import auxiliary_losses, users_layers
+from pdabench.models.mixers import AdapterBlock
+from pdabench.util.randomness import keeping_random_state, seed_cpu_generators
 
-# A worker of a comparison compiles one shape per language and depth. Torch's default limit is 8.
-_MOST_SHAPES = 64
+# A worker of a comparison compiles a graph or two per language and depth. Torch's limit is 8.
+_MOST_SHAPES = 256
 _TOLERANCE, _TOLERANCE_IN_HALF_PRECISION = 1e-3, 0.05
 
-Forward = Callable[[nn.Module, Tensor, Tensor], Tensor]
+Forward = Callable[[Tensor, Tensor], Tensor]
 
 
 class CompiledBackbone:
-    """Stands in for a backbone in the training steps. On a GPU it replays CUDA graphs."""
+    """Stands in for a backbone in the training steps.
+
+    On a GPU it compiles the whole backbone, and replays CUDA graphs. On a CPU it compiles a user's
+    layers one by one. A stack of them then shares one graph, and built-in blocks keep their
+    kernels.
+    """
 
     def __init__(self, backbone: nn.Module, uses_half_precision: bool) -> None:
+        """The backbone must still have its initial weights."""
         self._backbone = backbone
         self._tolerance = _TOLERANCE_IN_HALF_PRECISION if uses_half_precision else _TOLERANCE
-        self._forward: Forward | None = None
+        self._initial_state = deepcopy(backbone.state_dict())
+        self._methods = [(layer, "forward") for layer in users_layers(backbone)]
+        self._methods += [(b, "finish") for b in backbone.modules() if isinstance(b, AdapterBlock)]
+        self.faults: dict[tuple[torch.Size, bool], str] = {}
+        """For each kind of inputs so far, why they run uncompiled, or "" if they run compiled."""
+
+    def takes(self, inputs: Tensor) -> bool:
+        """Return whether inputs like these can run compiled. The first of a shape is slow."""
+        if (kind := (inputs.shape, inputs.requires_grad)) not in self.faults:
+            self.faults[kind] = self._fault_at(inputs)
+            if self.faults[kind]:
+                warn(f"trainer.compile: the backbone trains uncompiled, since {self.faults[kind]}")
+        return not self.faults[kind]
 
     def __call__(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        if self._forward is None:
-            self._forward = _compiled_forward(with_cuda_graphs=inputs.is_cuda)
-            if fault := self._fault_of(self._forward, inputs, lengths):
-                warn(f"trainer.compile: the backbone trains uncompiled, since {fault}")
-                self._forward = _plain_forward
-        # A layer that counts its steps in Python would otherwise be compiled anew at each.
+        # An attribute that a callback changes would otherwise have it compiled anew at each step.
         with torch.compiler.set_stance("eager_on_recompile"):
-            return self._forward(self._backbone, inputs, lengths)
+            return self._run_compiled(inputs, lengths)
 
-    def _fault_of(self, compiled: Forward, inputs: Tensor, lengths: Tensor) -> str:
-        """Say why the compiled function cannot stand in for the backbone, or return ""."""
-        plain_results = self._output_and_gradient(_plain_forward, inputs, lengths)
+    def _is_by_layer(self, inputs: Tensor) -> bool:
+        return inputs.is_cpu and bool(self._methods)
+
+    def _run_compiled(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        if not self._is_by_layer(inputs):
+            return _whole_compiler(inputs.is_cuda)(self._backbone, inputs, lengths)
+        with _methods_called_through(_layer_compiler(), self._methods):
+            return self._backbone(inputs, lengths)
+
+    def _fault_at(self, example: Tensor) -> str:
+        """Compile for inputs like `example`. Say why the result cannot be used, or return "".
+
+        It uses the initial weights and fixed inputs, so that a resumed run decides as before.
+        """
+        current_state = deepcopy(self._backbone.state_dict())
+        with keeping_random_state(example.device):
+            seed_cpu_generators(0)
+            inputs = torch.randn(example.shape).to(example).requires_grad_(example.requires_grad)
+            lengths = torch.linspace(example.shape[1], 1, len(example)).long().to(example.device)
+            try:
+                self._load(self._initial_state)
+                return self._fault_on(inputs, lengths)
+            finally:
+                self._load(current_state)
+
+    def _load(self, state: dict[str, Any]) -> None:
+        self._backbone.load_state_dict(state)
+        # Autocast keeps its half-precision copies of the weights until the step ends.
+        torch.clear_autocast_cache()
+
+    def _fault_on(self, inputs: Tensor, lengths: Tensor) -> str:
+        random_state = torch.get_rng_state()
+        plain_results = self._output_and_gradient(self._backbone, inputs, lengths)
+        if not torch.equal(random_state, torch.get_rng_state()):
+            return "it draws random numbers, as dropout does"
+        self._load(self._initial_state)
         try:
-            compiled_results = self._output_and_gradient(compiled, inputs, lengths)
+            compiled_results = self._output_and_gradient(self._run_compiled, inputs, lengths)
         except Exception as error:
             return _failure(error)
         for plain, result in zip(plain_results, compiled_results, strict=True):
             if not (result - plain).norm() <= self._tolerance * plain.norm():
-                return (
-                    "it gives other results when compiled, as a layer with dropout does, or one "
-                    "whose C kernel skips the padding"
-                )
+                return "it gives other results when compiled"
+        if self._is_by_layer(inputs):
+            try:
+                with torch.compiler.set_stance("fail_on_recompile"):
+                    self._output_and_gradient(self._run_compiled, inputs, lengths)
+            except RuntimeError:
+                return "each call changes one of its attributes, and would need a new compilation"
         return ""
 
     def _output_and_gradient(
         self, forward: Forward, inputs: Tensor, lengths: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Run forward and backward without changing the buffers, `.grad` or the random state."""
+        """Run forward and backward without changing `.grad`. Padding counts for nothing."""
         backbone = self._backbone
-        buffers = [buffer.clone() for buffer in backbone.buffers()]
-        inputs = inputs.detach().requires_grad_(inputs.requires_grad)
         trained = [leaf for leaf in (inputs, *backbone.parameters()) if leaf.requires_grad]
-        with keeping_random_state(inputs.device):
-            output = forward(backbone, inputs, lengths)
-            loss = sum(auxiliary_losses(backbone).values(), output.float().sin().sum())
-            gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
-        with torch.no_grad():
-            for buffer, before in zip(backbone.buffers(), buffers, strict=True):
-                buffer.copy_(before)
-            return output.float().clone(), torch.cat([part.flatten() for part in gradients])
+        is_real = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
+        output = forward(inputs, lengths)[is_real].float()
+        loss = sum(auxiliary_losses(backbone).values(), output.sin().sum())
+        gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
+        return output.detach(), torch.cat([part.flatten() for part in gradients])
+
+
+@contextmanager
+def _methods_called_through(
+    compiler: Callable[..., Any], methods: Sequence[tuple[nn.Module, str]]
+) -> Iterator[None]:
+    """Within this context, each (module, name of a method) runs compiled. Its hooks do not."""
+    with ExitStack() as undo:
+        for module, name in methods:
+            if name in (attributes := vars(module)):
+                undo.callback(attributes.update, {name: attributes[name]})
+            else:
+                undo.callback(attributes.pop, name)
+            attributes[name] = partial(compiler, getattr(module, name))
+        yield
 
 
 class CompiledLoss:
@@ -91,13 +153,36 @@ def _failure(error: Exception) -> str:
     return f"compiling failed with {type(cause).__name__}: {first_line}"
 
 
-def _plain_forward(backbone: nn.Module, inputs: Tensor, lengths: Tensor) -> Tensor:
-    return backbone(inputs, lengths)
+def _call(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    return function(*arguments, **options)
+
+
+# All runs of a process share these two compiled functions, and processes share torch's cache.
 
 
 @cache
-def _compiled_forward(with_cuda_graphs: bool) -> Forward:
-    """Return the one compiled function that all runs of this process share."""
+def _whole_compiler(with_cuda_graphs: bool) -> Callable[..., Any]:
+    """Return `_call`, compiled for a whole backbone."""
     torch._dynamo.config.recompile_limit = _MOST_SHAPES
     mode = "reduce-overhead" if with_cuda_graphs else None
-    return torch.compile(_plain_forward, dynamic=False, mode=mode)
+    return torch.compile(_call, dynamic=False, mode=mode)
+
+
+@cache
+def _layer_compiler() -> Callable[..., Any]:
+    """Return `_call`, compiled for one layer on a CPU. Without a C++ compiler it raises at once."""
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    from pdabench.models.graph_rewrites import CpuRewrites
+
+    get_cpp_compiler()
+    torch._dynamo.config.recompile_limit = _MOST_SHAPES
+    options: dict[str, Any] = {
+        "joint_custom_pre_pass": CpuRewrites(),
+        # Otherwise it first builds a test program for each instruction set, which takes seconds.
+        "cpp.vec_isa_ok": True,
+        # The other cores belong to the other runs.
+        "compile_threads": 1,
+    }
+    # A loop that is compiled in pieces is slower than the plain one, so it is all or nothing.
+    return torch.compile(_call, dynamic=False, fullgraph=True, options=options)

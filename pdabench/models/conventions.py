@@ -50,6 +50,11 @@ def adopt(module: nn.Module) -> nn.Module:
     return module
 
 
+def users_layers(model: nn.Module) -> list[nn.Module]:
+    """Return the modules that were adopted: a user's mixers, or a user's whole backbone."""
+    return [layer for layer in model.modules() if _IS_USERS in vars(layer)]
+
+
 def _named_weights(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
     return chain(module.named_parameters(), module.named_buffers())
 
@@ -74,9 +79,9 @@ def autocast_users_layers(model: nn.Module, half: torch.dtype | None) -> None:
     """Make the user's layers compute in `half`, if it is given. The rest keeps its precision."""
     if half is None:
         return
-    for layer in model.modules():
+    for layer in users_layers(model):
         for method in ("forward", "step"):
-            if _IS_USERS in vars(layer) and hasattr(type(layer), method):
+            if hasattr(type(layer), method):
                 setattr(layer, method, partial(_under_autocast, layer, method, half))
 
 
