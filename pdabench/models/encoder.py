@@ -93,8 +93,10 @@ class BackboneEncoder(Encoder):
 
         Shorter batches are padded, since a loop in Python is compiled anew for each length.
         """
-        padded = nn.functional.pad(tokens, (0, positions - tokens.shape[1]))
-        return self._rescale(backbone(self._embed(padded), lengths)[:, : tokens.shape[1]])
+        inputs = self._embed(nn.functional.pad(tokens, (0, positions - tokens.shape[1])))
+        if not backbone.takes(inputs):
+            return self(tokens, lengths)
+        return self._rescale(backbone(inputs, lengths)[:, : tokens.shape[1]])
 
     def move_to(self, hardware: Hardware) -> "BackboneEncoder":
         """Compute on this hardware from now on. Outputs come back to the tokens' device."""

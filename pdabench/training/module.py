@@ -285,7 +285,10 @@ class OracleModule(TaskModule):
         may_be_padded = not self.checked.auxiliary or batch.tokens.shape[1] == origin.most_positions
         # A newly drawn example may be longer than any of the sample that set the shape.
         fits = batch.tokens.shape[1] <= origin.most_positions
-        if self._compiled and is_full and may_be_padded and fits:
+        # On a CPU, padding a batch to over twice its length costs what compiling gains.
+        is_long = not batch.tokens.is_cpu or 2 * batch.tokens.shape[1] >= origin.most_positions
+        suits_the_shape = is_full and may_be_padded and fits and is_long
+        if self._compiled and suits_the_shape and torch.is_grad_enabled():
             assert isinstance(encoder, BackboneEncoder)
             return encoder.forward_compiled(
                 self._compiled, batch.tokens, batch.lengths, origin.most_positions
@@ -420,7 +423,7 @@ class OracleModule(TaskModule):
         return replace(
             references_of(data, objectives, self.language.slots, self.width),
             sees_future=() if self.encoder.causal else _given_away_by_later_symbols(data),
-            notes=self._notes(),
+            notes=self._notes() | self._notes_on_compiling(),
         )
 
     def examples(self, data: PDADataModule) -> list[Example]:
@@ -435,6 +438,11 @@ class OracleModule(TaskModule):
         mistakes = inspector.earliest_mistakes(self._tested_on)
         self.for_inspection()
         return mistakes
+
+    def _notes_on_compiling(self) -> Notes:
+        faults = self._compiled.faults.values() if self._compiled else ()
+        fault = next(filter(None, faults), "")
+        return {"uncompiled": f"The backbone trained uncompiled, since {fault}."} if fault else {}
 
     def _notes(self) -> Notes:
         if self._is_as_is:
