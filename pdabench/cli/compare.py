@@ -169,6 +169,11 @@ def _print_plan(
         "model that solves each language as soon as the quickest known one, and the second for "
         "one that solves none."
     )
+    if compiling := sum(cost.compiling for cost in costs.values()):
+        print(
+            f"The second includes roughly {compiling:,.0f} CPU seconds for compiling. Both were "
+            "timed uncompiled, and compiled steps are usually faster."
+        )
 
 
 def _print_ranking(comparison: "SuiteComparison", cells: Sequence["Cell"]) -> None:

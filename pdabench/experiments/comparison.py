@@ -38,7 +38,7 @@ from pdabench.experiments.stored_cells import (
 from pdabench.experiments.suite import Suite
 from pdabench.interpret.falsifying.run import why_not_falsifiable
 from pdabench.models.budget import NEAR_ENOUGH
-from pdabench.models.building import is_foreign
+from pdabench.models.building import has_users_code, is_foreign
 from pdabench.models.hardware import trains_on_gpu
 from pdabench.runs.code_versions.stamp import refuse_if_edited
 from pdabench.runs.folder import RunFolder, exclusive
@@ -54,6 +54,9 @@ _ROUNDING = 2e-4
 
 # Compiling was measured to repay at 3,000 steps and 40 symbols. Its cost grows with the length.
 _FEWEST_STEPS_TO_COMPILE, _MOST_SYMBOLS_TO_COMPILE = 3_000, 64
+# On a CPU, a matrix product in the loop splits it into kernels that are built one by one. That
+# took 68 s for a gated cell, and saved 3.5 ms a step.
+_FEWEST_STEPS_TO_COMPILE_PRODUCTS = 20_000
 
 
 class SuiteComparison:
@@ -332,13 +335,22 @@ def _rehearse(
 
 
 def _repays_compiling(plan: CellPlan, module: TaskModule, symbols: int) -> bool:
-    """Return whether to compile runs on up to `symbols` symbols, if `trainer.compile` is unset."""
-    return (
-        "trainer.compile" not in plan.settings
-        and trains_on_gpu(plan.config.trainer.accelerator)
-        and module.checked.steps_in_python
-        and (plan.method.steps or 0) >= _FEWEST_STEPS_TO_COMPILE
-        and max(symbols, plan.config.data.max_length or 0) <= _MOST_SYMBOLS_TO_COMPILE
+    """Return whether to compile runs on up to `symbols` symbols, if `trainer.compile` is unset.
+
+    Compiling changes the rounding. So this depends on no timing, and not on which runs are left.
+    """
+    config, loop, steps = plan.config, module.checked.python_loop, plan.method.steps or 0
+    if "trainer.compile" in plan.settings or loop is None or steps < _FEWEST_STEPS_TO_COMPILE:
+        return False
+    if max(symbols, config.data.max_length or 0) > _MOST_SYMBOLS_TO_COMPILE:
+        return False
+    return trains_on_gpu(config.trainer.accelerator) or (
+        has_users_code(config.model)
+        # A callback may change a layer's attributes, after which the compiled code does not apply.
+        and not config.trainer.callbacks
+        # Torch generates no code for complex numbers, and such a loop ran 28 times slower.
+        and not loop.is_complex
+        and (steps >= _FEWEST_STEPS_TO_COMPILE_PRODUCTS or not loop.multiplies_by_weights)
     )
 
 

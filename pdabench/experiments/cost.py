@@ -148,6 +148,8 @@ def _batch_seconds(data: TaskDataModule, module: TaskModule) -> float:
 # A rough estimate for a scored run's long test and counterexample search.
 _SECONDS_OF_FINDINGS = 4
 _FEWEST_STEPS = 125
+# For one depth of a linear recurrence at 40 symbols, if torch's cache does not have it yet.
+_SECONDS_TO_COMPILE = 30
 
 
 class Cost(NamedTuple):
@@ -159,6 +161,8 @@ class Cost(NamedTuple):
     most: float = 0
     """The seconds if no run stops early, and any open search adds a run and selects the
     slowest depth."""
+    compiling: float = 0
+    """The seconds of `most` that compiling takes. `least` assumes that the result is cached."""
 
 
 def costs_of(cells: Sequence[CellRuns], shipped: ShippedCells) -> dict[str, Cost]:
@@ -182,7 +186,10 @@ def costs_of(cells: Sequence[CellRuns], shipped: ShippedCells) -> dict[str, Cost
         most = sum(seconds.get(layers or 0, slowest) for layers in depths)
         if None in depths and cell.plan.method.widens:
             most += slowest
-        costs[cell.plan.key] = Cost(len(depths), least, most + evaluation_seconds)
+        is_compiled = cell.compiles or cell.plan.config.trainer.compile
+        compiling = _SECONDS_TO_COMPILE * len(cell.depths) if is_compiled else 0
+        most += evaluation_seconds + compiling
+        costs[cell.plan.key] = Cost(len(depths), least, most, compiling)
     return costs
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from pdabench.errors import InputError
 from pdabench.models.backbones.residual import MixerNetwork
@@ -34,6 +35,15 @@ _TOLERANCE_ACROSS_SHAPES_FOR_HALF_WEIGHTS = 0.02
 _ALL_CUTS_UP_TO = 128
 _POSITIONS_AT_ONCE = 2**14
 _DRAWS_OF_WEIGHTS = 8
+_PRODUCTS = ("MmBackward0", "AddmmBackward0")
+
+
+class PythonLoop(NamedTuple):
+    """The properties of a backbone's loop over time that decide what compiling gains."""
+
+    multiplies_by_weights: bool
+    """Whether each step has a product of two matrices, as with an `nn.Linear` in the loop."""
+    is_complex: bool
 
 
 class Checked(NamedTuple):
@@ -42,8 +52,8 @@ class Checked(NamedTuple):
     hardware: Hardware = CPU
     auxiliary: Mapping[str, bool] = {}
     """For the name of each auxiliary loss, whether it has a gradient."""
-    steps_in_python: bool = False
-    """Whether it loops over time in Python: its autograd graph grows with the length."""
+    python_loop: PythonLoop | None = None
+    """Its loop over time in Python, if any. `nn.GRU` has none, since it loops inside torch."""
     is_padded: bool = False
     """Whether a mixer takes only some lengths, so that its inputs are padded."""
 
@@ -166,6 +176,20 @@ def _open_gates(backbone: nn.Module) -> None:
             parameter.normal_(std=0.1)
 
 
+class _CallCounter(TorchFunctionMode):
+    """Counts the calls from Python to torch within its context, and notes any complex result."""
+
+    calls, saw_complex = 0, False
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        self.calls += 1
+        returned = function(*arguments, **(options or {}))
+        self.saw_complex |= isinstance(returned, Tensor) and returned.is_complex()
+        return returned
+
+
 class ContractChecks:
     """Tests a backbone on four short random inputs. `auxiliary` records its auxiliary losses."""
 
@@ -199,14 +223,19 @@ class ContractChecks:
         if fault := fault_in_reloading(self._make, self._hardware, self._inputs.shape[2]):
             yield fault
 
-    def steps_in_python(self) -> bool:
-        """Return whether autograd's graph grows with each further position."""
+    def python_loop(self) -> PythonLoop | None:
+        """Describe the loop, if Python calls torch more often with each further position."""
         self.backbone.train()
-        shorter, longer = (
-            len(_nodes_behind(self._run(self._inputs[:, :n], self._lengths.clamp(max=n))))
-            for n in (_LENGTHS[-1], max(_LENGTHS))
-        )
-        return longer - shorter >= max(_LENGTHS) - _LENGTHS[-1]
+        shorter, longer, calls, products = _LENGTHS[-1], max(_LENGTHS), {}, {}
+        # The first pass at a length may also search for a mixer's padding, or fill a cache.
+        for length in (shorter, longer, shorter, longer):
+            with _CallCounter() as counter:
+                output = self._run(self._inputs[:, :length], self._lengths.clamp(max=length))
+            calls[length] = counter.calls
+            products[length] = sum(node.name() in _PRODUCTS for node in _nodes_behind(output))
+        if calls[longer] - calls[shorter] < longer - shorter:
+            return None
+        return PythonLoop(products[longer] > products[shorter], counter.saw_complex)
 
     def _run(self, inputs: Tensor, lengths: Tensor | None = None, seed: int = 0) -> Any:
         # Equal seeds give equal dropout masks.

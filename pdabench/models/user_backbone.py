@@ -59,7 +59,7 @@ def check_contract(make: Maker, input_size: int, hidden_size: int) -> Checked:
             # Uninitialised weights can show as any other fault.
             _refuse(fault_in_initialising(make, hardware) or fault, make, hardware)
         is_padded = longest_padding(checks.backbone) > 0
-        return Checked(hardware, checks.auxiliary, checks.steps_in_python(), is_padded)
+        return Checked(hardware, checks.auxiliary, checks.python_loop(), is_padded)
 
 
 def check_long_inputs(make: Maker, hardware: Hardware, input_size: int, length: int) -> None:

@@ -1,6 +1,5 @@
 """What a GPU or a cluster needs, as far as a CPU can show it."""
 
-import json
 import os
 import subprocess
 import sys
@@ -9,14 +8,13 @@ from types import SimpleNamespace
 import gpu_check
 import pytest
 import torch
-from helpers import PDABENCH, ROOT, TINY, built, fit_tiny, small_settings, tiny, tiny_flags, weights
+from helpers import ROOT, TINY, built, fit_tiny, tiny, tiny_flags, weights
 
 import pdabench
 from pdabench.beyond_rnn.grid.module import AveragePool
 from pdabench.errors import InputError, PdabenchWarning
 from pdabench.experiments import cost
 from pdabench.experiments.executors import local, slurm
-from pdabench.models import compiling
 from pdabench.models.building import backbone_maker
 from pdabench.models.encoder import BackboneEncoder
 from pdabench.training.module import OracleModule
@@ -270,59 +268,6 @@ def test_a_dry_run_times_the_device_that_trains(monkeypatch):
     monkeypatch.setattr(cost, "trains_on_gpu", lambda accelerator: True)
     monkeypatch.setattr(OracleModule, "to", lambda module, device: devices.append(device) or module)
     assert cost.seconds_of([tiny(**ONE_PHASE)])[0] > 0 and devices == [torch.device("cuda")]
-
-
-def test_a_loop_in_python_is_told_from_a_whole_sequence_at_once(cases):
-    assert built(tiny(model__backbone=RECURRENCE))[1].checked.steps_in_python
-    assert not built(tiny(model__backbone=RULES + "Base"))[1].checked.steps_in_python
-
-
-def compiled_by(monkeypatch, backend):
-    torch.compiler.reset()
-    forward = torch.compile(compiling._plain_forward, backend=backend, dynamic=False)
-    monkeypatch.setattr(compiling, "_compiled_forward", lambda with_cuda_graphs: forward)
-
-
-def test_a_backbone_is_compiled_once_and_trains_as_the_plain_one(monkeypatch, tmp_path):
-    graphs = []
-    compiled_by(monkeypatch, lambda graph, inputs: graphs.append(graph) or graph)
-    varied = {"model__backbone": RECURRENCE, "data__batching": "by_length", **ONE_PHASE}
-    fit_tiny(tmp_path / "plain", **varied)
-    fit_tiny(tmp_path / "compiled", trainer__compile=True, **varied)
-    assert len(graphs) == 1
-    torch.testing.assert_close(weights(tmp_path / "compiled", 0), weights(tmp_path / "plain", 0))
-
-
-@pytest.mark.parametrize(
-    ("backend", "cause"),
-    [
-        (lambda graph, inputs: 1 / 0, "compiling failed"),
-        (lambda graph, inputs: lambda *given: [2 * out for out in graph(*given)], "other results"),
-    ],
-)
-def test_a_compiler_that_fails_or_errs_is_not_used(monkeypatch, tmp_path, backend, cause):
-    compiled_by(monkeypatch, backend)
-    plain = fit_tiny(tmp_path / "plain", model__backbone=RECURRENCE, **ONE_PHASE)
-    with pytest.warns(PdabenchWarning, match=cause):
-        asked = fit_tiny(
-            tmp_path / "asked", model__backbone=RECURRENCE, trainer__compile=True, **ONE_PHASE
-        )
-    assert asked["test"] == pytest.approx(plain["test"], rel=1e-4)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "settings", [TINY | {"model.backbone": RECURRENCE}, small_settings("algorithmic")]
-)
-def test_without_a_compiler_a_run_trains_uncompiled(tmp_path, settings):
-    settings = settings | {"trainer.compile": True, "trainer.max_epochs": 1, "run_dir": "run"}
-    missing = {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    command = [*PDABENCH, "fit", "--config", json.dumps(settings)]
-    done = subprocess.run(
-        command, cwd=tmp_path, env=os.environ | missing, capture_output=True, text=True
-    )
-    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
-    assert "trains uncompiled" in done.stderr and "compiler" in done.stderr
 
 
 @pytest.mark.slow

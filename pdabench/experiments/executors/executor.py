@@ -105,6 +105,11 @@ class Executor:
             closing(self._ticks(trials, out)) as ticks,
         ):
             display.say(f"{counted(len(trials), 'trial')}, {len(unfinished)} still to run")
+            if any(trial.config.trainer.compile for trial in unfinished):
+                display.say(
+                    "The first run at each size compiles its model, which can take a minute. "
+                    "Setting trainer.compile to false turns that off."
+                )
             _record(trials, out)
             for _ in ticks:
                 if ended := [trial for trial in unfinished if trial.has_ended]:
