@@ -55,3 +55,26 @@ class GatedRecurrence(nn.Module):
         for decay, value in zip(decays.tanh().unbind(1), values.unbind(1), strict=True):
             states.append(state := decay * state + value)
         return self.output(torch.stack(states, 1))
+
+
+class BlockDiagonal(nn.Module):
+    """A mixer that steps in Python: a linear recurrence whose matrices have 4 × 4 blocks."""
+
+    def __init__(self, d_model: int) -> None:
+        super().__init__()
+        if d_model % 4:
+            raise ValueError("the width must be a multiple of 4")
+        self.transitions = nn.Linear(d_model, 4 * d_model)
+        self.values, self.output = nn.Linear(d_model, d_model), nn.Linear(d_model, d_model)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        batch, time, _ = inputs.shape
+        blocks = self.transitions(inputs).view(batch, time, -1, 4, 4)
+        # Columns with an L1 norm of at most 1 keep the state from growing exponentially.
+        blocks = blocks / blocks.abs().sum(-2, keepdim=True).clamp(min=1)
+        values = self.values(inputs).view(batch, time, -1, 4)
+        state, states = torch.zeros_like(values[:, 0]), []
+        for step in range(time):
+            state = torch.einsum("bnij,bnj->bni", blocks[:, step], state) + values[:, step]
+            states.append(state)
+        return self.output(torch.stack(states, 1).flatten(2))
