@@ -1,8 +1,8 @@
 """Times a user's uncompiled layer in `fit` and in a plain loop, in turns on one thread.
 
-Both train the same model on the states of `arithmetic`, with AdamW and clipping. The plain loop gets
-its batches ready-made, and validates and saves nothing. The time of `fit` covers whole epochs of 125
-steps, each with a validation on 1,000 strings, the checks of the layer, and a checkpoint.
+Both train the same model on the states of `arithmetic`, with AdamW and clipping. The plain loop
+gets its batches ready-made, and validates and saves nothing. The time of `fit` covers whole epochs
+of 125 steps, each with a validation on 1,000 strings, the checks of the layer, and a checkpoint.
 """
 
 import argparse

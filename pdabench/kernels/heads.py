@@ -95,7 +95,8 @@ def _train(
     groups: Sequence[Classifiers], scales: Sequence[float], shares: Tensor, hidden: Tensor
 ) -> tuple[list[float], list[Tensor]]:
     """Return the losses, and the gradients of their sum: for `hidden`, and for each weight."""
-    threads, losses, gradients = torch.get_num_threads(), [], [torch.zeros_like(hidden)]
+    threads, gradients = torch.get_num_threads(), [torch.zeros_like(hidden)]
+    losses: list[float] = []
     for (windows, targets, weights), scale in zip(groups, scales, strict=True):
         heads = _Heads.of(windows, targets := targets.contiguous(), hidden, *weights)
         sums = (ctypes.c_float * threads)()

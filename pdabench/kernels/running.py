@@ -76,7 +76,8 @@ class Kernel:
     def __call__(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Map (batch, time, features). The outputs from each string's length on are 0."""
         require(inputs.shape[2:] == (self.input_size,))
-        return self._run(_Strings(*inputs.shape[:2], None, _each(lengths, len(inputs))), inputs)
+        count, time = inputs.shape[:2]
+        return self._run(_Strings(count, time, None, _each(lengths, count)), inputs)
 
     def on_tokens(self, tokens: Tensor, embeddings: Tensor, lengths: Tensor) -> Tensor:
         """Do the same for the inputs `embeddings[tokens]`, without making that tensor."""

@@ -84,8 +84,11 @@ class BackboneEncoder(Encoder):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         backbone, table = self.backbone, self.embedding.weight
-        has_kernels = isinstance(backbone, WithProgram) and tokens.is_cpu
-        if has_kernels and (kernel := backbone.kernel_on_tokens(tokens, table)):
+        if (
+            isinstance(backbone, WithProgram)
+            and tokens.is_cpu
+            and (kernel := backbone.kernel_on_tokens(tokens, table))
+        ):
             return self._rescale(kernel.on_tokens(tokens, table, lengths))
         hidden = backbone(self._embed(tokens.to(table.device)), lengths.to(table.device))
         return self._rescale(hidden.to(tokens.device))
@@ -97,8 +100,10 @@ class BackboneEncoder(Encoder):
 
         Shorter batches are padded, since a loop in Python is compiled anew for each length.
         """
-        padded = nn.functional.pad(tokens, (0, positions - tokens.shape[1]))
-        return self._rescale(backbone(self._embed(padded), lengths)[:, : tokens.shape[1]])
+        inputs = self._embed(nn.functional.pad(tokens, (0, positions - tokens.shape[1])))
+        if not backbone.takes(inputs):
+            return self(tokens, lengths)
+        return self._rescale(backbone(inputs, lengths)[:, : tokens.shape[1]])
 
     def move_to(self, hardware: Hardware) -> "BackboneEncoder":
         """Compute on this hardware from now on. Outputs come back to the tokens' device."""

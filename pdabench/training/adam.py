@@ -38,7 +38,7 @@ class Adam(torch.optim.Adam):
                     self._update(number, group, weights)
         return loss
 
-    def _update(self, number: int, group: dict[str, Any], weights: Sequence[Tensor]) -> None:
+    def _update(self, number: int, group: dict[str, Any], weights: list[Any]) -> None:
         states = [self.state[weight] or self._start(weight) for weight in weights]
         update = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
         update(
@@ -63,7 +63,9 @@ class Adam(torch.optim.Adam):
         self.state[weight] = state = {"step": torch.zeros((), dtype=torch.float32), **moments}
         return state
 
-    def _counted_steps(self, number: int, states: Sequence[dict[str, Tensor]]) -> Sequence[Tensor]:
+    def _counted_steps(
+        self, number: int, states: Sequence[dict[str, Tensor]]
+    ) -> tuple[Tensor, ...]:
         """Add 1 to each state's step, and return the steps.
 
         Those of a group are kept as the elements of one tensor, so that this is one operation.
