@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +14,6 @@ from statistics import median
 import torch
 from comparison_setting import BACKBONES, SETTING
 from measure import PDABENCH, ROOT, fit, run, scratch
-from plain_cells import Stepping
 from release import LAST_RELEASE, checkout
 from training import matrix_product_rate
 
@@ -118,21 +116,7 @@ def sampling(sources: Sequence[Path], folder: Path, rounds: int) -> None:
         )
 
 
-def compiling(sources: Sequence[Path], folder: Path, rounds: int) -> None:
-    def seconds(cell: Stepping) -> float:
-        start = time.perf_counter()
-        cell(torch.randn(64, 41, 12), torch.full((64,), 41)).sum().backward()
-        return time.perf_counter() - start
-
-    torch.set_num_threads(1)
-    plain, compiled = Stepping(12, 41, 1), Stepping(12, 41, 1, compiled=True)
-    ratios = [seconds(plain) / seconds(compiled) for _ in range(10 * rounds + 1)][1:]
-    row("speed of that cell under `torch.compile`, over its own", ratios, "")
-
-
-PARTS = {
-    part.__name__: part for part in (training, compiling, fixed_cost, busy_neighbour, sampling)
-}
+PARTS = {part.__name__: part for part in (training, fixed_cost, busy_neighbour, sampling)}
 
 
 def main() -> None:

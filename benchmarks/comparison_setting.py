@@ -13,7 +13,8 @@ BACKBONES = {
     name: name
     for name in (
         *("lstm", "transformer", "deltanet", "mamba2", "slstm", "mlstm"),
-        *("stack_rnn", "stack_attention"),
+        *("stack_rnn", "stack_attention", "deltaproduct", "rnn", "gru", "linear_rnn"),
+        *("grid_lstm", "transformer_decoder", "transformer_encoder", "ntm"),
     )
 } | {"nn.GRU": f"{CELLS}:PlainGRU", "a cell in Python": f"{CELLS}:Stepping"}
 SETTING: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""Two backbones as a user writes them, which run on plain torch."""
+"""Backbones and mixers as a user writes them, which run on plain torch."""
 
 from typing import Any
 
@@ -18,28 +18,21 @@ class PlainGRU(nn.Module):
 
 
 class Stepping(nn.Module):
-    """A gated cell that steps in Python. With `compiled`, each step goes through torch.compile."""
+    """A gated cell that steps in Python."""
 
     causal = True
 
-    def __init__(
-        self, input_size: int, hidden_size: int, layers: int, compiled: bool = False
-    ) -> None:
+    def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
         super().__init__()
         self.gates = nn.Linear(input_size + hidden_size, 2 * hidden_size)
-        self.update = torch.compile(_update) if compiled else _update
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         state, outputs = inputs.new_zeros(len(inputs), self.gates.out_features // 2), []
         for now in inputs.unbind(1):
-            outputs.append(state := self.update(self.gates(torch.cat([now, state], 1)), state))
+            keep, candidate = self.gates(torch.cat([now, state], 1)).chunk(2, 1)
+            keep = keep.sigmoid()
+            outputs.append(state := keep * state + (1 - keep) * candidate.tanh())
         return torch.stack(outputs, 1)
-
-
-def _update(gates: Tensor, state: Tensor) -> Tensor:
-    keep, candidate = gates.chunk(2, 1)
-    keep = keep.sigmoid()
-    return keep * state + (1 - keep) * candidate.tanh()
 
 
 class GatedRecurrence(nn.Module):

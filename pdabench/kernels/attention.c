@@ -23,7 +23,7 @@ static inline Matrix transposed(Matrix m) { return (Matrix){m.at, m.column_step,
 
 /* Sets `out`, (rows, columns), to the product of `left` and `right`, or adds that if `adds`. A short
  * last group of rows or columns repeats one. */
-static inline __attribute__((always_inline)) void matrix_product(
+INLINED void matrix_product(
     Matrix out, const int adds, Matrix left, Matrix right, Int rows, Int columns, Int depth) {
 #define EACH_SUM UNROLLED EACH_HALF UNROLLED for (int i = 0; i < 4; i++) UNROLLED for (int j = 0; j < PRODUCT_COLUMNS; j++)
     for (Int i0 = 0; i0 < rows; i0 += 4) {

@@ -10,12 +10,18 @@
 #include <immintrin.h>
 #endif
 
+/* ZIPPED lists the elements of two vectors in turn, from element `i` of each. */
+#define ZIPPED_2(i) i, WIDTH + i, i + 1, WIDTH + i + 1
+#define ZIPPED_4(i) ZIPPED_2(i), ZIPPED_2(i + 2)
 #if defined(__AVX512F__)
 #define WIDTH 16
+#define ZIPPED(i) ZIPPED_4(i), ZIPPED_4(i + 4)
 #elif defined(__AVX__)
 #define WIDTH 8
+#define ZIPPED ZIPPED_4
 #else
 #define WIDTH 4
+#define ZIPPED ZIPPED_2
 #endif
 #define LANES (2 * WIDTH)
 
@@ -24,8 +30,6 @@ typedef float Vec __attribute__((vector_size(4 * WIDTH)));
 typedef int32_t IntVec __attribute__((vector_size(4 * WIDTH)));
 typedef uint32_t BitsVec __attribute__((vector_size(4 * WIDTH)));
 typedef float Quad __attribute__((vector_size(16)));
-typedef float UnalignedQuad __attribute__((vector_size(16), aligned(4)));
-typedef int32_t IntQuad __attribute__((vector_size(16)));
 typedef union {
     Vec v[2];
     float f[LANES];
@@ -34,7 +38,7 @@ typedef union {
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (IntQuad){__VA_ARGS__})
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (IntVec){__VA_ARGS__})
 #endif
 
 /* Or else the compiler loads a vector again for each product that it is in. */
@@ -45,7 +49,8 @@ typedef union {
 #endif
 
 #define EACH_HALF for (int s = 0; s < 2; s++)
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
+#define INLINED static inline __attribute__((always_inline))
 
 static inline Int smaller(Int a, Int b) { return a < b ? a : b; }
 static inline Int larger(Int a, Int b) { return a > b ? a : b; }
@@ -140,51 +145,73 @@ static inline void add_rows(Row *to, const Row *from, Int count) {
 }
 static inline float lane_total(const Row *row) { return total(row->v[0] + row->v[1]); }
 
-static inline void transpose(Quad q[4]) {
-    const Quad a = SHUFFLE(q[0], q[1], 0, 4, 1, 5), b = SHUFFLE(q[2], q[3], 0, 4, 1, 5);
-    const Quad c = SHUFFLE(q[0], q[1], 2, 6, 3, 7), d = SHUFFLE(q[2], q[3], 2, 6, 3, 7);
-    q[0] = SHUFFLE(a, b, 0, 1, 4, 5), q[1] = SHUFFLE(a, b, 2, 3, 6, 7);
-    q[2] = SHUFFLE(c, d, 0, 1, 4, 5), q[3] = SHUFFLE(c, d, 2, 3, 6, 7);
+/* Read or write only the first `count` floats of a vector. The others are read as 0. */
+#if WIDTH == 16
+INLINED Vec read_first(const float *from, Int count) { return _mm512_maskz_loadu_ps((1 << count) - 1, from); }
+INLINED void write_first(float *to, Int count, Vec v) { _mm512_mask_storeu_ps(to, (1 << count) - 1, v); }
+#else
+INLINED Vec read_first(const float *from, Int count) {
+    Vec v = {0};
+    if (count == WIDTH) memcpy(&v, from, sizeof v);
+    else UNROLLED for (int i = 0; i < WIDTH - 1; i++) v[i] = i < count ? from[i] : 0;
+    return v;
+}
+INLINED void write_first(float *to, Int count, Vec v) {
+    if (count == WIDTH) memcpy(to, &v, sizeof v);
+    else UNROLLED for (int i = 0; i < WIDTH - 1; i++) if (i < count) to[i] = v[i];
+}
+#endif
+INLINED void add_first(float *to, Int count, Vec v) { write_first(to, count, read_first(to, count) + v); }
+
+INLINED void transpose(Vec v[WIDTH]) {
+    UNROLLED for (int round = 1; round < WIDTH; round *= 2) {
+        Vec zipped[WIDTH];
+        UNROLLED for (int i = 0; i < WIDTH / 2; i++) {
+            zipped[2 * i] = SHUFFLE(v[i], v[i + WIDTH / 2], ZIPPED(0));
+            zipped[2 * i + 1] = SHUFFLE(v[i], v[i + WIDTH / 2], ZIPPED(WIDTH / 2));
+        }
+        UNROLLED for (int i = 0; i < WIDTH; i++) v[i] = zipped[i];
+    }
+}
+
+/* Gives a vector for each lane of half `s`, with its features in the first `count` rows. */
+INLINED void read_by_lane(Vec v[WIDTH], const Row *rows, int s, Int count) {
+    UNROLLED for (int i = 0; i < WIDTH; i++) v[i] = i < count ? rows[i].v[s] : splat(0);
+    transpose(v);
 }
 
 /* Gives each lane `features` floats of the record that `records` numbers, or zeros for -1. Records lie
  * `stride` floats apart. */
 static void gather(Row *rows, const float *from, const int32_t *records, Int features, Int stride) {
-    for (Int lane = 0; lane < LANES; lane += 4) {
-        Int j = 0;
-        for (; j + 4 <= features; j += 4) {
-            Quad q[4] = {0};
-            UNROLLED for (int i = 0; i < 4; i++)
-                if (records[lane + i] >= 0) memcpy(q + i, from + records[lane + i] * stride + j, 16);
-            transpose(q);
-            UNROLLED for (int i = 0; i < 4; i++) memcpy(rows[j + i].f + lane, q + i, 16);
+    EACH_HALF for (Int j = 0; j < features; j += WIDTH) {
+        const Int count = smaller(WIDTH, features - j);
+        Vec v[WIDTH];
+        UNROLLED for (int i = 0; i < WIDTH; i++) {
+            const Int record = records[s * WIDTH + i];
+            v[i] = record < 0 ? splat(0) : read_first(from + record * stride + j, count);
         }
-        for (; j < features; j++)
-            for (Int i = lane; i < lane + 4; i++)
-                rows[j].f[i] = records[i] < 0 ? 0 : from[records[i] * stride + j];
+        transpose(v);
+        UNROLLED for (int i = 0; i < WIDTH; i++)
+            if (i < count) rows[j + i].v[s] = v[i];
     }
 }
 
 /* Adds each lane to its record. Several lanes may have the same. */
 static void scatter_add(const Row *rows, float *to, const int32_t *records, Int features, Int stride) {
-    for (Int lane = 0; lane < LANES; lane += 4) {
-        Int j = 0;
-        for (; j + 4 <= features; j += 4) {
-            Quad q[4];
-            UNROLLED for (int i = 0; i < 4; i++) memcpy(q + i, rows[j + i].f + lane, 16);
-            transpose(q);
-            UNROLLED for (int i = 0; i < 4; i++)
-                if (records[lane + i] >= 0) *(UnalignedQuad *)(to + records[lane + i] * stride + j) += q[i];
+    EACH_HALF for (Int j = 0; j < features; j += WIDTH) {
+        const Int count = smaller(WIDTH, features - j);
+        Vec v[WIDTH];
+        read_by_lane(v, rows + j, s, count);
+        UNROLLED for (int i = 0; i < WIDTH; i++) {
+            const Int record = records[s * WIDTH + i];
+            if (record >= 0) add_first(to + record * stride + j, count, v[i]);
         }
-        for (; j < features; j++)
-            for (Int i = lane; i < lane + 4; i++)
-                if (records[i] >= 0) to[records[i] * stride + j] += rows[j].f[i];
     }
 }
 
 /* out[i] = start[i] + bias[i] + sum_k matrix[i * row_step + k * column_step] * in[k], where `start`
  * and `bias` may be NULL. Six rows at a time fill the registers; a short last group repeats a row. */
-static inline __attribute__((always_inline)) void product(
+INLINED void product(
     Row *out, const Row *start, const float *bias, const float *matrix, Int rows, Int columns,
     Int row_step, Int column_step, const Row *in) {
     for (Int first = 0; first < rows; first += 6) {
@@ -219,71 +246,66 @@ static void apply_transposed(Row *d_in, const Row *start, const float *matrix, I
     product(d_in, start, NULL, matrix, inputs, outputs, 1, inputs, d_out);
 }
 
-/* The totals of four vectors. */
-static inline Quad totals(Vec a, Vec b, Vec c, Vec d) {
-#if WIDTH == 8
-    const __m256 all = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
-    return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
-#elif WIDTH == 16
-    const __m512 ab = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
-    const __m512 cd = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);
-    const union { Vec whole; Quad parts[4]; } all = {_mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xEE)};
-    return (all.parts[0] + all.parts[1]) + (all.parts[2] + all.parts[3]);
-#else
-    return (Quad){total(a), total(b), total(c), total(d)};
-#endif
-}
+#define MOST_VECTORS (WIDTH == 16 ? 5 : 3)
 
-/* Adds the gradients of `apply`'s matrix and of any bias, over `count` steps. The rows are copied
- * side by side first, in pieces that stay in the cache. */
-#define PIECE_STEPS (4096 / (Int)sizeof(Row))
-#define PIECE_INPUTS 48
-static void add_gradients(float *matrix, float *bias, Int outputs, Int inputs, Int count,
-                          const Row *d_out, Int out_step, const Row *in, Int in_step) {
-    Vec left[2 * PIECE_STEPS][4], right[PIECE_INPUTS / 3][2 * PIECE_STEPS][3];
-    const Int pieces = (count + PIECE_STEPS - 1) / PIECE_STEPS;
-    for (Int piece = 0; piece < pieces; piece++)
-        for (Int from = 0; from < larger(1, inputs); from += PIECE_INPUTS) {
-            const Int first = count * piece / pieces, steps = count * (piece + 1) / pieces - first;
-            const Int groups = (smaller(PIECE_INPUTS, inputs - from) + 2) / 3;
-            for (Int t = 0; t < steps; t++)
-                for (Int g = 0; g < groups; g++) UNROLLED for (int j = 0; j < 3; j++) EACH_HALF
-                    right[g][2 * t + s][j] = in[(first + t) * in_step + smaller(from + 3 * g + j, inputs - 1)].v[s];
-            for (Int i0 = 0; i0 < outputs; i0 += 4) {
-                Vec all[4] = {0};
-                for (Int t = 0; t < steps; t++) {
-                    const Row *own = d_out + (first + t) * out_step;
-                    UNROLLED for (int i = 0; i < 4; i++) {
-                        __builtin_prefetch(own + i0 + i + 4, 0, 2);
-                        EACH_HALF all[i] += left[2 * t + s][i] = own[smaller(i0 + i, outputs - 1)].v[s];
-                    }
+/* Adds to some columns of a matrix's gradient: `columns` of them, which fill `vectors` vectors.
+ * `by_token` has the inputs of `steps` steps, with the features of each token side by side. */
+INLINED void add_outer_products(float *matrix, Int outputs, Int inputs, Int columns, const int vectors,
+                                Int steps, const Row *d_out, Int out_step, const Vec *by_token) {
+    const int rows = vectors == 1 ? 8 : vectors == 2 ? 6 : 4; /* The sums fill the registers. */
+    for (Int first = 0; first < outputs; first += rows) {
+        Vec sum[8][MOST_VECTORS];
+        UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++) sum[i][j] = splat(0);
+        for (Int t = 0; t < steps; t++) {
+            const float *row[8];
+            UNROLLED for (int i = 0; i < rows; i++) row[i] = d_out[t * out_step + smaller(first + i, outputs - 1)].f;
+            _Pragma("GCC unroll 2") for (Int lane = 0; lane < LANES; lane++) {
+                Vec own[MOST_VECTORS];
+                UNROLLED for (int j = 0; j < vectors; j++) {
+                    own[j] = by_token[(t * LANES + lane) * vectors + j];
+                    IN_A_REGISTER(own[j]);
                 }
-                if (bias && !from) UNROLLED for (int i = 0; i < 4; i++)
-                    if (i0 + i < outputs) bias[i0 + i] += total(all[i]);
-                for (Int g = 0, j0 = from; g < groups; g++, j0 += 3) {
-                    Vec sum[3][4];
-                    UNROLLED for (int j = 0; j < 3; j++) UNROLLED for (int i = 0; i < 4; i++) sum[j][i] = splat(0);
-                    _Pragma("GCC unroll 1") for (Int t = 0; t < 2 * steps; t++) {
-                        Vec own[3];
-                        UNROLLED for (int j = 0; j < 3; j++) {
-                            own[j] = right[g][t][j];
-                            IN_A_REGISTER(own[j]);
-                        }
-                        UNROLLED for (int i = 0; i < 4; i++) {
-                            Vec gradient = left[t][i];
-                            IN_A_REGISTER(gradient);
-                            UNROLLED for (int j = 0; j < 3; j++) sum[j][i] += gradient * own[j];
-                        }
-                    }
-                    UNROLLED for (int j = 0; j < 3; j++) {
-                        const Quad four = totals(sum[j][0], sum[j][1], sum[j][2], sum[j][3]);
-                        UNROLLED for (int i = 0; i < 4; i++)
-                            if (i0 + i < outputs && j0 + j < inputs)
-                                matrix[(i0 + i) * inputs + j0 + j] += four[i];
-                    }
-                }
+                UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++)
+                    sum[i][j] += row[i][lane] * own[j];
             }
         }
+        UNROLLED for (int i = 0; i < rows; i++) if (first + i < outputs)
+            UNROLLED for (int j = 0; j < vectors; j++)
+                add_first(matrix + (first + i) * inputs + j * WIDTH,
+                          j < vectors - 1 ? WIDTH : columns - j * WIDTH, sum[i][j]);
+    }
+}
+
+/* Adds the gradients of `apply`'s matrix and of any bias, over `count` steps. Here vectors run across
+ * the inputs, since the sum is across the lanes. The pieces of steps stay in the first cache. */
+#define PIECE_VECTORS (30720 / (Int)sizeof(Vec))
+static void add_gradients(float *matrix, float *bias, Int outputs, Int inputs, Int count,
+                          const Row *d_out, Int out_step, const Row *in, Int in_step) {
+    Vec by_token[PIECE_VECTORS];
+    const Int all_vectors = (inputs + WIDTH - 1) / WIDTH, panels = (all_vectors + MOST_VECTORS - 1) / MOST_VECTORS;
+    const Int piece = PIECE_VECTORS / LANES / larger(1, smaller(all_vectors, MOST_VECTORS));
+    for (Int first = 0; first < count; first += piece) {
+        const Int steps = smaller(piece, count - first);
+        const Row *d_piece = d_out + first * out_step;
+        for (Int panel = 0; panel < panels; panel++) {
+            const Int from = all_vectors * panel / panels * WIDTH;
+            const Int vectors = all_vectors * (panel + 1) / panels - from / WIDTH;
+            const Int columns = smaller(vectors * WIDTH, inputs - from);
+            for (Int t = 0; t < steps; t++) EACH_HALF for (Int j = 0; j < vectors; j++) {
+                Vec v[WIDTH];
+                read_by_lane(v, in + (first + t) * in_step + from + j * WIDTH, s, columns - j * WIDTH);
+                UNROLLED for (int i = 0; i < WIDTH; i++) by_token[(t * LANES + s * WIDTH + i) * vectors + j] = v[i];
+            }
+            /* Each number of vectors gets code of its own. */
+            UNROLLED for (int fixed = 1; fixed <= MOST_VECTORS; fixed++) if (vectors == fixed)
+                add_outer_products(matrix + from, outputs, inputs, columns, fixed, steps, d_piece, out_step, by_token);
+        }
+        for (Int i = 0; bias && i < outputs; i++) {
+            Vec sum = {0};
+            for (Int t = 0; t < steps; t++) EACH_HALF sum += d_piece[t * out_step + i].v[s];
+            bias[i] += total(sum);
+        }
+    }
 }
 
 /* Work is cut into `parts` fixed shares, each with its own gradients, so results repeat exactly

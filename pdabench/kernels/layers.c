@@ -58,7 +58,7 @@ static void multiply_backward(Block *b, const Call *c) {
 /* outer * f(inner * x) for the function options[0]. It keeps its slope in a third value. */
 enum { IDENTITY, SIGMOID, TANH, EXP, SOFTPLUS, SILU, GELU, INVERSE_OF_AT_LEAST_1, ONE_MINUS_ABS };
 
-static inline __attribute__((always_inline)) Vec function_at(int kind, Vec x, Vec *slope) {
+INLINED Vec function_at(int kind, Vec x, Vec *slope) {
     Vec y;
     switch (kind) {
     case SIGMOID: return y = sigmoid(x), *slope = y * (1.0f - y), y;

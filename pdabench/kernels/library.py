@@ -23,7 +23,7 @@ from pdabench.util.storage import cache_folder, replacing
 _SOURCES = (
     *("lanes.h", "heads.c", "program.h", "layers.c", "attention.c", "lstm.c", "gru.c"),
     *("stack_rnn.c", "scalar_memory.c", "matrix_memory.c", "superposition.c", "scan.c"),
-    "program.c",
+    *("lookup.c", "program.c"),
 )
 _FLAGS = (
     "-O3",

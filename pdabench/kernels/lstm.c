@@ -44,6 +44,7 @@ static void lstm_backward(Block *b, const Call *c) {
             d[3 * size + j].v[s] = output * squashed * o * (1.0f - o);
             d_cell[j].v[s] = memory * f;
         }
+        if (!t) break;
         apply_transposed(d_h, NULL, c->w[0].x, 4 * size, size, d);
         carry(b, t, d_h, d_h, 2 * size);
     }

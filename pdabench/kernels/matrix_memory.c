@@ -11,7 +11,7 @@
     const Int keys = query.size, writes = strength.size, pitch = (keys + 1) * COLUMNS
 
 /* A state is (keys, COLUMNS), and then what was to be written, before its strength. */
-static inline __attribute__((always_inline)) void take_steps(
+INLINED void take_steps(
     Block *b, const Call *c, Int first, int s, Vec *state, const int keeps, const int erases) {
     MATRIX_MEMORY_SIZES;
     EACH_STEP EACH(r, writes) {
@@ -37,7 +37,7 @@ static inline __attribute__((always_inline)) void take_steps(
     }
 }
 
-static inline __attribute__((always_inline)) void take_steps_back(
+INLINED void take_steps_back(
     Block *b, const Call *c, Int first, int s, const Vec *history, Vec *d_state, const int erases) {
     MATRIX_MEMORY_SIZES;
     EACH_STEP_BACK for (Int r = writes - 1; r >= 0; r--) {

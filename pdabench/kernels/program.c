@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     Int count, kept_rows, passing_rows, gradients;
+    Int starts_with_linear; /* Whether the first operation is linear, and no other reads the input. */
     Place input, output;
     const Operation *operations;
 } Program;
@@ -89,11 +90,16 @@ static Value value_at(Place place, Int steps, Row *kept, Row *passing) {
     return (Value){kept && place.kept >= 0 ? kept + place.kept * steps + place.start : d, d, place.step, place.size};
 }
 
-/* The record of each lane: its position in the batch, or with `tokens` the token there. */
-static const int32_t *records_of(const Step *step, const Int *tokens, int32_t *looked_up) {
-    if (!tokens) return step->record;
-    EACH(lane, LANES) looked_up[lane] = step->record[lane] < 0 ? -1 : tokens[step->record[lane]];
-    return looked_up;
+/* The record of the input that each lane reads: its position in the batch, or the token there. For a
+ * lookup, the lanes read the whole vocabulary. */
+static const int32_t *input_records(const Block *b, Int t, int is_lookup, int32_t *room) {
+    const int32_t *positions = b->steps[t].record;
+    if (!b->tokens) return positions;
+    EACH(lane, LANES) {
+        if (is_lookup) room[lane] = lane < b->vocabulary ? lane : -1;
+        else room[lane] = positions[lane] < 0 ? -1 : b->tokens[positions[lane]];
+    }
+    return room;
 }
 
 static int has_nan(const Row *rows, Int count) {
@@ -113,6 +119,7 @@ Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *se
                 Row *kept, const float *from, float *to, float *gradients, Int *gave_nan) {
     if (tokens) EACH(i, batch * time) if (tokens[i] < 0 || tokens[i] >= vocabulary) return UNKNOWN_TOKEN;
     const Int blocks = *ends++, is_back = gradients != NULL;
+    const int is_lookup = tokens && p->starts_with_linear && vocabulary < LANES;
     Int longest = 1;
     EACH(block, blocks) longest = larger(longest, ends[block + 1] - ends[block]);
     if (!is_back) on_huge_pages(kept, ends[blocks] * p->kept_rows);
@@ -121,7 +128,8 @@ Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *se
         if (part >= blocks) continue;
         Row *passing = rows_of(p->passing_rows * longest);
         Step *steps = aligned_alloc(_Alignof(Step), longest * sizeof(Step));
-        Block own = {.time = time, .steps = steps, .streams = streams, .failed = !passing || !steps}, *b = &own;
+        Block own = {.time = time, .steps = steps, .streams = streams, .tokens = tokens,
+                     .vocabulary = vocabulary, .failed = !passing || !steps}, *b = &own;
         const unsigned mode = drop_denormals();
         for (Int block = part; block < blocks && !b->failed; block += parts) {
             Row *own_kept = kept ? kept + ends[block] * p->kept_rows : NULL;
@@ -130,9 +138,11 @@ Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *se
             const Value first = value_at(is_back ? p->output : p->input, b->count, own_kept, passing);
             const Value last = value_at(is_back ? p->input : p->output, b->count, own_kept, passing);
             if (is_back) clear_rows(first.d - p->output.start, b->count * first.step);
-            int32_t looked_up[LANES];
-            EACH_STEP gather(is_back ? D(first, t) : X(first, t), from,
-                             records_of(steps + t, is_back ? NULL : tokens, looked_up), first.size, first.size);
+            const Int input_steps = is_lookup ? smaller(1, b->count) : b->count;
+            int32_t room[LANES];
+            if (is_back) EACH_STEP gather(D(first, t), from, steps[t].record, first.size, first.size);
+            else EACH(t, input_steps)
+                gather(X(first, t), from, input_records(b, t, is_lookup, room), first.size, first.size);
             for (Int i = 0; i < p->count && !b->failed; i++) {
                 const Operation *operation = p->operations + (is_back ? p->count - 1 - i : i);
                 Call call = {.options = operation->options};
@@ -141,12 +151,14 @@ Int run_program(Int parts, const Program *p, Int batch, Int time, const Seat *se
                     call.w[j].x = weights[operation->weights[j].number] + operation->weights[j].start;
                     if (is_back) call.w[j].d = gradients + part * p->gradients + operation->weights[j].gradient;
                 }
-                WAYS[operation->kind][is_back](b, &call);
+                if (is_lookup && b->count && operation == p->operations)
+                    (is_back ? lookup_backward : lookup_forward)(b, &call);
+                else WAYS[operation->kind][is_back](b, &call);
             }
-            EACH_STEP {
+            EACH(t, is_back ? input_steps : b->count) {
                 const Row *result = is_back ? D(last, t) : X(last, t);
                 scatter_add(result, is_back && tokens ? to + part * vocabulary * last.size : to,
-                            records_of(steps + t, is_back ? tokens : NULL, looked_up), last.size, last.size);
+                            is_back ? input_records(b, t, is_lookup, room) : steps[t].record, last.size, last.size);
                 if (has_nan(result, last.size)) __atomic_store_n(gave_nan, 1, __ATOMIC_RELAXED);
             }
         }

@@ -32,6 +32,8 @@ typedef struct {
     Int count, time;
     const Step *steps;
     const Int *streams; /* A random 32-bit number for each string, or NULL. */
+    const Int *tokens;  /* (batch, time), or NULL if the inputs are not embeddings. */
+    Int vocabulary;
     Row *scratch;
     Int scratch_rows, failed;
 } Block;

@@ -29,6 +29,7 @@ class _Operation(ctypes.Structure):
 class _Program(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("count", "kept_rows", "passing_rows", "gradients")),
+        ("starts_with_linear", ctypes.c_int64),
         ("input", _Place),
         ("output", _Place),
         ("operations", ctypes.POINTER(_Operation)),
@@ -69,6 +70,7 @@ class Kernel:
         ]
         self.encoded = _Program(
             *(len(operations), starts[-1], passing_rows, gradients[-1]),
+            _starts_with_linear(program),
             *(place(Value(0, 0, self.input_size)), place(output)),
             (_Operation * len(operations))(*map(encoded, operations)),
         )
@@ -106,6 +108,14 @@ def _each(lengths: Tensor | None, strings: int) -> Tensor | None:
         return None
     lengths = torch.as_tensor(lengths, dtype=torch.int64)
     return (lengths if lengths.shape == (strings,) else lengths.expand(strings)).contiguous()
+
+
+def _starts_with_linear(program: Program) -> bool:
+    """Return whether the first operation is a linear layer, and alone reads the whole input."""
+    readers = [step for step in program.operations if any(v.number == 0 for v in step.values)]
+    return readers == program.operations[:1] and [
+        (step.name, step.values[0].size) for step in readers
+    ] == [("linear", program.sizes[0])]
 
 
 def _with_clears(program: Program, output: Value) -> list[Operation]:

@@ -2,6 +2,10 @@
 
 import copy
 import itertools
+import os
+import platform
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -126,19 +130,40 @@ def test_a_subclass_with_another_forward_runs_no_kernel():
 @needs_kernels
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("name", ["lstm", "transformer"])
-def test_a_kernel_that_looks_tokens_up_equals_torchs_embedding(name, threads, request):
+@pytest.mark.parametrize("vocabulary", [7, 8, 15, 16, 31, 32, 70])  # Around each number of lanes.
+def test_a_kernel_that_looks_tokens_up_equals_torchs_embedding(name, threads, vocabulary, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
-    encoder = BackboneEncoder.of(ModelConfig(backbone=name, layers=1), 7, 6, 8)
+    encoder = BackboneEncoder.of(ModelConfig(backbone=name, layers=1), vocabulary, 6, 8)
     plain = copy.deepcopy(encoder).double()
-    tokens, lengths = torch.randint(7, (90, 9)), torch.randint(1, 10, (90,))
+    tokens, lengths = torch.randint(vocabulary, (90, 9)), torch.randint(1, 10, (90,))
     assert encoder.backbone.kernel_on_tokens(tokens, encoder.embedding.weight)
     real = torch.arange(9) < lengths[:, None]
     ours, theirs = encoder(tokens, lengths), plain.backbone(plain.embedding(tokens), lengths)
     assert_same(ours[real], [*encoder.parameters()], theirs[real], [*plain.parameters()])
-    for unknown in (-1, 7):
+    for unknown in (-1, vocabulary):
         with pytest.raises(IndexError, match="outside the model's vocabulary"):
             encoder(tokens.index_fill(1, torch.tensor(0), unknown), lengths)
+
+
+@needs_kernels
+def test_a_linear_kernel_of_any_shape_equals_torchs():
+    for inputs_size, outputs_size in zip(range(1, 200, 3), itertools.cycle((1, 5, 8, 13, 3))):
+        layer, program = nn.Linear(inputs_size, outputs_size), Program()
+        kernel = running.Kernel(program, program.linear(layer, program.new(inputs_size)))
+        plain, inputs = copy.deepcopy(layer).double(), torch.randn(33, 17, inputs_size)
+        ours, theirs = kernel(inputs.requires_grad_()), plain(inputs.double())
+        assert_same(ours, [inputs, *layer.parameters()], theirs, [inputs, *plain.parameters()])
+
+
+@pytest.mark.slow
+@needs_kernels
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are those of x86")
+@pytest.mark.parametrize("flag", ["-mno-avx512f", "-mno-avx"])
+def test_the_kernels_are_right_with_narrower_vectors(flag, tmp_path):
+    tests = "any_shape or looks_tokens_up or many_lengths or equals_torchs"
+    command = [sys.executable, "-m", "pytest", __file__, "-k", tests, "--basetemp", tmp_path]
+    subprocess.run(command, env=os.environ | {"CC": f"cc {flag}"}, check=True)
 
 
 @pytest.mark.parametrize("factors", [(1, 1), (0.5, 0.5), (2, -3), (1, None)])
