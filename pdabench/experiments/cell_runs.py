@@ -1,7 +1,6 @@
 """Turns a cell's search and seeds into trials, and its finished runs into the cell's results."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -35,8 +34,6 @@ from pdabench.runs.result import NON_FINITE_ORIGIN, Retest, Scores, are_other_mo
 from pdabench.util.grouping import collected
 from pdabench.util.process import is_debugging
 from pdabench.util.wording import counted, non_finite_note
-
-_COMPILE = "trainer.compile"
 
 
 class CellRuns:
@@ -137,13 +134,8 @@ class CellRuns:
         parameters = (
             {"language": plan.language, "backbone": plan.backbone} | plan.changed | overrides
         )
-        settings = plan.settings | overrides
-        (trial,) = plan_trials([(parameters, {_COMPILE: self.compiles} | settings)], self._out)
-        if trial.status == "waiting" and _COMPILE not in settings and trial.folder.has_trained():
-            # A run resumes bit for bit only if it goes on as it began.
-            with suppress(InputError):
-                settings[_COMPILE] = trial.folder.config().trainer.compile
-                (trial,) = plan_trials([(parameters, settings)], self._out)
+        settings = {"trainer.compile": self.compiles} | plan.settings | overrides
+        (trial,) = plan_trials([(parameters, settings)], self._out)
         trial.later_positions = self.later_positions
         return trial
 

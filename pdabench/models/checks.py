@@ -87,7 +87,7 @@ def fault_on_long_inputs(make: Maker, hardware: Hardware, input_size: int, lengt
     """
     with hardware.seeded(), torch.no_grad():
         backbone = hardware.place(make())
-        _open_gates(backbone)
+        open_gates(backbone)
         while backbone.causal and length > max(_LENGTHS):
             try:
                 step = _first_leak(backbone, hardware, input_size, length)
@@ -169,7 +169,7 @@ def _first_leak(
 
 
 @torch.no_grad()
-def _open_gates(backbone: nn.Module) -> None:
+def open_gates(backbone: nn.Module) -> None:
     """Randomise all-zero parameters, since a zero gate would hide faults behind it."""
     for parameter in backbone.parameters():
         if parameter.is_floating_point() and not parameter.any():
@@ -209,7 +209,7 @@ class ContractChecks:
             )
         yield from self._lazy_parameters()
         yield from self._unregistered_layers()
-        _open_gates(self._hardware.place(self.backbone))
+        open_gates(self._hardware.place(self.backbone))
         yield from self._output_faults()
         yield from self._gradient_faults()
         with torch.no_grad():
@@ -311,7 +311,7 @@ class ContractChecks:
         for seed in range(1, _DRAWS_OF_WEIGHTS):
             self._hardware.seed(seed)
             twin = self._hardware.place(self._make()).train()
-            _open_gates(twin)
+            open_gates(twin)
             output = self._hardware.run(twin, torch.randn_like(self._inputs), self._lengths)
             seen.append(_with_a_gradient(twin, self._loss(twin, output[self._real])))
         ever, always = set.union(*seen), set.intersection(*seen)

@@ -1,15 +1,18 @@
 """Compiles a backbone or a loss, and falls back to eager mode where that does not work."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pdabench.errors import warn
+from pdabench.models.checks import open_gates
 from pdabench.models.conventions import auxiliary_losses, users_layers
 from pdabench.models.mixers import AdapterBlock
 from pdabench.util.randomness import keeping_random_state, seed_cpu_generators
@@ -17,6 +20,8 @@ from pdabench.util.randomness import keeping_random_state, seed_cpu_generators
 # A worker of a comparison compiles a graph or two per language and depth. Torch's limit is 8.
 _MOST_SHAPES = 256
 _TOLERANCE, _TOLERANCE_IN_HALF_PRECISION = 1e-3, 0.05
+# A gradient below this fraction of the largest one may be only rounding error.
+_NEGLIGIBLE = 1e-2
 
 Forward = Callable[[Tensor, Tensor], Tensor]
 
@@ -73,7 +78,10 @@ class CompiledBackbone:
             lengths = torch.linspace(example.shape[1], 1, len(example)).long().to(example.device)
             try:
                 self._load(self._initial_state)
+                open_gates(self._backbone)
                 return self._fault_on(inputs, lengths)
+            except Exception as error:
+                return _failure(error)
             finally:
                 self._load(current_state)
 
@@ -83,37 +91,53 @@ class CompiledBackbone:
         torch.clear_autocast_cache()
 
     def _fault_on(self, inputs: Tensor, lengths: Tensor) -> str:
-        random_state = torch.get_rng_state()
-        plain_results = self._output_and_gradient(self._backbone, inputs, lengths)
-        if not torch.equal(random_state, torch.get_rng_state()):
+        draws, buffers = _next_draws(inputs.device), deepcopy(self._buffers())
+        plain_output, plain_gradients = self._output_and_gradients(self._backbone, inputs, lengths)
+        if draws != _next_draws(inputs.device):
             return "it draws random numbers, as dropout does"
-        self._load(self._initial_state)
-        try:
-            compiled_results = self._output_and_gradient(self._run_compiled, inputs, lengths)
-        except Exception as error:
-            return _failure(error)
-        for plain, result in zip(plain_results, compiled_results, strict=True):
-            if not (result - plain).norm() <= self._tolerance * plain.norm():
-                return "it gives other results when compiled"
+        if not all(map(torch.equal, buffers, self._buffers())):
+            return "it updates a buffer as it trains, which the added padding could change"
+        output, gradients = self._output_and_gradients(self._run_compiled, inputs, lengths)
+        if not (self._agree([plain_output], [output]) and self._agree(plain_gradients, gradients)):
+            return "it gives other results when compiled"
         if self._is_by_layer(inputs):
             try:
                 with torch.compiler.set_stance("fail_on_recompile"):
-                    self._output_and_gradient(self._run_compiled, inputs, lengths)
+                    self._output_and_gradients(self._run_compiled, inputs, lengths)
             except RuntimeError:
                 return "each call changes one of its attributes, and would need a new compilation"
         return ""
 
-    def _output_and_gradient(
+    def _buffers(self) -> list[Tensor]:
+        """Return the buffers that a checkpoint holds. The others are caches."""
+        saved = self._backbone.state_dict()
+        return [buffer for name, buffer in self._backbone.named_buffers() if name in saved]
+
+    def _agree(self, plain: Sequence[Tensor], compiled: Sequence[Tensor]) -> bool:
+        least_norm = _NEGLIGIBLE * max(float(tensor.norm()) for tensor in plain)
+        return all(
+            (actual - expected).norm() <= self._tolerance * expected.norm().clamp(min=least_norm)
+            for expected, actual in zip(plain, compiled, strict=True)
+        )
+
+    def _output_and_gradients(
         self, forward: Forward, inputs: Tensor, lengths: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Sequence[Tensor]]:
         """Run forward and backward without changing `.grad`. Padding counts for nothing."""
         backbone = self._backbone
         trained = [leaf for leaf in (inputs, *backbone.parameters()) if leaf.requires_grad]
         is_real = torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None]
-        output = forward(inputs, lengths)[is_real].float()
+        # A copy, since the backbone may change its inputs in place.
+        output = forward(inputs.clone(), lengths)[is_real].float()
         loss = sum(auxiliary_losses(backbone).values(), output.sin().sum())
-        gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
-        return output.detach(), torch.cat([part.flatten() for part in gradients])
+        return output.detach(), torch.autograd.grad(loss, trained, materialize_grads=True)
+
+
+def _next_draws(device: torch.device) -> tuple[float, ...]:
+    """Return the number that each global generator would give next, without using it up."""
+    with keeping_random_state(device):
+        of_torch = (torch.rand((), device=where).item() for where in ("cpu", device))
+        return *of_torch, np.random.random(), random.random()
 
 
 @contextmanager
@@ -157,13 +181,19 @@ def _call(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> A
     return function(*arguments, **options)
 
 
+def _configure_tracing() -> None:
+    torch._dynamo.config.recompile_limit = _MOST_SHAPES
+    # By default, code that was compiled without a hook goes on ignoring one that is added later.
+    torch._dynamo.config.skip_nnmodule_hook_guards = False
+
+
 # All runs of a process share these two compiled functions, and processes share torch's cache.
 
 
 @cache
 def _whole_compiler(with_cuda_graphs: bool) -> Callable[..., Any]:
     """Return `_call`, compiled for a whole backbone."""
-    torch._dynamo.config.recompile_limit = _MOST_SHAPES
+    _configure_tracing()
     mode = "reduce-overhead" if with_cuda_graphs else None
     return torch.compile(_call, dynamic=False, mode=mode)
 
@@ -176,7 +206,7 @@ def _layer_compiler() -> Callable[..., Any]:
     from pdabench.models.graph_rewrites import CpuRewrites
 
     get_cpp_compiler()
-    torch._dynamo.config.recompile_limit = _MOST_SHAPES
+    _configure_tracing()
     options: dict[str, Any] = {
         "joint_custom_pre_pass": CpuRewrites(),
         # Otherwise it first builds a test program for each instruction set, which takes seconds.

@@ -113,7 +113,8 @@ def _as_step(term: Node) -> _Step | None:
     if base.target is not aten.full.default or base.args[1] != 0 or type(position) is not int:
         return None
     shape = term.meta["val"].shape
-    if is_slice and values.meta["val"].shape[dimension] != 1:
+    # A slice that starts before the beginning is cut off there, and does not wrap round.
+    if is_slice and (values.meta["val"].shape[dimension] != 1 or position < -shape[dimension]):
         return None
     return _Step(base, values, dimension % len(shape), position % shape[dimension])
 

@@ -96,6 +96,7 @@ def fit(
     folder = _choose_folder(planned, stored_run)
     if folder == stored_run:
         config = data.config = config.model_copy(update={"run_dir": str(folder.path)})
+    config = data.config = _with_compile_setting_of(folder, config)
     checked_id = folder.record()["id"] if folder.record_path.exists() else None
     if folder.has_trained() and not folder.result_path.exists() and folder.fingerprint():
         # A user's class goes on at the width and in the precision that it began with.
@@ -168,6 +169,22 @@ def _choose_folder(planned: PlannedRun, stored_run: RunFolder | None) -> RunFold
         folder = RunFolder(Path(planned.config.run_dir).expanduser())
         planned.refuse_another_run(folder)
     return folder
+
+
+def _with_compile_setting_of(folder: RunFolder, config: Config) -> Config:
+    """Return the config with the `trainer.compile` that this run trains with.
+
+    Compiling changes the rounding, so a run resumes bit for bit only if it goes on as it began.
+    """
+    compiles = config.trainer.compile and not is_debugging()
+    if folder.has_trained() and not folder.result_path.exists():
+        compiles = folder.config().trainer.compile
+        if compiles and is_debugging():
+            warn("this run began compiled, and --debug resumes it uncompiled")
+        elif compiles != config.trainer.compile:
+            warn(f"trainer.compile stays {str(compiles).lower()}, as it was when this run began")
+    trainer = config.trainer.model_copy(update={"compile": compiles})
+    return config.model_copy(update={"trainer": trainer})
 
 
 def _prepare_data(run: _Run, later_positions: Sequence[int]) -> None:

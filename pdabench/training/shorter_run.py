@@ -61,7 +61,7 @@ def _shorter_runs(planned: PlannedRun, folder: RunFolder) -> Iterator[_ShorterRu
             if _LIMIT not in identity or differences(identity | {_LIMIT: limit}, planned.identity):
                 continue
             # Compiled steps round differently, so the weights would not be those of a fresh run.
-            if sibling.config().trainer.compile != planned.config.trainer.compile:
+            if sibling.config().trainer.compile != folder.config().trainer.compile:
                 continue
             is_solved = _is_solved_within(sibling, limit)
             if is_solved or (identity[_LIMIT] < limit and sibling.stable_path.exists()):

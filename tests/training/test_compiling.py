@@ -29,13 +29,18 @@ from pdabench.experiments import comparison
 from pdabench.models import compiling
 from pdabench.models.checks import PythonLoop
 from pdabench.runs.checkpoints import Checkpoints
+from pdabench.runs.folder import RunFolder
 
 CELLS = f"{ROOT}/benchmarks/plain_cells.py:"
 RECURRENCE = f"mixer:{CELLS}GatedRecurrence"
 SHORT = {"data__max_length": 6, "data__m": 2, "model__phases": ["oracle"], "model__hidden_size": 12}
 LAYERS = """
+import random
+
+import lightning
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 class Sum(nn.Module):
     def __init__(self, d_model):
@@ -81,6 +86,52 @@ class Counting(Sum):
     def next(self, state):
         self.calls += 1
         return state
+
+class SkippingAtRandom(Sum):
+    def next(self, state):
+        return state * (not self.training or random.random() < 0.8)
+
+class Centring(Sum):
+    def __init__(self, d_model):
+        super().__init__(d_model)
+        self.register_buffer("mean", torch.zeros(d_model))
+
+    def forward(self, inputs):
+        outputs = super().forward(inputs - self.mean.clone())
+        if self.training:
+            self.mean.lerp_(inputs.detach().mean((0, 1)), 0.1)
+        return outputs
+
+class StartingAtZero(Sum):
+    def __init__(self, d_model):
+        super().__init__(d_model)
+        self.gate = nn.Parameter(torch.zeros(d_model))
+
+    def forward(self, inputs):
+        return self.gate * super().forward(inputs).tanh()
+
+class Recomputing(Sum):
+    def forward(self, inputs):
+        if not inputs.requires_grad:
+            return super().forward(inputs)
+        return checkpoint(super().forward, inputs, use_reentrant=True)
+
+class InPlace(Sum):
+    causal = True
+
+    def __init__(self, input_size, hidden_size, layers):
+        super().__init__(hidden_size)
+        self.widen = nn.Linear(input_size, hidden_size)
+
+    def forward(self, inputs, lengths):
+        inputs *= 2
+        return super().forward(self.widen(inputs))
+
+class Ablating(lightning.Callback):
+    def on_train_epoch_start(self, trainer, module):
+        for name, part in module.named_modules():
+            if trainer.current_epoch == 1 and name.endswith("mixer.linear"):
+                part.register_forward_hook(lambda part, _, output: output / (1 + part.training))
 """
 
 
@@ -90,6 +141,13 @@ def as_traced(graph, inputs):
 
 def scaled_by(factor):
     return lambda graph, inputs: lambda *tensors: [factor * out for out in graph(*tensors)]
+
+
+def with_a_wrong_gradient_for_the_mixer(graph, inputs):
+    def run(*tensors):
+        return graph(*(2 * t - t.detach() if t.shape == (12, 12) else t for t in tensors))
+
+    return run
 
 
 ROUNDS_DIFFERENTLY = scaled_by(1 + 1e-6)
@@ -183,6 +241,10 @@ def test_layers_and_runs_share_what_is_compiled_and_train_as_the_plain_ones(
         ("Sum", lambda graph, inputs: 1 / 0, "compiling failed with ZeroDivisionError"),
         ("Sum", scaled_by(2), "other results"),
         ("Dropping", as_traced, "random numbers"),
+        ("StartingAtZero", with_a_wrong_gradient_for_the_mixer, "other results"),
+        ("SkippingAtRandom", as_traced, "random numbers"),
+        ("Centring", as_traced, "updates a buffer"),
+        ("Recomputing", as_traced, "compiling failed"),
         ("Branching", as_traced, "compiling failed"),
         ("Counting", as_traced, "changes one of its attributes"),
     ],
@@ -211,6 +273,42 @@ def test_an_attribute_that_changes_later_compiles_nothing_more(compile_with, tmp
     torch.testing.assert_close(weights(tmp_path / "compiled", 0), weights(tmp_path / "plain", 0))
 
 
+def test_a_backbone_that_changes_its_inputs_in_place_is_compiled(compile_with, tmp_path):
+    (tmp_path / "layers.py").write_text(LAYERS)
+    graphs, backbone = compile_with(as_traced), f"{tmp_path}/layers.py:InPlace"
+    result = fit_tiny(tmp_path / "run", model__backbone=backbone, trainer__compile=True, **SHORT)
+    assert graphs and not why_uncompiled(result)
+
+
+def test_a_hook_that_is_added_after_compiling_takes_effect(compile_with, tmp_path):
+    (tmp_path / "layers.py").write_text(LAYERS)
+    graphs = compile_with(as_traced)
+    settings = SHORT | {"model__backbone": f"mixer:{tmp_path}/layers.py:Sum"}
+    settings["trainer__callbacks"] = [{"class_path": f"{tmp_path}/layers.py:Ablating"}]
+    fit_tiny(tmp_path / "plain", **settings)
+    fit_tiny(tmp_path / "compiled", trainer__compile=True, **settings)
+    last = (Checkpoints(RunFolder(tmp_path / name)) for name in ("compiled", "plain"))
+    assert graphs
+    torch.testing.assert_close(*(run.load_progress()["weights"] for run in last))
+
+
+@pytest.mark.parametrize("began_compiled", [True, False])
+def test_a_run_resumes_as_it_began(compile_with, monkeypatch, tmp_path, began_compiled):
+    compile_with(ROUNDS_DIFFERENTLY)
+    train = partial(fit_tiny, model__backbone=RECURRENCE, trainer__compile=began_compiled, **SHORT)
+    train(tmp_path / "unbroken")
+    killed_after_an_epoch(monkeypatch, partial(train, tmp_path / "resumed"))
+    with pytest.warns(PdabenchWarning, match="as it was when this run began"):
+        train(tmp_path / "resumed", trainer__compile=not began_compiled)
+    assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
+
+
+def test_a_run_under_debug_is_recorded_as_uncompiled(cli, tmp_path):
+    flags = tiny_flags(run_dir=tmp_path / "run", trainer__compile=True, **SHORT)
+    assert cli("fit", *flags, "--debug").status == 0
+    assert not RunFolder(tmp_path / "run").config().trainer.compile
+
+
 def test_a_compiled_layer_that_diverges_is_traced_to_its_line(compile_with, tmp_path):
     (tmp_path / "layers.py").write_text(LAYERS)
     graphs = compile_with(as_traced)
@@ -227,14 +325,14 @@ def test_a_resumed_run_is_checked_on_its_first_weights_and_ends_as_an_unbroken_o
     compile_with, monkeypatch, tmp_path, precision
 ):
     checked_outputs = []
-    output_and_gradient = compiling.CompiledBackbone._output_and_gradient
+    output_and_gradient = compiling.CompiledBackbone._output_and_gradients
 
     def recording(*arguments):
         results = output_and_gradient(*arguments)
         checked_outputs.append(results[0])
         return results
 
-    monkeypatch.setattr(compiling.CompiledBackbone, "_output_and_gradient", recording)
+    monkeypatch.setattr(compiling.CompiledBackbone, "_output_and_gradients", recording)
     settings = SHORT | {"trainer__compile": True, "trainer__precision": precision}
     train = partial(fit_tiny, model__backbone=RECURRENCE, **settings)
     compile_with(ROUNDS_DIFFERENTLY)
@@ -324,6 +422,7 @@ def test_a_higher_step_limit_gives_the_result_of_a_fresh_run(
     [
         lambda x: [x[:, n] for n in range(5)],
         lambda x: [x[:, n : n + 1] for n in range(5)],
+        lambda x: [x[:, n] for n in (1, 2)] + [x[:, -7:1]],
         lambda x: [x[..., n] for n in (-1, 0, 2)],
         lambda x: [x[:, n] for n in (1, 1, 3, -2)] + [x.cumsum(1), x[:, 2:4]],
     ],
