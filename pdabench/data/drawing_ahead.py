@@ -50,7 +50,8 @@ def drawn_in_order(
         drawing_seconds += drawn_at - started_at
         training_seconds += time.perf_counter() - drawn_at
         remaining, stage_seconds = stages[done:], drawing_seconds / done
-        is_slow = drawing_seconds > training_seconds
+        # This process waits for the workers' first stage, so only a further one can be a gain.
+        is_slow = drawing_seconds > training_seconds and len(remaining) > 1
         if is_slow and stage_seconds * len(remaining) > _FEWEST_SECONDS_TO_SAVE and _has_cores():
             count = min(torch.get_num_threads(), round(drawing_seconds / training_seconds))
             patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * stage_seconds
@@ -103,7 +104,7 @@ def _work(
 ) -> None:
     """Draw these stages and send each, in a worker that ends with its parent."""
     try:
-        # A worker that outlived a killed run would keep its folder locked.
+        # Or else it would outlive a killed run.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             return
@@ -112,9 +113,21 @@ def _work(
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         sys.stdout = sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115
         torch.set_num_threads(1)
+        _disable_inherited_files(keep=sender.fileno())
         draw = draw_for_a_worker()
         for stage in stages:
             sender.send(draw(stage))
     finally:
         # The parent meets any error again and reports it, so this leaves without a traceback.
         os._exit(0)
+
+
+def _disable_inherited_files(keep: int) -> None:
+    """Make any use of the parent's open files, pipes and sockets fail, but for `keep` and output.
+
+    Processes that share a file also share their place in it, and would read each other's bytes.
+    """
+    unusable = os.open(os.devnull, os.O_PATH)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor not in (1, 2, keep, unusable):
+            os.dup2(unusable, descriptor)

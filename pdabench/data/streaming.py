@@ -21,6 +21,8 @@ from pdabench.formal.strings import Array
 
 # Few enough to keep the memory small, and enough to repay the cost of a call.
 _EXAMPLES_AT_ONCE = 4_096
+# A worker compares its copy of the task with the original on this many examples.
+_EXAMPLES_TO_COMPARE = 40
 
 
 class Stage(NamedTuple):
@@ -96,13 +98,17 @@ def _draws(
         count = math.ceil(stage.batches * training.batch_size / _strings_per_example(training))
         return builder.streamed(count, stage.longest, stage.rng), stage
 
-    if not isinstance(language, TaskLanguage):
+    if not isinstance(language, TaskLanguage) or len(stages) == 1:
         return map(partial(draw, builder), stages)
+    lengths = training.examples.reported_lengths[:_EXAMPLES_TO_COMPARE]
+    digest = language.digest(lengths)
 
     def draw_for_a_worker() -> Callable[[Stage], tuple[Split, Stage]]:
         assert training.sampling_seed is not None
-        # A forked task would share its open files, and its place in them, with the other workers.
+        # A worker cannot use the files that the task has open, so it opens its own.
         rebuilt = replace(language, task=language.rebuild()) if language.rebuild else language
+        if rebuilt.digest(lengths) != digest:
+            raise RuntimeError("the task has been changed since it was built")
         return partial(draw, SplitBuilder(rebuilt, data, training.sampling_seed, negatives=False))
 
     return drawn_in_order(stages, partial(draw, builder), draw_for_a_worker)

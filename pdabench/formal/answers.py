@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
+from types import MethodType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -42,6 +43,15 @@ class BulkTask(ABC):
 
     symbols: Any
     answers: Any
+    _symbols: Any
+    _answers: Any
+    """The names that the codes of `sample_many` stand for. A subclass may declare others."""
+
+    @property
+    def can_draw_in_bulk(self) -> bool:
+        """Whether it has this class's `sample` and its own names, which a subclass may replace."""
+        has_its_names = self.symbols is self._symbols and self.answers is self._answers
+        return has_its_names and self.sample == MethodType(BulkTask.sample, self)
 
     @abstractmethod
     def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
@@ -50,16 +60,14 @@ class BulkTask(ABC):
         Inputs and targets are int16 of shape (examples, longest), with NO_SYMBOL for none.
         """
 
-    def sample(self, rng: np.random.Generator, length: int) -> Example:
-        """Return one example, as a task that a user writes does."""
-        inputs, targets = (codes[0].tolist() for codes in self.sample_many(rng, np.array([length])))
-        symbols, answers = (
-            range(names) if isinstance(names, int | np.integer) else names
-            for names in (self.symbols, self.answers)
-        )
+    def sample(self, rng: np.random.Generator, length: int) -> tuple[Any, Any]:
+        """Return one example: lists of names, or arrays if the symbols are numbered."""
+        inputs, targets = (codes[0] for codes in self.sample_many(rng, np.array([length])))
+        if not isinstance(self._symbols, Sequence):
+            return inputs.astype(int), np.where(targets == NO_SYMBOL, -100, targets).astype(int)
         return (
-            [symbols[code] for code in inputs],
-            [None if code == NO_SYMBOL else answers[code] for code in targets],
+            [self._symbols[code] for code in inputs.tolist()],
+            [None if code == NO_SYMBOL else self._answers[code] for code in targets.tolist()],
         )
 
 
@@ -132,9 +140,8 @@ class TaskLanguage(AnswerLanguage):
     @garbage_collection_paused()
     def draw(self, lengths: Array, rng: np.random.Generator) -> Strings:
         """Return one example for each of these lengths."""
-        # A user's subclass may have its own `sample`.
-        if getattr(self.task.sample, "__func__", None) is BulkTask.sample:
-            return self._drawn_in_bulk(lengths, rng)
+        if isinstance(self.task, BulkTask) and self.task.can_draw_in_bulk:
+            return self._drawn_in_bulk(self.task, lengths, rng)
         shared_generators = _state_of_shared_generators()
         with self.running():
             examples = self._sampled(lengths, rng)
@@ -147,11 +154,10 @@ class TaskLanguage(AnswerLanguage):
                 self._refuse_if_faulty(example, length)
             raise
 
-    def _drawn_in_bulk(self, lengths: Array, rng: np.random.Generator) -> Strings:
-        assert isinstance(self.task, BulkTask)
+    def _drawn_in_bulk(self, task: BulkTask, lengths: Array, rng: np.random.Generator) -> Strings:
         with self.running():
             try:
-                return Strings(*self.task.sample_many(rng, lengths), asked_lengths=lengths)
+                return Strings(*task.sample_many(rng, lengths), asked_lengths=lengths)
             except ValueError:
                 self._sampled(lengths, rng)  # Its error names the length.
                 raise

@@ -18,6 +18,8 @@ _CLEAN_UP_SECONDS = 15
 
 # A mode, like `torch.no_grad`, and no config key: it changes how a run is shown, and not the run.
 _is_debugging = ContextVar("debugging", default=False)
+# `gc.get_freeze_count` cannot tell, since Python 3.12 starts with frozen objects.
+_has_frozen = False
 
 
 @contextmanager
@@ -51,11 +53,10 @@ def heavy_imports() -> Iterator[None]:
     They create about a million objects that are never freed, so the garbage collector is paused
     meanwhile, and skips those objects afterwards. It also limits OpenMP's spinning.
     """
+    global _has_frozen
     # Lightning often comes in a later call than torch, after objects have been frozen once. A
     # program that imported torch by itself may hold tensors, which must stay collectable.
-    is_needed = "torch" not in sys.modules or (
-        "lightning" not in sys.modules and gc.get_freeze_count()
-    )
+    is_needed = "torch" not in sys.modules or ("lightning" not in sys.modules and _has_frozen)
     if not (is_needed and gc.isenabled()):
         yield
         return
@@ -65,6 +66,7 @@ def heavy_imports() -> Iterator[None]:
             yield
         finally:
             gc.freeze()
+            _has_frozen = True
 
 
 @contextmanager

@@ -94,12 +94,15 @@ def task_file(tmp_path, monkeypatch):
     return path
 
 
-def loader_of(task_file):
+def data_of(task_file):
     sizes = {"train_size": 96, "val_size": 10, "test_size": 10, "batch_size": 16}
     # Under this curriculum each batch is a stage.
     lengths = {"min_length": 4, "max_length": 10, "curriculum_steps": 6}
-    data = pdabench.PDADataModule(f"{task_file}:Task", stream=True, **sizes, **lengths)
-    return data.train_dataloader("answer")
+    return pdabench.PDADataModule(f"{task_file}:Task", stream=True, **sizes, **lengths)
+
+
+def loader_of(task_file):
+    return data_of(task_file).train_dataloader("answer")
 
 
 def test_workers_give_the_same_batches(threads, task_file):
@@ -111,6 +114,45 @@ def test_workers_give_the_same_batches(threads, task_file):
     threads(2)
     assert epoch() == alone
     assert len(set(task_file.with_suffix(".py.log").read_text().split())) > 1
+
+
+READING_A_SHARED_FILE = """
+import time
+
+source = open(__file__, "rb", buffering=0)
+
+class Task:
+    symbols, answers = 256, 256
+
+    def sample(self, rng, length):
+        source.seek(rng.integers(200))
+        time.sleep(0.0002)
+        inputs = list(source.read(length))
+        return inputs, [inputs[0]] * length
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "shift"),
+    [
+        (READING_A_SHARED_FILE, 0),
+        (TASK.replace("inputs[0]]", "inputs[0] * (not vars(self).get('shift'))]"), 1),
+    ],
+    ids=["reads a file of its module", "was changed once built"],
+)
+def test_a_task_that_workers_cannot_copy_gives_the_same_batches(threads, task_file, source, shift):
+    task_file.write_text(source)
+
+    def epoch():
+        data = data_of(task_file)
+        loader = data.train_dataloader("answer")
+        data.language.task.shift = shift
+        return [(b.tokens.tolist(), b.targets["answer"].tolist()) for b in loader]
+
+    threads(1)
+    alone = epoch()
+    threads(2)
+    assert epoch() == alone
 
 
 def test_a_faulty_example_in_a_worker_gives_the_usual_error(threads, task_file):

@@ -15,8 +15,6 @@ from pdabench.formal.builtin.recall import MQAR, FlipFlop
 
 def draw(task, length, count):
     rng = np.random.default_rng(0)
-    if isinstance(task, MQAR):
-        return list(zip(*task.sample_many(rng, np.full(count, length)), strict=True))
     return [task.sample(rng, length) for _ in range(count)]
 
 
@@ -154,6 +152,21 @@ def test_many_examples_at_once_are_those_of_one_call_each(task):
     assert in_bulk == singly
 
 
+@pytest.mark.parametrize("kind", [k for k in ALL_TASKS if issubclass(k, BulkTask) and k != MQAR])
+def test_a_task_that_declares_further_names_or_borrows_sample_keeps_its_examples(kind):
+    def spelled(task):
+        language = TaskLanguage.of("task", task)
+        drawn = language.draw(np.full(20, 12), np.random.default_rng(0))
+        symbols, answers = np.array(language.symbols), np.array(language.answers)
+        return symbols[drawn.tokens].tolist(), answers[drawn.targets[drawn.has_target]].tolist()
+
+    plain, extended = kind(), kind()
+    extended.symbols, extended.answers = ("#", *plain.symbols), ("?", *plain.answers)
+    borrowing = SimpleNamespace(symbols=plain.symbols, answers=plain.answers, sample=plain.sample)
+    assert plain.can_draw_in_bulk
+    assert spelled(extended) == spelled(borrowing) == spelled(plain)
+
+
 def test_a_subclass_of_a_built_in_task_is_drawn_by_its_own_sample():
     class OddParity(chomsky.ParityCheck):
         def sample(self, rng, length):
@@ -250,7 +263,7 @@ def test_mqar_asks_each_key_once(length, pairs, random_filler):
     for tokens, targets in draw(MQAR(32, pairs, random_filler=random_filler), length, 100):
         assert len(tokens) == len(targets) == length
         table = dict(tokens[: 2 * pairs].reshape(pairs, 2).tolist())
-        queries = np.flatnonzero(targets >= 0)
+        queries = np.flatnonzero(targets != -100)
         assert len(set(table.values())) == len(queries) == pairs
         assert set(queries) <= set(range(2 * pairs, length - 1, 2))
         assert dict(zip(tokens[queries], targets[queries], strict=True)) == table
@@ -277,7 +290,7 @@ def test_mqar_draws_its_queries_in_turn_from_the_power_law():
 
 def test_mqar_pairs_can_follow_the_length():
     def pairs(task):
-        return [(draw(task, n, 1)[0][1] >= 0).sum() for n in (4, 64, 128, 256)]
+        return [(draw(task, n, 1)[0][1] != -100).sum() for n in (4, 64, 128, 256)]
 
     assert pairs(MQAR()) == [1, 4, 8, 16]
     assert pairs(MQAR(length_per_pair=4)) == [1, 16, 32, 64]

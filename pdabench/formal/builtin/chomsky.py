@@ -71,14 +71,14 @@ def _is_grazzi(form: str) -> bool:
 class EvenPairs(BulkTask):
     """Answer 0 if a string of bits has an even number of 01 and 10, and 1 otherwise."""
 
-    symbols = (*_BITS, BLANK)
-    answers = _BITS
+    symbols = _symbols = (*_BITS, BLANK)
+    answers = _answers = _BITS
 
     def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
         check_length(lengths.min())
         questions = _words(2, lengths, rng)
         last_bits = questions[np.arange(len(lengths)), lengths - 1]
-        return _on_last_symbol(questions, questions[:, 0] != last_bits, self.symbols.index(BLANK))
+        return _on_last_symbol(questions, questions[:, 0] != last_bits, self._symbols.index(BLANK))
 
 
 class ParityCheck(BulkTask):
@@ -88,31 +88,31 @@ class ParityCheck(BulkTask):
     answer is given on the last of them.
     """
 
-    answers = _BITS
+    answers = _answers = _BITS
 
     def __init__(self, form: str = "deletang") -> None:
         self.is_grazzi = _is_grazzi(form)
-        self.symbols = _BITS if self.is_grazzi else (*_BITS, BLANK)
+        self.symbols = self._symbols = _BITS if self.is_grazzi else (*_BITS, BLANK)
         self.min_length = 2 if self.is_grazzi else 1
 
     def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
         check_length(lengths.min(), self.min_length)
         questions = _words(2, lengths - 1 if self.is_grazzi else lengths, rng)
-        blank = None if self.is_grazzi else self.symbols.index(BLANK)
+        blank = None if self.is_grazzi else self._symbols.index(BLANK)
         return _on_last_symbol(questions, (questions == 1).sum(axis=1) % 2, blank)
 
 
 class CycleNavigation(BulkTask):
     """Answer with the place on a cycle of five where the moves end. `=` stays, and `>` adds 1."""
 
-    symbols = (*"<=>", BLANK)
-    answers = tuple("01234")
+    symbols = _symbols = (*"<=>", BLANK)
+    answers = _answers = tuple("01234")
 
     def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
         check_length(lengths.min())
         moves = _words(3, lengths, rng)
-        left, right = ((moves == self.symbols.index(move)).sum(axis=1) for move in "<>")
-        return _on_last_symbol(moves, (right - left) % 5, self.symbols.index(BLANK))
+        left, right = ((moves == self._symbols.index(move)).sum(axis=1) for move in "<>")
+        return _on_last_symbol(moves, (right - left) % 5, self._symbols.index(BLANK))
 
 
 class ModularArithmetic(BulkTask):
@@ -122,11 +122,11 @@ class ModularArithmetic(BulkTask):
     which the answer is given, and `length` counts both the `=` and the answer.
     """
 
-    answers = tuple(_DIGITS)
+    answers = _answers = tuple(_DIGITS)
 
     def __init__(self, form: str = "deletang") -> None:
         self.is_grazzi = _is_grazzi(form)
-        self.symbols = (*_DIGITS, *OPERATIONS, "=" if self.is_grazzi else BLANK)
+        self.symbols = self._symbols = (*_DIGITS, *OPERATIONS, "=" if self.is_grazzi else BLANK)
         self.min_length = 3 if self.is_grazzi else 1
 
     def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
@@ -138,11 +138,11 @@ class ModularArithmetic(BulkTask):
         is_padding = pairs == NO_SYMBOL
         signs[is_padding] = digits[is_padding] = NO_SYMBOL
         expressions = np.stack([signs, digits], axis=2).reshape(len(pairs), -1)[:, 1:]
-        return _on_last_symbol(expressions, self._values(signs, digits), len(self.symbols) - 1)
+        return _on_last_symbol(expressions, self._values(signs, digits), len(self._symbols) - 1)
 
     def _values(self, signs: Array, digits: Array) -> Array:
         """Evaluate expressions from their codes, both (examples, operands). Sign 0 is ignored."""
-        is_minus, is_times = (signs == self.symbols.index(sign) for sign in "-*")
+        is_minus, is_times = (signs == self._symbols.index(sign) for sign in "-*")
         # Padding adds a term of 0.
         factors = np.where(is_minus, -digits, digits.clip(min=0))
         total, term = np.zeros(len(digits), np.int64), digits[:, 0]
@@ -222,14 +222,20 @@ class ModularArithmeticBrackets(BulkTask):
     a padding token that the model never reads, and a length below 5 is raised to 5.
     """
 
-    answers = tuple(_DIGITS)
+    answers = _answers = tuple(_DIGITS)
 
     def __init__(self, form: str = "deletang", multiply: bool = True) -> None:
         if not isinstance(multiply, bool):
             raise ValueError(f"multiply must be true or false, but got {multiply!r}.")
         self.is_grazzi = _is_grazzi(form)
         self.signs = "+-*" if multiply else "+-"
-        self.symbols = (*_DIGITS, *self.signs, "(", ")", "=" if self.is_grazzi else BLANK)
+        self.symbols = self._symbols = (
+            *_DIGITS,
+            *self.signs,
+            "(",
+            ")",
+            "=" if self.is_grazzi else BLANK,
+        )
 
     def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
         check_length(lengths.min())
@@ -240,9 +246,11 @@ class ModularArithmeticBrackets(BulkTask):
             for length in lengths.tolist()
         ]
         texts, values = zip(*expressions, strict=True)
-        to_codes = {ord(symbol): code for code, symbol in enumerate(self.symbols)}
+        to_codes = {ord(symbol): code for code, symbol in enumerate(self._symbols)}
         codes = np.frombuffer("".join(texts).translate(to_codes).encode(), np.uint8)
-        return _on_last_symbol(padded_rows(codes, lengths), np.array(values), len(self.symbols) - 1)
+        return _on_last_symbol(
+            padded_rows(codes, lengths), np.array(values), len(self._symbols) - 1
+        )
 
 
 class SolveEquation:

@@ -50,6 +50,7 @@ class MQAR(BulkTask):
         if not isinstance(random_filler, bool):
             raise ValueError(f"random_filler must be true or false, but got {random_filler!r}.")
         self.symbols = self.answers = self.vocabulary = vocabulary
+        self._symbols = self._answers = vocabulary
         self.pairs, self.length_per_pair, self.random_filler = pairs, length_per_pair, random_filler
         if pairs is not None:
             _check_count("pairs", pairs, 1)
@@ -103,8 +104,8 @@ class FlipFlop(BulkTask):
     repeats it. An odd `length` is rounded down.
     """
 
-    symbols = ("w", "r", "i", "0", "1")
-    answers = ("0", "1")
+    symbols = _symbols = ("w", "r", "i", "0", "1")
+    answers = _answers = ("0", "1")
     min_length = 4
 
     def __init__(self, ignore: float = 0.8) -> None:
@@ -114,7 +115,7 @@ class FlipFlop(BulkTask):
 
     def sample_many(self, rng: np.random.Generator, lengths: Array) -> tuple[Array, Array]:
         check_length(lengths.min(), self.min_length)
-        write, read, ignore, zero = (np.int16(self.symbols.index(name)) for name in "wri0")
+        write, read, ignore, zero = (np.int16(self._symbols.index(name)) for name in "wri0")
         steps = lengths // 2
         ends = steps.cumsum()
         # An example draws for all its instructions, and then for all its bits. From here on, the
