@@ -72,7 +72,7 @@ def test_shipped_results_are_decided_and_those_of_todays_suite_and_code(path):
         assert list(cell.code) == plan.code_parts and code_change_since(cell) == ""
 
 
-@pytest.mark.parametrize("name", ["stack", "state-tracking", "final-answer", "recall"])
+@pytest.mark.parametrize("name", ["stack", "state-tracking", "final-answer", "groups", "recall"])
 def test_a_shipped_row_has_every_language_so_that_the_scores_compare(name):
     paths = ROOT.glob(f"suites/results/{name}-quick-*.json")
     rows = {tuple(cell.language for cell in read_cells(path)) for path in paths}
