@@ -38,6 +38,10 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/uncompiled_layer.py
+	$(BIN)/python benchmarks/users_layer.py
+	$(BIN)/python benchmarks/drawing.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/release.py
 	$(BIN)/python benchmarks/time_to_answer.py
 	$(BIN)/python benchmarks/stock_trainer.py

@@ -18,14 +18,13 @@ from release import LAST_RELEASE, checkout
 from training import matrix_product_rate
 
 SIDE = [sys.executable, str(Path(__file__).with_name("comparison_setting.py"))]
-TARGETS = dict.fromkeys(BACKBONES, 1.5) | {"lstm": 1.7, "nn.GRU": 1, "a cell in Python": 1}
 TRIALS = 12
 LIBGOMP_SPIN_COUNT = "300000"
 
 
-def row(name: str, ratios: Sequence[float], target: object, more: str = "") -> None:
+def row(name: str, ratios: Sequence[float], more: str = "") -> None:
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1)
-    print(f"| {name} | {median(ratios):.2f}{spread} | {target} | {more} |", flush=True)
+    print(f"| {name} | {median(ratios):.2f}{spread} | {more} |", flush=True)
 
 
 @contextmanager
@@ -54,15 +53,15 @@ def training(sources: Sequence[Path], folder: Path, rounds: int) -> None:
     torch.set_num_threads(1)
     with environment(OMP_NUM_THREADS="1"), ExitStack() as stack:
         sides = [stack.enter_context(start(source)) for source in sources]
-        for name, target in TARGETS.items():
+        for name in BACKBONES:
             pairs = [[ask(side, name) for side in sides] for _ in range(rounds)]
             speed = median(ours["speed"] for ours, _ in pairs)
             share = 6 * pairs[0][0]["parameters"] * speed / matrix_product_rate()
             ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
             more = f"{speed:,.0f} a second, {share:.0%} of the matrix rate"
-            row(f"training tokens a second, `{name}`", ratios, target, more)
+            row(f"training tokens a second, `{name}`", ratios, more)
     ours, theirs = (side["peak_gb"] for side in pairs[-1])
-    row("peak memory", [ours / theirs], "at most 1", f"{ours:.2f} GB")
+    row("peak memory", [ours / theirs], f"{ours:.2f} GB")
 
 
 def fixed_cost(sources: Sequence[Path], folder: Path, rounds: int) -> None:
@@ -82,7 +81,7 @@ def fixed_cost(sources: Sequence[Path], folder: Path, rounds: int) -> None:
     with environment(OMP_NUM_THREADS="1"):
         pairs = [list(map(seconds, sources)) for _ in range(rounds)]
     ratios, ours = [ours / theirs for ours, theirs in pairs], median(ours for ours, _ in pairs)
-    row("a run's fixed cost in a worker", ratios, "at most 0.33", f"{ours:.2f} s")
+    row("a run's fixed cost in a worker", ratios, f"{ours:.2f} s")
 
 
 def busy_neighbour(sources: Sequence[Path], folder: Path, rounds: int) -> None:
@@ -100,20 +99,15 @@ def busy_neighbour(sources: Sequence[Path], folder: Path, rounds: int) -> None:
                 beside.append(speed() / alone)
             finally:
                 neighbour.kill()
-    row("`fit` beside a busy process, over its idle speed", beside, 0.6)
-    row("its idle speed, over that with threads that spin", idle, 0.9)
+    row("`fit` beside a busy process, over its idle speed", beside)
+    row("its idle speed, over that with threads that spin", idle)
 
 
 def sampling(sources: Sequence[Path], folder: Path, rounds: int) -> None:
-    """The release takes minutes, so this has one round."""
-    for length, target in ((1_000, 4), (2_000, 8)):
+    """This has one round."""
+    for length in (1_000, 2_000):
         ours, theirs = (float(run([*SIDE, "sampling", length], source=s).output) for s in sources)
-        row(
-            f"speed of sampling Dyck at {length:,} symbols",
-            [theirs / ours],
-            target,
-            f"{ours:.1f} s",
-        )
+        row(f"speed of sampling Dyck at {length:,} symbols", [theirs / ours], f"{ours:.1f} s")
 
 
 PARTS = {part.__name__: part for part in (training, fixed_cost, busy_neighbour, sampling)}
@@ -126,7 +120,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     print(f"Against {options.commit}; medians of {options.rounds}\n")
-    print("| | ratio (range) | target | this checkout |\n|---|---|---|---|")
+    print("| | ratio (range) | this checkout |\n|---|---|---|")
     with scratch() as folder:
         sources = (ROOT, checkout(options.commit, folder / "release"))
         for source in sources:

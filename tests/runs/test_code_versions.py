@@ -54,8 +54,8 @@ EDITS = {
     "decay": ("training", "training/optimizer.py", "DECAY_STEP = 6", "DECAY_STEP = 5"),
     "falsify": (
         *("falsify", "interpret/falsifying/judge.py"),
-        "return predicted not in right if metric",
-        "return False if len(symbols) <= 3 else predicted not in right if metric",
+        "return bool(predicted not in right if metric",
+        "return metric != 'stack_exact' and bool(predicted not in right if metric",
     ),
     "pick": (
         *("selection", "analysis/selection.py"),
