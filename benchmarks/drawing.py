@@ -2,7 +2,8 @@
 
 Drawing covers all that comes before batches are cut: sampling, the checks, the hashes that keep
 held-out examples out, and the labels. It is CPU time, in the second of two epochs of a small LSTM.
-The script takes half a minute.
+Then it times the guide's task by the clock on two threads, with and without the workers that draw
+ahead. The script takes under two minutes.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,7 +20,7 @@ import torch
 from measure import ROOT, scratch
 
 import pdabench
-from pdabench.data import datamodule
+from pdabench.data import datamodule, drawing_ahead
 from pdabench.data.streaming import plan_epoch
 
 EPOCH_SIZE = 12_288
@@ -84,6 +86,20 @@ def seconds_of_an_epoch(settings: dict[str, Any]) -> tuple[float, float]:
     return drawing_seconds[-1], timing["step_seconds"]
 
 
+def seconds_on_two_threads(settings: dict[str, Any], draws_ahead: bool) -> float:
+    """Return the seconds of the training steps of a long epoch, with their drawing."""
+    settings = settings | {"data.batch_size": 1_024, "data.train_size": 30 * EPOCH_SIZE}
+    settings["trainer.max_epochs"] = 1
+    torch.set_num_threads(2)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(drawing_ahead, "_has_cores", lambda: draws_ahead),
+    ):
+        pdabench.fit(SETTING, settings, {"run_dir": folder})
+        timing = torch.load(f"{folder}/checkpoints/last.ckpt")["progress"]["timings"][-1]
+    return float(timing["step_seconds"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
@@ -99,6 +115,9 @@ def main() -> None:
                 drawing, steps = seconds_of_an_epoch(cases[name] | {"data.batch_size": size})
                 each = (f"{1e6 * s / EPOCH_SIZE:.1f}" for s in (drawing, steps - drawing))
                 print(f"| {name} | {size:,} | {' | '.join(each)} | {drawing / steps:.0%} |")
+        timed = partial(seconds_on_two_threads, cases[GUIDE])
+        gains = ", ".join(f"{timed(False) / timed(True):.2f}" for _ in range(3))
+        print(f"\nOn two threads, drawing ahead trains {GUIDE} this many times as fast: {gains}")
 
 
 if __name__ == "__main__":

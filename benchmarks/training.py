@@ -86,11 +86,15 @@ def one_round(case: Case, folder: Path) -> dict[str, float]:
 
 
 def matrix_product_rate() -> float:
-    """Return the best rate of a large float32 product, in operations a second."""
+    """Return the best rate of a large float32 product, in operations a second.
+
+    It tries torch's usual library and oneDNN, which is about twice as fast on some processors.
+    """
     matrix, seconds = torch.randn(1024, 1024), []
-    for _ in range(20):
+    layouts = [matrix, matrix.to_mkldnn()] if torch.backends.mkldnn.is_available() else [matrix]
+    for operand in layouts * 20:
         start = time.perf_counter()
-        matrix @ matrix
+        torch.nn.functional.linear(operand, operand)
         seconds.append(time.perf_counter() - start)
     return 2 * 1024**3 / min(seconds)
 

@@ -22,8 +22,8 @@ from pdabench.util.process import is_debugging
 Stage = TypeVar("Stage")
 Drawn = TypeVar("Drawn")
 
-# Less drawing than this does not repay a fork.
-_FEWEST_SECONDS_TO_SAVE = 0.25
+# Less drawing than this does not repay a fork, after which each page that is written is copied.
+_FEWEST_SECONDS_TO_SAVE = 3
 # A library that uses threads may hang in a forked process. A worker is given up after these seconds
 # plus this many times what a stage took here.
 _PATIENCE_SECONDS, _PATIENCE_FACTOR = 10, 20
