@@ -2,8 +2,8 @@
 
 Drawing covers all that comes before batches are cut: sampling, the checks, the hashes that keep
 held-out examples out, and the labels. It is CPU time, in the second of two epochs of a small LSTM.
-Then it times the guide's task by the clock on two threads, with and without the workers that draw
-ahead. The script takes under two minutes.
+Then it times a slow task by the clock on two threads, with and without the workers that draw ahead.
+The script takes about three minutes.
 """
 
 import argparse
@@ -54,13 +54,20 @@ CASES: dict[str, dict[str, Any]] = {
     "S5": {"data.group": "S5", "model.decomposition": "latent"},
     "Dyck": {"data.language": "dyck", "model.phases": ["oracle"], "model.decomposition": "latent"},
 }
+# The guide's task, with as much further work for each example as a search or a parse might take.
+SLOW_TASK = """
+class Slow(LastMarked):
+    def sample(self, rng, length):
+        sum(range(3000))
+        return super().sample(rng, length)
+"""
 
 
-def task_of_the_guide(folder: Path) -> str:
-    """Save the guide's task in `folder`, and return its `data.language`."""
+def save_tasks(folder: Path) -> Path:
+    """Save the guide's task and the slow one in a file in `folder`, and return it."""
     source = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide/own-task.md").read_text(), re.S)
-    (folder / "my_task.py").write_text(source[0])
-    return f"{folder}/my_task.py:LastMarked"
+    (folder / "tasks.py").write_text(source[0] + SLOW_TASK)
+    return folder / "tasks.py"
 
 
 def seconds_of_an_epoch(settings: dict[str, Any]) -> tuple[float, float]:
@@ -88,7 +95,7 @@ def seconds_of_an_epoch(settings: dict[str, Any]) -> tuple[float, float]:
 
 def seconds_on_two_threads(settings: dict[str, Any], draws_ahead: bool) -> float:
     """Return the seconds of the training steps of a long epoch, with their drawing."""
-    settings = settings | {"data.batch_size": 1_024, "data.train_size": 30 * EPOCH_SIZE}
+    settings = settings | {"data.batch_size": 1_024, "data.train_size": 15 * EPOCH_SIZE}
     settings["trainer.max_epochs"] = 1
     torch.set_num_threads(2)
     with (
@@ -109,15 +116,16 @@ def main() -> None:
     print("| examples | batch | µs to draw one | µs to train on one | drawing's share |")
     print("|---|---|---|---|---|")
     with scratch() as folder:
-        cases = CASES | {GUIDE: {"data.language": task_of_the_guide(folder)}}
+        tasks = save_tasks(folder)
+        cases = CASES | {GUIDE: {"data.language": f"{tasks}:LastMarked"}}
         for name in options.cases:
             for size in options.batch_sizes:
                 drawing, steps = seconds_of_an_epoch(cases[name] | {"data.batch_size": size})
                 each = (f"{1e6 * s / EPOCH_SIZE:.1f}" for s in (drawing, steps - drawing))
                 print(f"| {name} | {size:,} | {' | '.join(each)} | {drawing / steps:.0%} |")
-        timed = partial(seconds_on_two_threads, cases[GUIDE])
+        timed = partial(seconds_on_two_threads, {"data.language": f"{tasks}:Slow"})
         gains = ", ".join(f"{timed(False) / timed(True):.2f}" for _ in range(3))
-        print(f"\nOn two threads, drawing ahead trains {GUIDE} this many times as fast: {gains}")
+        print(f"\nDrawing ahead trains a slow task this many times as fast: {gains}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Times a whole `compare` of a user's linear recurrence, in this checkout and in a commit.
+"""Times a whole `compare` of a user's linear recurrence, which it compiles, against one uncompiled.
 
-Each side starts with empty caches, so its time includes compiling. It takes about a quarter of an hour.
+Each side starts with empty caches, so its time includes compiling. It takes about 20 minutes.
 """
 
 import argparse
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from measure import PDABENCH, ROOT, run, scratch
-from release import LAST_RELEASE, checkout
+from release import checkout
 
 LAYER = f"mixer:{ROOT}/benchmarks/plain_cells.py:BlockDiagonal"
 # One language at one depth: a search of three learning rates, and then the seeds. No run meets this
@@ -32,7 +32,7 @@ class Side(NamedTuple):
     """In the fastest run, which compiled nothing. It includes validation."""
 
 
-def compare(source: Path, folder: Path, suite: dict[str, Any], seeds: int, steps: int) -> Side:
+def compare(source: Path, folder: Path, suite: dict[str, Any], flags: list[Any]) -> Side:
     folder.mkdir()
     (folder / "suite.yaml").write_text(json.dumps(suite))
     os.environ.update(
@@ -43,7 +43,7 @@ def compare(source: Path, folder: Path, suite: dict[str, Any], seeds: int, steps
         TMPDIR=str(folder),
     )
     command = [*PDABENCH, "compare", "--suite", folder / "suite.yaml", "--backbones", LAYER]
-    command += ["--out", folder / "out", "--seeds", seeds, "--steps", steps, "--jobs", 1, "--only"]
+    command += ["--out", folder / "out", "--jobs", 1, "--only", *flags]
     seconds = run(command, source=source).seconds
     results = folder.glob("out/runs/*/result.json")
     timings = [json.loads(path.read_text())["timing"] for path in results]
@@ -57,27 +57,28 @@ def compare(source: Path, folder: Path, suite: dict[str, Any], seeds: int, steps
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commit", default=LAST_RELEASE)
+    parser.add_argument("--commit", help="take the uncompiled side from this commit")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=3000, help="the step limit of each run")
     options = parser.parse_args()
     with scratch() as folder:
-        release = checkout(options.commit, folder / "release")
-        released = compare(release, folder / "old", SUITE, options.seeds, options.steps)
+        source = checkout(options.commit, folder / "source") if options.commit else ROOT
+        flags = ["--steps", options.steps, "--seeds", options.seeds, "--trainer.compile", "false"]
+        uncompiled = compare(source, folder / "uncompiled", SUITE, flags)
         # A search may add learning rates. So that both sides have as many runs, this one gets
         # further seeds in their place.
-        seeds = released.runs - len(SUITE["rates"])
-        current = compare(ROOT, folder / "new", SUITE | {"widen": False}, seeds, options.steps)
-    print("| version | runs | steps | seconds | steps a second | ms a step, once warm |")
+        flags = ["--steps", options.steps, "--seeds", uncompiled.runs - len(SUITE["rates"])]
+        compiled = compare(ROOT, folder / "compiled", SUITE | {"widen": False}, flags)
+    print("| layer | runs | steps | seconds | steps a second | ms a step, once warm |")
     print("|---" * 6 + "|")
-    for name, side in {"this checkout": current, options.commit: released}.items():
+    for name, side in {"compiled": compiled, "uncompiled": uncompiled}.items():
         print(
             f"| {name} | {side.runs} | {side.steps:,} | {side.seconds:.0f} | "
             f"{side.steps / side.seconds:.1f} | {1000 * side.seconds_a_step:.1f} |"
         )
-    if current.steps != released.steps:
+    if compiled.steps != uncompiled.steps:
         raise SystemExit("The two sides took different numbers of steps.")
-    print(f"\nRatio: {released.seconds / current.seconds:.2f}")
+    print(f"\nRatio: {uncompiled.seconds / compiled.seconds:.2f}")
 
 
 if __name__ == "__main__":

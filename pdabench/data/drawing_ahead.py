@@ -1,4 +1,4 @@
-"""Draws the stages of an epoch on other cores, where drawing takes longer than training.
+"""Draws the stages of an epoch on other cores, where drawing takes much of the time.
 
 Each stage has its own random generator, so the process that draws it changes no number. Workers are
 forked, which lets them run a class that is defined in a notebook.
@@ -24,6 +24,9 @@ Drawn = TypeVar("Drawn")
 
 # Less drawing than this does not repay a fork, after which each page that is written is copied.
 _FEWEST_SECONDS_TO_SAVE = 3
+# On a CPU the workers take cores from training. With two cores, they gained nothing where drawing
+# took twice as long as training.
+_LEAST_DRAWING_OVER_CPU_TRAINING = 3
 # A library that uses threads may hang in a forked process. A worker is given up after these seconds
 # plus this many times what a stage took here.
 _PATIENCE_SECONDS, _PATIENCE_FACTOR = 10, 20
@@ -37,10 +40,11 @@ def drawn_in_order(
 ) -> Iterator[Drawn]:
     """Yield `draw(stage)` for each stage. The time until the next is asked for counts as training.
 
-    Once drawing has proved to be the slower, workers take the remaining stages. Each gets its
+    Once drawing has proved to be slow, workers take the remaining stages. Each gets its
     `draw` from `draw_for_a_worker`. If one fails, this process draws the rest, and so raises any
     error just as it would have without workers.
     """
+    least_ratio = 1 if torch.cuda.is_initialized() else _LEAST_DRAWING_OVER_CPU_TRAINING
     drawing_seconds = training_seconds = 0.0
     for done, stage in enumerate(stages, 1):
         started_at = time.perf_counter()
@@ -51,7 +55,7 @@ def drawn_in_order(
         training_seconds += time.perf_counter() - drawn_at
         remaining, stage_seconds = stages[done:], drawing_seconds / done
         # This process waits for the workers' first stage, so only a further one can be a gain.
-        is_slow = drawing_seconds > training_seconds and len(remaining) > 1
+        is_slow = drawing_seconds > least_ratio * training_seconds and len(remaining) > 1
         if is_slow and stage_seconds * len(remaining) > _FEWEST_SECONDS_TO_SAVE and _has_cores():
             count = min(torch.get_num_threads(), round(drawing_seconds / training_seconds))
             patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * stage_seconds

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -61,6 +62,24 @@ def test_workers_take_over_only_if_there_are_cores_and_drawing_is_the_slower(thr
         time.sleep(0.05)
     threads(1)
     assert stages_and_drawers()[1] == {os.getpid()}
+
+
+@pytest.mark.parametrize("is_on_gpu", [False, True])
+def test_drawing_that_is_twice_as_slow_gets_workers_only_on_a_gpu(threads, monkeypatch, is_on_gpu):
+    threads(2)
+    clock = SimpleNamespace(now=0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr(drawing_ahead, "time", clock)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: is_on_gpu)
+
+    def draw(stage):
+        clock.now += 2
+        return os.getpid()
+
+    drawers = set()
+    for drawer in drawing_ahead.drawn_in_order(range(4), draw, lambda: draw):
+        drawers.add(drawer)
+        clock.now += 1
+    assert len(drawers) == (3 if is_on_gpu else 1)
 
 
 @pytest.mark.parametrize("fail", [lambda: 1 / 0, lambda: os._exit(1), lambda: time.sleep(60)])
