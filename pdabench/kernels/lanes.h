@@ -262,8 +262,10 @@ INLINED void add_outer_products(float *matrix, Int outputs, Int inputs, Int colu
             _Pragma("GCC unroll 2") for (Int lane = 0; lane < LANES; lane++) {
                 Vec own[MOST_VECTORS];
                 UNROLLED for (int j = 0; j < vectors; j++) {
-                    own[j] = by_token[(t * LANES + lane) * vectors + j];
-                    IN_A_REGISTER(own[j]);
+                    /* Pinning own[j] itself makes GCC keep the array in memory. */
+                    Vec loaded = by_token[(t * LANES + lane) * vectors + j];
+                    IN_A_REGISTER(loaded);
+                    own[j] = loaded;
                 }
                 UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++)
                     sum[i][j] += row[i][lane] * own[j];
@@ -278,7 +280,7 @@ INLINED void add_outer_products(float *matrix, Int outputs, Int inputs, Int colu
 
 /* Adds the gradients of `apply`'s matrix and of any bias, over `count` steps. Here vectors run across
  * the inputs, since the sum is across the lanes. The pieces of steps stay in the first cache. */
-#define PIECE_VECTORS (30720 / (Int)sizeof(Vec))
+#define PIECE_VECTORS 480
 static void add_gradients(float *matrix, float *bias, Int outputs, Int inputs, Int count,
                           const Row *d_out, Int out_step, const Row *in, Int in_step) {
     Vec by_token[PIECE_VECTORS];
