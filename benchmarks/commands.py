@@ -1,7 +1,7 @@
 """Times every command, from the shell and from Python, on a small and a ten times larger input.
 
-It prints one table, in about five minutes. Each figure is one measurement. The C kernels are
-compiled beforehand, no data is cached, and W&B is disabled unless the row says otherwise.
+It prints one table, in about five minutes. Each figure is one measurement on one thread. The C
+kernels are compiled beforehand, no data is cached, and W&B is disabled unless a row says otherwise.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from made_up_runs import make_up
 from measure import PDABENCH, ROOT, run, scratch
 
@@ -256,7 +257,8 @@ def main() -> None:
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     options = parser.parse_args()
-    os.environ["WANDB_MODE"] = "disabled"
+    os.environ.update(WANDB_MODE="disabled", OMP_NUM_THREADS="1")
+    torch.set_num_threads(1)
     print(f"{'CPU seconds' if options.cpu else 'Seconds'}, from the shell unless it says Python\n")
     print("| command | input | `--help` | trivial input | n | 10 n | Python, n | Python, 10 n |")
     print("|---|---|---|---|---|---|---|---|")

@@ -3,7 +3,7 @@
 Drawing covers all that comes before batches are cut: sampling, the checks, the hashes that keep
 held-out examples out, and the labels. It is CPU time, in the second of two epochs of a small LSTM.
 Then it times a slow task by the clock on two threads, with and without the workers that draw ahead.
-The script takes about three minutes.
+The script takes a few minutes.
 """
 
 import argparse
