@@ -5,6 +5,7 @@ folder.
 """
 
 import os
+import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,8 +13,6 @@ from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
-
-import cloudpickle
 
 from pdabench.config.keys import Settings
 from pdabench.config.schema import Config
@@ -25,6 +24,7 @@ from pdabench.runs.migrations import RECEIVED_BYTECODE, bytecode_description_of
 from pdabench.user_code.code import Code, code_of
 from pdabench.user_code.namespace import import_roots, namespace_of
 from pdabench.user_code.notebook import RECEIVED_DESCRIPTIONS, Description, description_of
+from pdabench.user_code.pickling import pickled
 from pdabench.user_code.source import meaning_of
 
 LANGUAGE, BACKBONE, TASK = Path("language"), Path("backbone"), Path("task")
@@ -168,16 +168,16 @@ class SentClass(NamedTuple):
     def of(cls, name: str) -> "SentClass":
         """Pack the class that has this name in `__main__`."""
         try:
-            pickled = cloudpickle.dumps(getattr(sys.modules["__main__"], name.split(".")[0]))
+            packed = pickled(getattr(sys.modules["__main__"], name.split(".")[0]))
         except Exception as error:
             raise InputError(
                 f"{name} cannot be sent to a worker ({type(error).__name__}: {error}). "
                 "Move it into a file, and name it as file.py:Class."
             ) from None
-        return cls(pickled, description_of(name), bytecode_description_of(name))
+        return cls(packed, description_of(name), bytecode_description_of(name))
 
     def install(self, name: str) -> None:
         """Put the class into this process's `__main__`, where a config expects it."""
-        setattr(sys.modules["__main__"], name.split(".")[0], cloudpickle.loads(self.pickled))
+        setattr(sys.modules["__main__"], name.split(".")[0], pickle.loads(self.pickled))
         RECEIVED_DESCRIPTIONS[name] = self.description
         RECEIVED_BYTECODE[name] = self.bytecode_description

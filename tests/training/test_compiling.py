@@ -3,8 +3,10 @@
 import json
 import os
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -29,7 +31,9 @@ from pdabench.experiments import comparison
 from pdabench.models import compiling
 from pdabench.models.checks import PythonLoop
 from pdabench.runs.checkpoints import Checkpoints
+from pdabench.runs.copies import SentClass
 from pdabench.runs.folder import RunFolder
+from pdabench.user_code.notebook import RECEIVED_DESCRIPTIONS
 
 CELLS = f"{ROOT}/benchmarks/plain_cells.py:"
 RECURRENCE = f"mixer:{CELLS}GatedRecurrence"
@@ -233,6 +237,47 @@ def test_layers_and_runs_share_what_is_compiled_and_train_as_the_plain_ones(
     assert not are_equal(tmp_path / "compiled", tmp_path / "plain")
     compiled, plain = (weights(tmp_path / name, 0) for name in ("compiled", "plain"))
     torch.testing.assert_close(compiled, plain, atol=1e-3, rtol=0)
+
+
+NOTEBOOK_CELL = """
+import torch
+
+decays = [0.5]
+
+def decayed(state):
+    return decays[0] * state
+
+class Leaky(torch.nn.Module):
+    def __init__(self, d_model):
+        super().__init__()
+        self.values = torch.nn.Linear(d_model, d_model)
+
+    def forward(self, inputs):
+        states = [torch.zeros_like(inputs[:, 0])]
+        for value in self.values(inputs).unbind(1):
+            states.append(decayed(states[-1]) + value)
+        return torch.stack(states[1:], 1)
+"""
+
+
+def test_a_notebooks_layer_is_compiled_once_in_a_worker(compile_with, monkeypatch, tmp_path):
+    (cell := tmp_path / "cell.py").write_text(NOTEBOOK_CELL)
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    exec(compile(NOTEBOOK_CELL, cell, "exec"), vars(notebook))
+    sent = SentClass.of("Leaky")
+
+    monkeypatch.setitem(sys.modules, "__main__", worker := ModuleType("__main__"))
+    monkeypatch.setattr("pdabench.runs.copies.RECEIVED_BYTECODE", {})
+    monkeypatch.setitem(RECEIVED_DESCRIPTIONS, "Leaky", None)
+    graphs = compile_with(as_traced)
+    settings = SHORT | {"model__backbone": "mixer:__main__:Leaky", "trainer__compile": True}
+    for run in ("first", "second"):
+        sent.install("Leaky")
+        assert not why_uncompiled(fit_tiny(tmp_path / run, **settings))
+        # What one run leaves in a global must not reach the next.
+        worker.decays[0] = 0.9
+    # One graph is the layer's, and one is that of the block around it.
+    assert len(graphs) == 2 and are_equal(tmp_path / "first", tmp_path / "second")
 
 
 @pytest.mark.parametrize(
