@@ -12,8 +12,8 @@ strings of up to 40 symbols in a step. Padding does not count as tokens.
 - Theirs covers their loop's steps once every length is compiled, with the drawing of each batch.
   A batch has one length and so no padding. The loss is at the last position, and the input is
   one-hot. Nothing is validated or saved.
-- Their arithmetic gets odd lengths only, since it rounds even ones down. Its operators are put in a
-  tuple, since their generator of them is empty after the first length. This holds for `target` too.
+- Here and in `target`, their arithmetic task gets only odd lengths, since it rounds even ones down.
+  We also store its operators in a tuple: it keeps them in a generator, which one length uses up.
 
 `target` gives the time of a whole command that trains that LSTM to a validation accuracy of 0.995.
 

@@ -24,7 +24,7 @@ from pdabench.runs.migrations import RECEIVED_BYTECODE, bytecode_description_of
 from pdabench.user_code.code import Code, code_of
 from pdabench.user_code.namespace import import_roots, namespace_of
 from pdabench.user_code.notebook import RECEIVED_DESCRIPTIONS, Description, description_of
-from pdabench.user_code.pickling import pickled
+from pdabench.user_code.pickling import pickle_for_a_worker
 from pdabench.user_code.source import meaning_of
 
 LANGUAGE, BACKBONE, TASK = Path("language"), Path("backbone"), Path("task")
@@ -168,13 +168,13 @@ class SentClass(NamedTuple):
     def of(cls, name: str) -> "SentClass":
         """Pack the class that has this name in `__main__`."""
         try:
-            packed = pickled(getattr(sys.modules["__main__"], name.split(".")[0]))
+            pickled = pickle_for_a_worker(getattr(sys.modules["__main__"], name.split(".")[0]))
         except Exception as error:
             raise InputError(
                 f"{name} cannot be sent to a worker ({type(error).__name__}: {error}). "
                 "Move it into a file, and name it as file.py:Class."
             ) from None
-        return cls(packed, description_of(name), bytecode_description_of(name))
+        return cls(pickled, description_of(name), bytecode_description_of(name))
 
     def install(self, name: str) -> None:
         """Put the class into this process's `__main__`, where a config expects it."""

@@ -15,10 +15,10 @@ from typing import Any
 import cloudpickle
 
 
-def pickled(value: object) -> bytes:
+def pickle_for_a_worker(value: object) -> bytes:
     """Return a pickle whose functions of `__main__` use the `__main__` of the loading process.
 
-    Each load sets the globals that they use to the values that these have now.
+    Each load resets the globals that those functions use to their values at pickling.
     """
     pickler = _Pickler(file := io.BytesIO())
     pickler.globals_ref[id(_globals_of_main())] = _GlobalsOfMain()
@@ -31,6 +31,8 @@ def _globals_of_main() -> dict[str, Any]:
 
 
 class _GlobalsOfMain:
+    """A placeholder that loads as the globals of the loading process's `__main__`."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _globals_of_main, ()
 
@@ -49,5 +51,5 @@ def _loaded_code(marshalled: bytes) -> CodeType:
 
 @cache
 def _first_equal_to(code: CodeType, _file: str) -> CodeType:
-    """Return the first such code that was loaded. Code compares as equal whatever its file is."""
+    """Return the first equal code loaded. The file is in the cache's key, as `==` ignores it."""
     return code
